@@ -24,8 +24,8 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// seen is what a backend received.
-type seen struct {
+// receivedRequest describes a request as a backend received it. Name is the backend's name.
+type receivedRequest struct {
 	Name, Method, Host, Target, Proto, Body string
 	Header                                  http.Header
 	Length                                  int64
@@ -33,6 +33,7 @@ type seen struct {
 	Version, Suite                          uint16
 }
 
+// addObjects starts the backends, and adds their Services and the tests' Secrets and ConfigMap to the input.
 func (r *rig) addObjects() {
 	root := certtest.NewCA(r.t, "root", nil, nil)
 	upper := certtest.NewCA(r.t, "upper", root, nil)
@@ -41,8 +42,8 @@ func (r *rig) addObjects() {
 		c.IsCA, c.KeyUsage, c.DNSNames = false, x509.KeyUsageDigitalSignature, []string{"backend.test"}
 	}
 	near, far := certtest.NewCA(r.t, "near", root, leaf), certtest.NewCA(r.t, "far", lower, leaf)
-	r.near = must(tls.X509KeyPair(near.Certificate, near.Key))
-	r.far = must(tls.X509KeyPair(slices.Concat(far.Certificate, lower.Certificate, upper.Certificate), far.Key))
+	r.shortChain = must(tls.X509KeyPair(near.Certificate, near.Key))
+	r.longChain = must(tls.X509KeyPair(slices.Concat(far.Certificate, lower.Certificate, upper.Certificate), far.Key))
 	const hash = "{SHA}W6ph5Mm5Pz8GgiULbPgzG37mj9g=" // of "password"
 	for name, data := range map[string]map[string][]byte{
 		"ca":    {"ca.crt": root.Certificate, "tls.crt": near.Certificate, "tls.key": near.Key},
@@ -51,11 +52,14 @@ func (r *rig) addObjects() {
 	} {
 		r.in.Secrets = append(r.in.Secrets, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}, Data: data})
 	}
-	r.in.ConfigMaps = []*corev1.ConfigMap{{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "headers"}, Data: map[string]string{"X-Map": "yes"}}}
+	r.in.ConfigMaps = []*corev1.ConfigMap{{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "headers"},
+		Data:       map[string]string{"X-Map": "yes"},
+	}}
 	for _, name := range []string{"app", "other", "auth", "mirror", "p0", "p1", "p2", "p3", "near", "far"} {
 		server := httptest.NewUnstartedServer(r.handler(name))
 		server.Config.ErrorLog = log.New(io.Discard, "", 0)
-		if certificate, secure := map[string]tls.Certificate{"near": r.near, "far": r.far}[name]; secure {
+		if certificate, hasTLS := map[string]tls.Certificate{"near": r.shortChain, "far": r.longChain}[name]; hasTLS {
 			server.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}, ClientAuth: tls.RequestClientCert}
 			server.StartTLS()
 		} else {
@@ -64,19 +68,22 @@ func (r *rig) addObjects() {
 			server.Config.Protocols.SetUnencryptedHTTP2(true)
 			server.Start()
 		}
-		r.t.Cleanup(func() { server.CloseClientConnections(); server.Close() })
+		r.t.Cleanup(func() {
+			server.CloseClientConnections()
+			server.Close()
+		})
 		r.servers[name] = server
 		r.addService("shop", name, server.Listener)
 	}
 	silent := must(net.Listen("tcp", "127.0.0.1:0"))
 	r.t.Cleanup(func() { _ = silent.Close() })
-	r.silent = silent
+	r.neverAccepts = silent
 	r.addService("shop", "silent", silent)
 	r.addService("shop", "empty")
 	r.addService("team", "app", r.servers["other"].Listener)
 	r.addService("shop", "two", r.servers["p0"].Listener, r.servers["p1"].Listener)
 	r.addService("shop", "four", r.servers["p0"].Listener, r.servers["p1"].Listener, r.servers["p2"].Listener, r.servers["p3"].Listener)
-	// Its cluster IP and port lead to another server than its endpoint does.
+	// The cluster IP of the Service "virtual" leads to the server "other", and its endpoint leads to the server "app".
 	virtual := r.addService("shop", "virtual", r.servers["app"].Listener)
 	virtual.Spec.ClusterIP, virtual.Spec.Ports[0].Port = "127.0.0.1", portOf(r.servers["other"].Listener)
 }
@@ -84,7 +91,10 @@ func (r *rig) addObjects() {
 func portOf(l net.Listener) int32 { return int32(l.Addr().(*net.TCPAddr).Port) }
 
 func (r *rig) addService(namespace, name string, sockets ...net.Listener) *corev1.Service {
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Name: "http", Port: 80}}}}
+	service := &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
+		Spec:       corev1.ServiceSpec{Ports: []corev1.ServicePort{{Name: "http", Port: 80}}},
+	}
 	r.in.Services = append(r.in.Services, service)
 	for _, socket := range sockets {
 		r.in.EndpointSlices = append(r.in.EndpointSlices, &discoveryv1.EndpointSlice{
@@ -96,10 +106,15 @@ func (r *rig) addService(namespace, name string, sockets ...net.Listener) *corev
 	return service
 }
 
-// handler describes each request, and does what its Do- headers say.
+// handler answers each request with a receivedRequest, as JSON. These request headers change the answer:
+//   - Do-Status sets a backend's status, and Do-Auth sets the auth service's.
+//   - Do-Hang: N never answers the rig's first N requests. Do-Fail: N answers them with 502.
+//   - Do-Header sets a response header, and Do-Pad adds that many bytes to the body.
 func (r *rig) handler(name string) http.HandlerFunc {
 	return func(w http.ResponseWriter, q *http.Request) {
-		s := seen{Name: name, Method: q.Method, Host: q.Host, Target: q.RequestURI, Proto: q.Proto, Header: q.Header, Length: q.ContentLength}
+		s := receivedRequest{
+			Name: name, Method: q.Method, Host: q.Host, Target: q.RequestURI, Proto: q.Proto, Header: q.Header, Length: q.ContentLength,
+		}
 		if q.TLS != nil {
 			s.SNI, s.Version, s.Suite = q.TLS.ServerName, q.TLS.Version, q.TLS.CipherSuite
 			if len(q.TLS.PeerCertificates) > 0 {
@@ -107,11 +122,14 @@ func (r *rig) handler(name string) http.HandlerFunc {
 			}
 		}
 		s.Body = readSome(q.Body)
-		number := func(header string) int { n, _ := strconv.Atoi(q.Header.Get(header)); return n }
+		number := func(header string) int {
+			n, _ := strconv.Atoi(q.Header.Get(header))
+			return n
+		}
 		status := cmp.Or(number("Do-Status"), http.StatusOK)
 		switch name {
 		case "auth":
-			offer(r.asked, s)
+			trySend(r.authRequests, s)
 			w.Header().Set("X-User", "user")
 			if number("Do-Status") != 0 { // A reply with a cookie is never cached.
 				w.Header().Set("Set-Cookie", "login=1")
@@ -119,12 +137,12 @@ func (r *rig) handler(name string) http.HandlerFunc {
 			w.WriteHeader(cmp.Or(number("Do-Auth"), http.StatusOK))
 			return
 		case "mirror":
-			offer(r.copied, s)
+			trySend(r.mirrorRequests, s)
 			return
 		}
 		switch hit := int(r.hits.Add(1)); {
 		case hit <= number("Do-Hang"):
-			offer(r.held, s)
+			trySend(r.hangingRequests, s)
 			<-r.t.Context().Done()
 		case hit <= number("Do-Fail"):
 			status = http.StatusBadGateway
@@ -138,17 +156,18 @@ func (r *rig) handler(name string) http.HandlerFunc {
 	}
 }
 
-// readSome keeps the start of a body. A cut one is no error of the test's.
+// readSome reads a whole body, and returns its first 16 bytes. It ignores errors, because some tests cut a body off.
 func readSome(body io.Reader) string {
 	start, _ := io.ReadAll(io.LimitReader(body, 16))
 	_, _ = io.Copy(io.Discard, body)
 	return string(start)
 }
 
-// jam fills the queue of the socket that never accepts, so that connecting to it hangs.
-func jam(r *rig) bool {
-	check(must(r.silent.(*net.TCPListener).SyscallConn()).Control(func(fd uintptr) { check(syscall.Listen(int(fd), 0)) }))
-	conn := must(net.Dial("tcp", r.silent.Addr().String()))
+// fillAcceptQueue fills the backlog of the socket that never accepts, so that the next connection to it hangs.
+func fillAcceptQueue(r *rig) bool {
+	socket := must(r.neverAccepts.(*net.TCPListener).SyscallConn())
+	panicOn(socket.Control(func(fd uintptr) { panicOn(syscall.Listen(int(fd), 0)) }))
+	conn := must(net.Dial("tcp", r.neverAccepts.Addr().String()))
 	r.t.Cleanup(func() { _ = conn.Close() })
 	return true
 }

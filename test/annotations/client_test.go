@@ -13,12 +13,13 @@ import (
 	"sync"
 )
 
-// reply has status 0 if there was none, or it was cut.
+// reply is a response, together with the request that the backend says it received.
+// Its status is 0 if there was no response, or if the response was cut off.
 type reply struct {
 	status int
 	header http.Header
 	tls    tls.ConnectionState
-	seen
+	receivedRequest
 }
 
 func (r *rig) get(url string, headers ...string) reply {
@@ -29,7 +30,7 @@ func (r *rig) send(method, url string, body io.Reader, headers ...string) reply 
 	if strings.HasPrefix(url, "/") {
 		url = "http://shop.test" + url
 	}
-	ctx, cancel := context.WithTimeout(r.t.Context(), r.wait)
+	ctx, cancel := context.WithTimeout(r.t.Context(), r.timeout)
 	defer cancel()
 	request := must(http.NewRequestWithContext(ctx, method, url, body))
 	for _, header := range headers {
@@ -49,35 +50,36 @@ func (r *rig) send(method, url string, body io.Reader, headers ...string) reply 
 	if response.TLS != nil {
 		got.tls = *response.TLS
 	}
-	_ = json.Unmarshal(text, &got.seen) // The proxy's own answers are not JSON.
+	_ = json.Unmarshal(text, &got.receivedRequest) // The proxy's own answers are not JSON.
 	return got
 }
 
 func (p reply) redirect() string { return fmt.Sprint(p.status, " ", p.header.Get("Location")) }
 
+// cookie returns the request header that sends the response's cookie back.
 func (p reply) cookie() string {
 	pair, _, _ := strings.Cut(p.header.Get("Set-Cookie"), ";")
 	return "Cookie: " + pair
 }
 
-// hold starts a request that a backend never answers, and names that backend.
-func (r *rig) hold() string {
+// startHangingRequest sends a request that its backend never answers, and returns the name of that backend.
+func (r *rig) startHangingRequest() string {
 	var done sync.WaitGroup
 	r.t.Cleanup(done.Wait)
-	r.wait = patience
+	r.timeout = requestTimeout
 	done.Go(func() { r.get("/", "Do-Hang: 1") })
-	return r.next(r.held).Name
+	return r.next(r.hangingRequests).Name
 }
 
-// keepOneConnection sends all later requests over one connection.
-func (r *rig) keepOneConnection() {
+// useOneConnection sends all later requests over one connection.
+func (r *rig) useOneConnection() {
 	transport := &http.Transport{DialContext: r.client.Transport.(*http.Transport).DialContext, MaxConnsPerHost: 1}
 	r.t.Cleanup(transport.CloseIdleConnections)
 	r.client = &http.Client{CheckRedirect: r.client.CheckRedirect, Transport: transport}
 }
 
-// spread counts the answers of each backend to 60 requests.
-func (r *rig) spread(headers ...string) map[string]int {
+// countAnswers sends 60 requests, and counts the answers by the backend's name. The name is "" if no backend answered.
+func (r *rig) countAnswers(headers ...string) map[string]int {
 	names := map[string]int{}
 	for range 60 {
 		names[r.get("/", headers...).Name]++

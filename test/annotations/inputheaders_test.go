@@ -10,10 +10,10 @@ import (
 func TestInputHeadersAreChangedBeforeTheAuthServiceIsAsked(t *testing.T) {
 	const snippet = `more_set_input_headers "X-Tenant: shop"; more_clear_input_headers "X-Role"; proxy_set_header X-Late backend;`
 	for _, name := range []string{"configuration-snippet", "server-snippet"} {
-		r := newRig(t, false, nil, "", manifest{annotations: "auth-url=http://auth.shop.svc/ | auth-snippet=proxy_set_header X-Was $http_x_role; | " +
-			"berth.dev/request-headers=-X-Role | " + name + "=" + snippet})
+		r := newRig(t, false, nil, "", manifest{annotations: "auth-url=http://auth.shop.svc/ | " +
+			"auth-snippet=proxy_set_header X-Was $http_x_role; | berth.dev/request-headers=-X-Role | " + name + "=" + snippet})
 		backend := r.get("/", "X-Role: admin", "X-Tenant: other", "X-Late: client").Header
-		asked := r.next(r.asked).Header
+		asked := r.next(r.authRequests).Header
 		for header, want := range map[string][2]string{"X-Role": {}, "X-Was": {}, "X-Tenant": {"shop", "shop"}, "X-Late": {"client", "backend"}} {
 			if got := [2]string{asked.Get(header), backend.Get(header)}; got != want {
 				t.Errorf("%s: the auth service and the backend got %s %q, want %q", name, header, got, want)
@@ -43,7 +43,7 @@ func TestAnInputHeaderFromTheAuthReplyReachesOnlyTheBackend(t *testing.T) {
 	r := newRig(t, false, nil, "", manifest{annotations: `auth-url=http://auth.shop.svc/ | ` +
 		`configuration-snippet=auth_request_set $user $upstream_http_x_user; more_set_input_headers "X-Name: is $user";`})
 	backend := r.get("/", "X-Name: forged").Header.Get("X-Name")
-	if asked := r.next(r.asked).Header.Get("X-Name"); asked != "" || backend != "is user" {
+	if asked := r.next(r.authRequests).Header.Get("X-Name"); asked != "" || backend != "is user" {
 		t.Errorf("the auth service got %q, and the backend %q", asked, backend)
 	}
 }

@@ -11,8 +11,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// shop has an open Ingress for all of shop.test, and a younger one with these annotations for one path.
-func shop(t *testing.T, annotations, path string) Input {
+// shopInput has an Ingress with no access rule for all of shop.test, and a newer Ingress for one path.
+// The newer Ingress has the annotations, which are written in YAML. NGINX/ in them means ingress-nginx's prefix.
+func shopInput(t *testing.T, annotations, path string) Input {
 	const manifests = `{kind: Target, metadata: {namespace: a, name: web}, classless: true, defaultBackend: {name: app, port: {number: 80}},
   listeners: [{name: https, protocol: HTTPS, port: 443}, {name: db, protocol: TCP, port: 5432}],
   listenerBackends: {db: {name: app, port: {number: 80}}}}
@@ -27,24 +28,24 @@ func shop(t *testing.T, annotations, path string) Input {
 	return load(t, fmt.Sprintf(manifests, strings.ReplaceAll(annotations, "NGINX/", "nginx.ingress.kubernetes.io/"), path))
 }
 
-// fate says whether a request to shop.test is open, guarded or closed.
-func fate(in Input, result Result, path string) string {
+// stateOfPath reports whether the route for a request to shop.test is open, protected or closed.
+func stateOfPath(in Input, result Result, path string) string {
 	routes := result.Tables[in.Targets[0].Claim].Routes
 	name, _ := match.CompileIngress(routes).Match("shop.test", path)
-	return fateOf(routes[name])
+	return stateOfRoute(routes[name])
 }
 
-func fateOf(route routing.Route) string {
+func stateOfRoute(route routing.Route) string {
 	switch {
 	case len(route.Backends) == 0:
 		return "closed"
 	case slices.ContainsFunc(route.Filters, routing.Filter.Guards):
-		return "guarded"
+		return "protected"
 	}
 	return "open"
 }
 
-func hasFault(result Result, reason string) bool {
+func hasClosingFault(result Result, reason string) bool {
 	return slices.ContainsFunc(result.Faults, func(f fault.Fault) bool { return f.Reason == reason && f.Closes })
 }
 
@@ -55,17 +56,19 @@ func TestAMisspeltAccessAnnotationCloses(t *testing.T) {
 		"berth.io/source-ranges", "breth.dev/source-ranges", "berth/source-ranges", "ingress.berth.dev/source-ranges", "Berth.dev/source-ranges",
 		"berth.dev.source-ranges", "berth.dev-source-ranges", "source-ranges", "bert.dev/source-range",
 	} {
-		in := shop(t, key+": 192.0.2.0/24", "/admin")
+		in := shopInput(t, key+": 192.0.2.0/24", "/admin")
 		result := Translate(in)
-		if got := fate(in, result, "/admin"); got != "closed" || !hasFault(result, ReasonMisspeltAccessRule) || len(result.Faults) != 1 {
+		got := stateOfPath(in, result, "/admin")
+		if got != "closed" || !hasClosingFault(result, ReasonMisspeltAccessRule) || len(result.Faults) != 1 {
 			t.Errorf("%s: the route is %s, with faults %v", key, got, result.Faults)
 		}
-		if access := ReadAccess(RouteAnnotations(map[string]string{key: "192.0.2.0/24"})); access.Fault == nil || !strings.Contains(access.Fault.Message(), key) {
+		access := ReadAccess(RouteAnnotations(map[string]string{key: "192.0.2.0/24"}))
+		if access.Fault == nil || !strings.Contains(access.Fault.Message(), key) {
 			t.Errorf("%s: another kind of route has the fault %q", key, access.Fault)
 		}
 	}
-	in := shop(t, `berth.dev/tls-passthrough: "true", berth.dev/source-range: 192.0.2.0/24`, "/")
-	if got := fateOf(Translate(in).Tables[in.Targets[0].Claim].Routes["shop.test Passthrough"]); got != "closed" {
+	in := shopInput(t, `berth.dev/tls-passthrough: "true", berth.dev/source-range: 192.0.2.0/24`, "/")
+	if got := stateOfRoute(Translate(in).Tables[in.Targets[0].Claim].Routes["shop.test Passthrough"]); got != "closed" {
 		t.Errorf("the passthrough route is %s", got)
 	}
 }
@@ -83,8 +86,8 @@ func TestOtherAnnotationsCloseNothing(t *testing.T) {
 	}
 }
 
-func TestAGuardedPathsRequestsReachNoOpenRoute(t *testing.T) {
-	const guard = "berth.dev/source-ranges: 192.0.2.0/24, "
+func TestAProtectedPathsRequestsReachNoOpenRoute(t *testing.T) {
+	const accessRule = "berth.dev/source-ranges: 192.0.2.0/24, "
 	for _, test := range []struct{ annotations, path, request string }{
 		{`NGINX/use-regexp: "true"`, "/admin/.*", "/admin/users"},
 		{`NGINX/use_regex: "true"`, "/admin", "/Administrators"},
@@ -104,54 +107,54 @@ func TestAGuardedPathsRequestsReachNoOpenRoute(t *testing.T) {
 		{`NGINX/use-regex: "true"`, "/admin(?!x)|(/ops)", "/ops"},
 		{``, "/twin", "/twin"},
 	} {
-		in := shop(t, guard+test.annotations, test.path)
+		in := shopInput(t, accessRule+test.annotations, test.path)
 		result := Translate(in)
-		told := hasFault(result, ReasonGuardedPathClosed) || hasFault(result, ReasonInvalidPath)
-		if got := fate(in, result, test.request); got != "closed" || !told {
+		reported := hasClosingFault(result, ReasonGuardedPathClosed) || hasClosingFault(result, ReasonInvalidPath)
+		if got := stateOfPath(in, result, test.request); got != "closed" || !reported {
 			t.Errorf("%+v: the request's route is %s, with faults %v", test, got, result.Faults)
 		}
-		in = shop(t, test.annotations, test.path)
-		if got := fate(in, Translate(in), test.request); got != "open" {
+		in = shopInput(t, test.annotations, test.path)
+		if got := stateOfPath(in, Translate(in), test.request); got != "open" {
 			t.Errorf("%+v: without the access rule, the request's route is %s", test, got)
 		}
 	}
 }
 
-func TestALiteralGuardedPathIsStillServed(t *testing.T) {
-	const guard = "berth.dev/source-ranges: 192.0.2.0/24, "
+func TestALiteralProtectedPathIsStillServed(t *testing.T) {
+	const accessRule = "berth.dev/source-ranges: 192.0.2.0/24, "
 	for annotations, other := range map[string]string{``: "closed", `NGINX/use-regex: "false"`: "open"} {
-		in := shop(t, guard+annotations, "/items(1)")
+		in := shopInput(t, accessRule+annotations, "/items(1)")
 		result := Translate(in)
-		got := []string{fate(in, result, "/items(1)"), fate(in, result, "/items1"), fate(in, result, "/shop")}
-		if !slices.Equal(got, []string{"guarded", other, "open"}) || (len(result.Faults) == 0) != (other == "open") {
+		got := []string{stateOfPath(in, result, "/items(1)"), stateOfPath(in, result, "/items1"), stateOfPath(in, result, "/shop")}
+		if !slices.Equal(got, []string{"protected", other, "open"}) || (len(result.Faults) == 0) != (other == "open") {
 			t.Errorf("with %q the routes are %v, with faults %v", annotations, got, result.Faults)
 		}
 	}
 }
 
-func TestAClaimsAccessAnnotationHoldsForAllThatItServes(t *testing.T) {
-	for key, want := range map[string]string{"berth.dev/source-ranges": "guarded", "berth.dev/source-range": "closed"} {
-		in := shop(t, "", "/admin")
+func TestAClaimsAccessAnnotationAppliesToAllItsRoutesAndListeners(t *testing.T) {
+	for key, want := range map[string]string{"berth.dev/source-ranges": "protected", "berth.dev/source-range": "closed"} {
+		in := shopInput(t, "", "/admin")
 		in.Targets[0].Access = ReadAccess(map[string]string{key: "192.0.2.0/24"})
 		result := Translate(in)
 		table := result.Tables[in.Targets[0].Claim]
 		for name, route := range table.Routes {
-			if got := fateOf(route); got != want {
+			if got := stateOfRoute(route); got != want {
 				t.Errorf("%s: route %q is %s", key, name, got)
 			}
 		}
-		if len(table.Routes) != 4 || table.Listeners[1].Backend != "" || !hasFault(result, ReasonInvalidAccessRule) {
+		if len(table.Routes) != 4 || table.Listeners[1].Backend != "" || !hasClosingFault(result, ReasonInvalidAccessRule) {
 			t.Errorf("%s: got faults %v and table\n%s", key, result.Faults, table)
 		}
 	}
 }
 
-func FuzzTheCoverOfAPathHoldsItsMatches(f *testing.F) {
+func FuzzCoveringRegexMatchesAllThatThePathDoes(f *testing.F) {
 	for _, seed := range [][2]string{{"/admin/?(.*)", "/admin"}, {"/a|(/b)", "/b"}, {"/a[(]|/b", "/b"}, {"/é*", "/"}, {"/a{0}b", "/b"}} {
 		f.Add(seed[0], seed[1])
 	}
 	f.Fuzz(func(t *testing.T, path, request string) {
-		cover, err := routing.CompilePath(coverOf(path))
+		cover, err := routing.CompilePath(coveringRegex(path))
 		if err != nil {
 			t.Fatalf("the cover of %q: %v", path, err)
 		}

@@ -13,33 +13,38 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Network says who has the cluster's addresses, apart from the Services. It is the zero value for manifest files.
+// Network has the addresses of the cluster's pods and nodes, which the checks of calls need.
+// It is the zero value if the input comes from manifest files.
 type Network struct {
-	// Pods are those of every namespace that have not ended.
+	// Pods has the pods of every namespace, except for those that have terminated.
 	Pods []*corev1.Pod
-	// NodeAddresses and PodRanges are sorted. Some CNIs publish no ranges, or take their pods' addresses from elsewhere.
+	// NodeAddresses is sorted.
 	NodeAddresses []netip.Addr
-	PodRanges     []netip.Prefix
+	// PodRanges is sorted. It may not cover every pod, because some CNIs publish no ranges, or take addresses from elsewhere.
+	PodRanges []netip.Prefix
 	// NodeCallers is the value of the admin's annotation berth.dev/allow-node-calls-from.
 	NodeCallers string
 }
 
-// addressIndex says who has each address of the cluster, and which EndpointSlices list it.
+// addressIndex records which pods, Services and nodes have each IP address, and which EndpointSlices list it.
 type addressIndex struct {
-	// An address can have several pods: they share their node's network, or the status of one is out of date.
+	// pods can have several pods for one address. They may use the host network, or one pod's status may be out of date.
 	pods       map[netip.Addr][]*corev1.Pod
 	clusterIPs map[netip.Addr][]*corev1.Service
-	listings   map[netip.Addr][]*discoveryv1.EndpointSlice
+	listedBy   map[netip.Addr][]*discoveryv1.EndpointSlice
 	network    Network
-	// cluster has every address and range, and no grants. lent says that a table has its set, which must be copied before a change.
+	// cluster has all of the cluster's ranges and addresses, in the form that proxies get. It has no grants.
 	cluster routing.Cluster
-	lent    bool
+	// clusterIsShared is true if a route table has the set cluster.Addresses. The set must then be copied before a change.
+	clusterIsShared bool
 }
 
 func newAddressIndex() *addressIndex {
 	return &addressIndex{
-		pods: map[netip.Addr][]*corev1.Pod{}, clusterIPs: map[netip.Addr][]*corev1.Service{},
-		listings: map[netip.Addr][]*discoveryv1.EndpointSlice{}, cluster: routing.Cluster{Addresses: routing.AddressSet{}},
+		pods:       map[netip.Addr][]*corev1.Pod{},
+		clusterIPs: map[netip.Addr][]*corev1.Service{},
+		listedBy:   map[netip.Addr][]*discoveryv1.EndpointSlice{},
+		cluster:    routing.Cluster{Addresses: routing.AddressSet{}},
 	}
 }
 
@@ -48,82 +53,90 @@ func (x *addressIndex) isNode(address netip.Addr) bool {
 	return found
 }
 
-// isHeld says that a pod, a Service or a node has the address.
-func (x *addressIndex) isHeld(address netip.Addr) bool {
+// isInUse reports whether a pod, a Service or a node has the address.
+func (x *addressIndex) isInUse(address netip.Addr) bool {
 	return len(x.pods[address]) > 0 || len(x.clusterIPs[address]) > 0 || x.isNode(address)
 }
 
+// hasPodOf reports whether a pod of the namespace has the address.
 func (x *addressIndex) hasPodOf(namespace string, address netip.Addr) bool {
 	return slices.ContainsFunc(x.pods[address], func(pod *corev1.Pod) bool { return pod.Namespace == namespace })
 }
 
-// update goes from one input to the next, and says what depends on the addresses that changed hands.
+// update replaces the addresses of one input with those of the next, and returns the dependencies that have changed.
+// If an address may have a new owner, the endpoints of each Service that lists the address count as changed too.
 func (x *addressIndex) update(before, after Input) (changed []dependency) {
-	reindexByAddress(x.listings, before.EndpointSlices, after.EndpointSlices, listedAddresses)
-	moved := slices.Concat(
-		reindexByAddress(x.pods, before.Network.Pods, after.Network.Pods, podAddresses),
-		reindexByAddress(x.clusterIPs, before.Services, after.Services, heldBy),
-	)
-	goneNodes, newNodes := difference(before.Network.NodeAddresses, after.Network.NodeAddresses)
-	moved = slices.Concat(moved, goneNodes, newNodes)
-	for _, address := range moved {
+	reindexByAddress(x.listedBy, before.EndpointSlices, after.EndpointSlices, listedAddresses)
+	ofPods := reindexByAddress(x.pods, before.Network.Pods, after.Network.Pods, podAddresses)
+	ofServices := reindexByAddress(x.clusterIPs, before.Services, after.Services, ownedClusterIPs)
+	ofRemovedNodes, ofAddedNodes := diffLists(before.Network.NodeAddresses, after.Network.NodeAddresses)
+	affected := slices.Concat(ofPods, ofServices, ofRemovedNodes, ofAddedNodes)
+	for _, address := range affected {
 		changed = append(changed, dependency{onAddress, addressKey(address)})
-		for _, slice := range x.listings[address] {
+		for _, slice := range x.listedBy[address] {
 			changed = append(changed, dependency{onEndpoints, endpoints.ServiceOf(slice)})
 		}
 	}
 
 	x.network = after.Network
 	if !slices.Equal(before.Network.PodRanges, after.Network.PodRanges) {
-		x.cluster, x.lent = routing.Cluster{Ranges: after.Network.PodRanges, Addresses: routing.AddressSet{}}, false
-		moved = slices.AppendSeq(slices.AppendSeq(slices.Clone(after.Network.NodeAddresses), maps.Keys(x.pods)), maps.Keys(x.clusterIPs))
+		// The set of addresses depends on the ranges, so it is rebuilt from every address that is in use.
+		x.cluster = routing.Cluster{Ranges: after.Network.PodRanges, Addresses: routing.AddressSet{}}
+		x.clusterIsShared = false
+		affected = slices.Clone(after.Network.NodeAddresses)
+		affected = slices.AppendSeq(affected, maps.Keys(x.pods))
+		affected = slices.AppendSeq(affected, maps.Keys(x.clusterIPs))
 		changed = append(changed, dependency{kind: onNetwork})
 	}
 	if before.Network.NodeCallers != after.Network.NodeCallers {
 		changed = append(changed, dependency{kind: onNetwork})
 	}
-	for _, address := range moved {
-		x.updateSet(address)
+	for _, address := range affected {
+		x.updateClusterAddress(address)
 	}
 	return changed
 }
 
-// updateSet leaves out what the ranges cover, so that with most CNIs a new pod changes no table.
-func (x *addressIndex) updateSet(address netip.Addr) {
-	inRange := slices.ContainsFunc(x.cluster.Ranges, func(each netip.Prefix) bool { return each.Contains(address) })
-	wanted := !inRange && x.isHeld(address)
-	if wanted == x.cluster.Addresses.Contains(address) {
+// updateClusterAddress adds an address to cluster.Addresses or removes it, according to whether the address is in use.
+// An address inside the pod ranges is never added. With most CNIs, a new pod therefore changes no route table.
+func (x *addressIndex) updateClusterAddress(address netip.Addr) {
+	inRange := slices.ContainsFunc(x.cluster.Ranges, func(podRange netip.Prefix) bool { return podRange.Contains(address) })
+	belongsInSet := !inRange && x.isInUse(address)
+	if belongsInSet == x.cluster.Addresses.Contains(address) {
 		return
 	}
-	if x.lent {
-		x.cluster.Addresses, x.lent = maps.Clone(x.cluster.Addresses), false
+	if x.clusterIsShared {
+		x.cluster.Addresses = maps.Clone(x.cluster.Addresses)
+		x.clusterIsShared = false
 	}
-	x.cluster.Addresses.Set(address, wanted)
+	x.cluster.Addresses.Set(address, belongsInSet)
 }
 
-// reindexByAddress returns the addresses of the objects that came or went.
-func reindexByAddress[T comparable](index map[netip.Addr][]T, before, after []T, addressesOf func(T) []netip.Addr) (moved []netip.Addr) {
-	gone, come := difference(before, after)
-	for _, object := range gone {
+// reindexByAddress updates an index from one list of objects to the next. It returns the addresses of the removed and added objects.
+func reindexByAddress[T comparable](index map[netip.Addr][]T, before, after []T, addressesOf func(T) []netip.Addr) (affected []netip.Addr) {
+	removed, added := diffLists(before, after)
+	for _, object := range removed {
 		for _, address := range addressesOf(object) {
-			unlist(index, address, object)
-			moved = append(moved, address)
+			removeFromList(index, address, object)
+			affected = append(affected, address)
 		}
 	}
-	for _, object := range come {
+	for _, object := range added {
 		for _, address := range addressesOf(object) {
 			index[address] = append(index[address], object)
-			moved = append(moved, address)
+			affected = append(affected, address)
 		}
 	}
-	return moved
+	return affected
 }
 
+// addressKey returns the name that an address has in an onAddress dependency.
 func addressKey(address netip.Addr) types.NamespacedName {
 	return types.NamespacedName{Name: address.String()}
 }
 
-// parseAddresses gives each address once, in the form that is dialled. It leaves out what is no address.
+// parseAddresses returns the valid IP addresses among the texts, sorted and without duplicates.
+// An IPv4-mapped IPv6 address becomes the IPv4 address, because that is the address which a connection would reach.
 func parseAddresses(texts []string) (addresses []netip.Addr) {
 	for _, text := range texts {
 		address, err := netip.ParseAddr(text)
@@ -147,11 +160,13 @@ func clusterIPsOf(service *corev1.Service) []netip.Addr {
 	return parseAddresses(append([]string{service.Spec.ClusterIP}, service.Spec.ClusterIPs...))
 }
 
-// heldBy leaves out a loopback ClusterIP, which only a manifest file can have. All backends on that machine share the address.
-func heldBy(service *corev1.Service) []netip.Addr {
+// ownedClusterIPs returns a Service's cluster IPs, except for loopback addresses.
+// Only a Service from a manifest file can have one. It does not own that address, since every backend on the machine shares it.
+func ownedClusterIPs(service *corev1.Service) []netip.Addr {
 	return slices.DeleteFunc(clusterIPsOf(service), netip.Addr.IsLoopback)
 }
 
+// listedAddresses returns the addresses of all of an EndpointSlice's endpoints, whether or not they are ready.
 func listedAddresses(slice *discoveryv1.EndpointSlice) []netip.Addr {
 	var texts []string
 	for _, endpoint := range slice.Endpoints {

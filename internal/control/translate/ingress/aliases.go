@@ -10,63 +10,83 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// otherName is an alias of a host, or its name with or without "www.".
-type otherName struct {
+// alias is an extra name for one of an Ingress's hosts. It comes from server-alias or from from-to-www-redirect.
+type alias struct {
 	name, host string
 	ingress    *networkingv1.Ingress
 }
 
-func (b *builder) addOtherNames(ingress *networkingv1.Ingress, o *options) (added []otherName) {
-	if o.nginx.Aliases == nil && !o.nginx.FromWWW {
+// addAliases adds the routes for an Ingress's server-alias and from-to-www-redirect, and returns the names that it has added.
+// The names in server-alias belong to the first host on which the Ingress has a route.
+func (b *builder) addAliases(ingress *networkingv1.Ingress, o *options) (added []alias) {
+	if o.nginx.Aliases == nil && !o.nginx.RedirectWWW {
 		return nil
 	}
-	aliases := o.nginx.Aliases
+	pending := o.nginx.Aliases
 	for _, host := range ruleHosts(ingress) {
-		own := b.ownRules(ingress, host)
-		if len(own) == 0 || slices.ContainsFunc(added, func(n otherName) bool { return n.host == host }) {
+		origins := b.routesOf(ingress, host)
+		alreadyDone := slices.ContainsFunc(added, func(each alias) bool { return each.host == host })
+		if len(origins) == 0 || alreadyDone {
 			continue
 		}
-		for _, written := range aliases {
-			if alias, free := b.takeName(ingress, written, "server-alias"); free {
-				for _, r := range b.site(host, ingress.Namespace).rules {
-					if route := b.table.Routes[r.key]; r.match.Type != routing.PathPassthrough {
-						route.Host = alias
-						b.table.Routes[route.Key()] = route
-					}
-				}
-				added = append(added, otherName{alias, host, ingress})
+		for _, written := range pending {
+			if name, reserved := b.reserveAlias(ingress, written, "server-alias"); reserved {
+				b.copyRoutes(b.scope(host, ingress.Namespace), name)
+				added = append(added, alias{name, host, ingress})
 			}
 		}
-		aliases = nil // They are the first host's.
-		if !o.nginx.FromWWW {
+		pending = nil
+		if !o.nginx.RedirectWWW {
 			continue
 		}
-		if name, free := b.takeName(ingress, otherOfWWW(host), "from-to-www-redirect"); free {
-			to := routing.Template{{Variable: routing.VarScheme}, {Text: "://" + host}, {Variable: routing.VarURI}}
-			like := b.table.Routes[own[0].key]
-			route := routing.Route{Host: name, Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, Source: like.Source, Owner: like.Owner, Backends: unguarded(like),
-				Filters: []routing.Filter{{Redirect: &routing.Redirect{Status: permanentRedirect, Location: to}}}}
-			b.table.Routes[route.Key()] = route
-			added = append(added, otherName{name, host, ingress})
+		if name, reserved := b.reserveAlias(ingress, toggleWWW(host), "from-to-www-redirect"); reserved {
+			b.addHostRedirect(name, b.table.Routes[origins[0].key])
+			added = append(added, alias{name, host, ingress})
 		}
 	}
-	if len(aliases) > 0 {
+	if len(pending) > 0 {
 		b.report(ingress, fault.New(ReasonInvalidAnnotation, "server-alias is ignored, since the Ingress serves no named host").
 			WithRemedy("give a rule a host, or remove it"))
 	}
 	return added
 }
 
-// otherOfWWW adds "www." to a host, or removes it.
-func otherOfWWW(host string) string {
-	if bare, had := strings.CutPrefix(host, "www."); had {
+// copyRoutes copies all of a scope's routes to another host, except for a passthrough.
+func (b *builder) copyRoutes(from *hostScope, toHost string) {
+	for _, origin := range from.routes {
+		if origin.match.Type != routing.PathPassthrough {
+			route := b.table.Routes[origin.key]
+			route.Host = toHost
+			b.table.Routes[route.Key()] = route
+		}
+	}
+}
+
+// addHostRedirect redirects every request for fromHost to the same URL on the host of the given route.
+func (b *builder) addHostRedirect(fromHost string, to routing.Route) {
+	location := routing.Template{{Variable: routing.VarScheme}, {Text: "://" + to.Host}, {Variable: routing.VarURI}}
+	route := routing.Route{
+		Host:     fromHost,
+		Path:     rootPrefix(),
+		Source:   to.Source,
+		Owner:    to.Owner,
+		Backends: backendsIfUnprotected(to),
+		Filters:  []routing.Filter{{Redirect: &routing.Redirect{Status: statusPermanentRedirect, Location: location}}},
+	}
+	b.table.Routes[route.Key()] = route
+}
+
+// toggleWWW removes "www." from a host that starts with it, and adds "www." to any other host.
+func toggleWWW(host string) string {
+	if bare, hadWWW := strings.CutPrefix(host, "www."); hadWWW {
 		return bare
 	}
 	return "www." + host
 }
 
-// takeName gives an Ingress a name that it may route and that no rule has.
-func (b *builder) takeName(ingress *networkingv1.Ingress, written, annotation string) (string, bool) {
+// reserveAlias reserves a name for an Ingress, and returns the name in its normal form. The annotation is named in faults.
+// It fails if the name is invalid, belongs to another namespace, or already has routes.
+func (b *builder) reserveAlias(ingress *networkingv1.Ingress, written, annotation string) (name string, reserved bool) {
 	name, problem := parseHost(written)
 	if problem == nil {
 		problem = b.checkOwner(ingress, name)
@@ -75,27 +95,30 @@ func (b *builder) takeName(ingress *networkingv1.Ingress, written, annotation st
 		b.report(ingress, fault.New(problem.Reason, "%s: %w", annotation, problem))
 		return "", false
 	}
-	rival := b.firstOnHost[name]
-	switch {
-	case rival == nil:
-		b.occupy(name, ingress)
+	first := b.firstOnHost[name]
+	if first == nil {
+		b.recordFirstOnHost(name, ingress)
 		return name, true
-	case rival != ingress:
-		b.report(ingress, fault.New(ReasonHostConflict, "%s is ignored for host %s, which %s has",
-			annotation, name, sourceFor(ingress.Namespace, rival.Namespace, sourceOf(rival))).WithRemedy("remove one of the two"))
+	}
+	// If the Ingress routes the name itself, the alias is not needed, and that is not a fault.
+	if first != ingress {
+		b.report(ingress, fault.New(ReasonHostConflict, "%s is ignored for host %s, which %s already routes",
+			annotation, name, describeIngressTo(ingress.Namespace, first.Namespace, sourceOf(first))).WithRemedy("remove one of the two"))
 	}
 	return "", false
 }
 
-// certifyOtherNames serves a host's certificate for those of its other names that it covers.
-func (b *builder) certifyOtherNames(names []otherName) {
-	for _, n := range names {
-		own, certified := b.certified[n.host]
-		if _, taken := b.certified[n.name]; taken || !certified || own.secret.Namespace != n.ingress.Namespace {
+// assignAliasCertificates gives each alias that has no certificate the certificate of its host.
+// That certificate must cover the alias, and must come from the namespace of the alias's Ingress.
+func (b *builder) assignAliasCertificates(aliases []alias) {
+	for _, each := range aliases {
+		_, aliasHasOne := b.hostCertificates[each.name]
+		ofHost, hostHasOne := b.hostCertificates[each.host]
+		if aliasHasOne || !hostHasOne || ofHost.secret.Namespace != each.ingress.Namespace {
 			continue
 		}
-		if leaf := b.secrets.pair(own.secret).leaf; leaf != nil && leaf.VerifyHostname(n.name) == nil {
-			b.certified[n.name] = own
+		if leaf := b.secrets.keyPair(ofHost.secret).leaf; leaf != nil && leaf.VerifyHostname(each.name) == nil {
+			b.hostCertificates[each.name] = ofHost
 		}
 	}
 }

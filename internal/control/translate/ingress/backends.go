@@ -16,19 +16,25 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// readBackend says how to speak to a port of a Service, from its appProtocol and the Service's annotations.
-func readBackend(service *corev1.Service, port corev1.ServicePort, carried traffic, secrets *secretIndex) (routing.Backend, *annotationReader) {
+// readBackendSettings returns a backend with no endpoints, but with the settings for connecting to a Service's port.
+// The settings come from the port's appProtocol and the Service's annotations. The returned reader has the annotations' faults.
+func readBackendSettings(
+	service *corev1.Service, port corev1.ServicePort, kind trafficKind, secrets *secretIndex,
+) (routing.Backend, *annotationReader) {
 	a := &annotationReader{values: service.Annotations}
-	a.reportUnknown("a Service", berthv1.AnnotationBalance, berthv1.AnnotationHashBy, berthv1.AnnotationProxyProtocol, berthv1.AnnotationTLSServerName,
-		berthv1.AnnotationTLSCASecret, berthv1.AnnotationHealthCheck, berthv1.AnnotationHealthCheckInterval,
+	a.reportUnknown("a Service",
+		berthv1.AnnotationBalance, berthv1.AnnotationHashBy, berthv1.AnnotationProxyProtocol,
+		berthv1.AnnotationTLSServerName, berthv1.AnnotationTLSCASecret,
+		berthv1.AnnotationHealthCheck, berthv1.AnnotationHealthCheckInterval,
 		berthv1.AnnotationAddresses, berthv1.AnnotationPool, berthv1.AnnotationSharingKey,
 		berthv1.AnnotationTLSVerify, berthv1.AnnotationAllowCallsFrom)
 	backend := routing.Backend{Balance: readBalance(a)}
 	backend.HashBy = readHashKey(a, backend.Balance)
-	if carried == requests {
-		backend.HTTP2, backend.TLS = speaksHTTP2(port), readBackendTLS(a, service, port, secrets)
+	if kind == httpTraffic {
+		backend.HTTP2 = speaksHTTP2(port)
+		backend.TLS = readBackendTLS(a, service, port, secrets)
 	}
-	if carried != udpStreams {
+	if kind != udpTraffic {
 		backend.ProxyProtocol = readProxyProtocol(a, backend.HTTP2)
 		backend.Check = readHealthCheck(a, service, secrets)
 	}
@@ -48,17 +54,19 @@ func speaksTLS(port corev1.ServicePort) bool {
 }
 
 func readBalance(a *annotationReader) routing.Balance {
-	switch value, set := a.get(berthv1.AnnotationBalance); {
+	value, set := a.get(berthv1.AnnotationBalance)
+	switch {
 	case value == "least-requests":
 		return routing.LeastRequests
 	case value == "consistent-hash":
 		return routing.ConsistentHash
 	case set && value != "round-robin":
-		a.ignore(berthv1.AnnotationBalance, fault.Remedyf("write round-robin, least-requests or consistent-hash"))
+		a.reportIgnored(berthv1.AnnotationBalance, fault.Remedyf("write round-robin, least-requests or consistent-hash"))
 	}
 	return routing.RoundRobin
 }
 
+// readHashKey reads which part of a request is hashed to pick an endpoint. The annotation is a fault with any other kind of balancing.
 func readHashKey(a *annotationReader, balance routing.Balance) routing.HashKey {
 	value, set := a.get(berthv1.AnnotationHashBy)
 	if !set {
@@ -67,9 +75,9 @@ func readHashKey(a *annotationReader, balance routing.Balance) routing.HashKey {
 	key, valid := parseHashKey(value)
 	switch {
 	case !valid:
-		a.ignore(berthv1.AnnotationHashBy, fault.Remedyf("write client, path, header:NAME or cookie:NAME"))
+		a.reportIgnored(berthv1.AnnotationHashBy, fault.Remedyf("write client, path, header:NAME or cookie:NAME"))
 	case balance != routing.ConsistentHash:
-		a.ignore(berthv1.AnnotationHashBy, fault.Remedyf("set %s to consistent-hash, or remove it", berthv1.AnnotationBalance))
+		a.reportIgnored(berthv1.AnnotationHashBy, fault.Remedyf("set %s to consistent-hash, or remove it", berthv1.AnnotationBalance))
 	default:
 		return key
 	}
@@ -79,44 +87,51 @@ func readHashKey(a *annotationReader, balance routing.Balance) routing.HashKey {
 func parseHashKey(text string) (key routing.HashKey, valid bool) {
 	source, name, _ := strings.Cut(text, ":")
 	name = strings.TrimSpace(name)
-	named := len(name) <= 256 && httpguts.ValidHeaderFieldName(name) // a cookie's name is a token too
+	validName := len(name) <= 256 && httpguts.ValidHeaderFieldName(name) // A cookie's name has the same syntax as a header's.
 	switch {
 	case text == "client":
 		return routing.HashKey{Source: routing.HashClient}, true
 	case text == "path":
 		return routing.HashKey{Source: routing.HashPath}, true
-	case source == "header" && named:
+	case source == "header" && validName:
 		return routing.HashKey{Source: routing.HashHeader, Name: name}, true
-	case source == "cookie" && named:
+	case source == "cookie" && validName:
 		return routing.HashKey{Source: routing.HashCookie, Name: name}, true
 	}
 	return routing.HashKey{}, false
 }
 
-// readProxyProtocol closes the backend on a fault: one that expects the header and gets none would believe a client's own.
+// readProxyProtocol returns the version of the PROXY protocol header to send to the backend, or 0 for none.
+// A fault closes the backend. If the backend expected the header and the proxy sent none, a client could forge one.
 func readProxyProtocol(a *annotationReader, http2 bool) uint8 {
-	switch value, set := a.get(berthv1.AnnotationProxyProtocol); {
-	case !set:
+	value, set := a.get(berthv1.AnnotationProxyProtocol)
+	if !set {
+		return 0
+	}
+	switch {
 	case http2:
-		a.close(ReasonInvalidBackendSetting, berthv1.AnnotationProxyProtocol, fault.Errorf("the port's appProtocol is HTTP/2, whose connections carry many "+
-			"clients' requests").WithRemedy("remove one of the two"))
+		a.reportClosed(ReasonInvalidBackendSetting, berthv1.AnnotationProxyProtocol,
+			fault.Errorf("the port's appProtocol is HTTP/2, whose connections carry many clients' requests").
+				WithRemedy("remove one of the two"))
 	case value == "v1":
 		return 1
 	case value == "v2":
 		return 2
 	default:
-		a.close(ReasonInvalidBackendSetting, berthv1.AnnotationProxyProtocol, fault.Remedyf("write v1 or v2"))
+		a.reportClosed(ReasonInvalidBackendSetting, berthv1.AnnotationProxyProtocol, fault.Remedyf("write v1 or v2"))
 	}
 	return 0
 }
 
-// readBackendTLS closes the backend where it cannot be verified as asked.
+// readBackendTLS returns the TLS settings for a Service's port, or nil if the port does not speak TLS.
+// If the backend cannot be verified in the way that the annotations ask, the backend is closed.
 func readBackendTLS(a *annotationReader, service *corev1.Service, port corev1.ServicePort, secrets *secretIndex) *routing.BackendTLS {
 	if !speaksTLS(port) {
-		// A plain port may stand beside a TLS one. With none, the author wrongly believes that requests are encrypted.
+		// The TLS annotations may be meant for another port, or for the health check.
+		// If nothing uses them, their author wrongly believes that requests are encrypted.
 		for _, key := range []string{berthv1.AnnotationTLSCASecret, berthv1.AnnotationTLSServerName} {
-			if a.has(key) && !slices.ContainsFunc(service.Spec.Ports, speaksTLS) && !checksOverTLS(a) {
-				a.close(ReasonInvalidBackendSetting, key, fault.Errorf("no port of the Service speaks TLS").
+			if a.has(key) && !slices.ContainsFunc(service.Spec.Ports, speaksTLS) && !hasHTTPSHealthCheck(a) {
+				a.reportClosed(ReasonInvalidBackendSetting, key, fault.Errorf("no port of the Service speaks TLS").
 					WithRemedy("set the port's appProtocol to https or grpcs, or remove the annotation"))
 			}
 		}
@@ -124,68 +139,78 @@ func readBackendTLS(a *annotationReader, service *corev1.Service, port corev1.Se
 	}
 	settings := &routing.BackendTLS{ServerName: service.Name + "." + service.Namespace + ".svc"}
 	settings.PublicRoots = wantsVerification(a, service) && !a.has(berthv1.AnnotationTLSCASecret)
-	if isExternal(service) {
-		settings.ServerName, _ = dnsName(service.Spec.ExternalName) // a bad one is refused as the backend's address
+	if isExternalName(service) {
+		settings.ServerName, _ = parseDNSName(service.Spec.ExternalName) // checkExternalName reports an invalid name.
 	}
 	if value, set := a.get(berthv1.AnnotationTLSServerName); set {
-		var valid bool
-		if settings.ServerName, valid = dnsName(value); !valid {
-			a.close(ReasonInvalidBackendSetting, berthv1.AnnotationTLSServerName, fault.Remedyf("write a DNS name such as api.example.com, with no wildcard, "+
-				"scheme or port"))
+		name, valid := parseDNSName(value)
+		if !valid {
+			a.reportClosed(ReasonInvalidBackendSetting, berthv1.AnnotationTLSServerName,
+				fault.Remedyf("write a DNS name such as api.example.com, with no wildcard, scheme or port"))
 		}
+		settings.ServerName = name
 	}
 	if value, set := a.get(berthv1.AnnotationTLSCASecret); set {
-		var err error
-		if settings.CA, err = secrets.authorities(types.NamespacedName{Namespace: service.Namespace, Name: value}); err != nil {
-			a.close(ReasonInvalidBackendSetting, berthv1.AnnotationTLSCASecret, err)
+		ca, err := secrets.caCertificates(types.NamespacedName{Namespace: service.Namespace, Name: value})
+		if err != nil {
+			a.reportClosed(ReasonInvalidBackendSetting, berthv1.AnnotationTLSCASecret, err)
 		}
+		settings.CA = ca
 	}
 	return settings
 }
 
+// The limits of a health check.
 const (
-	// shortestCheckInterval is also the default.
-	shortestCheckInterval = time.Second
-	longestCheckInterval  = time.Hour
-	longestCheckPath      = 1024
+	// minCheckInterval is also the default interval.
+	minCheckInterval  = time.Second
+	maxCheckInterval  = time.Hour
+	maxCheckPathBytes = 1024
 )
 
-// readHealthCheck leaves a backend unchecked on a fault, as it was before the annotation.
+// readHealthCheck returns the health check that a Service asks for. If the annotation is missing or invalid, there is no check.
 func readHealthCheck(a *annotationReader, service *corev1.Service, secrets *secretIndex) *routing.HealthCheck {
 	value, set := a.get(berthv1.AnnotationHealthCheck)
 	if !set {
 		if a.has(berthv1.AnnotationHealthCheckInterval) {
-			a.ignore(berthv1.AnnotationHealthCheckInterval, fault.Remedyf("set %s too, or remove it", berthv1.AnnotationHealthCheck))
+			a.reportIgnored(berthv1.AnnotationHealthCheckInterval, fault.Remedyf("set %s too, or remove it", berthv1.AnnotationHealthCheck))
 		}
 		return nil
 	}
 	scheme, path, _ := strings.Cut(value, ":")
-	if value != "tcp" && (scheme != "http" && scheme != "https" || !isCheckPath(path)) {
-		a.ignore(berthv1.AnnotationHealthCheck, fault.Remedyf("write tcp, http:PATH or https:PATH, such as https:/readyz"))
+	isHTTPCheck := (scheme == "http" || scheme == "https") && isValidCheckPath(path)
+	if value != "tcp" && !isHTTPCheck {
+		a.reportIgnored(berthv1.AnnotationHealthCheck, fault.Remedyf("write tcp, http:PATH or https:PATH, such as https:/readyz"))
 		return nil
 	}
-	check := &routing.HealthCheck{Path: path, Interval: shortestCheckInterval}
+	check := &routing.HealthCheck{Path: path, Interval: minCheckInterval}
 	if scheme == "https" {
+		// The check gets the TLS settings that an https port of this Service would have.
 		check.TLS = readBackendTLS(a, service, corev1.ServicePort{AppProtocol: &scheme}, secrets)
 	}
 	if text, set := a.get(berthv1.AnnotationHealthCheckInterval); set {
-		if interval, err := time.ParseDuration(text); err == nil && interval >= shortestCheckInterval && interval <= longestCheckInterval {
+		interval, err := time.ParseDuration(text)
+		if err == nil && interval >= minCheckInterval && interval <= maxCheckInterval {
 			check.Interval = interval
 		} else {
-			a.ignore(berthv1.AnnotationHealthCheckInterval, fault.Remedyf("write a time from 1s to 1h, such as 5s"))
+			a.reportIgnored(berthv1.AnnotationHealthCheckInterval, fault.Remedyf("write a time from 1s to 1h, such as 5s"))
 		}
 	}
 	return check
 }
 
-// isCheckPath admits only what can stand in a request line as it is. Two slashes would be a URL's host, written by mistake.
-func isCheckPath(path string) bool {
+// isValidCheckPath reports whether a path can be put into an HTTP request line without escaping.
+func isValidCheckPath(path string) bool {
+	// A path that starts with two slashes is a mistake: its author wrote a whole URL, such as http://host/path.
+	if len(path) > maxCheckPathBytes || !strings.HasPrefix(path, "/") || strings.HasPrefix(path, "//") {
+		return false
+	}
 	_, err := url.ParseRequestURI(path)
-	return err == nil && len(path) <= longestCheckPath && strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "//") &&
-		!strings.ContainsFunc(path, func(r rune) bool { return r <= ' ' || r > '~' || r == '#' })
+	needsEscaping := func(r rune) bool { return r <= ' ' || r > '~' || r == '#' }
+	return err == nil && !strings.ContainsFunc(path, needsEscaping)
 }
 
-func checksOverTLS(a *annotationReader) bool {
+func hasHTTPSHealthCheck(a *annotationReader) bool {
 	value, _ := a.get(berthv1.AnnotationHealthCheck)
 	return strings.HasPrefix(value, "https:")
 }

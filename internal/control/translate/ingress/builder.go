@@ -17,7 +17,8 @@ import (
 
 const classAnnotation = "kubernetes.io/ingress.class"
 
-// ClassOf is the IngressClass that an Ingress asks for, or "" if it names none.
+// ClassOf returns the name of the IngressClass that an Ingress asks for, or "" if it names none.
+// spec.ingressClassName wins over the older annotation.
 func ClassOf(ingress *networkingv1.Ingress) string {
 	if name := ingress.Spec.IngressClassName; name != nil && *name != "" {
 		return *name
@@ -25,8 +26,9 @@ func ClassOf(ingress *networkingv1.Ingress) string {
 	return ingress.Annotations[classAnnotation]
 }
 
-// notAllowed repeats only what the Ingress's author wrote: the claim and its selector are another team's.
-func notAllowed(class, namespace string) *fault.Fault {
+// namespaceNotAllowed returns the fault of an Ingress whose claim does not accept its namespace.
+// The message does not name the claim or its selector, because they belong to another team.
+func namespaceNotAllowed(class, namespace string) *fault.Fault {
 	subject := "the load balancer for Ingresses with no class"
 	if class != "" {
 		subject = fmt.Sprintf("the load balancer of IngressClass %q", class)
@@ -36,7 +38,7 @@ func notAllowed(class, namespace string) *fault.Fault {
 			"or ask its owner to select this namespace in the claim's spec.ingressNamespaces").Closing()
 }
 
-// builder makes the table of one group of a target's Ingresses.
+// builder translates one group of a target's Ingresses into a route table and a list of faults.
 type builder struct {
 	target Target
 	*Resolver
@@ -44,80 +46,87 @@ type builder struct {
 	owners *hosts.Owners
 	table  *routing.Table
 	faults []fault.Fault
-	// firstOnHost is the oldest Ingress with a route on each host.
+
+	// scopes has each namespace's routes and settings on each host. It is indexed by host, and then by namespace.
+	scopes map[string]map[string]*hostScope
+	// firstOnHost has the oldest Ingress with a route on each host.
 	firstOnHost map[string]*networkingv1.Ingress
-	// listedForTLS has the oldest Ingress whose spec.tls covers each host.
-	listedForTLS map[string]*networkingv1.Ingress
-	// certified says whose Secret each host is served with.
-	certified map[string]certification
-	// wildcards has each namespace's own wildcard certificates.
-	wildcards map[hosts.Key]certification
-	// checkedSecrets has the answers of checkCertificate.
+	// firstWithTLS has the oldest Ingress whose spec.tls covers each host.
+	firstWithTLS map[string]*networkingv1.Ingress
+
+	// hostCertificates has the Secret that each host is served with.
+	hostCertificates map[string]certificateChoice
+	// wildcardCertificates has the Secret that each namespace lists for each wildcard host.
+	wildcardCertificates map[hosts.Key]certificateChoice
+	// wantsDefaultCertificate has the hosts that get the default certificate, unless hostCertificates has a Secret for them.
+	wantsDefaultCertificate map[string]bool
+	// checkedSecrets caches the results of checkCertificate.
 	checkedSecrets map[types.NamespacedName]*fault.Fault
-	// wantDefault holds the hosts of TLS entries that name no Secret.
-	wantDefault map[string]bool
-	// sites has what each namespace has on each host.
-	sites map[string]map[string]*site
-	// closing are the members that have an access rule and are past a limit, and closedHosts the hosts that they have closed.
-	closing     []*member
-	closedHosts map[string]bool
+
+	// protectedOverLimit has the members that have an access rule and exceed a limit. closedHosts has the hosts that they close.
+	protectedOverLimit []*member
+	closedHosts        map[string]bool
 }
 
 func newBuilder(target Target, resolver *Resolver) *builder {
 	return &builder{
-		target: target, Resolver: resolver,
+		target:   target,
+		Resolver: resolver,
 		table: &routing.Table{
 			Frontend:     target.Frontend,
 			Routes:       map[string]routing.Route{},
 			Backends:     map[string]routing.Backend{},
 			Certificates: map[string]routing.Certificate{},
 		},
-		firstOnHost:    map[string]*networkingv1.Ingress{},
-		listedForTLS:   map[string]*networkingv1.Ingress{},
-		wildcards:      map[hosts.Key]certification{},
-		certified:      map[string]certification{},
-		checkedSecrets: map[types.NamespacedName]*fault.Fault{},
-		wantDefault:    map[string]bool{},
-		sites:          map[string]map[string]*site{},
-		closedHosts:    map[string]bool{},
+		scopes:                  map[string]map[string]*hostScope{},
+		firstOnHost:             map[string]*networkingv1.Ingress{},
+		firstWithTLS:            map[string]*networkingv1.Ingress{},
+		hostCertificates:        map[string]certificateChoice{},
+		wildcardCertificates:    map[hosts.Key]certificateChoice{},
+		wantsDefaultCertificate: map[string]bool{},
+		checkedSecrets:          map[types.NamespacedName]*fault.Fault{},
+		closedHosts:             map[string]bool{},
 	}
 }
 
-// build takes in the claim's own settings if the group has them.
+// build fills b.table and b.faults from the Ingresses.
+// If withClaim is true, it also adds the claim's own listeners, default backend and certificate.
 func (b *builder) build(ingresses []*networkingv1.Ingress, withClaim bool) {
-	// Whatever is added first wins a clash.
+	// In a conflict, whatever was added first wins. So the claim comes first, and then the Ingresses from the oldest on.
 	slices.SortFunc(ingresses, compareAge)
-	slices.SortFunc(b.closing, func(x, y *member) int { return compareAge(x.ingress, y.ingress) })
+	slices.SortFunc(b.protectedOverLimit, func(x, y *member) int { return compareAge(x.ingress, y.ingress) })
 	if withClaim {
 		b.addListenerBackends()
-		b.addClaimDefault()
+		b.addClaimDefaultBackend()
 		b.checkAnnotationDefaults()
 	}
 	b.addIngresses(ingresses)
 	b.applyClaimAccess(ingresses, withClaim)
-	b.finishCertificates()
+	b.writeCertificates()
 	if withClaim {
 		b.addClaimCertificate()
 	}
 }
 
-// report tells an Ingress's author of problems; a nil Ingress stands for the claim.
+// report records faults on an Ingress. If the Ingress is nil, it records them on the claim.
 func (b *builder) report(ingress *networkingv1.Ingress, problems ...*fault.Fault) {
-	for _, p := range problems {
-		b.faults = append(b.faults, b.target.address(ingress, p))
+	for _, problem := range problems {
+		b.faults = append(b.faults, b.target.faultOn(ingress, problem))
 	}
 }
 
-// address gives a fault its object and its parent. A nil Ingress stands for the claim.
-func (t Target) address(ingress *networkingv1.Ingress, problem *fault.Fault) fault.Fault {
+// faultOn returns a copy of a fault whose object is the Ingress, and whose parent is the claim.
+// If the Ingress is nil, the claim is the object too.
+func (t Target) faultOn(ingress *networkingv1.Ingress, problem *fault.Fault) fault.Fault {
 	if ingress == nil {
-		return problem.On(t.source(), t.source())
+		return problem.On(t.claimRef(), t.claimRef())
 	}
-	return problem.On(sourceOf(ingress), t.source())
+	return problem.On(sourceOf(ingress), t.claimRef())
 }
 
-func (t Target) source() objectref.Ref { return objectref.To(objectref.Claim, t.Claim) }
+func (t Target) claimRef() objectref.Ref { return objectref.To(objectref.Claim, t.Claim) }
 
+// sourceOf returns the reference to an Ingress that its routes have as their Source.
 func sourceOf(ingress *networkingv1.Ingress) objectref.Ref {
 	return objectref.Of(objectref.Ingress, ingress)
 }
@@ -130,6 +139,7 @@ func compareNames(a, b types.NamespacedName) int {
 	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 }
 
+// compareAge puts the older Ingress first. Ingresses of the same age are ordered by name.
 func compareAge(a, b *networkingv1.Ingress) int {
 	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), compareNames(nameOf(a), nameOf(b)))
 }

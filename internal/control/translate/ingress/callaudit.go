@@ -18,10 +18,12 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Purpose is the part of an object that says where a proxy calls.
+// This file tells admins about calls. The doctor and the migrate command use it to print the commands that grant the refused calls.
+
+// Purpose is the kind of setting that makes a proxy call somewhere.
 type Purpose string
 
-// The purposes.
+// The purposes. Their values appear in messages.
 const (
 	AuthURL      Purpose = "auth URL"
 	MirrorURL    Purpose = "mirror URL"
@@ -29,127 +31,134 @@ const (
 	Endpoint     Purpose = "endpoint"
 )
 
-// Call is a place that an object has its proxies call. It can name other teams' objects, so it is shown only to admins.
+// Call is a host and port that an object makes its proxies connect to. It can name other teams' objects, so only admins may see it.
 type Call struct {
+	// Object is the Ingress, claim or Service that has the setting.
 	Object  objectref.Ref
 	Purpose Purpose
 	Host    string
 	Port    uint16
 	UDP     bool
 
-	// Refused says that the call lacks the grant in Needs.
+	// Refused is true if the call lacks a grant. Needs then says which grant.
 	Refused bool
 	Needs   Grant
-	// LookedUp says that the proxy resolves the host, and checks the addresses that it finds.
+	// LookedUp is true if the proxy resolves the host in DNS, and checks the resulting addresses itself.
 	LookedUp bool
-	// VerifiedByDefault says that the host needs a certificate from a public CA, though no annotation asks for that.
+	// VerifiedByDefault is true if the host must show a certificate from a public CA, though no annotation asks for that.
 	VerifiedByDefault bool
 }
 
-// Caller is the namespace whose grants the call uses.
+// Caller returns the namespace whose grants apply to the call.
 func (c Call) Caller() string { return c.Object.Namespace }
 
-// Grant says which object must let a call in. It is the zero value if nothing is at the place that is called.
+// Grant names the object whose owner must allow a call. At most one field is set.
+// It is the zero value if no object has the address or the name that is called.
 type Grant struct {
 	Service types.NamespacedName
-	// Pod is set for a pod that no Service lists on that port.
-	Pod  types.NamespacedName
+	// Pod is set for a pod that no Service lists on the called port.
+	Pod types.NamespacedName
+	// Node is true if the address is a node's, which only an admin can grant.
 	Node bool
 }
 
-// Calls collects the calls of a translation, each once. Give its Add as the input's Observe.
+// Calls is a set of calls. To collect the calls of a translation, set Input.Observe to its Add method.
 type Calls map[Call]bool
 
-// Add notes a call.
+// Add puts a call in the set.
 func (all Calls) Add(call Call) { all[call] = true }
 
-// Sorted lists the calls by their object.
+// Sorted returns the calls, ordered by their objects.
 func (all Calls) Sorted() []Call {
 	return slices.SortedFunc(maps.Keys(all), func(x, y Call) int { return strings.Compare(fmt.Sprint(x), fmt.Sprint(y)) })
 }
 
-// extendGrant is the value of a grant's annotation with more entries.
-func extendGrant(value string, entries ...string) string {
-	all := append(splitGrant(value), entries...)
-	slices.Sort(all)
-	all = slices.Compact(all)
-	if len(all) > maxCallers {
-		return routing.AnyCaller
-	}
-	return strings.Join(all, ",")
-}
-
-// CheckResolved does for a call what its proxy would on resolving the host to this address.
+// CheckResolved makes the check that a proxy would make if the call's host resolved to the address.
+// It returns the call, with Refused and Needs set if the proxy would refuse.
 func (r *Resolver) CheckResolved(call Call, address netip.Addr) Call {
-	x, place := r.services, netip.AddrPortFrom(address.Unmap(), call.Port)
-	if x.addresses.cluster.Contains(address) && !x.isGranted(call.Caller(), place, call.UDP) {
-		call.Refused, call.Needs = true, x.grantFor(place)
+	index := r.services
+	destination := netip.AddrPortFrom(address.Unmap(), call.Port)
+	if index.addresses.cluster.Contains(address) && !index.isGranted(call.Caller(), destination, call.UDP) {
+		call.Refused = true
+		call.Needs = index.grantFor(destination)
 	}
 	return call
 }
 
-// CheckOtherDomain is for a host that cannot be resolved. It takes SERVICE.NAMESPACE.svc
-// under any domain for that Service, if there is one.
+// CheckUnresolved is CheckResolved for a host that the caller of this function cannot look up in DNS.
+// The cluster's domain need not be cluster.local. So it guesses that SERVICE.NAMESPACE.svc.ANY-DOMAIN means that Service, if it exists.
 func (r *Resolver) CheckOtherDomain(call Call) Call {
 	short, _, found := strings.Cut(call.Host, ".svc.")
-	named := r.services.serviceNamed(short+".svc", call.Caller())
+	named := r.services.parseClusterName(short+".svc", call.Caller())
 	if found && named.service != nil && !mayCallService(call.Caller(), named.service) {
-		call.Refused, call.Needs = true, Grant{Service: named.name}
+		call.Refused = true
+		call.Needs = Grant{Service: named.name}
 	}
 	return call
 }
 
+// observe passes a call to Input.Observe, if that is set.
 func (x *serviceIndex) observe(call Call) {
 	if x.observer != nil {
 		x.observer(call)
 	}
 }
 
-func (x *serviceIndex) observeRefusal(call Call, place netip.AddrPort) {
+// observeRefusal passes a refused call to Input.Observe, together with the grant that the call needs.
+func (x *serviceIndex) observeRefusal(call Call, destination netip.AddrPort) {
 	if x.observer != nil {
-		call.Refused, call.Needs = true, x.grantFor(place)
+		call.Refused = true
+		call.Needs = x.grantFor(destination)
 		x.observer(call)
 	}
 }
 
-// observeLeaks reports the endpoints for which a Service's ClusterIP is refused.
-func (x *serviceIndex) observeLeaks(service *corev1.Service) {
+// observeRefusedEndpoints passes to Input.Observe each endpoint of a Service that its namespace may not call.
+// Those endpoints explain why isContained is false for the Service.
+func (x *serviceIndex) observeRefusedEndpoints(service *corev1.Service) {
 	if x.observer == nil {
 		return
 	}
 	for _, port := range service.Spec.Ports {
-		endpoints, _ := x.endpoints(service, port)
-		_, _ = x.allowedEndpoints(service, endpoints, port.Protocol == corev1.ProtocolUDP) // It tells the observer of each refusal.
+		all, _ := x.endpointsOf(service, port)
+		_, _ = x.allowedEndpoints(service, all, port.Protocol == corev1.ProtocolUDP) // This calls observeRefusal for each one.
 	}
 }
 
-func (x *serviceIndex) observeExternalTLS(service *corev1.Service, backend routing.Backend) {
-	_, asked := service.Annotations[berthv1.AnnotationTLSVerify]
-	public := backend.TLS != nil && backend.TLS.PublicRoots
-	public = public || backend.Check != nil && backend.Check.TLS != nil && backend.Check.TLS.PublicRoots
-	if backend.External != nil && public && !asked {
-		call := externalCall(service, *backend.External)
+// observeIfVerifiedByDefault passes an ExternalName Service's call to Input.Observe,
+// if the backend must show a certificate from a public CA though the Service's annotations do not ask for that.
+func (x *serviceIndex) observeIfVerifiedByDefault(service *corev1.Service, backend routing.Backend) {
+	_, isExplicit := service.Annotations[berthv1.AnnotationTLSVerify]
+	verifiesRequests := backend.TLS != nil && backend.TLS.PublicRoots
+	verifiesChecks := backend.Check != nil && backend.Check.TLS != nil && backend.Check.TLS.PublicRoots
+	if backend.External != nil && !isExplicit && (verifiesRequests || verifiesChecks) {
+		call := externalNameCall(service, *backend.External)
 		call.VerifiedByDefault = true
 		x.observe(call)
 	}
 }
 
-func externalCall(service *corev1.Service, name routing.ExternalName) Call {
+func externalNameCall(service *corev1.Service, name routing.ExternalName) Call {
 	return Call{Object: objectref.Of(objectref.Service, service), Purpose: ExternalName, Host: name.Host, Port: name.Port, UDP: name.UDP}
 }
 
-// grantFor finds the narrowest grant that would open a place.
-func (x *serviceIndex) grantFor(place netip.AddrPort) Grant {
-	address := place.Addr()
+// grantFor returns the narrowest grant that would allow a call to a destination.
+// If several objects would do, it picks the first by name, so that the result is stable.
+func (x *serviceIndex) grantFor(destination netip.AddrPort) Grant {
+	address := destination.Addr()
 	var services, pods []types.NamespacedName
 	for _, service := range x.addresses.clusterIPs[address] {
 		services = append(services, nameOf(service))
 	}
-	for _, slice := range x.addresses.listings[address] {
-		name := endpoints.ServiceOf(slice)
+	for _, slice := range x.addresses.listedBy[address] {
+		service := endpoints.ServiceOf(slice)
+		// A Service can grant only the pods of its own namespace.
+		if x.services[service] == nil || !x.addresses.hasPodOf(service.Namespace, address) {
+			continue
+		}
 		for _, port := range slice.Ports {
-			if ptr.Deref(port.Port, 0) == int32(place.Port()) && x.services[name] != nil && x.addresses.hasPodOf(name.Namespace, address) {
-				services = append(services, name)
+			if ptr.Deref(port.Port, 0) == int32(destination.Port()) {
+				services = append(services, service)
 			}
 		}
 	}
@@ -167,44 +176,59 @@ func (x *serviceIndex) grantFor(place netip.AddrPort) Grant {
 	return Grant{}
 }
 
-// GrantCommands gives the kubectl commands that grant the refused calls. Each keeps what its annotation already grants.
-// It also returns the input as it would be after them.
+// GrantCommands returns the kubectl commands that grant the refused calls. Each command keeps what its annotation already grants.
+// It also returns a copy of the input as it would be after the commands have run.
 func GrantCommands(in Input, berthNamespace string, calls []Call) (commands map[Grant]string, granted Input) {
-	entries := map[Grant][]string{}
+	newEntries := map[Grant][]string{}
 	for _, call := range calls {
 		switch {
 		case call.Needs.Node:
-			entries[call.Needs] = append(entries[call.Needs], fmt.Sprintf("%s:%d", call.Caller(), call.Port))
+			newEntries[call.Needs] = append(newEntries[call.Needs], fmt.Sprintf("%s:%d", call.Caller(), call.Port))
 		case call.Needs.Service.Name != "":
-			entries[call.Needs] = append(entries[call.Needs], call.Caller())
+			newEntries[call.Needs] = append(newEntries[call.Needs], call.Caller())
 		}
 	}
 	commands = map[Grant]string{}
-	if more := entries[Grant{Node: true}]; more != nil {
-		in.Network.NodeCallers = extendGrant(in.Network.NodeCallers, more...)
-		commands[Grant{Node: true}] = annotate("namespace "+berthNamespace, berthv1.AnnotationAllowNodeCallsFrom, in.Network.NodeCallers)
+	nodeGrant := Grant{Node: true}
+	if newEntries[nodeGrant] != nil {
+		in.Network.NodeCallers = extendGrant(in.Network.NodeCallers, newEntries[nodeGrant]...)
+		commands[nodeGrant] = annotateCommand("namespace "+berthNamespace, berthv1.AnnotationAllowNodeCallsFrom, in.Network.NodeCallers)
 	}
 	in.Services = slices.Clone(in.Services)
 	for i, service := range in.Services {
 		grant := Grant{Service: nameOf(service)}
-		if entries[grant] == nil {
+		if newEntries[grant] == nil {
 			continue
 		}
-		value := extendGrant(service.Annotations[berthv1.AnnotationAllowCallsFrom], entries[grant]...)
+		value := extendGrant(service.Annotations[berthv1.AnnotationAllowCallsFrom], newEntries[grant]...)
 		in.Services[i] = service.DeepCopy()
 		metav1.SetMetaDataAnnotation(&in.Services[i].ObjectMeta, berthv1.AnnotationAllowCallsFrom, value)
-		commands[grant] = annotate(fmt.Sprintf("-n %s service %s", service.Namespace, service.Name), berthv1.AnnotationAllowCallsFrom, value)
+		object := fmt.Sprintf("-n %s service %s", service.Namespace, service.Name)
+		commands[grant] = annotateCommand(object, berthv1.AnnotationAllowCallsFrom, value)
 	}
 	return commands, in
 }
 
-// UnverifiedCommand is the kubectl command that has a call accept any certificate.
-func (c Call) UnverifiedCommand() string {
-	_, verify := c.Purpose.TLSAnnotations()
-	return annotate(fmt.Sprintf("-n %s %s %s", c.Object.Namespace, strings.ToLower(c.Object.Kind), c.Object.Name), verify, "false")
+// extendGrant adds entries to the value of a grant's annotation. If that would make more than maxCallers entries, it returns *.
+func extendGrant(value string, entries ...string) string {
+	all := append(splitGrant(value), entries...)
+	slices.Sort(all)
+	all = slices.Compact(all)
+	if len(all) > maxCallers {
+		return routing.AnyCaller
+	}
+	return strings.Join(all, ",")
 }
 
-// annotate quotes the value, since a tenant wrote part of it and an admin pastes it into a shell.
-func annotate(object, key, value string) string {
+// UnverifiedCommand returns the kubectl command that makes the call accept any certificate.
+func (c Call) UnverifiedCommand() string {
+	_, verifyKey := c.Purpose.TLSAnnotations()
+	object := fmt.Sprintf("-n %s %s %s", c.Object.Namespace, strings.ToLower(c.Object.Kind), c.Object.Name)
+	return annotateCommand(object, verifyKey, "false")
+}
+
+// annotateCommand returns the kubectl command that sets an annotation.
+// A tenant wrote part of the value, and an admin pastes the command into a shell. So the value is quoted, and loses its own quotes.
+func annotateCommand(object, key, value string) string {
 	return fmt.Sprintf("kubectl annotate --overwrite %s %s='%s'", object, key, strings.ReplaceAll(value, "'", ""))
 }

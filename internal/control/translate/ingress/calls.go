@@ -18,111 +18,128 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// ReasonCallNotGranted is the fault of a URL, an external name or an endpoint that leads to what its namespace may not call.
+// A tenant can make a proxy connect somewhere with an auth URL, a mirror URL, an ExternalName Service or an EndpointSlice.
+// Such a connection is a call, and the tenant's namespace is the caller.
+// A call to a node, or to another namespace's pod or Service, needs a grant. This file makes those checks.
+
+// ReasonCallNotGranted is the reason of the fault for a URL, an external name or an endpoint that its namespace may not call.
 const ReasonCallNotGranted = "CallNotGranted"
 
-// reach makes a backend of an auth or mirror URL. A route closes without its auth service, and is served without its mirror.
-func (b *builder) reach(ingress *networkingv1.Ingress, route routing.Route, d *annotations.Destination, purpose Purpose) namedBackend {
+// resolveURL returns the backend for a route's auth URL or mirror URL. It returns the zero value if the destination is nil.
+// A fault in an auth URL closes the route. After a fault in a mirror URL, the route is served without the mirror.
+func (b *builder) resolveURL(ingress *networkingv1.Ingress, route routing.Route, d *annotations.Destination, purpose Purpose) namedBackend {
 	if d == nil {
 		return namedBackend{}
 	}
 	call := Call{Object: sourceOf(ingress), Purpose: purpose, Host: cmp.Or(d.Host, route.Host), Port: d.Port}
-	settings := ingress.Annotations
-	if d.Default {
-		call.Object, settings = b.target.source(), b.target.ClaimAnnotations
+	tlsAnnotations := ingress.Annotations
+	if d.IsDefault {
+		// The claim wrote the URL, so the claim's grants and TLS annotations apply.
+		call.Object = b.target.claimRef()
+		tlsAnnotations = b.target.ClaimAnnotations
 	}
-	needed := purpose == AuthURL
+	required := purpose == AuthURL
 	if call.Host == "" || call.Host[0] == '*' {
-		return explain(unusable(fault.New(ReasonInvalidAnnotation, "$host would let a client choose where the proxy calls").
-			WithRemedy("give the rule an exact host, or name one in the URL")), d.Subject, needed)
+		problem := fault.New(ReasonInvalidAnnotation, "$host would let a client choose where the proxy calls").
+			WithRemedy("give the rule an exact host, or name one in the URL")
+		return attributeProblems(unusable(problem), d.Subject, required)
 	}
-	found := b.locate(call)
-	if found.name != "" {
-		found = b.secure(found, call, d.TLS, settings)
+	found := b.backendForCall(call)
+	if found.isUsable() {
+		found = b.applyURLTLS(found, call, d.TLS, tlsAnnotations)
 	}
-	return explain(found, d.Subject, needed)
+	return attributeProblems(found, d.Subject, required)
 }
 
-// locate finds the backend of a URL. All namespaces that may call a place share its backend.
-func (b *builder) locate(call Call) namedBackend {
-	x := b.services
-	direct := namedBackend{name: fmt.Sprintf("url/%s:%d", call.Host, call.Port)}
+// backendForCall returns the backend for a URL's host and port, without the URL's TLS settings.
+// All namespaces that may call the same host and port share one backend.
+func (b *builder) backendForCall(call Call) namedBackend {
 	address, err := netip.ParseAddr(call.Host)
-	if err == nil && routing.Forbidden(address) {
-		return unusable(fault.New(ReasonInvalidAnnotation, "its host is a loopback, link-local or multicast address").WithRemedy("name a Service"))
+	isAddress := err == nil
+	if isAddress && routing.Forbidden(address) {
+		return unusable(fault.New(ReasonInvalidAnnotation, "its host is a loopback, link-local or multicast address").
+			WithRemedy("name a Service"))
 	}
-	if problem := x.checkHost(call); problem != nil {
+	if problem := b.services.checkCall(call); problem != nil {
 		return unusable(problem)
 	}
-	if err == nil {
+	direct := namedBackend{name: fmt.Sprintf("url/%s:%d", call.Host, call.Port)}
+	if isAddress {
 		direct.backend.Endpoints = []routing.Endpoint{{Address: netip.AddrPortFrom(address.Unmap(), call.Port)}}
 		return direct
 	}
-	named := x.serviceNamed(call.Host, call.Caller())
+	named := b.services.parseClusterName(call.Host, call.Caller())
 	switch {
-	case named.onePod:
+	case named.isPod:
+		// Only DNS knows which pod has the name.
 	case named.name.Namespace == call.Caller():
-		return b.resolve(call.Caller(), serviceBackend(named.name.Name, int32(call.Port)), requests)
+		return b.resolveBackend(call.Caller(), serviceBackend(named.name.Name, int32(call.Port)), httpTraffic)
 	case named.service != nil && len(clusterIPsOf(named.service)) > 0:
-		// Another namespace's Service is reached as any pod would reach it. Its first ClusterIP is of its primary family.
-		address = slices.Concat(parseAddresses([]string{named.service.Spec.ClusterIP}), clusterIPsOf(named.service))[0]
-		direct.backend.Endpoints = []routing.Endpoint{{Address: netip.AddrPortFrom(address, call.Port)}}
+		// The proxy reaches another namespace's Service at its cluster IP, as any pod would.
+		// spec.clusterIP comes first, because it is of the Service's primary IP family.
+		clusterIPs := slices.Concat(parseAddresses([]string{named.service.Spec.ClusterIP}), clusterIPsOf(named.service))
+		direct.backend.Endpoints = []routing.Endpoint{{Address: netip.AddrPortFrom(clusterIPs[0], call.Port)}}
 		return direct
 	}
+	// The proxy must look the name up in DNS, and check the addresses that it gets.
 	call.LookedUp = true
-	x.observe(call)
-	direct.backend.External, direct.caller = &routing.ExternalName{Host: call.Host, Port: call.Port}, call.Caller()
+	b.services.observe(call)
+	direct.backend.External = &routing.ExternalName{Host: call.Host, Port: call.Port}
+	direct.caller = call.Caller()
 	return direct
 }
 
-// clusterName is what a DNS name means inside the cluster. It is the zero value for a name that is taken to be outside.
+// clusterName is the Service that a DNS name refers to. It is the zero value for a name that seems to be outside the cluster.
 type clusterName struct {
 	name types.NamespacedName
-	// service is nil if there is none of that name.
+	// service is nil if no Service has that name.
 	service *corev1.Service
-	// onePod says that the name is that of one pod behind the Service.
-	onePod bool
+	// isPod is true if the DNS name refers to a single pod of the Service.
+	isPod bool
 }
 
-// serviceNamed reads SERVICE, SERVICE.NAMESPACE and [POD.]SERVICE.NAMESPACE.svc[.cluster.local].
-// Any other name is left to the proxy, which checks what the name resolves to.
-func (x *serviceIndex) serviceNamed(host, namespace string) clusterName {
-	short, certain := strings.CutSuffix(strings.TrimSuffix(host, ".cluster.local"), ".svc")
+// parseClusterName recognises the names SERVICE, SERVICE.NAMESPACE and [POD.]SERVICE.NAMESPACE.svc[.cluster.local].
+// The first form means a Service in the given namespace. Any other name is left to the proxy, which checks what it resolves to.
+func (x *serviceIndex) parseClusterName(host, namespace string) clusterName {
+	short, hasSvcSuffix := strings.CutSuffix(strings.TrimSuffix(host, ".cluster.local"), ".svc")
+	labels := strings.Split(short, ".")
 	var named clusterName
-	switch labels := strings.Split(short, "."); {
+	switch {
 	case len(labels) == 1:
-		named.name, certain = types.NamespacedName{Namespace: namespace, Name: labels[0]}, true
+		named.name = types.NamespacedName{Namespace: namespace, Name: labels[0]}
 	case len(labels) == 2:
 		named.name = types.NamespacedName{Namespace: labels[1], Name: labels[0]}
-	case len(labels) == 3 && certain:
-		named.name, named.onePod = types.NamespacedName{Namespace: labels[2], Name: labels[1]}, true
+	case len(labels) == 3 && hasSvcSuffix:
+		named.name = types.NamespacedName{Namespace: labels[2], Name: labels[1]}
+		named.isPod = true
 	default:
 		return clusterName{}
 	}
 	named.service = x.find(named.name)
-	if named.service == nil && !certain {
+	// A name such as example.com has the form SERVICE.NAMESPACE too. It counts as a cluster name only if that Service exists.
+	if named.service == nil && len(labels) == 2 && !hasSvcSuffix {
 		return clusterName{}
 	}
 	return named
 }
 
-// checkHost refuses the host of a URL or an external name, if it is plain without DNS that the caller may not call it.
-// A refusal reads the same whatever is at the host, so that its author learns nothing of another team's objects.
-func (x *serviceIndex) checkHost(call Call) *fault.Fault {
-	caller := call.Caller()
+// checkCall returns a fault if the caller may not call the host of a URL or of an ExternalName Service.
+// It can check only addresses and the names of Services. The proxy checks other names after it has looked them up.
+// The message for a missing grant is the same whatever is at the host, so that it reveals nothing about another team's objects.
+func (x *serviceIndex) checkCall(call Call) *fault.Fault {
 	if x.oneNamespace {
 		return nil
 	}
-	address, err := netip.ParseAddr(call.Host)
-	if err == nil {
-		place := netip.AddrPortFrom(address.Unmap(), call.Port)
-		if x.mayCallAddress(caller, place, call.UDP) {
+	caller := call.Caller()
+	if address, err := netip.ParseAddr(call.Host); err == nil {
+		destination := netip.AddrPortFrom(address.Unmap(), call.Port)
+		if x.mayCallAddress(caller, destination, call.UDP) {
 			return nil
 		}
-		x.observeRefusal(call, place)
-		return fault.New(ReasonCallNotGranted, "namespace %s may not call %s", caller, place).WithRemedy("%s", remedyForAddress(caller))
+		x.observeRefusal(call, destination)
+		return fault.New(ReasonCallNotGranted, "namespace %s may not call %s", caller, destination).WithRemedy("%s", remedyForAddress(caller))
 	}
-	named := x.serviceNamed(call.Host, caller)
+	named := x.parseClusterName(call.Host, caller)
 	if named.name.Name == "" || named.name.Namespace == caller {
 		return nil
 	}
@@ -133,50 +150,59 @@ func (x *serviceIndex) checkHost(call Call) *fault.Fault {
 		}
 		x.observe(call)
 		return fault.New(ReasonCallNotGranted, "namespace %s may not call %s", caller, call.Host).
-			WithRemedy("correct the name, or ask its owner to add %s to the annotation %s on that Service", caller, berthv1.AnnotationAllowCallsFrom)
+			WithRemedy("correct the name, or ask its owner to add %s to the annotation %s on that Service",
+				caller, berthv1.AnnotationAllowCallsFrom)
 	}
-	if named.onePod || len(clusterIPsOf(named.service)) == 0 {
+	// The remaining checks are for a call that goes through the Service's cluster IP.
+	if named.isPod || len(clusterIPsOf(named.service)) == 0 {
 		return nil
 	}
-	protocol := streams(call.UDP).protocol()
+	protocol := streamTraffic(call.UDP).protocol()
 	if _, problem := findPort(named.service, networkingv1.ServiceBackendPort{Number: int32(call.Port)}, protocol); problem != nil {
 		return fault.New(ReasonServicePortNotFound, "%s has no %s port %d", call.Host, protocol, call.Port).WithRemedy("correct the port")
 	}
 	if !x.isContained(named.service) {
-		x.observeLeaks(named.service)
-		return fault.New(ReasonCallNotGranted, "namespace %s may not call %s, since that Service has endpoints in the cluster that are not its own",
-			caller, call.Host).WithRemedy("ask its owner to remove them")
+		x.observeRefusedEndpoints(named.service)
+		return fault.New(ReasonCallNotGranted,
+			"namespace %s may not call %s, since that Service has endpoints in the cluster that are not its own", caller, call.Host).
+			WithRemedy("ask its owner to remove them")
 	}
 	return nil
 }
 
+// remedyForAddress names both kinds of grant, so that the message does not reveal whether the address is a pod's or a node's.
 func remedyForAddress(caller string) string {
 	return fmt.Sprintf("ask its owner to add %s to the annotation %s on its Service, or for a node ask an admin to add %s to %s "+
 		"on Berth's namespace", caller, berthv1.AnnotationAllowCallsFrom, caller, berthv1.AnnotationAllowNodeCallsFrom)
 }
 
-// allowedEndpoints leaves out the endpoints that the Service's namespace may not call. Only a ready one is a fault,
-// because a pod that has gone may still be listed while another pod takes its address.
-func (x *serviceIndex) allowedEndpoints(service *corev1.Service, endpoints []routing.Endpoint, udp bool) ([]routing.Endpoint, *fault.Fault) {
+// allowedEndpoints removes from the list the endpoints that the Service's namespace may not call, and returns a fault for the first.
+// An endpoint that is not ready is removed with no fault, because a deleted pod may still be listed after another pod has its address.
+func (x *serviceIndex) allowedEndpoints(service *corev1.Service, all []routing.Endpoint, udp bool) ([]routing.Endpoint, *fault.Fault) {
 	var refusal *fault.Fault
-	endpoints = slices.DeleteFunc(endpoints, func(endpoint routing.Endpoint) bool {
-		place := endpoint.Address
-		if x.mayList(service.Namespace, place, udp) {
+	allowed := slices.DeleteFunc(all, func(endpoint routing.Endpoint) bool {
+		if x.mayListEndpoint(service.Namespace, endpoint.Address, udp) {
 			return false
 		}
 		if endpoint.LastResort {
 			return true
 		}
-		x.observeRefusal(endpointCall(service, place, udp), place)
+		x.observeRefusal(endpointCall(service, endpoint.Address, udp), endpoint.Address)
 		if refusal == nil {
 			refusal = fault.New(ReasonCallNotGranted, "Service %s has the endpoint %s, which namespace %s may not call, so it gets no traffic",
-				nameOf(service), place, service.Namespace).WithRemedy("remove it, or %s", remedyForAddress(service.Namespace))
+				nameOf(service), endpoint.Address, service.Namespace).WithRemedy("remove it, or %s", remedyForAddress(service.Namespace))
 		}
 		return true
 	})
-	return endpoints, refusal
+	return allowed, refusal
 }
 
-func endpointCall(service *corev1.Service, place netip.AddrPort, udp bool) Call {
-	return Call{Object: objectref.Of(objectref.Service, service), Purpose: Endpoint, Host: place.Addr().String(), Port: place.Port(), UDP: udp}
+func endpointCall(service *corev1.Service, endpoint netip.AddrPort, udp bool) Call {
+	return Call{
+		Object:  objectref.Of(objectref.Service, service),
+		Purpose: Endpoint,
+		Host:    endpoint.Addr().String(),
+		Port:    endpoint.Port(),
+		UDP:     udp,
+	}
 }

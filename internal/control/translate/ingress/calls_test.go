@@ -50,7 +50,8 @@ func podAt(namespace, name, address string) *corev1.Pod {
 	}
 }
 
-// callsInput adds an Ingress of shop's for shop.test, with these annotations in YAML. N/ stands for ingress-nginx's prefix.
+// callsInput has twoTeams, the manifests in more, and an Ingress of team shop that routes shop.test to the Service.
+// The Ingress's annotations are written in YAML. N/ in them means ingress-nginx's prefix.
 func callsInput(t *testing.T, annotations, service string, more ...string) Input {
 	ingress := fmt.Sprintf(`{kind: Ingress, metadata: {namespace: shop, name: store, annotations: {%s}},
   spec: {rules: [{host: shop.test, http: {paths: [{path: /, backend: {service: {name: %s, port: {number: 80}}}}]}}]}}`,
@@ -67,7 +68,8 @@ func callsInput(t *testing.T, annotations, service string, more ...string) Input
 	return in
 }
 
-func grant(in *Input, name, callers string) {
+// grantService sets the namespaces that may call the named Service.
+func grantService(in *Input, name, callers string) {
 	in.Services = slices.Clone(in.Services)
 	for i, service := range in.Services {
 		if service.Name == name {
@@ -77,25 +79,25 @@ func grant(in *Input, name, callers string) {
 	}
 }
 
-// served is what became of the one route of callsInput.
-type served struct {
+// translatedRoute is the only route of a callsInput, with its table and all faults.
+type translatedRoute struct {
 	routing.Route
 	table  *routing.Table
 	faults []fault.Fault
 }
 
-func serve(t *testing.T, in Input) served {
+func translateOneRoute(t *testing.T, in Input) translatedRoute {
 	t.Helper()
 	result := Translate(in)
 	table := result.Tables[in.Targets[0].Claim]
 	if len(table.Routes) != 1 {
 		t.Fatalf("got\n%s", describe(result))
 	}
-	return served{slices.Collect(maps.Values(table.Routes))[0], table, result.Faults}
+	return translatedRoute{slices.Collect(maps.Values(table.Routes))[0], table, result.Faults}
 }
 
-// called is the backend of the route's auth or mirror filter, or nil.
-func (s served) called() *routing.Backend {
+// calledBackend returns the backend of the route's auth or mirror filter, or nil.
+func (s translatedRoute) calledBackend() *routing.Backend {
 	for _, filter := range s.Filters {
 		if filter.Backend() != "" {
 			return new(s.table.Backends[filter.Backend()])
@@ -104,14 +106,14 @@ func (s served) called() *routing.Backend {
 	return nil
 }
 
-func (s served) backend() routing.Backend {
+func (s translatedRoute) backend() routing.Backend {
 	if s.Shut() {
 		return routing.Backend{}
 	}
 	return s.table.Backends[s.Backends[0].Name]
 }
 
-func (s served) notGranted() bool {
+func (s translatedRoute) hasOnlyGrantFault() bool {
 	return len(s.faults) == 1 && s.faults[0].Reason == ReasonCallNotGranted
 }
 
@@ -162,18 +164,18 @@ func TestAURLReachesAnotherTeamOrANodeOnlyByAGrant(t *testing.T) {
 		for _, annotation := range []string{"auth-url", "mirror-target"} {
 			t.Run(fmt.Sprint(annotation, test), func(t *testing.T) {
 				in := callsInput(t, fmt.Sprintf(`N/%s: "http://%s/x"`, annotation, test.host), "app")
-				grant(&in, "vault", "blog")
-				grant(&in, test.grantedService, "blog, shop")
+				grantService(&in, "vault", "blog")
+				grantService(&in, test.grantedService, "blog, shop")
 				in.Network.NodeCallers = test.nodeCallers
-				got := serve(t, in)
+				got := translateOneRoute(t, in)
 				if test.allowed {
-					if got.called() == nil || got.Shut() || len(got.faults) > 0 {
+					if got.calledBackend() == nil || got.Shut() || len(got.faults) > 0 {
 						t.Errorf("refused: %v", got.faults)
 					}
 					return
 				}
 				closes := annotation == "auth-url"
-				if got.called() != nil || got.Shut() != closes || !got.notGranted() || got.faults[0].Closes != closes {
+				if got.calledBackend() != nil || got.Shut() != closes || !got.hasOnlyGrantFault() || got.faults[0].Closes != closes {
 					t.Errorf("got %v and\n%s", got.faults, got.table)
 				}
 			})
@@ -181,14 +183,14 @@ func TestAURLReachesAnotherTeamOrANodeOnlyByAGrant(t *testing.T) {
 	}
 }
 
-func TestARefusalSaysNothingOfWhatIsThere(t *testing.T) {
+func TestARefusalDoesNotRevealWhatIsAtTheHost(t *testing.T) {
 	for _, hosts := range [][]string{
 		{"vault.bank.svc", "absent.bank.svc", "peers.bank.svc", "alias.bank.svc"},
 		{"10.96.0.2", "10.244.0.2", "10.244.0.77", "172.20.0.3", "192.168.1.11"},
 	} {
 		messages := map[string]bool{}
 		for _, host := range hosts {
-			got := serve(t, callsInput(t, `N/auth-url: "http://`+host+`/"`, "app"))
+			got := translateOneRoute(t, callsInput(t, `N/auth-url: "http://`+host+`/"`, "app"))
 			messages[strings.ReplaceAll(got.faults[0].Message(), host, "HOST")] = true
 		}
 		if len(messages) != 1 {
@@ -201,13 +203,13 @@ func TestAClaimsDefaultCallsAsTheClaimsNamespace(t *testing.T) {
 	in := callsInput(t, "", "app")
 	in.Targets[0].AnnotationDefaults = map[string]string{"auth-url": "http://vault.bank.svc/"}
 	for callers, open := range map[string]bool{"shop": false, "edge": true, "*": true} {
-		grant(&in, "vault", callers)
-		if got := serve(t, in); got.Shut() == open {
+		grantService(&in, "vault", callers)
+		if got := translateOneRoute(t, in); got.Shut() == open {
 			t.Errorf("granted to %s: got %v", callers, got.faults)
 		}
 	}
 	in.Targets[0].AnnotationDefaults = map[string]string{"auth-url": "http://auth.example.com/"}
-	if !slices.ContainsFunc(serve(t, in).Filters, func(f routing.Filter) bool { return f.Caller() == "edge" }) {
+	if !slices.ContainsFunc(translateOneRoute(t, in).Filters, func(f routing.Filter) bool { return f.Caller() == "edge" }) {
 		t.Error("the proxy is not told to call a name as namespace edge")
 	}
 }
@@ -220,19 +222,19 @@ func externalService(name, annotations, appProtocol string) string {
 func TestAnExternalNameNeedsTheSameGrant(t *testing.T) {
 	for _, name := range []string{"vault.bank.svc.cluster.local", "vault.bank", "10.96.0.2"} {
 		in := callsInput(t, "", "out", externalService(name, "", "http"))
-		if got := serve(t, in); !got.Shut() || !got.notGranted() {
+		if got := translateOneRoute(t, in); !got.Shut() || !got.hasOnlyGrantFault() {
 			t.Errorf("%s with no grant: got %v", name, got.faults)
 		}
-		grant(&in, "vault", "shop")
+		grantService(&in, "vault", "shop")
 		want := routing.ExternalName{Host: name, Port: 80, Caller: "shop"}
-		if got := serve(t, in).backend().External; got == nil || *got != want {
+		if got := translateOneRoute(t, in).backend().External; got == nil || *got != want {
 			t.Errorf("%s with a grant: got %v", name, got)
 		}
 	}
 }
 
-// forged is a Service of shop's that grants itself to all, and whose hand-written slice lists these addresses.
-func forged(addresses string) []string {
+// forgedService returns a Service of team shop that every namespace may call, and a hand-written EndpointSlice with the addresses.
+func forgedService(addresses string) []string {
 	return []string{
 		`{kind: Service, metadata: {namespace: shop, name: forged, annotations: {berth.dev/allow-calls-from: "*"}},
   spec: {type: NodePort, clusterIP: 10.96.0.3, ports: [{port: 80, nodePort: 30080}]}}`,
@@ -244,7 +246,7 @@ func forged(addresses string) []string {
 func TestAnEndpointSliceCannotListAnotherTeam(t *testing.T) {
 	const theirs = `10.244.0.2, "::ffff:172.20.0.3", 10.96.0.2, 192.168.1.11, 192.168.1.12, 100.100.100.200`
 	// The last address is that of a new pod, whose slice has arrived first.
-	mixed := forged(theirs + ", 10.244.0.1, 192.168.1.50, 10.244.0.99")
+	mixed := forgedService(theirs + ", 10.244.0.1, 192.168.1.50, 10.244.0.99")
 	const kept = "10.244.0.1:8080, 10.244.0.99:8080, 192.168.1.50:8080"
 	endpoints := func(backend routing.Backend) string {
 		var texts []string
@@ -257,7 +259,7 @@ func TestAnEndpointSliceCannotListAnotherTeam(t *testing.T) {
 		for _, annotations := range []string{"", `N/service-upstream: "true"`} {
 			in := callsInput(t, annotations, "forged", mixed...)
 			in.Targets[0].Provider, _ = capability.Named(name)
-			if got := serve(t, in); endpoints(got.backend()) != kept || !got.notGranted() {
+			if got := translateOneRoute(t, in); endpoints(got.backend()) != kept || !got.hasOnlyGrantFault() {
 				t.Errorf("%s with {%s}: got %s and %v", name, annotations, got.backend(), got.faults)
 			}
 		}
@@ -266,8 +268,8 @@ func TestAnEndpointSliceCannotListAnotherTeam(t *testing.T) {
 		`N/auth-url: "http://forged/"`, `N/mirror-target: "http://forged/"`, `N/auth-url: "http://10.96.0.3/"`,
 		`N/auth-url: "http://10.244.0.2:8080/"`, `N/default-backend: forged, N/custom-http-errors: "404"`,
 	} {
-		got := serve(t, callsInput(t, annotations, "app", forged(theirs)...))
-		if got.called() != nil || !got.notGranted() {
+		got := translateOneRoute(t, callsInput(t, annotations, "app", forgedService(theirs)...))
+		if got.calledBackend() != nil || !got.hasOnlyGrantFault() {
 			t.Errorf("%s: got %v and\n%s", annotations, got.faults, got.table)
 		}
 	}
@@ -278,15 +280,15 @@ func TestAnEndpointSliceCannotListAnotherTeam(t *testing.T) {
 		t.Errorf("a Gateway's route got %+v, %v", resolved, err)
 	}
 	in.Targets[0].NodePorts = map[string][]netip.Addr{"node1": in.Network.NodeAddresses[:1]}
-	if got := serve(t, in); !got.Shut() || !got.notGranted() {
+	if got := translateOneRoute(t, in); !got.Shut() || !got.hasOnlyGrantFault() {
 		t.Errorf("by its node port: got %s and %v", got.backend(), got.faults)
 	}
 
-	in = callsInput(t, "", "forged", forged("10.244.0.2, 192.168.1.11, 192.168.1.12")...)
+	in = callsInput(t, "", "forged", forgedService("10.244.0.2, 192.168.1.11, 192.168.1.12")...)
 	in.Network.Pods = append(in.Network.Pods, podAt("shop", "on-host", "192.168.1.11"))
 	in.Network.NodeCallers = "shop:8080"
-	grant(&in, "vault", "shop")
-	if got := serve(t, in); len(got.backend().Endpoints) != 3 || len(got.faults) > 0 {
+	grantService(&in, "vault", "shop")
+	if got := translateOneRoute(t, in); len(got.backend().Endpoints) != 3 || len(got.faults) > 0 {
 		t.Errorf("with grants: got %s and %v", got.backend(), got.faults)
 	}
 }
@@ -298,15 +300,15 @@ func TestProvidersThatCannotCheckANameCallNone(t *testing.T) {
 		} {
 			in := callsInput(t, annotations, service, externalService("partner.example", "", "https"))
 			in.Targets[0].Provider, _ = capability.Named(name)
-			got := serve(t, in)
-			if calls := namedCalls(got.table); len(calls) > 0 || got.called() != nil || len(got.faults) == 0 {
+			got := translateOneRoute(t, in)
+			if calls := dnsCallsOf(got.table); len(calls) > 0 || got.calledBackend() != nil || len(got.faults) == 0 {
 				t.Errorf("%s with {%s}: got %v and\n%s", name, annotations, got.faults, got.table)
 			}
 		}
 	}
 }
 
-func verification(backend *routing.Backend) string {
+func describeVerification(backend *routing.Backend) string {
 	switch {
 	case backend == nil || backend.TLS == nil:
 		return "closed"
@@ -336,34 +338,34 @@ func TestURLsAreVerified(t *testing.T) {
 		`N/auth-url: "https://app.shop.svc:80/"`:                                      "public app.shop.svc",
 		`N/auth-url: "https://out:80/"`:                                               "public partner.example",
 	} {
-		got := serve(t, callsInput(t, annotations, "app", externalService("partner.example", "", "http")))
-		if verification(got.called()) != want || got.Shut() != (want == "closed") {
-			t.Errorf("%s: got %s and %v, want %s", annotations, verification(got.called()), got.faults, want)
+		got := translateOneRoute(t, callsInput(t, annotations, "app", externalService("partner.example", "", "http")))
+		if describeVerification(got.calledBackend()) != want || got.Shut() != (want == "closed") {
+			t.Errorf("%s: got %s and %v, want %s", annotations, describeVerification(got.calledBackend()), got.faults, want)
 		}
 	}
-	if got := serve(t, callsInput(t, `N/auth-url: "http://app/", berth.dev/auth-url-ca-secret: ca`, "app")); !got.Shut() {
+	if got := translateOneRoute(t, callsInput(t, `N/auth-url: "http://app/", berth.dev/auth-url-ca-secret: ca`, "app")); !got.Shut() {
 		t.Error("a URL that was meant to be verified is called in clear")
 	}
 
 	in := callsInput(t, `berth.dev/auth-url-verify: "false"`, "app")
 	in.Targets[0].AnnotationDefaults = map[string]string{"auth-url": "https://auth.example.com/"}
-	if got := verification(serve(t, in).called()); got != "public auth.example.com" {
+	if got := describeVerification(translateOneRoute(t, in).calledBackend()); got != "public auth.example.com" {
 		t.Errorf("an Ingress made its claim's URL %s", got)
 	}
 	in.Targets[0].ClaimAnnotations = URLTLSAnnotations(map[string]string{berthv1.AnnotationAuthURLCASecret: "edge-ca"})
-	if got := verification(serve(t, in).called()); got != "private auth.example.com" {
+	if got := describeVerification(translateOneRoute(t, in).calledBackend()); got != "private auth.example.com" {
 		t.Errorf("with the claim's CA, its URL is %s", got)
 	}
 }
 
 func TestOneTeamCannotSwitchOffAnothersVerification(t *testing.T) {
-	in := callsInput(t, `N/auth-url: "https://auth.example.com/"`, "app", `{kind: Ingress, metadata: {namespace: bank, name: site,
+	in := callsInput(t, `N/auth-url: "https://auth.example.com/"`, "app", `{kind: Ingress, metadata: {namespace: bank, name: web,
   annotations: {nginx.ingress.kubernetes.io/auth-url: "https://auth.example.com/", berth.dev/auth-url-verify: "false"}},
   spec: {rules: [{host: bank.test, http: {paths: [{path: /, backend: {service: {name: vault, port: {number: 80}}}}]}}]}}`)
 	table := Translate(in).Tables[in.Targets[0].Claim]
 	got := map[string]string{}
 	for _, route := range table.Routes {
-		got[route.Owner] = verification(served{Route: route, table: table}.called())
+		got[route.Owner] = describeVerification(translatedRoute{Route: route, table: table}.calledBackend())
 	}
 	if want := map[string]string{"shop": "public auth.example.com", "bank": "unverified"}; !maps.Equal(got, want) {
 		t.Errorf("got %v", got)
@@ -384,31 +386,32 @@ func TestExternalNamesAreVerified(t *testing.T) {
 		{https + `N/proxy-ssl-server-name: "off"`, "", "http", "public, no SNI"},
 		{https + `N/proxy-ssl-verify: "on", N/proxy-ssl-secret: ca`, "", "http", "private partner.example"},
 	} {
-		got := serve(t, callsInput(t, test.onIngress, "out", externalService("partner.example", test.onService, test.appProtocol)))
-		if verification(new(got.backend())) != test.want {
-			t.Errorf("%+v: got %s and %v", test, verification(new(got.backend())), got.faults)
+		got := translateOneRoute(t, callsInput(t, test.onIngress, "out", externalService("partner.example", test.onService, test.appProtocol)))
+		if describeVerification(new(got.backend())) != test.want {
+			t.Errorf("%+v: got %s and %v", test, describeVerification(new(got.backend())), got.faults)
 		}
 	}
 }
 
-func guarded(translator *Translator, guard *NameGuard, in Input) (*routing.Table, []fault.Fault) {
+// translateWithCluster translates the input and attaches the Cluster, as the operator does.
+func translateWithCluster(translator *Translator, attacher *NameGuard, in Input) (*routing.Table, []fault.Fault) {
 	result := translator.Translate(in)
-	guard.Guard(translator, result.Tables)
+	attacher.Guard(translator, result.Tables)
 	return result.Tables[in.Targets[0].Claim], result.Faults
 }
 
-func TestAProxyLearnsWhereItsNamesMayLead(t *testing.T) {
-	translator, guard := NewTranslator(), &NameGuard{}
-	if table, _ := guarded(translator, guard, callsInput(t, "", "app")); table.Cluster != nil {
+func TestATableWithDNSNamesHasTheClustersAddressesAndGrants(t *testing.T) {
+	translator, attacher := NewTranslator(), &NameGuard{}
+	if table, _ := translateWithCluster(translator, attacher, callsInput(t, "", "app")); table.Cluster != nil {
 		t.Error("a table with no names has the cluster's addresses")
 	}
-	in := callsInput(t, `N/auth-url: "http://auth.example.com/"`, "app", forged("10.244.0.2")...)
-	table, _ := guarded(translator, guard, in)
+	in := callsInput(t, `N/auth-url: "http://auth.example.com/"`, "app", forgedService("10.244.0.2")...)
+	table, _ := translateWithCluster(translator, attacher, in)
 	expect := func(want map[string]bool) {
 		t.Helper()
 		for text, allowed := range want {
-			place := netip.AddrPortFrom(netip.MustParseAddr(text), 80)
-			if got := !table.Cluster.Contains(place.Addr()) || table.Cluster.Grants("shop", place, false); got != allowed {
+			address := netip.AddrPortFrom(netip.MustParseAddr(text), 80)
+			if got := !table.Cluster.Contains(address.Addr()) || table.Cluster.Grants("shop", address, false); got != allowed {
 				t.Errorf("%s: allowed is %t", text, got)
 			}
 		}
@@ -419,14 +422,14 @@ func TestAProxyLearnsWhereItsNamesMayLead(t *testing.T) {
 	})
 
 	in.Network.Pods = append(slices.Clone(in.Network.Pods), podAt("bank", "vault-1", "10.244.0.5"))
-	if next, _ := guarded(translator, guard, in); next != table {
+	if next, _ := translateWithCluster(translator, attacher, in); next != table {
 		t.Error("a pod within the ranges changed the table")
 	}
 	earlier := table
 	in.Network.Pods = append(slices.Clone(in.Network.Pods), podAt("bank", "job-2", "172.20.0.4"))
 	in.Network.NodeCallers = "shop"
-	grant(&in, "vault", "*")
-	table, _ = guarded(translator, guard, in)
+	grantService(&in, "vault", "*")
+	table, _ = translateWithCluster(translator, attacher, in)
 	expect(map[string]bool{"172.20.0.4": false, "10.96.0.2": true, "192.168.1.12": true})
 	if earlier.Cluster.Contains(netip.MustParseAddr("172.20.0.4")) {
 		t.Error("a table was changed after it was built")
@@ -439,22 +442,22 @@ func TestCallsAreCheckedAgainWhenTheClusterChanges(t *testing.T) {
 	for _, address := range addresses {
 		for _, host := range []string{address, address + ":8080", "vault.bank.svc", "forged", "auth.example.com", "auth.example.com:8080"} {
 			annotations := fmt.Sprintf(`N/service-upstream: "true", N/mirror-target: "http://%s/"`, host)
-			versions = append(versions, callsInput(t, annotations, "forged", forged(address+", 192.168.1.50")...))
+			versions = append(versions, callsInput(t, annotations, "forged", forgedService(address+", 192.168.1.50")...))
 		}
 	}
 	random := rand.New(rand.NewPCG(1, 2))
-	translator, guard, in := NewTranslator(), &NameGuard{}, versions[0]
+	translator, attacher, in := NewTranslator(), &NameGuard{}, versions[0]
 	for step := range 4000 {
 		other := oneOf(random, versions...)
 		switch random.IntN(9) {
 		case 0:
 			in.Ingresses = other.Ingresses
 		case 1:
-			in.Services = changed(random, in.Services, oneOf(random, other.Services...))
+			in.Services = replaceOrRemove(random, in.Services, oneOf(random, other.Services...))
 		case 2:
-			in.EndpointSlices = changed(random, in.EndpointSlices, oneOf(random, other.EndpointSlices...))
+			in.EndpointSlices = replaceOrRemove(random, in.EndpointSlices, oneOf(random, other.EndpointSlices...))
 		case 3:
-			grant(&in, "vault", oneOf(random, "", "shop", "*"))
+			grantService(&in, "vault", oneOf(random, "", "shop", "*"))
 		case 4:
 			in.Network.NodeCallers = oneOf(random, "", "shop", "*:8080")
 		case 5:
@@ -463,10 +466,10 @@ func TestCallsAreCheckedAgainWhenTheClusterChanges(t *testing.T) {
 			in.Network.PodRanges = oneOf(random, nil, other.Network.PodRanges)
 		default:
 			pod := podAt(oneOf(random, "shop", "bank"), oneOf(random, "app-0", "vault-0"), oneOf(random, addresses[:4]...))
-			in.Network.Pods = changed(random, in.Network.Pods, pod)
+			in.Network.Pods = replaceOrRemove(random, in.Network.Pods, pod)
 		}
-		got, gotFaults := guarded(translator, guard, in)
-		want, wantFaults := guarded(NewTranslator(), &NameGuard{}, in)
+		got, gotFaults := translateWithCluster(translator, attacher, in)
+		want, wantFaults := translateWithCluster(NewTranslator(), &NameGuard{}, in)
 		if !reflect.DeepEqual(got, want) || !slices.Equal(gotFaults, wantFaults) {
 			t.Fatalf("step %d: got\n%s%+v %v\nwant\n%s%+v %v", step, got, got.Cluster, gotFaults, want, want.Cluster, wantFaults)
 		}
@@ -475,7 +478,7 @@ func TestCallsAreCheckedAgainWhenTheClusterChanges(t *testing.T) {
 
 func TestThePrintedCommandsGrantExactlyTheRefusedCalls(t *testing.T) {
 	in := callsInput(t, `N/auth-url: "http://10.244.0.2:8080/", N/mirror-target: "http://192.168.1.12:30080/"`, "app")
-	grant(&in, "vault", "blog'")
+	grantService(&in, "vault", "blog'")
 	calls := Calls{}
 	in.Observe = calls.Add
 	Translate(in)
@@ -487,7 +490,7 @@ func TestThePrintedCommandsGrantExactlyTheRefusedCalls(t *testing.T) {
 	if got := slices.Sorted(maps.Values(commands)); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
-	if got := serve(t, granted); len(got.faults) > 0 {
+	if got := translateOneRoute(t, granted); len(got.faults) > 0 {
 		t.Errorf("after the commands: %v", got.faults)
 	}
 }

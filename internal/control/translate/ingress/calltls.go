@@ -14,7 +14,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// TLSAnnotations names the annotations that give a call a private CA, and that switch its verification off.
+// TLSAnnotations returns the keys of the two annotations that control how this kind of call is verified.
+// The first names the Secret of a private CA. The second can switch verification off.
 func (p Purpose) TLSAnnotations() (caSecret, verify string) {
 	switch p {
 	case AuthURL:
@@ -26,62 +27,73 @@ func (p Purpose) TLSAnnotations() (caSecret, verify string) {
 	}
 }
 
-// URLTLSAnnotations keeps only the annotations that say how a URL is verified, so that a change of another rebuilds no table.
+// URLTLSAnnotations returns only the annotations that control how auth URLs and mirror URLs are verified.
+// Target.ClaimAnnotations has only these, so that a change to a claim's other annotations does not rebuild its table.
 func URLTLSAnnotations(all map[string]string) map[string]string {
 	keys := []string{
-		berthv1.AnnotationAuthURLCASecret, berthv1.AnnotationAuthURLVerify, berthv1.AnnotationMirrorCASecret, berthv1.AnnotationMirrorVerify,
+		berthv1.AnnotationAuthURLCASecret, berthv1.AnnotationAuthURLVerify,
+		berthv1.AnnotationMirrorCASecret, berthv1.AnnotationMirrorVerify,
 	}
-	return keepAnnotations(all, func(key string) bool { return slices.Contains(keys, key) })
+	return selectAnnotations(all, func(key string) bool { return slices.Contains(keys, key) })
 }
 
-// readVerify takes any value but "false" for true, so that a mistake never switches verification off.
-func readVerify(a *annotationReader, key, caKey string, unset bool) bool {
+// readVerify reads an annotation that switches verification on or off. It returns byDefault if the annotation is not set.
+// Only "false" switches verification off, and only if the annotation caKey names no CA. So a mistake never switches it off.
+func readVerify(a *annotationReader, key, caKey string, byDefault bool) bool {
 	value, set := a.get(key)
 	switch {
 	case !set:
-		return unset
+		return byDefault
 	case value == "false" && a.has(caKey):
-		a.ignore(key, fault.Errorf("%s asks for verification", caKey).WithRemedy("remove one of the two"))
+		a.reportIgnored(key, fault.Errorf("%s asks for verification", caKey).WithRemedy("remove one of the two"))
 	case value == "false":
 		return false
 	case value != "true":
-		a.ignore(key, fault.Remedyf(`write "true" or "false"`))
+		a.reportIgnored(key, fault.Remedyf(`write "true" or "false"`))
 	}
 	return true
 }
 
-// secure gives the backend of an https URL its TLS. settings are the annotations of the object that has the URL.
-func (b *builder) secure(found namedBackend, call Call, https bool, settings map[string]string) namedBackend {
-	a := &annotationReader{values: settings}
+// applyURLTLS gives the backend of an https URL its TLS settings. The values are the annotations of the object that has the URL.
+// Callers that verify the same server in different ways must not share a backend, so the settings are added to the backend's name.
+func (b *builder) applyURLTLS(found namedBackend, call Call, isHTTPS bool, values map[string]string) namedBackend {
+	a := &annotationReader{values: values}
 	caKey, verifyKey := call.Purpose.TLSAnnotations()
-	caName, hasCA := a.get(caKey)
-	if !https {
+	caSecret, hasCA := a.get(caKey)
+	if !isHTTPS {
 		if hasCA {
-			a.close(ReasonInvalidBackendSetting, caKey, fault.Errorf("the URL is not encrypted").WithRemedy("write https, or remove the annotation"))
+			a.reportClosed(ReasonInvalidBackendSetting, caKey, fault.Errorf("the URL is not encrypted").
+				WithRemedy("write https, or remove the annotation"))
 			return unusable(a.problems...)
 		}
 		return found
 	}
-	// A Service of the caller's own may already say how it is verified.
-	inherited, byDefault := found.backend.TLS, true
+
+	// If the URL names one of the caller's own Services, that Service's TLS settings are the starting point.
+	inherited := found.backend.TLS
 	tls := *cmp.Or(inherited, &routing.BackendTLS{ServerName: call.Host})
-	if found.service != nil {
-		byDefault = readVerify(&annotationReader{values: found.service.Annotations}, berthv1.AnnotationTLSVerify, berthv1.AnnotationTLSCASecret, true)
-	}
 	if inherited == nil && found.backend.External != nil {
 		tls.ServerName = found.backend.External.Host
 	}
-	verify, variant := readVerify(a, verifyKey, caKey, byDefault), ""
+	verifyByDefault := true
+	if found.service != nil {
+		ofService := &annotationReader{values: found.service.Annotations}
+		verifyByDefault = readVerify(ofService, berthv1.AnnotationTLSVerify, berthv1.AnnotationTLSCASecret, true)
+	}
+
+	verify := readVerify(a, verifyKey, caKey, verifyByDefault)
+	var nameSuffix string
 	switch {
 	case hasCA:
-		ca, err := b.secrets.authorities(types.NamespacedName{Namespace: call.Caller(), Name: caName})
+		ca, err := b.secrets.caCertificates(types.NamespacedName{Namespace: call.Caller(), Name: caSecret})
 		if err != nil {
-			a.close(ReasonInvalidBackendSetting, caKey, err)
+			a.reportClosed(ReasonInvalidBackendSetting, caKey, err)
 			return unusable(a.problems...)
 		}
-		tls.CA, variant = ca, fmt.Sprintf("+ca=%s/%s", call.Caller(), caName)
-	case verify != byDefault:
-		variant = fmt.Sprintf("+verify=%t", verify)
+		tls.CA = ca
+		nameSuffix = fmt.Sprintf("+ca=%s/%s", call.Caller(), caSecret)
+	case verify != verifyByDefault:
+		nameSuffix = fmt.Sprintf("+verify=%t", verify)
 	}
 	tls.PublicRoots = verify && len(tls.CA) == 0
 	if tls.PublicRoots && !a.has(verifyKey) {
@@ -89,13 +101,15 @@ func (b *builder) secure(found namedBackend, call Call, https bool, settings map
 		b.services.observe(call)
 	}
 	if !reflect.DeepEqual(inherited, &tls) {
-		found.name += "+tls=" + call.Host + variant
+		found.name += "+tls=" + call.Host + nameSuffix
 	}
-	found.backend.TLS, found.problems = &tls, append(a.problems, found.problems...)
+	found.backend.TLS = &tls
+	found.problems = append(a.problems, found.problems...)
 	return found
 }
 
-// wantsVerification says whether a Service's certificate must be verified even though the Service names no CA.
+// wantsVerification reports whether a Service's certificate must be verified even if the Service names no CA.
+// By default, only an ExternalName Service's certificate must be.
 func wantsVerification(a *annotationReader, service *corev1.Service) bool {
-	return readVerify(a, berthv1.AnnotationTLSVerify, berthv1.AnnotationTLSCASecret, isExternal(service))
+	return readVerify(a, berthv1.AnnotationTLSVerify, berthv1.AnnotationTLSCASecret, isExternalName(service))
 }

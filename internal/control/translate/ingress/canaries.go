@@ -13,71 +13,97 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// addCanaries joins each path to the same one of another Ingress in the namespace. A canary makes no route.
+// addCanaries attaches each path of a canary Ingress to the route for the same host and path in the same namespace.
+// The Ingress that made that route is the main Ingress. A canary makes no route of its own.
 func (b *builder) addCanaries(ingress *networkingv1.Ingress, o *options) {
-	for _, r := range rulesOf(ingress) {
-		host, problem := b.ruleHost(ingress, r.Host)
+	for _, rule := range rulesOf(ingress) {
+		host, problem := b.checkRuleHost(ingress, rule.Host)
 		if problem != nil {
 			b.report(ingress, problem)
 			continue
 		}
-		for _, path := range pathsOf(r) {
+		for _, path := range pathsOf(rule) {
 			b.addCanary(ingress, o, host, path, false)
 		}
-		if fallback := ingress.Spec.DefaultBackend; fallback != nil {
-			b.addCanary(ingress, o, host, networkingv1.HTTPIngressPath{Backend: *fallback}, true)
+		if defaultBackend := ingress.Spec.DefaultBackend; defaultBackend != nil {
+			b.addCanary(ingress, o, host, networkingv1.HTTPIngressPath{Backend: *defaultBackend}, true)
 		}
 	}
 }
 
-func (b *builder) addCanary(ingress *networkingv1.Ingress, o *options, host string, path networkingv1.HTTPIngressPath, fallback bool) {
-	exact := func(p networkingv1.HTTPIngressPath) bool {
-		return ptr.Deref(p.PathType, "") == networkingv1.PathTypeExact
-	}
-	rules := b.site(host, ingress.Namespace).rules
-	i := slices.IndexFunc(rules, func(r rule) bool {
-		return r.written.Backend.Service != nil && r.match.Type != routing.PathPassthrough && (r.match.Type == routing.PathFallback) == fallback &&
-			cmp.Or(r.written.Path, "/") == cmp.Or(path.Path, "/") && exact(r.written) == exact(path)
-	})
-	if i < 0 {
-		b.report(ingress, fault.New(ReasonOrphanCanary, "no Ingress in namespace %s serves path %.300q on host %q, so its canary gets no traffic",
-			ingress.Namespace, path.Path, host).WithRemedy("give both the same host, path and path type"))
+// addCanary adds a canary filter to the main route of one path. isDefault is true if the path is the canary's default backend.
+func (b *builder) addCanary(ingress *networkingv1.Ingress, o *options, host string, path networkingv1.HTTPIngressPath, isDefault bool) {
+	main, found := b.findMainRoute(ingress.Namespace, host, path, isDefault)
+	if !found {
+		b.report(ingress, fault.New(ReasonOrphanCanary,
+			"no Ingress in namespace %s serves path %.300q on host %q, so its canary gets no traffic", ingress.Namespace, path.Path, host).
+			WithRemedy("give both the same host, path and path type"))
 		return
 	}
-	main, route := rules[i], b.table.Routes[rules[i].key]
-	if at := slices.IndexFunc(route.Filters, func(f routing.Filter) bool { return f.Canary != nil }); at >= 0 {
-		b.report(ingress, fault.New(ReasonPathConflict, "path %.300q on host %q has the older canary %s", path.Path, host, route.Filters[at].Canary.Source).
-			WithRemedy("remove one of the two"))
+	route := b.table.Routes[main.key]
+	if i := slices.IndexFunc(route.Filters, func(f routing.Filter) bool { return f.Canary != nil }); i >= 0 {
+		b.report(ingress, fault.New(ReasonPathConflict, "path %.300q on host %q has the older canary %s",
+			path.Path, host, route.Filters[i].Canary.Source).WithRemedy("remove one of the two"))
 		return
 	}
-	closed := o.closed
-	differences := o.nginx.Beside(&main.options.nginx)
-	b.report(ingress, differences...)
-	for _, p := range differences {
-		closed = closed || p.Closes
-	}
-	for key, text := range ingress.Annotations {
-		if strings.HasPrefix(key, berthv1.AnnotationPrefix) && key != berthv1.AnnotationShareHostsWith && text != main.ingress.Annotations[key] {
-			closed = true
-			b.report(ingress, fault.New(ReasonInvalidAnnotation, "annotation %.100q differs from that of %s, whose annotations a canary takes, so the "+
-				"canary gets no traffic", key, route.Source).WithRemedy("set it there, or remove it").Closing())
-		}
-	}
-	upstream := main.options.nginx.Upstream
-	upstream.Balance, upstream.ClusterIP = o.nginx.Upstream.Balance, o.nginx.Upstream.ClusterIP
-	// Named for both, since one canary may join Ingresses that speak differently.
-	resolved := b.resolve(ingress.Namespace, path.Backend, requests)
-	plain := resolved.name
-	if resolved = b.vary(resolved, ingress, upstream); resolved.name != plain && resolved.name != "" {
+	mayServe := b.checkCanaryAnnotations(ingress, o, main)
+
+	// The canary's backend uses the main Ingress's settings, except for how it is balanced.
+	settings := main.options.nginx.Backend
+	settings.Balance = o.nginx.Backend.Balance
+	settings.UseClusterIP = o.nginx.Backend.UseClusterIP
+	plain := b.resolveBackend(ingress.Namespace, path.Backend, httpTraffic)
+	resolved := b.applyBackendSettings(plain, ingress, settings)
+	if resolved.isUsable() && resolved.name != plain.name {
+		// One canary may join several main Ingresses that have different settings, so the backend's name includes both Ingresses.
 		resolved.name += "@" + main.ingress.Name
 	}
 	b.report(ingress, resolved.problems...)
-	if closed || resolved.name == "" || len(route.Backends) == 0 {
+	if !mayServe || !resolved.isUsable() || len(route.Backends) == 0 {
 		return
 	}
+
 	canary := *o.nginx.Canary
-	canary.Backend, canary.Source = resolved.name, sourceOf(ingress)
-	canary.Sticky = !o.nginx.LegacyCanary && !main.options.nginx.LegacyCanary && slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Affinity != nil })
+	canary.Backend = resolved.name
+	canary.Source = sourceOf(ingress)
+	hasAffinity := slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Affinity != nil })
+	canary.Sticky = hasAffinity && !o.nginx.LegacyCanary && !main.options.nginx.LegacyCanary
 	route.Filters = append(slices.Clip(route.Filters), routing.Filter{Canary: &canary})
-	b.table.Routes[main.key], b.table.Backends[resolved.name] = route, resolved.backend
+	b.table.Routes[main.key] = route
+	b.table.Backends[resolved.name] = resolved.backend
+}
+
+// findMainRoute finds the route that a canary's path joins. Both must have the same written path, and both or neither must be Exact.
+func (b *builder) findMainRoute(namespace, host string, path networkingv1.HTTPIngressPath, isDefault bool) (routeOrigin, bool) {
+	isExact := func(path networkingv1.HTTPIngressPath) bool {
+		return ptr.Deref(path.PathType, "") == networkingv1.PathTypeExact
+	}
+	for _, origin := range b.scope(host, namespace).routes {
+		forwardsRequests := origin.written.Backend.Service != nil && origin.match.Type != routing.PathPassthrough
+		sameKind := (origin.match.Type == routing.PathFallback) == isDefault
+		samePath := cmp.Or(origin.written.Path, "/") == cmp.Or(path.Path, "/") && isExact(origin.written) == isExact(path)
+		if forwardsRequests && sameKind && samePath {
+			return origin, true
+		}
+	}
+	return routeOrigin{}, false
+}
+
+// checkCanaryAnnotations records a fault for each annotation in which a canary differs from its main Ingress.
+// It reports whether the canary may get traffic. It may not if an access rule or a berth.dev annotation differs,
+// because only the main Ingress's annotations would be applied.
+func (b *builder) checkCanaryAnnotations(canary *networkingv1.Ingress, o *options, main routeOrigin) (mayServe bool) {
+	differences := o.nginx.CheckCanary(&main.options.nginx)
+	b.report(canary, differences...)
+	mayServe = !o.closed && !slices.ContainsFunc(differences, closesRoute)
+	for key, text := range canary.Annotations {
+		mustMatch := strings.HasPrefix(key, berthv1.AnnotationPrefix) && key != berthv1.AnnotationShareHostsWith
+		if mustMatch && text != main.ingress.Annotations[key] {
+			mayServe = false
+			b.report(canary, fault.New(ReasonInvalidAnnotation,
+				"annotation %.100q differs from that of %s, whose annotations a canary takes, so the canary gets no traffic",
+				key, b.table.Routes[main.key].Source).WithRemedy("set it there, or remove it").Closing())
+		}
+	}
+	return mayServe
 }

@@ -13,13 +13,15 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// certification is an Ingress's hold on a host's certificate.
-type certification struct {
+// certificateChoice is the TLS Secret that an Ingress lists for a host.
+type certificateChoice struct {
 	ingress *networkingv1.Ingress
 	secret  types.NamespacedName
 }
 
-func (b *builder) addCertificates(ingress *networkingv1.Ingress) {
+// assignCertificates assigns the Secrets in an Ingress's spec.tls to their hosts.
+// An entry that lists no hosts covers those of the rules' hosts that no other entry lists.
+func (b *builder) assignCertificates(ingress *networkingv1.Ingress) {
 	listed := map[string]bool{}
 	for _, entry := range ingress.Spec.TLS {
 		for _, written := range entry.Hosts {
@@ -29,7 +31,7 @@ func (b *builder) addCertificates(ingress *networkingv1.Ingress) {
 				continue
 			}
 			listed[host] = true
-			b.certify(ingress, host, entry.SecretName)
+			b.assignCertificate(ingress, host, entry.SecretName)
 		}
 	}
 	for _, entry := range ingress.Spec.TLS {
@@ -38,151 +40,182 @@ func (b *builder) addCertificates(ingress *networkingv1.Ingress) {
 		}
 		hosts := ruleHosts(ingress)
 		if len(hosts) == 0 && entry.SecretName != "" {
-			b.report(ingress, fault.New(ReasonHostRequired, "TLS Secret %.253q is served for no host, since neither its entry nor any rule names one",
-				entry.SecretName).WithRemedy("list them in spec.tls[].hosts"))
+			b.report(ingress, fault.New(ReasonHostRequired,
+				"TLS Secret %.253q is served for no host, since neither its entry nor any rule names one", entry.SecretName).
+				WithRemedy("list them in spec.tls[].hosts"))
 		}
 		for _, host := range hosts {
 			if !listed[host] {
-				b.certify(ingress, host, entry.SecretName)
+				b.assignCertificate(ingress, host, entry.SecretName)
 			}
 		}
 	}
 }
 
+// ruleHosts returns the valid hosts that an Ingress's rules name. The list may have duplicates.
 func ruleHosts(ingress *networkingv1.Ingress) []string {
 	var hosts []string
 	for _, rule := range ingress.Spec.Rules {
-		hosts = appendHosts(hosts, rule.Host)
+		hosts = appendValidHosts(hosts, rule.Host)
 	}
 	return hosts
 }
 
-// tlsHosts are those that spec.tls covers. An entry that lists none covers the rules'.
+// tlsHosts returns the valid hosts that an Ingress's spec.tls covers. An entry that lists no hosts covers the rules' hosts.
 func tlsHosts(ingress *networkingv1.Ingress) (hosts []string) {
 	for _, entry := range ingress.Spec.TLS {
 		if len(entry.Hosts) == 0 {
 			hosts = append(hosts, ruleHosts(ingress)...)
 		}
-		hosts = appendHosts(hosts, entry.Hosts...)
+		hosts = appendValidHosts(hosts, entry.Hosts...)
 	}
 	return hosts
 }
 
-func (b *builder) certify(ingress *networkingv1.Ingress, host, secretName string) {
-	refusal := b.checkOwner(ingress, host)
+// assignCertificate makes a Secret the certificate of a host, or reports why it cannot be. The first Secret for a host wins.
+// An empty Secret name asks for the default certificate.
+func (b *builder) assignCertificate(ingress *networkingv1.Ingress, host, secretName string) {
+	notOwner := b.checkOwner(ingress, host)
 	if secretName == "" {
-		b.wantDefault[host] = b.wantDefault[host] || refusal == nil
+		b.wantsDefaultCertificate[host] = b.wantsDefaultCertificate[host] || notOwner == nil
 		return
 	}
 	secret := types.NamespacedName{Namespace: ingress.Namespace, Name: secretName}
-	own := certification{ingress: ingress, secret: secret}
-	unservable := b.checkCertificate(secret)
-	if unservable != nil {
-		b.report(ingress, unservable)
+	if problem := b.checkCertificate(secret); problem != nil {
+		b.report(ingress, problem)
 		return
 	}
-	// Teams often list the same wildcard. Each one's Secret then serves that team's hosts, so none of them is at fault.
-	wildcard, key := strings.HasPrefix(host, "*."), hosts.Key{Namespace: ingress.Namespace, Host: host}
-	_, listedBefore := b.wildcards[key]
-	if wildcard && !listedBefore {
-		b.wildcards[key] = own
+	choice := certificateChoice{ingress: ingress, secret: secret}
+	isWildcard := strings.HasPrefix(host, "*.")
+	key := hosts.Key{Namespace: ingress.Namespace, Host: host}
+	if _, listedBefore := b.wildcardCertificates[key]; isWildcard && !listedBefore {
+		b.wildcardCertificates[key] = choice
 	}
-	winner, taken := b.certified[host]
-	passthrough, passed := b.passthroughOf(host)
+
+	winner, taken := b.hostCertificates[host]
+	takenByOtherTeam := taken && winner.ingress.Namespace != ingress.Namespace
+	passthrough, passedThrough := b.findPassthrough(host)
 	switch {
-	case wildcard && (refusal != nil || taken && winner.ingress.Namespace != ingress.Namespace && !b.routes(ingress.Namespace, host)):
-	case refusal != nil:
-		b.report(ingress, refusal)
+	case isWildcard && (notOwner != nil || takenByOtherTeam && !b.hasRoutes(ingress.Namespace, host)):
+		// Teams often list the same wildcard, and that is not a conflict.
+		// chooseWildcard serves each team's Secret for the team's own hosts under the wildcard.
+	case notOwner != nil:
+		b.report(ingress, notOwner)
 		return
-	case passed:
-		b.report(ingress, fault.New(ReasonCertificateConflict, "host %s is passed through by the older %s, so Secret %.253q is not served for it",
-			host, sourceFor(ingress.Namespace, passthrough.Owner, passthrough.Source), secretName).WithRemedy("remove the host from spec.tls"))
+	case passedThrough:
+		older := describeIngressTo(ingress.Namespace, passthrough.Owner, passthrough.Source)
+		b.report(ingress, fault.New(ReasonCertificateConflict,
+			"host %s is passed through by the older %s, so Secret %.253q is not served for it", host, older, secretName).
+			WithRemedy("remove the host from spec.tls"))
 		return
 	case taken && winner.secret == secret:
+		// Listing the same Secret again is not a conflict.
 	case taken && winner.ingress == ingress:
 		b.report(ingress, fault.New(ReasonCertificateConflict, "host %s is given two TLS Secrets, and %.253q is not served", host, secretName).
 			WithRemedy("list each host in one entry of spec.tls"))
 		return
 	case taken:
-		older := sourceFor(ingress.Namespace, winner.ingress.Namespace, sourceOf(winner.ingress))
-		b.report(ingress, fault.New(ReasonCertificateConflict, "the certificate for host %s is that of the older %s, so Secret %.253q is not served for it",
-			host, older, secretName).WithRemedy("remove the host from spec.tls in one of the two"))
+		older := describeIngressTo(ingress.Namespace, winner.ingress.Namespace, sourceOf(winner.ingress))
+		b.report(ingress, fault.New(ReasonCertificateConflict,
+			"the certificate for host %s is that of the older %s, so Secret %.253q is not served for it", host, older, secretName).
+			WithRemedy("remove the host from spec.tls in one of the two"))
 		return
 	default:
-		b.certified[host] = own
+		b.hostCertificates[host] = choice
 	}
-	if pair := b.secrets.pair(secret); pair.problem != nil {
+
+	pair := b.secrets.keyPair(secret)
+	if pair.problem != nil {
 		b.report(ingress, pair.problem)
 	} else if pair.leaf != nil && pair.leaf.VerifyHostname(host) != nil {
-		b.report(ingress, fault.New(ReasonCertificateHostMismatch, "the certificate in Secret %s does not cover host %s, so clients will distrust it", secret, host).
+		b.report(ingress, fault.New(ReasonCertificateHostMismatch,
+			"the certificate in Secret %s does not cover host %s, so clients will distrust it", secret, host).
 			WithRemedy("reissue it with that subject alternative name, or correct the host"))
 	}
 }
 
-func (b *builder) routes(namespace, host string) bool {
-	s := b.sites[host][namespace]
-	return s != nil && len(s.rules) > 0
+// hasRoutes reports whether a namespace has any route on a host.
+func (b *builder) hasRoutes(namespace, host string) bool {
+	scope := b.scopes[host][namespace]
+	return scope != nil && len(scope.routes) > 0
 }
 
-// chooseWildcard picks the wildcard certificate for a routed host that has no certificate of its own. It is that of a namespace
-// that routes the host, else that of the wildcard's owner, else that of the claim's namespace. No other team's is served.
-func (b *builder) chooseWildcard(host string, first *networkingv1.Ingress) (chosen certification, found bool) {
+// chooseWildcard picks a wildcard certificate for a host that has routes, but no certificate of its own.
+// It tries the namespace of the host's oldest Ingress, the other namespaces that route the host, the wildcard's owner,
+// and last the claim's namespace. It never picks the certificate of any other team.
+func (b *builder) chooseWildcard(host string, oldest *networkingv1.Ingress) (chosen certificateChoice, found bool) {
 	wildcard := routing.WildcardOver(host)
-	namespaces := []string{first.Namespace}
-	for _, namespace := range slices.Sorted(maps.Keys(b.sites[host])) {
-		if b.routes(namespace, host) {
+	namespaces := []string{oldest.Namespace}
+	for _, namespace := range slices.Sorted(maps.Keys(b.scopes[host])) {
+		if b.hasRoutes(namespace, host) {
 			namespaces = append(namespaces, namespace)
 		}
 	}
-	if general, listed := b.certified[wildcard]; listed && rightsTo(b.owners, general.secret.Namespace, wildcard).held {
-		namespaces = append(namespaces, general.secret.Namespace)
+	ofWildcard, assigned := b.hostCertificates[wildcard]
+	if assigned && rightsTo(b.owners, ofWildcard.secret.Namespace, wildcard).ownedOrGranted {
+		namespaces = append(namespaces, ofWildcard.secret.Namespace)
 	}
 	for _, namespace := range append(namespaces, b.target.Claim.Namespace) {
-		if chosen, found = b.wildcards[hosts.Key{Namespace: namespace, Host: wildcard}]; found {
-			break
+		if choice, listed := b.wildcardCertificates[hosts.Key{Namespace: namespace, Host: wildcard}]; listed {
+			return choice, true
 		}
 	}
-	return chosen, found
+	return certificateChoice{}, false
 }
 
-// finishCertificates writes what was decided for each host into the table.
-func (b *builder) finishCertificates() {
-	exceptions := map[string]certification{}
-	for host, first := range b.firstOnHost {
-		_, certified := b.certified[host]
-		_, passed := b.passthroughOf(host)
-		if b.owners == nil || host == "" || certified || passed || b.wantDefault[host] {
+// overrideWildcards handles the routed hosts of a shared claim that have no certificate of their own.
+// A proxy would serve such a host with the certificate of the wildcard over it, which may be another team's.
+// So wherever chooseWildcard picks a different certificate, or none, the host gets an entry of its own.
+func (b *builder) overrideWildcards() {
+	overrides := map[string]certificateChoice{}
+	for host, oldest := range b.firstOnHost {
+		_, hasCertificate := b.hostCertificates[host]
+		_, passedThrough := b.findPassthrough(host)
+		if host == "" || hasCertificate || passedThrough || b.wantsDefaultCertificate[host] {
 			continue
 		}
-		general, listed := b.certified[routing.WildcardOver(host)]
-		chosen, found := b.chooseWildcard(host, first)
+		ofWildcard, wildcardHasCertificate := b.hostCertificates[routing.WildcardOver(host)]
+		chosen, found := b.chooseWildcard(host, oldest)
 		switch {
 		case !found:
-			b.wantDefault[host] = listed
-		case chosen.secret != general.secret:
-			exceptions[host] = chosen
+			b.wantsDefaultCertificate[host] = wildcardHasCertificate
+		case chosen.secret != ofWildcard.secret:
+			overrides[host] = chosen
 		}
 	}
-	maps.Copy(b.certified, exceptions)
-	for host, wanted := range b.wantDefault {
-		if _, taken := b.certified[host]; wanted && !taken {
-			b.serve(routing.DefaultCertificate, host, pair{})
+	maps.Copy(b.hostCertificates, overrides)
+}
+
+// writeCertificates writes the certificate that was chosen for each host into the table.
+func (b *builder) writeCertificates() {
+	if b.owners != nil {
+		b.overrideWildcards()
+	}
+	for host, wantsDefault := range b.wantsDefaultCertificate {
+		if _, hasCertificate := b.hostCertificates[host]; wantsDefault && !hasCertificate {
+			b.addCertificateHost(routing.DefaultCertificate, host, keyPair{})
 		}
 	}
-	for host, winner := range b.certified {
-		name, pair := winner.secret.String(), b.secrets.pair(winner.secret)
-		// Deleting a Secret withdraws its key, so proxies must not keep it as a last good pair.
-		if pair.problem != nil && (pair.problem.Reason == ReasonSecretNotFound || !KeepsLastGood(b.target, b.owners, winner.secret.Namespace)) {
-			name = routing.DefaultCertificate
+	for host, choice := range b.hostCertificates {
+		name := choice.secret.String()
+		pair := b.secrets.keyPair(choice.secret)
+		if pair.problem != nil {
+			// A broken Secret normally gets an entry with no chain or key, and proxies then keep its last good certificate.
+			// But deleting a Secret withdraws its key, so the host of a missing Secret gets the default certificate.
+			isMissing := pair.problem.Reason == ReasonSecretNotFound
+			if isMissing || !KeepsLastGood(b.target, b.owners, choice.secret.Namespace) {
+				name = routing.DefaultCertificate
+			}
 		}
-		b.serve(name, host, pair)
+		b.addCertificateHost(name, host, pair)
 	}
 	for _, certificate := range b.table.Certificates {
 		slices.Sort(certificate.Hosts)
 	}
 }
 
-func (b *builder) serve(name, host string, p pair) {
+// addCertificateHost adds a host to the table's certificate of the given name, and creates that entry if there is none.
+func (b *builder) addCertificateHost(name, host string, pair keyPair) {
 	hosts := append(b.table.Certificates[name].Hosts, host)
-	b.table.Certificates[name] = routing.Certificate{Hosts: hosts, Chain: p.chain, Key: p.key}
+	b.table.Certificates[name] = routing.Certificate{Hosts: hosts, Chain: pair.chain, Key: pair.key}
 }

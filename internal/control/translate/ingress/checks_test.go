@@ -12,7 +12,7 @@ func FuzzCheckPath(f *testing.F) {
 		f.Add(path)
 	}
 	f.Fuzz(func(t *testing.T, path string) {
-		if !isCheckPath(path) {
+		if !isValidCheckPath(path) {
 			return
 		}
 		request, err := http.ReadRequest(bufio.NewReader(strings.NewReader("GET " + path + " HTTP/1.1\r\nHost: a\r\n\r\n")))

@@ -11,7 +11,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// addListenerBackends keeps a listener whose backend is at fault, so that mending it changes no port.
+// addListenerBackends gives the claim's TCP and UDP listeners their backends.
+// A listener whose backend has a fault stays in the table with no backend, so that correcting the fault does not change the ports.
 func (b *builder) addListenerBackends() {
 	b.table.Listeners = slices.Clone(b.table.Listeners)
 	for i, listener := range b.table.Listeners {
@@ -19,16 +20,18 @@ func (b *builder) addListenerBackends() {
 		if service == nil {
 			continue
 		}
-		carried := streams(listener.Protocol == routing.UDP)
-		resolved := b.resolve(b.target.Claim.Namespace, networkingv1.IngressBackend{Service: service}, carried)
-		b.report(nil, about("listener "+listener.Name, resolved.problems)...)
-		if resolved.name != "" {
-			b.table.Listeners[i].Backend, b.table.Backends[resolved.name] = resolved.name, resolved.backend
+		kind := streamTraffic(listener.Protocol == routing.UDP)
+		resolved := b.resolveBackend(b.target.Claim.Namespace, networkingv1.IngressBackend{Service: service}, kind)
+		b.report(nil, withSubject("listener "+listener.Name, resolved.problems)...)
+		if resolved.isUsable() {
+			b.table.Listeners[i].Backend = resolved.name
+			b.table.Backends[resolved.name] = resolved.backend
 		}
 	}
 }
 
-// httpsPort is 443 if an HTTPS listener has it, else the port of the first, else 0.
+// httpsPort returns the port that redirects to HTTPS lead to. That is 443 if an HTTPS listener has it,
+// and otherwise the first HTTPS listener's port. The result is 0 if there is no HTTPS listener.
 func httpsPort(frontend routing.Frontend) uint16 {
 	var port uint16
 	for _, listener := range frontend.Listeners {
@@ -39,42 +42,48 @@ func httpsPort(frontend routing.Frontend) uint16 {
 	return port
 }
 
-// addClaimCertificate serves the claim's own Secret where no Ingress's fits.
+// addClaimCertificate makes the Secret in the claim's defaultCertificate the certificate for hosts that have no other.
 func (b *builder) addClaimCertificate() {
 	if b.target.DefaultCertificateSecret == "" {
 		return
 	}
 	secret := types.NamespacedName{Namespace: b.target.Claim.Namespace, Name: b.target.DefaultCertificateSecret}
-	pair := b.secrets.pair(secret)
+	pair := b.secrets.keyPair(secret)
 	if pair.problem != nil && pair.problem.Reason == ReasonSecretNotFound {
-		b.report(nil, fault.New(ReasonSecretNotFound, "defaultCertificate: TLS Secret %.253q does not exist in namespace %s, so the certificate that Berth "+
-			"issued is served", secret.Name, secret.Namespace).WithRemedy("create it with type kubernetes.io/tls, or correct secretName"))
+		b.report(nil, fault.New(ReasonSecretNotFound,
+			"defaultCertificate: TLS Secret %.253q does not exist in namespace %s, so the certificate that Berth issued is served",
+			secret.Name, secret.Namespace).WithRemedy("create it with type kubernetes.io/tls, or correct secretName"))
 		return
 	}
+	// A broken Secret still gets an entry, with no chain or key. Proxies then keep its last good certificate.
 	if pair.problem != nil {
-		b.report(nil, about("defaultCertificate", []*fault.Fault{pair.problem})...)
+		b.report(nil, withSubject("defaultCertificate", []*fault.Fault{pair.problem})...)
 	}
 	name := secret.String()
 	b.table.DefaultCertificates = []string{name}
+	// An Ingress may use the same Secret, so the entry keeps any hosts that it has.
 	b.table.Certificates[name] = routing.Certificate{Hosts: b.table.Certificates[name].Hosts, Chain: pair.chain, Key: pair.key}
 }
 
-func (b *builder) addClaimDefault() {
+// addClaimDefaultBackend adds the route for the requests that no Ingress matches.
+func (b *builder) addClaimDefaultBackend() {
 	if b.target.DefaultBackend == nil {
 		return
 	}
-	b.addRoute(nil, routing.Route{
+	route := routing.Route{
 		Path:   routing.PathMatch{Type: routing.PathFallback},
-		Source: b.target.source(),
+		Source: b.target.claimRef(),
 		Owner:  b.target.Claim.Namespace,
-	}, networkingv1.HTTPIngressPath{Backend: networkingv1.IngressBackend{Service: b.target.DefaultBackend}}, &options{})
+	}
+	path := networkingv1.HTTPIngressPath{Backend: networkingv1.IngressBackend{Service: b.target.DefaultBackend}}
+	b.addRoute(nil, route, path, &options{})
 }
 
+// checkAnnotationDefaults reports a fault on the claim for each key of its annotationDefaults that cannot be used.
 func (b *builder) checkAnnotationDefaults() {
 	for key := range b.target.AnnotationDefaults {
-		if !annotations.TakesDefault(key) {
-			b.report(nil, fault.New(ReasonUnknownAnnotation, "annotationDefaults has the key %.100q, which takes no default", key).
-				WithRemedy("write an annotation's name with no prefix, such as proxy-body-size"))
+		if err := annotations.CheckDefault(key); err != nil {
+			b.report(nil, fault.New(ReasonUnknownAnnotation, "annotationDefaults key %.100q cannot be used: %w", key, err))
 		}
 	}
 }

@@ -10,93 +10,105 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// NameGuard adds a routing.Cluster to each table that has DNS names for its proxies to resolve. The zero value is ready.
+// ClusterAttacher adds a routing.Cluster to each route table whose backends have DNS names.
+// Only a proxy sees what such a name resolves to. The Cluster gives the proxy the cluster's addresses and the callers' grants,
+// so that it can refuse an address that the caller may not call. The zero value is ready to use.
 type NameGuard struct {
-	last map[types.NamespacedName]guardedTable
+	// last has each claim's tables from the previous call of Attach.
+	last map[types.NamespacedName]tableWithCluster
 }
 
-type guardedTable struct {
-	without, with *routing.Table
-	calls         map[namedCall]bool
+// tableWithCluster is a route table before and after its Cluster was attached.
+type tableWithCluster struct {
+	original, attached *routing.Table
+	calls              map[dnsCall]bool
 }
 
-// namedCall is a port that a namespace calls by some DNS name.
-type namedCall struct {
+// dnsCall is a port that a namespace calls by some DNS name.
+type dnsCall struct {
 	caller string
-	port   servedPort
+	port   protocolPort
 }
 
-// Guard replaces tables in the map, by the translator's last input. A table that has not changed is the same one as before.
-func (g *NameGuard) Guard(t *Translator, tables map[types.NamespacedName]*routing.Table) {
-	next := make(map[types.NamespacedName]guardedTable, len(tables))
+// Attach replaces each table in the map that has DNS names with a copy that has a Cluster, built from the translator's latest input.
+// If neither a table nor its Cluster has changed, the map gets the same pointer as in the previous call.
+func (a *NameGuard) Guard(t *Translator, tables map[types.NamespacedName]*routing.Table) {
+	next := make(map[types.NamespacedName]tableWithCluster, len(tables))
 	for claim, table := range tables {
-		each := g.last[claim]
-		if each.without != table {
-			each = guardedTable{without: table, with: table, calls: namedCalls(table)}
+		entry := a.last[claim]
+		if entry.original != table {
+			entry = tableWithCluster{original: table, attached: table, calls: dnsCallsOf(table)}
 		}
-		if len(each.calls) > 0 {
-			cluster := t.resolver.services.clusterFor(each.calls)
-			if !reflect.DeepEqual(cluster, each.with.Cluster) {
-				each.with = new(*table)
-				each.with.Cluster = cluster
+		if len(entry.calls) > 0 {
+			cluster := t.resolver.services.clusterFor(entry.calls)
+			if !reflect.DeepEqual(cluster, entry.attached.Cluster) {
+				entry.attached = new(*table)
+				entry.attached.Cluster = cluster
 			}
 		}
-		next[claim], tables[claim] = each, each.with
+		next[claim] = entry
+		tables[claim] = entry.attached
 	}
-	g.last = next
+	a.last = next
 }
 
-func namedCalls(table *routing.Table) map[namedCall]bool {
-	calls, sharesNames := map[namedCall]bool{}, false
+// dnsCallsOf returns the callers and ports of all the calls that a table makes by DNS names.
+func dnsCallsOf(table *routing.Table) map[dnsCall]bool {
+	calls := map[dnsCall]bool{}
+	hasURLBackends := false
 	for _, backend := range table.Backends {
-		switch name := backend.External; {
-		case name == nil:
-		case name.Caller == "":
-			sharesNames = true
-		default:
-			calls[namedCall{name.Caller, servedPort{name.Port, name.UDP}}] = true
+		name := backend.External
+		if name == nil {
+			continue
+		}
+		if name.Caller == "" {
+			hasURLBackends = true
+		} else {
+			calls[dnsCall{name.Caller, protocolPort{name.Port, name.UDP}}] = true
 		}
 	}
-	if !sharesNames {
+	if !hasURLBackends {
 		return calls
 	}
+	// Namespaces share the backend of an auth URL or a mirror URL. So the caller is in each filter, and not in the backend.
 	for _, route := range table.Routes {
 		for _, filter := range route.Filters {
 			caller := filter.Caller()
 			if name := table.Backends[filter.Backend()].External; name != nil && caller != "" {
-				calls[namedCall{caller, servedPort{number: name.Port}}] = true
+				calls[dnsCall{caller, protocolPort{number: name.Port}}] = true
 			}
 		}
 	}
 	return calls
 }
 
-// clusterFor lists only the grants that these calls could use.
-func (x *serviceIndex) clusterFor(calls map[namedCall]bool) *routing.Cluster {
+// clusterFor returns the cluster's addresses, together with only those grants that the calls could use.
+func (x *serviceIndex) clusterFor(calls map[dnsCall]bool) *routing.Cluster {
 	cluster := x.addresses.cluster
-	x.addresses.lent = true
+	x.addresses.clusterIsShared = true
 	cluster.TCP, cluster.UDP = map[string][]netip.AddrPort{}, map[string][]netip.AddrPort{}
-	done := map[namedCall]bool{}
+	done := map[dnsCall]bool{}
 	for call := range calls {
-		lists := cluster.TCP
+		grants := cluster.TCP
 		if call.port.udp {
-			lists = cluster.UDP
+			grants = cluster.UDP
 		}
 		for _, grantee := range []string{call.caller, routing.AnyCaller} {
-			if done[namedCall{grantee, call.port}] {
+			if done[dnsCall{grantee, call.port}] {
 				continue
 			}
-			done[namedCall{grantee, call.port}] = true
-			places := append(lists[grantee], x.grantedPlaces(grantee, call.port)...)
-			listedForAll := grantee != routing.AnyCaller && x.mayCallNodes(routing.AnyCaller, call.port.number)
-			if x.mayCallNodes(grantee, call.port.number) && !listedForAll {
+			done[dnsCall{grantee, call.port}] = true
+			destinations := append(grants[grantee], x.grantedDestinations(grantee, call.port)...)
+			// If every namespace may call the nodes, they are listed once under AnyCaller, and not again for each namespace.
+			nodesListedForAll := grantee != routing.AnyCaller && x.mayCallNodes(routing.AnyCaller, call.port.number)
+			if x.mayCallNodes(grantee, call.port.number) && !nodesListedForAll {
 				for _, address := range x.addresses.network.NodeAddresses {
-					places = append(places, netip.AddrPortFrom(address, call.port.number))
+					destinations = append(destinations, netip.AddrPortFrom(address, call.port.number))
 				}
 			}
-			if len(places) > 0 {
-				slices.SortFunc(places, netip.AddrPort.Compare)
-				lists[grantee] = places
+			if len(destinations) > 0 {
+				slices.SortFunc(destinations, netip.AddrPort.Compare)
+				grants[grantee] = destinations
 			}
 		}
 	}

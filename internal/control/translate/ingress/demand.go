@@ -13,48 +13,55 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// This file estimates what an Ingress would need in a table. The work is in proportion to the Ingress's own text:
-// it makes no route, compiles no expression and reads no other object.
+// This file estimates how much memory an Ingress would need in a route table. The estimate decides whether the Ingress is translated.
+// So it must be cheap, and takes time only in proportion to the Ingress's own text.
+// It makes no route, compiles no regular expression and reads no other object.
 
-// estimate is the state of one Ingress's estimate.
-type estimate struct {
+// estimator adds up the memory demand of one Ingress.
+type estimator struct {
 	*builder
 	ingress *networkingv1.Ingress
 	options *options
-	guarded bool
-	// perPath is for the filters of each path, and expressionCopies is how often a proxy compiles a path's expression.
-	perPath, expressionCopies int64
+	// protected is true if the Ingress has an access rule.
+	protected bool
+	// filterBytesPerRoute is the memory that each route needs for its filters.
+	filterBytesPerRoute int64
+	// regexCopies is how many times a proxy compiles each path's regular expression.
+	regexCopies int64
 
-	paths  int64
-	demand cost.Demand
-	uses   map[cost.Use]bool
+	routeCount int64
+	demand     cost.Demand
+	// uses becomes demand.Uses. It is a set, so that equal uses count once.
+	uses map[cost.Use]bool
 }
 
-// demandOf takes a builder whose resolver has no objects, and what that was asked for while it read the options.
-func (b *builder) demandOf(ingress *networkingv1.Ingress, o *options, wanted map[dependency]bool) *cost.Demand {
-	e := &estimate{builder: b, ingress: ingress, options: o, expressionCopies: 1, uses: map[cost.Use]bool{}, demand: cost.Demand{
-		Key: cost.Key{Claim: b.target.Claim, Object: sourceOf(ingress)}, Created: ingress.CreationTimestamp.Time,
-		// Not its status or version, or writing the status could change what is served.
+// demandOf estimates the memory that an Ingress needs. The builder's resolver must have no objects.
+// referenced has the Secrets and ConfigMaps that the resolver was asked for while the options were read.
+func (b *builder) demandOf(ingress *networkingv1.Ingress, o *options, referenced map[dependency]bool) *cost.Demand {
+	e := &estimator{builder: b, ingress: ingress, options: o, regexCopies: 1, uses: map[cost.Use]bool{}}
+	e.demand = cost.Demand{
+		Key:     cost.Key{Claim: b.target.Claim, Object: sourceOf(ingress)},
+		Created: ingress.CreationTimestamp.Time,
+		// Only the spec and the annotations count. If the status counted, writing the status could change what is served.
 		Operator: cost.OperatorPerObject + cost.TextCopies*int64(ingress.Spec.Size()),
-	}}
+	}
 	for key, value := range ingress.Annotations {
 		e.demand.Operator += int64(len(key) + len(value))
 	}
 	if o.nginx.UsesCaptures() {
-		e.expressionCopies = 3 // For the match, for a rewrite, and for the other templates.
+		e.regexCopies = 3 // The match, the rewrite and the other templates each have a copy.
 	}
-	e.addFilters()
-	e.addSites()
-	e.addCertificates()
-	e.addAnnotationUses(wanted)
+	e.countFilters()
+	e.countHosts()
+	e.countCertificates()
+	e.countReferencedObjects(referenced)
 	e.demand.Uses = slices.Collect(maps.Keys(e.uses))
-	if e.guarded && o.nginx.Canary == nil {
+	if e.protected && o.nginx.Canary == nil {
 		for _, host := range hostsToClose(ingress, &o.nginx) {
 			e.demand.Closing += cost.ClosedHost(2*len(host) + e.demand.Object.Len() + len(ingress.Namespace))
 		}
@@ -62,10 +69,10 @@ func (b *builder) demandOf(ingress *networkingv1.Ingress, o *options, wanted map
 	return new(e.demand)
 }
 
-// sizeOfFilter is a filter's text and expressions, as a proxy has them.
+// sizeOfFilter estimates the bytes that a proxy needs for a filter's data and compiled regular expressions.
 func sizeOfFilter(filter routing.Filter) int64 {
-	text, _ := json.Marshal(filter) // It crosses the feed in this form.
-	// A short item of a list, such as a source range, is larger decoded than as text.
+	text, _ := json.Marshal(filter) // The feed sends the filter in this form.
+	// A short item of a list, such as a source range, takes more memory once it is decoded. The commas give the number of items.
 	const itemBytes = 16
 	size := int64(cost.DataCopies*len(text) + itemBytes*bytes.Count(text, []byte(",")))
 	for _, pattern := range filter.Patterns() {
@@ -74,194 +81,221 @@ func sizeOfFilter(filter routing.Filter) int64 {
 	return size
 }
 
-// addFilters makes the filters of two paths that have nothing in common. All paths share the filters that come out equal.
-func (e *estimate) addFilters() {
+// countFilters estimates the Ingress's filters. It builds the filters of two sample routes that have nothing in common.
+// A filter that is equal in both samples is counted once, if the provider lets routes share filters.
+// Every other filter is counted for each route.
+func (e *estimator) countFilters() {
 	o := e.options
-	probe := func(name string) []routing.Filter {
-		place := e.place(routing.Route{Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/" + name}, Owner: e.ingress.Namespace}, o)
-		place.TLS, place.Written, place.Service, place.Port = len(e.ingress.Spec.TLS) > 0, "/"+name, name, name
-		if o.nginx.Auth != nil && o.nginx.Auth.Host == "" {
-			place.AuthBackend = name
-		}
-		if o.nginx.Mirror != nil {
-			place.MirrorBackend = cmp.Or(o.nginx.Mirror.Host, name)
-		}
-		return o.nginx.Filters(place)
-	}
-	one, other := probe("a"), probe("b")
-	e.guarded = o.closed || o.nginx.Host.Closed || slices.ContainsFunc(one, routing.Filter.Guards)
+	first, second := e.sampleFilters("a"), e.sampleFilters("b")
+	e.protected = o.closed || o.nginx.Host.Closed || slices.ContainsFunc(first, routing.Filter.Guards)
 	if e.target.Access.Ranges != nil {
-		e.perPath += cost.Filter
+		e.filterBytesPerRoute += cost.Filter
 	}
-	for i, filter := range one {
-		e.perPath += cost.Filter
+	for i, filter := range first {
+		e.filterBytesPerRoute += cost.Filter
 		size := sizeOfFilter(filter)
-		// A rewrite has its path's expression, which these two paths lack.
-		shared := i < len(other) && reflect.DeepEqual(filter, other[i]) && filter.Rewrite == nil
+		// A rewrite is never shared. In a real route it has the path's regular expression, which the samples lack.
+		shared := i < len(second) && reflect.DeepEqual(filter, second[i]) && filter.Rewrite == nil
 		if shared && cost.SharesFilters(e.target.Provider) {
 			e.demand.Proxy += size
 		} else {
-			e.perPath += size
+			e.filterBytesPerRoute += size
 		}
 	}
 	if canary := o.nginx.Canary; canary != nil {
-		e.perPath += cost.Filter + sizeOfFilter(routing.Filter{Canary: canary})
+		e.filterBytesPerRoute += cost.Filter + sizeOfFilter(routing.Filter{Canary: canary})
 	}
 }
 
-func (e *estimate) addSites() {
+// sampleFilters returns the filters of a made-up route. The name is used for everything that can differ from one route to the next.
+func (e *estimator) sampleFilters(name string) []routing.Filter {
+	o := e.options
+	route := routing.Route{Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/" + name}, Owner: e.ingress.Namespace}
+	sample := e.routeContext(route, o)
+	sample.HasTLS = len(e.ingress.Spec.TLS) > 0
+	sample.WrittenPath = "/" + name
+	sample.Service, sample.Port = name, name
+	if o.authUsesRouteHost() {
+		sample.AuthBackend = name
+	}
+	if o.nginx.Mirror != nil {
+		sample.MirrorBackend = cmp.Or(o.nginx.Mirror.Host, name)
+	}
+	return o.nginx.Filters(sample)
+}
+
+// countHosts estimates the routes on each of the Ingress's hosts.
+func (e *estimator) countHosts() {
+	indexOfHost := map[string]int{}
 	o := e.options
 	common := cost.Site{
-		AliasCount: int64(len(o.nginx.Aliases)), Aliases: strings.Join(slices.Sorted(slices.Values(o.nginx.Aliases)), ","),
-		PerPath: hostFilterBytes(o.nginx.Host), MakesExpressions: o.nginx.Host.Closed,
+		AliasCount:       int64(len(o.nginx.Aliases)),
+		Aliases:          strings.Join(slices.Sorted(slices.Values(o.nginx.Aliases)), ","),
+		PerPath:          sizeOfHostFilters(o.nginx.Host),
+		MakesExpressions: o.nginx.Host.Closed,
 	}
-	var appRoot int64
+	var appRootBytes int64
 	if o.nginx.AppRoot != nil {
-		appRoot = cost.Filter + sizeOfFilter(routing.Filter{Redirect: o.nginx.AppRoot})
+		appRootBytes = cost.Filter + sizeOfFilter(routing.Filter{Redirect: o.nginx.AppRoot})
 	}
-	at := map[string]int{}
 	for _, rule := range rulesOf(e.ingress) {
 		host, _ := parseHost(rule.Host)
-		i, seen := at[host]
-		if !seen {
-			i, at[host] = len(e.demand.Sites), len(e.demand.Sites)
-			site := common
-			site.Host, site.Bytes = host, routing.HostBytes
+		if _, seen := indexOfHost[host]; !seen {
+			// These routes exist once for each host, however many rules name the host.
+			onHost := common
+			onHost.Host = host
+			onHost.Bytes = routing.HostBytes
 			if fallback := e.ingress.Spec.DefaultBackend; fallback != nil {
-				e.addPath(&site, networkingv1.HTTPIngressPath{Backend: *fallback})
+				e.countPath(&onHost, networkingv1.HTTPIngressPath{Backend: *fallback})
 			}
-			if o.nginx.FromWWW || o.passthrough {
-				e.addRoute(&site, 0)
+			if o.nginx.RedirectWWW || o.passthrough {
+				e.countRoute(&onHost, 0) // Each of the two can add a redirect.
 			}
-			if appRoot > 0 {
-				e.addRoute(&site, 0)
-				site.Bytes += appRoot
+			if appRootBytes > 0 {
+				e.countRoute(&onHost, 0)
+				onHost.Bytes += appRootBytes
 			}
-			e.demand.Sites = append(e.demand.Sites, site)
+			indexOfHost[host] = len(e.demand.Sites)
+			e.demand.Sites = append(e.demand.Sites, onHost)
 		}
 		for _, path := range pathsOf(rule) {
-			e.addPath(&e.demand.Sites[i], path)
+			e.countPath(&e.demand.Sites[indexOfHost[host]], path)
 		}
 	}
 }
 
-// hostFilterBytes is for the filters that an Ingress gives the other Ingresses' paths on its hosts.
-func hostFilterBytes(host annotations.Host) (size int64) {
+// sizeOfHostFilters estimates the filters that an Ingress's host settings add to each route of other Ingresses on the same host.
+func sizeOfHostFilters(host annotations.HostSettings) (size int64) {
 	if host.ClientCertificate != nil {
 		size += cost.Filter
 	}
 	if host.Ciphers != nil {
 		size += cost.Filter
 	}
-	if len(host.Headers.Request)+len(host.Headers.Response) > 0 {
+	if hasHeaders(host.Headers) {
 		size += cost.Filter + sizeOfFilter(routing.Filter{TemplatedHeaders: &host.Headers})
 	}
 	return size
 }
 
-// addRoute takes the length of the route's path and backend's name.
-func (e *estimate) addRoute(site *cost.Site, text int) {
-	longestHost := len(site.Host)
+// countRoute adds one route to a host's demand. textBytes is the length of the route's path and of its backend's name.
+func (e *estimator) countRoute(onHost *cost.Site, textBytes int) {
+	longestHost := len(onHost.Host)
 	for _, alias := range e.options.nginx.Aliases {
 		longestHost = max(longestHost, len(alias))
 	}
-	text += 2*longestHost + e.demand.Object.Len() + 2*len(e.ingress.Namespace)
-	site.Paths++
-	site.Bytes += cost.Route + e.perPath + cost.TextCopies*int64(text)
-	e.paths++
+	textBytes += 2*longestHost + e.demand.Object.Len() + 2*len(e.ingress.Namespace)
+	onHost.Paths++
+	onHost.Bytes += cost.Route + e.filterBytesPerRoute + cost.TextCopies*int64(textBytes)
+	e.routeCount++
 }
 
-func (e *estimate) addPath(site *cost.Site, path networkingv1.HTTPIngressPath) {
-	o, compatible := e.options, e.target.Frontend.IngressNginx
-	// The route's name and its match each have the path. JSON and Go's quoting make up to six bytes of an odd one.
-	text := 2 * len(path.Path)
-	if strings.ContainsFunc(path.Path, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`<>&"`, r) }) {
-		text *= 6
+// countPath adds one path of a rule to a host's demand. That includes the path's extra routes and its regular expression.
+func (e *estimator) countPath(onHost *cost.Site, path networkingv1.HTTPIngressPath) {
+	o := e.options
+	compatible := e.target.Frontend.IngressNginx
+	textBytes := 2 * len(path.Path) // The route's name and its match each contain the path.
+	needsEscaping := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`<>&"`, r) }
+	if strings.ContainsFunc(path.Path, needsEscaping) {
+		textBytes *= 6 // JSON and Go's quoting can turn one byte into six.
 	}
 	if service := path.Backend.Service; service != nil {
-		text += len(service.Name) + len(e.ingress.Name)
+		textBytes += len(service.Name) + len(e.ingress.Name)
 		e.useService(service)
 	}
-	e.addRoute(site, text)
+	e.countRoute(onHost, textBytes)
 	if compatible && len(path.Path) > 1 && strings.HasSuffix(path.Path, "/") {
-		e.addRoute(site, 2*text) // The redirect from the path without its slash.
+		e.countRoute(onHost, 2*textBytes) // This is the redirect from the path without its final slash.
 	}
 
 	_, problem := parsePath(path)
-	operators, rewrites := annotations.HasOperator(path.Path), o.nginx.Rewrites(path.Path)
-	inDoubt := operators || problem != nil || o.nginx.Paths == annotations.PathsInDoubt
-	site.MakesExpressions = site.MakesExpressions || compatible && (o.nginx.Regex || rewrites)
-	if path.Path == "/" && !inDoubt || !compatible && !o.nginx.Regex && !inDoubt {
+	hasOperator := annotations.HasRegexOperator(path.Path)
+	rewrites := o.nginx.Rewrites(path.Path)
+	mayBeMeantAsRegex := hasOperator || problem != nil || o.nginx.RegexIntent == annotations.RegexUnclear
+	if compatible && (o.nginx.Regex || rewrites) {
+		onHost.MakesExpressions = true
+	}
+	canBecomeRegex := path.Path != "/" && (compatible || o.nginx.Regex)
+	if !canBecomeRegex && !mayBeMeantAsRegex {
 		return
 	}
-	expression := e.expressionCopies * routing.PatternBytes(path.Path)
-	if inDoubt || o.nginx.Regex {
-		// A guarded path that cannot be served as it is meant gets a closed expression; see unserved.go.
-		expression = max(expression, routing.PatternBytes(coverOf(path.Path)))
+	regexBytes := e.regexCopies * routing.PatternBytes(path.Path)
+	if mayBeMeantAsRegex || o.nginx.Regex {
+		// If the path is protected and cannot be served as it is meant, protected.go closes it with another regular expression.
+		regexBytes = max(regexBytes, routing.PatternBytes(coveringRegex(path.Path)))
 	}
 	switch {
-	case o.nginx.Regex || operators && rewrites:
-		site.Bytes += expression
-	case e.guarded && inDoubt:
-		e.addRoute(site, text)
-		site.Bytes += expression
+	case o.nginx.Regex || hasOperator && rewrites:
+		// The path is a regular expression.
+		onHost.Bytes += regexBytes
+	case e.protected && mayBeMeantAsRegex:
+		// The path is literal, and gets a second, closed route that is a regular expression.
+		e.countRoute(onHost, textBytes)
+		onHost.Bytes += regexBytes
 	default:
-		site.AsExpressions += expression
+		// The path is literal, unless an annotation makes regular expressions of all paths on the host.
+		onHost.AsExpressions += regexBytes
 	}
 }
 
-func (e *estimate) use(kind cost.Kind, name, variant string, copies int64) {
+// use records that the table would have copies of an object from the Ingress's namespace.
+// Uses of one object with different variants are counted separately.
+func (e *estimator) use(kind cost.Kind, name, variant string, copies int64) {
 	reference := cost.Reference{Kind: kind, NamespacedName: types.NamespacedName{Namespace: e.ingress.Namespace, Name: name}}
 	e.uses[cost.Use{Reference: reference, Variant: variant, Copies: copies}] = true
 }
 
-func (e *estimate) useService(service *networkingv1.IngressServiceBackend) {
+// useService records a use of a Service's endpoints. The variant differs wherever the backend's name in the table may differ.
+func (e *estimator) useService(service *networkingv1.IngressServiceBackend) {
 	o := e.options
 	variant := fmt.Sprint(service.Port.Name, service.Port.Number)
 	switch {
 	case o.nginx.Canary != nil:
-		// Each path may join another Ingress, which gives the backend another name.
-		variant = fmt.Sprint(variant, "@", e.ingress.Name, "@", e.paths)
-	case o.nginx.Upstream != annotations.Upstream{}:
+		// Each of a canary's paths may join a different Ingress, which gives the backend a different name.
+		variant = fmt.Sprint(variant, "@", e.ingress.Name, "@", e.routeCount)
+	case o.nginx.Backend != annotations.BackendSettings{}:
 		variant += "@" + e.ingress.Name
 	case o.passthrough:
-		variant += string(tcpStreams)
+		variant += string(tcpTraffic)
 	}
 	e.use(cost.Endpoints, service.Name, variant, 1)
 }
 
-func (e *estimate) addCertificates() {
-	const hostInCertificate = 200
+func (e *estimator) countCertificates() {
+	const bytesPerHost = 200 // Each host has an entry in its certificate's list of hosts.
 	for _, entry := range e.ingress.Spec.TLS {
 		if entry.SecretName != "" {
 			e.use(cost.Certificate, entry.SecretName, "", 1)
 		}
 	}
 	for _, host := range tlsHosts(e.ingress) {
-		e.demand.Proxy += hostInCertificate + cost.TextCopies*int64(len(host))
+		e.demand.Proxy += bytesPerHost + cost.TextCopies*int64(len(host))
 	}
 }
 
-// addAnnotationUses counts the objects that annotations name. Each Ingress reads them for itself, so each pays for its own copy.
-func (e *estimate) addAnnotationUses(wanted map[dependency]bool) {
-	o, name := e.options, e.ingress.Name
-	hosts := int64(len(e.demand.Sites) + len(o.nginx.Aliases))
-	clients, backends := o.nginx.SecretsOfTLS()
-	for each := range wanted {
-		kind, copies := cost.Secret, int64(1)
+// countReferencedObjects records the uses of the Secrets, ConfigMaps and Services that annotations name.
+// Each Ingress parses a Secret or ConfigMap for itself, so two Ingresses that name the same one are both charged for it.
+func (e *estimator) countReferencedObjects(referenced map[dependency]bool) {
+	o := e.options
+	hostCount := int64(len(e.demand.Sites) + len(o.nginx.Aliases))
+	clientCASecret, backendTLSSecret := o.nginx.TLSSecrets()
+	for object := range referenced {
+		kind := cost.Secret
+		copies := int64(1)
 		switch {
-		case each.kind == onConfigMap:
-			kind, copies = cost.ConfigMap, e.paths // Its headers may name each path's Service.
-		case each.kind != onSecret:
+		case object.kind == onConfigMap:
+			kind = cost.ConfigMap
+			copies = e.routeCount // A header's value may name each route's own Service.
+		case object.kind != onSecret:
 			continue
-		case each.name.Name == backends:
-			copies = 2 * e.paths // Each path may have a backend of its own, and a canary's.
+		case object.name.Name == backendTLSSecret:
+			copies = 2 * e.routeCount // Each route may have its own backend, and a canary's backend too.
 		case !cost.SharesFilters(e.target.Provider):
-			copies = e.paths * int64(1+len(o.nginx.Aliases))
-		case each.name.Name == clients || o.nginx.Auth != nil && o.nginx.Auth.Host == "":
-			copies = hosts
+			copies = e.routeCount * int64(1+len(o.nginx.Aliases))
+		case object.name.Name == clientCASecret || o.authUsesRouteHost():
+			copies = hostCount
 		}
-		e.use(kind, each.name.Name, name, max(copies, 1))
+		e.use(kind, object.name.Name, e.ingress.Name, max(copies, 1))
 	}
 	if o.nginx.DefaultBackend != "" {
 		e.use(cost.Endpoints, o.nginx.DefaultBackend, "first port", 1)
@@ -270,34 +304,36 @@ func (e *estimate) addAnnotationUses(wanted map[dependency]bool) {
 	e.useURL(o.nginx.Mirror, MirrorURL)
 }
 
-// useURL takes a URL's host for a Service of the Ingress's namespace, since any other host makes a smaller backend.
-func (e *estimate) useURL(d *annotations.Destination, purpose Purpose) {
+// useURL records the backend of an auth or mirror URL, and the Secret of its CA.
+// It assumes that the URL names a Service in the Ingress's namespace. That is the worst case, since any other host has one endpoint.
+func (e *estimator) useURL(d *annotations.Destination, purpose Purpose) {
 	if d == nil {
 		return
 	}
 	caKey, _ := purpose.TLSAnnotations()
-	authorities := strings.TrimSpace(e.ingress.Annotations[caKey])
-	for _, site := range e.demand.Sites {
-		host := cmp.Or(d.Host, site.Host)
+	caSecret := strings.TrimSpace(e.ingress.Annotations[caKey])
+	for _, onHost := range e.demand.Sites {
+		host := cmp.Or(d.Host, onHost.Host)
 		service, _, _ := strings.Cut(host, ".")
-		variant := fmt.Sprint(host, ":", d.Port, d.TLS, authorities)
+		variant := fmt.Sprint(host, ":", d.Port, d.TLS, caSecret)
 		e.use(cost.Endpoints, service, variant, 1)
-		if authorities != "" {
-			e.use(cost.Secret, authorities, variant, 1)
+		if caSecret != "" {
+			e.use(cost.Secret, caSecret, variant, 1)
 		}
 	}
 }
 
-// demandOfClaim is for the claim's own default backend, listeners and certificate. With no creation time, it is the oldest.
+// demandOfClaim estimates the memory for the claim's own default backend, listeners and certificate.
+// The demand has no creation time, so it counts as older than every Ingress.
 func demandOfClaim(target Target) *cost.Demand {
 	claim := target.Claim
-	d := &cost.Demand{Key: cost.Key{Claim: claim, Object: objectref.To(objectref.Claim, claim)}}
+	demand := &cost.Demand{Key: cost.Key{Claim: claim, Object: target.claimRef()}}
 	use := func(kind cost.Kind, name, variant string) {
 		reference := cost.Reference{Kind: kind, NamespacedName: types.NamespacedName{Namespace: claim.Namespace, Name: name}}
-		d.Uses = append(d.Uses, cost.Use{Reference: reference, Variant: variant, Copies: 1})
+		demand.Uses = append(demand.Uses, cost.Use{Reference: reference, Variant: variant, Copies: 1})
 	}
 	if service := target.DefaultBackend; service != nil {
-		d.Proxy += cost.Route
+		demand.Proxy += cost.Route
 		use(cost.Endpoints, service.Name, fmt.Sprint(service.Port.Name, service.Port.Number))
 	}
 	for listener, service := range target.ListenerBackends {
@@ -308,5 +344,5 @@ func demandOfClaim(target Target) *cost.Demand {
 	if target.DefaultCertificateSecret != "" {
 		use(cost.Certificate, target.DefaultCertificateSecret, "default")
 	}
-	return d
+	return demand
 }

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// dependency is something that a translation looked for, whether or not it was there.
+// dependency is something that a translation has read. A missing object counts too, since creating it would change the result.
 type dependency struct {
 	kind dependencyKind
 	name types.NamespacedName
@@ -17,63 +17,75 @@ type dependencyKind uint8
 
 const (
 	onService dependencyKind = iota
-	// onEndpoints is a change of a Service's EndpointSlices. Who has looked at the Service has looked at those too.
+	// onEndpoints is a Service's EndpointSlices. It is only reported as a change, and never recorded.
+	// A group that depends on a Service depends on the Service's EndpointSlices too.
 	onEndpoints
 	onSecret
 	onConfigMap
-	// onNode is whether it is out of touch.
+	// onNode is whether the named node is unreachable.
 	onNode
-	// onAddress is who has the address, and onNetwork the pod ranges and the grant of the nodes.
+	// onAddress is which pod, Service or node has the named IP address.
 	onAddress
+	// onNetwork is the cluster's pod ranges, and the admin's grant for calls to nodes. It has no name.
 	onNetwork
-	// onGrants is what one namespace may call.
+	// onGrants is what the named namespace may call.
 	onGrants
-	// onContainment is the answer of isContained for a Service.
+	// onContainment is the result of isContained for the named Service.
 	onContainment
 )
 
-// reads collects dependencies. Every look at an object goes through it, or a change of that object would be missed.
-type reads struct{ seen map[dependency]bool }
+// readRecorder collects the dependencies of a translation.
+// Every lookup of an object must call recordRead. Otherwise a later change to the object would not update the routes.
+type readRecorder struct {
+	// dependencies is nil while nothing is being recorded.
+	dependencies map[dependency]bool
+}
 
-func (r *reads) note(kind dependencyKind, name types.NamespacedName) {
-	if r.seen != nil {
-		r.seen[dependency{kind, name}] = true
+func (r *readRecorder) recordRead(kind dependencyKind, name types.NamespacedName) {
+	if r.dependencies != nil {
+		r.dependencies[dependency{kind, name}] = true
 	}
 }
 
-// difference gives the objects that only one of two lists has. It is quick where most have kept their places.
-func difference[T comparable](before, after []T) (gone, come []T) {
-	var moved map[T]bool
-	for i, object := range before {
-		if i >= len(after) || after[i] != object {
-			if moved == nil {
-				moved = map[T]bool{}
+// diffLists returns the items that only before has, and the items that only after has.
+// It is fast if most items have the same index in both lists.
+func diffLists[T comparable](before, after []T) (removed, added []T) {
+	// displaced has the items of before that are no longer at their index. The second loop deletes those that have only moved.
+	var displaced map[T]bool
+	for i, item := range before {
+		if i >= len(after) || after[i] != item {
+			if displaced == nil {
+				displaced = map[T]bool{}
 			}
-			moved[object] = true
+			displaced[item] = true
 		}
 	}
-	for i, object := range after {
-		switch {
-		case i < len(before) && before[i] == object:
-		case moved[object]:
-			delete(moved, object)
-		default:
-			come = append(come, object)
+	for i, item := range after {
+		if i < len(before) && before[i] == item {
+			continue
+		}
+		if displaced[item] {
+			delete(displaced, item)
+		} else {
+			added = append(added, item)
 		}
 	}
-	return slices.Collect(maps.Keys(moved)), come
+	return slices.Collect(maps.Keys(displaced)), added
 }
 
-// unlist takes an item from the list under a key, and the key with the last.
-func unlist[K, T comparable](lists map[K][]T, key K, item T) {
+// removeFromList removes an item from the list under a key, and deletes the key if the list becomes empty. It may reorder the list.
+func removeFromList[K, T comparable](lists map[K][]T, key K, item T) {
 	list := lists[key]
-	switch i := slices.Index(list, item); {
-	case i < 0:
-	case len(list) == 1:
-		delete(lists, key)
-	default:
-		var none T
-		list[i], list[len(list)-1] = list[len(list)-1], none
-		lists[key] = list[:len(list)-1]
+	i := slices.Index(list, item)
+	if i < 0 {
+		return
 	}
+	if len(list) == 1 {
+		delete(lists, key)
+		return
+	}
+	last := len(list) - 1
+	list[i] = list[last]
+	clear(list[last:]) // The garbage collector can then free the removed item.
+	lists[key] = list[:last]
 }

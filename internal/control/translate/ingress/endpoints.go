@@ -15,10 +15,11 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// endpoints lists where a port of a Service is served, sorted, each place once.
-// It leaves out those on the admin port, and says whether there were any.
-func (x *serviceIndex) endpoints(service *corev1.Service, servicePort corev1.ServicePort) (_ []routing.Endpoint, onAdminPort bool) {
-	// An endpoint on its way between slices is in both; if either calls it ready, it is.
+// endpointsOf returns the endpoints of a Service's port, sorted and without duplicates.
+// An endpoint that is not ready, but may still serve, is included as a last resort.
+// Endpoints on the proxies' admin port are left out, and onAdminPort reports whether there were any.
+func (x *serviceIndex) endpointsOf(service *corev1.Service, servicePort corev1.ServicePort) (_ []routing.Endpoint, onAdminPort bool) {
+	// While an endpoint moves from one EndpointSlice to another, both list it. It is ready if either slice says so.
 	ready := map[netip.AddrPort]bool{}
 	for _, slice := range x.slices[nameOf(service)] {
 		port, served := endpoints.TargetPort(slice, servicePort)
@@ -35,13 +36,14 @@ func (x *serviceIndex) endpoints(service *corev1.Service, servicePort corev1.Ser
 			}
 		}
 	}
-	// Each pod of a dual-stack Service is listed in both families. The other family is
-	// still needed: a headless Service with no selector claims both, whatever its slices hold.
+	// A dual-stack Service lists each pod in both IP families, so only its primary family is used.
+	// The other family is used if the primary one is empty. That can happen because a headless Service
+	// with no selector declares both families, whatever its slices contain.
 	var primary, other []routing.Endpoint
-	wantIPv6 := prefersIPv6(service)
-	for place, isReady := range ready {
-		endpoint := routing.Endpoint{Address: place, LastResort: !isReady}
-		if place.Addr().Is6() == wantIPv6 {
+	primaryIsIPv6 := prefersIPv6(service)
+	for address, isReady := range ready {
+		endpoint := routing.Endpoint{Address: address, LastResort: !isReady}
+		if address.Addr().Is6() == primaryIsIPv6 {
 			primary = append(primary, endpoint)
 		} else {
 			other = append(other, endpoint)
@@ -50,24 +52,33 @@ func (x *serviceIndex) endpoints(service *corev1.Service, servicePort corev1.Ser
 	if len(primary) == 0 {
 		primary = other
 	}
-	slices.SortFunc(primary, func(a, b routing.Endpoint) int { return a.Address.Compare(b.Address) })
+	slices.SortFunc(primary, compareEndpoints)
 	return primary, onAdminPort
 }
 
-// isAdminPort goes by the number alone: anyone can write an EndpointSlice, and a proxy has more addresses than its pod lists.
+func compareEndpoints(a, b routing.Endpoint) int { return a.Address.Compare(b.Address) }
+
+// isAdminPort reports whether a port is the TCP port on which proxies serve their admin API. No route may lead there.
+// The address is not considered, because a tenant can list any address in an EndpointSlice,
+// and a proxy can be reached at more addresses than its pod's status shows.
 func isAdminPort(port int32, protocol corev1.Protocol) bool {
-	return port == routing.AdminPort && orTCP(protocol) == corev1.ProtocolTCP
+	return port == routing.AdminPort && protocolOrTCP(protocol) == corev1.ProtocolTCP
 }
 
-// mayStillServe is for an endpoint that is not ready.
+// mayStillServe reports whether an endpoint that is not ready may be able to answer anyway.
+// That is so if its pod is draining, or if Kubernetes has only lost contact with its node.
 func (x *serviceIndex) mayStillServe(endpoint endpoints.Endpoint) bool {
-	if endpoint.Draining || endpoint.Node == "" {
-		return endpoint.Draining
+	if endpoint.Draining {
+		return true
 	}
-	x.note(onNode, types.NamespacedName{Name: endpoint.Node})
-	return x.outOfTouch[endpoint.Node]
+	if endpoint.Node == "" {
+		return false
+	}
+	x.recordRead(onNode, types.NamespacedName{Name: endpoint.Node})
+	return x.unreachableNodes[endpoint.Node]
 }
 
+// prefersIPv6 reports whether a Service's primary IP family is IPv6.
 func prefersIPv6(service *corev1.Service) bool {
 	if families := service.Spec.IPFamilies; len(families) > 0 {
 		return families[0] == corev1.IPv6Protocol
@@ -75,45 +86,64 @@ func prefersIPv6(service *corev1.Service) bool {
 	return strings.Contains(service.Spec.ClusterIP, ":")
 }
 
-// resolve finds a backend as the target's provider reaches it.
-func (b *builder) resolve(namespace string, backend networkingv1.IngressBackend, carried traffic) namedBackend {
-	resolved := b.services.resolve(namespace, backend, carried, b.target.AllowExternalName)
-	if b.target.NodePorts == nil || resolved.name == "" || resolved.backend.External != nil {
+// resolveBackend returns the backend for the Service port that a reference names.
+// Its endpoints are the Service's pods, unless the target's provider sends traffic to node ports.
+func (b *builder) resolveBackend(namespace string, ref networkingv1.IngressBackend, kind trafficKind) namedBackend {
+	resolved := b.services.resolve(namespace, ref, kind, b.target.AllowExternalName)
+	if b.target.NodePorts == nil || !resolved.isUsable() || resolved.backend.External != nil {
 		return resolved
 	}
+	return b.useNodePorts(resolved)
+}
+
+// useNodePorts replaces a backend's pods with the Service's node port on each of the target's nodes.
+func (b *builder) useNodePorts(resolved namedBackend) namedBackend {
 	service := resolved.service
-	if resolved.nodePort == 0 && service.Spec.Type != corev1.ServiceTypeNodePort &&
-		(service.Spec.Type != corev1.ServiceTypeLoadBalancer || !ptr.Deref(service.Spec.AllocateLoadBalancerNodePorts, true)) {
-		return unusable(fault.New(ReasonNoNodePort, "Service %s has no node port, and the claim's class sends traffic to node ports", nameOf(service)).
+	if resolved.nodePort == 0 && !allocatesNodePorts(service) {
+		return unusable(fault.New(ReasonNoNodePort,
+			"Service %s has no node port, and the claim's class sends traffic to node ports", nameOf(service)).
 			WithRemedy("set the Service's type to NodePort, or use a class whose members are Pods"))
 	}
 	if !b.services.isContained(service) {
-		b.services.observeLeaks(service)
-		return unusable(fault.New(ReasonCallNotGranted, "Service %s has endpoints in the cluster that are not its own, and its node port would reach them",
-			nameOf(service)).WithRemedy("remove them, or use a class whose members are Pods"))
+		b.services.observeRefusedEndpoints(service)
+		return unusable(fault.New(ReasonCallNotGranted,
+			"Service %s has endpoints in the cluster that are not its own, and its node port would reach them", nameOf(service)).
+			WithRemedy("remove them, or use a class whose members are Pods"))
 	}
 	hasPods := len(resolved.backend.Endpoints) > 0
-	if resolved.backend.Endpoints = nil; !hasPods || resolved.nodePort == 0 {
-		return resolved
+	resolved.backend.Endpoints = nil
+	if !hasPods || resolved.nodePort == 0 {
+		return resolved // This is not a fault. The Service has no pods yet, or its node port has not been allocated yet.
 	}
-	local := service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
-	withPods := b.services.nodesOf(service)
-	for node, ips := range b.target.NodePorts {
-		i := slices.IndexFunc(ips, func(ip netip.Addr) bool { return ip.Is6() == prefersIPv6(service) })
-		if i >= 0 && (!local || withPods[node]) {
-			resolved.backend.Endpoints = append(resolved.backend.Endpoints, routing.Endpoint{Address: netip.AddrPortFrom(ips[i], resolved.nodePort)})
+
+	localOnly := service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
+	hasPodOn := b.services.nodesWithPods(service)
+	for node, addresses := range b.target.NodePorts {
+		i := slices.IndexFunc(addresses, func(address netip.Addr) bool { return address.Is6() == prefersIPv6(service) })
+		if i >= 0 && (!localOnly || hasPodOn[node]) {
+			endpoint := routing.Endpoint{Address: netip.AddrPortFrom(addresses[i], resolved.nodePort)}
+			resolved.backend.Endpoints = append(resolved.backend.Endpoints, endpoint)
 		}
 	}
-	slices.SortFunc(resolved.backend.Endpoints, func(x, y routing.Endpoint) int { return x.Address.Compare(y.Address) })
+	slices.SortFunc(resolved.backend.Endpoints, compareEndpoints)
 	if len(resolved.backend.Endpoints) == 0 {
-		resolved.problems = append(slices.Clip(resolved.problems), fault.New(ReasonNoNodePort, "no node can take the traffic of Service %s", nameOf(service)).
-			WithRemedy("widen the claim's nodeSelector or the class's network, or with externalTrafficPolicy Local run a pod on a selected node"))
+		problem := fault.New(ReasonNoNodePort, "no node can take the traffic of Service %s", nameOf(service)).
+			WithRemedy("widen the claim's nodeSelector or the class's network, or with externalTrafficPolicy Local run a pod on a selected node")
+		resolved.problems = append(slices.Clip(resolved.problems), problem)
 	}
 	return resolved
 }
 
-// nodesOf holds the nodes where a pod of the Service may serve.
-func (x *serviceIndex) nodesOf(service *corev1.Service) map[string]bool {
+// allocatesNodePorts reports whether Kubernetes gives a Service's ports node ports.
+func allocatesNodePorts(service *corev1.Service) bool {
+	if service.Spec.Type == corev1.ServiceTypeLoadBalancer {
+		return ptr.Deref(service.Spec.AllocateLoadBalancerNodePorts, true)
+	}
+	return service.Spec.Type == corev1.ServiceTypeNodePort
+}
+
+// nodesWithPods returns the names of the nodes where the Service has a pod that is ready or may still serve.
+func (x *serviceIndex) nodesWithPods(service *corev1.Service) map[string]bool {
 	nodes := map[string]bool{}
 	for _, slice := range x.slices[nameOf(service)] {
 		for endpoint := range endpoints.In(slice, 0) {

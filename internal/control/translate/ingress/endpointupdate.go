@@ -13,114 +13,141 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Newer reads the endpoints that have changed since some tables were translated. It shares nothing with a Translator,
-// so it can work while one is busy.
+const (
+	// maxUpdatedEndpoints bounds an EndpointUpdate's work for one Service in one table.
+	// That work is the number of the Service's endpoints, times the number of backends that list them.
+	maxUpdatedEndpoints = 2000
+	// maxAddedEndpoints is how far an EndpointUpdate lets a backend grow. Only a translation checks that a larger table fits in memory.
+	maxAddedEndpoints = 8
+)
+
+// EndpointUpdate has the endpoints that have changed since some tables were translated.
+// The operator uses it to send new endpoints to proxies without waiting for a translation.
+// It shares no state with a Translator, so it can be used while a translation is running.
 type Newer struct {
+	// services has only the Services whose EndpointSlices have changed.
 	services *serviceIndex
 }
 
-// NewerEndpoints compares an input's EndpointSlices with earlier ones. Of the input it also reads Services, Network and OutOfTouch.
+// NewEndpointUpdate finds the Services whose EndpointSlices in the input differ from the earlier ones.
+// The only other fields of the input that it reads are Services, Network and UnreachableNodes.
 func NewerEndpoints(earlier []*discoveryv1.EndpointSlice, in Input) Newer {
-	changed, namespaces := map[types.NamespacedName]bool{}, map[string]bool{}
-	gone, come := difference(earlier, in.EndpointSlices)
-	for _, slice := range slices.Concat(gone, come) {
-		changed[endpoints.ServiceOf(slice)], namespaces[slice.Namespace] = true, true
+	changed := map[types.NamespacedName]bool{}
+	changedNamespaces := map[string]bool{}
+	removed, added := diffLists(earlier, in.EndpointSlices)
+	for _, slice := range slices.Concat(removed, added) {
+		changed[endpoints.ServiceOf(slice)] = true
+		changedNamespaces[slice.Namespace] = true
 	}
-	x := newResolver().services
-	x.outOfTouch, x.addresses.network.NodeAddresses = in.OutOfTouch, in.Network.NodeAddresses
+
+	index := newResolver().services
+	index.unreachableNodes = in.OutOfTouch
+	index.addresses.network.NodeAddresses = in.Network.NodeAddresses
 	for _, slice := range in.EndpointSlices {
-		if namespaces[slice.Namespace] && changed[endpoints.ServiceOf(slice)] {
-			x.slices[endpoints.ServiceOf(slice)] = append(x.slices[endpoints.ServiceOf(slice)], slice)
+		if !changedNamespaces[slice.Namespace] {
+			continue
+		}
+		if service := endpoints.ServiceOf(slice); changed[service] {
+			index.slices[service] = append(index.slices[service], slice)
 		}
 	}
 	listed := map[netip.Addr]bool{}
 	for service := range changed {
-		if x.countAddresses(service) > mostNewerEndpoints {
+		if index.countAddresses(service) > maxUpdatedEndpoints {
 			delete(changed, service)
 			continue
 		}
-		for _, slice := range x.slices[service] {
+		for _, slice := range index.slices[service] {
 			for _, address := range listedAddresses(slice) {
 				listed[address] = true
 			}
 		}
 	}
-	isListed := func(text string) bool {
-		address, err := netip.ParseAddr(text)
-		return err == nil && listed[address.Unmap()]
-	}
-	// The index gets who holds the listed addresses, and no grants. So it refuses all that a translation would, and more.
-	var holders Input
 	for _, service := range in.Services {
 		if changed[nameOf(service)] {
-			x.services[nameOf(service)] = service
-		}
-		if isListed(service.Spec.ClusterIP) || slices.ContainsFunc(service.Spec.ClusterIPs, isListed) {
-			holders.Services = append(holders.Services, service)
+			index.services[nameOf(service)] = service
 		}
 	}
-	for _, pod := range in.Network.Pods {
-		if isListed(pod.Status.PodIP) || slices.ContainsFunc(pod.Status.PodIPs, func(ip corev1.PodIP) bool { return isListed(ip.IP) }) {
-			holders.Network.Pods = append(holders.Network.Pods, pod)
-		}
-	}
-	reindexByAddress(x.addresses.clusterIPs, nil, holders.Services, clusterIPsOf)
-	reindexByAddress(x.addresses.pods, nil, holders.Network.Pods, podAddresses)
-	return Newer{x}
+	// The index learns who has each listed address, but learns no grants. So it refuses every endpoint that a translation would refuse.
+	index.addresses.indexUsersOf(listed, in)
+	return Newer{index}
 }
 
-const (
-	// mostNewerEndpoints bounds the work for one Service in one table: its endpoints, times the backends that list them.
-	mostNewerEndpoints = 2000
-	// mostAddedEndpoints is how far a backend may grow before a translation has checked that the table still fits.
-	mostAddedEndpoints = 8
-)
+// indexUsersOf adds to the index only those of the input's Services and pods that have one of the addresses.
+func (x *addressIndex) indexUsersOf(addresses map[netip.Addr]bool, in Input) {
+	isWanted := func(text string) bool {
+		address, err := netip.ParseAddr(text)
+		return err == nil && addresses[address.Unmap()]
+	}
+	var services []*corev1.Service
+	for _, service := range in.Services {
+		if isWanted(service.Spec.ClusterIP) || slices.ContainsFunc(service.Spec.ClusterIPs, isWanted) {
+			services = append(services, service)
+		}
+	}
+	var pods []*corev1.Pod
+	for _, pod := range in.Network.Pods {
+		if isWanted(pod.Status.PodIP) || slices.ContainsFunc(pod.Status.PodIPs, func(ip corev1.PodIP) bool { return isWanted(ip.IP) }) {
+			pods = append(pods, pod)
+		}
+	}
+	reindexByAddress(x.clusterIPs, nil, services, clusterIPsOf)
+	reindexByAddress(x.pods, nil, pods, podAddresses)
+}
 
-// Backends are those of a table whose endpoints have changed, by name. The table must be one whose endpoints are pods.
-// It leaves a Service that would take long to the next translation, since every other Service would wait for it.
-// It also leaves one that lists an address of another namespace or of a node, which needs a grant.
-func (n Newer) Backends(table *routing.Table) map[string]routing.Backend {
-	if len(n.services.services) == 0 {
+// ChangedBackends returns, by name, the table's backends of the changed Services, with their new endpoints.
+// The table's endpoints must be pods, and not node ports.
+//
+// Two kinds of Service are left for the next translation. The first has so many endpoints that it would delay all the others.
+// The second lists the address of a node or of another namespace, which needs a grant.
+func (u Newer) Backends(table *routing.Table) map[string]routing.Backend {
+	if len(u.services.services) == 0 {
 		return nil
 	}
-	names := map[*corev1.Service][]string{}
+	backendNames := map[*corev1.Service][]string{}
 	for name, backend := range table.Backends {
-		if service := n.services.services[backend.Service.Key()]; service != nil && backend.FromSlices {
-			names[service] = append(names[service], name)
+		if service := u.services.services[backend.Service.Key()]; service != nil && backend.FromSlices {
+			backendNames[service] = append(backendNames[service], name)
 		}
 	}
 	backends := map[string]routing.Backend{}
-	for service, users := range names {
-		if isExternal(service) || len(users)*max(n.services.countAddresses(nameOf(service)), 1) > mostNewerEndpoints {
+	for service, names := range backendNames {
+		work := len(names) * max(u.services.countAddresses(nameOf(service)), 1)
+		if isExternalName(service) || work > maxUpdatedEndpoints {
 			continue
 		}
-		for _, name := range users {
+		for _, name := range names {
 			backend := table.Backends[name]
 			number := networkingv1.ServiceBackendPort{Number: int32(backend.Service.Port)}
-			port, problem := findPort(service, number, streams(backend.Service.UDP).protocol())
+			port, problem := findPort(service, number, streamTraffic(backend.Service.UDP).protocol())
 			if problem != nil {
 				continue
 			}
-			endpoints, _ := n.services.endpoints(service, port)
-			endpoints, problem = n.services.allowedEndpoints(service, endpoints, backend.Service.UDP)
+			current, _ := u.services.endpointsOf(service, port)
+			current, problem = u.services.allowedEndpoints(service, current, backend.Service.UDP)
 			if problem != nil {
 				continue
 			}
-			if most := len(backend.Endpoints) + mostAddedEndpoints; len(endpoints) > most {
-				ready := slices.DeleteFunc(slices.Clone(endpoints), func(e routing.Endpoint) bool { return e.LastResort })
-				if len(ready) > 0 {
-					endpoints = ready
-				}
-				endpoints = endpoints[:min(len(endpoints), most)]
-			}
-			backend.Endpoints = endpoints
+			backend.Endpoints = truncateEndpoints(current, len(backend.Endpoints)+maxAddedEndpoints)
 			backends[name] = backend
 		}
 	}
 	return backends
 }
 
-// countAddresses is at least the number of endpoints that any one port of a Service has.
+// truncateEndpoints cuts a list down to the limit. If the list is too long and some endpoints are ready, only ready ones are kept.
+func truncateEndpoints(all []routing.Endpoint, limit int) []routing.Endpoint {
+	if len(all) <= limit {
+		return all
+	}
+	ready := slices.DeleteFunc(slices.Clone(all), func(e routing.Endpoint) bool { return e.LastResort })
+	if len(ready) == 0 {
+		return all[:limit]
+	}
+	return ready[:min(len(ready), limit)]
+}
+
+// countAddresses counts the addresses in a Service's EndpointSlices. No port of the Service has more endpoints than that.
 func (x *serviceIndex) countAddresses(service types.NamespacedName) (count int) {
 	for _, slice := range x.slices[service] {
 		for i := range slice.Endpoints {

@@ -14,7 +14,7 @@ import (
 
 // The reasons of faults. docs/reference/ingress.md gives the remedy for each.
 const (
-	// ReasonNamespaceNotAllowed is the one fault of an Ingress that is not bound.
+	// ReasonNamespaceNotAllowed is the only reason that an Ingress can have while it is not bound to a claim.
 	ReasonNamespaceNotAllowed     = "NamespaceNotAllowed"
 	ReasonNoRules                 = "NoRules"
 	ReasonLimitExceeded           = cost.Reason
@@ -46,17 +46,20 @@ const (
 	ReasonPassthroughConflict     = "PassthroughConflict"
 )
 
-// about says where the problems are, for an author who could not tell otherwise.
-func about(subject string, problems []*fault.Fault) []*fault.Fault {
-	placed := make([]*fault.Fault, len(problems))
-	for i, p := range problems {
-		placed[i] = fault.New(p.Reason, "%s: %w", subject, p)
-		placed[i].Closes = p.Closes
+// withSubject returns copies of the faults whose messages start with the subject, such as "listener db".
+func withSubject(subject string, problems []*fault.Fault) []*fault.Fault {
+	copies := make([]*fault.Fault, len(problems))
+	for i, problem := range problems {
+		copies[i] = fault.New(problem.Reason, "%s: %w", subject, problem)
+		copies[i].Closes = problem.Closes
 	}
-	return placed
+	return copies
 }
 
-// compareFaults puts a claim's own faults before those of its Ingresses, since a condition has room for only the first few.
+func closesRoute(problem *fault.Fault) bool { return problem.Closes }
+
+// compareFaults sorts faults by claim. A claim's own faults come before those of its Ingresses,
+// because the claim's condition shows only the first few.
 func compareFaults(a, b fault.Fault) int {
 	rank := func(f fault.Fault) int {
 		if f.Object == f.Parent {
@@ -67,7 +70,8 @@ func compareFaults(a, b fault.Fault) int {
 	return cmp.Or(objectref.Compare(a.Parent, b.Parent), rank(a)-rank(b), fault.Compare(a, b))
 }
 
-// FaultsOf addresses a provider's refusals to the Ingresses that they are about, or else to the claim.
+// ProviderFaults turns a provider's refusals into faults under a claim.
+// A refusal that is about an Ingress is reported on that Ingress. Any other refusal is reported on the claim.
 func FaultsOf(claim types.NamespacedName, refusals []fault.Fault) []fault.Fault {
 	parent := objectref.To(objectref.Claim, claim)
 	var faults []fault.Fault

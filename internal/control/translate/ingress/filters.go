@@ -12,7 +12,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Every route of an Ingress carries its own copy of the filters to the proxies, so their size is bounded.
+// This file parses the values of the berth.dev annotations that become filters.
+
+// These limits keep filters small, because a proxy may need a copy of them for every route of an Ingress.
 const (
 	maxSourceRanges = 1000
 	maxPrefixBytes  = 1024
@@ -20,7 +22,7 @@ const (
 	maxHeaderLines  = 64
 )
 
-// parseSourceRanges reads CIDRs and addresses, between commas or white space.
+// parseSourceRanges parses a list of CIDRs and single addresses, which commas or white space separate.
 func parseSourceRanges(text string) (*routing.SourceRanges, error) {
 	items := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 	if len(items) == 0 || len(items) > maxSourceRanges {
@@ -44,30 +46,36 @@ func parseSourceRanges(text string) (*routing.SourceRanges, error) {
 
 func parseReplacePrefix(path string) (*routing.ReplacePrefix, error) {
 	if len(path) > maxPrefixBytes || !isEscapedPath(path) || routing.ResolveDots(path) != path {
-		return nil, fault.Remedyf(`write an escaped path of at most %d bytes, such as / or /v2, with no query and no "." or ".." segment`, maxPrefixBytes)
+		return nil, fault.Remedyf(`write an escaped path of at most %d bytes, such as / or /v2, with no query and no "." or ".." segment`,
+			maxPrefixBytes)
 	}
 	return &routing.ReplacePrefix{With: path}, nil
 }
 
-// isEscapedPath says whether path is absolute and has only what RFC 3986 allows there.
+// isEscapedPath reports whether a path is absolute, and has only the characters and escapes that RFC 3986 allows in a path.
 func isEscapedPath(path string) bool {
 	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~!$&'()*+,;=:@/%"
 	_, err := url.PathUnescape(path)
 	return err == nil && strings.HasPrefix(path, "/") && strings.Trim(path, allowed) == ""
 }
 
-// parseHeaders reads lines of "Name: value" and "-Name". A bad line spoils no other, since
-// that other may remove a header that the backend trusts. The changes are nil if there are none.
+// parseHeaders parses lines of the form "Name: value", which sets a header, and "-Name", which removes one.
+// It returns an error for each invalid line, and still applies the valid lines, since they may remove a header that the backend trusts.
+// The changes are nil if no line is valid.
 func parseHeaders(text string) (*routing.HeaderChanges, []error) {
 	var changes routing.HeaderChanges
 	var errs []error
 	var number, size int
 	for line := range strings.Lines(text) {
-		if number, size = number+1, size+len(line); number > maxHeaderLines || size > maxHeaderBytes {
-			errs = append(errs, fmt.Errorf("line %d and the rest are ignored: write at most %d lines and %d bytes", number, maxHeaderLines, maxHeaderBytes))
+		number++
+		size += len(line)
+		if number > maxHeaderLines || size > maxHeaderBytes {
+			errs = append(errs, fault.Errorf("line %d and the rest are ignored, since the annotation is too long", number).
+				WithRemedy("write at most %d lines and %d bytes", maxHeaderLines, maxHeaderBytes))
 			break
 		}
-		if line = strings.TrimSpace(line); line == "" {
+		line = strings.TrimSpace(line)
+		if line == "" {
 			continue
 		}
 		if err := addHeaderChange(&changes, line); err != nil {
@@ -80,11 +88,13 @@ func parseHeaders(text string) (*routing.HeaderChanges, []error) {
 	return &changes, errs
 }
 
+// addHeaderChange parses one line, and adds it to the changes.
 func addHeaderChange(changes *routing.HeaderChanges, line string) error {
 	name, value, sets := strings.Cut(line, ":")
 	name, removes := strings.CutPrefix(name, "-")
 	value = strings.TrimSpace(value)
-	// Past a space or an equals sign, what looks like the name may be a value, which no message may repeat.
+	// A line must either set or remove. A name with a space or an equals sign may contain a secret value,
+	// so it is refused here, before CheckHeader can quote it.
 	if sets == removes || strings.ContainsAny(name, " \t=") {
 		return fault.Remedyf(`write "Name: value" to set a header or "-Name" to remove one, with no space in the name`)
 	}

@@ -12,14 +12,18 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-func TestHeaderValuesArriveAsWrittenAndAreNeverRepeated(t *testing.T) {
-	got, errs := parseHeaders("Link: <https://a.test/>; rel=x, b\r\n\n  -X-User\nEmpty:\nToken hush\nToken=hush: x\n-Token: hush\nLink: hush\nToken: hush\x00\n")
-	want := &routing.HeaderChanges{Remove: []string{"X-User"}, Set: []routing.Header{{Name: "Link", Value: "<https://a.test/>; rel=x, b"}, {Name: "Empty"}}}
+func TestHeaderValuesArriveAsWrittenAndAreNeverQuotedInErrors(t *testing.T) {
+	got, errs := parseHeaders("Link: <https://a.test/>; rel=x, b\r\n\n  -X-User\nEmpty:\n" +
+		"Token secret\nToken=secret: x\n-Token: secret\nLink: secret\nToken: secret\x00\n")
+	want := &routing.HeaderChanges{
+		Remove: []string{"X-User"},
+		Set:    []routing.Header{{Name: "Link", Value: "<https://a.test/>; rel=x, b"}, {Name: "Empty"}},
+	}
 	if !reflect.DeepEqual(got, want) || len(errs) != 5 {
 		t.Errorf("got %+v and %v", got, errs)
 	}
 	for _, err := range errs {
-		if strings.Contains(err.Error(), "hush") {
+		if strings.Contains(err.Error(), "secret") {
 			t.Errorf("a value is in %q", err)
 		}
 	}
@@ -40,9 +44,11 @@ func TestFiltersAreBounded(t *testing.T) {
 	}
 }
 
-// Whatever is written, a route is either guarded or closed with a reason.
+// Whatever the annotation's value is, the route either has the access rule, or is closed with a fault.
 func FuzzSourceRanges(f *testing.F) {
-	for _, seed := range []string{"10.0.0.0/8, 2001:db8::1\n192.0.2.1", "", ",", "10.0.0.1/8", "::ffff:10.0.0.1", "fe80::1%eth0", "10.0.0.0/8;all"} {
+	for _, seed := range []string{
+		"10.0.0.0/8, 2001:db8::1\n192.0.2.1", "", ",", "10.0.0.1/8", "::ffff:10.0.0.1", "fe80::1%eth0", "10.0.0.0/8;all",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -53,7 +59,7 @@ func FuzzSourceRanges(f *testing.F) {
 		if o.closed {
 			return
 		}
-		allow := o.nginx.Filters(newBuilder(Target{}, nil).place(routing.Route{Path: routing.PathMatch{}}, &o))[0].SourceRanges.Allow
+		allow := o.nginx.Filters(newBuilder(Target{}, nil).routeContext(routing.Route{Path: routing.PathMatch{}}, &o))[0].SourceRanges.Allow
 		if len(allow) != len(strings.Fields(strings.ReplaceAll(text, ",", " "))) || len(allow) == 0 ||
 			slices.ContainsFunc(allow, func(p netip.Prefix) bool { return !p.IsValid() || p != p.Masked() || p.Addr().Is4In6() }) {
 			t.Errorf("%q gave %v", text, allow)
@@ -77,7 +83,7 @@ func FuzzReplacePrefix(f *testing.F) {
 	})
 }
 
-// What is taken cannot split a message, and reads back the same.
+// Accepted headers contain nothing that could split an HTTP message. Writing them out and parsing them again gives the same changes.
 func FuzzHeaders(f *testing.F) {
 	for _, seed := range []string{"A: b\n-C", "A: b\rC: d", "Content-Length: 1", "-Host", "Host: a b", "A:\nA:", ":", "-", "--A"} {
 		f.Add(seed)

@@ -11,108 +11,137 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// table is one target's, with what it is put together from.
-type table struct {
+// claimTable is one target's route table, together with the Ingresses and groups that it is built from.
+type claimTable struct {
 	target Target
-	// whole is what the Ingresses ask for, and served as much of it as the provider takes.
-	whole, served *routing.Table
-	// refused are the provider's faults, and excess those of the members that are past a limit.
-	refused []fault.Fault
-	excess  map[*member]fault.Fault
+	// requested has everything that the Ingresses ask for. served is requested without the features that the provider lacks.
+	requested, served *routing.Table
+	// providerFaults explain the difference between requested and served.
+	providerFaults []fault.Fault
+	// limitFaults has a fault for each member that exceeds a memory limit.
+	limitFaults map[*member]fault.Fault
 
 	members map[*member]bool
-	// claim stands for the claim's own default backend, listeners and certificate.
-	claim *member
-	// byHost has the members that name each host, and under those that name one under each wildcard.
-	byHost, under map[string][]*member
-	// outdated and ungrouped are the work that is due.
+	// claimMember is the member for the claim's own default backend, listeners and certificate. It has no Ingress.
+	claimMember *member
+	// byHost has the members that name each host. byWildcard has the members that name a host directly under each wildcard.
+	byHost, byWildcard map[string][]*member
+
+	// outdated has the groups that must be translated again. ungrouped has the members that are waiting for a group.
 	outdated  map[*group]bool
 	ungrouped map[*member]bool
-	// moved has the groups that have looked at endpoints which have changed since.
-	moved map[*group]bool
+	// withChangedEndpoints has the groups that use a Service whose endpoints may have changed in this translation.
+	withChangedEndpoints map[*group]bool
+	// withFaults has the groups that have any fault.
+	withFaults map[*group]bool
 
-	faulty       map[*group]bool
-	backendUsers map[string]int
-	certifiers   map[string][]*group
-	ownership    ownership
+	// Several groups can use one backend or certificate. The table keeps such an entry until its last user is gone.
+	backendUsers     map[string]int
+	certificateUsers map[string][]*group
+
+	ownership ownership
 }
 
-// member is a bound Ingress.
+// member is an Ingress that is bound to a table, or the table's claim itself.
 type member struct {
+	// ingress is nil for the claim.
 	ingress *networkingv1.Ingress
-	table   *table
-	hosts   []string
-	uses    hostUses
-	// demand is what it asks of the table, and refusal what the limits say to that.
+	table   *claimTable
+	// hosts decide the member's group. See affectedHosts.
+	hosts []string
+	// uses decide which namespace owns each host of a shared claim.
+	uses hostUses
+	// demand estimates the memory that the member needs. refusal is the zero value unless that demand exceeds a limit.
 	demand  *cost.Demand
 	refusal cost.Refusal
-	// toClose are the hosts that it closes while it is past a limit.
-	toClose []string
-	// group is nil until it has been translated, and while it is left out.
+	// hostsToClose are the hosts that must be closed while the member exceeds a limit. It is empty if the member has no access rule.
+	hostsToClose []string
+	// group is nil until the member has been translated, and while the member is left out of the table.
 	group *group
-	// hasSpare says that it has a default-backend annotation.
-	hasSpare bool
+	// hasDefaultBackend is true if the Ingress has ingress-nginx's default-backend annotation.
+	hasDefaultBackend bool
 }
 
-// group is the members that can affect each other: those joined by a host, or by a host and the wildcard over it. It is translated alone.
+// group is a set of members that can affect each other's routes and certificates. Each group is translated on its own.
+// Two members are in the same group if they name the same host, or if one names a host and the other names the wildcard over it.
 type group struct {
-	table   *table
+	table   *claimTable
 	members []*member
-	// These are what it gave the table.
+	// hasDefaultBackend is true if it is true of any member.
+	hasDefaultBackend bool
+
+	// These fields record what the group's translation added to the table.
 	routes, backends []string
 	certificates     map[string]routing.Certificate
 	faults           []fault.Fault
-	dependencies     []dependency
-	looks            []look
-	hasSpare         bool
+
+	// These fields record what the group's translation read.
+	dependencies []dependency
+	ports        []portState
 }
 
-func newTable(target Target) *table {
-	t := &table{
-		target: target, whole: &routing.Table{Routes: map[string]routing.Route{}, Backends: map[string]routing.Backend{}, Certificates: map[string]routing.Certificate{}},
-		members: map[*member]bool{}, byHost: map[string][]*member{}, under: map[string][]*member{}, outdated: map[*group]bool{}, ungrouped: map[*member]bool{},
-		faulty: map[*group]bool{}, backendUsers: map[string]int{}, certifiers: map[string][]*group{},
-		moved: map[*group]bool{}, excess: map[*member]fault.Fault{},
+func newClaimTable(target Target) *claimTable {
+	t := &claimTable{
+		target: target,
+		requested: &routing.Table{
+			Routes:       map[string]routing.Route{},
+			Backends:     map[string]routing.Backend{},
+			Certificates: map[string]routing.Certificate{},
+		},
+		limitFaults:          map[*member]fault.Fault{},
+		members:              map[*member]bool{},
+		byHost:               map[string][]*member{},
+		byWildcard:           map[string][]*member{},
+		outdated:             map[*group]bool{},
+		ungrouped:            map[*member]bool{},
+		withChangedEndpoints: map[*group]bool{},
+		withFaults:           map[*group]bool{},
+		backendUsers:         map[string]int{},
+		certificateUsers:     map[string][]*group{},
 	}
-	t.claim = &member{table: t, hosts: []string{""}}
-	t.add(t.claim)
+	// The claim's default backend serves any host, so the claim is grouped with the Ingresses whose rules name no host.
+	t.claimMember = &member{table: t, hosts: []string{""}}
+	t.add(t.claimMember)
 	return t
 }
 
-// measure notes what a member asks of its table. It reads the annotations as if no Secret or ConfigMap existed,
-// so the answer does not change with those, and an Ingress that is past a limit never has them parsed.
-func (t *Translator) measure(m *member) {
+// analyze works out a member's hosts and memory demand, which are needed before the member can be grouped and translated.
+// It reads the annotations as if no Secret or ConfigMap existed. So the answer does not change with those objects,
+// and an Ingress that exceeds a limit never has its Secrets parsed.
+func (t *Translator) analyze(m *member) {
 	target := m.table.target
 	if m.ingress == nil {
-		t.accounts.charge(m, demandOfClaim(target))
+		t.limits.setDemand(m, demandOfClaim(target))
 		return
 	}
-	wanted := map[dependency]bool{}
-	t.blank.record(wanted)
-	b := newBuilder(target, t.blank)
+	referenced := map[dependency]bool{}
+	t.emptyResolver.recordReadsIn(referenced)
+	b := newBuilder(target, t.emptyResolver)
 	o := b.readAnnotations(m.ingress)
-	t.accounts.charge(m, b.demandOf(m.ingress, o, wanted))
-	m.hosts, m.uses, m.toClose = hostsOf(m.ingress, &o.nginx), usesOf(m.ingress, &o.nginx, target), nil
-	m.hasSpare = o.nginx.DefaultBackend != ""
+	t.limits.setDemand(m, b.demandOf(m.ingress, o, referenced))
+	m.hosts = affectedHosts(m.ingress, &o.nginx)
+	m.uses = hostUsesOf(m.ingress, &o.nginx, target)
+	m.hasDefaultBackend = o.nginx.DefaultBackend != ""
+	m.hostsToClose = nil
 	if m.demand.Closing > 0 {
-		m.toClose = hostsToClose(m.ingress, &o.nginx)
+		m.hostsToClose = hostsToClose(m.ingress, &o.nginx)
 	}
-	if t.together {
+	if t.singleGroup {
 		m.hosts = []string{""}
 	}
 }
 
-// hostsOf are all the hosts whose routes or certificate an Ingress can change. The empty one is for any host.
-func hostsOf(ingress *networkingv1.Ingress, settings *annotations.Settings) []string {
+// affectedHosts returns, sorted, every host whose routes or certificate an Ingress can change. The empty string means any host.
+func affectedHosts(ingress *networkingv1.Ingress, settings *annotations.Settings) []string {
 	hosts := ruleHosts(ingress)
-	if settings.FromWWW {
+	if settings.RedirectWWW {
 		for _, host := range hosts {
-			hosts = appendHosts(hosts, otherOfWWW(host))
+			hosts = appendValidHosts(hosts, toggleWWW(host))
 		}
 	}
-	hosts = appendHosts(hosts, settings.Aliases...)
+	hosts = appendValidHosts(hosts, settings.Aliases...)
 	for _, entry := range ingress.Spec.TLS {
-		hosts = appendHosts(hosts, entry.Hosts...)
+		hosts = appendValidHosts(hosts, entry.Hosts...)
 	}
 	if slices.ContainsFunc(rulesOf(ingress), func(rule networkingv1.IngressRule) bool { return rule.Host == "" }) {
 		hosts = append(hosts, "")
@@ -121,62 +150,70 @@ func hostsOf(ingress *networkingv1.Ingress, settings *annotations.Settings) []st
 	return slices.Compact(hosts)
 }
 
-func (t *table) add(m *member) {
-	t.ownership.note(m.uses, 1)
+func (t *claimTable) add(m *member) {
+	t.ownership.countChange(m.uses, +1)
 	t.members[m] = true
-	t.enter(m)
+	t.index(m)
 }
 
-func (t *table) remove(m *member) {
-	t.ownership.note(m.uses, -1)
-	t.ownership.limited = t.ownership.limited || m.refusal.Refuses()
+func (t *claimTable) remove(m *member) {
+	t.ownership.countChange(m.uses, -1)
+	if m.refusal.Refuses() {
+		t.ownership.refusalsChanged = true
+	}
 	delete(t.members, m)
-	delete(t.excess, m)
-	t.leave(m)
+	delete(t.limitFaults, m)
+	t.unindex(m)
 }
 
-func (t *table) enter(m *member) {
+// index lists a member under its hosts, and queues the member for regroup.
+func (t *claimTable) index(m *member) {
 	if m.isLeftOut() {
 		return
 	}
 	t.ungrouped[m] = true
 	for _, host := range m.hosts {
+		wildcard := routing.WildcardOver(host)
 		t.byHost[host] = append(t.byHost[host], m)
-		t.under[routing.WildcardOver(host)] = append(t.under[routing.WildcardOver(host)], m)
+		t.byWildcard[wildcard] = append(t.byWildcard[wildcard], m)
 	}
 }
 
-func (t *table) leave(m *member) {
+// unindex undoes index, and marks the member's group as outdated.
+func (t *claimTable) unindex(m *member) {
 	if m.isLeftOut() {
 		return
 	}
-	if delete(t.ungrouped, m); m.group != nil {
-		t.outdated[m.group], m.group = true, nil
+	delete(t.ungrouped, m)
+	if m.group != nil {
+		t.outdated[m.group] = true
+		m.group = nil
 	}
 	for _, host := range m.hosts {
-		unlist(t.byHost, host, m)
-		unlist(t.under, routing.WildcardOver(host), m)
+		removeFromList(t.byHost, host, m)
+		removeFromList(t.byWildcard, routing.WildcardOver(host), m)
 	}
 }
 
-// retarget has everything translated again.
-func (t *table) retarget(target Target, measure func(*member)) {
+// setTarget replaces the table's target, and queues every member to be translated again.
+func (t *claimTable) setTarget(target Target, analyze func(*member)) {
 	t.target = target
-	clear(t.excess)
+	clear(t.limitFaults)
 	clear(t.byHost)
-	clear(t.under)
+	clear(t.byWildcard)
 	for m := range t.members {
-		measure(m)
-		m.refusal = cost.Refusal{} // Its new demand has yet to be judged.
+		analyze(m)
+		m.refusal = cost.Refusal{} // applyLimits has yet to check the new demand.
 		if m.group != nil {
 			t.outdated[m.group] = true
 		}
-		t.enter(m)
+		t.index(m)
 	}
 }
 
-// regroup makes new groups of the members that need one, and outdates the groups that those take in.
-func (t *table) regroup() (groups []*group) {
+// regroup forms new groups for the ungrouped members and for the members of outdated groups, and returns the new groups.
+// If a new group draws in a member of another group, that other group becomes outdated too.
+func (t *claimTable) regroup() (groups []*group) {
 	for g := range t.outdated {
 		for _, m := range g.members {
 			if m.group == g {
@@ -184,40 +221,44 @@ func (t *table) regroup() (groups []*group) {
 			}
 		}
 	}
-	taken, followed, followedUnder := map[*member]bool{}, map[string]bool{}, map[string]bool{}
+	grouped := map[*member]bool{}
+	visitedHosts, visitedWildcards := map[string]bool{}, map[string]bool{}
 	for first := range t.ungrouped {
-		if taken[first] {
+		if grouped[first] {
 			continue
 		}
 		g := &group{table: t}
-		take := func(members ...*member) {
+		addMembers := func(members ...*member) {
 			for _, m := range members {
-				if taken[m] {
+				if grouped[m] {
 					continue
 				}
 				if m.group != nil {
 					t.outdated[m.group] = true
 				}
-				taken[m], m.group, g.members = true, g, append(g.members, m)
+				grouped[m] = true
+				m.group = g
+				g.members = append(g.members, m)
 			}
 		}
-		take(first)
+		// This is a breadth-first search, in which g.members is the queue.
+		addMembers(first)
 		for i := 0; i < len(g.members); i++ {
 			for _, host := range g.members[i].hosts {
 				for _, name := range [...]string{host, routing.WildcardOver(host)} {
-					if !followed[name] {
-						followed[name] = true
-						take(t.byHost[name]...)
+					if !visitedHosts[name] {
+						visitedHosts[name] = true
+						addMembers(t.byHost[name]...)
 					}
 				}
-				if !followedUnder[host] {
-					followedUnder[host] = true
-					take(t.under[host]...)
+				if !visitedWildcards[host] {
+					visitedWildcards[host] = true
+					addMembers(t.byWildcard[host]...)
 				}
 			}
 		}
 		groups = append(groups, g)
 	}
-	t.ungrouped = map[*member]bool{} // A cleared map stays as slow to walk as it was large.
+	t.ungrouped = map[*member]bool{} // A new map, because ranging over a cleared map is as slow as when it was full.
 	return groups
 }

@@ -12,136 +12,171 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// site is one namespace's part of a host. What ingress-nginx applies to a whole host, Berth applies to a site.
-type site struct {
-	annotations.Host
-	// closedBy is the Ingress whose fault closes it.
-	closedBy   *networkingv1.Ingress
-	regex, tls bool
-	rules      []rule
+// hostScope has one namespace's routes and settings on one host.
+// ingress-nginx applies some annotations to a whole host. Berth applies them to a hostScope, so they cannot affect another team.
+type hostScope struct {
+	settings annotations.HostSettings
+	// closedBy is the oldest Ingress whose access rule for the whole host cannot be applied, or nil.
+	closedBy *networkingv1.Ingress
+	// allRegex is true if every path is a regular expression. With compatibility, one use-regex or rewrite-target causes that.
+	allRegex bool
+	// hasTLS is true if a spec.tls in the namespace covers the host.
+	hasTLS bool
+	routes []routeOrigin
 }
 
-// rule is where a route of the table came from.
-type rule struct {
-	// key is the route's.
-	key     string
-	match   routing.PathMatch
+// routeOrigin records which Ingress and which path a route of the table came from.
+type routeOrigin struct {
+	// key is the route's key in the table.
+	key   string
+	match routing.PathMatch
+	// written is the path as the Ingress has it. It is zero for a route that no path asks for, such as a redirect.
 	written networkingv1.HTTPIngressPath
 	ingress *networkingv1.Ingress
 	options *options
 }
 
-func (b *builder) site(host, namespace string) *site {
-	if b.sites[host] == nil {
-		b.sites[host] = map[string]*site{}
+// scope returns a namespace's hostScope on a host, and creates it if there is none.
+func (b *builder) scope(host, namespace string) *hostScope {
+	if b.scopes[host] == nil {
+		b.scopes[host] = map[string]*hostScope{}
 	}
-	if b.sites[host][namespace] == nil {
-		b.sites[host][namespace] = &site{}
+	if b.scopes[host][namespace] == nil {
+		b.scopes[host][namespace] = &hostScope{}
 	}
-	return b.sites[host][namespace]
+	return b.scopes[host][namespace]
 }
 
-// addIngresses takes them oldest first. What annotations add comes after all rules, which outrank it.
+// addIngresses adds the routes of the Ingresses, and chooses the certificates of their hosts. The Ingresses must be sorted by age.
+// The routes that annotations ask for, such as redirects and aliases, are added after the routes of all rules.
+// So in a conflict, even a newer Ingress's rule wins over an annotation.
 func (b *builder) addIngresses(ingresses []*networkingv1.Ingress) {
-	all := make([]*options, len(ingresses))
+	allOptions := make([]*options, len(ingresses))
 	for i, ingress := range ingresses {
-		all[i] = b.readAnnotations(ingress)
-		b.survey(ingress, all[i])
+		allOptions[i] = b.readAnnotations(ingress)
+		b.collectHostSettings(ingress, allOptions[i])
 	}
-	var terminating []int
+	// ordinary has the indexes of the Ingresses that are neither passthroughs nor canaries.
+	var ordinary []int
 	for i, ingress := range ingresses {
 		switch {
-		case all[i].passthrough:
-			b.addPassthroughs(ingress, all[i])
-		case all[i].nginx.Canary == nil:
-			b.addRoutes(ingress, all[i])
-			b.noteTLSHosts(ingress)
-			terminating = append(terminating, i)
+		case allOptions[i].passthrough:
+			b.addPassthroughs(ingress, allOptions[i])
+		case allOptions[i].nginx.Canary == nil:
+			b.addRoutes(ingress, allOptions[i])
+			b.recordTLSHosts(ingress)
+			ordinary = append(ordinary, i)
 		}
 	}
 	for i, ingress := range ingresses {
-		if all[i].nginx.Canary != nil {
-			b.addCanaries(ingress, all[i])
+		if allOptions[i].nginx.Canary != nil {
+			b.addCanaries(ingress, allOptions[i])
 		}
 	}
-	for _, i := range terminating {
-		b.addRedirects(ingresses[i], all[i])
+	for _, i := range ordinary {
+		b.addRedirects(ingresses[i], allOptions[i])
 	}
-	b.closeHosts()
-	var others []otherName
-	for _, i := range terminating {
-		others = append(others, b.addOtherNames(ingresses[i], all[i])...)
+	b.closeHostsOverLimit()
+	var aliases []alias
+	for _, i := range ordinary {
+		aliases = append(aliases, b.addAliases(ingresses[i], allOptions[i])...)
 	}
-	for _, i := range terminating {
-		b.addCertificates(ingresses[i])
+	for _, i := range ordinary {
+		b.assignCertificates(ingresses[i])
 	}
-	b.certifyOtherNames(others)
+	b.assignAliasCertificates(aliases)
 }
 
+// readAnnotations reads an Ingress's berth.dev annotations and its ingress-nginx annotations, and reports their faults.
 func (b *builder) readAnnotations(ingress *networkingv1.Ingress) *options {
 	port := httpsPort(b.target.Frontend)
 	o, problems := readOptions(ingress.Annotations, port)
 	b.report(ingress, problems...)
-	c := annotations.Context{
-		Namespace: ingress.Namespace, Name: ingress.Name, Compatible: b.target.Frontend.IngressNginx,
-		Defaults: b.target.AnnotationDefaults, HTTPSPort: port, Objects: objects{b, ingress.Namespace},
+	nginxContext := annotations.Context{
+		Namespace:  ingress.Namespace,
+		Name:       ingress.Name,
+		Compatible: b.target.Frontend.IngressNginx,
+		Defaults:   b.target.AnnotationDefaults,
+		HTTPSPort:  port,
+		Objects:    namespaceObjects{b, ingress.Namespace},
 	}
 	if _, set := ingress.Annotations[berthv1.AnnotationTLSPassthrough]; set {
-		c.Passthrough = new(o.passthrough)
+		nginxContext.Passthrough = new(o.passthrough)
 	}
-	o.nginx = annotations.Read(ingress.Annotations, c)
+	o.nginx = annotations.Read(ingress.Annotations, nginxContext)
 	b.report(ingress, o.nginx.Problems...)
+
 	if o.nginx.Passthrough && !o.passthrough {
+		// ssl-passthrough asks for passthrough, so readOptions has not yet checked Berth's annotations against it.
 		a := &annotationReader{values: ingress.Annotations}
 		checkPassthroughOptions(a, port)
 		b.report(ingress, a.problems...)
 		o.passthrough = true
 	}
-	if o.nginx.Regex && o.own.ReplacePrefix != nil {
-		o.nginx.Regex, o.nginx.Paths = false, annotations.PathsInDoubt
-		b.report(ingress, fault.New(ReasonInvalidAnnotation, "annotation use-regex is ignored: %s needs plain paths", berthv1.AnnotationReplacePrefix).
-			WithRemedy("remove one of the two"))
+	if o.nginx.Regex && o.berth.ReplacePrefix != nil {
+		o.nginx.Regex = false
+		o.nginx.RegexIntent = annotations.RegexUnclear
+		b.report(ingress, fault.New(ReasonInvalidAnnotation, "annotation use-regex is ignored: %s needs plain paths",
+			berthv1.AnnotationReplacePrefix).WithRemedy("remove one of the two"))
 	}
 	o.closed = o.closed || o.nginx.Closed
 	return &o
 }
 
-// survey notes what an Ingress asks of its sites. The oldest to ask for a thing wins.
-func (b *builder) survey(ingress *networkingv1.Ingress, o *options) {
+// collectHostSettings copies an Ingress's settings for whole hosts into its namespace's scopes on those hosts.
+// If several Ingresses have the same setting, the oldest wins. A canary's settings are ignored.
+func (b *builder) collectHostSettings(ingress *networkingv1.Ingress, o *options) {
 	if o.nginx.Canary != nil {
 		return
 	}
 	for _, host := range tlsHosts(ingress) {
-		b.site(host, ingress.Namespace).tls = true
+		b.scope(host, ingress.Namespace).hasTLS = true
 	}
-	asked := o.nginx.Host
 	for _, rule := range ingress.Spec.Rules {
-		host, problem := b.ruleHost(ingress, rule.Host)
+		host, problem := b.checkRuleHost(ingress, rule.Host)
 		if problem != nil {
 			continue
 		}
-		s := b.site(host, ingress.Namespace)
-		if asked.Closed {
-			s.closedBy = cmp.Or(s.closedBy, ingress)
+		scope := b.scope(host, ingress.Namespace)
+		if o.nginx.Host.Closed {
+			scope.closedBy = cmp.Or(scope.closedBy, ingress)
 		}
-		s.ClientCertificate, s.Ciphers = cmp.Or(s.ClientCertificate, asked.ClientCertificate), cmp.Or(s.Ciphers, asked.Ciphers)
-		if len(s.Headers.Request)+len(s.Headers.Response) == 0 {
-			s.Headers = asked.Headers
-		}
+		scope.settings = mergeHostSettings(scope.settings, o.nginx.Host)
 		for _, path := range pathsOf(rule) {
-			s.regex = s.regex || b.target.Frontend.IngressNginx && (o.nginx.Regex || o.nginx.Rewrites(path.Path))
+			if b.target.Frontend.IngressNginx && (o.nginx.Regex || o.nginx.Rewrites(path.Path)) {
+				scope.allRegex = true
+			}
 		}
 	}
 }
 
-// listsTLS heeds the route's own namespace and the host's oldest, so that a newcomer cannot redirect others.
-func (b *builder) listsTLS(host, namespace string) bool {
+// mergeHostSettings returns the preferred client certificate rule, ciphers and headers. Any that is missing comes from fallback.
+func mergeHostSettings(preferred, fallback annotations.HostSettings) annotations.HostSettings {
+	merged := annotations.HostSettings{
+		ClientCertificate: cmp.Or(preferred.ClientCertificate, fallback.ClientCertificate),
+		Ciphers:           cmp.Or(preferred.Ciphers, fallback.Ciphers),
+		Headers:           fallback.Headers,
+	}
+	if hasHeaders(preferred.Headers) {
+		merged.Headers = preferred.Headers
+	}
+	return merged
+}
+
+func hasHeaders(headers routing.TemplatedHeaders) bool {
+	return len(headers.Request)+len(headers.Response) > 0
+}
+
+// hasTLS reports whether a spec.tls covers a host, for the purpose of redirecting a namespace's routes to HTTPS.
+// Only that namespace and the namespace of the host's oldest Ingress count. So a newer team cannot redirect other teams' routes.
+func (b *builder) hasTLS(host, namespace string) bool {
 	namespaces := []string{namespace}
 	if first := b.firstOnHost[host]; first != nil {
 		namespaces = append(namespaces, first.Namespace)
 	}
 	return slices.ContainsFunc(namespaces, func(namespace string) bool {
-		exact, wildcard := b.sites[host][namespace], b.sites[routing.WildcardOver(host)][namespace]
-		return exact != nil && exact.tls || wildcard != nil && wildcard.tls
+		exact := b.scopes[host][namespace]
+		wildcard := b.scopes[routing.WildcardOver(host)][namespace]
+		return exact != nil && exact.hasTLS || wildcard != nil && wildcard.hasTLS
 	})
 }

@@ -13,110 +13,121 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// An Ingress that is past a limit is left out. If it has an access rule, all of its hosts are closed,
-// since any other route on them could get the requests that the rule was for.
+// An Ingress that exceeds a memory limit is left out of the table. If it has an access rule, all of its hosts are closed as well.
+// Otherwise another route on those hosts could get the requests that the rule was meant to check.
 
-// accounts keeps the ledger of one translator.
-type accounts struct {
+// limitTracker keeps the memory demands of a Translator's objects, and records which objects exceed a limit.
+type limitTracker struct {
 	ledger *cost.Ledger
-	// members has the member of each demand that is not one of Input.GatewayDemands.
+	// members has the member for each demand. The demands in Input.GatewayDemands have none.
 	members map[*cost.Demand]*member
-	// refused is copied before a change while shared says that a result has it.
 	refused map[cost.Key]cost.Refusal
-	shared  bool
+	// refusedIsShared is true if a Result has the map refused. The map must then be copied before a change.
+	refusedIsShared bool
 }
 
-func newAccounts() *accounts {
-	return &accounts{ledger: cost.NewLedger(), members: map[*cost.Demand]*member{}, refused: map[cost.Key]cost.Refusal{}}
+func newLimitTracker() *limitTracker {
+	return &limitTracker{ledger: cost.NewLedger(), members: map[*cost.Demand]*member{}, refused: map[cost.Key]cost.Refusal{}}
 }
 
-// charge enters a member's demand, in place of any earlier one.
-func (a *accounts) charge(m *member, demand *cost.Demand) {
-	a.release(m)
-	m.demand, a.members[demand] = demand, m
-	a.ledger.Add(demand)
+// setDemand records a member's demand, in place of any earlier one.
+func (l *limitTracker) setDemand(m *member, demand *cost.Demand) {
+	l.removeMember(m)
+	m.demand = demand
+	l.members[demand] = m
+	l.ledger.Add(demand)
 }
 
-func (a *accounts) release(m *member) {
+func (l *limitTracker) removeMember(m *member) {
 	if m.demand != nil {
-		a.remove(m.demand)
-		delete(a.members, m.demand)
+		l.removeDemand(m.demand)
+		delete(l.members, m.demand)
 		m.demand = nil
 	}
 }
 
-func (a *accounts) remove(demand *cost.Demand) {
-	a.ledger.Remove(demand)
-	a.note(demand.Key, cost.Refusal{})
+func (l *limitTracker) removeDemand(demand *cost.Demand) {
+	l.ledger.Remove(demand)
+	l.recordRefusal(demand.Key, cost.Refusal{})
 }
 
-func (a *accounts) note(key cost.Key, refusal cost.Refusal) {
-	if a.refused[key] == refusal {
+// recordRefusal updates an object's entry in l.refused. The zero refusal deletes the entry.
+func (l *limitTracker) recordRefusal(key cost.Key, refusal cost.Refusal) {
+	if l.refused[key] == refusal {
 		return
 	}
-	if a.shared {
-		a.refused, a.shared = maps.Clone(a.refused), false
+	if l.refusedIsShared {
+		l.refused = maps.Clone(l.refused)
+		l.refusedIsShared = false
 	}
 	if refusal.Refuses() {
-		a.refused[key] = refusal
+		l.refused[key] = refusal
 	} else {
-		delete(a.refused, key)
+		delete(l.refused, key)
 	}
 }
 
-// applyLimits decides which members and which of Gateway API's objects are served. It takes the input's earlier GatewayDemands.
-func (t *Translator) applyLimits(earlier []*cost.Demand) {
-	a := t.accounts
-	gone, come := difference(earlier, t.last.GatewayDemands)
-	for _, demand := range gone {
-		a.remove(demand)
+// applyLimits decides which members and which of Gateway API's objects fit within the memory limits.
+// Its argument is the previous input's GatewayDemands.
+func (t *Translator) applyLimits(earlierGatewayDemands []*cost.Demand) {
+	limits := t.limits
+	removed, added := diffLists(earlierGatewayDemands, t.input.GatewayDemands)
+	for _, demand := range removed {
+		limits.removeDemand(demand)
 	}
-	for _, demand := range come {
-		a.ledger.Add(demand)
+	for _, demand := range added {
+		limits.ledger.Add(demand)
 	}
-	for demand, refusal := range a.ledger.Settle(t.last.Limits, t.resolver.size) {
-		a.note(demand.Key, refusal)
-		if m := a.members[demand]; m != nil {
-			m.table.refuse(m, refusal)
+	for demand, refusal := range limits.ledger.Settle(t.input.Limits, t.resolver.sizeOf) {
+		limits.recordRefusal(demand.Key, refusal)
+		if m := limits.members[demand]; m != nil {
+			m.table.setRefusal(m, refusal)
 			t.faultsStale = true
 		} else {
-			t.lent = nil
+			t.gatewayDependencies = nil // The object is one of Gateway API's, so the Gateways must be translated again.
 		}
 	}
-	a.shared = true
+	limits.refusedIsShared = true
 }
 
-// isLeftOut says that the member has no part in any group. The claim's own member always has one, for the frontend.
+// isLeftOut reports whether the member belongs to no group, because it exceeds a limit and has no hosts to close.
+// The claim's own member is never left out, since its group supplies the table's listeners.
 func (m *member) isLeftOut() bool {
 	return m.ingress != nil && m.refusal.Refuses() && !m.refusal.ClosesHosts
 }
 
-// refuse takes the zero refusal for a member that is served again.
-func (t *table) refuse(m *member, refusal cost.Refusal) {
-	t.leave(m)
-	m.refusal, t.ownership.limited = refusal, true
-	t.enter(m)
-	delete(t.excess, m)
+// setRefusal records that a member exceeds a limit, and outdates its group. The zero refusal means that the member fits again.
+func (t *claimTable) setRefusal(m *member, refusal cost.Refusal) {
+	t.unindex(m)
+	m.refusal = refusal
+	t.index(m)
+	t.ownership.refusalsChanged = true
+	delete(t.limitFaults, m)
 	if !refusal.Refuses() {
 		return
 	}
-	effect, namespace := "the claim's own backends and certificate are not served", t.target.Claim.Namespace
+	effect := "the claim's own backends and certificate are not served"
+	namespace := t.target.Claim.Namespace
 	if m.ingress != nil {
-		effect, namespace = "the Ingress is not served", m.ingress.Namespace
+		effect = "the Ingress is not served"
+		namespace = m.ingress.Namespace
 	}
-	t.excess[m] = t.target.address(m.ingress, refusal.Fault(effect, namespace).Closing())
+	t.limitFaults[m] = t.target.faultOn(m.ingress, refusal.Fault(effect, namespace).Closing())
 }
 
-// servedTarget leaves out the claim's own backends and certificate while they are past a limit.
-func (t *table) servedTarget() Target {
+// targetWithinLimits returns the table's target. While the claim's own backends and certificate exceed a limit, they are left out.
+func (t *claimTable) targetWithinLimits() Target {
 	target := t.target
-	if t.claim.refusal.Refuses() {
-		target.DefaultBackend, target.ListenerBackends, target.DefaultCertificateSecret = nil, nil, ""
+	if t.claimMember.refusal.Refuses() {
+		target.DefaultBackend = nil
+		target.ListenerBackends = nil
+		target.DefaultCertificateSecret = ""
 	}
 	return target
 }
 
-// hostsToClose includes the host of a rule with no paths, since such a rule can ask the whole host for a client certificate.
+// hostsToClose returns, sorted, the hosts that an Ingress's access rule may protect. The empty string means any host.
+// It includes the host of a rule that has no paths, since such a rule can require a client certificate for the whole host.
 func hostsToClose(ingress *networkingv1.Ingress, settings *annotations.Settings) []string {
 	all := slices.Concat(ruleHosts(ingress), routedHosts(ingress, settings))
 	for i, host := range all {
@@ -128,14 +139,15 @@ func hostsToClose(ingress *networkingv1.Ingress, settings *annotations.Settings)
 	return slices.Compact(all)
 }
 
-// closeHosts closes every route on the hosts of the Ingresses that are past a limit, and adds one for the paths that have none.
-// It comes before aliases copy the routes. An Ingress closes only the hosts that it may route.
-func (b *builder) closeHosts() {
-	for _, refused := range b.closing {
-		for _, written := range refused.toClose {
-			host, problem := b.ruleHost(refused.ingress, written)
+// closeHostsOverLimit closes every route on the hosts of the Ingresses that have an access rule and exceed a limit.
+// An Ingress closes only the hosts that it may route, and the paths of ACME solvers stay open.
+// This step must come before addAliases, so that the aliases copy the closed routes.
+func (b *builder) closeHostsOverLimit() {
+	for _, m := range b.protectedOverLimit {
+		for _, written := range m.hostsToClose {
+			host, problem := b.checkRuleHost(m.ingress, written)
 			if problem == nil && !b.closedHosts[host] {
-				b.closeHost(host, refused.ingress)
+				b.markHostClosed(host, m.ingress)
 			}
 		}
 	}
@@ -143,29 +155,33 @@ func (b *builder) closeHosts() {
 		return
 	}
 	for key, route := range b.table.Routes {
-		if b.closedHosts[route.Host] && !isSolver(route.Path) {
+		if b.closedHosts[route.Host] && !isACMESolver(route.Path) {
 			route.Backends, route.Filters = nil, nil
 			b.table.Routes[key] = route
 		}
 	}
 }
 
-func (b *builder) closeHost(host string, by *networkingv1.Ingress) {
+// markHostClosed records that an Ingress over a limit closes a host, and reports a fault on each Ingress that has routes there.
+// It also adds a closed route for /, so that the host's other paths cannot fall through to a wildcard or a default backend.
+func (b *builder) markHostClosed(host string, overLimit *networkingv1.Ingress) {
 	b.closedHosts[host] = true
-	for namespace, site := range b.sites[host] {
-		told := map[*networkingv1.Ingress]bool{}
-		for _, r := range site.rules {
-			if told[r.ingress] || isSolver(r.match) {
+	for namespace, scope := range b.scopes[host] {
+		reported := map[*networkingv1.Ingress]bool{}
+		for _, origin := range scope.routes {
+			if reported[origin.ingress] || isACMESolver(origin.match) {
 				continue
 			}
-			told[r.ingress] = true
-			b.report(r.ingress, fault.New(ReasonInvalidAccessRule, "no traffic is let through on %s, since %s has an access rule for it and is past a limit",
-				describeHost(host), sourceFor(namespace, by.Namespace, sourceOf(by))).WithRemedy("make room for that Ingress as its event says, or delete it").Closing())
+			reported[origin.ingress] = true
+			b.report(origin.ingress, fault.New(ReasonInvalidAccessRule,
+				"no traffic is let through on %s, since %s has an access rule for it and is past a limit",
+				describeHost(host), describeIngressTo(namespace, overLimit.Namespace, sourceOf(overLimit))).
+				WithRemedy("bring that Ingress within the limit as its event says, or delete it").Closing())
 		}
 	}
-	rest := routing.Route{Host: host, Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, Source: sourceOf(by), Owner: by.Namespace}
-	if _, taken := b.table.Routes[rest.Key()]; !taken {
-		b.addDerived(rest, rule{ingress: by, options: &options{closed: true}})
+	catchAll := routing.Route{Host: host, Path: rootPrefix(), Source: sourceOf(overLimit), Owner: overLimit.Namespace}
+	if _, taken := b.table.Routes[catchAll.Key()]; !taken {
+		b.addDerivedRoute(catchAll, routeOrigin{ingress: overLimit, options: &options{closed: true}})
 	}
-	b.occupy(host, by)
+	b.recordFirstOnHost(host, overLimit)
 }

@@ -24,8 +24,8 @@ import (
 
 const appService = `{kind: Service, metadata: {namespace: a, name: app}, spec: {ports: [{port: 80}]}}`
 
-// limited gives namespace a a limit of 1Mi, which has room for about 280 plain paths.
-func limited(in Input) Input {
+// withSmallLimit limits the routes of namespace "a" to 1Mi, which is enough for about 280 plain paths.
+func withSmallLimit(in Input) Input {
 	in.Limits.Namespaces = map[string]int64{"a": 1 << 20}
 	return in
 }
@@ -39,6 +39,7 @@ func refusedIngresses(result Result) (names []string) {
 	return names
 }
 
+// listOf returns count different items, separated by commas. The format takes two numbers from 0 to 255.
 func listOf(count int, format string) string {
 	var items []string
 	for i := range count {
@@ -47,8 +48,8 @@ func listOf(count int, format string) string {
 	return strings.Join(items, ",")
 }
 
-func TestTheNewestIngressBeyondTheLimitWaitsForRoom(t *testing.T) {
-	in := limited(manyIngresses(3, 110))
+func TestTheNewestIngressBeyondTheLimitIsServedOnceItFits(t *testing.T) {
+	in := withSmallLimit(manyIngresses(3, 110))
 	translator, claim := NewTranslator(), in.Targets[0].Claim
 	result := translator.Translate(in)
 	if routes := result.Tables[claim].Routes; len(routes) != 220 || !slices.Equal(refusedIngresses(result), []string{"i2"}) {
@@ -57,7 +58,7 @@ func TestTheNewestIngressBeyondTheLimitWaitsForRoom(t *testing.T) {
 	in.Ingresses = in.Ingresses[1:]
 	result = translator.Translate(in)
 	if _, served := result.Tables[claim].Routes["h2.test Prefix /0"]; !served || len(refusedIngresses(result))+len(result.Refused) > 0 {
-		t.Errorf("with room for it, served is %t, and %q are refused", served, refusedIngresses(result))
+		t.Errorf("once it fits, served is %t, and %q are refused", served, refusedIngresses(result))
 	}
 }
 
@@ -72,13 +73,13 @@ func TestThousandsOfCostlyExpressionsAreRefusedWithoutBeingCompiled(t *testing.T
 	if routes := result.Tables[in.Targets[0].Claim].Routes; len(routes) > 0 || len(refusedIngresses(result)) != 1 {
 		t.Errorf("the table has %d routes, and the faults are %.300v", len(routes), result.Faults)
 	}
-	// Compiling one makes about 2,000.
+	// Compiling one of these expressions would make about 2,000 allocations.
 	if allocations > 3000*100 {
 		t.Errorf("the refusal made %.0f allocations for each path", allocations/3000)
 	}
 }
 
-// Each case has two Ingresses of 20 paths. The newer fits until the case makes it, or the older one's paths, costly.
+// Each case starts with two Ingresses of 20 paths, which fit. Its edit adds one kind of cost, and the newer Ingress must then be refused.
 func TestWhatCountsTowardsTheLimit(t *testing.T) {
 	annotate := func(pairs ...string) func(*Input) {
 		return func(in *Input) {
@@ -123,7 +124,7 @@ func TestWhatCountsTowardsTheLimit(t *testing.T) {
 			in.Targets[0].Provider, _ = capability.Named("traefik")
 		},
 	} {
-		in := limited(manyIngresses(2, 20))
+		in := withSmallLimit(manyIngresses(2, 20))
 		if refused := refusedIngresses(Translate(in)); len(refused) > 0 {
 			t.Fatalf("%q are refused to begin with", refused)
 		}
@@ -134,7 +135,7 @@ func TestWhatCountsTowardsTheLimit(t *testing.T) {
 	}
 }
 
-func TestWhatRealUsersBringIsWithinTheLimits(t *testing.T) {
+func TestRealisticWorkloadsAreWithinTheLimits(t *testing.T) {
 	small := manyIngresses(5000, 1)
 	small.Limits.Rooms = map[types.NamespacedName]cost.Room{small.Targets[0].Claim: cost.RoomIn(capability.Provider{}, 50<<20)}
 	for i, ingress := range small.Ingresses {
@@ -152,34 +153,37 @@ func TestWhatRealUsersBringIsWithinTheLimits(t *testing.T) {
 			ingress.Spec.Rules[0].HTTP.Paths[i].Path += "/api(/|$)(.*)"
 		}
 	}
-	for name, in := range map[string]Input{"5,000 Ingresses in a proxy of 50Mi": small, "2,000 guarded and rewritten paths": migrated} {
+	for name, in := range map[string]Input{"5,000 Ingresses in a proxy of 50Mi": small, "2,000 protected and rewritten paths": migrated} {
 		if result := Translate(in); len(result.Refused) > 0 {
 			t.Errorf("of %s, %d are refused; they need %+v", name, len(result.Refused), result.Needs)
 		}
 	}
 }
 
-func TestAGuardedIngressBeyondTheLimitReachesNoOpenRoute(t *testing.T) {
-	in := limited(manyIngresses(7, 1))
+func TestAProtectedIngressBeyondTheLimitReachesNoOpenRoute(t *testing.T) {
+	in := withSmallLimit(manyIngresses(7, 1))
 	in.Services = load(t, appService+"\n---\n"+strings.Replace(appService, "namespace: a", "namespace: b", 1)).Services
 	in.Targets[0].Claim.Namespace, in.Targets[0].Namespaces = "b", labels.Everything()
 	in.Targets[0].DefaultBackend = serviceBackend("app", 80).Service
 	in.Targets[0].HostGrants = []berthv1.HostGrant{{Host: "shop.test", Namespaces: []string{"b"}}}
-	for i, place := range [][3]string{
+	for i, route := range [][3]string{
 		{"a", "shop.test", "/"}, {"a", "shop.test", "/admin/open"}, {"b", "shop.test", "/admin/theirs"},
 		{"b", "*.test", "/"}, {"a", "apart.test", "/"}, {"b", "b.test", "/"}, {"a", "shop.test", routing.SolverPaths + "token"},
 	} {
 		ingress := in.Ingresses[i]
-		ingress.Namespace, ingress.Spec.Rules[0].Host, ingress.Spec.Rules[0].HTTP.Paths[0].Path = place[0], place[1], place[2]
+		ingress.Namespace, ingress.Spec.Rules[0].Host, ingress.Spec.Rules[0].HTTP.Paths[0].Path = route[0], route[1], route[2]
 	}
 	in.Ingresses[0].Annotations = map[string]string{annotations.Prefix + "server-alias": "old-alias.test"}
-	guarded := manyIngresses(1, 1000).Ingresses[0]
-	guarded.Name, guarded.CreationTimestamp = "guarded", metav1.Unix(100, 0)
-	guarded.Annotations = map[string]string{berthv1.AnnotationSourceRanges: "192.0.2.0/24", annotations.Prefix + "server-alias": "alias.test"}
+	restricted := manyIngresses(1, 1000).Ingresses[0]
+	restricted.Name, restricted.CreationTimestamp = "restricted", metav1.Unix(100, 0)
+	restricted.Annotations = map[string]string{
+		berthv1.AnnotationSourceRanges:      "192.0.2.0/24",
+		annotations.Prefix + "server-alias": "alias.test",
+	}
 	for _, host := range []string{"shop.test", "only.test", "only.example", "b.test"} {
-		rule := *guarded.Spec.Rules[0].DeepCopy()
+		rule := *restricted.Spec.Rules[0].DeepCopy()
 		rule.Host, rule.HTTP.Paths[0].Path = host, "/admin/.*"
-		guarded.Spec.Rules = append(guarded.Spec.Rules, rule)
+		restricted.Spec.Rules = append(restricted.Spec.Rules, rule)
 	}
 
 	translator, claim := NewTranslator(), in.Targets[0].Claim
@@ -197,24 +201,24 @@ func TestAGuardedIngressBeyondTheLimitReachesNoOpenRoute(t *testing.T) {
 		"shop.test/admin", "shop.test/admin/open", "shop.test/admin/theirs", "old-alias.test/admin", "alias.test/admin",
 		"only.test/admin", "only.example/admin",
 	}
-	// The guarded Ingress names b.test too, but that host is another namespace's.
+	// The restricted Ingress names b.test too, but that host is another namespace's.
 	others := []string{"apart.test/", "b.test/admin", "any.test/", "unknown.example/", "shop.test" + routing.SolverPaths + "token"}
 	without := in.Ingresses
-	in.Ingresses = append(slices.Clip(without), guarded)
+	in.Ingresses = append(slices.Clip(without), restricted)
 	if got := open(protected...); len(got) > 0 {
-		t.Errorf("%q reach a backend with no guard", got)
+		t.Errorf("%q reach a backend with no access rule", got)
 	}
 	if got := open(others...); !slices.Equal(got, others) {
 		t.Errorf("only %q are served, want %q", got, others)
 	}
 	in.Ingresses = without
 	if got := open(protected...); !slices.Equal(got, protected) {
-		t.Errorf("with the guarded Ingress gone, only %q are served", got)
+		t.Errorf("with the restricted Ingress gone, only %q are served", got)
 	}
 }
 
 func TestAnOpenIngressBeyondTheLimitHarmsOnlyItself(t *testing.T) {
-	in := limited(manyIngresses(2, 200))
+	in := withSmallLimit(manyIngresses(2, 200))
 	in.Services, in.Ingresses[1].Spec.Rules[0].Host = load(t, appService).Services, "h0.test"
 	result := Translate(in)
 	in.Ingresses = in.Ingresses[:1]
@@ -248,8 +252,8 @@ func TestAnIngressThatGrowsTakesNoOtherTeamsRoutes(t *testing.T) {
 	t.Error("the Ingress was never refused")
 }
 
-func TestStepsAtTheLimitGiveWhatOneUngroupedTranslationDoes(t *testing.T) {
-	versions := stage(t)
+func TestIncrementalTranslationAtTheLimitEqualsOneFromScratch(t *testing.T) {
+	versions := objectVersions(t)
 	seen := map[cost.Refusal]bool{}
 	const limit, memoryLimit = 40 << 10, 1
 	for seed := range uint64(30) {
@@ -260,11 +264,11 @@ func TestStepsAtTheLimitGiveWhatOneUngroupedTranslationDoes(t *testing.T) {
 			case 0:
 				in.Targets = randomTargets(random)
 			case 1:
-				in.Secrets = changed(random, in.Secrets, oneOf(random, versions.Secrets...))
+				in.Secrets = replaceOrRemove(random, in.Secrets, oneOf(random, versions.Secrets...))
 			case 2:
-				in.Services = changed(random, in.Services, oneOf(random, versions.Services...))
+				in.Services = replaceOrRemove(random, in.Services, oneOf(random, versions.Services...))
 			case 3:
-				in.EndpointSlices = changed(random, in.EndpointSlices, oneOf(random, versions.EndpointSlices...))
+				in.EndpointSlices = replaceOrRemove(random, in.EndpointSlices, oneOf(random, versions.EndpointSlices...))
 			case 4:
 				room := cost.Room{Bytes: oneOf[int64](random, 2, 20, 60) << 10, MemoryLimit: memoryLimit}
 				in.Limits = cost.Limits{
@@ -276,11 +280,11 @@ func TestStepsAtTheLimitGiveWhatOneUngroupedTranslationDoes(t *testing.T) {
 				if random.IntN(3) == 0 {
 					ingress.Annotations[berthv1.AnnotationSourceRanges] = "192.0.2.0/24"
 				}
-				in.Ingresses = changed(random, in.Ingresses, ingress)
+				in.Ingresses = replaceOrRemove(random, in.Ingresses, ingress)
 			}
-			plain := NewTranslator()
-			plain.together = true
-			got, want := translator.Translate(in), plain.Translate(in)
+			fromScratch := NewTranslator()
+			fromScratch.singleGroup = true
+			got, want := translator.Translate(in), fromScratch.Translate(in)
 			if !reflect.DeepEqual(got.Tables, want.Tables) || !slices.Equal(got.Faults, want.Faults) ||
 				!reflect.DeepEqual(got.Refused, want.Refused) || !reflect.DeepEqual(got.Needs, want.Needs) {
 				t.Fatalf("seed %d, step %d: got\n%s\nwant\n%s", seed, step, describe(got), describe(want))
@@ -290,8 +294,8 @@ func TestStepsAtTheLimitGiveWhatOneUngroupedTranslationDoes(t *testing.T) {
 			}
 		}
 		translator.Translate(Input{})
-		if len(translator.accounts.members)+len(translator.accounts.refused) > 0 {
-			t.Fatalf("seed %d: with no objects left, the translator still has %d demands", seed, len(translator.accounts.members))
+		if len(translator.limits.members)+len(translator.limits.refused) > 0 {
+			t.Fatalf("seed %d: with no objects left, the translator still has %d demands", seed, len(translator.limits.members))
 		}
 	}
 	if len(seen) != 4 {

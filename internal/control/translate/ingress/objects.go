@@ -9,50 +9,51 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 )
 
-// objects shows the annotations one namespace.
-type objects struct {
-	b         *builder
+// namespaceObjects implements annotations.Objects. It shows an Ingress's annotations only the objects of the Ingress's namespace.
+type namespaceObjects struct {
+	builder   *builder
 	namespace string
 }
 
-func (o objects) key(name string) types.NamespacedName {
+func (o namespaceObjects) key(name string) types.NamespacedName {
 	return types.NamespacedName{Namespace: o.namespace, Name: name}
 }
 
-func (o objects) Secret(name string) (map[string][]byte, annotations.Presence) {
-	s := o.b.secrets.find(o.key(name))
+func (o namespaceObjects) Secret(name string) (map[string][]byte, annotations.Presence) {
+	s := o.builder.secrets.find(o.key(name))
 	if s == nil {
-		return nil, absence(o.b.secrets.hidden)
+		return nil, missingOrHidden(o.builder.secrets.hidden)
 	}
 	data := map[string][]byte{}
 	maps.Copy(data, s.Data)
+	// A Secret from a manifest file may still have stringData, which the API server would have merged into data.
 	for key, text := range s.StringData {
 		data[key] = []byte(text)
 	}
 	return data, annotations.Found
 }
 
-func (o objects) ConfigMap(name string) (map[string]string, annotations.Presence) {
-	data, exists := o.b.configMap(o.key(name))
+func (o namespaceObjects) ConfigMap(name string) (map[string]string, annotations.Presence) {
+	data, exists := o.builder.configMap(o.key(name))
 	if !exists {
-		return nil, absence(o.b.configMapsHidden)
+		return nil, missingOrHidden(o.builder.configMapsHidden)
 	}
 	return data, annotations.Found
 }
 
-func absence(hidden bool) annotations.Presence {
-	if hidden {
-		return annotations.Unread
+func missingOrHidden(kindIsHidden bool) annotations.Presence {
+	if kindIsHidden {
+		return annotations.Hidden
 	}
 	return annotations.Missing
 }
 
-func (o objects) Authorities(name string) ([]byte, error) {
-	return o.b.secrets.authorities(o.key(name))
+func (o namespaceObjects) CACertificates(name string) ([]byte, error) {
+	return o.builder.secrets.caCertificates(o.key(name))
 }
 
-func (o objects) Pair(name string) ([]byte, secret.Bytes, error) {
-	pair := o.b.secrets.pair(o.key(name))
+func (o namespaceObjects) KeyPair(name string) ([]byte, secret.Bytes, error) {
+	pair := o.builder.secrets.keyPair(o.key(name))
 	if pair.problem != nil {
 		return nil, nil, pair.problem
 	}

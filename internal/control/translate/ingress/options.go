@@ -10,47 +10,53 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-func noHTTPSListener() error {
-	return fault.Errorf("the claim has no HTTPS listener").WithRemedy("add one to its spec.listeners, or remove the annotation")
-}
-
-// options are what an Ingress's annotations ask of its routes.
+// options are one Ingress's parsed annotations.
 type options struct {
 	passthrough bool
-	// closed leaves the routes with no backends, since their access rule cannot be applied.
+	// closed is true if an access rule cannot be applied. The Ingress's routes then get no backends.
 	closed      bool
 	idleTimeout time.Duration
-	// own is what Berth's own annotations ask, and nginx what ingress-nginx's do.
-	own   annotations.Own
+	// berth has the values of the berth.dev annotations, and nginx has those of ingress-nginx's annotations.
+	berth annotations.BerthSettings
 	nginx annotations.Settings
-	// filters gives all of the Ingress's routes one copy of each filter.
-	filters routing.FilterPool
+	// filterPool lets the Ingress's routes share one copy of each equal filter.
+	filterPool routing.FilterPool
 }
 
-// readOptions takes the claim's HTTPS port, or 0 if it has none.
+// authUsesRouteHost reports whether the host in auth-url is $host, so that each of the Ingress's hosts has its own auth backend.
+func (o *options) authUsesRouteHost() bool {
+	return o.nginx.Auth != nil && o.nginx.Auth.Host == ""
+}
+
+// readOptions parses an Ingress's berth.dev annotations. httpsPort is the port of the claim's HTTPS listener, or 0 if it has none.
 func readOptions(values map[string]string, httpsPort uint16) (options, []*fault.Fault) {
 	a := &annotationReader{values: values}
-	a.takeMisspeltAccessRules()
-	a.reportUnknown("an Ingress", berthv1.AnnotationSourceRanges, berthv1.AnnotationHTTPSRedirect, berthv1.AnnotationReplacePrefix,
-		berthv1.AnnotationAuthURLCASecret, berthv1.AnnotationAuthURLVerify, berthv1.AnnotationMirrorCASecret, berthv1.AnnotationMirrorVerify,
-		berthv1.AnnotationRequestHeaders, berthv1.AnnotationResponseHeaders, berthv1.AnnotationIdleTimeout, berthv1.AnnotationTLSPassthrough,
-		berthv1.AnnotationShareHostsWith)
-	o := options{passthrough: a.isTrue(berthv1.AnnotationTLSPassthrough)}
+	a.reportMisspeltAccessRules()
+	a.reportUnknown("an Ingress",
+		berthv1.AnnotationSourceRanges, berthv1.AnnotationHTTPSRedirect, berthv1.AnnotationReplacePrefix,
+		berthv1.AnnotationAuthURLCASecret, berthv1.AnnotationAuthURLVerify,
+		berthv1.AnnotationMirrorCASecret, berthv1.AnnotationMirrorVerify,
+		berthv1.AnnotationRequestHeaders, berthv1.AnnotationResponseHeaders,
+		berthv1.AnnotationIdleTimeout, berthv1.AnnotationTLSPassthrough, berthv1.AnnotationShareHostsWith)
+	o := options{passthrough: a.readBool(berthv1.AnnotationTLSPassthrough)}
 	if value, set := a.get(berthv1.AnnotationSourceRanges); set {
-		var err error
-		if o.own.Ranges, err = parseSourceRanges(value); err != nil {
-			a.close(ReasonInvalidAccessRule, berthv1.AnnotationSourceRanges, err)
+		ranges, err := parseSourceRanges(value)
+		if err != nil {
+			a.reportClosed(ReasonInvalidAccessRule, berthv1.AnnotationSourceRanges, err)
 		}
+		o.berth.Ranges = ranges
 	}
 	if value, set := a.get(berthv1.AnnotationIdleTimeout); set {
-		if timeout, err := time.ParseDuration(value); err == nil && timeout >= time.Second && timeout <= 24*time.Hour {
-			o.idleTimeout, o.own.SetsTimeout = timeout, true
+		timeout, err := time.ParseDuration(value)
+		if err == nil && timeout >= time.Second && timeout <= 24*time.Hour {
+			o.idleTimeout = timeout
+			o.berth.SetsTimeout = true
 		} else {
-			a.ignore(berthv1.AnnotationIdleTimeout, fault.Remedyf("write a time from 1s to 24h with its unit, such as 90s or 10m"))
+			a.reportIgnored(berthv1.AnnotationIdleTimeout, fault.Remedyf("write a time from 1s to 24h with its unit, such as 90s or 10m"))
 		}
 	}
 	if _, err := hosts.SharedWith(values); err != nil {
-		a.problems = append(a.problems, fault.New(ReasonInvalidAnnotation, "annotation %s: %w", berthv1.AnnotationShareHostsWith, err))
+		a.report(fault.New(ReasonInvalidAnnotation, "annotation %s: %w", berthv1.AnnotationShareHostsWith, err))
 	}
 	if o.passthrough {
 		checkPassthroughOptions(a, httpsPort)
@@ -61,41 +67,64 @@ func readOptions(values map[string]string, httpsPort uint16) (options, []*fault.
 	return o, a.problems
 }
 
+// readRequestOptions parses the annotations that act on HTTP requests. A passthrough Ingress cannot use them.
 func (o *options) readRequestOptions(a *annotationReader, httpsPort uint16) {
 	redirectText, _ := a.get(berthv1.AnnotationHTTPSRedirect)
-	o.own.SetsRedirect = redirectText == "false" || redirectText == "true" && httpsPort != 0
-	if redirect := a.isTrue(berthv1.AnnotationHTTPSRedirect); redirect && httpsPort == 0 {
-		a.ignore(berthv1.AnnotationHTTPSRedirect, noHTTPSListener())
-	} else if redirect {
-		o.own.Redirect = routing.ToHTTPS(httpsPort)
+	wantsRedirect := a.readBool(berthv1.AnnotationHTTPSRedirect)
+	switch {
+	case wantsRedirect && httpsPort == 0:
+		a.reportIgnored(berthv1.AnnotationHTTPSRedirect, noHTTPSListenerError())
+	case wantsRedirect:
+		o.berth.SetsRedirect = true
+		o.berth.Redirect = routing.ToHTTPS(httpsPort)
+	case redirectText == "false":
+		o.berth.SetsRedirect = true // This also switches off the redirect that ingress-nginx's annotations ask for.
 	}
 	if value, set := a.get(berthv1.AnnotationReplacePrefix); set {
-		var err error
-		if o.own.ReplacePrefix, err = parseReplacePrefix(value); err != nil {
-			a.ignore(berthv1.AnnotationReplacePrefix, err)
+		prefix, err := parseReplacePrefix(value)
+		if err != nil {
+			a.reportIgnored(berthv1.AnnotationReplacePrefix, err)
 		}
+		o.berth.ReplacePrefix = prefix
 	}
-	o.own.Request = readHeaders(a, berthv1.AnnotationRequestHeaders)
-	o.own.Response = readHeaders(a, berthv1.AnnotationResponseHeaders)
+	o.berth.RequestHeaders = readHeaders(a, berthv1.AnnotationRequestHeaders)
+	o.berth.ResponseHeaders = readHeaders(a, berthv1.AnnotationResponseHeaders)
 }
 
-// readHeaders never repeats the annotation, since a header's value may be secret.
+func noHTTPSListenerError() error {
+	return fault.Errorf("the claim has no HTTPS listener").WithRemedy("add one to its spec.listeners, or remove the annotation")
+}
+
+// readHeaders parses an annotation that lists header changes. Its faults never quote the annotation, since a header may be secret.
 func readHeaders(a *annotationReader, key string) *routing.HeaderChanges {
 	changes, errs := parseHeaders(a.values[key])
 	for _, err := range errs {
-		a.problems = append(a.problems, fault.New(ReasonInvalidAnnotation, "annotation %s: %w", key, err))
+		a.report(fault.New(ReasonInvalidAnnotation, "annotation %s: %w", key, err))
 	}
 	return changes
 }
 
+// checkPassthroughOptions reports a passthrough Ingress whose claim has no HTTPS listener, and each annotation that needs requests.
 func checkPassthroughOptions(a *annotationReader, httpsPort uint16) {
+	passthrough := passthroughAnnotation(a.values)
 	if httpsPort == 0 {
-		a.problems = append(a.problems, fault.New(ReasonInvalidAnnotation, "annotation %s serves nothing: %w", berthv1.AnnotationTLSPassthrough, noHTTPSListener()))
+		a.report(fault.New(ReasonInvalidAnnotation, "annotation %s serves nothing: %w", passthrough, noHTTPSListenerError()))
 	}
-	for _, key := range []string{berthv1.AnnotationHTTPSRedirect, berthv1.AnnotationReplacePrefix, berthv1.AnnotationRequestHeaders, berthv1.AnnotationResponseHeaders} {
+	needRequests := []string{
+		berthv1.AnnotationHTTPSRedirect, berthv1.AnnotationReplacePrefix, berthv1.AnnotationRequestHeaders, berthv1.AnnotationResponseHeaders,
+	}
+	for _, key := range needRequests {
 		if value, set := a.get(key); set && value != "false" {
-			a.problems = append(a.problems, fault.New(ReasonInvalidAnnotation, "annotation %s is ignored: with %s the proxy sees no requests",
-				key, berthv1.AnnotationTLSPassthrough).WithRemedy("remove one of the two"))
+			a.report(fault.New(ReasonInvalidAnnotation, "annotation %s is ignored: with %s the proxy sees no requests", key, passthrough).
+				WithRemedy("remove one of the two"))
 		}
 	}
+}
+
+// passthroughAnnotation names, for a message, the annotation that made an Ingress a passthrough. Berth's own wins if it is set.
+func passthroughAnnotation(values map[string]string) string {
+	if _, set := values[berthv1.AnnotationTLSPassthrough]; set {
+		return berthv1.AnnotationTLSPassthrough
+	}
+	return "ssl-passthrough"
 }

@@ -17,48 +17,64 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 )
 
-// GatewayHosts is what the Gateways that share a claim's address ask of its hosts.
+// On a shared claim, each host belongs to one namespace. Package hosts decides which.
+// This file tells that package what the Ingresses use, and applies its decisions to routes and certificates.
+
+// GatewayHosts lists the hosts and certificates of the Gateways that share a claim's address.
 type GatewayHosts struct {
 	Uses []hosts.Use
-	// Certificates are the listeners' Secrets.
+	// Certificates are the Secrets of the Gateways' listeners.
 	Certificates []CertificateUse
 }
 
-// CertificateUse is an object's use of a TLS Secret. Where the provider picks a certificate by
-// the names in it, that is a use of each of those names. Use has no host.
+// CertificateUse is an object's use of a TLS Secret. Its embedded Use has no host.
+// Some providers pick a certificate by the names in it. With such a provider, using the Secret is a use of each of those names.
 type CertificateUse struct {
 	hosts.Use
 	Secret types.NamespacedName
 }
 
-// hostUses is what one Ingress asks of a shared claim's hosts.
+// hostUses lists the hosts and certificates that one Ingress uses.
 type hostUses struct {
 	routed       []hosts.Use
 	certificates []CertificateUse
-	// fingerprint is equal for two versions of an Ingress that ask for the same.
+	// fingerprint is equal for two versions of an Ingress that have the same uses.
 	fingerprint string
 }
 
-// ownership is the state of the rule on hosts for one table.
+// ownership has the owners of one table's hosts, and what is needed to tell when they must be decided again.
 type ownership struct {
 	// owners is nil while the claim is not shared.
 	owners *hosts.Owners
-	// changes has the members that have come and gone since the last decision, by fingerprint.
+	// changes has the uses that have been added or removed since the last decision, by fingerprint.
 	changes map[string]usesChange
-	// limited says that the set of members past a limit has changed since then.
-	limited bool
-	// These are the other inputs of the last decision.
+	// refusalsChanged is true if the set of members that exceed a limit has changed since the last decision.
+	refusalsChanged bool
+
+	// These fields are the other inputs of the last decision.
 	target   Target
 	gateways *GatewayHosts
 	recorded hosts.Hosts
 }
 
-func usesOf(ingress *networkingv1.Ingress, settings *annotations.Settings, target Target) hostUses {
+// usesChange is the net change in the number of members that have one fingerprint.
+type usesChange struct {
+	count  int
+	routed []hosts.Use
+}
+
+func hostUsesOf(ingress *networkingv1.Ingress, settings *annotations.Settings, target Target) hostUses {
 	sharedWith, _ := hosts.SharedWith(ingress.Annotations) // readOptions reports the error.
-	use := hosts.Use{Key: hosts.Key{Namespace: ingress.Namespace}, Object: sourceOf(ingress), Created: ingress.CreationTimestamp.Time, SharedWith: sharedWith}
+	use := hosts.Use{
+		Key:        hosts.Key{Namespace: ingress.Namespace},
+		Object:     sourceOf(ingress),
+		Created:    ingress.CreationTimestamp.Time,
+		SharedWith: sharedWith,
+	}
 	var uses hostUses
 	routed := routedHosts(ingress, settings)
 	for _, host := range routed {
+		// Only the claim's own namespace may serve unknown hosts.
 		if host != hosts.Any || ingress.Namespace == target.Claim.Namespace {
 			use.Host = host
 			uses.routed = append(uses.routed, use)
@@ -68,43 +84,40 @@ func usesOf(ingress *networkingv1.Ingress, settings *annotations.Settings, targe
 	for _, entry := range ingress.Spec.TLS {
 		if entry.SecretName != "" {
 			secrets = append(secrets, entry.SecretName)
-			uses.certificates = append(uses.certificates, CertificateUse{use, types.NamespacedName{Namespace: ingress.Namespace, Name: entry.SecretName}})
+			secret := types.NamespacedName{Namespace: ingress.Namespace, Name: entry.SecretName}
+			uses.certificates = append(uses.certificates, CertificateUse{use, secret})
 		}
 	}
 	uses.fingerprint = fmt.Sprint(use.Object, " ", use.Created.UnixNano(), sharedWith, routed, secrets)
 	return uses
 }
 
-// routedHosts are the hosts whose requests an Ingress asks for, sorted.
+// routedHosts returns, sorted, the hosts whose requests an Ingress asks to serve. A rule with no host gives hosts.Any.
 func routedHosts(ingress *networkingv1.Ingress, settings *annotations.Settings) []string {
-	routed := appendHosts(nil, settings.Aliases...)
+	routed := appendValidHosts(nil, settings.Aliases...)
 	for _, rule := range rulesOf(ingress) {
 		switch {
 		case ingress.Spec.DefaultBackend == nil && len(pathsOf(rule)) == 0:
+			// The rule makes no route.
 		case rule.Host == "":
 			routed = append(routed, hosts.Any)
-		case settings.FromWWW:
-			routed = appendHosts(routed, rule.Host, otherOfWWW(strings.ToLower(rule.Host)))
+		case settings.RedirectWWW:
+			routed = appendValidHosts(routed, rule.Host, toggleWWW(strings.ToLower(rule.Host)))
 		default:
-			routed = appendHosts(routed, rule.Host)
+			routed = appendValidHosts(routed, rule.Host)
 		}
 	}
 	slices.Sort(routed)
 	return slices.Compact(routed)
 }
 
-// usesChange counts the members with one fingerprint that have come (1) and gone (-1).
-type usesChange struct {
-	count  int
-	routed []hosts.Use
-}
-
-// note counts a member that has come (1) or gone (-1).
-func (o *ownership) note(uses hostUses, sign int) {
+// countChange records that a member with these uses was added (+1) or removed (-1).
+// An edit that leaves an Ingress's uses as they were cancels out, so it causes no new decision.
+func (o *ownership) countChange(uses hostUses, delta int) {
 	if o.changes == nil {
 		o.changes = map[string]usesChange{}
 	}
-	count := o.changes[uses.fingerprint].count + sign
+	count := o.changes[uses.fingerprint].count + delta
 	if count == 0 {
 		delete(o.changes, uses.fingerprint)
 	} else {
@@ -112,7 +125,7 @@ func (o *ownership) note(uses hostUses, sign int) {
 	}
 }
 
-// changedHosts are the hosts of the members that have come or gone, and those that the new record has otherwise.
+// changedHosts returns the hosts of the members that were added or removed, and the hosts whose stored owner has changed.
 func (o *ownership) changedHosts(recorded hosts.Hosts) map[string]bool {
 	changed := map[string]bool{}
 	for _, change := range o.changes {
@@ -120,7 +133,7 @@ func (o *ownership) changedHosts(recorded hosts.Hosts) map[string]bool {
 			changed[use.Host] = true
 		}
 	}
-	if !reflect.DeepEqual(o.recorded, recorded) { // For the same map, this takes no time.
+	if !reflect.DeepEqual(o.recorded, recorded) { // DeepEqual returns at once if both are the same map.
 		for _, host := range o.recorded.Differences(recorded) {
 			changed[host] = true
 		}
@@ -128,53 +141,69 @@ func (o *ownership) changedHosts(recorded hosts.Hosts) map[string]bool {
 	return changed
 }
 
-// decideOwners decides who owns a table's hosts if anything has changed that bears on it, and outdates the groups whose answer changes.
-func (t *Translator) decideOwners(each *table, secretsChanged bool) {
-	claim, last := each.target.Claim, each.ownership
-	next := ownership{owners: last.owners, target: each.target, gateways: t.last.GatewayHosts[claim], recorded: t.last.HostRecord[claim.String()]}
+// decideOwners updates the owners of a table's hosts, and outdates the groups whose rights to a host have changed.
+// Where it can, it decides only the hosts that have changed.
+func (t *Translator) decideOwners(table *claimTable, secretsChanged bool) {
+	claim := table.target.Claim
+	last := table.ownership
+	next := ownership{
+		owners:   last.owners,
+		target:   table.target,
+		gateways: t.input.GatewayHosts[claim],
+		recorded: t.input.HostRecord[claim.String()],
+	}
 	changed := last.changedHosts(next.recorded)
-	// Any member's certificate can name any host.
-	certificatesChanged := next.target.Provider.PicksCertificatesByName && (secretsChanged || len(last.changes)+len(changed) > 0)
-	affected := each.members
+	isShared := next.target.Namespaces != nil || next.gateways != nil
+	affected := table.members
 	switch {
-	case next.target.Namespaces == nil && next.gateways == nil:
+	case !isShared:
 		next.owners = nil
-	case last.owners == nil, last.limited, certificatesChanged, !allStandAlone(last.owners, changed),
-		!reflect.DeepEqual(last.target, next.target), !reflect.DeepEqual(last.gateways, next.gateways):
-		uses := t.usesOfMembers(each.target, affected, next.gateways)
+	case last.needsFullDecision(&next, changed, secretsChanged):
+		uses := t.usesOfMembers(table.target, affected, next.gateways)
 		next.owners = hosts.Decide(hosts.Input{Namespace: claim.Namespace, Grants: next.target.HostGrants, Uses: uses, Recorded: next.recorded})
 	case len(changed) > 0:
-		affected = each.membersNear(changed)
-		uses := slices.DeleteFunc(t.usesOfMembers(each.target, affected, next.gateways), func(use hosts.Use) bool { return !changed[use.Host] })
+		affected = table.membersAffectedBy(changed)
+		uses := t.usesOfMembers(table.target, affected, next.gateways)
+		uses = slices.DeleteFunc(uses, func(use hosts.Use) bool { return !changed[use.Host] })
 		next.owners = last.owners.Revise(changed, uses, next.recorded)
 	}
-	each.ownership = next
+	table.ownership = next
 	if next.owners != last.owners {
-		t.outdateByRights(each, affected, last.owners)
+		t.outdateByRights(table, affected, last.owners)
 	}
 }
 
-func allStandAlone(owners *hosts.Owners, changed map[string]bool) bool {
-	for host := range changed {
-		if !owners.StandsAlone(host) {
-			return false
+// needsFullDecision reports whether every host must be decided again, because the changes may affect more than the changed hosts.
+func (o *ownership) needsFullDecision(next *ownership, changedHosts map[string]bool, secretsChanged bool) bool {
+	if o.owners == nil || o.refusalsChanged {
+		return true
+	}
+	// Any member's certificate can name any host.
+	certificatesMayDiffer := secretsChanged || len(o.changes)+len(changedHosts) > 0
+	if next.target.Provider.PicksCertificatesByName && certificatesMayDiffer {
+		return true
+	}
+	for host := range changedHosts {
+		// A host's owner can affect the owner of a wildcard.
+		if !o.owners.StandsAlone(host) {
+			return true
 		}
 	}
-	return true
+	return !reflect.DeepEqual(o.target, next.target) || !reflect.DeepEqual(o.gateways, next.gateways)
 }
 
-// membersNear are the members that name one of the hosts, a wildcard over one, or any host.
-// It includes all that are past a limit, since those are not listed by host.
-func (t *table) membersNear(changed map[string]bool) map[*member]bool {
-	names := maps.Clone(changed)
+// membersAffectedBy returns the members that name a changed host, or a wildcard over one, or that serve any host.
+// It also returns every member that exceeds a limit, since such a member may be missing from the index by host.
+func (t *claimTable) membersAffectedBy(changedHosts map[string]bool) map[*member]bool {
+	names := maps.Clone(changedHosts)
 	names[""] = true
-	for host := range changed {
+	for host := range changedHosts {
 		for _, wildcard := range hosts.WildcardsOver(host) {
 			names[wildcard] = true
 		}
 	}
 	members := map[*member]bool{}
-	for m := range t.excess {
+	for m := range t.limitFaults {
 		members[m] = true
 	}
 	for name := range names {
@@ -185,44 +214,48 @@ func (t *table) membersNear(changed map[string]bool) map[*member]bool {
 	return members
 }
 
-// outdateByRights outdates the groups of the members whose rights differ from those that the earlier owners gave them.
-func (t *Translator) outdateByRights(each *table, members map[*member]bool, earlier *hosts.Owners) {
-	secretDiffers := map[types.NamespacedName]bool{}
+// outdateByRights outdates the group of each member whose rights differ between the earlier owners and the current owners.
+// It compares the rights to the member's hosts, and to the names in the member's certificates.
+func (t *Translator) outdateByRights(table *claimTable, members map[*member]bool, earlier *hosts.Owners) {
+	differsForSecret := map[types.NamespacedName]bool{} // Many members can use one Secret, so the answers are cached.
 	for m := range members {
 		if m.ingress == nil || m.group == nil {
 			continue
 		}
 		namespace := m.ingress.Namespace
-		differs := func(host string) bool {
-			return rightsTo(earlier, namespace, host) != rightsTo(each.ownership.owners, namespace, host)
+		rightsDiffer := func(host string) bool {
+			return rightsTo(earlier, namespace, host) != rightsTo(table.ownership.owners, namespace, host)
 		}
-		outdated := slices.ContainsFunc(m.hosts, differs)
+		outdated := slices.ContainsFunc(m.hosts, rightsDiffer)
 		for _, certificate := range m.uses.certificates {
-			if _, known := secretDiffers[certificate.Secret]; !known {
-				secretDiffers[certificate.Secret] = slices.ContainsFunc(t.namesUsed(each.target, certificate), differs)
+			if _, known := differsForSecret[certificate.Secret]; !known {
+				names := t.hostsUsedByCertificate(table.target, certificate)
+				differsForSecret[certificate.Secret] = slices.ContainsFunc(names, rightsDiffer)
 			}
-			outdated = outdated || secretDiffers[certificate.Secret]
+			outdated = outdated || differsForSecret[certificate.Secret]
 		}
 		if outdated {
-			each.outdated[m.group] = true
+			table.outdated[m.group] = true
 		}
 	}
 }
 
-// mostUnpricedUses bounds, for each namespace, the uses that the limits on routes do not: the hosts of Ingresses that are
-// left out, and the names in certificates. A use past it reserves nothing, and still cannot take another namespace's host.
-const mostUnpricedUses = 20_000
+// maxUncountedUses is the most uses that a namespace may have of the two kinds that the memory limits do not count.
+// Those are the names in certificates, and the hosts of Ingresses that exceed a limit.
+// Further uses reserve no host for the namespace. They still cannot take another namespace's host.
+const maxUncountedUses = 20_000
 
-// usesOfMembers lists the uses of some members, and those of the claim and its Gateways.
+// usesOfMembers lists the uses of hosts by the given members, by the claim itself, and by the Gateways on the claim's address.
 func (t *Translator) usesOfMembers(target Target, members map[*member]bool, gateways *GatewayHosts) []hosts.Use {
 	uses := make([]hosts.Use, 0, len(members))
-	var leftOut []*member
+	var overLimit []*member
 	var certificates []CertificateUse
 	for m := range members {
 		switch {
 		case m.ingress == nil:
+			// The claim's own uses are added below.
 		case m.refusal.Refuses():
-			leftOut = append(leftOut, m)
+			overLimit = append(overLimit, m)
 		default:
 			uses = append(uses, m.uses.routed...)
 		}
@@ -234,77 +267,90 @@ func (t *Translator) usesOfMembers(target Target, members map[*member]bool, gate
 		uses = append(uses, gateways.Uses...)
 		certificates = append(certificates, gateways.Certificates...)
 	}
+	// The claim's uses have no creation time, so they count as older than any other.
 	if gateways != nil && target.Namespaces != nil {
-		// A team's route with no hostname would get the requests of every host that is being held or is refused.
-		unknown := hosts.Key{Namespace: target.Claim.Namespace, Host: hosts.Any}
-		uses = append(uses, hosts.Use{Key: unknown, Object: objectref.To(objectref.Claim, target.Claim)})
+		// Reserve the unknown hosts for the claim's namespace. Otherwise a team's Gateway route with no hostname
+		// would get the requests for every host that is reserved or refused.
+		unknownHosts := hosts.Key{Namespace: target.Claim.Namespace, Host: hosts.Any}
+		uses = append(uses, hosts.Use{Key: unknownHosts, Object: target.claimRef()})
 	}
 	if target.DefaultCertificateSecret != "" {
-		// With no creation time, it is older than any Ingress.
-		oldest := hosts.Use{Key: hosts.Key{Namespace: target.Claim.Namespace}, Object: objectref.To(objectref.Claim, target.Claim)}
+		use := hosts.Use{Key: hosts.Key{Namespace: target.Claim.Namespace}, Object: target.claimRef()}
 		secret := types.NamespacedName{Namespace: target.Claim.Namespace, Name: target.DefaultCertificateSecret}
-		certificates = append(certificates, CertificateUse{oldest, secret})
+		certificates = append(certificates, CertificateUse{use, secret})
 	}
+	return t.appendUncountedUses(uses, target, certificates, overLimit)
+}
 
-	unpriced := map[string]int{}
-	// take returns how many of a namespace's next uses are within the bound.
-	take := func(namespace string, count int) int {
-		taken := min(count, mostUnpricedUses-unpriced[namespace])
-		unpriced[namespace] += taken
-		return taken
+// appendUncountedUses adds the names in the certificates, and then the hosts of the members that exceed a limit.
+// It adds the oldest first, and stops at maxUncountedUses for each namespace.
+func (t *Translator) appendUncountedUses(uses []hosts.Use, target Target, certificates []CertificateUse, overLimit []*member) []hosts.Use {
+	added := map[string]int{}
+	// allow returns how many of a namespace's next uses are within the bound, and counts them as added.
+	allow := func(namespace string, wanted int) int {
+		allowed := min(wanted, maxUncountedUses-added[namespace])
+		added[namespace] += allowed
+		return allowed
 	}
 	slices.SortFunc(certificates, func(x, y CertificateUse) int {
 		return cmp.Or(x.Created.Compare(y.Created), objectref.Compare(x.Object, y.Object), compareNames(x.Secret, y.Secret))
 	})
 	for _, certificate := range certificates {
-		names := t.namesUsed(target, certificate)
-		for _, name := range names[:take(certificate.Namespace, len(names))] {
-			certificate.Host, certificate.InCertificate = name, true
-			uses = append(uses, certificate.Use)
+		names := t.hostsUsedByCertificate(target, certificate)
+		for _, name := range names[:allow(certificate.Namespace, len(names))] {
+			use := certificate.Use
+			use.Host = name
+			use.InCertificate = true
+			uses = append(uses, use)
 		}
 	}
-	slices.SortFunc(leftOut, func(x, y *member) int { return compareAge(x.ingress, y.ingress) })
-	for _, m := range leftOut {
-		uses = append(uses, m.uses.routed[:take(m.ingress.Namespace, len(m.uses.routed))]...)
+	slices.SortFunc(overLimit, func(x, y *member) int { return compareAge(x.ingress, y.ingress) })
+	for _, m := range overLimit {
+		uses = append(uses, m.uses.routed[:allow(m.ingress.Namespace, len(m.uses.routed))]...)
 	}
 	return uses
 }
 
-// namesUsed are the hosts that a certificate takes, with a provider that picks certificates by their names.
-// The claim's namespace may hold a certificate for every team, so only its wildcards count. They reserve no name, and keep out a team's own.
-func (t *Translator) namesUsed(target Target, certificate CertificateUse) []string {
+// hostsUsedByCertificate returns the names in a certificate that count as uses of hosts.
+// The result is nil unless the provider picks certificates by their names.
+//
+// The claim's namespace may have certificates for every team's hosts, so only the wildcards in its certificates count.
+// Such a wildcard reserves no name under it, but stops a team from serving its own certificate for the same wildcard.
+func (t *Translator) hostsUsedByCertificate(target Target, certificate CertificateUse) []string {
 	if !target.Provider.PicksCertificatesByName {
 		return nil
 	}
-	t.resolver.record(nil)
-	names := t.resolver.secrets.pair(certificate.Secret).names.hosts
+	t.resolver.recordReadsIn(nil) // This lookup is not a dependency of any group.
+	names := t.resolver.secrets.keyPair(certificate.Secret).names.hosts
 	if certificate.Namespace == target.Claim.Namespace {
 		return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.HasPrefix(name, "*.") })
 	}
 	return names
 }
 
-// hostRights is all that the builder learns from the rule on hosts.
+// hostRights are one namespace's rights to one host. A group's routes depend on the owners of hosts only through these fields.
 type hostRights struct {
+	// allowed is true if the namespace may route the host.
 	allowed bool
-	// held says that the namespace owns the host, or has an admin's grant for it.
-	held           bool
+	// ownedOrGranted is true if the namespace owns the host, or has an admin's grant for it.
+	ownedOrGranted bool
+	// takenByGateway is true if another namespace routes the host on a Gateway, which then gets all of the host's requests.
 	takenByGateway bool
 }
 
 func rightsTo(owners *hosts.Owners, namespace, host string) hostRights {
 	if host == "" {
-		// ruleHost keeps rules with no host for the claim's namespace.
+		// checkRuleHost has its own check for a rule with no host, which only the claim's namespace passes.
 		return hostRights{allowed: true, takenByGateway: owners.TakenByGateway(namespace, hosts.Any)}
 	}
 	return hostRights{
 		allowed:        owners.Allows(hosts.Key{Namespace: namespace, Host: host}),
-		held:           owners.Holds(namespace, host),
+		ownedOrGranted: owners.Holds(namespace, host),
 		takenByGateway: owners.TakenByGateway(namespace, host),
 	}
 }
 
-// checkOwner refuses a host that belongs to another namespace.
+// checkOwner returns a fault if the host belongs to another namespace, and the Ingress's namespace has no grant for it.
 func (b *builder) checkOwner(ingress *networkingv1.Ingress, host string) *fault.Fault {
 	if rightsTo(b.owners, ingress.Namespace, host).allowed {
 		return nil
@@ -312,35 +358,44 @@ func (b *builder) checkOwner(ingress *networkingv1.Ingress, host string) *fault.
 	return hosts.NotGranted(hosts.Key{Namespace: ingress.Namespace, Host: host}).Closing()
 }
 
-// reportTakenHost tells an author that the host, which it shares by a grant, has moved to a Gateway.
-func (b *builder) reportTakenHost(ingress *networkingv1.Ingress, host string) {
+// reportIfTakenByGateway reports a fault if the Ingress shares a host with another namespace, which routes the host on a Gateway.
+func (b *builder) reportIfTakenByGateway(ingress *networkingv1.Ingress, host string) {
 	if rightsTo(b.owners, ingress.Namespace, host).takenByGateway {
-		b.report(ingress, fault.New(ReasonHostConflict, "another namespace routes %s on a Gateway, which gets all of the host's requests on its ports",
-			describeHost(host)).WithRemedy("move these paths to an HTTPRoute on that Gateway, or have the other namespace's grant withdrawn").Closing())
+		b.report(ingress, fault.New(ReasonHostConflict,
+			"another namespace routes %s on a Gateway, which gets all of the host's requests on its ports", describeHost(host)).
+			WithRemedy("move these paths to an HTTPRoute on that Gateway, or have the other namespace's grant withdrawn").Closing())
 	}
 }
 
-// CheckCertificate refuses a TLS Secret that the target's provider could serve for another namespace's host.
+// CheckCertificate returns a fault if the target's provider could serve a TLS Secret for another namespace's host.
+// That can happen only on a shared claim whose provider picks certificates by their names.
+// The argument user identifies who wants to serve the Secret. Its Host is ignored.
 func (r *Resolver) CheckCertificate(target Target, owners *hosts.Owners, user hosts.Key, secret types.NamespacedName) *fault.Fault {
-	if owners == nil || !target.Provider.PicksCertificatesByName || user.Namespace == target.Claim.Namespace {
+	if !mustCheckCertificateNames(target, owners, user.Namespace) {
 		return nil
 	}
-	names := r.secrets.pair(secret).names
-	if names.err != nil { // No grant would mend it.
+	names := r.secrets.keyPair(secret).names
+	if names.err != nil { // The reason is not HostNotGranted, because no grant would help.
 		return fault.New(ReasonInvalidCertificate, "TLS Secret %.253q is not served on a shared claim of provider %s: %w",
 			secret.Name, target.Provider.Name, names.err)
 	}
 	for _, name := range names.hosts {
 		user.Host = name
 		if !owners.Allows(user) {
-			return fault.New(ReasonHostNotGranted, "TLS Secret %.253q is not served, since provider %s would serve it for every name in its "+
-				"certificate: %s", secret.Name, target.Provider.Name, hosts.NotGranted(user))
+			return fault.New(ReasonHostNotGranted,
+				"TLS Secret %.253q is not served, since provider %s would serve it for every name in its certificate: %w",
+				secret.Name, target.Provider.Name, hosts.NotGranted(user))
 		}
 	}
 	return nil
 }
 
-// checkCertificate is CheckCertificate for an Ingress's Secret. It checks each Secret once, however many hosts list it.
+// mustCheckCertificateNames reports whether a name in one of a namespace's certificates could take another namespace's host.
+func mustCheckCertificateNames(target Target, owners *hosts.Owners, namespace string) bool {
+	return owners != nil && target.Provider.PicksCertificatesByName && namespace != target.Claim.Namespace
+}
+
+// checkCertificate calls CheckCertificate for an Ingress's Secret. It checks each Secret once, however many hosts use it.
 func (b *builder) checkCertificate(secret types.NamespacedName) *fault.Fault {
 	refusal, known := b.checkedSecrets[secret]
 	if !known {
@@ -350,18 +405,18 @@ func (b *builder) checkCertificate(secret types.NamespacedName) *fault.Fault {
 	return refusal
 }
 
-// KeepsLastGood says whether proxies may keep the last good pair of a namespace's broken Secret.
-// They may not where the names in that pair, which are no longer known, could be another namespace's hosts.
+// MayKeepLastGoodCertificate reports whether proxies may go on serving the last good certificate of a namespace's broken Secret.
+// The translator no longer knows the names in that certificate. So it is not allowed where those names would have to be checked.
 func KeepsLastGood(target Target, owners *hosts.Owners, namespace string) bool {
-	return owners == nil || !target.Provider.PicksCertificatesByName || namespace == target.Claim.Namespace
+	return !mustCheckCertificateNames(target, owners, namespace)
 }
 
-// sourceFor names an Ingress only to its own namespace.
-func sourceFor(reader, namespace string, source objectref.Ref) string {
-	if reader != namespace {
+// describeIngressTo names an Ingress in a message for readerNamespace. It hides the name of another namespace's Ingress.
+func describeIngressTo(readerNamespace, ingressNamespace string, ingress objectref.Ref) string {
+	if readerNamespace != ingressNamespace {
 		return "Ingress of another namespace"
 	}
-	return source.String()
+	return ingress.String()
 }
 
 func describeHost(host string) string {

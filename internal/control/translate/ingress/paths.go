@@ -13,7 +13,13 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// parsePath normalises a path, so that two that match the same requests are equal.
+// rootPrefix returns the match for every path.
+func rootPrefix() routing.PathMatch {
+	return routing.PathMatch{Type: routing.PathPrefix, Value: "/"}
+}
+
+// parsePath returns a path's match by Kubernetes's rules, and ignores annotations.
+// It normalises the path, so that two paths that match the same requests give equal results.
 func parsePath(path networkingv1.HTTPIngressPath) (routing.PathMatch, *fault.Fault) {
 	value := cmp.Or(path.Path, "/")
 	if value[0] != '/' {
@@ -42,27 +48,35 @@ func pathsOf(rule networkingv1.IngressRule) []networkingv1.HTTPIngressPath {
 	return rule.HTTP.Paths
 }
 
-func isSolver(path routing.PathMatch) bool {
+// isACMESolver reports whether a path is under /.well-known/acme-challenge/, where cert-manager answers a CA's challenges.
+func isACMESolver(path routing.PathMatch) bool {
 	return path.Type != routing.PathRegex && strings.HasPrefix(path.Value+"/", routing.SolverPaths)
 }
 
-// pathOf is how a rule's path is matched, which annotations and compatibility can change.
-func (b *builder) pathOf(route routing.Route, path networkingv1.HTTPIngressPath, o *options) (routing.PathMatch, *fault.Fault) {
+// pathMatch returns how a rule's path is matched. It starts from parsePath's result.
+// Annotations can make the path a regular expression, and compatibility with ingress-nginx can make it a plain string prefix.
+func (b *builder) pathMatch(route routing.Route, path networkingv1.HTTPIngressPath, o *options) (routing.PathMatch, *fault.Fault) {
 	match, problem := parsePath(path)
 	written := cmp.Or(path.Path, "/")
-	operators := annotations.HasOperator(written)
-	regex := o.nginx.Regex || b.site(route.Host, route.Owner).regex || operators && o.nginx.Rewrites(written)
-	loose := ptr.Deref(path.PathType, networkingv1.PathTypeImplementationSpecific) == networkingv1.PathTypeImplementationSpecific
-	switch {
-	case o.own.ReplacePrefix != nil || written[0] != '/' || isSolver(match) && !operators:
-	case regex && written == "/":
-		match = routing.PathMatch{Type: routing.PathPrefix, Value: "/"}
-	case regex:
+	hasOperator := annotations.HasRegexOperator(written)
+	isRegex := o.nginx.Regex || b.scope(route.Host, route.Owner).allRegex || hasOperator && o.nginx.Rewrites(written)
+	isPlainSolver := isACMESolver(match) && !hasOperator
+	if o.berth.ReplacePrefix != nil || written[0] != '/' || isPlainSolver {
+		return match, problem
+	}
+	if isRegex {
+		if written == "/" {
+			return rootPrefix(), problem
+		}
 		if err := routing.CheckAnchored(written); err != nil {
 			return routing.PathMatch{Type: routing.PathRegex}, fault.New(ReasonInvalidPath, "path %.300q is not served: %w", written, err)
 		}
-		match, problem = routing.PathMatch{Type: routing.PathRegex, Value: written}, nil
-	case b.target.Frontend.IngressNginx && match.Type == routing.PathPrefix && written != "/" && (loose || strings.HasSuffix(written, "/")):
+		return routing.PathMatch{Type: routing.PathRegex, Value: written}, nil
+	}
+	// In ingress-nginx, an ImplementationSpecific /a also matches /abc, and a path /a/ does not match /a.
+	pathType := ptr.Deref(path.PathType, networkingv1.PathTypeImplementationSpecific)
+	isStringPrefixInNginx := pathType == networkingv1.PathTypeImplementationSpecific || strings.HasSuffix(written, "/")
+	if b.target.Frontend.IngressNginx && isStringPrefixInNginx && match.Type == routing.PathPrefix && written != "/" {
 		match = routing.PathMatch{Type: routing.PathBegins, Value: routing.PathKey(written)}
 	}
 	return match, problem
@@ -79,5 +93,5 @@ func ServicesOf(ingress *networkingv1.Ingress) []*networkingv1.IngressServiceBac
 			all = append(all, path.Backend.Service)
 		}
 	}
-	return slices.DeleteFunc(all, func(to *networkingv1.IngressServiceBackend) bool { return to == nil })
+	return slices.DeleteFunc(all, func(service *networkingv1.IngressServiceBackend) bool { return service == nil })
 }

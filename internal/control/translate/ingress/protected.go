@@ -12,118 +12,149 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// This file keeps one rule: the requests that a guarded path may be meant for never reach a route without the guard.
+// A path is protected if it has an access rule. The requests that a protected path may be meant for must never reach a route
+// that lacks the rule. That could happen if the path is invalid, is matched literally by mistake, or loses a conflict.
+// In each of those cases, this file closes the routes for those requests.
 
-// ReasonGuardedPathClosed is the fault of a path that has an access rule and is not served as it may be meant.
+// ReasonGuardedPathClosed is the reason of the fault for a protected path that is not served as its author may have meant.
 const ReasonGuardedPathClosed = "GuardedPathClosed"
 
-func (b *builder) hasGuard(route routing.Route, o *options) bool {
-	return o.closed || b.site(route.Host, route.Owner).closedBy != nil ||
-		slices.ContainsFunc(o.nginx.Filters(b.place(route, o)), routing.Filter.Guards)
+// isProtected reports whether a route would have an access rule. A rule that cannot be applied counts too.
+func (b *builder) isProtected(route routing.Route, o *options) bool {
+	if o.closed || b.scope(route.Host, route.Owner).closedBy != nil {
+		return true
+	}
+	return slices.ContainsFunc(o.nginx.Filters(b.routeContext(route, o)), routing.Filter.Guards)
 }
 
-// addPath adds the route of one path of a rule. The route has no path yet.
+// addPath adds the route for one path of a rule, and any closed route that is needed to protect the path.
+// The argument route has its host, source and owner, but no path yet.
 func (b *builder) addPath(ingress *networkingv1.Ingress, route routing.Route, path networkingv1.HTTPIngressPath, o *options) {
-	match, cause := b.pathOf(route, path, o)
+	match, problem := b.pathMatch(route, path, o)
 	route.Path = match
-	if cause != nil {
-		b.report(ingress, b.closeDropped(ingress, route, path, o, cause))
+	if problem != nil {
+		if b.isProtected(route, o) {
+			problem = b.closeInvalidPath(ingress, route, path, problem)
+		}
+		b.report(ingress, problem)
 		return
 	}
-	b.closeOpenTwin(ingress, route, o)
+	b.closeUnprotectedDuplicate(ingress, route, o)
 	b.addRoute(ingress, route, path, o)
 
-	inDoubt := o.nginx.Paths == annotations.PathsInDoubt || o.nginx.Paths == annotations.PathsUnstated && annotations.HasOperator(path.Path)
-	if !inDoubt || match.Type == routing.PathRegex || match.Value == "/" && match.Type != routing.PathExact || isSolver(match) ||
-		!b.hasGuard(route, o) {
+	if !mayBeMeantAsRegex(match, path.Path, o.nginx.RegexIntent) || !b.isProtected(route, o) {
 		return
 	}
-	expression := path.Path
-	if routing.CheckAnchored(expression) != nil {
-		expression = coverOf(expression)
+	regex := path.Path
+	if routing.CheckAnchored(regex) != nil {
+		regex = coveringRegex(regex)
 	}
-	b.addClosed(ingress, route, path, expression)
-	b.report(ingress, fault.New(ReasonGuardedPathClosed, "path %.300q has an access rule and is read literally, but may be meant as a regular "+
-		"expression, so the other paths that it would match are closed", path.Path).
+	b.addClosedRegex(ingress, route, path, regex)
+	b.report(ingress, fault.New(ReasonGuardedPathClosed, "path %.300q has an access rule and is read literally, "+
+		"but may be meant as a regular expression, so the other paths that it would match are closed", path.Path).
 		WithRemedy(`set annotation %suse-regex to "true" or "false"`, annotations.Prefix).Closing())
 }
 
-// closeDropped closes all that a guarded path might match, if the path cannot be served.
-func (b *builder) closeDropped(
-	ingress *networkingv1.Ingress, route routing.Route, path networkingv1.HTTPIngressPath, o *options, cause *fault.Fault,
-) *fault.Fault {
-	if !b.hasGuard(route, o) {
-		return cause
+// mayBeMeantAsRegex reports whether a path is matched literally, though its author may expect it to match more as a regular expression.
+func mayBeMeantAsRegex(match routing.PathMatch, written string, intent annotations.RegexIntent) bool {
+	matchesEveryPath := match.Value == "/" && match.Type != routing.PathExact
+	if match.Type == routing.PathRegex || matchesEveryPath || isACMESolver(match) {
+		return false
 	}
-	b.addClosed(ingress, route, path, coverOf(path.Path))
+	return intent == annotations.RegexUnclear || intent == annotations.RegexUnstated && annotations.HasRegexOperator(written)
+}
+
+// closeInvalidPath closes every path that an invalid, protected path may be meant to match.
+// It returns the path's fault, extended to say what is closed.
+func (b *builder) closeInvalidPath(
+	ingress *networkingv1.Ingress, route routing.Route, path networkingv1.HTTPIngressPath, problem *fault.Fault,
+) *fault.Fault {
+	b.addClosedRegex(ingress, route, path, coveringRegex(path.Path))
 	reason := ReasonGuardedPathClosed
 	if route.Path.Type == routing.PathRegex {
-		reason = cause.Reason // The author asked for an expression, and only its syntax is at fault.
+		reason = problem.Reason // The author clearly asked for a regular expression, and only its syntax is wrong.
 	}
-	return fault.New(reason, "%w", cause).
+	return fault.New(reason, "%w", problem).
 		WithRemedy("since it has an access rule, paths that begin with %q are closed meanwhile", CertainStart(path.Path)).Closing()
 }
 
-// addClosed adds an expression that answers 503, unless the host has it already.
-func (b *builder) addClosed(ingress *networkingv1.Ingress, route routing.Route, path networkingv1.HTTPIngressPath, expression string) {
-	route.Path = routing.PathMatch{Type: routing.PathRegex, Value: expression}
-	b.closeOpenTwin(ingress, route, &options{closed: true})
+// addClosedRegex adds a route that answers 503 for a regular expression. If the host already has a route for
+// that expression, the route stays, though closeUnprotectedDuplicate may close it.
+func (b *builder) addClosedRegex(ingress *networkingv1.Ingress, route routing.Route, path networkingv1.HTTPIngressPath, regex string) {
+	route.Path = routing.PathMatch{Type: routing.PathRegex, Value: regex}
+	b.closeUnprotectedDuplicate(ingress, route, &options{closed: true})
 	if _, taken := b.table.Routes[route.Key()]; !taken {
 		b.addRoute(ingress, route, path, &options{closed: true})
 	}
 }
 
-// closeOpenTwin closes an older route of the same namespace, host and path that lacks a guard. It would get the guarded path's requests.
-func (b *builder) closeOpenTwin(ingress *networkingv1.Ingress, route routing.Route, o *options) {
-	twin, taken := b.table.Routes[route.Key()]
-	if !taken || twin.Owner != route.Owner || len(twin.Backends) == 0 || slices.ContainsFunc(twin.Filters, routing.Filter.Guards) ||
-		!b.hasGuard(route, o) {
+// closeUnprotectedDuplicate handles a protected route that has the same namespace, host and path as an older route with no access rule.
+// The older route would win the conflict, and so get the protected route's requests. It is closed, and both Ingresses get a fault.
+func (b *builder) closeUnprotectedDuplicate(ingress *networkingv1.Ingress, route routing.Route, o *options) {
+	key := route.Key()
+	older, taken := b.table.Routes[key]
+	if !taken || older.Owner != route.Owner {
 		return
 	}
-	twin.Backends, twin.Filters = nil, nil
-	b.table.Routes[route.Key()] = twin
-	rules := b.site(route.Host, route.Owner).rules
-	older := rules[slices.IndexFunc(rules, func(r rule) bool { return r.key == route.Key() })].ingress
-	fault := fault.New(ReasonGuardedPathClosed, "path %.300q on host %q is closed, since %s gives it an access rule and the older %s gives it none",
-		route.Path.Value, route.Host, route.Source, twin.Source).WithRemedy("remove the path from one of the two").Closing()
-	b.report(ingress, fault)
-	b.report(older, fault)
+	olderIsOpen := len(older.Backends) > 0 && !slices.ContainsFunc(older.Filters, routing.Filter.Guards)
+	if !olderIsOpen || !b.isProtected(route, o) {
+		return
+	}
+	older.Backends, older.Filters = nil, nil
+	b.table.Routes[key] = older
+
+	origins := b.scope(route.Host, route.Owner).routes
+	olderOrigin := origins[slices.IndexFunc(origins, func(origin routeOrigin) bool { return origin.key == key })]
+	problem := fault.New(ReasonGuardedPathClosed,
+		"path %.300q on host %q is closed, since %s gives it an access rule and the older %s gives it none",
+		route.Path.Value, route.Host, route.Source, older.Source).WithRemedy("remove the path from one of the two").Closing()
+	b.report(ingress, problem)
+	b.report(olderOrigin.ingress, problem)
 }
 
-// coverOf is an expression for every path that begins as an unusable one does.
-func coverOf(path string) string {
-	start := CertainStart(path)
-	// The empty groups give it the rank of the path, which goes by length.
-	return regexp.QuoteMeta(start) + strings.Repeat("(?:)", max(min(len(path), 512)-len(start)+3, 0)/4)
+// coveringRegex returns a valid regular expression that matches every request that an unusable path may be meant for.
+func coveringRegex(path string) string {
+	prefix := CertainStart(path)
+	// Longer paths take precedence over shorter ones. Empty groups pad the result to the path's length, so that it ranks as the path would.
+	const emptyGroup, maxLength = "(?:)", 512
+	missingLength := max(min(len(path), maxLength)-len(prefix), 0)
+	groupCount := (missingLength + len(emptyGroup) - 1) / len(emptyGroup)
+	return regexp.QuoteMeta(prefix) + strings.Repeat(emptyGroup, groupCount)
 }
 
-// CertainStart is how every request's path begins that an unusable path or expression may be meant for.
+// LiteralPrefix returns a prefix of every request path that an unusable path or regular expression may be meant to match.
+// For /admin/(?!open) it returns /admin/. If no longer prefix is certain, it returns /.
 func CertainStart(path string) string {
-	const longest = 256
+	const maxLength = 256
 	path = strings.TrimPrefix(path, "^")
-	if hasOuterAlternative(path) {
+	if hasTopLevelAlternative(path) {
 		return "/"
 	}
+	// The prefix ends at the first character that may not stand for itself.
 	end := strings.IndexAny(path+"(", `()[{.*+?|^$\#%`)
 	if end < len(path) && strings.ContainsAny(path[end:end+1], "*?{") {
-		end-- // The character before it may be absent.
+		end-- // This operator can make the character before it optional.
 	}
 	if strings.Contains(routing.PathKey(path)+"/", "/../") {
-		end = 0
+		end = 0 // A ".." segment can undo any prefix.
 	}
-	return "/" + strings.TrimPrefix(strings.ToValidUTF8(path[:min(max(end, 0), longest)], ""), "/")
+	prefix := strings.ToValidUTF8(path[:min(max(end, 0), maxLength)], "")
+	return "/" + strings.TrimPrefix(prefix, "/")
 }
 
-// hasOuterAlternative reports whether an expression has a | outside every group. It errs toward yes, since the syntax may be broken.
-func hasOuterAlternative(expression string) bool {
-	depth, inClass := 0, false
-	for i := 0; i < len(expression); i++ {
-		switch c := expression[i]; {
+// hasTopLevelAlternative reports whether a regular expression has a | outside every group.
+// The expression may be malformed. If its brackets do not balance, any "|/" counts, which is the safe guess.
+func hasTopLevelAlternative(regex string) bool {
+	depth := 0
+	inClass := false
+	for i := 0; i < len(regex); i++ {
+		switch c := regex[i]; {
 		case c == '\\':
 			i++
 		case c == '[' || c == ']':
 			inClass = c == '['
 		case inClass:
+			// Brackets and bars have no special meaning inside [...].
 		case c == '(':
 			depth++
 		case c == ')':
@@ -132,5 +163,5 @@ func hasOuterAlternative(expression string) bool {
 			return true
 		}
 	}
-	return (depth != 0 || inClass) && strings.Contains(expression, "|/")
+	return (depth != 0 || inClass) && strings.Contains(regex, "|/")
 }

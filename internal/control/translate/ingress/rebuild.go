@@ -10,30 +10,40 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// rebuild translates the groups that are due, and puts what they give in place of what the outdated ones gave.
-func (t *Translator) rebuild(each *table) routing.Edits {
-	groups, next := each.regroup(), *each.whole
-	edits := routing.Edits{Routes: routing.Begin(next.Routes), Backends: routing.Begin(next.Backends), Certificates: routing.Begin(next.Certificates)}
-	staleRoutes, certificates := map[string]bool{}, map[string]bool{}
+// rebuild translates a table's outdated groups and new members, and replaces the entries that the outdated groups had added.
+// It returns the edits. If any entry changes, the route table is copied, so that earlier results stay as they were.
+func (t *Translator) rebuild(table *claimTable) routing.Edits {
+	groups := table.regroup()
+	next := *table.requested
+	edits := routing.Edits{
+		Routes:       routing.Begin(next.Routes),
+		Backends:     routing.Begin(next.Backends),
+		Certificates: routing.Begin(next.Certificates),
+	}
+
+	// List the entries of the outdated groups. They are not deleted yet, because the new groups may add most of them again.
+	staleRoutes := map[string]bool{}
 	var staleBackends []string
-	for g := range each.outdated {
-		t.release(g)
+	affectedCertificates := map[string]bool{}
+	for g := range table.outdated {
+		t.forgetGroup(g)
 		for _, name := range g.routes {
 			staleRoutes[name] = true
 		}
 		for _, name := range g.backends {
-			each.backendUsers[name]--
+			table.backendUsers[name]--
 			staleBackends = append(staleBackends, name)
 		}
 		for name := range g.certificates {
-			certificates[name] = true
-			unlist(each.certifiers, name, g)
+			affectedCertificates[name] = true
+			removeFromList(table.certificateUsers, name, g)
 		}
 	}
-	each.outdated = map[*group]bool{}
+	table.outdated = map[*group]bool{}
+
 	for _, g := range groups {
 		part := t.translateGroup(g)
-		if each.claim.group == g {
+		if table.claimMember.group == g {
 			next.Frontend = part.Frontend
 		}
 		for name, route := range part.Routes {
@@ -41,43 +51,53 @@ func (t *Translator) rebuild(each *table) routing.Edits {
 			edits.Routes.Set(name, route)
 		}
 		for name, backend := range part.Backends {
-			each.backendUsers[name]++
+			table.backendUsers[name]++
 			edits.Backends.Set(name, backend)
 		}
 		for name := range part.Certificates {
-			certificates[name], each.certifiers[name] = true, append(each.certifiers[name], g)
+			affectedCertificates[name] = true
+			table.certificateUsers[name] = append(table.certificateUsers[name], g)
 		}
 	}
+
+	// Delete the entries that no group has added again.
 	for name := range staleRoutes {
 		edits.Routes.Delete(name)
 	}
 	for _, name := range staleBackends {
-		if each.backendUsers[name] == 0 {
-			delete(each.backendUsers, name)
+		if table.backendUsers[name] == 0 {
+			delete(table.backendUsers, name)
 			edits.Backends.Delete(name)
 		}
 	}
-	for name := range certificates {
-		each.mergeCertificate(name, &edits.Certificates)
+	for name := range affectedCertificates {
+		table.mergeCertificate(name, &edits.Certificates)
 	}
 
-	changed := len(edits.Routes.Names)+len(edits.Backends.Names)+len(edits.Certificates.Names) > 0 || !reflect.DeepEqual(next.Frontend, each.whole.Frontend)
+	entriesChanged := len(edits.Routes.Names)+len(edits.Backends.Names)+len(edits.Certificates.Names) > 0
+	changed := entriesChanged || !reflect.DeepEqual(next.Frontend, table.requested.Frontend)
 	if changed {
-		next.Routes, next.Backends, next.Certificates = edits.Routes.After, edits.Backends.After, edits.Certificates.After
-		each.whole = &next
+		next.Routes = edits.Routes.After
+		next.Backends = edits.Backends.After
+		next.Certificates = edits.Certificates.After
+		table.requested = &next
 	}
-	// The claim's group is due whenever the target has changed, and with it perhaps the provider.
-	if withClaim := slices.Contains(groups, each.claim.group); changed || withClaim {
-		served, refusals := each.target.Provider.Restrict(each.whole)
-		t.faultsStale = t.faultsStale || withClaim || len(refusals)+len(each.refused) > 0
-		each.served, each.refused = served, FaultsOf(each.target.Claim, refusals)
+	// The claim's group is translated whenever the target changes. The new target may have another provider, even if no entry changed.
+	claimTranslated := slices.Contains(groups, table.claimMember.group)
+	if changed || claimTranslated {
+		served, refusals := table.target.Provider.Restrict(table.requested)
+		if claimTranslated || len(refusals)+len(table.providerFaults) > 0 {
+			t.faultsStale = true
+		}
+		table.served = served
+		table.providerFaults = FaultsOf(table.target.Claim, refusals)
 	}
 	return edits
 }
 
-// mergeCertificate serves it for the hosts of every group that has it.
-func (t *table) mergeCertificate(name string, edit *routing.Edit[routing.Certificate]) {
-	groups := t.certifiers[name]
+// mergeCertificate writes a certificate's entry with the hosts of every group that uses it. It deletes an entry that no group uses.
+func (t *claimTable) mergeCertificate(name string, edit *routing.Edit[routing.Certificate]) {
+	groups := t.certificateUsers[name]
 	if len(groups) == 0 {
 		edit.Delete(name)
 		return
@@ -93,46 +113,51 @@ func (t *table) mergeCertificate(name string, edit *routing.Edit[routing.Certifi
 	edit.Set(name, merged)
 }
 
-// translateGroup gives the table that the group's members would have alone, and notes in the group what that has and depends on.
+// translateGroup returns a route table that has only the group's entries.
+// It records in the group which entries those are, what their faults are, and which objects they depend on.
 func (t *Translator) translateGroup(g *group) *routing.Table {
-	seen := map[dependency]bool{}
-	t.resolver.record(seen)
-	var ingresses []*networkingv1.Ingress
-	b := newBuilder(g.table.servedTarget(), t.resolver)
+	read := map[dependency]bool{}
+	t.resolver.recordReadsIn(read)
+	b := newBuilder(g.table.targetWithinLimits(), t.resolver)
 	b.owners = g.table.ownership.owners
+	var ingresses []*networkingv1.Ingress
 	for _, m := range g.members {
 		switch {
 		case m.refusal.ClosesHosts:
-			b.closing = append(b.closing, m)
+			b.protectedOverLimit = append(b.protectedOverLimit, m)
 		case m.ingress != nil:
 			ingresses = append(ingresses, m.ingress)
 		}
 	}
-	b.build(ingresses, g.table.claim.group == g)
+	b.build(ingresses, g.table.claimMember.group == g)
 
-	g.routes, g.backends, g.faults = slices.Collect(maps.Keys(b.table.Routes)), slices.Collect(maps.Keys(b.table.Backends)), b.faults
+	g.routes = slices.Collect(maps.Keys(b.table.Routes))
+	g.backends = slices.Collect(maps.Keys(b.table.Backends))
 	if len(b.table.Certificates) > 0 {
 		g.certificates = b.table.Certificates
 	}
+	g.faults = b.faults
 	if len(g.faults) > 0 {
-		g.table.faulty[g], t.faultsStale = true, true
+		g.table.withFaults[g] = true
+		t.faultsStale = true
 	}
-	g.dependencies = slices.Collect(maps.Keys(seen))
+	g.dependencies = slices.Collect(maps.Keys(read))
 	for _, on := range g.dependencies {
-		t.users[on] = append(t.users[on], g)
+		t.dependents[on] = append(t.dependents[on], g)
 	}
-	g.hasSpare = slices.ContainsFunc(g.members, func(m *member) bool { return m.hasSpare })
-	g.looks = t.looksOfLastUse(g.table.target, g.hasSpare)
+	g.hasDefaultBackend = slices.ContainsFunc(g.members, func(m *member) bool { return m.hasDefaultBackend })
+	g.ports = t.statesOfResolvedPorts(g.table.target, g.hasDefaultBackend)
 	return b.table
 }
 
-// release forgets a group's dependencies and faults.
-func (t *Translator) release(g *group) {
+// forgetGroup drops a group's dependencies and faults.
+func (t *Translator) forgetGroup(g *group) {
 	for _, on := range g.dependencies {
-		unlist(t.users, on, g)
+		removeFromList(t.dependents, on, g)
 	}
-	if g.dependencies = nil; g.table.faulty[g] {
-		delete(g.table.faulty, g)
+	g.dependencies = nil
+	if g.table.withFaults[g] {
+		delete(g.table.withFaults, g)
 		t.faultsStale = true
 	}
 }

@@ -12,106 +12,147 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-const movedPermanently, permanentRedirect = 301, 308
+// The HTTP statuses of the redirects that this package adds. The package does no I/O, so it does not import net/http.
+const (
+	statusMovedPermanently  = 301
+	statusPermanentRedirect = 308
+)
 
-// redirecting is a route that only redirects, behind the address rules, client certificate and HTTPS redirect of another.
-func redirecting(like routing.Route, path routing.PathMatch, to *routing.Redirect) routing.Route {
-	route := routing.Route{Host: like.Host, Path: path, Source: like.Source, Owner: like.Owner, Backends: unguarded(like)}
-	if len(like.Backends)+len(like.Filters) == 0 {
-		return route // It is closed.
+// redirectRoute returns a route on another route's host that only redirects.
+// It keeps the other route's address checks, client certificate check and HTTPS redirect. If the other route is closed, so is this one.
+func redirectRoute(base routing.Route, path routing.PathMatch, redirect *routing.Redirect) routing.Route {
+	route := routing.Route{Host: base.Host, Path: path, Source: base.Source, Owner: base.Owner, Backends: backendsIfUnprotected(base)}
+	if isClosed(base) {
+		return route
 	}
-	for _, f := range like.Filters {
-		if f.SourceRanges != nil || f.DenyRanges != nil || f.ClientCertificate != nil || f.Redirect != nil && f.Redirect.OnlyPlain {
-			route.Filters = append(route.Filters, f)
+	for _, filter := range base.Filters {
+		checksClient := filter.SourceRanges != nil || filter.DenyRanges != nil || filter.ClientCertificate != nil
+		redirectsToHTTPS := filter.Redirect != nil && filter.Redirect.OnlyPlain
+		if checksClient || redirectsToHTTPS {
+			route.Filters = append(route.Filters, filter)
 		}
 	}
-	route.Filters = append(route.Filters, routing.Filter{Redirect: to})
+	route.Filters = append(route.Filters, routing.Filter{Redirect: redirect})
 	return route
 }
 
-// unguarded is a route's backends, for one that only redirects, unless that would leave them without a guard.
-func unguarded(route routing.Route) []routing.WeightedBackend {
+// isClosed reports whether a route has neither backends nor filters, which is how the builder closes a route.
+func isClosed(route routing.Route) bool {
+	return len(route.Backends)+len(route.Filters) == 0
+}
+
+// backendsIfUnprotected returns the backends for a redirect route that is derived from the given route.
+// A redirect route lacks some access rules, such as logins. So it gets no backends from a route that has any access rule.
+func backendsIfUnprotected(route routing.Route) []routing.WeightedBackend {
 	if slices.ContainsFunc(route.Filters, routing.Filter.Guards) {
 		return nil
 	}
 	return route.Backends
 }
 
-// ownRules are an Ingress's routes on a host, but for a solver's.
-func (b *builder) ownRules(ingress *networkingv1.Ingress, host string) (own []rule) {
-	for _, r := range b.site(host, ingress.Namespace).rules {
-		if r.ingress == ingress && !isSolver(r.match) {
-			own = append(own, r)
+// routesOf returns an Ingress's routes on a host. It leaves out the paths of ACME solvers.
+func (b *builder) routesOf(ingress *networkingv1.Ingress, host string) (origins []routeOrigin) {
+	for _, origin := range b.scope(host, ingress.Namespace).routes {
+		if origin.ingress == ingress && !isACMESolver(origin.match) {
+			origins = append(origins, origin)
 		}
 	}
-	return own
+	return origins
 }
 
-func (b *builder) routeAt(host, path string, kinds ...routing.PathType) (routing.Route, bool) {
-	for _, kind := range kinds {
-		if route, found := b.table.Routes[routing.Route{Host: host, Path: routing.PathMatch{Type: kind, Value: path}}.Key()]; found {
+// findRoute looks in the table for a route with a host and a path. It tries each of the path types in turn.
+func (b *builder) findRoute(host, path string, pathTypes ...routing.PathType) (routing.Route, bool) {
+	for _, pathType := range pathTypes {
+		key := routing.Route{Host: host, Path: routing.PathMatch{Type: pathType, Value: path}}.Key()
+		if route, found := b.table.Routes[key]; found {
 			return route, true
 		}
 	}
 	return routing.Route{}, false
 }
 
-func (b *builder) addDerived(route routing.Route, from rule) {
-	b.table.Routes[route.Key()] = route
-	if s := b.site(route.Host, route.Owner); !slices.ContainsFunc(s.rules, func(r rule) bool { return r.key == route.Key() }) {
-		s.rules = append(s.rules, rule{key: route.Key(), match: route.Path, ingress: from.ingress, options: from.options})
+// addDerivedRoute adds a route that no path of an Ingress asks for, such as a redirect. It replaces any route with the same key.
+// The route is recorded under the Ingress and the options of the route that it is derived from.
+func (b *builder) addDerivedRoute(route routing.Route, from routeOrigin) {
+	key := route.Key()
+	b.table.Routes[key] = route
+	scope := b.scope(route.Host, route.Owner)
+	if !slices.ContainsFunc(scope.routes, func(origin routeOrigin) bool { return origin.key == key }) {
+		scope.routes = append(scope.routes, routeOrigin{key: key, match: route.Path, ingress: from.ingress, options: from.options})
 	}
 }
 
-// addRedirects adds app-root, and with compatibility the redirect from /x to a rule's /x/.
+// addRedirects adds an Ingress's app-root redirect on each of its hosts. With compatibility, it also adds the redirects from /x to /x/.
 func (b *builder) addRedirects(ingress *networkingv1.Ingress, o *options) {
-	if o.nginx.AppRoot == nil && !b.target.Frontend.IngressNginx {
+	compatible := b.target.Frontend.IngressNginx
+	if o.nginx.AppRoot == nil && !compatible {
 		return
 	}
 	hosts := ruleHosts(ingress)
 	if ingress.Namespace == b.target.Claim.Namespace {
-		hosts = append(hosts, "")
+		hosts = append(hosts, "") // The claim's namespace may also have rules with no host.
 	}
 	slices.Sort(hosts)
 	for _, host := range slices.Compact(hosts) {
-		own := b.ownRules(ingress, host)
-		for _, r := range own {
-			bare, slashed := strings.CutSuffix(r.match.Value, "/")
-			if !b.target.Frontend.IngressNginx || !slashed || bare == "" || r.match.Type == routing.PathRegex {
-				continue
-			}
-			if _, taken := b.routeAt(host, bare, routing.PathExact, routing.PathPrefix, routing.PathBegins); !taken {
-				to := routing.Template{{Text: (&url.URL{Path: r.match.Value}).EscapedPath()}, {Variable: routing.VarQueryMark}, {Variable: routing.VarQuery}}
-				b.addDerived(redirecting(b.table.Routes[r.key], routing.PathMatch{Type: routing.PathExact, Value: bare}, o.nginx.RedirectTo(movedPermanently, to)), r)
+		origins := b.routesOf(ingress, host)
+		if compatible {
+			for _, origin := range origins {
+				b.addSlashRedirect(host, origin, o)
 			}
 		}
-		if o.nginx.AppRoot != nil && len(own) > 0 {
-			b.addAppRoot(own[0], host)
+		if o.nginx.AppRoot != nil && len(origins) > 0 {
+			b.addAppRoot(host, origins[0])
 		}
 	}
 }
 
-func (b *builder) addAppRoot(r rule, host string) {
-	root, taken := b.routeAt(host, "/", routing.PathExact, routing.PathPrefix)
-	redirected := root.Path.Type == routing.PathExact && root.Source != sourceOf(r.ingress) &&
-		slices.ContainsFunc(root.Filters, func(f routing.Filter) bool {
-			return f.Redirect != nil && !f.Redirect.OnlyPlain && f.Redirect.Location.String() != r.options.nginx.AppRoot.Location.String()
-		})
-	if taken && redirected {
-		b.report(r.ingress, fault.New(ReasonPathConflict, "app-root is ignored on host %q, whose path / is served by %s",
-			host, sourceFor(r.ingress.Namespace, root.Owner, root.Source)).WithRemedy("remove one of the two").In(annotations.AppRoot))
+// addSlashRedirect redirects /x to a route's path /x/, as nginx does. It does nothing if /x has a route of its own.
+func (b *builder) addSlashRedirect(host string, origin routeOrigin, o *options) {
+	withoutSlash, endsInSlash := strings.CutSuffix(origin.match.Value, "/")
+	if !endsInSlash || withoutSlash == "" || origin.match.Type == routing.PathRegex {
 		return
 	}
-	b.addDerived(redirecting(b.table.Routes[r.key], routing.PathMatch{Type: routing.PathExact, Value: "/"}, r.options.nginx.AppRoot), r)
+	if _, taken := b.findRoute(host, withoutSlash, routing.PathExact, routing.PathPrefix, routing.PathBegins); taken {
+		return
+	}
+	location := routing.Template{
+		{Text: (&url.URL{Path: origin.match.Value}).EscapedPath()},
+		{Variable: routing.VarQueryMark},
+		{Variable: routing.VarQuery},
+	}
+	redirect := o.nginx.RedirectTo(statusMovedPermanently, location)
+	path := routing.PathMatch{Type: routing.PathExact, Value: withoutSlash}
+	b.addDerivedRoute(redirectRoute(b.table.Routes[origin.key], path, redirect), origin)
 }
 
-// redirectPassthrough sends plain HTTP to a host that is passed through, if the annotations ask.
-func (b *builder) redirectPassthrough(ingress *networkingv1.Ingress, route routing.Route, o *options) {
-	passed, _ := b.passthroughOf(route.Host)
-	redirect := o.nginx.HTTPSRedirect(b.place(route, o))
-	if _, taken := b.routeAt(route.Host, "", routing.PathFallback); taken || redirect == nil || o.closed || passed.Source != sourceOf(ingress) {
+// addAppRoot redirects a host's exact path / to an Ingress's app-root. The argument origin is one of that Ingress's routes on the host.
+// If another Ingress already redirects / to a different place, that redirect stays, and the conflict is reported.
+func (b *builder) addAppRoot(host string, origin routeOrigin) {
+	appRoot := origin.options.nginx.AppRoot
+	redirectsElsewhere := func(filter routing.Filter) bool {
+		return filter.Redirect != nil && !filter.Redirect.OnlyPlain && filter.Redirect.Location.String() != appRoot.Location.String()
+	}
+	root, taken := b.findRoute(host, "/", routing.PathExact)
+	if taken && root.Source != sourceOf(origin.ingress) && slices.ContainsFunc(root.Filters, redirectsElsewhere) {
+		b.report(origin.ingress, fault.New(ReasonPathConflict, "app-root is ignored on host %q, whose path / is served by %s",
+			host, describeIngressTo(origin.ingress.Namespace, root.Owner, root.Source)).
+			WithRemedy("remove one of the two").In(annotations.AppRoot))
 		return
 	}
-	route.Path, route.Filters = routing.PathMatch{Type: routing.PathFallback}, append(slices.Clone(passed.Filters), routing.Filter{Redirect: redirect})
+	path := routing.PathMatch{Type: routing.PathExact, Value: "/"}
+	b.addDerivedRoute(redirectRoute(b.table.Routes[origin.key], path, appRoot), origin)
+}
+
+// addPassthroughRedirect redirects plain HTTP to HTTPS on a host that the Ingress passes through, if its annotations ask for that.
+// The redirect is the host's fallback route, and has the passthrough route's access rules.
+func (b *builder) addPassthroughRedirect(ingress *networkingv1.Ingress, route routing.Route, o *options) {
+	passthrough, _ := b.findPassthrough(route.Host)
+	redirect := o.nginx.HTTPSRedirect(b.routeContext(route, o))
+	_, hasFallback := b.findRoute(route.Host, "", routing.PathFallback)
+	if redirect == nil || o.closed || hasFallback || passthrough.Source != sourceOf(ingress) {
+		return
+	}
+	route.Path = routing.PathMatch{Type: routing.PathFallback}
+	route.Filters = append(slices.Clone(passthrough.Filters), routing.Filter{Redirect: redirect})
 	b.table.Routes[route.Key()] = route
 }

@@ -8,52 +8,57 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// This file puts changed endpoints into the tables' backends, and translates no route for it.
+// Endpoints change far more often than routes do. This file puts changed endpoints into a table's backends without translating
+// any route. A group is translated again only if the new endpoints change the portState of one of its Service ports.
 
-// look is what the routes and faults of a group took from the endpoints of one Service port. While it holds, the group stands.
-type look struct {
-	origin routing.ServicePort
-	// problems are their messages.
+// portState has the facts about a Service port's endpoints that a group's routes and faults depend on.
+type portState struct {
+	port routing.ServicePort
+	// problems has the messages of the port's faults, joined together.
 	problems string
-	// grantsRead counts the grants that the endpoints were checked against. The group must depend on each of those.
+	// grantsRead counts the grants that the endpoints were checked against.
+	// If the count changes, the group must be translated again, so that it records a dependency on each of those grants.
 	grantsRead int
-	// empty is noted only for a group that has a default-backend annotation, which serves while a Service has no endpoints.
+	// empty is true if the port has no endpoints. It is set only for a group with a default-backend annotation,
+	// because that backend replaces a Service that has no endpoints.
 	empty bool
 }
 
-// endpointChanges is the work of one step.
+// endpointChanges has the changes to endpoints that one call of Translate found.
 type endpointChanges struct {
-	// services have other EndpointSlices. With all, a node has gone out of touch or come back, which may change any endpoints.
+	// services has the Services whose EndpointSlices have changed.
 	services map[types.NamespacedName]bool
-	all      bool
-	// read has each port that has been read in this step.
-	read map[portOnClaim]portReading
+	// all is true if a node has become unreachable or has come back. That can change the endpoints of any Service.
+	all bool
+	// resolved caches the results of resolvePort.
+	resolved map[portOnClaim]resolvedPort
 }
 
-type portReading struct {
-	look
+type portOnClaim struct {
+	claim types.NamespacedName
+	port  routing.ServicePort
+}
+
+type resolvedPort struct {
+	state     portState
 	endpoints []routing.Endpoint
 }
 
 type backendEdit = routing.Edit[routing.Backend]
 
-type portOnClaim struct {
-	claim  types.NamespacedName
-	origin routing.ServicePort
+// affects reports whether a Service port's endpoints may have changed.
+func (c *endpointChanges) affects(port routing.ServicePort) bool {
+	return port != (routing.ServicePort{}) && (c.all || c.services[port.Key()])
 }
 
-func (c *endpointChanges) concern(origin routing.ServicePort) bool {
-	return origin != (routing.ServicePort{}) && (c.all || c.services[origin.Key()])
-}
-
-// noteEndpoints takes a change of EndpointSlices or of a node, and marks the groups that may have looked at those endpoints.
-func (t *Translator) noteEndpoints(changed dependency) {
+// recordEndpointChange records a change to a Service's EndpointSlices or to a node, and marks the groups that the change may affect.
+func (t *Translator) recordEndpointChange(changed dependency) {
 	if changed.kind == onNode {
 		t.endpoints.all = true
-		for _, each := range t.tables {
-			for m := range each.members {
+		for _, table := range t.tables {
+			for m := range table.members {
 				if m.group != nil {
-					each.moved[m.group] = true
+					table.withChangedEndpoints[m.group] = true
 				}
 			}
 		}
@@ -63,95 +68,102 @@ func (t *Translator) noteEndpoints(changed dependency) {
 		return
 	}
 	t.endpoints.services[changed.name] = true
-	for _, g := range t.users[dependency{onService, changed.name}] {
-		g.table.moved[g] = true
+	for _, g := range t.dependents[dependency{onService, changed.name}] {
+		g.table.withChangedEndpoints[g] = true
 	}
 }
 
-// readPort resolves a port once in a step, however many groups and backends have it.
-func (t *Translator) readPort(target Target, origin routing.ServicePort) portReading {
-	key := portOnClaim{target.Claim, origin}
-	reading, known := t.endpoints.read[key]
-	if known {
-		return reading
+// resolvePort returns a Service port's current endpoints and state.
+// It resolves each port once for each claim and each call of Translate, however many groups and backends use the port.
+func (t *Translator) resolvePort(target Target, port routing.ServicePort) resolvedPort {
+	key := portOnClaim{target.Claim, port}
+	if cached, known := t.endpoints.resolved[key]; known {
+		return cached
 	}
-	seen := map[dependency]bool{}
-	t.resolver.record(seen)
+	read := map[dependency]bool{}
+	t.resolver.recordReadsIn(read)
 	b := builder{target: target, Resolver: t.resolver}
-	// A port has the same endpoints for requests as for TCP streams.
-	port := b.resolve(origin.Namespace, serviceBackend(origin.Name, int32(origin.Port)), streams(origin.UDP))
-	reading = portReading{look: look{origin: origin, empty: len(port.backend.Endpoints) == 0}, endpoints: port.backend.Endpoints}
-	for _, each := range port.problems {
-		reading.problems += each.Message()
+	// HTTP requests and TCP streams go to the same endpoints, so the port can be resolved for streams in both cases.
+	found := b.resolveBackend(port.Namespace, serviceBackend(port.Name, int32(port.Port)), streamTraffic(port.UDP))
+	state := portState{port: port, empty: len(found.backend.Endpoints) == 0}
+	for _, problem := range found.problems {
+		state.problems += problem.Message()
 	}
-	for each := range seen {
+	for each := range read {
 		if each.kind == onGrants || each.kind == onNetwork {
-			reading.grantsRead++
+			state.grantsRead++
 		}
 	}
-	t.endpoints.read[key] = reading
-	return reading
+	resolved := resolvedPort{state: state, endpoints: found.backend.Endpoints}
+	t.endpoints.resolved[key] = resolved
+	return resolved
 }
 
-func (t *Translator) lookAt(target Target, origin routing.ServicePort, hasSpare bool) look {
-	seen := t.readPort(target, origin).look
-	seen.empty = seen.empty && hasSpare
-	return seen
+func (t *Translator) currentPortState(target Target, port routing.ServicePort, hasDefaultBackend bool) portState {
+	state := t.resolvePort(target, port).state
+	state.empty = state.empty && hasDefaultBackend
+	return state
 }
 
-// looksOfLastUse must follow a translation at once, while the resolver still has the ports that it resolved.
-func (t *Translator) looksOfLastUse(target Target, hasSpare bool) (looks []look) {
+// statesOfResolvedPorts returns the state of each Service port that a translation has just resolved.
+// It must be called directly after that translation, because it finds the ports in the resolver's cache of backends.
+func (t *Translator) statesOfResolvedPorts(target Target, hasDefaultBackend bool) (states []portState) {
+	// List the ports first, since currentPortState resets that cache.
 	for _, resolved := range t.resolver.services.backends {
-		if resolved.origin != (routing.ServicePort{}) {
-			looks = append(looks, look{origin: resolved.origin})
+		if resolved.servicePort != (routing.ServicePort{}) {
+			states = append(states, portState{port: resolved.servicePort})
 		}
 	}
-	for i, each := range looks {
-		looks[i] = t.lookAt(target, each.origin, hasSpare)
+	for i, state := range states {
+		states[i] = t.currentPortState(target, state.port, hasDefaultBackend)
 	}
-	return looks
+	return states
 }
 
-func (t *Translator) looksHold(looks []look, target Target, hasSpare bool) bool {
-	return !slices.ContainsFunc(looks, func(was look) bool {
-		return t.endpoints.concern(was.origin) && t.lookAt(target, was.origin, hasSpare) != was
+// anyPortChanged reports whether any port's current state differs from its recorded state.
+func (t *Translator) anyPortChanged(recorded []portState, target Target, hasDefaultBackend bool) bool {
+	return slices.ContainsFunc(recorded, func(earlier portState) bool {
+		return t.endpoints.affects(earlier.port) && t.currentPortState(target, earlier.port, hasDefaultBackend) != earlier
 	})
 }
 
-// checkLooks outdates the groups whose routes or faults change with the endpoints.
-func (t *Translator) checkLooks(each *table) {
-	for g := range each.moved {
-		if !each.outdated[g] && !t.looksHold(g.looks, each.target, g.hasSpare) {
-			each.outdated[g] = true
+// outdateByEndpoints marks a group as outdated if the changed endpoints may alter its routes or faults.
+func (t *Translator) outdateByEndpoints(table *claimTable) {
+	for g := range table.withChangedEndpoints {
+		if !table.outdated[g] && t.anyPortChanged(g.ports, table.target, g.hasDefaultBackend) {
+			table.outdated[g] = true
 		}
 	}
 }
 
-// refreshTable carries on the edits of this step's rebuild, which are zero if there was none.
-func (t *Translator) refreshTable(each *table, edits routing.Edits) routing.Edits {
-	each.moved = map[*group]bool{}
+// refreshTable puts the changed endpoints into a table's backends.
+// It takes the edits that rebuild has just made, which are zero if rebuild did not run, and returns them with its own added.
+func (t *Translator) refreshTable(table *claimTable, edits routing.Edits) routing.Edits {
+	table.withChangedEndpoints = map[*group]bool{}
 	if edits.Backends.After == nil {
-		edits.Backends = routing.Begin(each.whole.Backends)
+		edits.Backends = routing.Begin(table.requested.Backends)
 	}
-	restricted := each.served != each.whole
-	each.whole, edits.Backends = t.refresh(each.target, each.whole, edits.Backends)
-	if restricted {
-		each.served, edits.Backends = t.refresh(each.target, each.served, routing.Begin(each.served.Backends))
+	restrictedByProvider := table.served != table.requested
+	table.requested, edits.Backends = t.refreshBackends(table.target, table.requested, edits.Backends)
+	if restrictedByProvider {
+		table.served, edits.Backends = t.refreshBackends(table.target, table.served, routing.Begin(table.served.Backends))
 	} else {
-		each.served = each.whole
+		table.served = table.requested
 	}
 	return edits
 }
 
-func (t *Translator) refresh(target Target, table *routing.Table, edit backendEdit) (*routing.Table, backendEdit) {
-	edited := len(edit.Names)
+// refreshBackends returns a copy of a route table that has the current endpoints, and adds the changed backends to the edit.
+// If no backend changes, it returns the same table.
+func (t *Translator) refreshBackends(target Target, table *routing.Table, edit backendEdit) (*routing.Table, backendEdit) {
+	editedBefore := len(edit.Names)
 	for name, backend := range table.Backends {
-		if backend.FromSlices && t.endpoints.concern(backend.Service) {
-			backend.Endpoints = t.readPort(target, backend.Service).endpoints
+		if backend.FromSlices && t.endpoints.affects(backend.Service) {
+			backend.Endpoints = t.resolvePort(target, backend.Service).endpoints
 			edit.Set(name, backend)
 		}
 	}
-	if len(edit.Names) == edited {
+	if len(edit.Names) == editedBefore {
 		return table, edit
 	}
 	next := *table
@@ -159,12 +171,13 @@ func (t *Translator) refresh(target Target, table *routing.Table, edit backendEd
 	return &next, edit
 }
 
-// Refresh gives a table that another translator made through Lend the endpoints of the last input. It must be called after
-// each Translate for as long as LentStands. A table with no changed endpoint comes back as it is.
+// RefreshEndpoints puts the latest input's endpoints into a table that the Gateway translator built inside WithResolver.
+// It sees only the changes of the latest Translate. So it must be called after every Translate, while GatewayInputsUnchanged is true.
+// If no endpoint of the table has changed, it returns the same table.
 func (t *Translator) Refresh(claim types.NamespacedName, table *routing.Table) (*routing.Table, routing.Edit[routing.Backend]) {
 	edit := routing.Begin(table.Backends)
 	if !t.endpoints.all && len(t.endpoints.services) == 0 {
 		return table, edit
 	}
-	return t.refresh(t.tables[claim].target, table, edit)
+	return t.refreshBackends(t.tables[claim].target, table, edit)
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// sliceOfApp lists pods at 192.0.2.FIRST and the addresses that follow.
+// sliceOfApp returns an EndpointSlice for the Service app, with count consecutive addresses from 192.0.2.FIRST on.
 func sliceOfApp(first, count int) []*discoveryv1.EndpointSlice {
 	slice := &discoveryv1.EndpointSlice{Ports: []discoveryv1.EndpointPort{{Port: new(int32(80))}}}
 	slice.Namespace, slice.Name, slice.Labels = "a", "app", map[string]string{discoveryv1.LabelServiceName: "app"}
@@ -55,7 +55,7 @@ func TestAChangeOfEndpointsTranslatesNoRoute(t *testing.T) {
 	}
 }
 
-func TestNewerEndpointsAreThoseOfTheNextTranslation(t *testing.T) {
+func TestAnEndpointUpdateEqualsTheNextTranslation(t *testing.T) {
 	in := manyIngresses(2, 1)
 	in.Services, in.EndpointSlices = load(t, appService).Services, sliceOfApp(1, 2)
 	in.Ingresses[1].Annotations = map[string]string{"nginx.ingress.kubernetes.io/backend-protocol": "GRPC"}
@@ -68,10 +68,10 @@ func TestNewerEndpointsAreThoseOfTheNextTranslation(t *testing.T) {
 	if got, want := newer(3), Translate(in).Tables[claim].Backends; !reflect.DeepEqual(got, want) {
 		t.Errorf("the backends are %v, want %v", got, want)
 	}
-	if got := newer(500)["a/app:80"].Endpoints; len(got) != 2+mostAddedEndpoints {
+	if got := newer(500)["a/app:80"].Endpoints; len(got) != 2+maxAddedEndpoints {
 		t.Errorf("a backend grew from 2 to %d endpoints, though no translation has checked that they fit", len(got))
 	}
-	if got := newer(mostNewerEndpoints); len(got) > 0 {
+	if got := newer(maxUpdatedEndpoints); len(got) > 0 {
 		t.Errorf("a Service that takes long was not left to the translation: %q", slices.Collect(maps.Keys(got)))
 	}
 }

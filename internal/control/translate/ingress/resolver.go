@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -15,9 +14,11 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Resolver follows references to Services, Secrets and ConfigMaps for Ingresses, and in the same way for another translator.
+// Resolver looks up the Services, Secrets and ConfigMaps that routes refer to.
+// The Gateway translator uses it too, so Ingresses and Gateways follow the same rules.
 type Resolver struct {
-	reads      *reads
+	// recorder is shared with the two indexes.
+	recorder   *readRecorder
 	services   *serviceIndex
 	secrets    *secretIndex
 	configMaps map[types.NamespacedName]map[string]string
@@ -25,53 +26,68 @@ type Resolver struct {
 	configMapsHidden bool
 }
 
-// NewResolver indexes the input's objects.
+// NewResolver returns a Resolver for the input's objects.
 func NewResolver(in Input) *Resolver {
 	r := newResolver()
 	r.update(Input{}, in)
 	return r
 }
 
+// newResolver returns a Resolver that has no objects.
 func newResolver() *Resolver {
-	r := &Resolver{reads: &reads{}, configMaps: map[types.NamespacedName]map[string]string{}}
-	r.secrets = &secretIndex{reads: r.reads, secrets: map[types.NamespacedName]*corev1.Secret{}, pairs: map[types.NamespacedName]pair{}}
-	r.services = &serviceIndex{
-		reads: r.reads, secrets: r.secrets, backends: map[string]namedBackend{}, addresses: newAddressIndex(), grants: newGrantIndex(),
-		services: map[types.NamespacedName]*corev1.Service{}, slices: endpoints.Index{},
+	recorder := &readRecorder{}
+	secrets := &secretIndex{
+		readRecorder: recorder,
+		secrets:      map[types.NamespacedName]*corev1.Secret{},
+		pairs:        map[types.NamespacedName]keyPair{},
 	}
-	return r
+	services := &serviceIndex{
+		readRecorder: recorder,
+		services:     map[types.NamespacedName]*corev1.Service{},
+		slices:       endpoints.Index{},
+		secrets:      secrets,
+		backends:     map[string]namedBackend{},
+		addresses:    newAddressIndex(),
+		grants:       newGrantIndex(),
+	}
+	return &Resolver{recorder: recorder, services: services, secrets: secrets, configMaps: map[types.NamespacedName]map[string]string{}}
 }
 
-// record has the looks from now on noted in seen, unless that is nil.
-func (r *Resolver) record(seen map[dependency]bool) {
-	if r.reads.seen = seen; len(r.services.backends) > 0 {
-		r.services.backends = map[string]namedBackend{} // Or the looks behind them would go unnoted.
+// recordReadsIn makes the resolver add each later lookup to the given set. A nil set stops the recording.
+// It also empties the cache of backends, because a cached backend would hide the lookups that built it.
+func (r *Resolver) recordReadsIn(dependencies map[dependency]bool) {
+	r.recorder.dependencies = dependencies
+	if len(r.services.backends) > 0 {
+		r.services.backends = map[string]namedBackend{}
 	}
 }
 
-// update goes from one input's objects to the next's, and says what has changed.
+// update replaces the objects of one input with those of the next, and returns the dependencies that have changed.
 func (r *Resolver) update(before, after Input) (changed []dependency) {
-	changed = reindex(changed, onService, r.services.services, before.Services, after.Services, func(service *corev1.Service) *corev1.Service { return service })
-	changed = reindex(changed, onSecret, r.secrets.secrets, before.Secrets, after.Secrets, func(secret *corev1.Secret) *corev1.Secret { return secret })
-	changed = reindex(changed, onConfigMap, r.configMaps, before.ConfigMaps, after.ConfigMaps, func(configMap *corev1.ConfigMap) map[string]string { return configMap.Data })
+	wholeService := func(service *corev1.Service) *corev1.Service { return service }
+	wholeSecret := func(secret *corev1.Secret) *corev1.Secret { return secret }
+	dataOf := func(configMap *corev1.ConfigMap) map[string]string { return configMap.Data }
+	changed = reindex(changed, onService, r.services.services, before.Services, after.Services, wholeService)
+	changed = reindex(changed, onSecret, r.secrets.secrets, before.Secrets, after.Secrets, wholeSecret)
+	changed = reindex(changed, onConfigMap, r.configMaps, before.ConfigMaps, after.ConfigMaps, dataOf)
 	for _, each := range changed {
 		if each.kind == onSecret {
 			delete(r.secrets.pairs, each.name)
 		}
 	}
-	serviceOf := func(slice *discoveryv1.EndpointSlice) types.NamespacedName {
-		name := endpoints.ServiceOf(slice)
-		changed = append(changed, dependency{onEndpoints, name})
-		return name
+
+	removed, added := diffLists(before.EndpointSlices, after.EndpointSlices)
+	for _, slice := range removed {
+		service := endpoints.ServiceOf(slice)
+		removeFromList(r.services.slices, service, slice)
+		changed = append(changed, dependency{onEndpoints, service})
 	}
-	gone, come := difference(before.EndpointSlices, after.EndpointSlices)
-	for _, slice := range gone {
-		unlist(r.services.slices, serviceOf(slice), slice)
+	for _, slice := range added {
+		service := endpoints.ServiceOf(slice)
+		r.services.slices[service] = append(r.services.slices[service], slice)
+		changed = append(changed, dependency{onEndpoints, service})
 	}
-	for _, slice := range come {
-		name := serviceOf(slice)
-		r.services.slices[name] = append(r.services.slices[name], slice)
-	}
+
 	for _, nodes := range [...]map[string]bool{before.OutOfTouch, after.OutOfTouch} {
 		for node := range nodes {
 			if before.OutOfTouch[node] != after.OutOfTouch[node] {
@@ -79,89 +95,101 @@ func (r *Resolver) update(before, after Input) (changed []dependency) {
 			}
 		}
 	}
-	r.services.outOfTouch, r.services.oneNamespace, r.services.observer = after.OutOfTouch, after.OneNamespace, after.Observe
-	r.secrets.hidden, r.configMapsHidden = after.SecretsHidden, after.ConfigMapsHidden
+	r.services.unreachableNodes = after.OutOfTouch
+	r.services.oneNamespace = after.OneNamespace
+	r.services.observer = after.Observe
+	r.secrets.hidden = after.SecretsHidden
+	r.configMapsHidden = after.ConfigMapsHidden
 	changed = append(changed, r.services.addresses.update(before, after)...)
 	return r.services.updateGrants(before.Services, after.Services, changed)
 }
 
-type object interface {
+// objectPointer is a pointer to a Kubernetes object.
+type objectPointer interface {
 	comparable
 	metav1.Object
 }
 
-func reindex[P object, V any](changed []dependency, kind dependencyKind, index map[types.NamespacedName]V, before, after []P, value func(P) V) []dependency {
-	gone, come := difference(before, after)
-	for _, each := range gone {
-		delete(index, nameOf(each))
-		changed = append(changed, dependency{kind, nameOf(each)})
+// reindex updates an index by name from one list of objects to the next. valueOf gives the part of an object that the index stores.
+// For each object that was removed or added, it appends a dependency of the given kind to changed, and it returns that list.
+func reindex[P objectPointer, V any](
+	changed []dependency, kind dependencyKind, index map[types.NamespacedName]V, before, after []P, valueOf func(P) V,
+) []dependency {
+	removed, added := diffLists(before, after)
+	for _, object := range removed {
+		delete(index, nameOf(object))
+		changed = append(changed, dependency{kind, nameOf(object)})
 	}
-	for _, each := range come {
-		index[nameOf(each)] = value(each)
-		changed = append(changed, dependency{kind, nameOf(each)})
+	for _, object := range added {
+		index[nameOf(object)] = valueOf(object)
+		changed = append(changed, dependency{kind, nameOf(object)})
 	}
 	return changed
 }
 
 func (r *Resolver) configMap(name types.NamespacedName) (data map[string]string, exists bool) {
-	r.reads.note(onConfigMap, name)
+	r.recorder.recordRead(onConfigMap, name)
 	data, exists = r.configMaps[name]
 	return data, exists
 }
 
-// Resolved is a port of a Service, under its name in a route table.
+// ResolvedBackend is the backend for one port of a Service.
 type Resolved struct {
+	// Name is the backend's name in a route table.
 	Name    string
 	Backend routing.Backend
 	Service *corev1.Service
 	// PortName is the Service's name for the port.
 	PortName string
-	// Refusal, unless nil, says why some of the Service's endpoints get no traffic.
+	// Refusal explains why some of the Service's endpoints get no traffic. It is nil if none needs a grant that is missing.
 	Refusal *fault.Fault
 }
 
-// Backend resolves a port for a listener of this protocol, as the target's provider reaches it. Its error has the remedy.
+// Backend resolves a Service's port for a listener of the given protocol. The endpoints are pods or node ports, as the target needs.
+// If the backend cannot be used, the error is a fault with a cause and a remedy.
 func (r *Resolver) Backend(target Target, service types.NamespacedName, port int32, protocol routing.Protocol) (Resolved, error) {
-	carried := streams(protocol == routing.UDP)
+	kind := streamTraffic(protocol == routing.UDP)
 	if protocol == routing.HTTP || protocol == routing.HTTPS {
-		carried = requests
+		kind = httpTraffic
 	}
-	want := serviceBackend(service.Name, port)
+	reference := serviceBackend(service.Name, port)
 	b := builder{target: target, Resolver: r}
-	found := b.resolve(service.Namespace, want, carried)
-	if found.name == "" {
-		return Resolved{}, found.problems[slices.IndexFunc(found.problems, func(p *fault.Fault) bool { return p.Closes })]
+	found := b.resolveBackend(service.Namespace, reference, kind)
+	if !found.isUsable() {
+		return Resolved{}, found.problems[slices.IndexFunc(found.problems, closesRoute)]
 	}
-	servicePort, _ := findPort(found.service, want.Service.Port, carried.protocol())
+	servicePort, _ := findPort(found.service, reference.Service.Port, kind.protocol())
 	resolved := Resolved{Name: found.name, Backend: found.backend, Service: found.service, PortName: servicePort.Name}
-	for _, p := range found.problems {
-		if p.Reason == ReasonCallNotGranted {
-			resolved.Refusal = p
+	for _, problem := range found.problems {
+		if problem.Reason == ReasonCallNotGranted {
+			resolved.Refusal = problem
 		}
 	}
 	return resolved, nil
 }
 
-// Pair is a Secret's certificate and key. With an error, exists tells a broken Secret from a missing one.
+// KeyPair returns a TLS Secret's certificate and key. If there is an error, exists tells a broken Secret from a missing one.
 func (r *Resolver) Pair(secret types.NamespacedName) (pair routing.Certificate, exists bool, _ error) {
 	if r.secrets.find(secret) == nil && !r.secrets.hidden {
-		return pair, false, fault.Errorf("Secret %s does not exist", secret).WithRemedy("create it with type kubernetes.io/tls, or correct the name")
+		return pair, false, fault.Errorf("Secret %s does not exist", secret).
+			WithRemedy("create it with type kubernetes.io/tls, or correct the name")
 	}
-	checked := r.secrets.pair(secret)
+	checked := r.secrets.keyPair(secret)
 	if checked.problem != nil {
 		return pair, true, checked.problem
 	}
 	return routing.Certificate{Chain: checked.chain, Key: checked.key}, true, nil
 }
 
-// Authorities are the certificates in the ca.crt of a Secret or a ConfigMap, and nothing else that the entry holds.
+// CACertificates returns the certificates in the ca.crt of a Secret or a ConfigMap, as PEM.
+// Anything else in that entry, such as a private key, is left out.
 func (r *Resolver) Authorities(kind string, name types.NamespacedName) ([]byte, error) {
 	if kind == objectref.Secret {
-		return r.secrets.authorities(name)
+		return r.secrets.caCertificates(name)
 	}
 	data, exists := r.configMap(name)
 	if !exists {
-		return absentAuthorities(kind, name, r.configMapsHidden)
+		return caOfAbsentObject(kind, name, r.configMapsHidden)
 	}
-	return parseAuthorities(kind, []byte(data[berthv1.CAKey]))
+	return parseCACertificates(kind, []byte(data[berthv1.CAKey]))
 }

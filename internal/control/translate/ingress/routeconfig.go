@@ -1,7 +1,6 @@
 package ingress
 
 import (
-	"cmp"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -16,78 +15,124 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// equip gives a route its backend and filters. helpers are the backends of the filters.
-func (b *builder) equip(ingress *networkingv1.Ingress, route *routing.Route, path networkingv1.HTTPIngressPath, carried traffic, o *options) (main namedBackend, helpers []namedBackend) {
-	main = b.resolve(route.Owner, path.Backend, carried)
+// routeBackends are the backends that one route needs. A backend that the route does not need is the zero value.
+type routeBackends struct {
+	// main gets the route's requests. The other three are called by the route's filters.
+	main, errorPages, auth, mirror namedBackend
+}
+
+// configureRoute sets a route's backend, filters and timeout. A route that must be closed gets no backend and no filters.
+// It returns the backends for the caller to add to the table. The Ingress is nil for the claim's default backend.
+func (b *builder) configureRoute(
+	ingress *networkingv1.Ingress, route *routing.Route, path networkingv1.HTTPIngressPath, o *options,
+) routeBackends {
+	isPassthrough := route.Path.Type == routing.PathPassthrough
+	kind := httpTraffic
+	if isPassthrough {
+		kind = tcpTraffic
+	}
+	backends := routeBackends{main: b.resolveBackend(route.Owner, path.Backend, kind)}
 	closed := o.closed
-	var place annotations.Place
+	var context annotations.RouteContext
 	if ingress != nil {
-		place = b.place(*route, o)
-		place.Ingress, place.Written = ingress.Name, path.Path
-		// One handshake serves all who share the host.
-		if first := b.firstOnHost[route.Host]; place.Host.Ciphers != nil && first != nil && first.Namespace != route.Owner {
-			place.Host.Ciphers = nil
-			b.report(ingress, fault.New(ReasonHostConflict, "ssl-ciphers is ignored for host %q, which the older %s routes",
-				route.Host, sourceFor(route.Owner, first.Namespace, sourceOf(first))).WithRemedy("set it there, or remove it"))
+		context = b.routeContext(*route, o)
+		context.Ingress = ingress.Name
+		context.WrittenPath = path.Path
+		if context.Host.Ciphers != nil && !b.checkCiphersAllowed(ingress, *route) {
+			context.Host.Ciphers = nil
 		}
-		if main.name != "" {
-			place.Service, place.Port = main.service.Name, strconv.Itoa(int(main.port))
+		if backends.main.isUsable() {
+			context.Service = backends.main.service.Name
+			context.Port = strconv.Itoa(int(backends.main.port))
 		}
-		spare := b.spareBackend(route.Owner, o.nginx.DefaultBackend)
-		if empty := main.backend.External == nil && len(main.backend.Endpoints) == 0; empty && len(spare.backend.Endpoints) > 0 {
-			spare.problems = nil
-			for _, p := range main.problems {
-				spare.problems = append(spare.problems, fault.New(p.Reason, "%w", p))
-			}
-			main = spare
-		} else {
-			main = b.vary(main, ingress, o.nginx.Upstream)
-		}
-		if o.nginx.Errors != nil && o.nginx.DefaultBackend == "" && b.target.DefaultBackend != nil {
-			spare = b.resolve(b.target.Claim.Namespace, networkingv1.IngressBackend{Service: b.target.DefaultBackend}, requests)
-			spare.problems = nil // The claim is told.
-		}
-		auth, mirror := b.reach(ingress, *route, o.nginx.Auth, AuthURL), b.reach(ingress, *route, o.nginx.Mirror, MirrorURL)
-		place.AuthCaller, place.MirrorCaller = auth.caller, mirror.caller
-		helpers = []namedBackend{spare, auth, mirror}
-		place.ErrorsBackend, place.AuthBackend, place.MirrorBackend = spare.name, auth.name, mirror.name
-		closed = closed || o.nginx.Auth != nil && auth.name == ""
-		if by := b.site(route.Host, route.Owner).closedBy; by != nil && by != ingress && carried == requests && !place.Solver {
+		backends = b.annotatedBackends(ingress, *route, backends.main, o)
+		context.ErrorsBackend = backends.errorPages.name
+		context.AuthBackend, context.AuthCaller = backends.auth.name, backends.auth.caller
+		context.MirrorBackend, context.MirrorCaller = backends.mirror.name, backends.mirror.caller
+
+		if o.nginx.Auth != nil && !backends.auth.isUsable() {
 			closed = true
-			b.report(ingress, fault.New(ReasonInvalidAccessRule, "no traffic is let through on host %q, since %s has a server-snippet or client "+
-				"certificate for it that cannot be applied", route.Host, sourceOf(by)).WithRemedy("mend that").Closing())
+		}
+		closedBy := b.scope(route.Host, route.Owner).closedBy
+		if closedBy != nil && closedBy != ingress && !isPassthrough && !context.IsACMESolver {
+			closed = true
+			b.report(ingress, fault.New(ReasonInvalidAccessRule,
+				"no traffic is let through on host %q, since %s has a server-snippet or client certificate for it that cannot be applied",
+				route.Host, sourceOf(closedBy)).WithRemedy("correct that Ingress as its event says").Closing())
 		}
 	}
 	route.IdleTimeout = o.idleTimeout
 	if closed {
-		return main, helpers
+		return backends
 	}
-	if main.name != "" {
-		route.Backends = []routing.WeightedBackend{{Name: main.name, Weight: 1}}
+	if backends.main.isUsable() {
+		route.Backends = []routing.WeightedBackend{{Name: backends.main.name, Weight: 1}}
 	}
-	route.Filters = o.filters.Share(o.nginx.Filters(place))
-	return main, helpers
+	route.Filters = o.filterPool.Share(o.nginx.Filters(context))
+	return backends
 }
 
-func (b *builder) place(route routing.Route, o *options) annotations.Place {
-	// An Ingress's own rule is never traded for a neighbour's, which may be weaker.
-	host, own := b.site(route.Host, route.Owner).Host, o.nginx.Host
-	host.ClientCertificate, host.Ciphers = cmp.Or(own.ClientCertificate, host.ClientCertificate), cmp.Or(own.Ciphers, host.Ciphers)
-	if len(own.Headers.Request)+len(own.Headers.Response) > 0 {
-		host.Headers = own.Headers
+// routeContext returns the facts about a route that its filters depend on, except for those about its backends.
+func (b *builder) routeContext(route routing.Route, o *options) annotations.RouteContext {
+	return annotations.RouteContext{
+		Path: route.Path,
+		// The Ingress's own settings win over those of other Ingresses on the host, whose access rules may be weaker.
+		Host:         mergeHostSettings(o.nginx.Host, b.scope(route.Host, route.Owner).settings),
+		HasTLS:       b.hasTLS(route.Host, route.Owner),
+		IsACMESolver: isACMESolver(route.Path),
+		Namespace:    route.Owner,
+		Berth:        o.berth,
 	}
-	return annotations.Place{
-		Path: route.Path, Host: host, Namespace: route.Owner, TLS: b.listsTLS(route.Host, route.Owner), Solver: isSolver(route.Path),
-		Own: o.own,
+}
+
+// checkCiphersAllowed reports whether a route's namespace may choose the host's cipher suites, and records a fault if it may not.
+// One TLS handshake serves every namespace on a host, so only the namespace of the host's oldest Ingress may choose.
+func (b *builder) checkCiphersAllowed(ingress *networkingv1.Ingress, route routing.Route) bool {
+	first := b.firstOnHost[route.Host]
+	if first == nil || first.Namespace == route.Owner {
+		return true
+	}
+	b.report(ingress, fault.New(ReasonHostConflict, "ssl-ciphers is ignored for host %q, which the older %s routes",
+		route.Host, describeIngressTo(route.Owner, first.Namespace, sourceOf(first))).WithRemedy("set it there, or remove it"))
+	return false
+}
+
+// annotatedBackends applies ingress-nginx's annotations to a route's main backend, and resolves the other backends that they name.
+func (b *builder) annotatedBackends(ingress *networkingv1.Ingress, route routing.Route, main namedBackend, o *options) routeBackends {
+	defaultBackend := b.resolveDefaultBackend(route.Owner, o.nginx.DefaultBackend)
+	mainIsEmpty := main.backend.External == nil && len(main.backend.Endpoints) == 0
+	if mainIsEmpty && len(defaultBackend.backend.Endpoints) > 0 {
+		// The default backend takes over. The main backend's faults are still reported, but they no longer close the route.
+		defaultBackend.problems = nil
+		for _, problem := range main.problems {
+			defaultBackend.problems = append(defaultBackend.problems, fault.New(problem.Reason, "%w", problem))
+		}
+		main = defaultBackend
+	} else {
+		main = b.applyBackendSettings(main, ingress, o.nginx.Backend)
+	}
+
+	errorPages := defaultBackend
+	if o.nginx.ErrorStatuses != nil && o.nginx.DefaultBackend == "" && b.target.DefaultBackend != nil {
+		errorPages = b.resolveBackend(b.target.Claim.Namespace, networkingv1.IngressBackend{Service: b.target.DefaultBackend}, httpTraffic)
+		errorPages.problems = nil // addClaimDefaultBackend reports these faults on the claim.
+	}
+	return routeBackends{
+		main:       main,
+		errorPages: errorPages,
+		auth:       b.resolveURL(ingress, route, o.nginx.Auth, AuthURL),
+		mirror:     b.resolveURL(ingress, route, o.nginx.Mirror, MirrorURL),
 	}
 }
 
 func serviceBackend(name string, port int32) networkingv1.IngressBackend {
-	return networkingv1.IngressBackend{Service: &networkingv1.IngressServiceBackend{Name: name, Port: networkingv1.ServiceBackendPort{Number: port}}}
+	return networkingv1.IngressBackend{
+		Service: &networkingv1.IngressServiceBackend{Name: name, Port: networkingv1.ServiceBackendPort{Number: port}},
+	}
 }
 
-// spareBackend is the first port of the Service that default-backend names.
-func (b *builder) spareBackend(namespace, name string) namedBackend {
+// resolveDefaultBackend resolves the first port of the Service that the default-backend annotation names. The name may be empty.
+func (b *builder) resolveDefaultBackend(namespace, name string) namedBackend {
 	if name == "" {
 		return namedBackend{}
 	}
@@ -95,55 +140,69 @@ func (b *builder) spareBackend(namespace, name string) namedBackend {
 	if service := b.services.find(types.NamespacedName{Namespace: namespace, Name: name}); service != nil && len(service.Spec.Ports) > 0 {
 		port = service.Spec.Ports[0].Port
 	}
-	return explain(b.resolve(namespace, serviceBackend(name, port), requests), "annotation default-backend", false)
+	resolved := b.resolveBackend(namespace, serviceBackend(name, port), httpTraffic)
+	return attributeProblems(resolved, "annotation default-backend", false)
 }
 
-// explain says which annotation a helper's problems are about, and whether the route closes without it.
-func explain(helper namedBackend, subject string, needed bool) namedBackend {
-	helper.problems = about(subject, helper.problems)
-	for _, p := range helper.problems {
-		p.Closes = p.Closes && needed
+// attributeProblems starts each of a backend's faults with the subject, which is the annotation that names the backend.
+// If the route can be served without the backend, required is false, and none of the faults closes the route.
+func attributeProblems(resolved namedBackend, subject string, required bool) namedBackend {
+	resolved.problems = withSubject(subject, resolved.problems)
+	for _, problem := range resolved.problems {
+		problem.Closes = problem.Closes && required
 	}
-	return helper
+	return resolved
 }
 
-// vary applies an Ingress's annotations to a backend, which gets a name of its own if they change it.
-func (b *builder) vary(resolved namedBackend, ingress *networkingv1.Ingress, upstream annotations.Upstream) namedBackend {
-	if resolved.name == "" || upstream == (annotations.Upstream{}) {
+// applyBackendSettings applies an Ingress's annotations to a backend.
+// Other Ingresses may use the same Service port. So if the annotations change the backend, the Ingress's name is added to its name.
+func (b *builder) applyBackendSettings(
+	resolved namedBackend, ingress *networkingv1.Ingress, settings annotations.BackendSettings,
+) namedBackend {
+	if !resolved.isUsable() || settings == (annotations.BackendSettings{}) {
 		return resolved
 	}
+	// The annotations can turn on TLS for a Service that has no TLS settings of its own. These two values are the defaults for that case.
 	service := resolved.service
 	serverName := service.Name + "." + service.Namespace + ".svc"
 	if external := resolved.backend.External; external != nil {
 		serverName = external.Host
 	}
-	// ingress-nginx's annotations can bring TLS to a Service that has none.
-	backend := upstream.Apply(resolved.backend, serverName, wantsVerification(&annotationReader{values: service.Annotations}, service))
-	if !upstream.NeedsTLS {
-		b.services.observeExternalTLS(service, backend)
+	verify := wantsVerification(&annotationReader{values: service.Annotations}, service)
+
+	backend := settings.Apply(resolved.backend, serverName, verify)
+	if !settings.NeedsTLS {
+		b.services.observeIfVerifiedByDefault(service, backend)
 	}
-	if _, own := service.Annotations[berthv1.AnnotationBalance]; !own {
-		backend.Balance = upstream.Balance
+	if _, setByService := service.Annotations[berthv1.AnnotationBalance]; !setByService {
+		backend.Balance = settings.Balance
 	}
-	// A headless Service has no address, and is reached as ever.
-	ip, err := netip.ParseAddr(service.Spec.ClusterIP)
-	if upstream.ClusterIP && err == nil && b.target.NodePorts == nil && resolved.port != routing.AdminPort && b.services.isContained(service) {
-		backend.Endpoints = []routing.Endpoint{{Address: netip.AddrPortFrom(ip, resolved.port)}}
+	// A headless Service has no cluster IP, so it keeps its endpoints.
+	clusterIP, err := netip.ParseAddr(service.Spec.ClusterIP)
+	canUseClusterIP := err == nil && b.target.NodePorts == nil && resolved.port != routing.AdminPort
+	if settings.UseClusterIP && canUseClusterIP && b.services.isContained(service) {
+		backend.Endpoints = []routing.Endpoint{{Address: netip.AddrPortFrom(clusterIP, resolved.port)}}
 		backend.FromSlices = false
 	}
+
 	switch {
 	case backend.HTTP2 && backend.ProxyProtocol != 0:
-		return unusable(fault.New(ReasonInvalidBackendSetting, "backend-protocol asks for HTTP/2, and Service %s for a PROXY header", nameOf(service)).
+		return unusable(fault.New(ReasonInvalidBackendSetting,
+			"backend-protocol asks for HTTP/2, which cannot carry the PROXY header that Service %s asks for", nameOf(service)).
 			WithRemedy("remove one of the two"))
-	case backend.TLS == nil && upstream.NeedsTLS:
-		return unusable(fault.New(ReasonInvalidBackendSetting, "the proxy-ssl annotations need TLS, which Service %s is not spoken to with", nameOf(service)).
+	case backend.TLS == nil && settings.NeedsTLS:
+		return unusable(fault.New(ReasonInvalidBackendSetting,
+			"the proxy-ssl annotations need TLS, but the proxy connects to Service %s without TLS", nameOf(service)).
 			WithRemedy("set backend-protocol to HTTPS or GRPCS"))
 	case !reflect.DeepEqual(backend, resolved.backend):
-		resolved.name, resolved.backend = resolved.name+"@"+ingress.Name, backend
+		resolved.name += "@" + ingress.Name
+		resolved.backend = backend
 	}
-	if backend.TLS == nil && upstream.TunesTLS {
-		resolved.problems = append(slices.Clip(resolved.problems), fault.New(ReasonInvalidAnnotation, "the proxy-ssl annotations do nothing, since Service %s is "+
-			"not spoken to with TLS", nameOf(service)).WithRemedy("set backend-protocol to HTTPS or GRPCS, or remove them"))
+	if backend.TLS == nil && settings.HasTLSAnnotation {
+		problem := fault.New(ReasonInvalidAnnotation,
+			"the proxy-ssl annotations do nothing, since the proxy connects to Service %s without TLS", nameOf(service)).
+			WithRemedy("set backend-protocol to HTTPS or GRPCS, or remove them")
+		resolved.problems = append(slices.Clip(resolved.problems), problem)
 	}
 	return resolved
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// rulesOf gives an Ingress with no rules one for any host.
+// rulesOf returns an Ingress's rules. For an Ingress that has none, it returns one empty rule, which matches any host.
 func rulesOf(ingress *networkingv1.Ingress) []networkingv1.IngressRule {
 	if len(ingress.Spec.Rules) == 0 {
 		return []networkingv1.IngressRule{{}}
@@ -21,88 +21,100 @@ func rulesOf(ingress *networkingv1.Ingress) []networkingv1.IngressRule {
 	return ingress.Spec.Rules
 }
 
-func (b *builder) addRoutes(ingress *networkingv1.Ingress, options *options) {
-	rules, fallback := ingress.Spec.Rules, ingress.Spec.DefaultBackend
-	if len(rules) == 0 && fallback != nil {
-		rules = []networkingv1.IngressRule{{}}
+// addRoutes adds a route for each path of an Ingress. The Ingress's default backend becomes a fallback route on each of its hosts.
+func (b *builder) addRoutes(ingress *networkingv1.Ingress, o *options) {
+	rules := ingress.Spec.Rules
+	defaultBackend := ingress.Spec.DefaultBackend
+	if defaultBackend != nil {
+		rules = rulesOf(ingress)
 	}
-	asksForRoutes := fallback != nil
+	asksForRoutes := defaultBackend != nil
 	for _, rule := range rules {
 		paths := pathsOf(rule)
 		asksForRoutes = asksForRoutes || len(paths) > 0
-		host, problem := b.ruleHost(ingress, rule.Host)
+		host, problem := b.checkRuleHost(ingress, rule.Host)
 		if problem != nil {
 			b.report(ingress, problem)
 			continue
 		}
-		b.reportTakenHost(ingress, host)
+		b.reportIfTakenByGateway(ingress, host)
 		route := routing.Route{Host: host, Source: sourceOf(ingress), Owner: ingress.Namespace}
 		for _, path := range paths {
-			b.addPath(ingress, route, path, options)
+			b.addPath(ingress, route, path, o)
 		}
-		if fallback != nil {
+		if defaultBackend != nil {
 			route.Path = routing.PathMatch{Type: routing.PathFallback}
-			b.addRoute(ingress, route, networkingv1.HTTPIngressPath{Backend: *fallback}, options)
+			b.addRoute(ingress, route, networkingv1.HTTPIngressPath{Backend: *defaultBackend}, o)
 		}
 	}
 	if !asksForRoutes && len(ingress.Spec.TLS) == 0 {
-		b.report(ingress, fault.New(ReasonNoRules, "the Ingress routes nothing").WithRemedy("add a path under spec.rules[].http.paths, or a spec.defaultBackend"))
+		b.report(ingress, fault.New(ReasonNoRules, "the Ingress routes nothing").
+			WithRemedy("add a path under spec.rules[].http.paths, or a spec.defaultBackend"))
 	}
 }
 
-// addRoute keeps a route whose backend or access rule is at fault. It then answers
-// 503, where leaving it out would hand its requests to some other application.
-func (b *builder) addRoute(ingress *networkingv1.Ingress, route routing.Route, path networkingv1.HTTPIngressPath, options *options) {
-	carried := requests
-	if route.Path.Type == routing.PathPassthrough {
-		carried = tcpStreams
-	}
-	resolved, helpers := b.equip(ingress, &route, path, carried, options)
+// addRoute gives a route its backend and filters, and adds it to the table. The Ingress is nil for the claim's default backend.
+// If the table already has a route for the same host and path, that route stays, and the conflict is reported.
+//
+// A route whose backend or access rule has a fault is still added, and answers 503.
+// Leaving it out would hand its requests to some other application.
+func (b *builder) addRoute(ingress *networkingv1.Ingress, route routing.Route, path networkingv1.HTTPIngressPath, o *options) {
+	backends := b.configureRoute(ingress, &route, path, o)
 
 	key := route.Key()
 	if winner, taken := b.table.Routes[key]; taken {
-		alike := len(route.Backends) > 0 && reflect.DeepEqual(winner.Backends, route.Backends) &&
-			reflect.DeepEqual(winner.Filters, route.Filters) && winner.IdleTimeout == route.IdleTimeout
-		// An Ingress's default backend comes here once for each rule, and may be shared by its neighbours.
-		if route.Path.Type == routing.PathFallback && (alike || winner.Source == route.Source) {
-			return
+		// A default backend is added once for each rule, and other Ingresses on the host may have an equal one. Neither is a conflict.
+		isRepeatedDefault := route.Path.Type == routing.PathFallback && (winner.Source == route.Source || servesAlike(route, winner))
+		if !isRepeatedDefault {
+			b.report(ingress, b.conflictFault(route, winner))
 		}
-		b.report(ingress, b.conflict(route, winner))
 		return
 	}
-	b.report(ingress, resolved.problems...)
+	b.report(ingress, backends.main.problems...)
 	if len(route.Backends) > 0 {
-		b.table.Backends[resolved.name] = resolved.backend
+		b.table.Backends[backends.main.name] = backends.main.backend
 	}
-	for _, helper := range helpers {
-		b.report(ingress, helper.problems...)
-		if helper.name != "" && slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Backend() == helper.name }) {
-			b.table.Backends[helper.name] = helper.backend
+	for _, extra := range []namedBackend{backends.errorPages, backends.auth, backends.mirror} {
+		b.report(ingress, extra.problems...)
+		usesExtra := func(filter routing.Filter) bool { return filter.Backend() == extra.name }
+		if extra.isUsable() && slices.ContainsFunc(route.Filters, usesExtra) {
+			b.table.Backends[extra.name] = extra.backend
 		}
 	}
 	b.table.Routes[key] = route
 	if ingress == nil {
 		return
 	}
-	site := b.site(route.Host, route.Owner)
-	site.rules = append(site.rules, rule{key: key, match: route.Path, written: path, ingress: ingress, options: options})
-	b.occupy(route.Host, ingress)
+	scope := b.scope(route.Host, route.Owner)
+	scope.routes = append(scope.routes, routeOrigin{key: key, match: route.Path, written: path, ingress: ingress, options: o})
+	b.recordFirstOnHost(route.Host, ingress)
 }
 
-func (b *builder) occupy(host string, ingress *networkingv1.Ingress) {
+// servesAlike reports whether two routes are open, and have the same backends, filters and timeout.
+func servesAlike(a, b routing.Route) bool {
+	sameBackends := len(a.Backends) > 0 && reflect.DeepEqual(a.Backends, b.Backends)
+	return sameBackends && reflect.DeepEqual(a.Filters, b.Filters) && a.IdleTimeout == b.IdleTimeout
+}
+
+// recordFirstOnHost records an Ingress as the oldest on a host, unless the host already has one.
+func (b *builder) recordFirstOnHost(host string, ingress *networkingv1.Ingress) {
 	if b.firstOnHost[host] == nil {
 		b.firstOnHost[host] = ingress
 	}
 }
 
-func (b *builder) conflict(loser, winner routing.Route) *fault.Fault {
-	where, older := describeHost(loser.Host), sourceFor(loser.Owner, winner.Owner, winner.Source)
+// conflictFault returns the fault of a route that is not served, because an earlier route has the same host and path.
+func (b *builder) conflictFault(loser, winner routing.Route) *fault.Fault {
+	where := describeHost(loser.Host)
+	older := describeIngressTo(loser.Owner, winner.Owner, winner.Source)
 	switch {
 	case loser.Path.Type == routing.PathPassthrough && winner.Source == loser.Source:
-		return fault.New(ReasonPassthroughConflict, "%s is passed through twice, and the first is served", where).WithRemedy("remove the other")
+		return fault.New(ReasonPassthroughConflict, "%s is passed through twice, and the first is served", where).
+			WithRemedy("remove the other")
 	case loser.Path.Type == routing.PathPassthrough:
-		return fault.New(ReasonPassthroughConflict, "%s is passed through by the older %s", where, older).WithRemedy("change the host, or remove it there")
-	case winner.Source == b.target.source():
+		return fault.New(ReasonPassthroughConflict, "%s is passed through by the older %s", where, older).
+			WithRemedy("change the host, or remove it there")
+	case winner.Source == b.target.claimRef():
 		return fault.New(ReasonDefaultBackendConflict, "unknown hosts go to the spec.defaultBackend of %s, not to this Ingress's", winner.Source).
 			WithRemedy("remove one of the two")
 	case loser.Path.Type == routing.PathFallback:
@@ -113,11 +125,12 @@ func (b *builder) conflict(loser, winner routing.Route) *fault.Fault {
 	if winner.Source == loser.Source {
 		return fault.New(ReasonPathConflict, "%s is listed twice, and the first is served", what).WithRemedy("remove the other")
 	}
-	return fault.New(ReasonPathConflict, "%s is served by the older %s", what, older).WithRemedy("change the host or path, or remove it there")
+	return fault.New(ReasonPathConflict, "%s is served by the older %s", what, older).
+		WithRemedy("change the host or path, or remove it there")
 }
 
-// ruleHost is the host of a rule, if the Ingress may route it.
-func (b *builder) ruleHost(ingress *networkingv1.Ingress, written string) (string, *fault.Fault) {
+// checkRuleHost returns a rule's host in its normal form. It returns a fault if the host is invalid, or the Ingress may not route it.
+func (b *builder) checkRuleHost(ingress *networkingv1.Ingress, written string) (string, *fault.Fault) {
 	if written != "" {
 		host, problem := parseHost(written)
 		if problem != nil {
@@ -126,12 +139,14 @@ func (b *builder) ruleHost(ingress *networkingv1.Ingress, written string) (strin
 		return host, b.checkOwner(ingress, host)
 	}
 	if ingress.Namespace != b.target.Claim.Namespace {
-		return "", fault.New(ReasonHostRequired, "only the claim's own namespace may serve unknown hosts, so a rule with no host, or a default backend with no "+
-			"rules, is ignored").WithRemedy("name a host in every entry of spec.rules")
+		return "", fault.New(ReasonHostRequired, "only the claim's own namespace may serve unknown hosts, "+
+			"so a rule with no host, or a default backend with no rules, is ignored").
+			WithRemedy("name a host in every entry of spec.rules")
 	}
 	return "", nil
 }
 
+// parseHost checks that a host is a DNS name or a wildcard. It returns the host in lower case, without a final dot.
 func parseHost(written string) (string, *fault.Fault) {
 	host := strings.TrimSuffix(strings.ToLower(written), ".")
 	if len(validation.IsDNS1123Subdomain(strings.TrimPrefix(host, "*."))) > 0 {
@@ -141,8 +156,8 @@ func parseHost(written string) (string, *fault.Fault) {
 	return host, nil
 }
 
-// appendHosts adds those of the names that are valid.
-func appendHosts(hosts []string, names ...string) []string {
+// appendValidHosts appends each name in its normal form, and skips the names that are not valid hosts.
+func appendValidHosts(hosts []string, names ...string) []string {
 	for _, written := range names {
 		if host, problem := parseHost(written); problem == nil {
 			hosts = append(hosts, host)

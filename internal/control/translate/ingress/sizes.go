@@ -12,8 +12,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// size is the cost.Sizer of the resolver's objects. It parses nothing, so a refused object never has its Secrets read.
-func (r *Resolver) size(reference cost.Reference) int64 {
+// sizeOf estimates the bytes that a proxy needs for one copy of an object. It is the cost.Sizer for the resolver's objects.
+// It only measures lengths, so the Secrets of an object that exceeds a limit are never parsed.
+func (r *Resolver) sizeOf(reference cost.Reference) int64 {
 	name := reference.NamespacedName
 	switch reference.Kind {
 	case cost.Endpoints:
@@ -31,7 +32,7 @@ func (r *Resolver) size(reference cost.Reference) int64 {
 	}
 }
 
-// entryBytes is what a map or list keeps for each user of a password file, and for each header.
+// entryBytes is the overhead of one entry in a proxy's map or list, such as a user of a password file or a header.
 const entryBytes = 150
 
 func sizeOfEntries[V string | []byte](data map[string]V) (size int64) {
@@ -45,10 +46,13 @@ func sizeOfSecret(s *corev1.Secret) int64 {
 	if s == nil {
 		return 0
 	}
-	return sizeOfEntries(s.Data) + sizeOfEntries(s.StringData) + entryBytes*int64(bytes.Count(secretValue(s, "auth"), []byte("\n")))
+	// The key "auth" holds an htpasswd file, which has a line for each user.
+	users := bytes.Count(secretValue(s, "auth"), []byte("\n"))
+	return sizeOfEntries(s.Data) + sizeOfEntries(s.StringData) + entryBytes*int64(users)
 }
 
-// sizeOfBackend counts at least one endpoint, so that the first pod of a Service changes nothing.
+// sizeOfBackend estimates the backend for one port of a Service.
+// It counts at least one endpoint, so that a Service's first pod cannot push an Ingress over a limit.
 func (r *Resolver) sizeOfBackend(name types.NamespacedName) int64 {
 	size := cost.Backend + cost.Endpoint*int64(max(r.services.countAddresses(name), 1))
 	service := r.services.services[name]
@@ -56,9 +60,10 @@ func (r *Resolver) sizeOfBackend(name types.NamespacedName) int64 {
 		return size
 	}
 	size += cost.DataCopies * int64(len(service.Annotations[berthv1.AnnotationHealthCheck]))
-	if authorities := service.Annotations[berthv1.AnnotationTLSCASecret]; authorities != "" {
-		// The requests and the health check each have a copy.
-		size += 2 * sizeOfSecret(r.secrets.secrets[types.NamespacedName{Namespace: name.Namespace, Name: strings.TrimSpace(authorities)}])
+	if caSecret := service.Annotations[berthv1.AnnotationTLSCASecret]; caSecret != "" {
+		secretName := types.NamespacedName{Namespace: name.Namespace, Name: strings.TrimSpace(caSecret)}
+		// The backend has one copy of the CA for requests, and one for its health check.
+		size += 2 * sizeOfSecret(r.secrets.secrets[secretName])
 	}
 	return size
 }

@@ -28,8 +28,8 @@ import (
 
 const inputMarker, wantMarker = "\n-- input.yaml --\n", "\n-- want --\n"
 
-// TestCases runs each testdata/*.txtar: a comment, input.yaml (see load) and the
-// wanted text. UPDATE=1 rewrites that text, which must then be read.
+// TestCases runs each testdata/*.txtar: a comment, input.yaml (see load), and the expected result.
+// UPDATE=1 rewrites the expected results. Review the difference before you commit it.
 func TestCases(t *testing.T) {
 	paths, _ := filepath.Glob("testdata/*.txtar")
 	if len(paths) == 0 {
@@ -83,6 +83,7 @@ func shuffle[T any](random *rand.Rand, items []T) {
 	random.Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
 }
 
+// describe writes a result as text, in the form of a test case's expected result.
 func describe(result Result) string {
 	var text strings.Builder
 	for _, claim := range slices.SortedFunc(maps.Keys(result.Tables), compareNames) {
@@ -106,8 +107,8 @@ func describe(result Result) string {
 	return text.String()
 }
 
-// load reads manifests. Kind Target stands for a claim, and a Node is out of
-// touch. In a Secret's stringData, CERT(host) and KEY(host) become a matching pair.
+// load parses manifests into an Input. The made-up kind Target describes a claim. A manifest of kind Node marks that node unreachable.
+// In a Secret's stringData, CERT(host) and KEY(host) are replaced by a new certificate for the host and by its key.
 func load(t testing.TB, manifests string) Input {
 	in := Input{NamespaceLabels: map[string]labels.Set{}, OutOfTouch: map[string]bool{}}
 	pairs := map[string]map[string][]byte{}
@@ -139,9 +140,17 @@ func load(t testing.TB, manifests string) Input {
 		}
 		switch head.Kind {
 		case "Target":
-			target := Target{Claim: nameOf(&head), ClassNames: head.Classes, Classless: head.Classless, DefaultBackend: head.DefaultBackend}
-			target.Frontend.Listeners, target.ListenerBackends, target.AllowExternalName = head.Listeners, head.ListenerBackends, head.AllowExternalName
-			target.DefaultCertificateSecret, target.NodePorts = head.DefaultCertificate, head.NodePorts
+			target := Target{
+				Claim:                    nameOf(&head),
+				ClassNames:               head.Classes,
+				Classless:                head.Classless,
+				DefaultBackend:           head.DefaultBackend,
+				Frontend:                 routing.Frontend{Listeners: head.Listeners},
+				ListenerBackends:         head.ListenerBackends,
+				AllowExternalName:        head.AllowExternalName,
+				DefaultCertificateSecret: head.DefaultCertificate,
+				NodePorts:                head.NodePorts,
+			}
 			if head.Namespaces != nil {
 				target.Namespaces = labels.SelectorFromSet(head.Namespaces.MatchLabels)
 			}
@@ -176,11 +185,13 @@ func decodeInto[T any](t testing.TB, document string, list *[]*T) {
 func BenchmarkTranslate(b *testing.B) {
 	const one = `
 ---
-{kind: Ingress, metadata: {namespace: a, name: app#}, spec: {rules: [{host: h#.example, http: {paths: [{backend: {service: {name: app#, port: {number: 80}}}}]}}]}}
+{kind: Ingress, metadata: {namespace: a, name: app#},
+  spec: {rules: [{host: h#.example, http: {paths: [{backend: {service: {name: app#, port: {number: 80}}}}]}}]}}
 ---
 {kind: Service, metadata: {namespace: a, name: app#}, spec: {ports: [{port: 80}]}}
 ---
-{kind: EndpointSlice, metadata: {namespace: a, labels: {kubernetes.io/service-name: app#}}, ports: [{port: 80}], endpoints: [{addresses: [192.0.2.1]}]}`
+{kind: EndpointSlice, metadata: {namespace: a, labels: {kubernetes.io/service-name: app#}},
+  ports: [{port: 80}], endpoints: [{addresses: [192.0.2.1]}]}`
 	for _, count := range []int{500, 5000} {
 		b.Run(fmt.Sprint(count), func(b *testing.B) {
 			var manifests strings.Builder

@@ -14,194 +14,251 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Translator translates one input after another, at a cost in proportion to what has changed. An object
-// has changed if its pointer has, so no object or list of an input may be altered afterwards.
+// Translator translates one input after another, and takes time in proportion to what has changed between them.
+// It detects a changed object by its pointer, so the caller must not modify an input's objects or slices afterwards.
 type Translator struct {
-	last     Input
+	// input is the latest input.
+	input    Input
 	resolver *Resolver
-	// blank has no objects.
-	blank    *Resolver
-	accounts *accounts
-	tables   map[types.NamespacedName]*table
-	byClass  map[string]*table
-	members  map[*networkingv1.Ingress]*member
-	// users has the groups that depend on each thing, and lent what was looked at through Lend.
-	users     map[dependency][]*group
-	lent      map[dependency]bool
-	lentLooks []look
-	// endpoints are the changes of the last step, and rebuilt the tables of which it changed more than endpoints.
-	rebuilt   map[types.NamespacedName]bool
+	// emptyResolver has no objects. The memory estimate uses it, so that the estimate depends only on the Ingress.
+	emptyResolver *Resolver
+	limits        *limitTracker
+	tables        map[types.NamespacedName]*claimTable
+	// byClass has the table for each IngressClass name. The empty name is for Ingresses that name no class.
+	byClass map[string]*claimTable
+	members map[*networkingv1.Ingress]*member
+	// dependents has, for each dependency, the groups that must be translated again when it changes.
+	dependents map[dependency][]*group
+
+	// gatewayDependencies and gatewayPorts record what the Gateway translator read in the last call of WithResolver.
+	// gatewayDependencies becomes nil when any of that changes.
+	gatewayDependencies map[dependency]bool
+	gatewayPorts        []portState
+
+	// rebuilt has the claims whose tables the latest Translate changed in more than their endpoints.
+	rebuilt map[types.NamespacedName]bool
+	// endpoints has the changes to endpoints that the latest Translate found.
 	endpoints endpointChanges
 
 	bindings map[types.NamespacedName]types.NamespacedName
-	// ownsBindings says that no result has the map yet.
+	// ownsBindings is false once a Result shares the map of bindings. The map must then be copied before a change.
 	ownsBindings bool
-	// unbound has why each Ingress that names a target's class is not bound to it.
+	// unbound has a fault for each Ingress that names a target's class, but whose namespace the target does not accept.
 	unbound map[*networkingv1.Ingress]fault.Fault
-	// faults are all, sorted, unless stale.
+	// faults caches the sorted list of all faults. It must be collected again if faultsStale is true.
 	faults      []fault.Fault
 	faultsStale bool
 
-	// together puts all of a table's Ingresses in one group, so that a test can show that grouping changes nothing.
-	together bool
+	// singleGroup puts all of a table's Ingresses in one group. Tests set it to show that grouping does not change the result.
+	singleGroup bool
 }
 
-// NewTranslator has seen no input.
+// NewTranslator returns a Translator that has seen no input yet.
 func NewTranslator() *Translator {
 	return &Translator{
-		resolver: newResolver(), tables: map[types.NamespacedName]*table{}, members: map[*networkingv1.Ingress]*member{}, users: map[dependency][]*group{},
-		bindings: map[types.NamespacedName]types.NamespacedName{}, unbound: map[*networkingv1.Ingress]fault.Fault{},
-		blank: newResolver(), accounts: newAccounts(),
+		resolver:      newResolver(),
+		emptyResolver: newResolver(),
+		limits:        newLimitTracker(),
+		tables:        map[types.NamespacedName]*claimTable{},
+		members:       map[*networkingv1.Ingress]*member{},
+		dependents:    map[dependency][]*group{},
+		bindings:      map[types.NamespacedName]types.NamespacedName{},
+		unbound:       map[*networkingv1.Ingress]fault.Fault{},
 	}
 }
 
-// Translate binds each Ingress to the target that it names and builds every target's table.
+// Translate binds each Ingress to the target that it names, and builds every target's table from scratch.
 func Translate(in Input) Result {
 	result := NewTranslator().Translate(in)
 	result.Edits = nil
 	return result
 }
 
-// Translate gives what the function of that name would. A table that has not changed is the same one as before.
+// Translate returns the same result as the function Translate, but reuses the work that was done for the previous input.
+// A table that has not changed is the same pointer as in the previous result.
 func (t *Translator) Translate(in Input) Result {
-	t.endpoints = endpointChanges{services: map[types.NamespacedName]bool{}, read: map[portOnClaim]portReading{}}
+	t.endpoints = endpointChanges{services: map[types.NamespacedName]bool{}, resolved: map[portOnClaim]resolvedPort{}}
 	t.rebuilt = map[types.NamespacedName]bool{}
-	for _, changed := range t.resolver.update(t.last, in) {
-		if slices.Contains([]dependencyKind{onService, onEndpoints, onSecret, onConfigMap}, changed.kind) {
-			t.accounts.ledger.Resized(changed.name.Namespace)
-		}
-		if changed.kind == onEndpoints || changed.kind == onNode {
-			t.noteEndpoints(changed)
-			continue
-		}
-		if t.lent[changed] {
-			t.lent = nil
-		}
-		for _, g := range t.users[changed] {
-			g.table.outdated[g] = true
-		}
+	for _, changed := range t.resolver.update(t.input, in) {
+		t.outdateDependents(changed)
 	}
-	gone, come := difference(t.last.Ingresses, in.Ingresses)
-	for _, ingress := range gone {
+
+	removed, toBind := diffLists(t.input.Ingresses, in.Ingresses)
+	for _, ingress := range removed {
 		t.unbind(ingress)
 	}
-	if t.updateTargets(in.Targets) || !maps.EqualFunc(t.last.NamespaceLabels, in.NamespaceLabels, maps.Equal[labels.Set, labels.Set]) {
-		come = in.Ingresses
+	targetsChanged := t.updateTargets(in.Targets)
+	if targetsChanged || !maps.EqualFunc(t.input.NamespaceLabels, in.NamespaceLabels, maps.Equal[labels.Set, labels.Set]) {
+		toBind = in.Ingresses // Any Ingress may now belong to another target.
 	}
-	secretsChanged := !slices.Equal(t.last.Secrets, in.Secrets)
-	earlierDemands := t.last.GatewayDemands
-	t.last = in
-	for _, ingress := range come {
+	secretsChanged := !slices.Equal(t.input.Secrets, in.Secrets)
+	earlierDemands := t.input.GatewayDemands
+	t.input = in
+	for _, ingress := range toBind {
 		t.bind(ingress)
 	}
 	t.applyLimits(earlierDemands)
-	if t.lent != nil && !t.looksHold(t.lentLooks, Target{}, false) {
-		t.lent = nil
+	if t.gatewayDependencies != nil && t.anyPortChanged(t.gatewayPorts, Target{}, false) {
+		t.gatewayDependencies = nil
 	}
 
-	result := Result{Tables: make(map[types.NamespacedName]*routing.Table, len(t.tables)), Edits: map[types.NamespacedName]routing.Edits{}}
-	result.HostOwners = map[types.NamespacedName]*hosts.Owners{}
-	for claim, each := range t.tables {
-		t.decideOwners(each, secretsChanged)
-		if each.ownership.owners != nil {
-			result.HostOwners[claim] = each.ownership.owners
-		}
-		t.checkLooks(each)
-		if len(each.outdated)+len(each.ungrouped) > 0 {
-			before := each.served
-			result.Edits[claim] = t.rebuild(each)
-			t.rebuilt[claim] = each.served != before
-		}
-		if len(each.moved) > 0 {
-			result.Edits[claim] = t.refreshTable(each, result.Edits[claim])
-		}
-		result.Tables[claim] = each.served
-	}
-	result.Bindings, result.Faults, t.ownsBindings = t.bindings, t.allFaults(), false
-	result.Refused, result.Needs = t.accounts.refused, t.accounts.ledger.Needs()
+	result := t.updateTables(secretsChanged)
+	result.Bindings = t.bindings
+	t.ownsBindings = false
+	result.Faults = t.allFaults()
+	result.Refused = t.limits.refused
+	result.Needs = t.limits.ledger.Needs()
 	return result
 }
 
-// Lend lets another translator use the objects of the last input, and notes what it looks at.
-func (t *Translator) Lend(use func(*Resolver)) {
-	t.lent = map[dependency]bool{}
-	t.resolver.record(t.lent)
-	use(t.resolver)
-	t.lentLooks = t.looksOfLastUse(Target{}, false)
-	t.resolver.record(nil)
+// outdateDependents marks the work that must be done again because one dependency has changed.
+func (t *Translator) outdateDependents(changed dependency) {
+	if slices.Contains([]dependencyKind{onService, onEndpoints, onSecret, onConfigMap}, changed.kind) {
+		t.limits.ledger.Resized(changed.name.Namespace)
+	}
+	if changed.kind == onEndpoints || changed.kind == onNode {
+		t.recordEndpointChange(changed)
+		return
+	}
+	if t.gatewayDependencies[changed] {
+		t.gatewayDependencies = nil
+	}
+	for _, g := range t.dependents[changed] {
+		g.table.outdated[g] = true
+	}
 }
 
-// LentStands says that nothing has changed of what was looked at through the last Lend, but for what Refresh puts right.
-func (t *Translator) LentStands() bool { return t.lent != nil }
+// updateTables brings every table up to date. It returns a result that has only the Tables, the Edits and the HostOwners.
+func (t *Translator) updateTables(secretsChanged bool) Result {
+	result := Result{
+		Tables:     make(map[types.NamespacedName]*routing.Table, len(t.tables)),
+		Edits:      map[types.NamespacedName]routing.Edits{},
+		HostOwners: map[types.NamespacedName]*hosts.Owners{},
+	}
+	for claim, table := range t.tables {
+		t.decideOwners(table, secretsChanged)
+		if table.ownership.owners != nil {
+			result.HostOwners[claim] = table.ownership.owners
+		}
+		t.outdateByEndpoints(table)
+		if len(table.outdated)+len(table.ungrouped) > 0 {
+			before := table.served
+			result.Edits[claim] = t.rebuild(table)
+			t.rebuilt[claim] = table.served != before
+		}
+		if len(table.withChangedEndpoints) > 0 {
+			result.Edits[claim] = t.refreshTable(table, result.Edits[claim])
+		}
+		result.Tables[claim] = table.served
+	}
+	return result
+}
 
-// Rebuilt says that the last step changed more of a claim's table than its endpoints.
+// WithResolver calls use with a Resolver for the objects of the latest input, and records which objects use reads.
+// The Gateway translator runs in this way, so that GatewayInputsUnchanged can tell when it must run again.
+func (t *Translator) Lend(use func(*Resolver)) {
+	t.gatewayDependencies = map[dependency]bool{}
+	t.resolver.recordReadsIn(t.gatewayDependencies)
+	use(t.resolver)
+	t.gatewayPorts = t.statesOfResolvedPorts(Target{}, false)
+	t.resolver.recordReadsIn(nil)
+}
+
+// GatewayInputsUnchanged reports whether the Services, Secrets and ConfigMaps that were read in the last call of WithResolver
+// are unchanged. Changes that RefreshEndpoints can apply do not count.
+func (t *Translator) LentStands() bool { return t.gatewayDependencies != nil }
+
+// WasRebuilt reports whether the latest Translate changed more of a claim's table than its endpoints.
 func (t *Translator) Rebuilt(claim types.NamespacedName) bool { return t.rebuilt[claim] }
 
-// updateTargets reports whether any has changed.
+// updateTargets adds, updates and removes tables to match the targets. It reports whether any target has changed.
 func (t *Translator) updateTargets(targets []Target) (changed bool) {
-	if len(targets) == len(t.last.Targets) && (len(targets) == 0 || &targets[0] == &t.last.Targets[0]) {
+	earlier := t.input.Targets
+	isSameSlice := len(targets) == len(earlier) && (len(targets) == 0 || &targets[0] == &earlier[0])
+	if isSameSlice {
 		return false
 	}
-	earlier := t.tables
-	t.tables, t.byClass = make(map[types.NamespacedName]*table, len(targets)), map[string]*table{}
+	// The loop takes each table that is still needed out of leftOver.
+	leftOver := t.tables
+	t.tables = make(map[types.NamespacedName]*claimTable, len(targets))
+	t.byClass = map[string]*claimTable{}
 	for _, target := range targets {
-		each := earlier[target.Claim]
-		switch delete(earlier, target.Claim); {
-		case each == nil:
-			each, changed = newTable(target), true
-			t.measure(each.claim)
-		case !reflect.DeepEqual(each.target, target):
-			each.retarget(target, t.measure)
-			changed, t.faultsStale = true, true
+		table := leftOver[target.Claim]
+		delete(leftOver, target.Claim)
+		switch {
+		case table == nil:
+			table = newClaimTable(target)
+			t.analyze(table.claimMember)
+			changed = true
+		case !reflect.DeepEqual(table.target, target):
+			table.setTarget(target, t.analyze)
+			t.faultsStale = true
+			changed = true
 		}
-		t.tables[target.Claim] = each
+		t.tables[target.Claim] = table
 		for _, class := range target.ClassNames {
 			if class != "" {
-				t.byClass[class] = each
+				t.byClass[class] = table
 			}
 		}
 		if target.Classless {
-			t.byClass[""] = each
+			t.byClass[""] = table
 		}
 	}
-	for _, gone := range earlier {
-		for g := range gone.outdated {
-			t.release(g)
-		}
-		t.accounts.release(gone.claim)
-		for m := range gone.members {
-			if m.group != nil {
-				t.release(m.group)
-			}
-		}
-		changed, t.faultsStale = true, true
+	for _, table := range leftOver {
+		t.forgetTable(table)
+		changed = true
 	}
 	return changed
 }
 
+// forgetTable drops the dependencies, the faults and the claim's memory demand of a table whose target is gone.
+func (t *Translator) forgetTable(table *claimTable) {
+	for g := range table.outdated {
+		t.forgetGroup(g)
+	}
+	t.limits.removeMember(table.claimMember)
+	for m := range table.members {
+		if m.group != nil {
+			t.forgetGroup(m.group)
+		}
+	}
+	t.faultsStale = true
+}
+
+// bind makes an Ingress a member of the table that serves its class, if that table's claim accepts the Ingress's namespace.
 func (t *Translator) bind(ingress *networkingv1.Ingress) {
 	class := ClassOf(ingress)
-	to := t.byClass[class]
+	table := t.byClass[class]
 	if ingress.DeletionTimestamp != nil {
-		to = nil
+		table = nil
 	}
-	allowed := to != nil && (ingress.Namespace == to.target.Claim.Namespace ||
-		to.target.Namespaces != nil && to.target.Namespaces.Matches(t.last.NamespaceLabels[ingress.Namespace]))
-	if m := t.members[ingress]; m != nil && m.table == to && allowed {
+	allowed := table != nil && t.acceptsNamespace(&table.target, ingress.Namespace)
+	if m := t.members[ingress]; m != nil && m.table == table && allowed {
 		return
 	}
-	switch t.unbind(ingress); {
+	t.unbind(ingress)
+	switch {
 	case allowed:
-		m := &member{ingress: ingress, table: to}
-		t.measure(m)
+		m := &member{ingress: ingress, table: table}
+		t.analyze(m)
 		t.members[ingress] = m
-		to.add(m)
-		t.editBindings()[nameOf(ingress)] = to.target.Claim
-	case to != nil:
-		t.unbound[ingress], t.faultsStale = to.target.address(ingress, notAllowed(class, ingress.Namespace)), true
+		table.add(m)
+		t.writableBindings()[nameOf(ingress)] = table.target.Claim
+	case table != nil:
+		t.unbound[ingress] = table.target.faultOn(ingress, namespaceNotAllowed(class, ingress.Namespace))
+		t.faultsStale = true
 	}
 }
 
+func (t *Translator) acceptsNamespace(target *Target, namespace string) bool {
+	if namespace == target.Claim.Namespace {
+		return true
+	}
+	return target.Namespaces != nil && target.Namespaces.Matches(t.input.NamespaceLabels[namespace])
+}
+
+// unbind undoes bind. It does nothing for an Ingress that bind has not recorded.
 func (t *Translator) unbind(ingress *networkingv1.Ingress) {
 	if _, refused := t.unbound[ingress]; refused {
 		delete(t.unbound, ingress)
@@ -209,32 +266,37 @@ func (t *Translator) unbind(ingress *networkingv1.Ingress) {
 	}
 	if m := t.members[ingress]; m != nil {
 		delete(t.members, ingress)
-		delete(t.editBindings(), nameOf(ingress))
+		delete(t.writableBindings(), nameOf(ingress))
 		m.table.remove(m)
-		t.accounts.release(m)
+		t.limits.removeMember(m)
 		t.faultsStale = t.faultsStale || m.refusal.Refuses()
 	}
 }
 
-func (t *Translator) editBindings() map[types.NamespacedName]types.NamespacedName {
+// writableBindings returns the map of bindings, after copying it if an earlier Result shares it.
+func (t *Translator) writableBindings() map[types.NamespacedName]types.NamespacedName {
 	if !t.ownsBindings {
-		t.bindings, t.ownsBindings = maps.Clone(t.bindings), true
+		t.bindings = maps.Clone(t.bindings)
+		t.ownsBindings = true
 	}
 	return t.bindings
 }
 
+// allFaults returns the faults of every table and of the unbound Ingresses, sorted and without duplicates.
 func (t *Translator) allFaults() []fault.Fault {
 	if !t.faultsStale {
 		return t.faults
 	}
 	faults := slices.Collect(maps.Values(t.unbound))
-	for _, each := range t.tables {
-		faults = slices.AppendSeq(append(faults, each.refused...), maps.Values(each.excess))
-		for g := range each.faulty {
+	for _, table := range t.tables {
+		faults = append(faults, table.providerFaults...)
+		faults = slices.AppendSeq(faults, maps.Values(table.limitFaults))
+		for g := range table.withFaults {
 			faults = append(faults, g.faults...)
 		}
 	}
 	slices.SortFunc(faults, compareFaults)
-	t.faults, t.faultsStale = slices.Compact(faults), false
+	t.faults = slices.Compact(faults)
+	t.faultsStale = false
 	return t.faults
 }

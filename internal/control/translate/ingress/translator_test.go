@@ -22,20 +22,26 @@ import (
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
-// stage has several versions of each object that Ingresses refer to.
-func stage(t *testing.T) Input {
+// objectVersions returns several versions of each object that random Ingresses refer to.
+func objectVersions(t *testing.T) Input {
 	var documents []string
 	for _, namespace := range []string{"edge", "a", "b"} {
 		for _, template := range []string{
 			`{kind: Service, metadata: {namespace: NS, name: app}, spec: {ports: [{port: 80}]}}`,
-			`{kind: Service, metadata: {namespace: NS, name: app, annotations: {berth.dev/tls-ca-secret: one}}, spec: {ports: [{port: 80, appProtocol: https}]}}`,
+			`{kind: Service, metadata: {namespace: NS, name: app, annotations: {berth.dev/tls-ca-secret: one}},
+  spec: {ports: [{port: 80, appProtocol: https}]}}`,
 			`{kind: Service, metadata: {namespace: NS, name: other}, spec: {clusterIP: 10.96.0.9, ports: [{port: 80}]}}`,
-			`{kind: EndpointSlice, metadata: {namespace: NS, name: s, labels: {kubernetes.io/service-name: app}}, ports: [{port: 80}], endpoints: [{addresses: [192.0.2.1]}]}`,
-			`{kind: EndpointSlice, metadata: {namespace: NS, name: s, labels: {kubernetes.io/service-name: other}}, ports: [{port: 80}], endpoints: [{addresses: [192.0.2.2]}]}`,
-			`{kind: EndpointSlice, metadata: {namespace: NS, name: t, labels: {kubernetes.io/service-name: app}}, ports: [{port: 80}], endpoints: [{addresses: [192.0.2.3], nodeName: n1, conditions: {ready: false}}]}`,
-			`{kind: Secret, metadata: {namespace: NS, name: one}, stringData: {tls.crt: "CERT(*.x.test)", tls.key: "KEY(*.x.test)", ca.crt: "CERT(ca)"}}`,
+			`{kind: EndpointSlice, metadata: {namespace: NS, name: s, labels: {kubernetes.io/service-name: app}},
+  ports: [{port: 80}], endpoints: [{addresses: [192.0.2.1]}]}`,
+			`{kind: EndpointSlice, metadata: {namespace: NS, name: s, labels: {kubernetes.io/service-name: other}},
+  ports: [{port: 80}], endpoints: [{addresses: [192.0.2.2]}]}`,
+			`{kind: EndpointSlice, metadata: {namespace: NS, name: t, labels: {kubernetes.io/service-name: app}},
+  ports: [{port: 80}], endpoints: [{addresses: [192.0.2.3], nodeName: n1, conditions: {ready: false}}]}`,
+			`{kind: Secret, metadata: {namespace: NS, name: one},
+  stringData: {tls.crt: "CERT(*.x.test)", tls.key: "KEY(*.x.test)", ca.crt: "CERT(ca)"}}`,
 			`{kind: Secret, metadata: {namespace: NS, name: one}, stringData: {tls.crt: broken}}`,
-			`{kind: Secret, metadata: {namespace: NS, name: two}, stringData: {tls.crt: "CERT(a.x.test)", tls.key: "KEY(a.x.test)", auth: "u:{PLAIN}p"}}`,
+			`{kind: Secret, metadata: {namespace: NS, name: two},
+  stringData: {tls.crt: "CERT(a.x.test)", tls.key: "KEY(a.x.test)", auth: "u:{PLAIN}p"}}`,
 		} {
 			documents = append(documents, strings.ReplaceAll(template, "NS", namespace))
 		}
@@ -45,23 +51,36 @@ func stage(t *testing.T) Input {
 
 func oneOf[T any](random *rand.Rand, options ...T) T { return options[random.IntN(len(options))] }
 
+func ruleWithPaths(host string, paths []networkingv1.HTTPIngressPath) networkingv1.IngressRule {
+	return networkingv1.IngressRule{
+		Host:             host,
+		IngressRuleValue: networkingv1.IngressRuleValue{HTTP: &networkingv1.HTTPIngressRuleValue{Paths: paths}},
+	}
+}
+
 func randomIngress(random *rand.Rand) *networkingv1.Ingress {
 	host := func() string {
-		return oneOf(random, "a.x.test", "b.x.test", "A.x.test.", "*.x.test", "x.test", "www.x.test", "c.y.test", "d.y.test", "*.y.test", "e.z.test", "f.w.test", "bad_host", "")
+		return oneOf(random, "a.x.test", "b.x.test", "A.x.test.", "*.x.test", "x.test", "www.x.test",
+			"c.y.test", "d.y.test", "*.y.test", "e.z.test", "f.w.test", "bad_host", "")
 	}
 	backend := func() networkingv1.IngressBackend { return serviceBackend(oneOf(random, "app", "other"), 80) }
 	ingress := &networkingv1.Ingress{ObjectMeta: metav1.ObjectMeta{
-		Namespace: oneOf(random, "edge", "a", "b"), Name: oneOf(random, "i", "j", "k", "l"), CreationTimestamp: metav1.Unix(random.Int64N(4), 0), Annotations: map[string]string{},
+		Namespace:         oneOf(random, "edge", "a", "b"),
+		Name:              oneOf(random, "i", "j", "k", "l"),
+		CreationTimestamp: metav1.Unix(random.Int64N(4), 0),
+		Annotations:       map[string]string{},
 	}}
 	ingress.Spec.IngressClassName = oneOf(random, new("web"), new("web"), new("web"), new("side"), nil)
 	for range random.IntN(3) {
-		key, value, _ := strings.Cut(oneOf(random, "canary=true", "server-alias="+host(), "from-to-www-redirect=true", "ssl-passthrough=true", "use-regex=true", "app-root=/app",
-			"backend-protocol=GRPC", "default-backend=other", "auth-url=http://other.a.svc/", "auth-tls-secret=one", "custom-headers=headers", "server-snippet=deny all;"), "=")
+		annotation := oneOf(random, "canary=true", "server-alias="+host(), "from-to-www-redirect=true", "ssl-passthrough=true",
+			"use-regex=true", "app-root=/app", "backend-protocol=GRPC", "default-backend=other", "auth-url=http://other.a.svc/",
+			"auth-tls-secret=one", "custom-headers=headers", "server-snippet=deny all;")
+		key, value, _ := strings.Cut(annotation, "=")
 		ingress.Annotations["nginx.ingress.kubernetes.io/"+key] = value
 	}
 	for range oneOf(random, 0, 1, 1, 1, 1, 2) {
 		paths := []networkingv1.HTTPIngressPath{{Path: oneOf(random, "/", "/", "/a", "/a/"), Backend: backend()}}
-		ingress.Spec.Rules = append(ingress.Spec.Rules, networkingv1.IngressRule{Host: host(), IngressRuleValue: networkingv1.IngressRuleValue{HTTP: &networkingv1.HTTPIngressRuleValue{Paths: paths}}})
+		ingress.Spec.Rules = append(ingress.Spec.Rules, ruleWithPaths(host(), paths))
 	}
 	if random.IntN(2) == 0 {
 		ingress.Spec.TLS = []networkingv1.IngressTLS{{Hosts: oneOf(random, nil, []string{host()}), SecretName: oneOf(random, "one", "two", "")}}
@@ -81,15 +100,18 @@ func randomTargets(random *rand.Rand) (targets []Target) {
 			DefaultCertificateSecret: oneOf(random, "", "one"),
 			AnnotationDefaults:       oneOf(random, nil, map[string]string{"from-to-www-redirect": "true"}),
 		}
-		target.Frontend = routing.Frontend{IngressNginx: random.IntN(3) == 0, Listeners: []routing.Listener{{Name: "https", Protocol: routing.HTTPS, Port: 443}}}
+		target.Frontend = routing.Frontend{
+			IngressNginx: random.IntN(3) == 0,
+			Listeners:    []routing.Listener{{Name: "https", Protocol: routing.HTTPS, Port: 443}},
+		}
 		target.Provider, _ = capability.Named(oneOf(random, "builtin", "builtin", "nginx"))
 		targets = append(targets, target)
 	}
 	return targets
 }
 
-// changed is a copy of a list in which the object's namesake is replaced or removed.
-func changed[T metav1.Object](random *rand.Rand, list []T, object T) []T {
+// replaceOrRemove returns a copy of the list without any object of the same name. Three times in four, it then adds the object.
+func replaceOrRemove[T metav1.Object](random *rand.Rand, list []T, object T) []T {
 	list = slices.DeleteFunc(slices.Clone(list), func(each T) bool { return nameOf(each) == nameOf(object) })
 	if random.IntN(4) > 0 {
 		list = append(list, object)
@@ -97,8 +119,8 @@ func changed[T metav1.Object](random *rand.Rand, list []T, object T) []T {
 	return list
 }
 
-func TestStepsGiveWhatOneUngroupedTranslationDoes(t *testing.T) {
-	versions := stage(t)
+func TestIncrementalTranslationEqualsOneFromScratch(t *testing.T) {
+	versions := objectVersions(t)
 	for seed := range uint64(40) {
 		random := rand.New(rand.NewPCG(seed, 11))
 		translator, in := NewTranslator(), Input{Targets: randomTargets(random)}
@@ -108,13 +130,13 @@ func TestStepsGiveWhatOneUngroupedTranslationDoes(t *testing.T) {
 			for range 1 + random.IntN(3) {
 				switch random.IntN(18) {
 				case 0, 1:
-					in.Services = changed(random, in.Services, oneOf(random, versions.Services...))
+					in.Services = replaceOrRemove(random, in.Services, oneOf(random, versions.Services...))
 				case 2, 3:
-					in.EndpointSlices = changed(random, in.EndpointSlices, oneOf(random, versions.EndpointSlices...))
+					in.EndpointSlices = replaceOrRemove(random, in.EndpointSlices, oneOf(random, versions.EndpointSlices...))
 				case 4, 5:
-					in.Secrets = changed(random, in.Secrets, oneOf(random, versions.Secrets...))
+					in.Secrets = replaceOrRemove(random, in.Secrets, oneOf(random, versions.Secrets...))
 				case 6:
-					in.ConfigMaps = changed(random, in.ConfigMaps, headersIn(oneOf(random, "edge", "a", "b"), oneOf(random, "1", "2")))
+					in.ConfigMaps = replaceOrRemove(random, in.ConfigMaps, headersConfigMap(oneOf(random, "edge", "a", "b"), oneOf(random, "1", "2")))
 				case 7:
 					in.OutOfTouch = map[string]bool{"n1": random.IntN(2) == 0}
 				case 8:
@@ -124,12 +146,12 @@ func TestStepsGiveWhatOneUngroupedTranslationDoes(t *testing.T) {
 				case 10, 11:
 					in.HostRecord, _ = in.HostRecord.Next(last.HostOwners, time.Unix(0, 0).Add(time.Duration(step)*hosts.Hold/10))
 				default:
-					in.Ingresses = changed(random, in.Ingresses, randomIngress(random))
+					in.Ingresses = replaceOrRemove(random, in.Ingresses, randomIngress(random))
 				}
 			}
-			plain := NewTranslator()
-			plain.together = true
-			got, want := translator.Translate(in), plain.Translate(in)
+			fromScratch := NewTranslator()
+			fromScratch.singleGroup = true
+			got, want := translator.Translate(in), fromScratch.Translate(in)
 			if !reflect.DeepEqual(got.Tables, want.Tables) || !maps.Equal(got.Bindings, want.Bindings) || !slices.Equal(got.Faults, want.Faults) {
 				t.Fatalf("seed %d, step %d: -want +got:\n%s", seed, step, cmp.Diff(describe(want), describe(got)))
 			}
@@ -139,20 +161,22 @@ func TestStepsGiveWhatOneUngroupedTranslationDoes(t *testing.T) {
 			for claim, before := range last.Tables {
 				if after := got.Tables[claim]; after != nil {
 					edits := got.Edits[claim]
-					expectCovered(t, edits.Routes, before.Routes, after.Routes)
-					expectCovered(t, edits.Backends, before.Backends, after.Backends)
-					expectCovered(t, edits.Certificates, before.Certificates, after.Certificates)
+					expectEditNamesAllChanges(t, edits.Routes, before.Routes, after.Routes)
+					expectEditNamesAllChanges(t, edits.Backends, before.Backends, after.Backends)
+					expectEditNamesAllChanges(t, edits.Certificates, before.Certificates, after.Certificates)
 				}
 			}
 			last, lastText = got, describe(got)
 		}
-		if translator.Translate(Input{}); len(translator.users)+len(translator.members)+len(translator.unbound)+len(translator.resolver.secrets.pairs) > 0 {
-			t.Fatalf("seed %d: with no objects left, the translator still has %d dependencies and %d members", seed, len(translator.users), len(translator.members))
+		translator.Translate(Input{})
+		if len(translator.dependents)+len(translator.members)+len(translator.unbound)+len(translator.resolver.secrets.pairs) > 0 {
+			t.Fatalf("seed %d: with no objects left, the translator still has %d dependencies and %d members",
+				seed, len(translator.dependents), len(translator.members))
 		}
 	}
 }
 
-func expectCovered[T any](t *testing.T, edit routing.Edit[T], before, after map[string]T) {
+func expectEditNamesAllChanges[T any](t *testing.T, edit routing.Edit[T], before, after map[string]T) {
 	t.Helper()
 	named := edit.Changed(before, after)
 	for _, name := range (routing.Edit[T]{}).Changed(before, after) {
@@ -166,7 +190,7 @@ func TestAChangeTouchesOnlyItsOwnEntries(t *testing.T) {
 	in := manyIngresses(3, 1)
 	translator, claim := NewTranslator(), in.Targets[0].Claim
 	first := translator.Translate(in)
-	// As when its status is written.
+	// An equal copy of an Ingress arrives, as it does when the Ingress's status is written.
 	in.Ingresses = []*networkingv1.Ingress{in.Ingresses[0].DeepCopy(), in.Ingresses[1], in.Ingresses[2]}
 	if translator.Translate(in).Tables[claim] != first.Tables[claim] {
 		t.Error("an equal Ingress gave another table")
@@ -177,6 +201,7 @@ func TestAChangeTouchesOnlyItsOwnEntries(t *testing.T) {
 	}
 }
 
+// manyIngresses returns one claim and count Ingresses in namespace "a". Ingress iN routes /0, /1 and so on for the host hN.test.
 func manyIngresses(count, pathsEach int) Input {
 	in := Input{Targets: []Target{{Claim: types.NamespacedName{Namespace: "a", Name: "web"}, Classless: true}}}
 	for i := range count {
@@ -186,14 +211,15 @@ func manyIngresses(count, pathsEach int) Input {
 		}
 		in.Ingresses = append(in.Ingresses, &networkingv1.Ingress{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: fmt.Sprint("i", i), CreationTimestamp: metav1.Unix(int64(i), 0)},
-			Spec: networkingv1.IngressSpec{Rules: []networkingv1.IngressRule{{
-				Host: fmt.Sprintf("h%d.test", i), IngressRuleValue: networkingv1.IngressRuleValue{HTTP: &networkingv1.HTTPIngressRuleValue{Paths: paths}},
-			}}},
+			Spec:       networkingv1.IngressSpec{Rules: []networkingv1.IngressRule{ruleWithPaths(fmt.Sprintf("h%d.test", i), paths)}},
 		})
 	}
 	return in
 }
 
-func headersIn(namespace, value string) *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "headers"}, Data: map[string]string{"X-Version": value}}
+func headersConfigMap(namespace, value string) *corev1.ConfigMap {
+	return &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "headers"},
+		Data:       map[string]string{"X-Version": value},
+	}
 }

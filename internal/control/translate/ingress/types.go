@@ -1,5 +1,3 @@
-// Package ingress translates Ingresses into route tables. It is pure: one build
-// gives both the routes and what their authors are told, so they cannot disagree.
 package ingress
 
 import (
@@ -19,79 +17,86 @@ import (
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
-// Input is everything that routes depend on. Its objects are only read, and their order does not matter.
+// Input is everything that routes depend on. A translation never modifies these objects, and their order does not matter.
 type Input struct {
 	Targets        []Target
 	Ingresses      []*networkingv1.Ingress
 	Services       []*corev1.Service
 	EndpointSlices []*discoveryv1.EndpointSlice
 	Secrets        []*corev1.Secret
-	// ConfigMaps may be cut down to those that could hold headers.
+	// ConfigMaps need only include those that could hold headers.
 	ConfigMaps []*corev1.ConfigMap
 	// NamespaceLabels has an entry for every namespace.
 	NamespaceLabels map[string]labels.Set
-	// OutOfTouch holds the nodes that the API server has lost sight of. Their pods
-	// are marked not ready, though they may still serve.
+	// UnreachableNodes has the names of the nodes that have stopped reporting to the API server.
+	// Kubernetes marks their pods not ready, though the pods may still serve.
 	OutOfTouch map[string]bool
 	// HostRecord has the owners that the operator has stored for the hosts of shared claims.
 	HostRecord hosts.Record
 	// GatewayHosts has an entry for each claim whose address a Gateway shares.
 	GatewayHosts map[types.NamespacedName]*GatewayHosts
 	Network      Network
-	// OneNamespace says that other namespaces' Services are missing from the input, so their grants cannot be checked.
+	// OneNamespace is true if the input has only one namespace's Services. Calls to other namespaces are then assumed to be granted.
 	OneNamespace bool
-	// SecretsHidden and ConfigMapsHidden say that the reader may not list that kind. One that the input lacks is then taken to be
-	// in order. The tables lack its content, so they can be shown but not served. Neither may change between a Translator's inputs.
+	// SecretsHidden and ConfigMapsHidden are true if the user may not list objects of that kind.
+	// An object that the input lacks is then assumed to be valid. The tables lack its content, so they can be shown but not served.
+	// Neither field may change from one input of a Translator to the next.
 	SecretsHidden, ConfigMapsHidden bool
-	// Observe, unless nil, is told of the calls that an admin may need to act on.
+	// Observe is optional. It is called with each Call that an admin may need to act on.
 	Observe func(Call)
-	// Limits bound the routes of Ingresses and of Gateway API together. GatewayDemands are what the latter need.
-	Limits         cost.Limits
+	// Limits bound the memory that the routes of Ingresses and of Gateway API take together.
+	Limits cost.Limits
+	// GatewayDemands estimate the memory that Gateway API's objects need.
 	GatewayDemands []*cost.Demand
 }
 
-// Target is a claim that Ingresses can bind to. No two share a class name, and at most one is Classless.
+// Target is a claim that Ingresses can bind to. No two targets share a class name, and at most one is Classless.
 type Target struct {
-	Claim      types.NamespacedName
+	Claim types.NamespacedName
+	// ClassNames are the IngressClasses that the claim serves.
 	ClassNames []string
-	// Classless also takes the Ingresses that name no class.
+	// Classless is true if the claim also serves the Ingresses that name no class.
 	Classless bool
-	// Namespaces selects the namespaces that may bind beside the claim's own; nil selects none.
+	// Namespaces selects the other namespaces whose Ingresses may bind. If it is nil, only the claim's own namespace may.
 	Namespaces labels.Selector
-	// HostGrants are those of the claim's class.
+	// HostGrants come from the claim's class.
 	HostGrants     []berthv1.HostGrant
 	DefaultBackend *networkingv1.IngressServiceBackend
-	// Frontend's listeners name no backend yet. ListenerBackends has those of TCP and UDP, by the listener's name.
-	Frontend          routing.Frontend
+	// Frontend has the claim's listeners, which do not name their backends yet.
+	Frontend routing.Frontend
+	// ListenerBackends has the Service of each TCP and UDP listener, by the listener's name.
 	ListenerBackends  map[string]*networkingv1.IngressServiceBackend
 	AllowExternalName bool
-	// AnnotationDefaults are the claim's. Frontend.IngressNginx says whether it takes that controller's defaults.
+	// AnnotationDefaults are the claim's defaults for ingress-nginx's annotations.
+	// ingress-nginx's own defaults apply too if Frontend.IngressNginx is true.
 	AnnotationDefaults map[string]string
-	// ClaimAnnotations say how the URLs among those defaults are verified; see URLTLSAnnotations.
+	// ClaimAnnotations say how to verify the URLs in AnnotationDefaults. URLTLSAnnotations selects them.
 	ClaimAnnotations map[string]string
-	// Access is what the claim's own access annotations ask of all its routes.
+	// Access is the claim's own access rule, which applies to all of its routes.
 	Access Access
-	// Provider says what cannot be served. The zero value lacks nothing.
+	// Provider decides which features can be served. The zero value serves them all.
 	Provider capability.Provider
-	// NodePorts, unless nil, makes a backend's endpoints its node port on these nodes. It has each node's addresses.
+	// NodePorts has the addresses of nodes, by node name. If it is not nil, a backend's endpoints are
+	// the Service's node port on these nodes, in place of its pods.
 	NodePorts map[string][]netip.Addr
-	// DefaultCertificateSecret, unless empty, names a Secret in the claim's namespace.
+	// DefaultCertificateSecret names a Secret in the claim's namespace, or is empty.
 	DefaultCertificateSecret string
 }
 
-// Result is the same for the same input, whatever its order.
+// Result is the outcome of a translation. Inputs that have the same objects in another order give the same result.
 type Result struct {
-	// Tables has a table for every target, by claim.
+	// Tables has a route table for every target, by claim.
 	Tables map[types.NamespacedName]*routing.Table
-	// Edits say how a Translator made each table from its last.
+	// Edits name the entries of each table that have changed since the Translator's previous result.
 	Edits map[types.NamespacedName]routing.Edits
 	// Bindings maps each bound Ingress to its claim.
 	Bindings map[types.NamespacedName]types.NamespacedName
 	// HostOwners has an entry for each shared claim.
 	HostOwners map[types.NamespacedName]*hosts.Owners
-	// Refused has each object that is past a limit, those of GatewayDemands too. Needs says which limits would serve them.
+	// Refused has each object that exceeds a memory limit, including the objects of Input.GatewayDemands.
 	Refused map[cost.Key]cost.Refusal
-	Needs   cost.Needs
+	// Needs has the limits under which every object would be served.
+	Needs cost.Needs
 	// Faults are sorted.
 	Faults []fault.Fault
 }
