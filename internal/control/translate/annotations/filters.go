@@ -193,7 +193,7 @@ func (s *Settings) headersFilter(route RouteContext, forBackend []routing.Templa
 }
 
 // finishHeaders returns a copy of the headers in which $service_name and $service_port have the route's values.
-// It leaves out each header that overrides, which come from a berth.dev annotation, also set or remove.
+// The overrides are the changes of a berth.dev annotation. They win, so a header that they also change is left out.
 func (route RouteContext) finishHeaders(headers []routing.TemplatedHeader, overrides *routing.HeaderChanges) []routing.TemplatedHeader {
 	var finished []routing.TemplatedHeader
 	for _, header := range headers {

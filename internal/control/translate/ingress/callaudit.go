@@ -85,7 +85,7 @@ func (r *Resolver) CheckResolved(call Call, address netip.Addr) Call {
 	return call
 }
 
-// CheckUnresolved is CheckResolved for a host that the caller of this function cannot look up in DNS.
+// CheckUnresolved checks a call whose host could not be looked up in DNS. Its result is like that of CheckResolved.
 // The cluster's domain need not be cluster.local. So it guesses that SERVICE.NAMESPACE.svc.ANY-DOMAIN means that Service, if it exists.
 func (r *Resolver) CheckOtherDomain(call Call) Call {
 	short, _, found := strings.Cut(call.Host, ".svc.")

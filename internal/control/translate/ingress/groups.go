@@ -67,7 +67,7 @@ type member struct {
 type group struct {
 	table   *claimTable
 	members []*member
-	// hasDefaultBackend is true if it is true of any member.
+	// hasDefaultBackend is true if any member has the default-backend annotation.
 	hasDefaultBackend bool
 
 	// These fields record what the group's translation added to the table.

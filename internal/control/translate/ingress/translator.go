@@ -154,7 +154,7 @@ func (t *Translator) updateTables(secretsChanged bool) Result {
 	return result
 }
 
-// WithResolver calls use with a Resolver for the objects of the latest input, and records which objects use reads.
+// WithResolver passes a Resolver for the latest input's objects to a function, and records which objects the function reads.
 // The Gateway translator runs in this way, so that GatewayInputsUnchanged can tell when it must run again.
 func (t *Translator) Lend(use func(*Resolver)) {
 	t.gatewayDependencies = map[dependency]bool{}
