@@ -23,10 +23,13 @@ const (
 	hostRemedy      = "write one such as shop.example.com or *.example.com, in lower case and with no port"
 )
 
-// admit defaults and checks what no CRD describes: every object's metadata, and Kubernetes' own kinds.
-// The API server's code for those kinds is in k8s.io/kubernetes, which cannot be imported.
+// admit applies defaults and validation that no CRD describes: those of every object's metadata, and those of
+// Kubernetes' own kinds. Berth has its own code for this, because the API server's is in k8s.io/kubernetes, which cannot
+// be imported.
 func (d *decoder) admit(object metav1.Object) {
-	object.(runtime.Object).GetObjectKind().SetGroupVersionKind(kubeschema.FromAPIVersionAndKind(d.kind.apiVersion, d.kind.name))
+	// The file may have used the claim's older kind, or left the kind out in an item of a typed list.
+	versionAndKind := kubeschema.FromAPIVersionAndKind(d.kind.apiVersion, d.kind.name)
+	object.(runtime.Object).GetObjectKind().SetGroupVersionKind(versionAndKind)
 	d.admitMetadata(object)
 	switch object := object.(type) {
 	case *networkingv1.Ingress:
@@ -42,34 +45,35 @@ func (d *decoder) admit(object metav1.Object) {
 	}
 }
 
-// admitMetadata dates an undated object after every other, as if it had just
-// been applied. All get the same date, so that names settle a tie and a restart changes nothing.
+// admitMetadata sets an object's namespace and creation time, and validates its name, labels and annotations.
 func (d *decoder) admitMetadata(object metav1.Object) {
 	created := object.GetCreationTimestamp().UTC()
 	if created.IsZero() {
+		// An object with no date counts as newer than every object that has one, as if it had just been applied.
+		// All such objects get the same date, so their names decide a conflict and a restart changes nothing.
 		created = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
 	}
 	object.SetCreationTimestamp(metav1.NewTime(created))
 	object.SetNamespace(d.key.Namespace)
-	switch {
-	case !d.requireName():
-	case d.kind.name == objectref.Service || d.kind.name == kindNamespace:
-		d.label("metadata.name", d.key.Name)
-	default:
-		d.subdomain("metadata.name", d.key.Name)
+	if d.requireName() {
+		if d.kind.name == objectref.Service || d.kind.name == kindNamespace {
+			d.checkDNSLabel("metadata.name", d.key.Name)
+		} else {
+			d.checkSubdomain("metadata.name", d.key.Name)
+		}
 	}
 	if d.kind.namespaced {
-		d.label("metadata.namespace", d.key.Namespace)
+		d.checkDNSLabel("metadata.namespace", d.key.Namespace)
 	}
 	for key, value := range object.GetLabels() {
-		if len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(value)) > 0 {
-			d.refuseValue(child("metadata.labels", key), key+"="+value, "not a valid label",
+		if len(validation.IsQualifiedName(key)) > 0 || len(validation.IsValidLabelValue(value)) > 0 {
+			d.refuseValue(childPath("metadata.labels", key), key+"="+value, "not a valid label",
 				"use at most 63 letters, digits, dashes, dots and underscores")
 		}
 	}
 	for key := range object.GetAnnotations() {
 		if len(validation.IsQualifiedName(strings.ToLower(key))) > 0 {
-			d.refuseValue(child("metadata.annotations", key), key, "not a valid key", "write one such as example.com/name")
+			d.refuseValue(childPath("metadata.annotations", key), key, "not a valid key", "write one such as example.com/name")
 		}
 	}
 	if err := apivalidation.ValidateAnnotationsSize(object.GetAnnotations()); err != nil {
@@ -77,36 +81,37 @@ func (d *decoder) admitMetadata(object metav1.Object) {
 	}
 }
 
-func (d *decoder) requireName() (named bool) {
+// requireName reports whether the object has a name that is text, and records a problem if not.
+func (d *decoder) requireName() bool {
 	if d.key.Name == "" {
 		d.fail("metadata.name", "is required", "add it")
 		return false
 	}
 	if shapeOf(d.fieldAt("metadata.name").node) != shapeText {
-		d.wrongType("metadata.name")
+		d.reportWrongType("metadata.name")
 		return false
 	}
 	return true
 }
 
-func (d *decoder) label(path, value string) {
+func (d *decoder) checkDNSLabel(path, value string) {
 	if len(validation.IsDNS1123Label(value)) > 0 {
 		d.refuseValue(path, value, "not a DNS label", labelRemedy)
 	}
 }
 
-func (d *decoder) subdomain(path, value string) {
+func (d *decoder) checkSubdomain(path, value string) {
 	if len(validation.IsDNS1123Subdomain(value)) > 0 {
 		d.refuseValue(path, value, "not a valid name", subdomainRemedy)
 	}
 }
 
-func (d *decoder) oneOf(path, value string, allowed ...string) {
+func (d *decoder) checkOneOf(path, value string, allowed ...string) {
 	if !slices.Contains(allowed, value) {
-		d.unknownValue(path, value, allowed)
+		d.reportUnknownValue(path, value, allowed)
 	}
 }
 
-func (d *decoder) unknownValue(path, value string, allowed []string) {
+func (d *decoder) reportUnknownValue(path, value string, allowed []string) {
 	d.refuseValue(path, value, "not a known value", "write one of "+strings.Join(allowed, ", "))
 }

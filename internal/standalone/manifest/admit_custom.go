@@ -26,21 +26,27 @@ import (
 	"github.com/berth-lb/berth/deploy"
 )
 
-// gatewayCRDs has the schema of each kind's spec, from Gateway API's CRDs (Apache License 2.0), which its Go module does not export.
-// TestGatewaySchemasAreCurrent writes the files from the release in go.mod.
+// gatewayCRDs has the schema of the spec of each Gateway API kind. The schemas are copied from Gateway API's CRDs
+// (Apache License 2.0), because its Go module does not export them. TestGatewaySchemasAreCurrent generates the files
+// from the release in go.mod.
 //
 //go:embed gatewayapi/*.json
 var gatewayCRDs embed.FS
 
-// schemas has the CRDs that a Reader has needed so far, by kind. Compiling a CRD's CEL rules is too slow to do for each file.
+// schemas caches the compiled CRDs that a Reader has needed so far, by kind. Compiling a CRD's CEL rules is too slow to
+// repeat for each file.
 type schemas map[string]*compiledCRD
 
+// compiledCRD is a CRD in the forms that the API server's code needs.
 type compiledCRD struct {
+	// structure is used to find unknown fields and to apply defaults.
 	structure *structural.Structural
-	values    validation.SchemaValidator
-	rules     *cel.Validator
+	// values checks the OpenAPI schema, and rules checks the CEL rules.
+	values validation.SchemaValidator
+	rules  *cel.Validator
 }
 
+// readCRD returns the embedded CRD of one of Berth's or Gateway API's kinds.
 func readCRD(k *kind) ([]byte, error) {
 	if k.apiVersion != berthv1.APIVersion {
 		return gatewayCRDs.ReadFile("gatewayapi/" + k.name + ".json")
@@ -49,7 +55,8 @@ func readCRD(k *kind) ([]byte, error) {
 	return deploy.CRDs.ReadFile("chart/files/crds/" + berthv1.Group + "_" + plural.Resource + ".yaml")
 }
 
-func (s schemas) of(k *kind) (*compiledCRD, error) {
+// compile returns the compiled CRD of a kind. It compiles each CRD only once.
+func (s schemas) compile(k *kind) (*compiledCRD, error) {
 	if s[k.name] != nil {
 		return s[k.name], nil
 	}
@@ -58,7 +65,8 @@ func (s schemas) of(k *kind) (*compiledCRD, error) {
 	if err := errors.Join(err, yaml.Unmarshal(data, &crd)); err != nil {
 		return nil, err
 	}
-	published, root := crd.Spec.Versions[0].Schema.OpenAPIV3Schema, &apiextensions.JSONSchemaProps{}
+	published := crd.Spec.Versions[0].Schema.OpenAPIV3Schema
+	root := &apiextensions.JSONSchemaProps{}
 	if err := apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(published, root, nil); err != nil {
 		return nil, err
 	}
@@ -70,39 +78,46 @@ func (s schemas) of(k *kind) (*compiledCRD, error) {
 	if err != nil {
 		return nil, err
 	}
-	s[k.name] = &compiledCRD{structure, values, cel.NewValidator(structure, true, celconfig.PerCallLimit)}
+	s[k.name] = &compiledCRD{
+		structure: structure,
+		values:    values,
+		rules:     cel.NewValidator(structure, true, celconfig.PerCallLimit),
+	}
 	return s[k.name], nil
 }
 
-// admitCustom takes the API server's steps for a custom resource, with the API server's code. It returns the object with its defaults.
+// admitCustom defaults and validates a custom resource with the API server's own code, in the API server's order. It
+// returns the object's JSON with its defaults, and records what is invalid as findings.
 func (d *decoder) admitCustom(data []byte) ([]byte, error) {
 	var object map[string]any
-	crd, err := d.schemas.of(d.kind)
+	crd, err := d.schemas.compile(d.kind)
 	if err := errors.Join(err, kubejson.UnmarshalCaseSensitivePreserveInts(data, &object)); err != nil {
 		return nil, err
 	}
 	unknown := pruning.PruneWithOptions(object, crd.structure, true, structural.UnknownFieldPathOptions{TrackUnknownFieldPaths: true})
 	for _, path := range unknown {
-		d.unknownField(path)
+		d.reportUnknownField(path)
 	}
 	defaulting.PruneNonNullableNullsWithoutDefaults(object, crd.structure)
 	defaulting.Default(object, crd.structure)
-	delete(object, "status") // It has only its default.
+	delete(object, "status") // prepare dropped the file's status, so this one is only the CRD's default.
 
-	var unplaced error
+	var errorWithoutPath error
 	for _, err := range crd.values.Validate(object).Errors {
-		invalid, placed := errors.AsType[*openapi.Validation](err)
+		invalid, hasPath := errors.AsType[*openapi.Validation](err)
 		switch {
-		case !placed:
-			unplaced = err
-		// A misspelt field is also a missing one.
-		case invalid.Code() != openapi.RequiredFailCode || len(unknown) == 0:
-			d.explainSchema(crd.structure, invalid)
+		case !hasPath:
+			errorWithoutPath = err
+		case invalid.Code() == openapi.RequiredFailCode && len(unknown) > 0:
+			// The missing field is probably the misspelt one, which has been reported as unknown.
+		default:
+			d.reportSchemaError(crd.structure, invalid)
 		}
 	}
-	// Some errors have no path. That of an anyOf comes with one that has, and that of a number too large for its type does not.
-	if unplaced != nil && !d.failed() {
-		d.explainDecoding(unplaced)
+	// A failed anyOf gives an error with no path, and also an error with a path, which was reported above.
+	// A number that is too large for its type gives only an error with no path, so its field must be searched for.
+	if errorWithoutPath != nil && !d.hasFailed() {
+		d.reportDecodingError(errorWithoutPath)
 	}
 	for _, repeated := range listtype.ValidateListSetsAndMaps(nil, crd.structure, object) {
 		if repeated.Type == kubefield.ErrorTypeDuplicate {
@@ -110,11 +125,11 @@ func (d *decoder) admitCustom(data []byte) ([]byte, error) {
 			d.fail(repeated.Field, string(value)+": is listed twice", "remove or rename one")
 		}
 	}
-	// The rules rely on the types and the required fields, and on the name.
-	if d.requireName() && !d.failed() {
+	// The CEL rules assume a name, the right types and all required fields, so they run only if nothing else is wrong.
+	if d.requireName() && !d.hasFailed() {
 		broken, _ := crd.rules.Validate(context.Background(), nil, crd.structure, object, nil, celconfig.RuntimeCELCostBudget)
 		for _, rule := range broken {
-			d.explainRule(rule)
+			d.reportRuleError(rule)
 		}
 	}
 	return json.Marshal(object)

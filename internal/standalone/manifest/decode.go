@@ -16,28 +16,32 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
-// decoder reads one object as kubectl and an API server do: from YAML to JSON, through its CRD if it has one, into its Go type.
+// decoder reads one object in the same steps as kubectl and an API server. It converts the YAML to JSON, validates the
+// JSON against the kind's CRD if there is one, and decodes the JSON into the kind's Go type.
 type decoder struct {
 	*parser
 	kind *kind
 	key  objectref.Ref
-	// fields has every field that is written, by a path such as spec.listeners[0].port.
+	// fields has every field that the file sets, by a path such as spec.listeners[0].port. The path of the whole object
+	// is empty.
 	fields map[string]field
-	// firstFinding is where this object's findings start among the file's.
+	// firstFinding is the index of this object's first finding among the parser's findings.
 	firstFinding int
 }
 
-// field is a value as it is written in the file. name is its key, if it is in a map.
+// field is a value as it is written in the file.
 type field struct {
+	// name is the value's key. It is empty for an item of a list.
 	name string
 	line int
 	node *yaml.Node
 }
 
-// read stops at the first step that fails, since later steps would only repeat its faults in other words.
-func (d *decoder) read(node *yaml.Node) metav1.Object {
+// decode returns the object in node, with its defaults. The caller must check hasFailed before it uses the result.
+// decode stops after the first step that fails, because later steps would repeat the same problems in other words.
+func (d *decoder) decode(node *yaml.Node) metav1.Object {
 	plain := d.prepare("", field{line: node.Line, node: node})
-	if d.failed() {
+	if d.hasFailed() {
 		return nil
 	}
 	data, err := toJSON(plain)
@@ -45,22 +49,22 @@ func (d *decoder) read(node *yaml.Node) metav1.Object {
 		data, err = d.admitCustom(data)
 	}
 	if err != nil {
-		d.fail("", "cannot be read: "+err.Error(), "write plain values")
+		d.fail("", "cannot be read: "+err.Error(), "use only text, finite numbers, true or false, lists and maps")
 	}
-	if d.failed() {
+	if d.hasFailed() {
 		return nil
 	}
 	object := reflect.New(d.kind.goType).Interface().(metav1.Object)
-	unknown, err := kubejson.UnmarshalStrict(data, object, kubejson.DisallowUnknownFields)
+	unknownFields, err := kubejson.UnmarshalStrict(data, object, kubejson.DisallowUnknownFields)
 	if err != nil {
-		d.explainDecoding(err)
+		d.reportDecodingError(err)
 	}
-	for _, each := range unknown {
-		if field, named := errors.AsType[kubejson.FieldError](each); named {
-			d.unknownField(field.FieldPath())
+	for _, err := range unknownFields {
+		if fieldError, ok := errors.AsType[kubejson.FieldError](err); ok {
+			d.reportUnknownField(fieldError.FieldPath())
 		}
 	}
-	if d.failed() {
+	if d.hasFailed() {
 		return nil
 	}
 	d.admit(object)
@@ -75,29 +79,34 @@ func toJSON(node *yaml.Node) ([]byte, error) {
 	return json.Marshal(value)
 }
 
-// prepare records the line of a field and of all under it. It returns a copy for the
-// YAML library to decode, with values tagged as kubectl reads them and without what a cluster writes.
+// prepare records a field and all fields under it in d.fields, and refuses YAML that different tools read differently.
+// It returns a copy of the field's node for the YAML library to decode. The copy has the types that kubectl would give
+// its values, and omits the fields that a cluster writes.
 func (d *decoder) prepare(path string, f field) *yaml.Node {
-	// A map's own key comes first, and wins over one that it merges.
+	// A map's own keys are recorded first, so they win over the keys of a merged map.
 	if _, known := d.fields[path]; !known {
 		d.fields[path] = f
 	}
-	// A Secret's data is base64 with or without the tag.
-	isData := strings.HasPrefix(path, "data.") && d.kind.name == objectref.Secret || strings.HasPrefix(path, "binaryData.")
-	if tag := f.node.ShortTag(); !strings.HasPrefix(tag, "!!") || tag == "!!binary" && !isData {
+	// The tag !!binary is allowed only in the fields that hold base64 anyway.
+	isSecretData := d.kind.name == objectref.Secret && strings.HasPrefix(path, "data.")
+	holdsBase64 := isSecretData || strings.HasPrefix(path, "binaryData.")
+	tag := f.node.ShortTag()
+	isCustomTag := !strings.HasPrefix(tag, "!!")
+	if isCustomTag || (tag == "!!binary" && !holdsBase64) {
 		d.fail(path, fmt.Sprintf("the YAML tag %s is not understood", quote(tag)), "write the plain value")
 	}
 	digits := strings.TrimLeft(f.node.Value, "+-")
-	if shapeOf(f.node) == shapeNumber && len(digits) > 1 && digits[0] == '0' && unicode.IsDigit(rune(digits[1])) {
-		d.fail(path, d.shown(path)+" starts with 0, which makes it octal to some readers", "remove the zero, or put text in quotes")
+	hasLeadingZero := len(digits) > 1 && digits[0] == '0' && unicode.IsDigit(rune(digits[1]))
+	if hasLeadingZero && shapeOf(f.node) == shapeNumber {
+		d.fail(path, d.showValue(path)+" starts with 0, which makes it octal to some readers", "remove the zero, or put text in quotes")
 	}
 	plain := shallowCopy(f.node)
 	switch f.node.Kind {
 	case yaml.SequenceNode:
 		for i, item := range f.node.Content {
-			plain.Content = append(plain.Content, d.prepare(index(path, i), field{line: item.Line, node: item}))
+			plain.Content = append(plain.Content, d.prepare(indexPath(path, i), field{line: item.Line, node: item}))
 			if item.ShortTag() == "!!null" {
-				d.fail(index(path, i), "found nothing", "fill it in or remove it")
+				d.fail(indexPath(path, i), "found nothing", "fill it in or remove it")
 			}
 		}
 	case yaml.MappingNode:
@@ -108,13 +117,17 @@ func (d *decoder) prepare(path string, f field) *yaml.Node {
 	return plain
 }
 
+// prepareMap calls prepare for each value of a map, and returns the keys and values for the map's copy. A merge key (<<)
+// is handled last.
 func (d *decoder) prepareMap(path string, node *yaml.Node) (content []*yaml.Node) {
 	var mergeKey, merged *yaml.Node
 	for pair := range slices.Chunk(node.Content, 2) {
-		key, value, at := pair[0], pair[1], child(path, pair[0].Value)
+		key, value := pair[0], pair[1]
+		at := childPath(path, key.Value)
 		if key.Tag == "!!merge" {
 			mergeKey, merged = key, value
-		} else if !d.writtenByCluster(at) {
+		} else if !d.isWrittenByCluster(at) {
+			// JSON has only text keys, so a key such as 80 becomes text.
 			name := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: key.Value}
 			content = append(content, name, d.prepare(at, field{key.Value, key.Line, value}))
 		}
@@ -132,21 +145,24 @@ func (d *decoder) prepareMap(path string, node *yaml.Node) (content []*yaml.Node
 	return append(content, mergeKey, others)
 }
 
-// shallowCopy leaves out a node's children. A date becomes text and a yes becomes true, as they do for kubectl.
+// shallowCopy returns a copy of a node without its children. As in kubectl, a date becomes text, and an unquoted yes,
+// no, on or off becomes a boolean.
 func shallowCopy(node *yaml.Node) *yaml.Node {
 	plain := &yaml.Node{Kind: node.Kind, Tag: node.ShortTag(), Value: node.Value}
 	var truth bool
 	if shapeOf(node) == shapeText {
 		plain.Tag = "!!str"
 	} else if shapeOf(node) == shapeBool && node.Decode(&truth) == nil {
-		plain.Tag, plain.Value = "!!bool", fmt.Sprint(truth)
+		plain.Tag = "!!bool"
+		plain.Value = fmt.Sprint(truth)
 	}
 	return plain
 }
 
-// writtenByCluster lists what `kubectl get` prints and `kubectl create` would not keep.
-func (d *decoder) writtenByCluster(path string) bool {
-	// A Node is read for its addresses alone.
+// isWrittenByCluster reports whether a field is one that a cluster adds to an object. Such fields are ignored, so that
+// the output of `kubectl get` can be served.
+func (d *decoder) isWrittenByCluster(path string) bool {
+	// Berth reads a Node only for status.addresses, so that part of the status is kept.
 	if d.kind.name == kindNode && strings.HasPrefix(path, "status") {
 		return path != "status" && !strings.HasPrefix(path, "status.addresses")
 	}
@@ -159,9 +175,9 @@ func (d *decoder) writtenByCluster(path string) bool {
 	return false
 }
 
-func index(path string, i int) string { return fmt.Sprintf("%s[%d]", path, i) }
+func indexPath(path string, i int) string { return fmt.Sprintf("%s[%d]", path, i) }
 
-func child(path, name string) string {
+func childPath(path, name string) string {
 	if path == "" {
 		return name
 	}

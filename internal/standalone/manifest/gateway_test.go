@@ -16,11 +16,12 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
+// gatewayModule returns the folder of Gateway API's Go module.
 func gatewayModule() string {
 	return strings.TrimSpace(string(must(exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api").Output())))
 }
 
-// publishedSpec is the schema of the spec of a kind's v1.
+// publishedSpec returns the schema of a kind's spec in v1, from one channel of Gateway API's CRDs.
 func publishedSpec(t *testing.T, module, channel, kind string) apiextensionsv1.JSONSchemaProps {
 	t.Helper()
 	plural := strings.NewReplacer("policys", "policies", "classs", "classes").Replace(strings.ToLower(kind) + "s")
@@ -63,7 +64,8 @@ func TestGatewaySchemasAreCurrent(t *testing.T) {
 			spec.Properties["rules"].Items.Schema.Properties["retry"] = experimental.Properties["rules"].Items.Schema.Properties["retry"]
 		}
 		const crd = `{"spec":{"versions":[{"schema":{"openAPIV3Schema":{"type":"object","required":["spec"],"properties":{"spec":%s}}}}]}}` + "\n"
-		path, want := "gatewayapi/"+k.name+".json", fmt.Appendf(nil, crd, must(json.Marshal(withoutDescriptions(spec))))
+		path := "gatewayapi/" + k.name + ".json"
+		want := fmt.Appendf(nil, crd, must(json.Marshal(withoutDescriptions(spec))))
 		if os.Getenv("BERTH_UPDATE_GOLDEN") != "" {
 			check(t, os.WriteFile(path, want, 0o644))
 		}
@@ -82,7 +84,9 @@ func TestGatewayAPIsOwnFiles(t *testing.T) {
 		err := filepath.WalkDir(filepath.Join(module, folder), func(path string, _ fs.DirEntry, err error) error {
 			if filepath.Ext(path) == ".yaml" {
 				objects, findings, ok := parseFile(path, must(os.ReadFile(path)))
-				if files, read = files+1, read+len(objects); ok != want.ok {
+				files++
+				read += len(objects)
+				if ok != want.ok {
 					t.Errorf("%s gave ok=%v and %v", path, ok, findings)
 				}
 			}
@@ -98,7 +102,7 @@ func gatewayManifest(version, kind, spec string) string {
 	return fmt.Sprintf("apiVersion: gateway.networking.k8s.io/%s\nkind: %s\nmetadata: {name: a}\nspec: %s\n", version, kind, spec)
 }
 
-// gatewayRefusals maps a manifest to part of what is said of it.
+// gatewayRefusals maps each invalid manifest to a part of the message that it must get.
 func gatewayRefusals() map[string]string {
 	v1 := func(kind, spec string) string { return gatewayManifest("v1", kind, spec) }
 	listeners := func(text string) string { return v1("Gateway", "{gatewayClassName: a, listeners: ["+text+"]}") }
@@ -129,7 +133,8 @@ func gatewayRefusals() map[string]string {
 		{listeners("{name: a, protocol: TLS, port: 1}"), "tls mode must be set for protocol TLS"},
 		{listeners("{name: a, protocol: HTTPS, port: 1, tls: {}}"), "must be specified when mode is Terminate"},
 		{listeners("{name: a, protocol: HTTPS, port: 1, tls: {mode: Passthrough}}"), "must be Terminate for protocol HTTPS"},
-		{v1("ListenerSet", "{parentRef: {name: a}, listeners: [{name: a, protocol: TCP, port: 1, hostname: a}]}"), "hostname must not be specified for protocols"},
+		{v1("ListenerSet", "{parentRef: {name: a}, listeners: [{name: a, protocol: TCP, port: 1, hostname: a}]}"),
+			"hostname must not be specified for protocols"},
 		{gateway("addresses: [{value: 10.0.0.1/8}]"), "write an IP address bare"},
 		{gateway("addresses: [{value: 10.0.0.1}, {value: 10.0.0.1}]"), "IPAddress values must be unique"},
 		{gateway("infrastructure: {labels: {'a b': c}}"), "Label keys must be in the form"},
@@ -179,15 +184,16 @@ func TestOlderVersionsReadAsV1(t *testing.T) {
 		{"v1alpha2", "UDPRoute", "{" + stream},
 		{"v1alpha3", "TLSRoute", "{hostnames: [a], " + stream},
 	} {
-		got, want := parsed(t, "f", []byte(gatewayManifest(c[0], c[1], c[2]))), parsed(t, "f", []byte(gatewayManifest("v1", c[1], c[2])))
+		got := parseToJSON(t, "f", []byte(gatewayManifest(c[0], c[1], c[2])))
+		want := parseToJSON(t, "f", []byte(gatewayManifest("v1", c[1], c[2])))
 		if strings.Replace(got, c[0], "v1", 1) != want || !strings.Contains(got, "9999-01-01") {
 			t.Errorf("%s gave %s, want %s", c, got, want)
 		}
 	}
-	if got := parsed(t, "f", []byte(gatewayManifest("v1alpha2", "TLSRoute", "{"+stream))); !strings.Contains(got, `"weight": 1`) {
+	if got := parseToJSON(t, "f", []byte(gatewayManifest("v1alpha2", "TLSRoute", "{"+stream))); !strings.Contains(got, `"weight": 1`) {
 		t.Errorf("no default in %s", got)
 	}
-	if got := parsed(t, "f", []byte("{apiVersion: networking.istio.io/v1, kind: Gateway, spec: {servers: []}}")); got != "" {
+	if got := parseToJSON(t, "f", []byte("{apiVersion: networking.istio.io/v1, kind: Gateway, spec: {servers: []}}")); got != "" {
 		t.Errorf("another project's Gateway was read as %s", got)
 	}
 }

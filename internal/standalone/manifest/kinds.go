@@ -15,29 +15,39 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
-const kindNode, kindNamespace = "Node", "Namespace"
+const (
+	kindNode      = "Node"
+	kindNamespace = "Namespace"
+)
 
-// An older name of the claim, which is read as a LoadBalancerClaim.
+// An object with this older apiVersion and kind is read as a LoadBalancerClaim.
 const (
 	legacyAPIVersion = "k8s.io/v1"
 	legacyKind       = "Loadbalancerclaim"
 )
 
-// kind is a kind that Berth reads.
+// kind describes one Kubernetes kind that Berth reads.
 type kind struct {
 	apiVersion, name string
 	namespaced       bool
 	goType           reflect.Type
 }
 
-const namespaced, clusterWide = true, false
+// These name the values of kindOf's second argument.
+const (
+	namespaced  = true
+	clusterWide = false
+)
 
 func kindOf[T any](apiVersion string, namespaced bool) kind {
-	return kind{apiVersion, reflect.TypeFor[T]().Name(), namespaced, reflect.TypeFor[T]()}
+	goType := reflect.TypeFor[T]()
+	return kind{apiVersion: apiVersion, name: goType.Name(), namespaced: namespaced, goType: goType}
 }
 
+// kinds lists every kind that Berth reads.
 func kinds() []kind {
-	const gatewayAPI, networking = gatewayv1.GroupName + "/v1", networkingv1.GroupName + "/v1"
+	const gatewayAPI = gatewayv1.GroupName + "/v1"
+	const networking = networkingv1.GroupName + "/v1"
 	return []kind{
 		kindOf[berthv1.LoadBalancerClaim](berthv1.APIVersion, namespaced),
 		kindOf[berthv1.LoadBalancerClass](berthv1.APIVersion, clusterWide),
@@ -68,7 +78,7 @@ func (k kind) hasCRD() bool {
 	return groupOf(k.apiVersion) == berthv1.Group || groupOf(k.apiVersion) == gatewayv1.GroupName
 }
 
-// isOlderVersion is true of the earlier versions of a Gateway API kind that have the fields of v1.
+// isOlderVersion reports whether apiVersion is an earlier version of a Gateway API kind that has the same fields as v1.
 func isOlderVersion(apiVersion, kind string) bool {
 	switch apiVersion {
 	case gatewayv1.GroupName + "/v1beta1":
@@ -81,19 +91,28 @@ func isOlderVersion(apiVersion, kind string) bool {
 	return false
 }
 
-// findKind returns nil, and no fault, for a kind that is someone else's. One
-// that looks like a slip for one of ours is a fault, since ignoring it would be a silent misread.
+// findKind returns the kind with this apiVersion and name. If they look like a mistake for a kind that Berth reads,
+// it returns a fault, so that the object is not silently ignored. For any other kind, both results are nil.
 func findKind(apiVersion, name string) (*kind, *fault.Fault) {
 	if apiVersion == legacyAPIVersion && strings.EqualFold(name, legacyKind) {
-		apiVersion, name = berthv1.APIVersion, berthv1.KindLoadBalancerClaim
+		apiVersion = berthv1.APIVersion
+		name = berthv1.KindLoadBalancerClaim
 	}
-	group := groupOf(apiVersion)
-	var names, namesInGroup []string
 	for _, k := range kinds() {
 		if k.name == name && (k.apiVersion == apiVersion || isOlderVersion(apiVersion, name)) {
 			k.apiVersion = apiVersion
 			return &k, nil
 		}
+	}
+	return nil, explainUnknownKind(apiVersion, name)
+}
+
+// explainUnknownKind returns the likely mistake in an apiVersion and a kind that Berth does not read.
+// It returns nil if they are probably right, and belong to Kubernetes or to another project.
+func explainUnknownKind(apiVersion, name string) *fault.Fault {
+	group := groupOf(apiVersion)
+	var names, namesInGroup []string
+	for _, k := range kinds() {
 		names = append(names, k.name)
 		if k.hasCRD() && groupOf(k.apiVersion) == group {
 			namesInGroup = append(namesInGroup, k.name)
@@ -101,38 +120,45 @@ func findKind(apiVersion, name string) (*kind, *fault.Fault) {
 	}
 	meant, _ := nearest(name, slices.DeleteFunc(names, isIncidental))
 	for _, k := range kinds() {
+		if k.name != meant {
+			continue
+		}
 		switch {
-		case k.name != meant:
 		case k.apiVersion == apiVersion:
-			return nil, fault.Errorf("%s has no kind %s", apiVersion, quote(name)).WithRemedy("did you mean %s?", k.name)
-		case k.name == objectref.Ingress && strings.HasSuffix(apiVersion, "/v1beta1") && couldMean(group, k):
-			return nil, fault.Errorf("an Ingress of %s has not been served since Kubernetes 1.22", apiVersion).WithRemedy(
-				"write apiVersion: %s, give each path a pathType, and write serviceName and servicePort as service.name and service.port", k.apiVersion)
-		case couldMean(group, k):
-			return nil, fault.Errorf("kind %s is not in apiVersion %s", quote(name), quote(apiVersion)).
+			return fault.Errorf("%s has no kind %s", apiVersion, quote(name)).WithRemedy("did you mean %s?", k.name)
+		case k.name == objectref.Ingress && strings.HasSuffix(apiVersion, "/v1beta1") && couldBeTypoFor(group, k):
+			return fault.Errorf("an Ingress of %s has not been served since Kubernetes 1.22", apiVersion).
+				WithRemedy("write apiVersion: %s, give each path a pathType, "+
+					"and write serviceName and servicePort as service.name and service.port", k.apiVersion)
+		case couldBeTypoFor(group, k):
+			return fault.Errorf("kind %s is not in apiVersion %s", quote(name), quote(apiVersion)).
 				WithRemedy("write apiVersion: %s and kind: %s", k.apiVersion, k.name)
 		}
 	}
 	if strings.ContainsFunc(apiVersion+name, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return nil, fault.Errorf("apiVersion %s or kind %s has a space or a character that is not ASCII", quote(apiVersion), quote(name)).
+		return fault.Errorf("apiVersion %s or kind %s has a space or a character that is not ASCII", quote(apiVersion), quote(name)).
 			WithRemedy("type it again")
 	}
 	if namesInGroup != nil {
-		return nil, fault.Errorf("%s has no kind %s", group, quote(name)).WithRemedy("write one of %s", strings.Join(namesInGroup, ", "))
+		return fault.Errorf("%s has no kind %s", group, quote(name)).WithRemedy("write one of %s", strings.Join(namesInGroup, ", "))
 	}
-	return nil, nil
+	return nil
 }
 
-// isIncidental is true of the kinds that most folders hold for other reasons. A faulty one must not stop its file from being served.
+// isIncidental reports whether objects of a kind are usually in the files for some other purpose than Berth.
+// A mistake in such an object must not stop its file from being served.
 func isIncidental(kind string) bool { return kind == kindNode || kind == objectref.ConfigMap }
 
-// couldMean tells a wrong group from another project's, which may have a kind of the same name.
-func couldMean(group string, k kind) bool {
-	_, near := nearest(group, []string{groupOf(k.apiVersion), berthv1.Group, "k8s.io"})
-	builtIn := !strings.Contains(group, ".") || strings.HasSuffix(group, ".k8s.io")
-	return near || builtIn || strings.HasPrefix(group, "berth.")
+// couldBeTypoFor reports whether an API group is probably a mistake for the group of k. Any other group is assumed to
+// be another project's, which may have a kind of the same name, as Istio has a Gateway.
+func couldBeTypoFor(group string, k kind) bool {
+	_, isNear := nearest(group, []string{groupOf(k.apiVersion), berthv1.Group, "k8s.io"})
+	isKubernetesGroup := !strings.Contains(group, ".") || strings.HasSuffix(group, ".k8s.io")
+	return isNear || isKubernetesGroup || strings.HasPrefix(group, "berth.")
 }
 
+// groupOf returns the API group of an apiVersion, which is empty for Kubernetes' core group. A text with a dot and no
+// slash, such as berth.dev, is taken as a group whose version was forgotten.
 func groupOf(apiVersion string) string {
 	group, _, found := strings.Cut(apiVersion, "/")
 	if !found && !strings.Contains(group, ".") {

@@ -20,7 +20,8 @@ import (
 	"github.com/berth-lb/berth/test/apiserver"
 )
 
-// oldestKubernetes is the minor version that the README promises. The chart and the install guide must name the same.
+// oldestKubernetes returns the oldest minor version that the README promises. It also checks that the chart and the
+// install guide name the same version.
 func oldestKubernetes(t *testing.T) string {
 	t.Helper()
 	promise := regexp.MustCompile(`Kubernetes (1\.\d+) or later`).FindSubmatch(must(os.ReadFile("../../../README.md")))
@@ -28,7 +29,10 @@ func oldestKubernetes(t *testing.T) string {
 		t.Fatal(`README.md no longer says "Kubernetes 1.N or later"`)
 	}
 	version := string(promise[1])
-	for file, want := range map[string]string{"docs/guides/install.md": string(promise[0]), "deploy/chart/Chart.yaml": ">=" + version + ".0-0"} {
+	for file, want := range map[string]string{
+		"docs/guides/install.md":  string(promise[0]),
+		"deploy/chart/Chart.yaml": ">=" + version + ".0-0",
+	} {
 		if !strings.Contains(string(must(os.ReadFile("../../../"+file))), want) {
 			t.Errorf("%s does not say %q, which README.md promises", file, want)
 		}
@@ -60,12 +64,13 @@ func create(t *testing.T, api client.Client, manifests string, options ...client
 	}
 }
 
-// retryWhile repeats a request while the API server may not have taken up a new CRD, role or policy.
-func retryWhile(early func(error) bool, request func() error) error {
+// retryWhile repeats a request while shouldRetry is true for its error, for up to a minute. The API server needs a
+// moment to apply a new CRD, role or policy.
+func retryWhile(shouldRetry func(error) bool, request func() error) error {
 	deadline := time.Now().Add(time.Minute)
 	for {
 		err := request()
-		if !early(err) || time.Now().After(deadline) {
+		if !shouldRetry(err) || time.Now().After(deadline) {
 			return err
 		}
 		time.Sleep(50 * time.Millisecond)
@@ -95,7 +100,7 @@ func TestTheOldestPromisedKubernetesTakesTheInstallAndEnforcesItsRules(t *testin
 
 	t.Run("each rule refuses its case", func(t *testing.T) {
 		for _, c := range schemaCases() {
-			// The API server words this one itself.
+			// The API server has its own message for a duplicate.
 			want := strings.Replace(c.want, "listed twice", "Duplicate value", 1)
 			err := try(t, c.manifest(), client.DryRunAll)
 			if !refusedWith(err, want) {

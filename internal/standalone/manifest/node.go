@@ -8,10 +8,10 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// maxDepth bounds nesting, which an anchor that refers to itself makes endless.
+// maxDepth limits the nesting of nodes. An anchor that refers to itself would nest without end.
 const maxDepth = 200
 
-// shape is what a node holds, in the words of an error message.
+// shape is the type of a YAML value, worded for use in a message.
 type shape string
 
 const (
@@ -24,7 +24,8 @@ const (
 )
 
 func shapeOf(node *yaml.Node) shape {
-	switch tag := node.ShortTag(); {
+	tag := node.ShortTag()
+	switch {
 	case node.Kind == yaml.MappingNode:
 		return shapeMap
 	case node.Kind == yaml.SequenceNode:
@@ -42,12 +43,18 @@ func shapeOf(node *yaml.Node) shape {
 	return shapeText
 }
 
-// expandAliases puts each anchor's node in place of its aliases. It refuses a file that would grow
-// beyond its budget, so all later code may walk the nodes as a finite tree.
+// expandAliases replaces each alias under node with the node of its anchor, and reports whether it succeeded. It refuses
+// a file that expands beyond the parser's budget or beyond maxDepth. Later code can therefore walk the nodes as a finite
+// tree.
 func (p *parser) expandAliases(node *yaml.Node, depth int) bool {
+	// A long text counts as several nodes.
 	const bytesPerNode = 16
 	p.budget -= 1 + len(node.Value)/bytesPerNode
-	if p.budget < 0 || depth > maxDepth {
+	if p.budget < 0 {
+		p.refuse(node.Line, "the YAML aliases here expand to too much data", "write the values out")
+		return false
+	}
+	if depth > maxDepth {
 		p.refuse(node.Line, "anchors or lists here nest too deeply, or refer to themselves", "write the values out")
 		return false
 	}
@@ -62,19 +69,20 @@ func (p *parser) expandAliases(node *yaml.Node, depth int) bool {
 	return true
 }
 
-// checkKeys refuses a map with a key that is repeated or is not text.
+// checkKeys reports whether a map's keys are valid. It records a problem for each key that is repeated, is a list or a
+// map, or starts with a byte order mark.
 func (p *parser) checkKeys(node *yaml.Node) (ok bool) {
 	before := len(p.findings)
 	lines := map[string]int{}
 	for pair := range slices.Chunk(node.Content, 2) {
 		key := pair[0]
-		first, repeated := lines[key.Value]
+		firstLine, isRepeated := lines[key.Value]
 		switch {
 		case key.Kind != yaml.ScalarNode:
 			p.refuse(key.Line, fmt.Sprintf("a key here is %s", shapeOf(key)), "if this is a template, render it first")
 		case strings.HasPrefix(key.Value, "\ufeff"):
-			p.refuse(key.Line, fmt.Sprintf("key %s starts with an invisible character", quote(key.Value)), strayMarkRemedy)
-		case repeated:
+			p.refuse(key.Line, fmt.Sprintf("key %s starts with an invisible character", quote(key.Value)), byteOrderMarkRemedy)
+		case isRepeated:
 			remedy := "remove one"
 			switch key.Value {
 			case "apiVersion", "kind":
@@ -82,7 +90,7 @@ func (p *parser) checkKeys(node *yaml.Node) (ok bool) {
 			case "<<":
 				remedy = "merge several maps with one key, as in <<: [*a, *b]"
 			}
-			p.refuse(key.Line, fmt.Sprintf("key %s is already set on line %d", quote(key.Value), first), remedy)
+			p.refuse(key.Line, fmt.Sprintf("key %s is already set on line %d", quote(key.Value), firstLine), remedy)
 		default:
 			lines[key.Value] = key.Line
 		}
@@ -90,7 +98,8 @@ func (p *parser) checkKeys(node *yaml.Node) (ok bool) {
 	return len(p.findings) == before
 }
 
-// lookup returns the value of a key in a map or in the maps that it merges, or nil.
+// lookup returns the value of a key in a map. If the map lacks the key, lookup searches the maps that it merges with <<.
+// It returns nil if the key is not found or node is not a map.
 func lookup(node *yaml.Node, key string) *yaml.Node {
 	if node == nil || node.Kind != yaml.MappingNode {
 		return nil
@@ -112,7 +121,7 @@ func lookup(node *yaml.Node, key string) *yaml.Node {
 	return nil
 }
 
-// mergedMaps takes the value of a merge key (<<), which is one map or a list of them.
+// mergedMaps returns the maps in the value of a merge key (<<). That value is one map or a list of maps.
 func mergedMaps(value *yaml.Node) []*yaml.Node {
 	if value.Kind == yaml.SequenceNode {
 		return value.Content
@@ -120,6 +129,7 @@ func mergedMaps(value *yaml.Node) []*yaml.Node {
 	return []*yaml.Node{value}
 }
 
+// textAt returns the value of a key in a map as text. The text is empty if the key is missing or null.
 func textAt(node *yaml.Node, key string) string {
 	if value := lookup(node, key); value != nil && shapeOf(value) != shapeNull {
 		return value.Value

@@ -11,56 +11,63 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
-// parser reads one file.
+// parser collects the objects and the findings of one file.
 type parser struct {
 	file     string
 	schemas  schemas
 	objects  []Object
 	findings []Finding
-	// lines has the line of each object, to find one that is defined twice.
-	lines map[objectref.Ref]int
-	// budget is the number of nodes that the file's aliases may still expand to.
+	// objectLines has the first line of each object. It is used to find an object that is defined twice.
+	objectLines map[objectref.Ref]int
+	// budget is the number of YAML nodes that expandAliases may still visit.
 	budget int
 }
 
-// parseFile reads the objects in one file's content. A file is taken whole or not
-// at all: if any finding is more than a notice, ok is false and there are no objects.
+// parseFile returns the objects in one file's content, and its findings sorted by line. A file is accepted whole or not
+// at all: if any finding is a problem, ok is false and no objects are returned.
 func (s schemas) parseFile(file string, data []byte) (objects []Object, findings []Finding, ok bool) {
-	p := &parser{file: file, schemas: s, lines: map[objectref.Ref]int{}, budget: 100_000 + 10*len(data)}
-	for _, node := range p.documents(data) {
+	p := &parser{
+		file:        file,
+		schemas:     s,
+		objectLines: map[objectref.Ref]int{},
+		budget:      100_000 + 10*len(data),
+	}
+	for _, node := range p.parseDocuments(data) {
 		if !p.expandAliases(node, 0) {
 			break
 		}
-		p.document(node, header{})
+		p.readDocument(node, header{})
 	}
 	slices.SortFunc(p.findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.At.Line, b.At.Line), cmp.Compare(a.Message(), b.Message()))
 	})
 	findings = slices.Compact(p.findings)
-	if slices.ContainsFunc(findings, func(f Finding) bool { return !f.Notice }) {
+	if slices.ContainsFunc(findings, isProblem) {
 		return nil, findings, false
 	}
 	return p.objects, findings, true
 }
 
+// refuse records a problem at a line of the file.
 func (p *parser) refuse(line int, cause, remedy string) {
 	p.findings = append(p.findings, Finding{At: Position{p.file, line}, Cause: printable(cause), Remedy: printable(remedy)})
 }
 
-// header says what an object is.
+// header is an object's apiVersion and kind.
 type header struct{ apiVersion, kind string }
 
-// document reads an object or a list. The items of a typed list may leave out their header, which is then implied.
-func (p *parser) document(node *yaml.Node, implied header) {
+// readDocument reads a node that is one object or a list of objects. An object with no apiVersion or kind gets them from
+// implied, as the items of a typed list such as IngressList do.
+func (p *parser) readDocument(node *yaml.Node, implied header) {
 	switch shapeOf(node) {
 	case shapeNull:
 	case shapeList:
 		for _, item := range node.Content {
-			p.document(item, implied)
+			p.readDocument(item, implied)
 		}
 	case shapeMap:
 		if len(node.Content) > 0 && p.checkKeys(node) {
-			p.mapping(node, implied)
+			p.readMapping(node, implied)
 		}
 	default:
 		p.refuse(node.Line, fmt.Sprintf("this is %s, not a Kubernetes object", shapeOf(node)),
@@ -68,56 +75,70 @@ func (p *parser) document(node *yaml.Node, implied header) {
 	}
 }
 
-func (p *parser) mapping(node *yaml.Node, implied header) {
-	h := header{cmp.Or(textAt(node, "apiVersion"), implied.apiVersion), cmp.Or(textAt(node, "kind"), implied.kind)}
+// readMapping reads a map that is one object, or a Kubernetes list with its objects under items. It skips an object
+// whose kind Berth does not read.
+func (p *parser) readMapping(node *yaml.Node, implied header) {
+	h := header{
+		apiVersion: cmp.Or(textAt(node, "apiVersion"), implied.apiVersion),
+		kind:       cmp.Or(textAt(node, "kind"), implied.kind),
+	}
 	items := lookup(node, "items")
 	switch {
 	case h.kind == "":
 		p.refuse(node.Line, "this document has no kind", "give it apiVersion and kind, or move the file away if it is not a manifest")
 	case strings.HasSuffix(h.kind, "List") && items != nil:
-		p.list(items, h)
-	case h.kind == "List" || items != nil && strings.EqualFold(h.kind, "List"):
+		p.readList(items, h)
+	case h.kind == "List" || (items != nil && strings.EqualFold(h.kind, "List")):
 		p.refuse(node.Line, "this is not a valid list", "write kind: List, with its objects under items")
 	case h.apiVersion == "":
 		p.refuse(node.Line, fmt.Sprintf("kind %s has no apiVersion", quote(h.kind)), "add it")
 	default:
-		k, slip := findKind(h.apiVersion, h.kind)
-		if slip != nil {
-			p.refuse(node.Line, slip.Cause, slip.Remedy)
+		k, mistake := findKind(h.apiVersion, h.kind)
+		if mistake != nil {
+			p.refuse(node.Line, mistake.Cause, mistake.Remedy)
 		} else if k != nil {
-			p.object(k, node)
+			p.readObject(k, node)
 		}
 	}
 }
 
-func (p *parser) list(items *yaml.Node, list header) {
-	itemKind := strings.TrimSuffix(list.kind, "List")
+// readList reads the items of a List, or of a typed list such as IngressList. It skips a typed list of a kind that Berth
+// does not read.
+func (p *parser) readList(items *yaml.Node, list header) {
 	if s := shapeOf(items); s != shapeList && s != shapeNull {
 		p.refuse(items.Line, fmt.Sprintf("items is %s", s), "start each item with a dash")
-	} else if itemKind == "" {
-		p.document(items, header{})
-	} else if k, slip := findKind(list.apiVersion, itemKind); k != nil || slip != nil {
-		p.document(items, header{list.apiVersion, itemKind})
+		return
+	}
+	itemKind := strings.TrimSuffix(list.kind, "List")
+	if itemKind == "" {
+		p.readDocument(items, header{})
+		return
+	}
+	// If the kind is misspelt, reading the items reports the mistake.
+	if k, mistake := findKind(list.apiVersion, itemKind); k != nil || mistake != nil {
+		p.readDocument(items, header{list.apiVersion, itemKind})
 	}
 }
 
-func (p *parser) object(k *kind, node *yaml.Node) {
+// readObject decodes and validates one object, and adds it to the file's objects.
+func (p *parser) readObject(k *kind, node *yaml.Node) {
 	key := objectref.Ref{Kind: k.name, Name: textAt(lookup(node, "metadata"), "name")}
 	if k.namespaced {
 		key.Namespace = cmp.Or(textAt(lookup(node, "metadata"), "namespace"), "default")
 	}
 	d := &decoder{parser: p, kind: k, key: key, fields: map[string]field{}, firstFinding: len(p.findings)}
-	value := d.read(node)
-	first, repeated := p.lines[key]
+	value := d.decode(node)
+	firstLine, isRepeated := p.objectLines[key]
 	switch {
-	case isIncidental(k.name) && (d.failed() || repeated):
+	case isIncidental(k.name) && (d.hasFailed() || isRepeated):
+		// Omit only this object, and turn its problems into notices so that the file is still served.
 		for i := d.firstFinding; i < len(p.findings); i++ {
 			p.findings[i].Notice = true
 		}
-	case repeated && key.Name != "":
-		p.refuse(node.Line, fmt.Sprintf("%s is already defined on line %d", key, first), "remove or rename one")
+	case isRepeated && key.Name != "":
+		p.refuse(node.Line, fmt.Sprintf("%s is already defined on line %d", key, firstLine), "remove or rename one")
 	default:
-		p.lines[key] = node.Line
+		p.objectLines[key] = node.Line
 		p.objects = append(p.objects, Object{Key: key, At: Position{p.file, node.Line}, Value: value})
 	}
 }

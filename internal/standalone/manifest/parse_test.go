@@ -28,7 +28,8 @@ func parseFile(name string, data []byte) ([]Object, []Finding, bool) {
 	return sharedSchemas.parseFile(name, data)
 }
 
-func parsed(t *testing.T, name string, data []byte) string {
+// parseToJSON parses a file that must have no findings, and returns its objects as JSON.
+func parseToJSON(t *testing.T, name string, data []byte) string {
 	t.Helper()
 	objects, findings, ok := parseFile(name, data)
 	if !ok || len(findings) > 0 {
@@ -42,7 +43,7 @@ func parsed(t *testing.T, name string, data []byte) string {
 }
 
 func TestEveryFormGivesTheCleanResult(t *testing.T) {
-	want := parsed(t, "clean.yaml", must(os.ReadFile("testdata/clean.yaml")))
+	want := parseToJSON(t, "clean.yaml", must(os.ReadFile("testdata/clean.yaml")))
 	for _, value := range []string{`"127.0.0.1"`, `"memory": "50Mi"`, `"targetPort": 80`, `"tls.key": "YS9i"`} {
 		if !strings.Contains(want, value) {
 			t.Fatalf("%s is missing from %s", value, want)
@@ -65,7 +66,7 @@ func TestEveryFormGivesTheCleanResult(t *testing.T) {
 	for _, file := range append(must(filepath.Glob("testdata/forms/*")), "testdata/clean.yaml") {
 		for name, save := range savers {
 			t.Run(filepath.Base(file)+"/"+name, func(t *testing.T) {
-				if diff := cmp.Diff(want, parsed(t, file, []byte(save(string(must(os.ReadFile(file))))))); diff != "" {
+				if diff := cmp.Diff(want, parseToJSON(t, file, []byte(save(string(must(os.ReadFile(file))))))); diff != "" {
 					t.Error(diff)
 				}
 			})
@@ -90,8 +91,10 @@ func TestRefusals(t *testing.T) {
 		{claimHead + "spec:\n  replicas: 010\n", `"010" starts with 0`},
 		{claimHead + "spec:\n  replicas: 4294967298\n", "4294967298 is out of range; write a number from 1 to 1000"},
 		{claimHead + "spec:\n  addresses: 127.0.0.1\n", `expected a list, found "127.0.0.1"`},
-		{claimHead + "spec:\n  addresses:\n  -\n", "f:6: LoadBalancerClaim default/web: spec.addresses[0]: found nothing; fill it in or remove it"},
-		{"apiVersion: networking.k8s.io/v1\nkind: Ingress\nmetadata: {name: a}\nspec:\n  rules:\n  -\n", "f:6: Ingress default/a: spec.rules[0]: found nothing"},
+		{claimHead + "spec:\n  addresses:\n  -\n",
+			"f:6: LoadBalancerClaim default/web: spec.addresses[0]: found nothing; fill it in or remove it"},
+		{"apiVersion: networking.k8s.io/v1\nkind: Ingress\nmetadata: {name: a}\nspec:\n  rules:\n  -\n",
+			"f:6: Ingress default/a: spec.rules[0]: found nothing"},
 		{claimHead + "spec:\n  poolName: no\n", `expected text, found "no"; put it in quotes`},
 		{claimHead + "spec:\n  poolName: !env POOL\n", `tag "!env" is not understood`},
 		{claimHead + "spec: {resources: {limits: {memory: 50MB}}}\n", `"50MB": not an amount`},
@@ -127,28 +130,34 @@ func TestRefusals(t *testing.T) {
 		{claimHead + "spec: &a {<<: *a}\n", "refer to themselves"},
 		{"&a [*a, *a]\n", "refer to themselves"},
 		{ingressHead + "spec: {ingressClasName: a}\n", "did you mean ingressClassName?"},
-		{ingressHead + "spec: {rules: [{http: {paths: [{path: /, backend: {service: {name: a, port: {number: 80}}}}]}}]}\n", "pathType: is required"},
+		{ingressHead + "spec: {rules: [{http: {paths: [{path: /, backend: {service: {name: a, port: {number: 80}}}}]}}]}\n",
+			"pathType: is required"},
 		{ingressHead + "spec: {defaultBackend: {serviceName: a, servicePort: 80}}\n", "needs one Service"},
 		{ingressHead + "spec: {rules: [{host: 'a.example:80'}]}\n", "not a host name"},
 		{ingressHead + "spec: {rules: [{http: {paths: [{path: /a//b, pathType: Prefix}]}}]}\n", `paths[0].path: "/a//b": has an empty segment`},
-		{serviceHead + "spec:\n  ports:\n  - port: 80\n  - port: '81'\n", `f:7: Service default/a: spec.ports[1].port: expected a number, found "81"; remove the quotes`},
+		{serviceHead + "spec:\n  ports:\n  - port: 80\n  - port: '81'\n",
+			`f:7: Service default/a: spec.ports[1].port: expected a number, found "81"; remove the quotes`},
 		{serviceHead + "spec:\n  type: 1\n  ports: {port: 80}\n", "f:6: Service default/a: spec.ports: expected a list, found a map"},
 		{serviceHead + "spec: {ports: [{port: 4294967298}]}\n", "is a fraction or too large"},
-		{classHead + "spec:\n  limits: {replicas: 4294967298, resources: {cpu: 1e999999999}}\n", `f:5: LoadBalancerClass a: spec.limits.replicas: "4294967298" is a`},
+		{classHead + "spec:\n  limits: {replicas: 4294967298, resources: {cpu: 1e999999999}}\n",
+			`f:5: LoadBalancerClass a: spec.limits.replicas: "4294967298" is a`},
 		{strings.Replace(claimHead, "web", "404", 1), `metadata.name: expected text, found "404"; put it in quotes`},
 		{classHead + "spec: {nginx: {image: A}}\n", "not an image's name"},
 		{classHead + "spec: {gcp: {project: A}}\n", "not a project's ID"},
 		{serviceHead + "spec: {ports: [{port: .inf}]}\n", "f:1: Service default/a: cannot be read"},
-		{serviceHead + "spec:\n  selector:\n    app.example/on: off\n", `f:6: Service default/a: spec.selector.app.example/on: expected text, found "off"`},
+		{serviceHead + "spec:\n  selector:\n    app.example/on: off\n",
+			`f:6: Service default/a: spec.selector.app.example/on: expected text, found "off"`},
 		{serviceHead + "spec:\n  <<: {type: NodePort}\n  type: Port\n", `f:6: Service default/a: spec.type: "Port": not a known value`},
 		{serviceHead + "spec: {<<: text}\n", "f:4: << merges maps only"},
 		{serviceHead + "spec: {<<: {}, <<: {}}\n", "as in <<: [*a, *b]"},
-		{serviceHead + "---\n\ufeff" + claimHead, "f:5: key \"\\ufeffapiVersion\" starts with an invisible character; remove the byte order mark"},
+		{serviceHead + "---\n\ufeff" + claimHead,
+			"f:5: key \"\\ufeffapiVersion\" starts with an invisible character; remove the byte order mark"},
 		{"a\x00p\x00i\x00", "f:1: not valid YAML: control characters are not allowed; save the file as UTF-8"},
 		{"%YAML 1.2\n---\n" + claimHead, "f:1: not valid YAML: found incompatible YAML document; remove the %YAML line"},
 		{"{}\n{}\n", "put it in a file whose name ends in .json"},
 		{sliceHead, "addressType: is required"},
-		{sliceHead + "addressType: IPv4\nendpoints:\n- addresses: ['127.0.0.1:80']\n", `f:6: EndpointSlice default/a: endpoints[0].addresses[0]: "127.0.0.1:80": not an IPv4`},
+		{sliceHead + "addressType: IPv4\nendpoints:\n- addresses: ['127.0.0.1:80']\n",
+			`f:6: EndpointSlice default/a: endpoints[0].addresses[0]: "127.0.0.1:80": not an IPv4`},
 	} {
 		wantRefusal(t, "f", c.content, c.want)
 	}
@@ -158,6 +167,7 @@ func TestRefusals(t *testing.T) {
 	wantRefusal(t, "f.json", "{}\n{\"apiVersion\": \"v1\", \"kind\": \"Service\",\n\t\"spec\": 1}", "f.json:3: Service: spec: expected a map")
 }
 
+// wantRefusal checks that a file is refused with a message that contains want. It returns all the messages.
 func wantRefusal(t *testing.T, name, content, want string) string {
 	t.Helper()
 	objects, findings, ok := parseFile(name, []byte(content))
@@ -172,7 +182,9 @@ func wantRefusal(t *testing.T, name, content, want string) string {
 }
 
 func TestSecretValuesAreNotShown(t *testing.T) {
-	for _, body := range []string{"data: {a: hunter2!}", "data: hunter2", "stringData: {a: [hunter2]}", "data: {a: hunter2", "data: {a: !x hunter2}"} {
+	for _, body := range []string{
+		"data: {a: hunter2!}", "data: hunter2", "stringData: {a: [hunter2]}", "data: {a: hunter2", "data: {a: !x hunter2}",
+	} {
 		if got := wantRefusal(t, "f", "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\n"+body, "f:4: "); strings.Contains(got, "hunter2") {
 			t.Errorf("the value is in %s", got)
 		}
@@ -180,7 +192,7 @@ func TestSecretValuesAreNotShown(t *testing.T) {
 }
 
 func TestFieldOfALaterKubernetesIsANotice(t *testing.T) {
-	objects, findings, ok := parseFile("f", []byte("apiVersion: v1\nkind: Service\nmetadata: {name: a}\nspec: {teleport: true, ports: [{port: 80}]}\n"))
+	objects, findings, ok := parseFile("f", []byte(serviceHead+"spec: {teleport: true, ports: [{port: 80}]}\n"))
 	if !ok || len(findings) != 1 || !findings[0].Notice || objects[0].Value.(*corev1.Service).Spec.Ports[0].Port != 80 {
 		t.Errorf("got %v, %v", objects, findings)
 	}
@@ -196,7 +208,7 @@ func TestValuesAreReadAsKubectlReadsThem(t *testing.T) {
 		"merge.yaml":   {head + "data: {<<: [{a: first}, {a: second}]}}", `"a": "first"`},
 		"escapes.json": {head + `"data": {"a": "\ud83d\ude00\/\\/\"\t"}}`, `"a": "😀/\\/\"\t"`},
 	} {
-		if got := parsed(t, name, []byte(c.content)); !strings.Contains(got, c.want) {
+		if got := parseToJSON(t, name, []byte(c.content)); !strings.Contains(got, c.want) {
 			t.Errorf("%s gave %s, want %s", name, got, c.want)
 		}
 	}
@@ -204,7 +216,7 @@ func TestValuesAreReadAsKubectlReadsThem(t *testing.T) {
 
 func TestOtherKindsAreNotChecked(t *testing.T) {
 	const deployment = "{apiVersion: apps/v1, kind: Deployment, spec: {defaultMode: 0644, a: !env A, a: 2}}\n---\n"
-	if got := parsed(t, "f", []byte(deployment+claimHead)); !strings.Contains(got, `"web"`) {
+	if got := parseToJSON(t, "f", []byte(deployment+claimHead)); !strings.Contains(got, `"web"`) {
 		t.Errorf("the claim is missing from %s", got)
 	}
 }
@@ -217,16 +229,16 @@ func TestAliasesCannotExpandWithoutBound(t *testing.T) {
 	wantRefusal(t, "f", nodes, "write the values out")
 	text := serviceHead + "a: &a " + strings.Repeat("a", 1<<20) + "\nb: [" + strings.Repeat("*a,", 10_000) + "]\n"
 	_, findings, _ := parseFile("f", []byte(text))
-	if len(findings) != 1 || findings[0].Remedy != "write the values out" {
+	if len(findings) != 1 || findings[0].Message() != "the YAML aliases here expand to too much data; write the values out" {
 		t.Errorf("10 GiB of text gave %v", findings)
 	}
 }
 
 func TestAReaderCompilesOnlyTheCRDsThatItNeedsAndEachOnce(t *testing.T) {
-	c := follow(t, ".", map[string]string{"a.yaml": service("a"), "b.yaml": claimHead})
+	c := newClockedReader(t, ".", map[string]string{"a.yaml": service("a"), "b.yaml": claimHead})
 	first := c.reader.schemas["LoadBalancerClaim"]
 	write(t, "b.yaml", claimHead+"spec: {}\n")
-	c.after(settleTime, "a@a.yaml web@b.yaml")
+	c.expectAfter(settleTime, "a@a.yaml web@b.yaml")
 	if len(c.reader.schemas) != 1 || first == nil || c.reader.schemas["LoadBalancerClaim"] != first {
 		t.Errorf("the reader has %v, want only %p", c.reader.schemas, first)
 	}
@@ -258,7 +270,7 @@ func checkParse(t *testing.T, name string, data []byte) {
 			t.Fatalf("finding %q has no line, or is not one line", finding)
 		}
 	}
-	// What was accepted is accepted again when it is written out.
+	// An accepted object must be accepted again after it is written out as JSON.
 	for _, object := range objects {
 		again, findings, ok := parseFile("f.json", must(json.Marshal(object.Value)))
 		if !ok || len(again) != 1 || again[0].Key != object.Key {

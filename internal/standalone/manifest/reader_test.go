@@ -26,7 +26,7 @@ func write(t *testing.T, path, content string) {
 	check(t, os.WriteFile(path, []byte(content), 0o644))
 }
 
-// summary lists each object with its file, then each finding's place.
+// summary lists each object as NAME@FILE, and then each finding as !FILE:LINE.
 func summary(set *Set) string {
 	var words []string
 	for _, object := range set.Objects {
@@ -38,24 +38,26 @@ func summary(set *Set) string {
 	return strings.Join(words, " ")
 }
 
-// clocked reads the current folder by a clock of its own.
-type clocked struct {
+// clockedReader is a Reader with a fake clock.
+type clockedReader struct {
 	t      *testing.T
 	reader *Reader
 	now    time.Time
 }
 
-func follow(t *testing.T, path string, files map[string]string) *clocked {
+// newClockedReader writes the files into a new working folder, and returns a reader of path.
+func newClockedReader(t *testing.T, path string, files map[string]string) *clockedReader {
 	t.Chdir(t.TempDir())
 	for name, content := range files {
 		write(t, name, content)
 	}
-	c := &clocked{t, must(NewReader([]string{path}, nil)), time.Unix(1, 0)}
+	c := &clockedReader{t, must(NewReader([]string{path}, nil)), time.Unix(1, 0)}
 	c.reader.Set()
 	return c
 }
 
-func (c *clocked) after(wait time.Duration, want string) {
+// expectAfter scans, advances the clock by wait, scans again, and checks the summary of the Set.
+func (c *clockedReader) expectAfter(wait time.Duration, want string) {
 	c.t.Helper()
 	c.reader.Refresh(c.now)
 	c.now = c.now.Add(wait)
@@ -67,7 +69,10 @@ func (c *clocked) after(wait time.Duration, want string) {
 
 func TestOnlyManifestsAreReadAndEachOnce(t *testing.T) {
 	t.Chdir(t.TempDir())
-	for _, name := range []string{".a.yaml", ".git/a.yaml", "a.yaml~", "#a.yaml#", "a.yaml.swp", "a.bak.yaml", "a_LOCAL_12.yaml", "README.md", "kustomization.yaml"} {
+	for _, name := range []string{
+		".a.yaml", ".git/a.yaml", "a.yaml~", "#a.yaml#", "a.yaml.swp", "a.bak.yaml",
+		"a_LOCAL_12.yaml", "README.md", "kustomization.yaml",
+	} {
 		write(t, name, "not: [valid")
 	}
 	write(t, "a.YAML", service("a"))
@@ -80,60 +85,69 @@ func TestOnlyManifestsAreReadAndEachOnce(t *testing.T) {
 }
 
 func TestConfigMapVolume(t *testing.T) {
-	c := follow(t, ".", map[string]string{"..1/a.yaml": service("old"), "..2/a.yaml": service("new")})
+	c := newClockedReader(t, ".", map[string]string{"..1/a.yaml": service("old"), "..2/a.yaml": service("new")})
 	check(t, os.Symlink("..1", "..data"))
 	check(t, os.Symlink("..data/a.yaml", "a.yaml"))
-	c.after(settleTime, "old@a.yaml")
+	c.expectAfter(settleTime, "old@a.yaml")
 	check(t, os.Symlink("..2", "..next"))
 	check(t, os.Rename("..next", "..data"))
-	c.after(doubtTime, "new@a.yaml")
+	c.expectAfter(partialSaveTime, "new@a.yaml")
 }
 
-func TestASaveInProgressIsNotTaken(t *testing.T) {
+func TestASaveInProgressIsNotAccepted(t *testing.T) {
 	whole := service("a") + service("b") + "spec: {}\n"
-	c := follow(t, ".", map[string]string{"f.yaml": whole})
+	c := newClockedReader(t, ".", map[string]string{"f.yaml": whole})
 	for _, part := range []string{"", service("a"), whole[:20], service("a") + service("b")} {
 		write(t, "f.yaml", part)
-		c.after(doubtTime-1, "a@f.yaml b@f.yaml")
+		c.expectAfter(partialSaveTime-1, "a@f.yaml b@f.yaml")
 	}
 	check(t, os.Remove("f.yaml"))
-	c.after(doubtTime-1, "a@f.yaml b@f.yaml")
+	c.expectAfter(partialSaveTime-1, "a@f.yaml b@f.yaml")
 	write(t, "f.yaml", whole)
-	c.after(doubtTime, "a@f.yaml b@f.yaml")
+	c.expectAfter(partialSaveTime, "a@f.yaml b@f.yaml")
 	if revision := c.reader.Set().Files[0].Revision; revision != 1 {
-		t.Errorf("the file was taken %d times", revision)
+		t.Errorf("the file was accepted %d times", revision)
 	}
 	write(t, "f.yaml", service("a"))
-	c.after(doubtTime, "a@f.yaml")
+	c.expectAfter(partialSaveTime, "a@f.yaml")
 	check(t, os.Remove("f.yaml"))
-	c.after(doubtTime, "")
+	c.expectAfter(partialSaveTime, "")
 }
 
 func TestABrokenFileKeepsItsLastGoodVersion(t *testing.T) {
-	c := follow(t, ".", map[string]string{"f.yaml": service("a"), "g.yaml": "["})
-	c.after(0, "a@f.yaml !g.yaml:1")
+	c := newClockedReader(t, ".", map[string]string{"f.yaml": service("a"), "g.yaml": "["})
+	c.expectAfter(0, "a@f.yaml !g.yaml:1")
 	write(t, "f.yaml", service("b")+"spec: 1\n")
 	write(t, "g.yaml", service("c"))
-	c.after(doubtTime, "a@f.yaml c@g.yaml !f.yaml:5")
+	c.expectAfter(partialSaveTime, "a@f.yaml c@g.yaml !f.yaml:5")
 	write(t, "f.yaml", service("b"))
-	c.after(doubtTime, "b@f.yaml c@g.yaml")
+	c.expectAfter(partialSaveTime, "b@f.yaml c@g.yaml")
 }
 
-func TestACopyDoesNotDisplaceAndARenameLeavesNoGap(t *testing.T) {
-	c := follow(t, ".", map[string]string{"m.yaml": service("a")})
+func TestAnObjectStaysInUseWhenItsFileIsCopiedOrRenamed(t *testing.T) {
+	c := newClockedReader(t, ".", map[string]string{"m.yaml": service("a")})
 	write(t, "copy.yaml", service("a"))
-	c.after(settleTime, "a@m.yaml !copy.yaml:2")
+	c.expectAfter(settleTime, "a@m.yaml !copy.yaml:2")
 	check(t, os.Remove("copy.yaml"))
-	c.after(doubtTime, "a@m.yaml")
+	c.expectAfter(partialSaveTime, "a@m.yaml")
 	check(t, os.Rename("m.yaml", "z.yaml"))
-	c.after(settleTime, "a@m.yaml")
-	c.after(doubtTime, "a@z.yaml")
+	c.expectAfter(settleTime, "a@m.yaml")
+	c.expectAfter(partialSaveTime, "a@z.yaml")
 }
 
 func TestANamedFolderThatVanishesKeepsServing(t *testing.T) {
-	c := follow(t, "etc", map[string]string{"etc/sub/f.yaml": service("a")})
+	c := newClockedReader(t, "etc", map[string]string{"etc/sub/f.yaml": service("a")})
 	check(t, os.Rename("etc", "away"))
-	c.after(doubtTime, "a@etc/sub/f.yaml !etc")
+	c.expectAfter(partialSaveTime, "a@etc/sub/f.yaml !etc")
 	check(t, os.Rename("away", "etc"))
-	c.after(doubtTime, "a@etc/sub/f.yaml")
+	c.expectAfter(partialSaveTime, "a@etc/sub/f.yaml")
+}
+
+func TestALoopOfLinksIsNotBlamedOnPermissions(t *testing.T) {
+	t.Chdir(t.TempDir())
+	check(t, os.Symlink("a.yaml", "a.yaml"))
+	findings := must(Load([]string{"."}, nil)).Findings
+	if len(findings) != 1 || findings[0].Remedy != "repair it, or move it away" {
+		t.Errorf("got %v", findings)
+	}
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
-// fieldAt returns the field at a path or, if that is not written, the nearest one around it.
+// fieldAt returns the field at a path. If the file does not set that field, it returns the nearest parent that is set.
 func (d *decoder) fieldAt(path string) field {
 	for d.fields[path].node == nil {
 		path = path[:max(0, strings.LastIndexAny(path, ".["))]
@@ -26,6 +26,7 @@ func (d *decoder) fieldAt(path string) field {
 	return d.fields[path]
 }
 
+// fail records a problem with the field at a path. The message starts with the object's name and the path.
 func (d *decoder) fail(path, cause, remedy string) {
 	if path != "" {
 		cause = path + ": " + cause
@@ -37,21 +38,25 @@ func (d *decoder) fail(path, cause, remedy string) {
 	d.refuse(d.fieldAt(path).line, object+": "+cause, remedy)
 }
 
+// notice is like fail, but records a notice.
 func (d *decoder) notice(path, cause, remedy string) {
 	d.fail(path, cause, remedy)
 	d.findings[len(d.findings)-1].Notice = true
 }
 
-func (d *decoder) failed() bool {
-	return slices.ContainsFunc(d.findings[d.firstFinding:], func(f Finding) bool { return !f.Notice })
+// hasFailed reports whether a problem has been recorded for this object.
+func (d *decoder) hasFailed() bool {
+	return slices.ContainsFunc(d.findings[d.firstFinding:], isProblem)
 }
 
+// refuseValue is like fail, but quotes the value before the cause.
 func (d *decoder) refuseValue(path, value, cause, remedy string) {
 	d.fail(path, quote(value)+": "+cause, remedy)
 }
 
-// shown is a field's value for a message. A Secret's values are never shown.
-func (d *decoder) shown(path string) string {
+// showValue returns a field's value for use in a message. For a list, a map or a Secret's value, it returns only the
+// shape, such as "a list" or "text".
+func (d *decoder) showValue(path string) string {
 	node := d.fieldAt(path).node
 	confidential := d.kind.name == objectref.Secret && !strings.HasPrefix(path, "metadata")
 	if confidential || node.Kind != yaml.ScalarNode || shapeOf(node) == shapeNull {
@@ -60,15 +65,19 @@ func (d *decoder) shown(path string) string {
 	return quote(node.Value)
 }
 
-// unknownField refuses a field, unless a later Kubernetes may have added it to one of its own kinds.
-func (d *decoder) unknownField(path string) {
+// reportUnknownField records a field that the kind does not have, and suggests a similar name if there is one. In
+// Kubernetes' own kinds, a name that resembles no known field gives only a notice, because a later Kubernetes may have
+// added it.
+func (d *decoder) reportUnknownField(path string) {
 	name := d.fieldAt(path).name
-	names := slices.Sorted(maps.Keys(jsonFields(typeAt(d.kind.goType, strings.TrimSuffix(path, name)))))
-	meant, near := nearest(name, names)
+	parentType := typeAt(d.kind.goType, strings.TrimSuffix(path, name))
+	names := slices.Sorted(maps.Keys(jsonFields(parentType)))
+	meant, isNear := nearest(name, names)
 	switch {
-	case meant == name && near:
+	case isNear && meant == name:
+		// The Go type has the field, but the standard CRD does not.
 		d.fail(path, "is an experimental field of Gateway API, which Berth does not apply", "remove it")
-	case near:
+	case isNear:
 		d.fail(path, "unknown field", "did you mean "+meant+"?")
 	case d.kind.hasCRD():
 		d.fail(path, "unknown field", "check its indentation, or use one of "+strings.Join(names, ", "))
@@ -77,41 +86,47 @@ func (d *decoder) unknownField(path string) {
 	}
 }
 
-// explainDecoding decodes each field alone, since the JSON library names only the first fault, and not its whole path.
-func (d *decoder) explainDecoding(failure error) {
+// reportDecodingError finds and records the fields that caused a JSON decoding error. The JSON library names only the
+// first such field, and not its whole path. So this function decodes each field separately.
+func (d *decoder) reportDecodingError(failure error) {
 	for path, f := range d.fields {
 		goType := typeAt(d.kind.goType, path)
-		// Parsing an amount such as 1e999999999 takes very long, and the CRDs' rules may not have refused it yet.
+		// Skip quantities. Parsing one such as 1e999999999 takes very long, and the CRD's rules may not have refused it yet.
 		if goType == nil || goType == reflect.TypeFor[resource.Quantity]() {
 			continue
 		}
 		data, err := toJSON(shallowCopy(f.node))
 		if err == nil && json.Unmarshal(data, reflect.New(goType).Interface()) != nil {
-			d.wrongType(path)
+			d.reportWrongType(path)
 		}
 	}
-	if !d.failed() {
+	if !d.hasFailed() {
 		d.fail("", "cannot be read: "+failure.Error(), "correct that value")
 	}
 }
 
-// wrongType refuses a value that its field cannot hold, with the likeliest remedy.
-func (d *decoder) wrongType(path string) {
-	node, goType := d.fieldAt(path).node, typeAt(d.kind.goType, path)
+// reportWrongType records a value that does not fit its field's type, with the most likely remedy.
+func (d *decoder) reportWrongType(path string) {
+	node := d.fieldAt(path).node
+	goType := typeAt(d.kind.goType, path)
 	got, want := shapeOf(node), shapeFor(goType)
-	cause, remedy := fmt.Sprintf("expected %s, found %s", want, d.shown(path)), "write "+string(want)
+	cause := fmt.Sprintf("expected %s, found %s", want, d.showValue(path))
+	remedy := "write " + string(want)
 	switch {
 	case got == shapeNull:
 		remedy = "fill it in or remove it"
 	case goType == reflect.TypeFor[metav1.Time]():
-		cause, remedy = d.shown(path)+" is not a time", "write one such as 2024-05-01T12:00:00Z"
+		cause = d.showValue(path) + " is not a time"
+		remedy = "write one such as 2024-05-01T12:00:00Z"
 	case got == shapeText && goType == reflect.TypeFor[[]byte]():
-		cause, remedy = "the value is not base64", "encode it with no spaces, or move it to stringData"
+		cause = "the value is not base64"
+		remedy = "encode it with no spaces, or move it to stringData"
 	case got == shapeNumber && want == shapeNumber:
-		cause, remedy = d.shown(path)+" is a fraction or too large", "write a whole number"
+		cause = d.showValue(path) + " is a fraction or too large"
+		remedy = "write a whole number"
 	case want == shapeText && node.Kind == yaml.ScalarNode:
 		remedy = "put it in quotes"
-	case shapeOf(&yaml.Node{Kind: node.Kind, Value: node.Value}) == want:
+	case shapeOf(&yaml.Node{Kind: node.Kind, Value: node.Value}) == want: // The value would fit if it had no quotes.
 		remedy = "remove the quotes"
 	case want == shapeList:
 		remedy = "start each item with a dash, or put them in [ ]"
@@ -121,6 +136,7 @@ func (d *decoder) wrongType(path string) {
 	d.fail(path, cause, remedy)
 }
 
+// shapeFor returns the shape of YAML value that a field of this Go type needs.
 func shapeFor(goType reflect.Type) shape {
 	switch goType {
 	case nil, reflect.TypeFor[[]byte](), reflect.TypeFor[resource.Quantity]():
@@ -141,14 +157,14 @@ func shapeFor(goType reflect.Type) shape {
 	return shapeNumber
 }
 
-// steps splits spec.ports[0] into "spec", "ports" and "0]".
-func steps(path string) []string {
+// splitPath splits a path such as spec.ports[0] into "spec", "ports" and "0]". The bracket marks the index of a list.
+func splitPath(path string) []string {
 	return strings.FieldsFunc(path, func(r rune) bool { return r == '.' || r == '[' })
 }
 
 // typeAt returns the Go type of the field at a path, or nil if there is no such field.
 func typeAt(goType reflect.Type, path string) reflect.Type {
-	for _, step := range steps(path) {
+	for _, step := range splitPath(path) {
 		switch {
 		case goType.Kind() == reflect.Map:
 			return goType.Elem() // The rest of the path is a key, which may have dots.
@@ -167,7 +183,8 @@ func typeAt(goType reflect.Type, path string) reflect.Type {
 	return goType
 }
 
-// jsonFields has a struct's fields by their names in JSON. It is empty for any other type.
+// jsonFields maps the JSON name of each field of a struct to the field's type. It includes the fields of embedded
+// structs. The map is empty for any other type.
 func jsonFields(goType reflect.Type) map[string]reflect.Type {
 	fields := map[string]reflect.Type{}
 	if goType == nil || goType.Kind() != reflect.Struct {
@@ -184,18 +201,19 @@ func jsonFields(goType reflect.Type) map[string]reflect.Type {
 	return fields
 }
 
-// mostShown is how many bytes of a value a message shows.
-const mostShown = 80
+// maxShownBytes limits the length of a value in a message.
+const maxShownBytes = 80
 
-// quote shows a value in a message, cut short if it is long.
+// quote returns a value in quotes for use in a message. It cuts a long value short.
 func quote(text string) string {
-	if len(text) > mostShown {
-		return strconv.Quote(text[:mostShown]) + "..."
+	if len(text) > maxShownBytes {
+		return strconv.Quote(text[:maxShownBytes]) + "..."
 	}
 	return strconv.Quote(text)
 }
 
-// printable keeps a name or key from breaking a line of output or driving the terminal.
+// printable escapes the characters that cannot be printed. A name or a key in a file could otherwise add a line to the
+// output, or send commands to the terminal.
 func printable(text string) string {
 	var out strings.Builder
 	for _, r := range text {

@@ -14,63 +14,74 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
-// explainRule reports a CEL rule in its CRD's words. Berth's rules give a remedy, and Gateway API's state what must hold.
-func (d *decoder) explainRule(rule *kubefield.Error) {
+// reportRuleError records a CEL rule of the CRD that the object breaks, with the rule's own message.
+// The messages of Berth's rules have a remedy. Those of Gateway API only state the rule, so a remedy is added.
+func (d *decoder) reportRuleError(rule *kubefield.Error) {
+	// The path of a rule about the whole object is the text of a nil Path.
 	path := strings.TrimPrefix(rule.Field, (*kubefield.Path)(nil).String())
-	said := fault.FromCondition("", rule.Detail)
-	if said.Remedy == "" && d.kind.apiVersion != berthv1.APIVersion {
-		said.Remedy = "change it to meet this rule of Gateway API"
+	message := fault.FromCondition("", rule.Detail)
+	if message.Remedy == "" && d.kind.apiVersion != berthv1.APIVersion {
+		message.Remedy = "change it to meet this rule of Gateway API"
 	}
-	node, cause := d.fieldAt(path).node, strings.TrimSuffix(said.Cause, ".")
-	// Many rules are about a whole list or map. It is shown if it is short, and otherwise the line must do.
-	if value, err := toJSON(node); err == nil && path != "" && len(value) <= mostShown {
+	cause := strings.TrimSuffix(message.Cause, ".")
+	// Many rules are about a whole list or map, so the value is shown only if it is short.
+	node := d.fieldAt(path).node
+	if value, err := toJSON(node); err == nil && path != "" && len(value) <= maxShownBytes {
+		// Some of Berth's messages start with the value too, which must not appear twice.
 		cause = string(value) + ": " + strings.TrimPrefix(cause, node.Value+" is ")
 	}
-	d.fail(path, cause, said.Remedy)
+	d.fail(path, cause, message.Remedy)
 }
 
-// explainSchema reports a value that the CRD's OpenAPI schema refuses.
-func (d *decoder) explainSchema(root *structural.Structural, invalid *openapi.Validation) {
+// reportSchemaError records a value that the CRD's OpenAPI schema refuses. It replaces the validator's message with a
+// plain cause and a remedy.
+func (d *decoder) reportSchemaError(root *structural.Structural, invalid *openapi.Validation) {
 	path := strings.TrimPrefix(invalid.Name, ".")
-	node, limits := d.fieldAt(path).node, limitsAt(root, path)
+	node := d.fieldAt(path).node
+	limits := limitsAt(root, path)
 	switch invalid.Code() {
 	case openapi.RequiredFailCode:
+		// Every version is checked against the schema of v1, but a TLSRoute of v1alpha2 needs no hostnames.
+		isOptionalInThisVersion := path == "spec.hostnames" && strings.HasSuffix(d.kind.apiVersion, "/v1alpha2")
 		if strings.HasSuffix(path, ".group") {
 			d.fail(path, "is required", `add it, as group: "" for a Service, a Secret or a ConfigMap`)
-		} else if path != "spec.hostnames" || !strings.HasSuffix(d.kind.apiVersion, "/v1alpha2") { // Only later TLSRoutes need them.
+		} else if !isOptionalInThisVersion {
 			d.fail(path, "is required", "add it")
 		}
 	case openapi.InvalidTypeCode:
 		if shapeOf(node) == shapeText && shapeFor(typeAt(d.kind.goType, path)) == shapeText {
-			d.refuseValue(path, node.Value, "not in the form that its type needs", "write an IP address bare, with no port or prefix length")
+			// The type is right, so the text has the wrong format. The schemas use formats only for IP addresses.
+			d.refuseValue(path, node.Value, "not an IP address", "write an IP address bare, with no port or prefix length")
 		} else {
-			d.wrongType(path)
+			d.reportWrongType(path)
 		}
 	case openapi.EnumFailCode:
 		var allowed []string
 		for _, value := range invalid.Values {
 			allowed = append(allowed, fmt.Sprint(value))
 		}
-		d.unknownValue(path, node.Value, allowed)
+		d.reportUnknownValue(path, node.Value, allowed)
 	case openapi.PatternFailCode:
 		cause, remedy := explainPattern(limits.Pattern)
 		d.refuseValue(path, node.Value, cause, remedy)
 	case openapi.MinFailCode, openapi.MaxFailCode:
-		least, most := ptr.Deref(limits.Minimum, math.MinInt32), ptr.Deref(limits.Maximum, math.MaxInt32)
-		d.fail(path, node.Value+" is out of range", fmt.Sprintf("write a number from %.0f to %.0f", least, most))
+		minimum := ptr.Deref(limits.Minimum, math.MinInt32)
+		maximum := ptr.Deref(limits.Maximum, math.MaxInt32)
+		d.fail(path, node.Value+" is out of range", fmt.Sprintf("write a number from %.0f to %.0f", minimum, maximum))
 	case openapi.TooLongFailCode:
 		d.refuseValue(path, node.Value, "is too long", fmt.Sprintf("use at most %v characters", invalid.Valid))
 	case openapi.MaxItemsFailCode, openapi.TooManyPropertiesCode:
 		d.fail(path, fmt.Sprintf("has %v entries", invalid.Value), fmt.Sprintf("give at most %v", invalid.Valid))
 	case openapi.TooShortFailCode, openapi.MinItemsFailCode, openapi.TooFewPropertiesCode:
-		d.fail(path, "is empty", "fill it in") // No CRD has a minimum above 1.
+		d.fail(path, "is empty", "fill it in") // No schema asks for a length above 1.
 	default:
 		d.fail(path, invalid.Error(), "correct it")
 	}
 }
 
+// limitsAt returns the schema's limits for the field at a path, such as its pattern, minimum and maximum.
 func limitsAt(s *structural.Structural, path string) structural.ValueValidation {
-	for _, step := range steps(path) {
+	for _, step := range splitPath(path) {
 		property, known := s.Properties[step]
 		switch {
 		case known:
@@ -84,7 +95,8 @@ func limitsAt(s *structural.Structural, path string) structural.ValueValidation 
 	return ptr.Deref(s.ValueValidation, structural.ValueValidation{})
 }
 
-// explainPattern says in words what one of the CRDs' regular expressions asks for.
+// explainPattern returns the cause and the remedy for a value that does not match a regular expression of a CRD. It
+// recognises each expression by a distinctive part.
 func explainPattern(pattern string) (cause, remedy string) {
 	const label = `[a-z0-9]([-a-z0-9]*[a-z0-9])?`
 	const subdomain = label + `(\.` + label + `)*`
@@ -96,7 +108,8 @@ func explainPattern(pattern string) (cause, remedy string) {
 	case strings.Contains(pattern, `(\*\.)?`+subdomain):
 		return "not a host name", hostRemedy
 	case strings.Contains(pattern, `\{namespace\}`):
-		return "not a name or a pattern", "write one such as shop.example.com, *.example.com or *.{namespace}.example.com, in lower case"
+		return "not a name or a pattern",
+			"write one such as shop.example.com, *.example.com or *.{namespace}.example.com, in lower case"
 	case pattern == `^$|^`+subdomain+`$`:
 		return "not an API group", `write one such as gateway.networking.k8s.io, with no version, or "" for Kubernetes' core`
 	case strings.HasPrefix(pattern, `^`+subdomain+`\/`):

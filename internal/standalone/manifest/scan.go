@@ -13,51 +13,58 @@ import (
 
 const maxFileSize = 64 << 20
 
-// content is a file's bytes, or why a file or folder could not be read.
+// content is the result of reading one file.
 type content struct {
-	data, failure, remedy string
+	data string
+	// failure and remedy are set, in place of data, if the file or folder could not be read.
+	failure, remedy string
 }
 
-// scan is one look at the disk.
+// scan is the result of reading all the paths once.
 type scan struct {
+	// files has each manifest, and each folder that could not be read, by path.
 	files map[string]content
-	// folders are those in which a change can matter.
+	// folders are the folders to watch for changes.
 	folders []string
-	// seen holds real paths, so that nothing is read twice and a loop of links ends.
-	seen map[string]bool
+	// visited has the absolute paths seen so far, with links resolved. It keeps a file from being read twice, and ends a
+	// loop of links.
+	visited map[string]bool
 }
 
+// scanPaths reads the files in paths, and the manifests under the folders in paths. It ignores the files in skip.
 func scanPaths(paths, skip []string) *scan {
-	s := &scan{files: map[string]content{}, seen: map[string]bool{}}
+	s := &scan{files: map[string]content{}, visited: map[string]bool{}}
 	for _, path := range skip {
-		s.firstVisit(path)
+		s.markVisited(path)
 	}
 	for _, path := range paths {
 		path = filepath.Clean(path)
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			s.folder(path)
+			s.scanFolder(path)
 		} else {
 			s.folders = append(s.folders, filepath.Dir(path))
-			s.file(path)
+			s.scanFile(path)
 		}
 	}
 	return s
 }
 
-func (s *scan) firstVisit(path string) bool {
+// markVisited records a path, and reports whether this is the first visit to the file or folder that it leads to.
+func (s *scan) markVisited(path string) (isFirstVisit bool) {
 	if absolute, err := filepath.Abs(path); err == nil {
 		path = absolute
 	}
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	first := !s.seen[path]
-	s.seen[path] = true
-	return first
+	isFirstVisit = !s.visited[path]
+	s.visited[path] = true
+	return isFirstVisit
 }
 
-func (s *scan) folder(path string) {
-	if !s.firstVisit(path) {
+// scanFolder reads the manifests in a folder and in its subfolders.
+func (s *scan) scanFolder(path string) {
+	if !s.markVisited(path) {
 		return
 	}
 	s.folders = append(s.folders, path)
@@ -66,22 +73,23 @@ func (s *scan) folder(path string) {
 		s.files[path] = unreadable(err)
 	}
 	for _, entry := range entries {
-		if ignored(entry.Name()) {
+		if isIgnored(entry.Name()) {
 			continue
 		}
 		child := filepath.Join(path, entry.Name())
-		info, err := os.Stat(child) // Follows links, which a ConfigMap volume is made of.
+		info, err := os.Stat(child) // Stat follows links. The files of a ConfigMap volume are links.
 		switch {
 		case err == nil && info.IsDir():
-			s.folder(child)
+			s.scanFolder(child)
 		case isManifest(entry.Name()) && (err != nil || info.Mode().IsRegular()):
-			s.file(child)
+			// If Stat failed, as for a broken link, scanFile records the failure.
+			s.scanFile(child)
 		}
 	}
 }
 
-func (s *scan) file(path string) {
-	if !s.firstVisit(path) {
+func (s *scan) scanFile(path string) {
+	if !s.markVisited(path) {
 		return
 	}
 	file, err := os.Open(path)
@@ -93,48 +101,62 @@ func (s *scan) file(path string) {
 	s.files[path] = readContent(file)
 }
 
+// readContent reads a file or a stream of at most maxFileSize bytes.
 func readContent(reader io.Reader) content {
 	data, err := io.ReadAll(io.LimitReader(reader, maxFileSize+1))
 	if err != nil {
 		return unreadable(err)
 	}
 	if len(data) > maxFileSize {
-		return content{failure: fmt.Sprintf("is larger than %d MiB", maxFileSize>>20), remedy: "split it, or move it away if it is not a manifest"}
+		return content{
+			failure: fmt.Sprintf("is larger than %d MiB", maxFileSize>>20),
+			remedy:  "split it, or move it away if it is not a manifest",
+		}
 	}
 	return content{data: string(data)}
 }
 
+// unreadable turns the error of reading a file or a folder into a failure and its remedy.
 func unreadable(err error) content {
 	if errors.Is(err, fs.ErrNotExist) {
 		return content{failure: "does not exist, or links to something that does not", remedy: "put it back"}
 	}
 	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathError.Err
+		err = pathError.Err // The finding names the path already.
 	}
-	return content{failure: "cannot be read: " + err.Error(), remedy: "check its owner and mode"}
+	remedy := "repair it, or move it away"
+	if errors.Is(err, fs.ErrPermission) {
+		remedy = "check its owner and mode"
+	}
+	return content{failure: "cannot be read: " + err.Error(), remedy: remedy}
 }
 
-// ignored matches hidden files, the ..data folders of a ConfigMap volume, and what editors and Git's merge tools leave behind.
-func ignored(name string) bool {
+// isIgnored reports whether a scan skips a file or folder with this name.
+func isIgnored(name string) bool {
 	stem := strings.TrimSuffix(name, filepath.Ext(name))
-	return strings.ContainsAny(name[:1], ".#~") || strings.HasSuffix(name, "~") || name == "lost+found" ||
-		strings.EqualFold(stem, "kustomization") ||
-		slices.ContainsFunc([]string{".bak", ".backup", ".orig", ".tmp"}, func(suffix string) bool {
-			return strings.HasSuffix(name, suffix) || strings.HasSuffix(stem, suffix)
-		}) ||
-		slices.ContainsFunc([]string{"_BACKUP_", "_BASE_", "_LOCAL_", "_REMOTE_"}, func(mark string) bool {
-			return strings.Contains(name, mark)
-		})
+	// The hidden names include the ..data folders of a ConfigMap volume.
+	isHidden := strings.HasPrefix(name, ".")
+	isFromEditor := strings.ContainsAny(name[:1], "#~") || strings.HasSuffix(name, "~")
+	isBackup := slices.ContainsFunc([]string{".bak", ".backup", ".orig", ".tmp"}, func(suffix string) bool {
+		return strings.HasSuffix(name, suffix) || strings.HasSuffix(stem, suffix)
+	})
+	isFromMergeTool := slices.ContainsFunc([]string{"_BACKUP_", "_BASE_", "_LOCAL_", "_REMOTE_"}, func(mark string) bool {
+		return strings.Contains(name, mark)
+	})
+	isKustomization := strings.EqualFold(stem, "kustomization")
+	return isHidden || isFromEditor || isBackup || isFromMergeTool || isKustomization || name == "lost+found"
 }
 
 func isManifest(name string) bool {
 	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
 }
 
-// hides reports whether path is under a folder that could not be read, and so may still be there.
-func (s *scan) hides(path string) bool {
-	for parent := filepath.Dir(path); parent != path; path, parent = parent, filepath.Dir(parent) {
-		if s.files[parent].failure != "" {
+// isUnderUnreadableFolder reports whether a folder above path could not be read. The scan did not find the file then,
+// but the file may still exist.
+func (s *scan) isUnderUnreadableFolder(path string) bool {
+	for filepath.Dir(path) != path {
+		path = filepath.Dir(path)
+		if s.files[path].failure != "" {
 			return true
 		}
 	}

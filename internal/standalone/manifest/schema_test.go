@@ -15,7 +15,7 @@ func (c schemaCase) manifest() string {
 	return fmt.Sprintf("apiVersion: berth.dev/v1\nkind: %s\nmetadata: {name: %s}\nspec: %s\n", c.kind, c.name, c.spec)
 }
 
-// schemaCases break each CEL rule.
+// schemaCases returns an invalid object for each CEL rule of Berth's CRDs.
 func schemaCases() []schemaCase {
 	const claim, class, pool = "LoadBalancerClaim", "LoadBalancerClass", "AddressPool"
 	return []schemaCase{
@@ -30,7 +30,8 @@ func schemaCases() []schemaCase {
 		{claim, "a", "{listeners: [{name: a, protocol: HTTP, port: 1}, {name: a, protocol: HTTP, port: 2}]}", "listed twice"},
 		{claim, "a", "{listeners: [{name: a, protocol: TCP, port: 1}]}", "needs a backend"},
 		{claim, "a", "{defaultBackend: {service: {name: a, port: {}}}}", "exactly one of name and number"},
-		{claim, "a", "{listeners: [{name: a, protocol: UDP, port: 1, proxyProtocol: true, backend: {service: {name: a, port: {number: 1}}}}]}", "cannot take the PROXY protocol"},
+		{claim, "a", "{listeners: [{name: a, protocol: UDP, port: 1, proxyProtocol: true, backend: {service: {name: a, port: {number: 1}}}}]}",
+			"cannot take the PROXY protocol"},
 		{claim, "a", "{trustedProxies: [10.0.0.1]}", "not the CIDR of a network"},
 		{claim, "a", "{trustedProxies: [10.0.0.1/8]}", "not the CIDR of a network"},
 		{claim, "a", "{drainTimeout: 61m}", "not a time from 0s to 1h"},
@@ -67,11 +68,12 @@ type rule struct {
 	MessageExpression string `yaml:"messageExpression"`
 }
 
-// words is the message without the value, which the reader quotes its own way.
-func (r rule) words() string {
+// messageText returns a rule's message without the value, because the decoder quotes the value in its own way.
+func (r rule) messageText() string {
 	return strings.TrimPrefix(r.Message, "a value here") + strings.Trim(strings.TrimPrefix(r.MessageExpression, "self + ' is "), "'")
 }
 
+// shippedSchemas returns the schemas in deploy/crds.yaml, by kind.
 func shippedSchemas(t *testing.T) map[string]schema {
 	t.Helper()
 	schemas := map[string]schema{}
@@ -99,7 +101,7 @@ func shippedSchemas(t *testing.T) map[string]schema {
 	return schemas
 }
 
-// walk visits s and all under it. wrap turns a value at path into the whole spec.
+// walk calls visit for s and for every schema under it. wrap turns a value for the field at path into a whole spec.
 func (s schema) walk(path string, wrap func(string) string, visit func(string, func(string) string, schema)) {
 	visit(path, wrap, s)
 	if s.Items != nil {
@@ -111,7 +113,7 @@ func (s schema) walk(path string, wrap func(string) string, visit func(string, f
 	}
 }
 
-// sample is a value of the right shape, though not always a valid one.
+// sample returns a value of the right type. The value may break other rules of the schema.
 func (s schema) sample() string {
 	switch {
 	case len(s.Enum) > 0:
@@ -134,7 +136,7 @@ func (s schema) fields(names []string) string {
 	return text
 }
 
-// violations maps each value that s refuses to where, under it, the fault is.
+// violations returns values that s refuses. Each value maps to the path of the field at fault, relative to s.
 func (s schema) violations() map[string]string {
 	bad := map[string]string{}
 	if len(s.Enum) > 0 {
@@ -181,9 +183,9 @@ func (s schema) violations() map[string]string {
 }
 
 func TestWhatTheCRDsRefuseIsRefused(t *testing.T) {
-	var said string
+	var messages string
 	for _, c := range schemaCases() {
-		said += wantRefusal(t, "f", c.manifest(), c.want)
+		messages += wantRefusal(t, "f", c.manifest(), c.want)
 	}
 	tried := 0
 	for kind, root := range shippedSchemas(t) {
@@ -198,8 +200,8 @@ func TestWhatTheCRDsRefuseIsRefused(t *testing.T) {
 		})
 		for _, rule := range rules {
 			// A rule about an update has no counterpart in a file that is read whole.
-			if !strings.Contains(rule.Rule, "oldSelf") && !strings.Contains(said, rule.words()) {
-				t.Errorf("%s: no case is refused with %q; add a case to schemaCases", kind, rule.words())
+			if !strings.Contains(rule.Rule, "oldSelf") && !strings.Contains(messages, rule.messageText()) {
+				t.Errorf("%s: no case is refused with %q; add a case to schemaCases", kind, rule.messageText())
 			}
 		}
 	}

@@ -1,6 +1,3 @@
-// Package manifest reads Kubernetes manifests from files into typed objects,
-// doing what an API server would: defaults are applied, and what it would
-// refuse is refused, with the file and the line.
 package manifest
 
 import (
@@ -12,7 +9,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
-// Position is a place in a file. Line is 0 for the file as a whole.
+// Position is a line in a file. Line is 0 if the position is the whole file.
 type Position struct {
 	File string
 	Line int
@@ -25,42 +22,46 @@ func (p Position) String() string {
 	return fmt.Sprintf("%s:%d", p.File, p.Line)
 }
 
-// Object is one object and where it starts. Its value is shared, so it is only read.
+// Object is one Kubernetes object, with the position of its first line. Callers must not change Value, because later
+// Sets share it.
 type Object struct {
 	Key   objectref.Ref
 	At    Position
 	Value metav1.Object
 }
 
-// Finding is something that a file's author must be told.
+// Finding is a problem or a notice about a file, for the file's author.
 type Finding struct {
 	At Position
 	// Cause names the object and the value, and says what is wrong. Remedy says what to do, and may be empty.
 	Cause, Remedy string
-	// Notice means that nothing was refused.
+	// Notice is true if the finding is only information, and the file was not refused for it.
 	Notice bool
 }
 
-// Message is the cause and the remedy as one line.
+// Message returns the cause and the remedy as one line.
 func (f Finding) Message() string { return fault.Fault{Cause: f.Cause, Remedy: f.Remedy}.Message() }
+
+// isProblem reports whether a finding is a problem and not a notice.
+func isProblem(f Finding) bool { return !f.Notice }
 
 func (f Finding) String() string { return f.At.String() + ": " + f.Message() }
 
-// Set is what a group of files holds.
+// Set is the contents of all the files at one moment.
 type Set struct {
-	// Objects are in the order of their files' names, then of their lines.
+	// Objects are sorted by file name, then by line.
 	Objects  []Object
 	Findings []Finding
-	// Files lists every file, sorted.
+	// Files lists every file, sorted by path. It also lists each folder that could not be read.
 	Files []File
 }
 
 // File is the state of one file.
 type File struct {
 	Path string
-	// Revision counts the good versions read. At 0, what the file holds is unknown.
+	// Revision counts the good versions of the file that have been read. At 0, the file's objects are unknown.
 	Revision int
-	// Broken means that the file was refused, so its objects are those of its last good version.
+	// Broken is true if the latest version was refused. The Set then has the objects of the last good version, if any.
 	Broken bool
 }
 

@@ -2,26 +2,30 @@ package manifest
 
 import "strings"
 
-// nearest returns the candidate that word is most likely a misspelling of, if any.
+// nearest returns the candidate that word is most likely a misspelling of, and whether there is one. It ignores case. It
+// allows two edits, or only one in a short word.
 func nearest(word string, candidates []string) (string, bool) {
 	word = strings.ToLower(strings.TrimSpace(word))
-	best, bestDistance := "", 3
+	best := ""
+	bestDistance := 3 // A candidate must be nearer than this.
 	if len(word) < 6 {
 		bestDistance = 2
 	}
 	for _, candidate := range candidates {
 		if len(word) > len(candidate)+2 {
-			continue
+			continue // The lengths rule out a match, and a very long word would be slow to compare.
 		}
-		if d := distance(word, strings.ToLower(candidate)); d < bestDistance {
+		if d := editDistance(word, strings.ToLower(candidate)); d < bestDistance {
 			best, bestDistance = candidate, d
 		}
 	}
 	return best, best != ""
 }
 
-// distance counts the insertions, deletions, changes and swaps of neighbours that turn a into b.
-func distance(a, b string) int {
+// editDistance returns the fewest edits that turn a into b. An edit inserts, deletes or changes one byte, or swaps two
+// neighbouring bytes.
+func editDistance(a, b string) int {
+	// cost[i][j] is the distance from a[:i] to b[:j].
 	cost := make([][]int, len(a)+1)
 	for i := range cost {
 		cost[i] = make([]int, len(b)+1)

@@ -8,40 +8,42 @@ import (
 )
 
 const (
-	// pollInterval catches what sends no event: network filesystems, and the targets of links.
+	// pollInterval is the time between scans when no event arrives. Network filesystems and the targets of links send no
+	// events.
 	pollInterval = 2 * time.Second
-	// eventDelay gathers a burst of events into one look.
+	// eventDelay is the time from an event to the scan, so that a burst of events causes only one scan.
 	eventDelay = 50 * time.Millisecond
 )
 
-// Follow sends a new Set after every edit, until ctx ends. Events only say when
-// to look; what changed is found by comparing content, so a lost event loses nothing.
+// Follow sends a new Set after every edit, until ctx ends. Filesystem events only decide when to scan. A scan finds
+// changes by comparing content, so a lost event only delays an edit until the next poll.
 func (r *Reader) Follow(ctx context.Context, sets chan<- *Set) {
 	var events <-chan fsnotify.Event
 	var failures <-chan error
-	// Without a watcher, as when the inotify limit is reached, polling does the job more slowly.
+	// Creating the watcher fails if the inotify limit is reached. Edits are then found only by polling.
 	watcher, err := fsnotify.NewWatcher()
 	if err == nil {
 		defer watcher.Close()
-		events, failures = watcher.Events, watcher.Errors
+		events = watcher.Events
+		failures = watcher.Errors
 	}
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	next := time.Now()
+	nextScan := time.Now()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-failures: // It means a lost event, which the next poll makes up for.
+		case <-failures: // An event was lost. The next poll finds its change.
 		case <-events:
-			if time.Until(next) > eventDelay {
-				next = time.Now().Add(eventDelay)
+			if time.Until(nextScan) > eventDelay {
+				nextScan = time.Now().Add(eventDelay)
 				timer.Reset(eventDelay)
 			}
 		case <-timer.C:
 			if watcher != nil {
 				for _, folder := range r.folders {
-					_ = watcher.Add(folder)
+					_ = watcher.Add(folder) // Polling covers a folder that cannot be watched.
 				}
 			}
 			changed, wait := r.Refresh(time.Now())
@@ -54,7 +56,7 @@ func (r *Reader) Follow(ctx context.Context, sets chan<- *Set) {
 			if wait == 0 {
 				wait = pollInterval
 			}
-			next = time.Now().Add(wait)
+			nextScan = time.Now().Add(wait)
 			timer.Reset(wait)
 		}
 	}

@@ -35,7 +35,8 @@ func ingressCases() (cases []string) {
 			"", "/", "a", "/a/", "//", "/a//b", "/a%2Fb", "/a%2fb", "/a%20b", "/a/./b", "/a/../b", "/a/.", "/a/..", "/a/...", "/.a", "/a.",
 			"/a b", "/a?b", "/a#b", "/(a|b)*", "/é",
 		} {
-			cases = append(cases, ingressWith(fmt.Sprintf("rules: [{http: {paths: [{path: '%s', pathType: %s, backend: %s}]}}]", path, pathType, someBackend)))
+			spec := fmt.Sprintf("rules: [{http: {paths: [{path: '%s', pathType: %s, backend: %s}]}}]", path, pathType, someBackend)
+			cases = append(cases, ingressWith(spec))
 		}
 	}
 	for _, name := range []string{
@@ -47,14 +48,17 @@ func ingressCases() (cases []string) {
 		}
 	}
 	for _, port := range []string{
-		"", "number: 0", "number: -1", "number: 65535", "number: 65536", "number: '80'", "number: 80.0", "number: 80.5", "name: http", "name: '80'",
-		"name: HTTP", "name: a--b", "name: sixteen-letters1", "name: no", "name: http, number: 80", "name: '', number: 80", "name: http, number: 0",
+		"", "number: 0", "number: -1", "number: 65535", "number: 65536", "number: '80'", "number: 80.0",
+		"number: 80.5", "name: http", "name: '80'",
+		"name: HTTP", "name: a--b", "name: sixteen-letters1", "name: no",
+		"name: http, number: 80", "name: '', number: 80", "name: http, number: 0",
 	} {
 		cases = append(cases, ingressWith("defaultBackend: {service: {name: a, port: {"+port+"}}}"))
 	}
 	for _, backend := range []string{
 		"", "service: {port: {number: 80}}", "service: {name: a.b, port: {number: 80}}", "service: {name: A, port: {number: 80}}",
-		"resource: {kind: A, name: a}", "resource: {kind: A}", "resource: {name: a}", "resource: {kind: A, name: a/b}", "resource: {kind: .., name: a}",
+		"resource: {kind: A, name: a}", "resource: {kind: A}", "resource: {name: a}",
+		"resource: {kind: A, name: a/b}", "resource: {kind: .., name: a}",
 		"resource: {apiGroup: a.example, kind: A, name: a}", "resource: {apiGroup: '', kind: A, name: a}",
 		"resource: {kind: A, name: a}, service: {name: a, port: {number: 80}}",
 	} {
@@ -78,14 +82,18 @@ func otherCoreCases() (cases []string) {
 		cases = append(cases, serviceWith("ports: [{port: 80}], "+spec))
 	}
 	for _, addressType := range []string{"IPv4", "IPv6", "FQDN", "IP", "''"} {
-		for _, address := range []string{"", "'2001:db8::1'", "'fe80::1%eth0'", "a.example", "a.example.", "A.example", "'192.0.2.1:80'", "192.0.2.1"} {
+		for _, address := range []string{
+			"", "'2001:db8::1'", "'fe80::1%eth0'", "a.example", "a.example.", "A.example", "'192.0.2.1:80'", "192.0.2.1",
+		} {
 			cases = append(cases, sliceWith(addressType, address, "{port: 80}"))
 		}
 	}
 	for _, ports := range []string{"", "{}", "{}, {}", "{name: a}, {name: b}", "{name: a}, {name: a}", "{name: A}", "{protocol: HTTP}"} {
 		cases = append(cases, sliceWith("IPv4", "192.0.2.1", ports))
 	}
-	for _, body := range []string{"data: {a: YS9i}", "data: {a: a/b}", "data: {a: YS 9i}", "stringData: {a: 1}", "stringData: {a: }", "immutable: yes"} {
+	for _, body := range []string{
+		"data: {a: YS9i}", "data: {a: a/b}", "data: {a: YS 9i}", "stringData: {a: 1}", "stringData: {a: }", "immutable: yes",
+	} {
 		cases = append(cases, coreManifest("v1", "Secret", body))
 	}
 	for _, metadata := range []string{
@@ -99,7 +107,8 @@ func otherCoreCases() (cases []string) {
 	return cases
 }
 
-// deliberateDifferences are those that docs/reference/standalone.md lists.
+// deliberateDifferences returns the manifests on which Berth and an API server disagree on purpose.
+// docs/reference/standalone.md lists the same cases.
 func deliberateDifferences() []string {
 	return []string{
 		sliceWith("IPv4", "127.0.0.1", ""),
@@ -107,11 +116,12 @@ func deliberateDifferences() []string {
 		sliceWith("IPv4", "192.0.2.1", "{port: 65536}"),
 		serviceWith(""),
 		serviceWith("ports: [{port: 80}], teleport: true"),
-		strings.Replace(ingressWith("ingressClassName: a, rules: [{}]"), "name: a,", "name: a, annotations: {kubernetes.io/ingress.class: b},", 1),
+		strings.Replace(ingressWith("ingressClassName: a, rules: [{}]"),
+			"name: a,", "name: a, annotations: {kubernetes.io/ingress.class: b},", 1),
 	}
 }
 
-func TestKubernetesOwnKindsGetTheVerdictOfAnAPIServer(t *testing.T) {
+func TestKubernetesOwnKindsAreAcceptedAndRefusedAsByAnAPIServer(t *testing.T) {
 	t.Parallel()
 	config := apiserver.Start(t, false).Admin
 	config.QPS = -1
