@@ -1,4 +1,5 @@
-// Command berth is Berth's command line, and serves claims from files with no cluster.
+// Command berth is Berth's command-line tool. It installs and inspects Berth on a cluster, and `berth run` serves claims
+// from files with no cluster. The commands are in internal/cli; start in cli.go there.
 package main
 
 import (

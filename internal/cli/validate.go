@@ -29,7 +29,8 @@ The exit code is 0 with no problem, 1 with any, and 2 for a wrong command line.`
 				return failure{err}
 			}
 			if len(set.Objects) == 0 && len(set.Findings) == 0 {
-				return failure{fmt.Errorf("%s holds nothing that Berth reads; put claims, Ingresses or Gateways in .yaml, .yml or .json files", strings.Join(paths, ", "))}
+				const remedy = "put claims, Ingresses or Gateways in .yaml, .yml or .json files"
+				return failure{fmt.Errorf("%s holds nothing that Berth reads; %s", strings.Join(paths, ", "), remedy)}
 			}
 			status := standalone.Check(set)
 			printCheck(command.OutOrStdout(), status)
@@ -43,6 +44,7 @@ The exit code is 0 with no problem, 1 with any, and 2 for a wrong command line.`
 	return command
 }
 
+// printCheck prints each claim with its route table, then the findings and the broken files, and last the totals.
 func printCheck(out io.Writer, status standalone.Status) {
 	claims := 0
 	for _, claim := range status.Claims {
@@ -69,14 +71,14 @@ func printCheck(out io.Writer, status standalone.Status) {
 		}
 		fmt.Fprintln(out)
 	}
-	for _, finding := range status.Findings {
-		fmt.Fprintln(out, finding)
-	}
+	standalone.PrintFindings(out, status.Findings)
+	var brokenFiles []string
 	for _, file := range status.Files {
 		if file.Broken {
-			fmt.Fprintf(out, "left out %s, which is broken\n", file.Path)
+			brokenFiles = append(brokenFiles, "left out "+file.Path+", which is broken")
 		}
 	}
+	standalone.PrintLines(out, brokenFiles, "broken file")
 	counts := standalone.Count(claims, "claim")
 	if gateways := status.Gateways(); gateways > 0 {
 		counts += ", " + standalone.Count(gateways, "Gateway")

@@ -9,7 +9,7 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
-func TestAClaimsSourceRangesHoldForItsIngressesAndGateways(t *testing.T) {
+func TestAClaimsSourceRangesApplyToItsIngressesAndGateways(t *testing.T) {
 	const manifests = `
 {apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {name: web, annotations: {berth.dev/source-ranges: 10.0.0.0/8}},
   spec: {addresses: [127.0.0.1]}}
@@ -22,7 +22,8 @@ func TestAClaimsSourceRangesHoldForItsIngressesAndGateways(t *testing.T) {
 {apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: berth}, spec: {controllerName: berth.dev/gateway}}
 ---
 {apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {name: front}, spec: {gatewayClassName: berth,
-  infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: web}}, listeners: [{name: http, protocol: HTTP, port: 80}]}}
+  infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: web}},
+  listeners: [{name: http, protocol: HTTP, port: 80}]}}
 ---
 {apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: new},
   spec: {hostnames: [new.test], parentRefs: [{name: front}], rules: [{backendRefs: [{name: app, port: 80}]}]}}
@@ -33,13 +34,13 @@ func TestAClaimsSourceRangesHoldForItsIngressesAndGateways(t *testing.T) {
 	}
 	_, resolution := Resolve(set)
 	table := resolution.Routes.Tables[types.NamespacedName{Namespace: "default", Name: "web"}]
-	guarded := 0
+	withRanges := 0
 	for _, route := range table.Routes {
 		if !route.Shut() && len(route.Filters) == 1 && route.Filters[0].SourceRanges != nil {
-			guarded++
+			withRanges++
 		}
 	}
-	if guarded != 2 || len(table.Routes) != 2 {
+	if withRanges != 2 || len(table.Routes) != 2 {
 		t.Errorf("want two routes with the claim's ranges, got\n%s", table)
 	}
 }

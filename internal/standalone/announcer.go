@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"net/netip"
 	"sync"
@@ -18,106 +17,134 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
-// announcer runs a speaker while some address is not a loopback one, so that a run without any needs no root.
+// announcer starts, configures and stops the speaker, and keeps the speaker's last reports.
+// The speaker runs only while there is an address to announce, so a run with only loopback addresses needs no root.
 type announcer struct {
 	logger *slog.Logger
 	group  Group
 	config speakerapi.Config
-	// node is this host's name. It is empty, and unknown says why, until the host is found among the peers.
-	node    string
-	unknown error
-	// changed is signalled when report, others or failure has changed.
+	// nodeName is this host's name in the election. In a group, it is empty until the host is found among the peers.
+	nodeName string
+	// nodeNameError says why the last attempt to find this host among the peers failed. It is nil after a success.
+	nodeNameError error
+	// changed gets a signal when report, peerViews or failure has changed.
 	changed chan struct{}
 
+	// speaker is nil while none has been started. cancel stops the speaker, and done is closed when it has stopped.
 	speaker *speaker.Speaker
 	cancel  context.CancelFunc
 	done    chan struct{}
-	// farewell is set before the speaker is told to stop.
-	farewell func()
+	// afterHandover is the argument of the last call of stop. It is set before the speaker is told to stop.
+	afterHandover func()
 
-	mu      sync.Mutex
-	report  speakerapi.Report
-	others  map[netip.Addr]election.Others
+	// mu protects the fields below, which the speaker's goroutine writes.
+	mu     sync.Mutex
+	report speakerapi.Report
+	// peerViews has what the peers' heartbeats say about each address.
+	peerViews map[netip.Addr]election.Others
+	// failure is the error with which the last speaker stopped. It stays set until a new speaker knows the holder of
+	// some address. Otherwise the problem would be shown as mended at every restart.
 	failure error
 }
 
+// newAnnouncer returns an announcer whose speaker is not running yet. It fails if the group's key cannot be read.
 func newAnnouncer(logger *slog.Logger, group Group) (*announcer, error) {
 	a := &announcer{logger: logger, group: group, changed: make(chan struct{}, 1)}
-	if !group.exists() {
-		// With no peer, no one else needs to know the key. The host is named as the speaker's messages should call it.
+	if !group.hasPeers() {
+		// With no peers, no other host needs the key, so it can be random.
 		a.config.Cluster = speakerapi.Cluster{ID: rand.Text(), Key: []byte(rand.Text() + rand.Text())}
-		a.node, a.config.Nodes = ThisHost, map[string]speakerapi.Node{ThisHost: {}}
+		// The speaker puts the node's name in its messages, where "this host" reads well.
+		a.nodeName = ThisHost
+		a.config.Nodes = map[string]speakerapi.Node{ThisHost: {}}
 		return a, nil
 	}
 	key, err := group.readKey()
-	// The ID leaves out the peers, so that a host can be added with one restart at a time.
-	a.config = speakerapi.Config{Cluster: speakerapi.Cluster{ID: "berth run", Key: key}, Nodes: map[string]speakerapi.Node{}}
+	if err != nil {
+		return nil, err
+	}
+	// The ID does not depend on the list of peers, so a host can be added by restarting the others one at a time.
+	a.config.Cluster = speakerapi.Cluster{ID: "berth run", Key: key}
+	a.config.Nodes = map[string]speakerapi.Node{}
 	for _, peer := range group.Peers {
 		a.config.Nodes[peer.String()] = speakerapi.Node{IPs: []netip.Addr{peer}}
 	}
-	return a, err
+	return a, nil
 }
 
-// identify keeps the name of a host that has lost its address, which a network manager's restart does for a moment.
-func (a *announcer) identify(own []netip.Addr) {
-	if !a.group.exists() {
+// updateNodeName finds this host among the peers by its addresses. If the name changes, the speaker is stopped.
+// A host that has lost its address keeps its name, because a restart of the network manager removes addresses briefly.
+func (a *announcer) updateNodeName(hostAddresses []netip.Addr) {
+	if !a.group.hasPeers() {
 		return
 	}
-	self, problem := a.group.identify(own)
-	if a.unknown = problem; self.IsValid() && self.String() != a.node {
+	self, err := a.group.findSelf(hostAddresses)
+	a.nodeNameError = err
+	if self.IsValid() && self.String() != a.nodeName {
 		a.stop(nil)
-		a.node = self.String()
+		a.nodeName = self.String()
 	}
 }
 
-// nodes lists who may hold an address. A host that cannot serve it leaves it to its peers, if it has any.
-func (a *announcer) nodes(servesHere bool) []string {
-	if !a.group.exists() {
+// eligibleNodes lists the hosts that may hold an address. If this host cannot serve the address, only its peers are
+// listed. A host with no peers is always listed.
+func (a *announcer) eligibleNodes(canServeHere bool) []string {
+	if !a.group.hasPeers() {
 		return []string{ThisHost}
 	}
 	var nodes []string
 	for _, peer := range a.group.Peers {
-		if servesHere || peer.String() != a.node {
+		if canServeHere || peer.String() != a.nodeName {
 			nodes = append(nodes, peer.String())
 		}
 	}
 	return nodes
 }
 
+// announce replaces the speaker's addresses, and starts or stops the speaker as needed.
 func (a *announcer) announce(addresses map[netip.Addr]speakerapi.Address) {
 	a.config.Addresses = addresses
-	if len(addresses) == 0 || a.node == "" {
+	switch {
+	case len(addresses) == 0 || a.nodeName == "":
 		a.stop(nil)
-	} else if a.speaker == nil {
+	case a.speaker == nil:
 		a.start()
-	} else {
+	default:
 		a.speaker.Apply(a.config)
 	}
 }
 
+// start runs a new speaker in the background.
 func (a *announcer) start() {
 	ctx, cancel := context.WithCancel(context.Background())
 	running := speaker.New(speaker.Options{
-		Node: a.node, Port: a.group.Port, Logger: a.logger, AssignAddresses: true, OnReport: a.reported, OnOthers: a.heard,
+		Node:            a.nodeName,
+		Port:            a.group.Port,
+		Logger:          a.logger,
+		AssignAddresses: true,
+		OnReport:        a.recordReport,
+		OnOthers:        a.recordPeerViews,
 		OnLeft: func() {
-			if a.farewell != nil {
-				a.farewell()
+			if a.afterHandover != nil {
+				a.afterHandover()
 			}
 		},
 	})
 	done := make(chan struct{})
-	a.speaker, a.cancel, a.done = running, cancel, done
+	a.speaker = running
+	a.cancel = cancel
+	a.done = done
 	running.Apply(a.config)
 	go func() {
 		defer close(done)
-		if err := running.Run(ctx); ctx.Err() == nil {
-			a.reset(cmp.Or(err, errors.New("the speaker stopped")))
+		err := running.Run(ctx)
+		if ctx.Err() == nil { // The speaker was not told to stop.
+			a.recordStop(cmp.Or(err, errors.New("the speaker stopped")))
 		}
 	}()
 }
 
-// retry starts a speaker in place of one that has failed.
-func (a *announcer) retry() {
+// restartIfFailed starts a new speaker if the last one has stopped by itself.
+func (a *announcer) restartIfFailed() {
 	select {
 	case <-a.done:
 		a.cancel()
@@ -126,20 +153,22 @@ func (a *announcer) retry() {
 	}
 }
 
-// stop returns once the addresses are off their interfaces. A speaker that was running calls farewell just before.
-func (a *announcer) stop(farewell func()) {
-	if a.speaker != nil {
-		a.farewell = farewell
-		a.cancel()
-		<-a.done
-		a.speaker, a.done = nil, nil
-		a.reset(nil)
+// stop stops the speaker, and returns once its addresses are removed from their interfaces. A running speaker calls
+// afterHandover when it has handed the addresses over, just before it removes them. afterHandover may be nil.
+func (a *announcer) stop(afterHandover func()) {
+	if a.speaker == nil {
+		return
 	}
+	a.afterHandover = afterHandover
+	a.cancel()
+	<-a.done
+	a.speaker = nil
+	a.done = nil
+	a.recordStop(nil)
 }
 
-// reported keeps an earlier failure until the new speaker has got somewhere, or each retry would look like a cure.
-func (a *announcer) reported(report speakerapi.Report) {
-	a.note(func() {
+func (a *announcer) recordReport(report speakerapi.Report) {
+	a.updateAndSignal(func() {
 		a.report = report
 		for _, state := range report.Addresses {
 			if state.Holding {
@@ -149,24 +178,30 @@ func (a *announcer) reported(report speakerapi.Report) {
 	})
 }
 
-func (a *announcer) heard(others map[netip.Addr]election.Others) {
-	a.note(func() {
-		a.others = others
-		for _, other := range others {
-			if other.Holder != "" {
+func (a *announcer) recordPeerViews(views map[netip.Addr]election.Others) {
+	a.updateAndSignal(func() {
+		a.peerViews = views
+		for _, view := range views {
+			if view.Holder != "" {
 				a.failure = nil
 			}
 		}
 	})
 }
 
-func (a *announcer) reset(failure error) {
-	a.note(func() { a.report, a.others, a.failure = speakerapi.Report{}, nil, failure })
+// recordStop forgets the reports of a speaker that has stopped. The failure is nil if the speaker was told to stop.
+func (a *announcer) recordStop(failure error) {
+	a.updateAndSignal(func() {
+		a.report = speakerapi.Report{}
+		a.peerViews = nil
+		a.failure = failure
+	})
 }
 
-func (a *announcer) note(change func()) {
+// updateAndSignal runs update with the lock held, and then wakes the runner's loop without blocking.
+func (a *announcer) updateAndSignal(update func()) {
 	a.mu.Lock()
-	change()
+	update()
 	a.mu.Unlock()
 	select {
 	case a.changed <- struct{}{}:
@@ -174,54 +209,95 @@ func (a *announcer) note(change func()) {
 	}
 }
 
-// standing is how things are with one address.
-type standing struct {
-	election.Others
-	held bool
-	// problem keeps this host from holding it.
+// addressStatus is what the speaker knows about one address.
+type addressStatus struct {
+	// peers says which peer holds the address, and which peers do not have it in their files.
+	peers      election.Others
+	isHeldHere bool
+	// problem says why this host cannot hold the address. It is nil if the host can.
 	problem error
 }
 
-func (a *announcer) standing(address netip.Addr) standing {
+// statusOf returns the status of an address. A loopback address needs no speaker, and always counts as held here.
+func (a *announcer) statusOf(address netip.Addr) addressStatus {
 	if address.IsLoopback() {
-		return standing{held: true}
+		return addressStatus{isHeldHere: true}
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	state, s := a.report.Addresses[address], standing{Others: a.others[address]}
+	state := a.report.Addresses[address]
+	status := addressStatus{peers: a.peerViews[address]}
 	switch {
-	case errors.Is(a.failure, fs.ErrPermission):
-		s.problem = fault.Errorf("this user may not announce address %s on the LAN", address).
-			WithRemedy("run as root or with CAP_NET_ADMIN and CAP_NET_RAW, or use a loopback address such as 127.0.0.1")
-	case errors.Is(a.failure, syscall.EADDRINUSE):
-		s.problem = fault.Errorf("address %s is not announced: UDP port %d is in use by another program", address, a.group.Port).
-			WithRemedy("stop it, or give every host another --heartbeat-port")
 	case a.failure != nil:
-		s.problem = fmt.Errorf("address %s is not announced: %w", address, a.failure)
+		status.problem = a.explainFailure(address)
 	case state.Obstacle == speakerapi.ObstacleBlocked:
-		s.problem = fault.Errorf("a peer that is not heard answers for address %s", address).WithRemedy("%s", a.hearingRemedy())
+		status.problem = fault.Errorf("a peer whose heartbeats do not arrive answers for address %s", address).
+			WithRemedy("%s", a.heartbeatRemedy())
 	case state.Obstacle != "":
-		s.problem = fmt.Errorf("address %s is not announced: %s", address, cmp.Or(state.Detail, string(state.Obstacle)))
+		status.problem = fmt.Errorf("address %s is not announced: %s", address, cmp.Or(state.Detail, string(state.Obstacle)))
 	default:
-		s.held = state.Holding
+		status.isHeldHere = state.Holding
 	}
-	return s
+	return status
 }
 
-func (a *announcer) hearingRemedy() string {
+// explainFailure returns the speaker's failure as the problem of one address. The caller must hold a.mu.
+//
+// Linux has two errors for a refusal. EPERM means that CAP_NET_ADMIN or CAP_NET_RAW is missing. EACCES has other
+// causes, such as an interface with IPv6 disabled, which refuses an IPv6 address even from root.
+func (a *announcer) explainFailure(address netip.Addr) error {
+	notAnnounced := fault.Errorf("address %s is not announced: %w", address, a.failure)
+	switch {
+	case errors.Is(a.failure, syscall.EPERM):
+		return fault.Errorf("this user may not announce address %s on the LAN", address).
+			WithRemedy("run as root or with CAP_NET_ADMIN and CAP_NET_RAW, or use a loopback address such as 127.0.0.1")
+	case errors.Is(a.failure, syscall.EADDRINUSE):
+		return fault.Errorf("address %s is not announced: UDP port %d is in use by another program", address, a.group.Port).
+			WithRemedy("stop that program, or give every host another --heartbeat-port")
+	case !errors.Is(a.failure, syscall.EACCES):
+		return notAnnounced
+	}
+	// The error does not say which of these causes it has, so name each one that is possible.
+	explained := notAnnounced
+	if a.group.hasPeers() && a.group.Port < firstUnprivilegedPort {
+		explained = explained.WithRemedy("a --heartbeat-port below %d needs root or CAP_NET_BIND_SERVICE", firstUnprivilegedPort)
+	}
+	if a.hasIPv6Address() {
+		explained = explained.WithRemedy("IPv6 is probably disabled on that interface, " +
+			"so run `sysctl -w net.ipv6.conf.INTERFACE.disable_ipv6=0` or use only IPv4 addresses")
+	}
+	if explained.Remedy == "" {
+		explained = explained.WithRemedy("check the host's SELinux or AppArmor policy")
+	}
+	return explained
+}
+
+// hasIPv6Address reports whether any address to announce is IPv6. One refused address stops the whole speaker, so
+// it can be the reason why an IPv4 address is not announced.
+func (a *announcer) hasIPv6Address() bool {
+	for address := range a.config.Addresses {
+		if address.Is6() {
+			return true
+		}
+	}
+	return false
+}
+
+func (a *announcer) heartbeatRemedy() string {
 	return fmt.Sprintf("check that berth runs there with the same key, and allow UDP port %d between the hosts", a.group.Port)
 }
 
-// findings are about the group, and no one address.
+// findings returns the problems of the group as a whole. statusOf returns the problems of each address.
 func (a *announcer) findings() []Finding {
 	var findings []Finding
-	if a.unknown != nil {
-		findings = append(findings, fileProblem("--peer", a.unknown))
+	if a.nodeNameError != nil {
+		findings = append(findings, generalProblem("--peer", a.nodeNameError))
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, peer := range a.report.Silent {
-		findings = append(findings, fileProblem("--peer", fault.Errorf("%s is not heard", peer).WithRemedy("%s", a.hearingRemedy())))
+		why := fault.Errorf("no heartbeats arrive from %s", peer).WithRemedy("%s", a.heartbeatRemedy())
+		findings = append(findings, generalProblem("--peer", why))
 	}
 	return findings
 }

@@ -2,6 +2,7 @@ package standalone
 
 import (
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -12,53 +13,66 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// emptyBackends names the Services that a route or a listener uses and that have no endpoint.
-// On a cluster that passes when pods start; here only an edit can end it.
-func (r *resolution) emptyBackends() []Finding {
-	empty, routed := map[routing.ServicePort]bool{}, map[routing.ServicePort]bool{}
+// emptyBackendFindings reports each Service port that a route or a listener uses and that has no endpoint.
+// On a cluster, endpoints appear when pods start. With files, only an edit can add one.
+func (r *resolution) emptyBackendFindings() []Finding {
+	isEmpty := map[routing.ServicePort]bool{}
+	hasHTTPRoute := map[routing.ServicePort]bool{}
 	for _, table := range r.Routes.Tables {
 		for _, backend := range table.Backends {
-			empty[backend.Service] = empty[backend.Service] || backend.FromSlices && len(backend.Endpoints) == 0
+			if backend.FromSlices && len(backend.Endpoints) == 0 {
+				isEmpty[backend.Service] = true
+			}
 		}
 		for _, route := range table.Routes {
-			for _, share := range route.Backends {
-				if route.Path.Type != routing.PathStream && route.Path.Type != routing.PathPassthrough {
-					routed[table.Backends[share.Name].Service] = true
-				}
+			if route.Path.Type == routing.PathStream || route.Path.Type == routing.PathPassthrough {
+				continue
+			}
+			for _, backend := range route.Backends {
+				hasHTTPRoute[table.Backends[backend.Name].Service] = true
 			}
 		}
 	}
-	index := endpoints.NewIndex(r.world.EndpointSlices)
+
+	slicesByService := endpoints.NewIndex(r.objects.EndpointSlices)
+	isDNSName := func(endpoint endpoints.Endpoint) bool { return endpoint.Name != "" }
 	var findings []Finding
-	for _, service := range r.world.Services {
+	for _, service := range r.objects.Services {
 		for _, port := range service.Spec.Ports {
-			used := endpoints.PortOf(service, port)
-			hasNames := slices.ContainsFunc(index.List(service, port), func(each endpoints.Endpoint) bool { return each.Name != "" })
-			if !empty[used] || hasNames { // A name that does not resolve is reported as that.
+			key := endpoints.PortOf(service, port)
+			// A DNS name that does not resolve gets its own finding.
+			if !isEmpty[key] || slices.ContainsFunc(slicesByService.List(service, port), isDNSName) {
 				continue
 			}
-			why, notice := whyEmpty(service, port, index[nameOf(service)], routed[used])
-			findings = append(findings, r.about(objectref.Of(objectref.Service, service), why, notice))
+			why, level := whyEmpty(service, port, slicesByService[nameOf(service)], hasHTTPRoute[key])
+			findings = append(findings, r.objectFinding(objectref.Of(objectref.Service, service), why, level))
 		}
 	}
 	return findings
 }
 
-func whyEmpty(service *corev1.Service, port corev1.ServicePort, own []*discoveryv1.EndpointSlice, routed bool) (why *fault.Fault, notice bool) {
-	var offered []string
-	for _, slice := range own {
-		for _, each := range slice.Ports {
-			offered = append(offered, *each.Name)
+// whyEmpty explains why a Service's port has no endpoint. It is a problem if the Service's EndpointSlices give their
+// ports other names. Otherwise no ready endpoint is listed, which may be intended and is only a notice.
+func whyEmpty(
+	service *corev1.Service, port corev1.ServicePort, endpointSlices []*discoveryv1.EndpointSlice, hasHTTPRoute bool,
+) (*fault.Fault, severity) {
+	var quotedNames []string
+	for _, slice := range endpointSlices {
+		for _, slicePort := range slice.Ports {
+			quotedNames = append(quotedNames, strconv.Quote(*slicePort.Name))
 		}
 	}
-	if len(offered) > 0 && !slices.Contains(offered, port.Name) {
-		return fault.Errorf("port %d is named %q, and its EndpointSlices have only %q", port.Port, port.Name, offered).
-			WithRemedy("give both ports the same name"), false
+	if len(quotedNames) > 0 && !slices.Contains(quotedNames, strconv.Quote(port.Name)) {
+		names := joinFirst(quotedNames, " ")
+		why := fault.Errorf("port %d is named %q, and its EndpointSlices have only [%s]", port.Port, port.Name, names).
+			WithRemedy("give both ports the same name")
+		return why, asProblem
 	}
 	effect := "its clients are turned away"
-	if routed {
+	if hasHTTPRoute {
 		effect = "its routes answer 503"
 	}
-	return fault.Errorf("%s port %d has no ready endpoint in these files, so %s", port.Protocol, port.Port, effect).
-		WithRemedy("list one in an EndpointSlice labelled %s: %s", discoveryv1.LabelServiceName, service.Name), true
+	why := fault.Errorf("%s port %d has no ready endpoint in these files, so %s", port.Protocol, port.Port, effect).
+		WithRemedy("list one in an EndpointSlice labelled %s: %s", discoveryv1.LabelServiceName, service.Name)
+	return why, asNotice
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
@@ -12,21 +11,23 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
-// CertificateNames lists the addresses and DNS names that the backends of a claim's TCP listeners must
-// have in their certificate, since TLS passes through to them. The key is NAMESPACE/NAME, or empty for the only such claim.
+// CertificateNames lists the addresses and DNS names that the backends of a claim's TCP listeners must have in their
+// certificates. A TCP listener passes TLS through, so clients check a backend's certificate against the claim's names.
+//
+// The key is the claim's NAMESPACE/NAME. It may be empty if only one claim has a TCP listener.
 func CertificateNames(set *manifest.Set, key string) ([]string, error) {
 	if i := slices.IndexFunc(set.Findings, func(f manifest.Finding) bool { return !f.Notice }); i >= 0 {
 		return nil, errors.New(set.Findings[i].String())
 	}
 	stored := newStore(records{})
-	stored.namedOnly = true
-	r := resolve(set, stored, time.Now())
-	claim, err := passingThrough(r.Plan.Claims, key)
+	stored.namedOnly = true // An address from a pool could differ from the one that `berth run` chooses.
+	r := resolveFiles(set, stored, time.Now())
+	claim, err := findTCPClaim(r.Plan.Claims, key)
 	if err != nil {
 		return nil, err
 	}
 	if claim.Problem != nil {
-		return nil, fmt.Errorf("%s: claim %s: %s", r.claimOf(claim).At, claim.Key(), claim.Problem.Message())
+		return nil, fmt.Errorf("%s: claim %s: %s", r.newClaim(claim).At, claim.Key(), claim.Problem.Message())
 	}
 	var names []string
 	for _, address := range claim.Balancer.Addresses() {
@@ -35,15 +36,19 @@ func CertificateNames(set *manifest.Set, key string) ([]string, error) {
 	names = append(names, servingOf(claim).Settings.CertificateNames...)
 	table := r.Routes.Tables[claim.Key()]
 	for _, listener := range table.Listeners {
+		// A health check that verifies the backend's certificate needs its server name there too.
 		check := table.Backends[listener.Backend].Check
-		if check != nil && check.TLS != nil && len(check.TLS.CA) > 0 && !slices.Contains(names, check.TLS.ServerName) {
+		verifiesCertificate := check != nil && check.TLS != nil && len(check.TLS.CA) > 0
+		if verifiesCertificate && !slices.Contains(names, check.TLS.ServerName) {
 			names = append(names, check.TLS.ServerName)
 		}
 	}
 	return names, nil
 }
 
-func passingThrough(claims []*plan.Claim, key string) (*plan.Claim, error) {
+// findTCPClaim returns the claim with a TCP listener that key names. If key is empty, there must be only one such claim.
+func findTCPClaim(claims []*plan.Claim, key string) (*plan.Claim, error) {
+	isTCP := func(listener berthv1.Listener) bool { return listener.Protocol == berthv1.ProtocolTCP }
 	var candidates []*plan.Claim
 	var keys []string
 	for _, claim := range claims {
@@ -51,19 +56,21 @@ func passingThrough(claims []*plan.Claim, key string) (*plan.Claim, error) {
 		if serving := servingOf(claim); serving != nil {
 			listeners = serving.Settings.Listeners
 		}
-		if claim.Gateway == nil && slices.ContainsFunc(listeners, func(l berthv1.Listener) bool { return l.Protocol == berthv1.ProtocolTCP }) {
-			candidates, keys = append(candidates, claim), append(keys, claim.Key().String())
+		if claim.Gateway == nil && slices.ContainsFunc(listeners, isTCP) {
+			candidates = append(candidates, claim)
+			keys = append(keys, claim.Key().String())
 		}
 	}
-	switch i := slices.Index(keys, key); {
-	case i >= 0:
+	if i := slices.Index(keys, key); i >= 0 {
 		return candidates[i], nil
+	}
+	switch {
 	case len(keys) == 0:
 		return nil, errors.New("no claim in these files has a TCP listener; add one whose backend is the API servers")
 	case key != "":
-		return nil, fmt.Errorf("no claim %q has a TCP listener; give --claim one of %s", key, strings.Join(keys, ", "))
+		return nil, fmt.Errorf("no claim %q has a TCP listener; give --claim one of %s", key, joinFirst(keys, ", "))
 	case len(keys) > 1:
-		return nil, fmt.Errorf("several claims have a TCP listener; give --claim one of %s", strings.Join(keys, ", "))
+		return nil, fmt.Errorf("several claims have a TCP listener; give --claim one of %s", joinFirst(keys, ", "))
 	}
 	return candidates[0], nil
 }

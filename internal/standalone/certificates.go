@@ -2,7 +2,6 @@ package standalone
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -18,110 +17,125 @@ import (
 )
 
 const (
-	// caFileName holds the CA's certificate and its key, so that no power cut can part them.
+	// caFileName is the file with the CA's certificate and key. They share a file so that a power cut cannot leave
+	// one without the other.
 	caFileName = "ca.pem"
-	// rootFileName is the CA's certificate alone, for clients.
+	// rootFileName is the file with only the CA's certificate, for clients to trust.
 	rootFileName = "ca.crt"
-	// caNamespace is where a class's caSecretName is looked up, as in the shipped install.
+	// caNamespace is the namespace of the Secret that a class names in caSecretName. The default install uses the same.
 	caNamespace = "berth-system"
 )
 
-// certifier issues the default certificates. Only the CA is kept on disk: the rest is made again at each start.
-type certifier struct {
-	// folder is empty if nothing is kept.
+// issuer issues the claims' default certificates. It saves only the CA, and issues new certificates at each start.
+type issuer struct {
+	// folder is the state folder. If it is empty, the CA is kept only in memory.
 	folder string
-	// ca is the content of caFileName, or what it should be while unsaved.
-	ca      []byte
-	unsaved bool
-	// fileError is why the CA could not be read, saved or published.
-	fileError error
+	// caPEM is the certificate and the key of Berth's own CA. caIsUnsaved is true while caFileName does not have them.
+	caPEM       []byte
+	caIsUnsaved bool
+	// caError says why Berth's own CA could not be read, created or saved.
+	caError error
+
+	// issued has each claim's certificate. The last call of issue, at checkedAt, set issued and findings.
 	issued    map[types.NamespacedName]certificate.Bundle
 	findings  []Finding
-	decidedAt time.Time
+	checkedAt time.Time
 }
 
-// decide brings the certificates in line with the plan.
-func (c *certifier) decide(current *resolution, now time.Time) {
+// issue gives each serving claim a certificate for its addresses and names. It keeps a certificate that is still right.
+func (i *issuer) issue(current *resolution, now time.Time) {
 	authorities := &certificate.Authorities{Namespace: caNamespace, Secrets: map[string]*corev1.Secret{}, Now: now}
-	for _, secret := range current.world.Secrets {
+	for _, secret := range current.objects.Secrets {
 		if secret.Namespace == caNamespace {
 			authorities.Secrets[secret.Name] = secret
 		}
 	}
-	authorities.Own, authorities.OwnProblem = c.keepCA(now)
-	// Rounding drops the monotonic reading, so that a step of the clock counts as time passed.
-	c.findings, c.decidedAt = nil, now.Round(0)
-	if c.fileError != nil {
-		c.findings = append(c.findings, fileProblem(c.folder, c.fileError))
+	authorities.Own, authorities.OwnProblem = i.syncCA(now)
+	// Round(0) drops the monotonic reading. Certificates expire by the wall clock, so isOutdated must see it jump.
+	i.checkedAt = now.Round(0)
+	i.findings = nil
+	if i.caError != nil {
+		i.findings = append(i.findings, generalProblem(i.folder, i.caError))
 	}
 	issued := map[types.NamespacedName]certificate.Bundle{}
-	for _, claim := range current.serving {
-		serving, key := claim.Balancer.Serving, claim.Key()
-		decision := authorities.Decide(serving, c.issued[key])
-		issued[key] = *cmp.Or(decision.Replacement, new(c.issued[key]))
-		about := current.claimOf(claim)
+	for _, planned := range current.servingClaims {
+		serving := planned.Balancer.Serving
+		bundle := i.issued[planned.Key()]
+		decision := authorities.Decide(serving, bundle)
+		if decision.Replacement != nil {
+			bundle = *decision.Replacement
+		}
+		issued[planned.Key()] = bundle
+
+		claim := current.newClaim(planned)
 		switch {
-		case decision.Problem != nil && serving.Class != nil: // a missing class is the claim's problem already
-			c.findings = append(c.findings, about.finding(decision.Problem, false))
+		case decision.Problem != nil && serving.Class != nil: // A missing class is already reported as the claim's problem.
+			i.findings = append(i.findings, claim.finding(decision.Problem, asProblem))
 		case decision.Warning != nil:
-			c.findings = append(c.findings, about.finding(decision.Warning, true))
+			i.findings = append(i.findings, claim.finding(decision.Warning, asNotice))
 		}
 	}
-	c.issued = issued
+	i.issued = issued
 }
 
-// outdated says that decide has something to do, though no manifest has changed.
-func (c *certifier) outdated(now time.Time) bool {
-	if c.fileError != nil || now.Sub(c.decidedAt).Abs() >= certificate.Recheck {
+// isOutdated reports whether issue must run again though no manifest has changed. That is so after an error, when it
+// is time to check for renewals, and when someone has replaced or removed the CA's file.
+func (i *issuer) isOutdated(now time.Time) bool {
+	if i.caError != nil || now.Sub(i.checkedAt).Abs() >= certificate.Recheck {
 		return true
 	}
-	if c.folder == "" {
+	if i.folder == "" {
 		return false
 	}
-	stored, err := os.ReadFile(filepath.Join(c.folder, caFileName))
-	return err != nil || !bytes.Equal(stored, c.ca)
+	onDisk, err := os.ReadFile(filepath.Join(i.folder, caFileName))
+	return err != nil || !bytes.Equal(onDisk, i.caPEM)
 }
 
-// keepCA makes, renews and publishes Berth's own CA. It never writes over a file that it cannot read.
-func (c *certifier) keepCA(now time.Time) (*certificate.CA, *fault.Fault) {
-	path := filepath.Join(c.folder, caFileName)
-	c.fileError = nil
-	if c.folder != "" && !c.unsaved {
-		stored, err := os.ReadFile(path)
+// syncCA returns Berth's own CA. It reads the CA from its file, creates or renews it if needed, and saves it.
+// It never overwrites a CA file that is unreadable or damaged.
+func (i *issuer) syncCA(now time.Time) (*certificate.CA, *fault.Fault) {
+	path := filepath.Join(i.folder, caFileName)
+	if i.folder != "" && !i.caIsUnsaved {
+		onDisk, err := os.ReadFile(path)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			c.fileError = fault.Errorf("cannot read the CA: %v", err).WithRemedy("mend its mode, or move it away to have a new CA made")
-			return nil, fault.New(certificate.ReasonInvalidCA, "no certificate is issued").WithRemedy("mend %s", path)
+			i.caError = fault.Errorf("cannot read the CA: %v", err).
+				WithRemedy("fix the file's permissions, or move it away to have a new CA made")
+			return nil, fault.New(certificate.ReasonInvalidCA, "no certificate is issued, because the CA cannot be read").
+				WithRemedy("fix %s", path)
 		}
-		c.ca = stored
+		i.caPEM = onDisk
 	}
 	var stored *certificate.Bundle
-	if c.ca != nil {
-		stored = &certificate.Bundle{Chain: c.ca, Key: c.ca}
+	if i.caPEM != nil {
+		stored = &certificate.Bundle{Chain: i.caPEM, Key: i.caPEM}
 	}
-	kept, changed, err := certificate.KeepOwnCA(stored, now)
+	bundle, changed, err := certificate.KeepOwnCA(stored, now)
+	i.caError = err
 	if changed {
-		c.ca, c.unsaved = slices.Concat(kept.Chain, kept.Key), true
+		i.caPEM = slices.Concat(bundle.Chain, bundle.Key)
+		i.caIsUnsaved = true
 	}
-	ca, problem := certificate.ReadCA(kept, path, "move the file away to have a new CA made", now)
-	if c.fileError = err; err == nil && c.folder != "" && ca != nil {
-		if err := c.save(ca.Root()); err != nil {
-			c.fileError = fault.Errorf("cannot save the CA: %v", err).
-				WithRemedy("free some space or mend the folder's mode, or a restart may bring a CA that no client trusts")
+	ca, problem := certificate.ReadCA(bundle, path, "move the file away to have a new CA made", now)
+	if i.caError == nil && i.folder != "" && ca != nil {
+		if err := i.saveCA(ca.Root()); err != nil {
+			i.caError = fault.Errorf("cannot save the CA: %v", err).
+				WithRemedy("free some space or fix the folder's permissions, or a restart may make a new CA that no client trusts")
 		}
 	}
 	return ca, problem
 }
 
-// save writes the key first, so that a CA that clients have seen is never lost.
-func (c *certifier) save(root []byte) error {
-	if c.unsaved {
-		if err := replaceFile(filepath.Join(c.folder, caFileName), c.ca); err != nil {
+// saveCA writes each of the CA's two files if it is out of date. The file with the key is written first, so that
+// clients never trust a CA whose key a restart would lose.
+func (i *issuer) saveCA(root []byte) error {
+	if i.caIsUnsaved {
+		if err := replaceFile(filepath.Join(i.folder, caFileName), i.caPEM); err != nil {
 			return err
 		}
-		c.unsaved = false
+		i.caIsUnsaved = false
 	}
-	path := filepath.Join(c.folder, rootFileName)
-	if published, err := os.ReadFile(path); err == nil && bytes.Equal(published, root) {
+	path := filepath.Join(i.folder, rootFileName)
+	if onDisk, err := os.ReadFile(path); err == nil && bytes.Equal(onDisk, root) {
 		return nil
 	}
 	return replaceFile(path, root)

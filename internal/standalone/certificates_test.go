@@ -20,6 +20,7 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
+// stateFile returns the content of a file in the state folder.
 func (r *rig) stateFile(name string) []byte {
 	r.t.Helper()
 	content, err := os.ReadFile(filepath.Join(r.state, name))
@@ -27,7 +28,8 @@ func (r *rig) stateFile(name string) []byte {
 	return content
 }
 
-// awaitVerified returns a connection to port 443 of an address, once a client that trusts only root accepts it for name.
+// awaitVerified waits until port 443 of an address has a certificate for name that is signed by root. It returns the
+// connection.
 func (r *rig) awaitVerified(address, name string, root []byte) *tls.Conn {
 	r.t.Helper()
 	config := &tls.Config{ServerName: name, RootCAs: x509.NewCertPool()}
@@ -36,19 +38,20 @@ func (r *rig) awaitVerified(address, name string, root []byte) *tls.Conn {
 	var err error
 	eventually(r.t, func() bool {
 		r.mu.Lock()
-		real := r.real[address+":443"]
+		listening := r.realAddresses[address+":443"]
 		r.mu.Unlock()
-		if real == "" {
+		if listening == "" {
 			return false
 		}
-		conn, err = tls.Dial("tcp", real, config)
+		conn, err = tls.Dial("tcp", listening, config)
 		return err == nil
 	}, func() string { return fmt.Sprintf("%s at %s: %v\n%s", name, address, err, r.printed()) })
 	r.t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
 
-func askOver(t *testing.T, conn *tls.Conn, want string) {
+// wantAnswerOver sends a request on an open connection, and checks the body of the response.
+func wantAnswerOver(t *testing.T, conn *tls.Conn, want string) {
 	t.Helper()
 	_, err := io.WriteString(conn, "GET / HTTP/1.1\r\nHost: shop.test\r\n\r\n")
 	check(t, err)
@@ -61,14 +64,15 @@ func askOver(t *testing.T, conn *tls.Conn, want string) {
 }
 
 func secretYAML(namespace, name string, chain, key []byte) string {
-	return fmt.Sprintf("---\n{apiVersion: v1, kind: Secret, metadata: {name: %s, namespace: %s}, stringData: {tls.crt: %q, tls.key: %q}}\n", name, namespace, chain, key)
+	return fmt.Sprintf("---\n{apiVersion: v1, kind: Secret, metadata: {name: %s, namespace: %s}, "+
+		"stringData: {tls.crt: %q, tls.key: %q}}\n", name, namespace, chain, key)
 }
 
 func TestTheCertificateFollowsAddressesAndNamesUnderOneCA(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.state = filepath.Join(r.folder, "state")
-	r.write("site.yaml", siteYAML("shop", "shop.test", saying(t, "hello")))
+	r.write("site.yaml", ingressYAML("shop", "shop.test", startTextBackend(t, "hello")))
 	r.write("claim.yaml", claimYAML("shop", "addresses: [127.0.0.1]"))
 	r.start()
 	r.expect("serving")
@@ -77,15 +81,16 @@ func TestTheCertificateFollowsAddressesAndNamesUnderOneCA(t *testing.T) {
 		t.Fatal("the published file has the key")
 	}
 	open := r.awaitVerified("127.0.0.1", "127.0.0.1", root)
-	askOver(t, open, "hello")
+	wantAnswerOver(t, open, "hello")
 
 	r.write("claim.yaml", claimYAML("shop", "addresses: [127.0.0.1], certificateNames: [shop.test]"))
 	r.awaitVerified("127.0.0.1", "shop.test", root)
-	askOver(t, open, "hello")
+	wantAnswerOver(t, open, "hello")
 
 	r.write("claim.yaml", claimYAML("shop", "addresses: [127.0.0.2]"))
-	if leaf := r.awaitVerified("127.0.0.2", "127.0.0.2", root).ConnectionState().PeerCertificates[0]; len(leaf.IPAddresses)+len(leaf.DNSNames) != 1 {
-		t.Errorf("it still names %v %v", leaf.IPAddresses, leaf.DNSNames)
+	leaf := r.awaitVerified("127.0.0.2", "127.0.0.2", root).ConnectionState().PeerCertificates[0]
+	if len(leaf.IPAddresses)+len(leaf.DNSNames) != 1 {
+		t.Errorf("the certificate still names %v %v", leaf.IPAddresses, leaf.DNSNames)
 	}
 
 	before, err := os.Stat(filepath.Join(r.state, caFileName))
@@ -99,12 +104,12 @@ func TestTheCertificateFollowsAddressesAndNamesUnderOneCA(t *testing.T) {
 	}
 }
 
-func TestADamagedCAIsLeftAloneWhileAllServes(t *testing.T) {
+func TestADamagedCAIsLeftAloneAndClaimsStillServe(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.state = filepath.Join(r.folder, "state")
 	r.write("state/"+caFileName, "junk")
-	r.write("a.yaml", claimYAML("shop", "addresses: [127.0.0.1]")+siteYAML("shop", "shop.test", saying(t, "hello")))
+	r.write("a.yaml", claimYAML("shop", "addresses: [127.0.0.1]")+ingressYAML("shop", "shop.test", startTextBackend(t, "hello")))
 	r.start()
 	r.expect("state/ca.pem has no readable certificate", "move the file away", "serving")
 	r.wantAnswer("127.0.0.1:80", "shop.test", "hello")
@@ -127,7 +132,8 @@ func TestAnAdminsCAAndAClaimsOwnCertificate(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.write("class.yaml", "{apiVersion: berth.dev/v1, kind: LoadBalancerClass, metadata: {name: builtin}, spec: {caSecretName: corp}}")
-	r.write("a.yaml", claimYAML("shop", "addresses: [127.0.0.1], defaultCertificate: {secretName: own}")+siteYAML("shop", "shop.test", saying(t, "hello")))
+	claim := claimYAML("shop", "addresses: [127.0.0.1], defaultCertificate: {secretName: own}")
+	r.write("a.yaml", claim+ingressYAML("shop", "shop.test", startTextBackend(t, "hello")))
 	set, err := manifest.Load([]string{r.folder}, nil)
 	check(t, err)
 	const missing = "Secret berth-system/corp does not exist"
@@ -144,27 +150,29 @@ func TestAnAdminsCAAndAClaimsOwnCertificate(t *testing.T) {
 	chain, key := certtest.New(t, "own.test")
 	r.write("own.yaml", secretYAML("shop", "own", chain, key))
 	r.awaitVerified("127.0.0.1", "own.test", chain)
-	askOver(t, open, "hello")
+	wantAnswerOver(t, open, "hello")
 }
 
-func TestTimeAloneRenews(t *testing.T) {
+func TestCertificatesAreRenewedWithNoEdit(t *testing.T) {
 	t.Parallel()
 	set, err := manifest.Load([]string{manifest.Stdin}, strings.NewReader(claimYAML("shop", "addresses: [127.0.0.1]")))
 	check(t, err)
-	now, c := time.Now(), certifier{folder: t.TempDir()}
-	current := resolve(set, newStore(records{}), now)
-	c.decide(current, now)
-	if c.outdated(now.Add(time.Minute)) {
-		t.Error("it does not rest")
+	now := time.Now()
+	c := issuer{folder: t.TempDir()}
+	current := resolveFiles(set, newStore(records{}), now)
+	c.issue(current, now)
+	if c.isOutdated(now.Add(time.Minute)) {
+		t.Error("the certificates are outdated a minute after they were issued")
 	}
-	// Past the certificate's renewal, and then past the CA's end.
+	// The first time is after the certificate is due for renewal. The second is after the CA has expired.
 	for _, later := range []time.Time{now.AddDate(0, 0, 70), now.AddDate(11, 0, 0)} {
-		if !c.outdated(later) {
+		if !c.isOutdated(later) {
 			t.Fatalf("nothing is due at %s", later)
 		}
-		c.decide(current, later)
+		c.issue(current, later)
 		root, err := os.ReadFile(filepath.Join(c.folder, rootFileName))
 		check(t, err)
-		check(t, certtest.Verify(c.issued[types.NamespacedName{Namespace: "shop", Name: "web"}].Chain, root, "127.0.0.1", later.AddDate(0, 0, 60)))
+		issued := c.issued[types.NamespacedName{Namespace: "shop", Name: "web"}]
+		check(t, certtest.Verify(issued.Chain, root, "127.0.0.1", later.AddDate(0, 0, 60)))
 	}
 }

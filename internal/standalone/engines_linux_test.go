@@ -29,7 +29,7 @@ metadata:
     ingress.alpha.k8s.io/provisioning-required: required
 `
 
-// The answers of each provider to a host that no route has.
+// These are the responses of each provider to a request that matches no route.
 const (
 	builtinNotFound = "404 404 Not Found\n"
 	nginxNotFound   = "<center>nginx</center>"
@@ -44,8 +44,9 @@ func emptyPath(t *testing.T) (install func(name string)) {
 	return func(name string) { check(t, os.Symlink(programs[name], filepath.Join(folder, name))) }
 }
 
-// answersAs does not take the builtin proxy's answer for Traefik's, which it contains.
-func answersAs(got, notFound string) bool {
+// isNotFoundPage reports whether got is the 404 page notFound. The builtin proxy's page contains the text of Traefik's,
+// so a match of the text alone is not enough.
+func isNotFoundPage(got, notFound string) bool {
 	return strings.Contains(got, notFound) && (got == builtinNotFound) == (notFound == builtinNotFound)
 }
 
@@ -56,8 +57,9 @@ func freePort(t *testing.T, address string) netip.AddrPort {
 	return netip.MustParseAddrPort(listener.Addr().String())
 }
 
-func claimAt(namespace, class string, address netip.AddrPort) string {
-	return claimYAML(namespace, fmt.Sprintf("className: %s, addresses: [%s], listeners: [{name: a, protocol: HTTP, port: %d}]", class, address.Addr(), address.Port()))
+func claimYAMLAt(namespace, class string, address netip.AddrPort) string {
+	const spec = "className: %s, addresses: [%s], listeners: [{name: a, protocol: HTTP, port: %d}]"
+	return claimYAML(namespace, fmt.Sprintf(spec, class, address.Addr(), address.Port()))
 }
 
 func TestNginxServesTheLegacyClaim(t *testing.T) {
@@ -66,13 +68,13 @@ func TestNginxServesTheLegacyClaim(t *testing.T) {
 	files := t.TempDir()
 	t.Setenv("TMPDIR", files)
 	r.write("claim.yaml", legacyClaim)
-	r.write("site.yaml", siteYAML("shop", "a.test", saying(t, "first")))
+	r.write("site.yaml", ingressYAML("shop", "a.test", startTextBackend(t, "first")))
 	r.start()
 	r.expect("following edits\nclaim shop/web: serving 1 route on http://127.192.0.1:80 https://127.192.0.1:443\n")
 	r.wantAnswer("127.192.0.1:80", "a.test", "200 first")
 	r.wantAnswer("127.192.0.1:80", "b.test", nginxNotFound)
 
-	r.write("site.yaml", siteYAML("shop", "b.test", saying(t, "second")))
+	r.write("site.yaml", ingressYAML("shop", "b.test", startTextBackend(t, "second")))
 	r.expect("read site.yaml")
 	r.wantAnswer("127.192.0.1:80", "b.test", "200 second")
 
@@ -86,10 +88,12 @@ func TestNginxServesTheLegacyClaim(t *testing.T) {
 func TestAProgramThatIsInstalledLaterIsFound(t *testing.T) {
 	install := emptyPath(t)
 	r := newRig(t)
-	r.write("shop.yaml", claimYAML("shop", "className: nginx, addresses: [127.0.0.1]")+siteYAML("shop", "a.test", saying(t, "shop")))
-	r.write("blog.yaml", claimYAML("blog", "addresses: [127.0.0.2]")+siteYAML("blog", "a.test", saying(t, "blog")))
+	r.write("shop.yaml", claimYAML("shop", "className: nginx, addresses: [127.0.0.1]")+
+		ingressYAML("shop", "a.test", startTextBackend(t, "shop")))
+	r.write("blog.yaml", claimYAML("blog", "addresses: [127.0.0.2]")+ingressYAML("blog", "a.test", startTextBackend(t, "blog")))
 	r.start()
-	r.expect("problem: shop.yaml:2: claim shop/web: provider nginx needs the program nginx on PATH; install it", "claim blog/web: serving", "claim shop/web: stalled")
+	r.expect("problem: shop.yaml:2: claim shop/web: provider nginx needs the program nginx on PATH; install it",
+		"claim blog/web: serving", "claim shop/web: stalled")
 	r.wantAnswer("127.0.0.2:80", "a.test", "200 blog")
 
 	install("nginx")
@@ -106,18 +110,22 @@ func TestAChangeOfProviderKeepsThePortAndRequestsUnderWay(t *testing.T) {
 	address := freePort(t, "127.192.0.2")
 	r := newRig(t)
 	r.listen = Listen
-	r.write("site.yaml", siteYAML("shop", "a.test", backend(t, func(w http.ResponseWriter, _ *http.Request) {
+	r.write("site.yaml", ingressYAML("shop", "a.test", startBackend(t, func(w http.ResponseWriter, _ *http.Request) {
 		arrived <- struct{}{}
 		<-release
 		fmt.Fprint(w, "late")
 	})))
-	r.write("claim.yaml", claimAt("shop", "builtin", address))
+	r.write("claim.yaml", claimYAMLAt("shop", "builtin", address))
 	r.start()
 	t.Cleanup(func() { close(release) })
 	r.expect("claim shop/web: serving")
 	r.wantAnswer(address.String(), "other.test", builtinNotFound)
 
-	for _, next := range []struct{ class, notFound string }{{"nginx", nginxNotFound}, {"traefik", traefikNotFound}, {"builtin", builtinNotFound}} {
+	for _, next := range []struct{ class, notFound string }{
+		{"nginx", nginxNotFound},
+		{"traefik", traefikNotFound},
+		{"builtin", builtinNotFound},
+	} {
 		answer := make(chan string, 1)
 		go func() { answer <- r.get(address.String(), "a.test") }()
 		select {
@@ -125,9 +133,9 @@ func TestAChangeOfProviderKeepsThePortAndRequestsUnderWay(t *testing.T) {
 		case got := <-answer:
 			t.Fatalf("before the move to %s, a request got %q", next.class, got)
 		}
-		r.write("claim.yaml", claimAt("shop", next.class, address))
+		r.write("claim.yaml", claimYAMLAt("shop", next.class, address))
 		r.expect("read claim.yaml")
-		if got := r.get(address.String(), "other.test"); !answersAs(got, next.notFound) {
+		if got := r.get(address.String(), "other.test"); !isNotFoundPage(got, next.notFound) {
 			t.Fatalf("the answer %q is not that of %s\n%s", got, next.class, r.printed())
 		}
 		release <- struct{}{}

@@ -2,7 +2,6 @@ package standalone
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -15,190 +14,258 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
-// status has the claims in the order of the plan's, and no URLs yet.
+// status returns the part of the status that follows from the files alone. Its findings are sorted by file and line.
+// runner.status adds what the running proxies and the speaker report, such as the URLs.
 func (r *resolution) status() Status {
-	status := Status{Files: r.set.Files, from: r}
+	status := Status{Files: r.set.Files, resolution: r}
 	for _, finding := range r.set.Findings {
 		status.Findings = append(status.Findings, Finding{Finding: finding})
 	}
 	for _, planned := range r.Plan.Claims {
-		claim := r.claimOf(planned)
-		add := func(why error, notice bool) { status.Findings = append(status.Findings, claim.finding(why, notice)) }
-		if serving := servingOf(planned); serving != nil {
-			claim.IngressClass, claim.Addresses, claim.Table = serving.IngressClassName, planned.Balancer.Addresses(), r.Routes.Tables[claim.Key]
-			if serving.Remote != nil {
-				add(fault.Errorf("provider %s is driven from a cluster, so `berth run` does nothing for it", serving.Remote.Provider).
-					WithRemedy("`berth dry-run` shows what would be sent"), true)
-			} else if serving.Direct != nil {
-				add(fault.Errorf("exposure %s needs a cluster, so `berth run` opens no port for it", serving.Settings.Exposure).
-					WithRemedy("to serve it from files, use exposure VirtualIP"), true)
-			}
-		}
-		if problem := planned.Problem; problem != nil {
-			claim.Waiting = problem.Waiting
-			shown := *problem
-			if problem.Reason == plan.ReasonPoolNotFound && len(r.Plan.Pools) == 0 {
-				address := "127.0.0.1"
-				if claim.StandIn {
-					address = "{value: 127.0.0.1}"
-				}
-				shown.Remedy += ", or serve this machine alone with spec.addresses: [" + address + "]"
-			}
-			add(&shown, false)
-		}
-		if planned.Balancer != nil && planned.Balancer.Unusable != nil {
-			// Its proxy keeps running for whoever can reach it, but the claim is not shown as serving.
-			claim.Addresses = nil
-			add(planned.Balancer.Unusable, false)
-		}
-		if planned.Balancer != nil && planned.Balancer.OutsidePools != nil {
-			add(planned.Balancer.OutsidePools, true)
-		}
+		claim, findings := r.claimStatus(planned)
 		status.Claims = append(status.Claims, claim)
+		status.Findings = append(status.Findings, findings...)
 	}
-	status.Findings = slices.Concat(status.Findings, r.clusterProblems(), r.faults(), r.unserved(), r.gatewayFindings(status.Findings), r.emptyBackends())
+	status.Findings = slices.Concat(
+		status.Findings,
+		r.clusterScopedFindings(),
+		r.routeFindings(),
+		r.unservedIngressFindings(),
+		r.gatewayFindings(status.Findings),
+		r.emptyBackendFindings(),
+	)
 	slices.SortStableFunc(status.Findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.At.File, b.At.File), cmp.Compare(a.At.Line, b.At.Line))
 	})
 	return status
 }
 
-// claimOf names a claim as its author knows it.
-func (r *resolution) claimOf(planned *plan.Claim) Claim {
+// claimStatus returns the state of a claim according to the plan, and the plan's findings about that claim.
+func (r *resolution) claimStatus(planned *plan.Claim) (Claim, []Finding) {
+	claim := r.newClaim(planned)
+	var findings []Finding
+	if serving := servingOf(planned); serving != nil {
+		claim.IngressClass = serving.IngressClassName
+		claim.Addresses = planned.Balancer.Addresses()
+		claim.Table = r.Routes.Tables[claim.Key]
+		if why := whyClusterIsNeeded(serving); why != nil {
+			findings = append(findings, claim.finding(why, asNotice))
+		}
+	}
+	if planned.Problem != nil {
+		problem := *planned.Problem
+		claim.Waiting = problem.Waiting
+		if problem.Reason == plan.ReasonPoolNotFound && len(r.Plan.Pools) == 0 {
+			// A loopback address needs no pool. A Gateway writes its addresses in another form than a claim does.
+			address := "127.0.0.1"
+			if claim.StandIn {
+				address = "{value: 127.0.0.1}"
+			}
+			problem.Remedy += ", or serve this machine alone with spec.addresses: [" + address + "]"
+		}
+		findings = append(findings, claim.finding(&problem, asProblem))
+	}
+	if planned.Balancer != nil && planned.Balancer.Unusable != nil {
+		// The proxy keeps running for any client that can reach it, but the claim is not shown as serving.
+		claim.Addresses = nil
+		findings = append(findings, claim.finding(planned.Balancer.Unusable, asProblem))
+	}
+	if planned.Balancer != nil && planned.Balancer.OutsidePools != nil {
+		findings = append(findings, claim.finding(planned.Balancer.OutsidePools, asNotice))
+	}
+	return claim, findings
+}
+
+// whyClusterIsNeeded explains why `berth run` cannot serve a load balancer. It returns nil if `berth run` can.
+func whyClusterIsNeeded(serving *plan.Serving) *fault.Fault {
+	switch {
+	case serving.Remote != nil:
+		return fault.Errorf("provider %s is driven from a cluster, so `berth run` does nothing for it", serving.Remote.Provider).
+			WithRemedy("`berth dry-run` shows what would be sent")
+	case serving.Direct != nil:
+		return fault.Errorf("exposure %s needs a cluster, so `berth run` opens no port for it", serving.Settings.Exposure).
+			WithRemedy("to serve it from files, use exposure VirtualIP")
+	}
+	return nil
+}
+
+// newClaim returns a Claim with only its names and its position filled in. The plan makes up a claim for each Gateway
+// that has its own load balancer. Such a claim gets the title and the position of that Gateway.
+func (r *resolution) newClaim(planned *plan.Claim) Claim {
 	owner := planned.Owner()
 	claim := Claim{
-		Key: planned.Key(), Title: planned.Title(), StandIn: planned.Gateway != nil, ClassName: planned.ClassName,
-		At: r.at(objectref.Ref{Kind: owner.Kind, Namespace: owner.Namespace, Name: owner.Name}),
+		Key:       planned.Key(),
+		Title:     planned.Title(),
+		StandIn:   planned.Gateway != nil,
+		ClassName: planned.ClassName,
+		At:        r.positionOf(objectref.Ref{Kind: owner.Kind, Namespace: owner.Namespace, Name: owner.Name}),
 	}
-	for _, g := range planned.Gateways {
-		if !claim.StandIn {
-			claim.Gateways = append(claim.Gateways, "Gateway "+g.Key().String())
+	if !claim.StandIn {
+		for _, gateway := range planned.Gateways {
+			claim.Gateways = append(claim.Gateways, "Gateway "+gateway.Key().String())
 		}
 	}
 	return claim
 }
 
-// at is where an object is defined. One that no file defines is known only from the state.
-func (r *resolution) at(object objectref.Ref) manifest.Position {
+// positionOf returns where an object is defined. An object that is only in the state gets the file name "(state)".
+func (r *resolution) positionOf(object objectref.Ref) manifest.Position {
 	return cmp.Or(r.positions[object], manifest.Position{File: "(state)"})
 }
 
-func (r *resolution) clusterProblems() []Finding {
+// objectFinding makes a finding about an object, at the object's first line.
+func (r *resolution) objectFinding(object objectref.Ref, why error, level severity) Finding {
+	return newFinding(r.positionOf(object), object.String(), why, level)
+}
+
+// clusterScopedFindings returns the plan's findings about pools, classes and load balancers.
+func (r *resolution) clusterScopedFindings() []Finding {
 	var findings []Finding
-	add := func(kind, word, name string, problem *fault.Fault, notice bool) {
-		if problem != nil {
-			at := r.at(objectref.Ref{Kind: kind, Name: name})
-			findings = append(findings, Finding{Subject: word + " " + name, Finding: findingAt(at, problem, notice)})
+	add := func(kind, shownKind, name string, why *fault.Fault, level severity) {
+		if why != nil {
+			at := r.positionOf(objectref.Ref{Kind: kind, Name: name})
+			findings = append(findings, newFinding(at, shownKind+" "+name, why, level))
 		}
 	}
 	for _, pool := range r.Plan.Pools {
-		add(berthv1.KindAddressPool, "pool", pool.Stored.Name, pool.Problem, false)
-		add(berthv1.KindAddressPool, "pool", pool.Stored.Name, pool.OutsidePools, true)
+		add(berthv1.KindAddressPool, "pool", pool.Stored.Name, pool.Problem, asProblem)
+		add(berthv1.KindAddressPool, "pool", pool.Stored.Name, pool.OutsidePools, asNotice)
 	}
 	for _, class := range r.Plan.Classes {
-		add(berthv1.KindLoadBalancerClass, "class", class.Stored.Name, class.Problem, false)
+		add(berthv1.KindLoadBalancerClass, "class", class.Stored.Name, class.Problem, asProblem)
 	}
 	for _, balancer := range r.Plan.Balancers {
-		add(berthv1.KindLoadBalancer, "load balancer", balancer.Object.Name, balancer.Problem, false)
+		add(berthv1.KindLoadBalancer, "load balancer", balancer.Object.Name, balancer.Problem, asProblem)
 	}
 	return findings
 }
 
-func (r *resolution) faults() []Finding {
+// routeFindings returns the faults that were found while the route tables were made. An Ingress's fault is reported
+// at the Ingress. Any other fault is reported at the claim whose table it affects.
+func (r *resolution) routeFindings() []Finding {
 	var findings []Finding
-	for _, each := range r.Routes.Faults {
-		if each.Object.Kind == objectref.Ingress {
-			findings = append(findings, r.about(each.Object, &each, false))
-		} else if i := slices.IndexFunc(r.Plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == each.Parent.Key() }); i >= 0 {
-			findings = append(findings, r.claimOf(r.Plan.Claims[i]).finding(&each, false))
-		}
-	}
-	return findings
-}
-
-// unserved names the Ingresses that nothing takes. On a cluster they may be
-// another controller's; here they are more likely a slip. Only a class name of
-// Berth's own shape, NAMESPACE.CLAIM, makes that certain enough to be a problem.
-func (r *resolution) unserved() []Finding {
-	var classNames []string
-	for _, claim := range r.Plan.Claims {
-		if claim.Gateway == nil {
-			classNames = append(classNames, plan.IngressClassName(claim.Key()))
-		}
-	}
-	explained := map[objectref.Ref]bool{}
-	for _, fault := range r.Routes.Faults {
-		explained[fault.Object] = true
-	}
-	foreign := map[string]bool{}
-	for _, class := range r.world.IngressClasses {
-		foreign[class.Name] = class.Spec.Controller != berthv1.IngressController
-	}
-	var findings []Finding
-	for _, object := range r.world.Ingresses {
-		name := objectref.Of(objectref.Ingress, object)
-		class := ingress.ClassOf(object)
-		if _, bound := r.Routes.Bindings[name.Key()]; bound || explained[name] || foreign[class] || slices.Contains(classNames, class) {
+	for _, routeFault := range r.Routes.Faults {
+		if routeFault.Object.Kind == objectref.Ingress {
+			findings = append(findings, r.objectFinding(routeFault.Object, &routeFault, asProblem))
 			continue
 		}
-		remedy := "add a claim to namespace " + name.Namespace + ", and set spec.ingressClassName to " + name.Namespace + ".CLAIM"
-		if own := slices.DeleteFunc(slices.Clone(classNames), func(class string) bool { return !strings.HasPrefix(class, name.Namespace+".") }); len(own) > 0 {
-			remedy = "set spec.ingressClassName to " + strings.Join(own, " or ")
+		isParent := func(claim *plan.Claim) bool { return claim.Key() == routeFault.Parent.Key() }
+		if i := slices.IndexFunc(r.Plan.Claims, isParent); i >= 0 {
+			findings = append(findings, r.newClaim(r.Plan.Claims[i]).finding(&routeFault, asProblem))
 		}
-		cause := "it names no class, so no claim serves it"
-		if class != "" {
-			cause = fmt.Sprintf("no claim serves class %q", class)
-		}
-		findings = append(findings, r.about(name, fault.Errorf("%s", cause).WithRemedy("%s", remedy), !strings.Contains(class, ".")))
 	}
 	return findings
 }
 
-func (r *resolution) about(key objectref.Ref, why error, notice bool) Finding {
-	return Finding{Subject: key.String(), Finding: findingAt(r.at(key), why, notice)}
+// unservedIngressFindings reports the Ingresses that no claim serves. On a cluster such an Ingress may belong to
+// another controller, but in these files it is more likely a mistake. The finding is a problem if the class name has a
+// dot, as Berth's NAMESPACE.CLAIM does. Otherwise it is a notice.
+func (r *resolution) unservedIngressFindings() []Finding {
+	var claimClasses []string
+	for _, claim := range r.Plan.Claims {
+		if claim.Gateway == nil {
+			claimClasses = append(claimClasses, plan.IngressClassName(claim.Key()))
+		}
+	}
+	hasFault := map[objectref.Ref]bool{}
+	for _, routeFault := range r.Routes.Faults {
+		hasFault[routeFault.Object] = true
+	}
+	hasOtherController := map[string]bool{}
+	for _, class := range r.objects.IngressClasses {
+		hasOtherController[class.Name] = class.Spec.Controller != berthv1.IngressController
+	}
+	var findings []Finding
+	for _, object := range r.objects.Ingresses {
+		ref := objectref.Of(objectref.Ingress, object)
+		class := ingress.ClassOf(object)
+		_, isServed := r.Routes.Bindings[ref.Key()]
+		// If the class is a claim's, the findings about that claim say why the Ingress is not served.
+		isReportedElsewhere := hasFault[ref] || slices.Contains(claimClasses, class)
+		if isServed || isReportedElsewhere || hasOtherController[class] {
+			continue
+		}
+		level := asNotice
+		if strings.Contains(class, ".") {
+			level = asProblem
+		}
+		findings = append(findings, r.objectFinding(ref, whyUnserved(ref.Namespace, class, claimClasses), level))
+	}
+	return findings
 }
 
+// whyUnserved explains that no claim serves an Ingress's class. It suggests the claims in the Ingress's namespace.
+func whyUnserved(namespace, class string, claimClasses []string) *fault.Fault {
+	why := fault.Errorf("no claim serves class %q", class)
+	if class == "" {
+		why = fault.Errorf("it names no class, so no claim serves it")
+	}
+	var suggestions []string
+	for _, claimClass := range claimClasses {
+		if strings.HasPrefix(claimClass, namespace+".") {
+			suggestions = append(suggestions, claimClass)
+		}
+	}
+	if len(suggestions) == 0 {
+		return why.WithRemedy("add a claim to namespace %s, and set spec.ingressClassName to %s.CLAIM", namespace, namespace)
+	}
+	return why.WithRemedy("set spec.ingressClassName to %s", joinFirst(suggestions, " or "))
+}
+
+// status returns the whole status: what follows from the files, and what the running parts report.
 func (r *runner) status() Status {
 	status := r.current.status()
-	status.Findings = slices.Concat(status.Findings, r.certifier.findings, r.announcer.findings(), r.resolver.findings(r.current, r.store.Names))
+	status.Findings = slices.Concat(
+		status.Findings,
+		r.issuer.findings,
+		r.announcer.findings(),
+		r.dns.findings(r.current, r.store.Names),
+	)
 	for i := range status.Claims {
-		for _, address := range status.Claims[i].Addresses {
-			status.Findings = append(status.Findings, r.describe(&status.Claims[i], address)...)
+		claim := &status.Claims[i]
+		for _, address := range claim.Addresses {
+			status.Findings = append(status.Findings, r.addAddressStatus(claim, address)...)
 		}
 	}
 	if r.saveError != nil {
-		status.Findings = append(status.Findings, fileProblem(r.file.path, r.saveError))
+		status.Findings = append(status.Findings, generalProblem(r.stateFile.path, r.saveError))
 	}
 	return status
 }
 
-// describe adds to a claim how one of its addresses is served, and returns what is wrong with that.
-func (r *runner) describe(claim *Claim, address netip.Addr) []Finding {
-	front, standing := r.frontends[frontendKey{claim.Key, address}], r.announcer.standing(address)
+// addAddressStatus records in a claim who holds one of its addresses, and which ports are open on that address.
+// It returns the findings of the address's proxy and of the speaker.
+func (r *runner) addAddressStatus(claim *Claim, address netip.Addr) []Finding {
+	front := r.frontends[frontendKey{claim.Key, address}]
+	announced := r.announcer.statusOf(address)
 	findings := front.findings(*claim)
-	if claim.Holders == nil {
-		claim.Holders, claim.Ports, claim.Failing = map[netip.Addr]string{}, map[string]uint16{}, front.failing
+	if claim.Holders == nil { // This is the claim's first address.
+		claim.Holders = map[netip.Addr]string{}
+		claim.Ports = map[string]uint16{}
+		claim.Failing = front.failingEndpoints
 	}
 	for _, listener := range front.table.Listeners {
 		claim.Ports[listener.Name] = listener.Port
 	}
+	isInGroup := r.Group.hasPeers() && r.announcer.nodeName != ""
 	switch {
-	case standing.problem != nil:
-		findings = append(findings, claim.finding(standing.problem, false))
-	case standing.held:
+	case announced.problem != nil:
+		findings = append(findings, claim.finding(announced.problem, asProblem))
+	case announced.isHeldHere:
 		claim.Holders[address] = ThisHost
 		claim.URLs = append(claim.URLs, front.urls()...)
-	case r.Group.exists() && r.announcer.node != "" && len(front.failures) > 0:
-		// It takes no part in the election until a person frees the port.
-	case standing.Holder != "":
-		claim.Holders[address] = standing.Holder
-		claim.Elsewhere = append(claim.Elsewhere, standing.Holder+" holds "+address.String())
+	case isInGroup && len(front.listenErrors) > 0:
+		// The claim is stalled and not standing by. This host cannot take the address until a person frees the port.
+	case announced.peers.Holder != "":
+		claim.Holders[address] = announced.peers.Holder
+		claim.Elsewhere = append(claim.Elsewhere, announced.peers.Holder+" holds "+address.String())
 	default:
 		claim.Waiting = true
 	}
-	for _, peer := range standing.Without {
-		findings = append(findings, claim.finding(fault.Errorf("peer %s does not serve address %s", peer, address).
-			WithRemedy("give every host the same files, and read that host's output"), false))
+	for _, peer := range announced.peers.Without {
+		why := fault.Errorf("peer %s does not serve address %s", peer, address).
+			WithRemedy("give every host the same files, and read that host's output")
+		findings = append(findings, claim.finding(why, asProblem))
 	}
 	return findings
 }

@@ -21,137 +21,163 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// fallbackPort takes ports 80 and 443 to 8080 and 8443.
+// fallbackPort returns the port to use when the user may not bind a default port: 8080 for 80, and 8443 for 443.
 func fallbackPort(port uint16) uint16 { return port + 8000 }
 
-// frontendKey is a claim on one of its addresses. Each has a proxy of its own,
-// so that gaining or losing one address leaves the other's connections alone.
+// frontendKey identifies a frontend by its claim and its address.
 type frontendKey struct {
 	claim   types.NamespacedName
 	address netip.Addr
 }
 
-// server is the builtin proxy, or a stock program under supervision.
-type server interface {
+// proxy is the builtin proxy, or the supervisor of an nginx or Traefik process.
+type proxy interface {
 	Apply(table *routing.Table) error
 	Shutdown(ctx context.Context) error
 }
 
+// frontend serves one claim on one address. Each address has its own proxy, so that adding or removing one address
+// does not affect the connections to the claim's other address.
 type frontend struct {
-	address      netip.Addr
-	stock        plan.Stock
-	proxy        server
+	address netip.Addr
+	// engine selects nginx or Traefik, with its settings. It is zero for the builtin proxy.
+	engine       plan.Stock
+	proxy        proxy
 	logger       *slog.Logger
 	drainTimeout time.Duration
-	// asked is the claim's table, and table is that with the ports really used.
-	asked, table *routing.Table
-	// denied holds the default ports that this user may not bind.
-	denied map[uint16]bool
-	// withheld holds why a listener, by name, is not to be opened.
-	withheld map[string]error
-	// looped are the listeners that had themselves for an endpoint.
-	looped []routing.Listener
-	// failing holds the endpoints that failed their health checks when last asked, by backend.
-	failing map[string][]string
-	// failures holds why each listener, by name, could not be bound in the last Apply, and err what that returned.
-	failures map[string]error
-	err      error
+
+	// wantedTable is the claim's route table, with the ports that the claim asks for.
+	wantedTable *routing.Table
+	// table is wantedTable with the fallback ports in place of deniedPorts. It is nil until the first call of serve.
+	table *routing.Table
+	// deniedPorts has the default ports that this user may not bind. Their fallback ports are used instead.
+	deniedPorts map[uint16]bool
+	// conflicts maps the name of each listener that must stay closed to the reason. See conflictingListeners.
+	conflicts map[string]error
+	// loopedListeners are the listeners that had their own address as an endpoint. See withoutLoops.
+	loopedListeners []routing.Listener
+
+	// listenErrors maps the name of each listener that the last apply did not open to the reason. It includes conflicts.
+	listenErrors map[string]error
+	// applyError is what the proxy returned for the last table.
+	applyError error
+	// failingEndpoints maps each backend's name to its endpoints that failed their health checks at the last refresh.
+	failingEndpoints map[string][]string
 }
 
-func newFrontend(address netip.Addr, program plan.Stock, listen ListenFunc, logger *slog.Logger) *frontend {
-	f := &frontend{address: address, stock: program, logger: logger, denied: map[uint16]bool{}, failures: map[string]error{}}
-	options := builtin.Options{Logger: logger, Listen: func(listener routing.Listener) ([]net.Listener, error) {
-		socket, err := listen(netip.AddrPortFrom(address, listener.Port))
+// newFrontend returns a frontend that opens no port until serve is called.
+func newFrontend(address netip.Addr, engine plan.Stock, listen ListenFunc, logger *slog.Logger) *frontend {
+	f := &frontend{
+		address:      address,
+		engine:       engine,
+		logger:       logger,
+		deniedPorts:  map[uint16]bool{},
+		listenErrors: map[string]error{},
+	}
+	openTCP := func(listener routing.Listener) ([]net.Listener, error) {
+		socket, err := listen(f.addressOf(listener))
 		if err != nil {
-			f.failures[listener.Name] = err
+			f.listenErrors[listener.Name] = err
 			return nil, err
 		}
 		return []net.Listener{socket}, nil
-	}, ListenUDP: func(listener routing.Listener) ([]*net.UDPConn, error) {
-		socket, err := listenUDP(netip.AddrPortFrom(address, listener.Port))
+	}
+	openUDP := func(listener routing.Listener) ([]*net.UDPConn, error) {
+		socket, err := listenUDP(f.addressOf(listener))
 		if err != nil {
-			f.failures[listener.Name] = err
+			f.listenErrors[listener.Name] = err
 		}
 		return []*net.UDPConn{socket}, err
-	}}
-	if program.Provider == "" {
-		f.proxy = builtin.New(options)
+	}
+	if f.isBuiltin() {
+		f.proxy = builtin.New(builtin.Options{Logger: logger, Listen: openTCP, ListenUDP: openUDP})
 	} else {
-		f.proxy = supervisor.New(supervisor.Options{Driver: stock.Driver(string(program.Provider), program.Settings), Logger: logger, Listen: options.Listen, ListenUDP: options.ListenUDP})
+		driver := stock.Driver(string(engine.Provider), engine.Settings)
+		f.proxy = supervisor.New(supervisor.Options{Driver: driver, Logger: logger, Listen: openTCP, ListenUDP: openUDP})
 	}
 	return f
 }
 
-// serve applies a table. With defaultPorts, a loopback address moves from a port that is denied to its fallback.
-func (f *frontend) serve(table *routing.Table, defaultPorts bool) {
-	f.asked, f.looped = withoutLoops(table, f.address)
-	if !defaultPorts {
-		clear(f.denied)
+func (f *frontend) isBuiltin() bool { return f.engine.Provider == "" }
+
+func (f *frontend) addressOf(listener routing.Listener) netip.AddrPort {
+	return netip.AddrPortFrom(f.address, listener.Port)
+}
+
+// serve gives the proxy a new route table. If allowFallback is set and the address is a loopback address, a listener
+// that may not bind port 80 or 443 moves to its fallback port.
+func (f *frontend) serve(table *routing.Table, allowFallback bool) {
+	f.wantedTable, f.loopedListeners = withoutLoops(table, f.address)
+	if !allowFallback {
+		clear(f.deniedPorts)
 	}
-	// A Gateway that shares the claim may have asked for the fallback itself.
-	fallbackTaken := func(port uint16, _ bool) bool {
+	// A Gateway that shares the claim may have a listener on the fallback port. The denied port cannot move then.
+	isFallbackTaken := func(port uint16, _ bool) bool {
 		return slices.ContainsFunc(table.Listeners, func(l routing.Listener) bool { return l.Port == fallbackPort(port) })
 	}
-	maps.DeleteFunc(f.denied, fallbackTaken)
+	maps.DeleteFunc(f.deniedPorts, isFallbackTaken)
 	f.apply()
-	if !defaultPorts || !f.address.IsLoopback() {
+	if !allowFallback || !f.address.IsLoopback() {
 		return
 	}
-	before := len(f.denied)
+
+	// Only an attempt shows whether a port is denied, so apply the table again if this attempt found one.
+	deniedBefore := len(f.deniedPorts)
 	for _, listener := range table.Listeners {
-		if (listener.Port == 80 || listener.Port == 443) && errors.Is(f.failures[listener.Name], fs.ErrPermission) {
-			f.denied[listener.Port] = true
+		isDefaultPort := listener.Port == 80 || listener.Port == 443
+		if isDefaultPort && errors.Is(f.listenErrors[listener.Name], fs.ErrPermission) {
+			f.deniedPorts[listener.Port] = true
 		}
 	}
-	maps.DeleteFunc(f.denied, fallbackTaken)
-	if len(f.denied) > before {
+	maps.DeleteFunc(f.deniedPorts, isFallbackTaken)
+	if len(f.deniedPorts) > deniedBefore {
 		f.apply()
 	}
 }
 
+// apply gives the proxy wantedTable, with the fallback ports and without the listeners that must stay closed.
+// It records the result in listenErrors and applyError.
 func (f *frontend) apply() {
-	table := *f.asked
+	f.table = withFallbackPorts(*f.wantedTable, f.deniedPorts)
+	clear(f.listenErrors)
+	maps.Copy(f.listenErrors, f.conflicts)
+
+	hasConflict := func(listener routing.Listener) bool { return f.conflicts[listener.Name] != nil }
+	toOpen := *f.table
+	toOpen.Listeners = slices.DeleteFunc(slices.Clone(toOpen.Listeners), hasConflict)
+	f.applyError = f.proxy.Apply(&toOpen)
+}
+
+// withFallbackPorts returns a copy of a table whose listeners, virtual hosts and redirects use the fallback of each
+// denied port.
+func withFallbackPorts(table routing.Table, denied map[uint16]bool) *routing.Table {
 	table.Listeners = slices.Clone(table.Listeners)
 	for i, listener := range table.Listeners {
-		if f.denied[listener.Port] {
+		if denied[listener.Port] {
 			table.Listeners[i].Port = fallbackPort(listener.Port)
 		}
 	}
 	table.VirtualHosts = maps.Clone(table.VirtualHosts)
 	for name, host := range table.VirtualHosts {
-		if f.denied[host.Port] {
+		if denied[host.Port] {
 			host.Port = fallbackPort(host.Port)
 			table.VirtualHosts[name] = host
 		}
 	}
-	if f.denied[443] {
-		table.Routes = redirectingTo(fallbackPort(443), table.Routes)
+	if denied[443] {
+		table.Routes = withRedirectPort(fallbackPort(443), table.Routes)
 	}
-	clear(f.failures)
-	maps.Copy(f.failures, f.withheld)
-	f.table = &table
-	opened := table
-	opened.Listeners = slices.DeleteFunc(slices.Clone(table.Listeners), func(l routing.Listener) bool { return f.withheld[l.Name] != nil })
-	f.err = f.proxy.Apply(&opened)
+	return &table
 }
 
-// noteChecks reports whether other endpoints fail their health checks than before.
-func (f *frontend) noteChecks() bool {
-	before := f.failing
-	if builtin, checks := f.proxy.(*builtin.Proxy); checks {
-		f.failing = builtin.FailingChecks()
-	}
-	return !maps.EqualFunc(before, f.failing, slices.Equal)
-}
-
-// redirectingTo sends the redirects to HTTPS on port 443 to another port.
-func redirectingTo(port uint16, routes map[string]routing.Route) map[string]routing.Route {
+// withRedirectPort returns a copy of routes in which the redirects from HTTP to HTTPS go to port, in place of 443.
+func withRedirectPort(port uint16, routes map[string]routing.Route) map[string]routing.Route {
 	changed := make(map[string]routing.Route, len(routes))
 	for name, route := range routes {
 		route.Filters = slices.Clone(route.Filters)
 		for i, filter := range route.Filters {
-			if to := filter.Redirect; to != nil && to.OnlyPlain && to.Port == 443 {
-				moved := *to
+			if redirect := filter.Redirect; redirect != nil && redirect.OnlyPlain && redirect.Port == 443 {
+				moved := *redirect
 				moved.Port = port
 				route.Filters[i].Redirect = &moved
 			}
@@ -161,76 +187,98 @@ func redirectingTo(port uint16, routes map[string]routing.Route) map[string]rout
 	return changed
 }
 
-// closePorts frees the ports at once, for the claim that may take them next. Requests under way go on.
-// A stock program frees them a moment later, as it shuts down.
+// refreshFailingEndpoints asks the builtin proxy which endpoints fail their health checks, and reports whether the
+// answer has changed. nginx and Traefik are not asked.
+func (f *frontend) refreshFailingEndpoints() (changed bool) {
+	before := f.failingEndpoints
+	if builtinProxy, isBuiltin := f.proxy.(*builtin.Proxy); isBuiltin {
+		f.failingEndpoints = builtinProxy.FailingChecks()
+	}
+	return !maps.EqualFunc(before, f.failingEndpoints, slices.Equal)
+}
+
+// closePorts closes the builtin proxy's ports at once, so that another claim can open them. Open requests continue.
+// It does nothing for nginx and Traefik, which close their ports a moment later, as they shut down.
 func (f *frontend) closePorts() {
-	if f.stock.Provider != "" {
+	if !f.isBuiltin() {
 		return
 	}
 	table := *f.table
 	table.Listeners = nil
-	_ = f.proxy.Apply(&table) // What else is wrong with this table has been reported.
+	_ = f.proxy.Apply(&table) // Any error is about the rest of the table, and has been reported before.
 }
 
-// troubled says that the last Apply did not do all that it was asked.
-func (f *frontend) troubled() bool { return len(f.failures) > 0 || f.err != nil }
+// hasFailure reports whether the last apply left a listener closed or returned an error.
+func (f *frontend) hasFailure() bool { return len(f.listenErrors) > 0 || f.applyError != nil }
 
+// hasProxyError reports whether the last apply failed for another reason than a port, such as a missing nginx program.
+func (f *frontend) hasProxyError() bool { return f.applyError != nil && len(f.listenErrors) == 0 }
+
+// urls returns a URL for each protocol on each open listener.
 func (f *frontend) urls() []URL {
-	if f.err != nil && len(f.failures) == 0 {
+	if f.hasProxyError() {
 		return nil
 	}
 	var urls []URL
 	for _, listener := range f.table.Listeners {
-		if f.failures[listener.Name] != nil {
+		if f.listenErrors[listener.Name] != nil {
 			continue
 		}
-		for _, protocol := range spokenOn(f.table, listener) {
-			urls = append(urls, URL{protocol, netip.AddrPortFrom(f.address, listener.Port)})
+		for _, protocol := range protocolsOf(f.table, listener) {
+			urls = append(urls, URL{protocol, f.addressOf(listener)})
 		}
 	}
 	return urls
 }
 
-// spokenOn is what clients may speak to a listener. A Gateway's TLS listener is on an HTTPS one, perhaps alone.
-func spokenOn(table *routing.Table, listener routing.Listener) []routing.Protocol {
-	hosted := map[routing.Protocol]bool{}
+// protocolsOf returns the protocols that clients can use on a listener. The table stores a Gateway's TLS listener as a
+// virtual host on an HTTPS listener. So an HTTPS listener can serve HTTPS, TLS or both.
+func protocolsOf(table *routing.Table, listener routing.Listener) []routing.Protocol {
+	hasVirtualHost := map[routing.Protocol]bool{}
 	for _, host := range table.VirtualHosts {
 		if host.Port == listener.Port {
-			hosted[host.Protocol] = true
+			hasVirtualHost[host.Protocol] = true
 		}
 	}
 	switch {
-	case listener.Protocol != routing.HTTPS || !hosted[routing.TLS]:
+	case listener.Protocol != routing.HTTPS || !hasVirtualHost[routing.TLS]:
 		return []routing.Protocol{listener.Protocol}
-	case listener.OnlyVirtualHosts && !hosted[routing.HTTPS]:
+	case listener.OnlyVirtualHosts && !hasVirtualHost[routing.HTTPS]:
 		return []routing.Protocol{routing.TLS}
 	}
 	return []routing.Protocol{routing.HTTPS, routing.TLS}
 }
 
+// findings returns the frontend's problems and notices, as findings about its claim.
 func (f *frontend) findings(claim Claim) []Finding {
 	var findings []Finding
-	for _, port := range slices.Sorted(maps.Keys(f.denied)) {
-		findings = append(findings, claim.finding(fault.Errorf("this user may not bind %s, so port %d is used instead",
-			netip.AddrPortFrom(f.address, port), fallbackPort(port)).WithRemedy("set spec.listeners to choose another"), true))
+	for _, port := range slices.Sorted(maps.Keys(f.deniedPorts)) {
+		denied := netip.AddrPortFrom(f.address, port)
+		why := fault.Errorf("this user may not bind %s, so port %d is used instead", denied, fallbackPort(port)).
+			WithRemedy("set spec.listeners to choose another")
+		findings = append(findings, claim.finding(why, asNotice))
 	}
 	for _, listener := range f.table.Listeners {
-		if err := f.failures[listener.Name]; err != nil && !errors.Is(err, errHostUnknown) {
-			findings = append(findings, claim.finding(explainListen(netip.AddrPortFrom(f.address, listener.Port), err), false))
+		// The announcer reports a host that is not found among the peers, so errHostUnknown is not repeated here.
+		if err := f.listenErrors[listener.Name]; err != nil && !errors.Is(err, errHostUnknown) {
+			findings = append(findings, claim.finding(explainListenError(f.addressOf(listener), err), asProblem))
 		}
 	}
-	for _, listener := range f.looped {
-		findings = append(findings, claim.finding(fault.Errorf("endpoint %s of %s is listener %s itself, and is left out",
-			netip.AddrPortFrom(f.address, listener.Port), listener.Backend, listener.Name).WithRemedy("list the servers' own names or addresses"), false))
+	for _, listener := range f.loopedListeners {
+		endpoint := f.addressOf(listener)
+		why := fault.Errorf("endpoint %s of %s is listener %s itself, and is left out", endpoint, listener.Backend, listener.Name).
+			WithRemedy("list the servers' own names or addresses")
+		findings = append(findings, claim.finding(why, asProblem))
 	}
-	for _, backend := range slices.Sorted(maps.Keys(f.failing)) {
-		for _, endpoint := range f.failing[backend] {
-			findings = append(findings, claim.finding(fault.Errorf("endpoint %s of %s fails its health check", endpoint, backend).
-				WithRemedy("the log has the cause, and it is used only while none passes"), false))
+	for _, backend := range slices.Sorted(maps.Keys(f.failingEndpoints)) {
+		for _, endpoint := range f.failingEndpoints[backend] {
+			why := fault.Errorf("endpoint %s of %s fails its health check", endpoint, backend).
+				WithRemedy("see the log for the cause (the endpoint is used only if every endpoint fails)")
+			findings = append(findings, claim.finding(why, asProblem))
 		}
 	}
-	if f.err != nil && len(f.failures) == 0 {
-		findings = append(findings, claim.finding(f.err, false))
+	if f.hasProxyError() {
+		findings = append(findings, claim.finding(f.applyError, asProblem))
 	}
 	return findings
 }

@@ -15,13 +15,13 @@ func TestTheFallbackPortChangesOnlyTheRedirectsPort(t *testing.T) {
 		return map[string]routing.Route{"shop": {Filters: []routing.Filter{{Redirect: redirect}}}}
 	}
 	written := withOptions(443)
-	if diff := cmp.Diff(withOptions(8443), redirectingTo(8443, written)); diff != "" {
+	if diff := cmp.Diff(withOptions(8443), withRedirectPort(8443, written)); diff != "" {
 		t.Errorf("the redirect to port 443 (-want +got):\n%s", diff)
 	}
 	if diff := cmp.Diff(withOptions(443), written); diff != "" {
 		t.Errorf("the table that was passed in has changed:\n%s", diff)
 	}
-	if diff := cmp.Diff(withOptions(9443), redirectingTo(8443, withOptions(9443))); diff != "" {
+	if diff := cmp.Diff(withOptions(9443), withRedirectPort(8443, withOptions(9443))); diff != "" {
 		t.Errorf("the redirect to a port that is open (-want +got):\n%s", diff)
 	}
 }

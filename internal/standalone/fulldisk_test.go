@@ -7,7 +7,8 @@ import (
 	"testing"
 )
 
-// fillDisk makes each save of the state fail, for root too, until the returned function is called.
+// fillDisk makes each save of the state fail until the returned function is called. It puts a folder in place of the
+// temporary file, which stops root too.
 func (r *rig) fillDisk() (free func()) {
 	obstacle := filepath.Join(r.state, stateFileName+".tmp")
 	check(r.t, os.MkdirAll(filepath.Join(obstacle, "full"), 0o700))
@@ -36,7 +37,7 @@ func TestARestartOnAFullDiskServesOnlyTheRecordedAddresses(t *testing.T) {
 	before := r.storedState()
 
 	free := r.fillDisk()
-	r.write("all.yaml", common+siteYAML("shop", "shop.test", saying(t, "hello"))+claimYAML("moving", "addresses: [127.0.1.6]")+
+	r.write("all.yaml", common+ingressYAML("shop", "shop.test", startTextBackend(t, "hello"))+claimYAML("moving", "addresses: [127.0.1.6]")+
 		claimYAML("blog", "")+claimYAML("guest", "loadBalancerName: spare")+
 		balancer("new", "127.0.2.2")+claimYAML("late", "loadBalancerName: new"))
 	r.start()
@@ -60,7 +61,7 @@ func TestARestartOnAFullDiskServesOnlyTheRecordedAddresses(t *testing.T) {
 	}
 }
 
-func TestADiskThatFillsDuringARunHoldsBackNewAddresses(t *testing.T) {
+func TestADiskThatFillsDuringARunDelaysNewAddresses(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.state = t.TempDir()

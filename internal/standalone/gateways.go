@@ -1,10 +1,8 @@
 package standalone
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -13,17 +11,24 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/objectref"
+	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
+// gatewayObjects returns the Gateway API objects of a set of files.
 func gatewayObjects(set *manifest.Set) gateway.Objects {
 	return gateway.Objects{
-		Classes: manifest.All[*gatewayv1.GatewayClass](set), Gateways: manifest.All[*gatewayv1.Gateway](set),
-		ListenerSets: manifest.All[*gatewayv1.ListenerSet](set), HTTPRoutes: manifest.All[*gatewayv1.HTTPRoute](set),
-		GRPCRoutes: manifest.All[*gatewayv1.GRPCRoute](set), TLSRoutes: manifest.All[*gatewayv1.TLSRoute](set),
-		TCPRoutes: manifest.All[*gatewayv1.TCPRoute](set), UDPRoutes: manifest.All[*gatewayv1.UDPRoute](set),
-		Grants: manifest.All[*gatewayv1.ReferenceGrant](set), Policies: manifest.All[*gatewayv1.BackendTLSPolicy](set),
+		Classes:      manifest.All[*gatewayv1.GatewayClass](set),
+		Gateways:     manifest.All[*gatewayv1.Gateway](set),
+		ListenerSets: manifest.All[*gatewayv1.ListenerSet](set),
+		HTTPRoutes:   manifest.All[*gatewayv1.HTTPRoute](set),
+		GRPCRoutes:   manifest.All[*gatewayv1.GRPCRoute](set),
+		TLSRoutes:    manifest.All[*gatewayv1.TLSRoute](set),
+		TCPRoutes:    manifest.All[*gatewayv1.TCPRoute](set),
+		UDPRoutes:    manifest.All[*gatewayv1.UDPRoute](set),
+		Grants:       manifest.All[*gatewayv1.ReferenceGrant](set),
+		Policies:     manifest.All[*gatewayv1.BackendTLSPolicy](set),
 	}
 }
 
@@ -31,126 +36,156 @@ func nameOf(object metav1.Object) types.NamespacedName {
 	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
 }
 
-// recall gives the Gateways the status that they had before an edit. By it, one that shares a claim stays there while the edit is refused.
-func (s *store) recall(objects gateway.Objects) gateway.Objects {
+// withLastGatewayStatuses returns the objects with each Gateway's status from the last resolution. Files have no
+// statuses, but the plan needs the last status to keep a Gateway on a shared claim while an edit is refused.
+func (s *store) withLastGatewayStatuses(objects gateway.Objects) gateway.Objects {
 	objects.Gateways = slices.Clone(objects.Gateways)
-	for i, each := range objects.Gateways {
-		if at := slices.IndexFunc(s.gateways, func(last *gatewayv1.Gateway) bool { return nameOf(last) == nameOf(each) }); at >= 0 {
-			recalled := *each
-			recalled.Status = s.gateways[at].Status
-			objects.Gateways[i] = &recalled
+	for i, current := range objects.Gateways {
+		hasSameName := func(last *gatewayv1.Gateway) bool { return nameOf(last) == nameOf(current) }
+		if last := slices.IndexFunc(s.lastGateways, hasSameName); last >= 0 {
+			copied := *current
+			copied.Status = s.lastGateways[last].Status
+			objects.Gateways[i] = &copied
 		}
 	}
 	return objects
 }
 
-// reported gives Gateway API's objects the statuses that the operator would write once the proxies were up.
-func (r *resolution) reported(read gateway.Objects) gateway.Objects {
-	standings := map[types.NamespacedName]gateway.Standing{}
-	for _, g := range r.Plan.Gateways {
-		if g.On == nil {
-			continue
+// withNewStatuses returns the Gateway API objects with the statuses that the operator would write once the proxies
+// were running. It does not change the objects of the files.
+func (r *resolution) withNewStatuses(input gateway.Objects) gateway.Objects {
+	balancerStatuses := map[types.NamespacedName]gateway.Standing{}
+	for _, planned := range r.Plan.Gateways {
+		if planned.On != nil {
+			balancerStatuses[planned.Key()] = balancerStatusOf(planned.On)
 		}
-		standing := gateway.Standing{Ready: metav1.Condition{Type: berthv1.ConditionReady, Status: metav1.ConditionFalse, Reason: "NotServing", Message: "it has no load balancer"}}
-		if servingOf(g.On) != nil {
-			standing.Ready.Status, standing.Ready.Reason, standing.Ready.Message = metav1.ConditionTrue, "Serving", "it is served from files"
-			for _, address := range g.On.Balancer.Addresses() {
-				standing.Addresses = append(standing.Addresses, address.String())
-			}
-		} else if problem := g.On.Problem; problem != nil {
-			standing.Ready.Reason, standing.Ready.Message = problem.Reason, problem.Message()
-		}
-		standings[g.Key()] = standing
 	}
-	next := map[objectref.Ref]metav1.Object{}
-	for _, each := range read.Gateways {
-		next[objectref.Of(objectref.Gateway, each)] = each
+	// A Gateway that gets no update keeps the status that it has in the input.
+	updated := map[objectref.Ref]metav1.Object{}
+	for _, object := range input.Gateways {
+		updated[objectref.Of(objectref.Gateway, object)] = object
 	}
-	for _, update := range r.Gateways.Report(standings, r.Input.Now) {
-		next[update.Key] = update.Next
+	for _, update := range r.Gateways.Report(balancerStatuses, r.Input.Now) {
+		updated[update.Key] = update.Next
 	}
 	objects := slices.Clone(r.set.Objects)
 	for i, object := range objects {
-		if updated := next[object.Key]; updated != nil {
-			objects[i].Value = updated
+		if value := updated[object.Key]; value != nil {
+			objects[i].Value = value
 		}
 	}
 	return gatewayObjects(&manifest.Set{Objects: objects})
 }
 
-// gatewayFindings leaves out what has been said: a refusal can be a stand-in's problem and a fault too.
+// balancerStatusOf returns the addresses and the Ready condition of the claim that serves a Gateway.
+func balancerStatusOf(claim *plan.Claim) gateway.Standing {
+	ready := metav1.Condition{Type: berthv1.ConditionReady, Status: metav1.ConditionFalse}
+	var addresses []string
+	switch {
+	case servingOf(claim) != nil:
+		ready.Status = metav1.ConditionTrue
+		ready.Reason = "Serving"
+		ready.Message = "it is served from files"
+		for _, address := range claim.Balancer.Addresses() {
+			addresses = append(addresses, address.String())
+		}
+	case claim.Problem != nil:
+		ready.Reason = claim.Problem.Reason
+		ready.Message = claim.Problem.Message()
+	default:
+		ready.Reason = "NotServing"
+		ready.Message = "it has no load balancer"
+	}
+	return gateway.Standing{Ready: ready, Addresses: addresses}
+}
+
+// gatewayFindings returns the findings about Gateway API objects, except those that are already among earlier.
+// The plan can list one refusal twice: as the problem of a Gateway's claim, and as a fault of the Gateway.
 func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
-	said := map[string]bool{}
-	for _, finding := range earlier {
-		said[finding.identity()] = true
-	}
+	reported := identitiesOf(earlier)
 	var findings []Finding
-	add := func(key objectref.Ref, why error, notice bool) {
-		if finding := r.about(key, why, notice); !said[finding.identity()] {
-			said[finding.identity()], findings = true, append(findings, finding)
+	add := func(object objectref.Ref, why error, level severity) {
+		finding := r.objectFinding(object, why, level)
+		if !reported[finding.identity()] {
+			reported[finding.identity()] = true
+			findings = append(findings, finding)
 		}
 	}
-	ours := map[types.NamespacedName]bool{}
-	for _, g := range r.Plan.Gateways {
-		ours[g.Key()] = true
-		key := objectref.Of(objectref.Gateway, g.Gateway)
-		if g.On != nil && g.On.Gateway != nil && g.On.Problem != nil {
-			said[r.about(key, g.On.Problem, false).identity()] = true // It was said with a longer remedy.
+	isPlanned := map[types.NamespacedName]bool{}
+	for _, planned := range r.Plan.Gateways {
+		isPlanned[planned.Key()] = true
+		ref := objectref.Of(objectref.Gateway, planned.Gateway)
+		hasOwnClaim := planned.On != nil && planned.On.Gateway != nil
+		if hasOwnClaim && planned.On.Problem != nil {
+			// claimStatus has reported this problem. It may have extended the remedy, which changes the identity.
+			reported[r.objectFinding(ref, planned.On.Problem, asProblem).identity()] = true
 		}
-		if refusal := g.Placement.Refusal; refusal != nil {
-			add(key, refusal, false)
+		if refusal := planned.Placement.Refusal; refusal != nil {
+			add(ref, refusal, asProblem)
 		}
 	}
-	for _, fault := range r.Gateways.Faults {
-		add(fault.Object, &fault, false)
+	for _, gatewayFault := range r.Gateways.Faults {
+		add(gatewayFault.Object, &gatewayFault, asProblem)
 	}
 	for _, object := range r.set.Objects {
-		if each, is := object.Value.(*gatewayv1.Gateway); is && !ours[nameOf(each)] {
-			why, notice := r.whyNotOurs(string(each.Spec.GatewayClassName))
-			add(object.Key, why, notice)
+		if value, isGateway := object.Value.(*gatewayv1.Gateway); isGateway && !isPlanned[nameOf(value)] {
+			why, level := r.whyClassIsNotServed(string(value.Spec.GatewayClassName))
+			add(object.Key, why, level)
 		}
-		for _, why := range r.missingParents(object) {
-			add(object.Key, why, false)
+		for _, why := range r.missingParentFaults(object) {
+			add(object.Key, why, asProblem)
 		}
 	}
 	return findings
 }
 
-func (r *resolution) whyNotOurs(className string) (why *fault.Fault, notice bool) {
-	var own []string
-	for _, class := range r.world.GatewayAPI.Classes {
+// whyClassIsNotServed explains why Berth ignores the Gateways of a GatewayClass.
+// Another controller's class gives a notice, and a class that no file defines gives a problem.
+func (r *resolution) whyClassIsNotServed(className string) (*fault.Fault, severity) {
+	var berthClasses []string
+	for _, class := range r.objects.GatewayAPI.Classes {
+		controller := class.Spec.ControllerName
 		if class.Name == className {
-			return fault.Errorf("GatewayClass %s belongs to controller %s, so Berth does not serve it", className, class.Spec.ControllerName).
-				WithRemedy("if it should, use a class with controllerName: %s", berthv1.GatewayController), true
+			why := fault.Errorf("GatewayClass %s belongs to controller %s, so Berth does not serve it", className, controller).
+				WithRemedy("if it should, use a class with controllerName: %s", berthv1.GatewayController)
+			return why, asNotice
 		}
-		if class.Spec.ControllerName == berthv1.GatewayController {
-			own = append(own, class.Name)
+		if controller == berthv1.GatewayController {
+			berthClasses = append(berthClasses, class.Name)
 		}
 	}
-	remedy := fmt.Sprintf("add {apiVersion: %s, kind: GatewayClass, metadata: {name: %q}, spec: {controllerName: %s}}", gatewayv1.GroupVersion, className, berthv1.GatewayController)
-	if len(own) > 0 {
-		remedy = "set spec.gatewayClassName to " + strings.Join(own, " or ") + ", or " + remedy
+	remedy := fmt.Sprintf("add {apiVersion: %s, kind: GatewayClass, metadata: {name: %q}, spec: {controllerName: %s}}",
+		gatewayv1.GroupVersion, className, berthv1.GatewayController)
+	if len(berthClasses) > 0 {
+		remedy = "set spec.gatewayClassName to " + joinFirst(berthClasses, " or ") + ", or " + remedy
 	}
-	return fault.Errorf("GatewayClass %q is not in these files", className).WithRemedy("%s", remedy), false
+	return fault.Errorf("GatewayClass %q is not in these files", className).WithRemedy("%s", remedy), asProblem
 }
 
-// missingParents names the parents that no file defines. On a cluster no controller speaks for those; here they are a slip.
-func (r *resolution) missingParents(object manifest.Object) (missing []error) {
-	parents, attaches := parentsOf(object.Value)
-	if attaches && len(parents) == 0 {
+// missingParentFaults returns a fault for each parent of a route or a ListenerSet that no file defines.
+// On a cluster no controller reports a missing parent, but in these files it is a mistake.
+func (r *resolution) missingParentFaults(object manifest.Object) []error {
+	parents, needsParent := parentsOf(object.Value)
+	if needsParent && len(parents) == 0 {
 		return []error{fault.Errorf("it has no parent, so nothing serves it").WithRemedy("name a Gateway in spec.parentRefs")}
 	}
-	for _, ref := range parents {
-		key := objectref.Ref{Kind: string(*ref.Kind), Namespace: string(*cmp.Or(ref.Namespace, new(gatewayv1.Namespace(object.Key.Namespace)))), Name: string(ref.Name)}
-		if _, defined := r.positions[key]; !defined && *ref.Group == gatewayv1.GroupName {
-			missing = append(missing, fault.Errorf("its parent %q is not in these files", key).WithRemedy("add it, or correct the reference's name and namespace"))
+	var faults []error
+	for _, parent := range parents {
+		ref := objectref.Ref{Kind: string(*parent.Kind), Namespace: object.Key.Namespace, Name: string(parent.Name)}
+		if parent.Namespace != nil {
+			ref.Namespace = string(*parent.Namespace)
+		}
+		if _, isDefined := r.positions[ref]; !isDefined && *parent.Group == gatewayv1.GroupName {
+			faults = append(faults, fault.Errorf("its parent %q is not in these files", ref).
+				WithRemedy("add it, or correct the reference's name and namespace"))
 		}
 	}
-	return missing
+	return faults
 }
 
-// parentsOf gives references whose group and kind are set, since files get their defaults.
-func parentsOf(object metav1.Object) (parents []gatewayv1.ParentReference, attaches bool) {
+// parentsOf returns an object's parent references, and whether objects of its kind need a parent.
+// The group and the kind of a reference are never nil, because package manifest applies the CRD's defaults.
+func parentsOf(object metav1.Object) (parents []gatewayv1.ParentReference, needsParent bool) {
 	switch typed := object.(type) {
 	case *gatewayv1.HTTPRoute:
 		return typed.Spec.ParentRefs, true

@@ -17,24 +17,29 @@ import (
 )
 
 const (
-	gatewayClassYAML = "---\n{apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: berth}, spec: {controllerName: berth.dev/gateway}}\n"
-	onPort80         = "listeners: [{name: http, protocol: HTTP, port: 80}]"
-	onLoopback       = "addresses: [{value: 127.0.0.1}], "
-	onClaim          = "infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: web}}, "
+	gatewayClassYAML = "---\n{apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: berth}, " +
+		"spec: {controllerName: berth.dev/gateway}}\n"
+	onPort80   = "listeners: [{name: http, protocol: HTTP, port: 80}]"
+	onLoopback = "addresses: [{value: 127.0.0.1}], "
+	onClaim    = "infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: web}}, "
 )
 
 func gatewayYAML(spec string) string {
-	return fmt.Sprintf("---\n{apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {name: web, namespace: shop}, spec: {gatewayClassName: berth, %s}}\n", spec)
+	return fmt.Sprintf("---\n{apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {name: web, namespace: shop}, "+
+		"spec: {gatewayClassName: berth, %s}}\n", spec)
 }
 
-// routeYAML has a Service of the route's name.
+// routeYAML returns a route on Gateway shop/web, and a Service of the same name whose endpoint is this port of
+// 127.0.0.1.
 func routeYAML(kind, name, spec string, port int) string {
 	return fmt.Sprintf(`---
-{apiVersion: gateway.networking.k8s.io/v1, kind: %s, metadata: {name: %s, namespace: shop}, spec: {%s parentRefs: [{name: web}], rules: [{backendRefs: [{name: %[2]s, port: 80}]}]}}
+{apiVersion: gateway.networking.k8s.io/v1, kind: %s, metadata: {name: %s, namespace: shop},
+  spec: {%s parentRefs: [{name: web}], rules: [{backendRefs: [{name: %[2]s, port: 80}]}]}}
 ---
 {apiVersion: v1, kind: Service, metadata: {name: %[2]s, namespace: shop}, spec: {ports: [{port: 80}]}}
 ---
-{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: %[2]s, namespace: shop, labels: {kubernetes.io/service-name: %[2]s}},
+{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice,
+  metadata: {name: %[2]s, namespace: shop, labels: {kubernetes.io/service-name: %[2]s}},
   addressType: IPv4, ports: [{port: %[4]d}], endpoints: [{addresses: [127.0.0.1]}]}
 `, kind, name, spec, port)
 }
@@ -43,7 +48,7 @@ func TestAGatewayIsServedAndFollowsEdits(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.write("gateway.yaml", gatewayYAML(onLoopback+onPort80))
-	r.write("store.yaml", routeYAML("HTTPRoute", "store", "hostnames: [a.test],", saying(t, "store")))
+	r.write("store.yaml", routeYAML("HTTPRoute", "store", "hostnames: [a.test],", startTextBackend(t, "store")))
 	r.start()
 	r.expect(`problem: gateway.yaml:2: Gateway shop/web: GatewayClass "berth" is not in these files; add {`)
 	r.write("class.yaml", gatewayClassYAML)
@@ -51,9 +56,10 @@ func TestAGatewayIsServedAndFollowsEdits(t *testing.T) {
 	r.wantAnswer("127.0.0.1:80", "a.test", "200 store")
 	r.wantAnswer("127.0.0.1:80", "b.test", "404")
 
-	r.write("db.yaml", strings.Replace(routeYAML("TCPRoute", "db", "", saying(t, "db")), "/v1,", "/v1alpha2,", 1))
+	r.write("db.yaml", strings.Replace(routeYAML("TCPRoute", "db", "", startTextBackend(t, "db")), "/v1,", "/v1alpha2,", 1))
 	r.expect("problem: db.yaml:2: TCPRoute shop/db: ")
-	r.write("gateway.yaml", gatewayYAML(onLoopback+"listeners: [{name: http, protocol: HTTP, port: 80}, {name: db, protocol: TCP, port: 5432}]"))
+	r.write("gateway.yaml", gatewayYAML(onLoopback+
+		"listeners: [{name: http, protocol: HTTP, port: 80}, {name: db, protocol: TCP, port: 5432}]"))
 	r.expect("tcp://127.0.0.1:5432")
 	r.wantAnswer("127.0.0.1:5432", "any.test", "200 db")
 
@@ -63,7 +69,7 @@ func TestAGatewayIsServedAndFollowsEdits(t *testing.T) {
 	r.remove("gateway.yaml")
 	r.expect(`store.yaml:2: HTTPRoute shop/store: its parent "Gateway shop/web" is not in these files`, "Gateway shop/web: removed")
 	if strings.Contains(r.printed(), "gateway.web") {
-		t.Errorf("the stand-in's name is shown:\n%s", r.printed())
+		t.Errorf("the internal name of the Gateway's claim is shown:\n%s", r.printed())
 	}
 }
 
@@ -72,17 +78,18 @@ func TestAHostMovesFromAnIngressToAGateway(t *testing.T) {
 	for name, port := range map[string]string{"as root": "80", "on the fallback port": "8080"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r, address := newRig(t), "127.0.0.1:"+port
+			r := newRig(t)
+			address := "127.0.0.1:" + port
 			r.listen = func(asked netip.AddrPort) (net.Listener, error) {
 				if port != "80" && asked.Port() < 1024 {
 					return nil, fs.ErrPermission
 				}
-				return r.listenAnywhere(asked)
+				return r.listenOnFreePort(asked)
 			}
-			r.write("old.yaml", claimYAML("shop", "addresses: [127.0.0.1]")+siteYAML("shop", `"*.shop.test"`, saying(t, "ingress")))
+			r.write("old.yaml", claimYAML("shop", "addresses: [127.0.0.1]")+ingressYAML("shop", `"*.shop.test"`, startTextBackend(t, "ingress")))
 			r.start()
 			r.expect("claim shop/web: serving 1 route on http://" + address)
-			route := routeYAML("HTTPRoute", "store", "hostnames: [a.shop.test],", saying(t, "gateway"))
+			route := routeYAML("HTTPRoute", "store", "hostnames: [a.shop.test],", startTextBackend(t, "gateway"))
 			r.write("new.yaml", gatewayClassYAML+gatewayYAML(onClaim+onPort80)+route)
 			r.expect("claim shop/web: serving 2 routes", "shared with Gateway shop/web")
 			r.wantAnswer(address, "a.shop.test", "200 gateway")
@@ -126,7 +133,7 @@ func TestAGatewaysAddressOutlivesARestart(t *testing.T) {
 	r.expect("claim thief/web: serving 0 routes on http://127.0.1.2:80")
 }
 
-func loaded(t *testing.T, content string) *manifest.Set {
+func load(t *testing.T, content string) *manifest.Set {
 	t.Helper()
 	set, err := manifest.Load([]string{manifest.Stdin}, strings.NewReader(content))
 	check(t, err)
@@ -135,13 +142,14 @@ func loaded(t *testing.T, content string) *manifest.Set {
 
 func TestResolveGivesGatewaysTheirStatus(t *testing.T) {
 	t.Parallel()
-	set := loaded(t, gatewayClassYAML+gatewayYAML(onLoopback+onPort80)+routeYAML("HTTPRoute", "store", "", 8000))
-	world, resolution := Resolve(set)
-	status := world.GatewayAPI.Gateways[0].Status
+	set := load(t, gatewayClassYAML+gatewayYAML(onLoopback+onPort80)+routeYAML("HTTPRoute", "store", "", 8000))
+	objects, resolution := Resolve(set)
+	status := objects.GatewayAPI.Gateways[0].Status
 	if len(status.Addresses) != 1 || !meta.IsStatusConditionTrue(status.Conditions, "Programmed") || len(resolution.Gateways.Attached) != 1 {
 		t.Errorf("the Gateway has %+v", status)
 	}
-	if parents := world.GatewayAPI.HTTPRoutes[0].Status.Parents; len(parents) != 1 || !meta.IsStatusConditionTrue(parents[0].Conditions, "Accepted") {
+	parents := objects.GatewayAPI.HTTPRoutes[0].Status.Parents
+	if len(parents) != 1 || !meta.IsStatusConditionTrue(parents[0].Conditions, "Accepted") {
 		t.Errorf("the route has %+v", parents)
 	}
 	if shared := gatewayObjects(set).Gateways[0].Status; len(shared.Conditions) > 0 {
@@ -149,19 +157,21 @@ func TestResolveGivesGatewaysTheirStatus(t *testing.T) {
 	}
 }
 
-func TestEachGatewayProblemIsSaidOnce(t *testing.T) {
+func TestEachGatewayProblemIsReportedOnce(t *testing.T) {
 	t.Parallel()
-	served, route := gatewayClassYAML+gatewayYAML(onLoopback+onPort80), routeYAML("HTTPRoute", "store", "", 8000)
+	served := gatewayClassYAML + gatewayYAML(onLoopback+onPort80)
+	route := routeYAML("HTTPRoute", "store", "", 8000)
 	for _, c := range [][2]string{
 		{gatewayClassYAML + gatewayYAML(onPort80), "spec.addresses: [{value: 127.0.0.1}]"},
 		{gatewayClassYAML + gatewayYAML(onClaim+onPort80), "<stdin>:4: Gateway shop/web: spec.infrastructure.parametersRef names claim web"},
-		{strings.Replace(served, "berth.dev/gateway", "example.com/other", 1), "notice: <stdin>:4: Gateway shop/web: GatewayClass berth belongs to"},
+		{strings.Replace(served, "berth.dev/gateway", "example.com/other", 1),
+			"notice: <stdin>:4: Gateway shop/web: GatewayClass berth belongs to"},
 		{strings.Replace(served, "ClassName: berth", "ClassName: breth", 1), "set spec.gatewayClassName to berth"},
 		{served + strings.Replace(route, "parentRefs: [{name: web}],", "", 1), "it has no parent"},
 		{served + strings.Replace(route, "store, port", "stor, port", 1), "problem: <stdin>:6: HTTPRoute shop/store: "},
 		{served + strings.Replace(route, "[{addresses: [127.0.0.1]}]", "[]", 1), "Service shop/store: TCP port 80 has no ready endpoint"},
 	} {
-		if got := Check(loaded(t, c[0])).Findings; len(got) != 1 || !strings.Contains(got[0].String(), c[1]) {
+		if got := Check(load(t, c[0])).Findings; len(got) != 1 || !strings.Contains(got[0].String(), c[1]) {
 			t.Errorf("%s\ngave %v, want %s", c[0], got, c[1])
 		}
 	}
@@ -169,7 +179,8 @@ func TestEachGatewayProblemIsSaidOnce(t *testing.T) {
 
 func TestTheOlderRouteWins(t *testing.T) {
 	t.Parallel()
-	undated := gatewayClassYAML + gatewayYAML(onLoopback+onPort80) + routeYAML("HTTPRoute", "z", "", saying(t, "z")) + routeYAML("HTTPRoute", "a", "", saying(t, "a"))
+	undated := gatewayClassYAML + gatewayYAML(onLoopback+onPort80) +
+		routeYAML("HTTPRoute", "z", "", startTextBackend(t, "z")) + routeYAML("HTTPRoute", "a", "", startTextBackend(t, "a"))
 	r := newRig(t)
 	r.write("all.yaml", undated)
 	r.start()
@@ -182,14 +193,16 @@ func TestTheOlderRouteWins(t *testing.T) {
 
 func TestATCPRouteToItsOwnListenerIsLeftOut(t *testing.T) {
 	t.Parallel()
-	status := Check(loaded(t, gatewayClassYAML+gatewayYAML(onLoopback+"listeners: [{name: db, protocol: TCP, port: 5432}]")+routeYAML("TCPRoute", "db", "", 5432)))
+	gateway := gatewayYAML(onLoopback + "listeners: [{name: db, protocol: TCP, port: 5432}]")
+	status := Check(load(t, gatewayClassYAML+gateway+routeYAML("TCPRoute", "db", "", 5432)))
 	table, looped := withoutLoops(status.Claims[0].Table, netip.MustParseAddr("127.0.0.1"))
-	if len(looped) != 1 || len(table.Backends[looped[0].Backend].Endpoints) > 0 || slices.ContainsFunc(table.Listeners, func(l routing.Listener) bool { return l.Backend != "" }) {
+	listenerWasEdited := slices.ContainsFunc(table.Listeners, func(l routing.Listener) bool { return l.Backend != "" })
+	if len(looped) != 1 || len(table.Backends[looped[0].Backend].Endpoints) > 0 || listenerWasEdited {
 		t.Errorf("%v looped, leaving %s", looped, table)
 	}
 }
 
-func TestATLSListenerIsShownAsOne(t *testing.T) {
+func TestATLSListenerIsShownWithATLSURL(t *testing.T) {
 	t.Parallel()
 	const passthrough = "listeners: [{name: db, protocol: TLS, port: 443, hostname: db.test, tls: {mode: Passthrough}}]"
 	r := newRig(t)

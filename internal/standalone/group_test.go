@@ -32,7 +32,7 @@ func TestAHostFindsItselfAmongThePeers(t *testing.T) {
 		"192.0.2.1 192.0.2.12":  "",
 		"192.0.2.11 192.0.2.12": "192.0.2.11, 192.0.2.12 are all addresses of this host",
 	} {
-		self, problem := group.identify(addresses(strings.Fields(own)...))
+		self, problem := group.findSelf(addresses(strings.Fields(own)...))
 		cause := ""
 		if problem != nil {
 			cause = fault.Errorf("%w", problem).Cause
@@ -44,7 +44,7 @@ func TestAHostFindsItselfAmongThePeers(t *testing.T) {
 }
 
 func TestSpaceAroundTheKeyDoesNotCount(t *testing.T) {
-	want := strings.Repeat("k", shortestKey)
+	want := strings.Repeat("k", minKeyBytes)
 	if key, err := (Group{KeyFile: keyFile(t, " "+want+"\r\n")}).readKey(); err != nil || string(key) != want {
 		t.Errorf("got %q, %v", key, err)
 	}
@@ -57,15 +57,20 @@ func TestWithPeersAClaimMustNameItsAddress(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	// Loopback addresses start no speaker, so nothing is sent to these peers.
-	r.group = Group{Peers: addresses("2001:db8:dead::1", "2001:db8:dead::2"), KeyFile: keyFile(t, strings.Repeat("k", shortestKey)), Port: DefaultHeartbeatPort}
+	r.group = Group{
+		Peers:   addresses("2001:db8:dead::1", "2001:db8:dead::2"),
+		KeyFile: keyFile(t, strings.Repeat("k", minKeyBytes)),
+		Port:    DefaultHeartbeatPort,
+	}
 	r.write("a.yaml", poolYAML("127.0.1.1-127.0.1.9")+claimYAML("named", "addresses: [127.0.1.5]")+claimYAML("vague", "poolName: lan"))
 	r.start()
 	r.expect("claim vague/web: it names no IPv4 address, and hosts that chose one might not agree; name one in spec.addresses",
-		"problem: --peer: this host has none of the addresses", "claim named/web: serving 0 routes on http://127.0.1.5:80", "claim vague/web: stalled")
+		"problem: --peer: this host has none of the addresses",
+		"claim named/web: serving 0 routes on http://127.0.1.5:80", "claim vague/web: stalled")
 }
 
-func TestWhichPortsAreWithheld(t *testing.T) {
-	own, unsure := addresses("192.0.2.11"), addresses("192.0.2.12")
+func TestAListenerWithALocalBackendsPortStaysClosed(t *testing.T) {
+	local, possiblyLocal := addresses("192.0.2.11"), addresses("192.0.2.12")
 	for _, c := range []struct {
 		protocol       routing.Protocol
 		endpoint, want string
@@ -82,7 +87,8 @@ func TestWhichPortsAreWithheld(t *testing.T) {
 			Frontend: routing.Frontend{Listeners: []routing.Listener{{Name: "api", Protocol: c.protocol, Port: 6443, Backend: "api"}}},
 			Backends: map[string]routing.Backend{"api": {Endpoints: []routing.Endpoint{{Address: netip.MustParseAddrPort(c.endpoint)}}}},
 		}
-		if got := fmt.Sprint(withhold(table, netip.MustParseAddr("192.0.2.100"), own, unsure)["api"]); !strings.HasPrefix(got, c.want) {
+		conflicts := conflictingListeners(table, netip.MustParseAddr("192.0.2.100"), local, possiblyLocal)
+		if got := fmt.Sprint(conflicts["api"]); !strings.HasPrefix(got, c.want) {
 			t.Errorf("%s to %s: %s, want %s", c.protocol, c.endpoint, got, c.want)
 		}
 	}
@@ -91,8 +97,8 @@ func TestWhichPortsAreWithheld(t *testing.T) {
 func TestAListenerIsNotItsOwnEndpoint(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	port := saying(t, "api")
-	r.write("api.yaml", streamYAML(port, port, "IPv4", "127.0.0.9", "127.0.0.1"))
+	port := startTextBackend(t, "api")
+	r.write("api.yaml", tcpClaimYAML(port, port, "IPv4", "127.0.0.9", "127.0.0.1"))
 	r.listen = Listen
 	r.start()
 	r.expect(fmt.Sprintf("endpoint 127.0.0.9:%d of default/api:1/TCP is listener api itself, and is left out", port), "serving on")

@@ -13,9 +13,9 @@ import (
 
 const insideVariable = "BERTH_TEST_OWN_NETWORK"
 
-// inOwnNetwork reports whether this process is in a network namespace of its own.
-// If not, it runs the test again in one, behind the given command.
-func inOwnNetwork(t *testing.T, behind ...string) bool {
+// inOwnNetwork reports whether this process is in a network namespace of its own. If not, it runs the test again in a
+// new namespace, as the argument of the wrapper command.
+func inOwnNetwork(t *testing.T, wrapper ...string) bool {
 	if os.Getenv(insideVariable) != "" {
 		return true
 	}
@@ -26,7 +26,7 @@ ip address add 2001:db8::1/64 dev lan0 nodad
 ip link set lan0 up
 ip link set lan1 up
 exec "$@"`
-	command := exec.Command("sh", append(append([]string{"-ec", setUp, "sh"}, behind...), os.Args[0], "-test.run=^"+t.Name()+"$")...)
+	command := exec.Command("sh", append(append([]string{"-ec", setUp, "sh"}, wrapper...), os.Args[0], "-test.run=^"+t.Name()+"$")...)
 	command.Env = append(os.Environ(), insideVariable+"=1")
 	command.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
 	if output, err := command.CombinedOutput(); err != nil {
@@ -35,7 +35,7 @@ exec "$@"`
 	return false
 }
 
-func run(t *testing.T, line string) string {
+func runShell(t *testing.T, line string) string {
 	t.Helper()
 	output, err := exec.Command("sh", "-ec", line).CombinedOutput()
 	if err != nil {
@@ -44,34 +44,35 @@ func run(t *testing.T, line string) string {
 	return string(output)
 }
 
-// client moves the far end of the link to a namespace of its own, and returns the prefix that runs a command there.
-func client(t *testing.T) string {
-	holder := exec.Command("sleep", "300")
-	holder.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
-	check(t, holder.Start())
+// newClientNamespace moves the interface lan1 to a new network namespace. It returns the prefix that runs a command
+// there.
+func newClientNamespace(t *testing.T) string {
+	sleeper := exec.Command("sleep", "300")
+	sleeper.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
+	check(t, sleeper.Start())
 	t.Cleanup(func() {
-		_ = holder.Process.Kill()
-		_ = holder.Wait()
+		_ = sleeper.Process.Kill()
+		_ = sleeper.Wait()
 	})
-	there := fmt.Sprintf("nsenter -n -t %d ", holder.Process.Pid)
-	run(t, fmt.Sprintf("ip link set lan1 netns %d", holder.Process.Pid))
-	run(t, there+"sh -ec 'ip address add 198.18.0.2/24 dev lan1; ip address add 2001:db8::2/64 dev lan1 nodad; ip link set lan1 up'")
-	return there
+	inClient := fmt.Sprintf("nsenter -n -t %d ", sleeper.Process.Pid)
+	runShell(t, fmt.Sprintf("ip link set lan1 netns %d", sleeper.Process.Pid))
+	runShell(t, inClient+"sh -ec 'ip address add 198.18.0.2/24 dev lan1; ip address add 2001:db8::2/64 dev lan1 nodad; ip link set lan1 up'")
+	return inClient
 }
 
 func TestAPoolAddressIsServedOnTheLAN(t *testing.T) {
 	if !inOwnNetwork(t) {
 		return
 	}
-	there := client(t)
+	inClient := newClientNamespace(t)
 	r := newRig(t)
 	r.listen = Listen
 	r.write("pool.yaml", poolYAML("198.18.0.100-198.18.0.109, '2001:db8::100', 198.19.0.1"))
-	r.write("shop.yaml", claimYAML("shop", "ipFamilies: [IPv4, IPv6]")+siteYAML("shop", "a.test", saying(t, "shop")))
+	r.write("shop.yaml", claimYAML("shop", "ipFamilies: [IPv4, IPv6]")+ingressYAML("shop", "a.test", startTextBackend(t, "shop")))
 	r.start()
 	r.expect("on http://198.18.0.100:80 https://198.18.0.100:443 http://[2001:db8::100]:80")
 	for _, url := range []string{"http://198.18.0.100", "https://198.18.0.100", "http://[2001:db8::100]"} {
-		if got := run(t, there+"curl -gksS --max-time 30 --noproxy '*' -H 'Host: a.test' "+url); got != "shop" {
+		if got := runShell(t, inClient+"curl -gksS --max-time 30 --noproxy '*' -H 'Host: a.test' "+url); got != "shop" {
 			t.Errorf("%s answered %q", url, got)
 		}
 	}
@@ -81,10 +82,11 @@ func TestAPoolAddressIsServedOnTheLAN(t *testing.T) {
 	r.write("blog.yaml", claimYAML("blog", ""))
 	r.expect("claim blog/web: serving 0 routes on http://198.18.0.101:80")
 	r.remove("blog.yaml")
-	eventually(t, func() bool { return !strings.Contains(run(t, "ip address"), "198.18.0.101") }, func() string { return "a deleted claim's address stayed" })
+	eventually(t, func() bool { return !strings.Contains(runShell(t, "ip address"), "198.18.0.101") },
+		func() string { return "a deleted claim's address stayed" })
 
 	r.stop()
-	if addresses := run(t, "ip address"); strings.Contains(addresses, "198.18.0.100") || strings.Contains(addresses, "2001:db8::100") {
+	if addresses := runShell(t, "ip address"); strings.Contains(addresses, "198.18.0.100") || strings.Contains(addresses, "2001:db8::100") {
 		t.Errorf("addresses were left behind:\n%s", addresses)
 	}
 }
@@ -96,10 +98,10 @@ func TestWithoutPrivileges(t *testing.T) {
 	r := newRig(t)
 	r.listen = Listen
 	r.write("lan.yaml", poolYAML("198.18.0.100")+claimYAML("lan", "listeners: [{name: a, protocol: HTTP, port: 8000}]"))
-	r.write("shop.yaml", claimYAML("shop", "addresses: [127.0.0.1]")+siteYAML("shop", "a.test", saying(t, "shop")))
+	r.write("shop.yaml", claimYAML("shop", "addresses: [127.0.0.1]")+ingressYAML("shop", "a.test", startTextBackend(t, "shop")))
 	r.start()
 	r.expect("so port 8080 is used instead", "claim shop/web: serving 1 route on http://127.0.0.1:8080 https://127.0.0.1:8443")
-	r.read = 0
+	r.matched = 0
 	r.expect("this user may not announce address 198.18.0.100")
 	r.wantAnswer("127.0.0.1:8080", "a.test", "200 shop")
 }

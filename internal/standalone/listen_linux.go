@@ -7,17 +7,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// freeBind sets IP_FREEBIND, which Linux honours on IPv6 sockets too.
+// freeBind lets a socket bind an address that is on no interface yet. Linux applies IP_FREEBIND to IPv6 sockets too.
 func freeBind(_, _ string, socket syscall.RawConn) error {
-	return enable(socket, unix.SOL_IP, unix.IP_FREEBIND)
+	return enableSocketOption(socket, unix.SOL_IP, unix.IP_FREEBIND)
 }
 
+// sharePort does what freeBind does, and also lets other programs of the same user bind the socket's port.
 func sharePort(network, address string, socket syscall.RawConn) error {
-	return errors.Join(freeBind(network, address, socket), enable(socket, unix.SOL_SOCKET, unix.SO_REUSEPORT))
+	return errors.Join(freeBind(network, address, socket), enableSocketOption(socket, unix.SOL_SOCKET, unix.SO_REUSEPORT))
 }
 
-func enable(socket syscall.RawConn, level, option int) error {
-	var refused error
-	err := socket.Control(func(fd uintptr) { refused = unix.SetsockoptInt(int(fd), level, option, 1) })
-	return errors.Join(err, refused)
+func enableSocketOption(socket syscall.RawConn, level, option int) error {
+	var optionErr error
+	err := socket.Control(func(fd uintptr) { optionErr = unix.SetsockoptInt(int(fd), level, option, 1) })
+	return errors.Join(err, optionErr)
 }

@@ -4,8 +4,9 @@ package standalone
 
 import "syscall"
 
-// freeBind has nothing to do where no speaker can add an address.
+// freeBind does nothing on this system. The speaker runs only on Linux, so no address is added after its port is opened.
 func freeBind(_, _ string, _ syscall.RawConn) error { return nil }
 
-// sharePort leaves other systems to their own rules for one address beside all.
+// sharePort does nothing on this system. The system's own rules decide whether one program can bind a port on one
+// address while another program binds that port on the wildcard address.
 func sharePort(_, _ string, _ syscall.RawConn) error { return nil }

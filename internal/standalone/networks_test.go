@@ -11,14 +11,14 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
-// The claims are only resolved, so nothing is announced.
+// This test only resolves the files. No speaker runs, so the addresses are never announced.
 func TestReservedAddressesAndThoseInNoPoolAreReported(t *testing.T) {
 	stored := newStore(records{})
 	expect := func(files string, wanted ...string) {
 		t.Helper()
 		set, err := manifest.Load([]string{"-"}, strings.NewReader(files))
 		check(t, err)
-		status := resolve(set, stored, time.Now()).status()
+		status := resolveFiles(set, stored, time.Now()).status()
 		got := fmt.Sprint(status.Findings)
 		for _, claim := range status.Claims {
 			got += fmt.Sprintf("\n%s has %v", claim.Title, claim.Addresses)

@@ -12,11 +12,13 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
-// Printer writes a status as lines, and after the first only what has changed.
+// Printer writes the output of `berth run`. After the first status, it prints only what has changed.
 type Printer struct {
 	out     io.Writer
 	last    Status
 	started bool
+	// unprinted has the identities of the current findings that were cut off, and so have not been printed yet.
+	unprinted map[string]bool
 }
 
 // NewPrinter returns a Printer that writes to out.
@@ -24,113 +26,176 @@ func NewPrinter(out io.Writer) *Printer { return &Printer{out: out} }
 
 // Print writes what differs from the last status.
 func (p *Printer) Print(status Status) {
-	p.files(status)
-	p.findings(status)
-	p.claims(status)
-	p.last, p.started = status, true
+	p.printFileChanges(status)
+	hasNewProblem := p.printNewFindings(status)
+	p.printBrokenFiles(status, hasNewProblem)
+	p.printMended(status, hasNewProblem)
+	p.printClaimChanges(status)
+	p.last = status
+	p.started = true
 }
 
-func (p *Printer) line(format string, values ...any) { fmt.Fprintf(p.out, format+"\n", values...) }
+func (p *Printer) printLine(format string, values ...any) { fmt.Fprintf(p.out, format+"\n", values...) }
 
-func (p *Printer) files(status Status) {
+// printFileChanges prints the files that were read or removed. For the first status, it only counts the files.
+func (p *Printer) printFileChanges(status Status) {
 	if !p.started {
-		p.line("found %s; following edits", Count(len(status.Files), "file"))
+		p.printLine("found %s; following edits", Count(len(status.Files), "file"))
 		return
 	}
 	before := map[string]manifest.File{}
 	for _, file := range p.last.Files {
 		before[file.Path] = file
 	}
+	var lines []string
 	for _, file := range status.Files {
 		if file.Revision != before[file.Path].Revision {
-			p.line("read %s", file.Path)
+			lines = append(lines, "read "+file.Path)
 		}
 		delete(before, file.Path)
 	}
 	for _, file := range p.last.Files {
-		if _, gone := before[file.Path]; gone && file.Revision > 0 {
-			p.line("removed %s", file.Path)
+		if _, isGone := before[file.Path]; isGone && file.Revision > 0 {
+			lines = append(lines, "removed "+file.Path)
 		}
 	}
+	PrintLines(p.out, lines, "changed file")
 }
 
-// identity leaves out the line, so that an edit above a problem does not report it again.
+// identity recognises a finding from one status to the next. It does not include the line, so that an edit above a
+// problem does not make the problem look new.
 func (f Finding) identity() string { return f.owner() + "\n" + f.Message() }
 
+// owner returns the object that a finding is about, or its file if it is about no object.
 func (f Finding) owner() string { return cmp.Or(f.Subject, f.At.File) }
 
-func (p *Printer) findings(status Status) {
-	before, now := map[string]bool{}, map[string]bool{}
-	for _, finding := range p.last.Findings {
-		before[finding.identity()] = true
+func identitiesOf(findings []Finding) map[string]bool {
+	identities := map[string]bool{}
+	for _, finding := range findings {
+		identities[finding.identity()] = true
 	}
-	// A problem that gives way to another is not mended.
-	troubled := map[string]bool{}
+	return identities
+}
+
+// withoutRepeats keeps only the first of equal findings about one object. Each address of a claim has its own proxy,
+// and those proxies may report the same thing. Equal findings about a file are all kept, since their lines differ.
+func withoutRepeats(findings []Finding) []Finding {
+	var kept []Finding
+	seen := map[string]bool{}
+	for _, finding := range findings {
+		if finding.Subject == "" || !seen[finding.identity()] {
+			kept = append(kept, finding)
+		}
+		seen[finding.identity()] = true
+	}
+	return kept
+}
+
+// printNewFindings prints the findings that the last status did not have, and returns the owners of the new problems.
+// Findings that were cut off earlier are printed once some other finding of their file has been fixed.
+func (p *Printer) printNewFindings(status Status) (hasNewProblem map[string]bool) {
+	fixedInFile := map[string]int{}
+	for _, finding := range p.last.Findings {
+		fixedInFile[finding.At.File]++
+	}
 	for _, finding := range status.Findings {
-		// Each address of a claim has a proxy, and they may find the same.
-		repeated := now[finding.identity()] && finding.Subject != ""
-		now[finding.identity()] = true
-		if !before[finding.identity()] && !repeated {
-			p.line("%s", finding)
-			troubled[finding.owner()] = troubled[finding.owner()] || !finding.Notice
-		}
+		fixedInFile[finding.At.File]--
 	}
-	for _, file := range status.Files {
+
+	before := identitiesOf(p.last.Findings)
+	hasNewProblem = map[string]bool{}
+	var added, printNow, printLater []Finding
+	for _, finding := range withoutRepeats(status.Findings) {
+		isUnprinted := p.unprinted[finding.identity()]
 		switch {
-		case !file.Broken || !troubled[file.Path]:
-		case file.Revision > 0 || slices.ContainsFunc(status.Files, func(inside manifest.File) bool {
-			return inside.Revision > 0 && strings.HasPrefix(inside.Path, file.Path+string(filepath.Separator))
-		}):
-			p.line("keeping the last good version of %s", file.Path)
-		default:
-			p.line("leaving out %s until it is mended", file.Path)
+		case !before[finding.identity()]:
+			added = append(added, finding)
+			if !finding.Notice {
+				hasNewProblem[finding.owner()] = true
+			}
+		case isUnprinted && fixedInFile[finding.At.File] > 0:
+			printNow = append(printNow, finding)
+		case isUnprinted:
+			printLater = append(printLater, finding)
 		}
 	}
-	for _, finding := range p.last.Findings {
-		if !finding.Notice && !now[finding.identity()] && !troubled[finding.owner()] {
-			p.line("mended: %s (was: %s)", finding.place(), finding.Cause)
-			now[finding.identity()] = finding.Subject != ""
+	omitted := printFindings(p.out, slices.Concat(added, printNow))
+	p.unprinted = identitiesOf(slices.Concat(omitted, printLater))
+	return hasNewProblem
+}
+
+// printBrokenFiles says what is served in place of each broken file that has a new problem.
+func (p *Printer) printBrokenFiles(status Status, hasNewProblem map[string]bool) {
+	var lines []string
+	for _, file := range status.Files {
+		if !file.Broken || !hasNewProblem[file.Path] {
+			continue
 		}
+		if hasGoodVersion(file, status.Files) {
+			lines = append(lines, "keeping the last good version of "+file.Path)
+		} else {
+			lines = append(lines, "leaving out "+file.Path+" until it is mended")
+		}
+	}
+	PrintLines(p.out, lines, "broken file")
+}
+
+// hasGoodVersion reports whether a broken file was read successfully earlier. The entry may also be a folder that
+// cannot be read. A folder has a good version if any file inside it has one.
+func hasGoodVersion(broken manifest.File, all []manifest.File) bool {
+	if broken.Revision > 0 {
+		return true
+	}
+	return slices.ContainsFunc(all, func(file manifest.File) bool {
+		return file.Revision > 0 && strings.HasPrefix(file.Path, broken.Path+string(filepath.Separator))
+	})
+}
+
+// printMended prints the problems that have gone. A problem does not count as mended if its owner has a new problem.
+func (p *Printer) printMended(status Status, hasNewProblem map[string]bool) {
+	current := identitiesOf(status.Findings)
+	var mended []Finding
+	for _, finding := range p.last.Findings {
+		if !finding.Notice && !current[finding.identity()] && !hasNewProblem[finding.owner()] {
+			mended = append(mended, finding)
+		}
+	}
+	shown, omitted := cutOff(withoutRepeats(mended))
+	for _, finding := range shown {
+		p.printLine("mended: %s (was: %s)", finding.location(), finding.Cause)
+	}
+	if len(omitted) > 0 {
+		p.printLine("and %d more mended", len(omitted))
 	}
 }
 
-func (p *Printer) claims(status Status) {
+// printClaimChanges prints each claim that is new, is removed or has another state.
+func (p *Printer) printClaimChanges(status Status) {
 	before := map[string]string{}
 	for _, claim := range p.last.Claims {
-		before[claim.Title] = claim.state()
+		before[claim.Title] = claim.stateText()
 	}
 	for _, claim := range status.Claims {
-		if state := claim.state(); state != before[claim.Title] {
-			p.line("%s: %s", claim.Title, state)
+		if state := claim.stateText(); state != before[claim.Title] {
+			p.printLine("%s: %s", claim.Title, state)
 		}
 		delete(before, claim.Title)
 	}
 	for _, claim := range p.last.Claims {
-		if _, gone := before[claim.Title]; gone {
-			p.line("%s: removed", claim.Title)
+		if _, isGone := before[claim.Title]; isGone {
+			p.printLine("%s: removed", claim.Title)
 		}
 	}
 	if len(status.Claims) == 0 && (!p.started || len(p.last.Claims) > 0) {
-		p.line("no claim to serve; add a LoadBalancerClaim or a Gateway")
+		p.printLine("no claim to serve; add a LoadBalancerClaim or a Gateway")
 	}
 }
 
-func (c Claim) state() string {
+// stateText returns the text that follows the claim's title in the output.
+func (c Claim) stateText() string {
 	switch {
 	case len(c.URLs) > 0:
-		var urls []string
-		for _, url := range c.URLs {
-			urls = append(urls, url.String())
-		}
-		routes := " " + Count(len(c.Table.Routes), "route")
-		if !slices.ContainsFunc(c.URLs, func(u URL) bool { return u.Protocol == routing.HTTP || u.Protocol == routing.HTTPS }) {
-			routes = ""
-		}
-		shared := ""
-		if len(c.Gateways) > 0 {
-			shared = ", shared with " + strings.Join(c.Gateways, ", ")
-		}
-		return fmt.Sprintf("serving%s on %s%s", routes, strings.Join(urls, " "), shared)
+		return c.servingText()
 	case len(c.Elsewhere) > 0:
 		return "standing by; " + strings.Join(c.Elsewhere, ", ")
 	case c.Waiting:
@@ -139,10 +204,20 @@ func (c Claim) state() string {
 	return "stalled"
 }
 
-// Count writes a number with its noun, as in "2 routes".
-func Count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
+// servingText returns a text such as "serving 2 routes on http://127.0.0.1:80".
+// Routes are counted only for a claim that has an HTTP or HTTPS listener.
+func (c Claim) servingText() string {
+	text := "serving"
+	isHTTP := func(url URL) bool { return url.Protocol == routing.HTTP || url.Protocol == routing.HTTPS }
+	if slices.ContainsFunc(c.URLs, isHTTP) {
+		text += " " + Count(len(c.Table.Routes), "route")
 	}
-	return fmt.Sprintf("%d %ss", n, noun)
+	text += " on"
+	for _, url := range c.URLs {
+		text += " " + url.String()
+	}
+	if len(c.Gateways) > 0 {
+		text += ", shared with " + joinFirst(c.Gateways, ", ")
+	}
+	return text
 }

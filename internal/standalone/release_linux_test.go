@@ -20,7 +20,8 @@ import (
 	"testing"
 )
 
-// The release leaves the pool's first address released and its second retained. A run that had lost the state would hand both out.
+// The last release runs first. It leaves the pool's first address released, and its second address retained. If this
+// version lost the state, it would give both addresses to other claims.
 func TestAStateFolderOfTheLastReleaseOpensWhole(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -39,9 +40,9 @@ func TestAStateFolderOfTheLastReleaseOpensWhole(t *testing.T) {
 	r.expect("claim gone/web: serving 0 routes on http://" + at(1, plain))
 	r.write("kept.yaml", claimYAML("kept", "className: keeping, "+listeners))
 	r.expect("claim kept/web: serving 0 routes on http://" + at(2, plain))
-	site := siteYAML("shop", "shop.test", saying(t, "the shop"))
-	site = strings.NewReplacer("addressType: IPv4", "addressType: FQDN", "[127.0.0.1]", "[localhost]").Replace(site)
-	r.write("shop.yaml", claimYAML("shop", listeners)+site)
+	ingress := ingressYAML("shop", "shop.test", startTextBackend(t, "the shop"))
+	ingress = strings.NewReplacer("addressType: IPv4", "addressType: FQDN", "[127.0.0.1]", "[localhost]").Replace(ingress)
+	r.write("shop.yaml", claimYAML("shop", listeners)+ingress)
 	r.expect("claim shop/web: serving 1 route on http://" + at(3, plain))
 	r.write("gateway.yaml", fmt.Sprintf(`{apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {name: front, namespace: blog},
   spec: {gatewayClassName: berth, listeners: [{name: http, protocol: HTTP, port: %d}]}}`, plain))
@@ -67,7 +68,7 @@ func TestAStateFolderOfTheLastReleaseOpensWhole(t *testing.T) {
 		"claim bound/web: serving 0 routes on http://" + at(9, plain),
 		"Gateway blog/front: serving 0 routes on http://" + at(4, plain),
 	} {
-		r.read = restart
+		r.matched = restart
 		r.expect(line)
 	}
 	r.wantAnswer(at(3, plain), "shop.test", "200 the shop")
@@ -87,7 +88,8 @@ func TestAStateFolderOfTheLastReleaseOpensWhole(t *testing.T) {
 	r.expect("claim kept/web: serving 0 routes on http://" + at(2, plain))
 }
 
-// startLastRelease runs the released berth on the rig's folders. That program listens on the very ports that the claims name.
+// startLastRelease runs the last release of berth on the rig's folders. Unlike rig.start, it opens the real ports that
+// the claims name.
 func (r *rig) startLastRelease() (stop func()) {
 	r.t.Helper()
 	build := exec.Command("../../test/release", "program")
@@ -107,7 +109,7 @@ func (r *rig) startLastRelease() (stop func()) {
 	return stop
 }
 
-// rigOutput adds to what the rig has printed.
+// rigOutput is a writer that appends to the rig's output.
 type rigOutput struct{ *rig }
 
 func (o rigOutput) Write(data []byte) (int, error) {
@@ -133,7 +135,7 @@ func (r *rig) wantCertificateFrom(root []byte, address string) {
 	trusted := x509.NewCertPool()
 	trusted.AppendCertsFromPEM(root)
 	r.mu.Lock()
-	listening := r.real[address]
+	listening := r.realAddresses[address]
 	r.mu.Unlock()
 	conn, err := tls.Dial("tcp", listening, &tls.Config{RootCAs: trusted, ServerName: netip.MustParseAddrPort(address).Addr().String()})
 	check(r.t, err)

@@ -15,51 +15,66 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
-	resolving "github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
-// resolution is what a set of files asks for.
+// resolution is the plan and the route tables of a set of files, together with the objects that they were made from.
 type resolution struct {
-	set       *manifest.Set
+	resolve.Resolution
+	set *manifest.Set
+	// positions has the file and the line of each object.
 	positions map[objectref.Ref]manifest.Position
-	// world has Gateway API's objects with their statuses.
-	world *snapshot.World
-	resolving.Resolution
-	// serving are the claims whose load balancer serves.
-	serving []*plan.Claim
-	// names are those of the endpoints that have one in place of an address.
-	names map[string]*discoveryv1.EndpointSlice
+	// objects has the files' objects as a cluster would show them. It includes the LoadBalancers that the plan
+	// created, and the statuses of Gateway API's objects.
+	objects *snapshot.World
+	// servingClaims are the claims that have a load balancer to serve.
+	servingClaims []*plan.Claim
+	// endpointNames maps each endpoint that is a DNS name to the first EndpointSlice that lists it.
+	endpointNames map[string]*discoveryv1.EndpointSlice
 }
 
-// Check says what a first run would make of a set of files, and touches nothing.
+// Check returns the status that a first `berth run` would have for a set of files.
+// It opens no port, looks up no name and writes no file.
 func Check(set *manifest.Set) Status {
-	r := resolve(set, newStore(records{}), time.Now())
-	status, inMemory := r.status(), certifier{}
-	inMemory.decide(r, time.Now()) // It finds what a first run would find wrong with the CAs.
+	r := resolveFiles(set, newStore(records{}), time.Now())
+	status := r.status()
+
+	// Issuing certificates in memory finds the problems of the CAs.
+	var inMemory issuer
+	inMemory.issue(r, time.Now())
 	status.Findings = append(status.Findings, inMemory.findings...)
-	for _, name := range slices.Sorted(maps.Keys(r.names)) {
-		status.Findings = append(status.Findings, r.aboutName(name, fault.Errorf("endpoint %s is not shown, since only berth run looks names up", name), true))
+
+	for _, name := range slices.Sorted(maps.Keys(r.endpointNames)) {
+		why := fault.Errorf("endpoint %s is not shown, since only berth run looks names up", name)
+		status.Findings = append(status.Findings, r.endpointFinding(name, why, asNotice))
 	}
 	return status
 }
 
-// Resolve gives the files as a cluster that held them would be read, and touches nothing.
-func Resolve(set *manifest.Set) (*snapshot.World, resolving.Resolution) {
-	r := resolve(set, newStore(records{}), time.Now())
-	return r.world, r.Resolution
+// Resolve returns the objects of a set of files as a cluster would show them, and their plan and route tables.
+// Like Check, it has no side effects.
+func Resolve(set *manifest.Set) (*snapshot.World, resolve.Resolution) {
+	r := resolveFiles(set, newStore(records{}), time.Now())
+	return r.objects, r.Resolution
 }
 
-func resolve(set *manifest.Set, stored *store, now time.Time) *resolution {
-	r := &resolution{set: set, positions: map[objectref.Ref]manifest.Position{}, names: namedEndpoints(set)}
+// resolveFiles makes the plan and the route tables of a set of files. It records the plan's load balancers in stored.
+func resolveFiles(set *manifest.Set, stored *store, now time.Time) *resolution {
+	r := &resolution{
+		set:           set,
+		positions:     map[objectref.Ref]manifest.Position{},
+		endpointNames: findEndpointNames(set),
+	}
 	for _, object := range set.Objects {
 		r.positions[object.Key] = object.At
 	}
-	if !hasUnread(set) { // An unread file may use any name.
-		maps.DeleteFunc(stored.Names, func(name string, _ []netip.Addr) bool { return r.names[name] == nil })
+	// Forget the DNS names that are no longer used. A file that has never been read could use any of them.
+	if !hasUnreadFile(set) {
+		maps.DeleteFunc(stored.Names, func(name string, _ []netip.Addr) bool { return r.endpointNames[name] == nil })
 	}
-	r.world = &snapshot.World{
+	r.objects = &snapshot.World{
 		Claims:         manifest.All[*berthv1.LoadBalancerClaim](set),
 		Classes:        classesOf(set),
 		Pools:          manifest.All[*berthv1.AddressPool](set),
@@ -68,44 +83,55 @@ func resolve(set *manifest.Set, stored *store, now time.Time) *resolution {
 		Ingresses:      manifest.All[*networkingv1.Ingress](set),
 		IngressClasses: manifest.All[*networkingv1.IngressClass](set),
 		Services:       manifest.All[*corev1.Service](set),
-		EndpointSlices: stored.Names.slicesOf(set),
+		EndpointSlices: stored.Names.resolveEndpointSlices(set),
 		Secrets:        manifest.All[*corev1.Secret](set),
 		HeaderMaps:     manifest.All[*corev1.ConfigMap](set),
-		GatewayAPI:     stored.recall(gatewayObjects(set)),
+		GatewayAPI:     stored.withLastGatewayStatuses(gatewayObjects(set)),
 	}
-	settle := func(in *plan.Input) plan.Plan { return stored.settle(r, in) }
-	r.Resolution = resolving.Files(r.world, settle, now.UTC())
-	r.serving = slices.DeleteFunc(slices.Clone(r.Plan.Claims), func(claim *plan.Claim) bool { return servingOf(claim) == nil })
+	buildPlan := func(in *plan.Input) plan.Plan { return stored.planUntilStable(r, in) }
+	r.Resolution = resolve.Files(r.objects, buildPlan, now.UTC())
+	for _, claim := range r.Plan.Claims {
+		if servingOf(claim) != nil {
+			r.servingClaims = append(r.servingClaims, claim)
+		}
+	}
+
+	// The rest prepares the objects for display. The EndpointSlices are shown as written, with their DNS names.
 	for _, balancer := range r.Plan.Balancers {
-		r.world.LoadBalancers = append(r.world.LoadBalancers, balancer.Object)
+		r.objects.LoadBalancers = append(r.objects.LoadBalancers, balancer.Object)
 	}
-	r.world.EndpointSlices = manifest.All[*discoveryv1.EndpointSlice](set) // Readers are shown the names as they were written.
-	r.world.GatewayAPI = r.reported(r.world.GatewayAPI)
-	stored.gateways = r.world.GatewayAPI.Gateways
+	r.objects.EndpointSlices = manifest.All[*discoveryv1.EndpointSlice](set)
+	r.objects.GatewayAPI = r.withNewStatuses(r.objects.GatewayAPI)
+	stored.lastGateways = r.objects.GatewayAPI.Gateways
 	return r
 }
 
-// classesOf adds the implied classes, unless the files define them.
+// classesOf returns the classes in the files. It adds the classes builtin, nginx and traefik if no file defines them.
 func classesOf(set *manifest.Set) []*berthv1.LoadBalancerClass {
 	classes := manifest.All[*berthv1.LoadBalancerClass](set)
 	for _, provider := range append(plan.StockClasses(), berthv1.ProviderBuiltin) {
 		name := string(provider)
-		if !slices.ContainsFunc(classes, func(class *berthv1.LoadBalancerClass) bool { return class.Name == name }) {
-			classes = append(classes, &berthv1.LoadBalancerClass{
-				ObjectMeta: metav1.ObjectMeta{Name: name},
-				Spec:       berthv1.LoadBalancerClassSpec{Provider: provider, ReclaimPolicy: berthv1.ReclaimDelete, AllowedCertificateNames: []string{"*"}},
-			})
+		if slices.ContainsFunc(classes, func(class *berthv1.LoadBalancerClass) bool { return class.Name == name }) {
+			continue
 		}
+		classes = append(classes, &berthv1.LoadBalancerClass{
+			ObjectMeta: metav1.ObjectMeta{Name: name},
+			Spec: berthv1.LoadBalancerClassSpec{
+				Provider:                provider,
+				ReclaimPolicy:           berthv1.ReclaimDelete,
+				AllowedCertificateNames: []string{"*"},
+			},
+		})
 	}
 	return classes
 }
 
-// namespacesOf implies every namespace that an object is in.
+// namespacesOf returns the Namespaces in the files. It adds a Namespace for every other namespace that has an object.
 func namespacesOf(set *manifest.Set) []*corev1.Namespace {
 	namespaces := manifest.All[*corev1.Namespace](set)
-	listed := map[string]bool{"": true}
-	for _, each := range namespaces {
-		listed[each.Name] = true
+	listed := map[string]bool{"": true} // Cluster-wide objects need no Namespace.
+	for _, namespace := range namespaces {
+		listed[namespace.Name] = true
 	}
 	for _, object := range set.Objects {
 		if name := object.Key.Namespace; !listed[name] {
@@ -117,13 +143,17 @@ func namespacesOf(set *manifest.Set) []*corev1.Namespace {
 	return namespaces
 }
 
-// namesListeners reports whether the claim, its class or the Gateway that it stands in for chose the ports.
-func (r *resolution) namesListeners(claim *plan.Claim) bool {
-	return claim.Gateway != nil || len(claim.Stored.Spec.Listeners) > 0 || slices.ContainsFunc(r.world.Classes, func(class *berthv1.LoadBalancerClass) bool {
+// hasExplicitListeners reports whether the user chose a claim's ports: in the claim, in its class or in a Gateway.
+func (r *resolution) hasExplicitListeners(claim *plan.Claim) bool {
+	if claim.Gateway != nil || len(claim.Stored.Spec.Listeners) > 0 {
+		return true
+	}
+	return slices.ContainsFunc(r.objects.Classes, func(class *berthv1.LoadBalancerClass) bool {
 		return class.Name == claim.ClassName && len(class.Spec.Defaults.Listeners) > 0
 	})
 }
 
+// servingOf returns what a claim's load balancer should serve. It returns nil if the claim has nothing to serve.
 func servingOf(claim *plan.Claim) *plan.Serving {
 	if claim.Balancer == nil {
 		return nil

@@ -23,16 +23,17 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func eventually(t *testing.T, holds func() bool, otherwise func() string) {
+// eventually waits up to a minute for condition to be true.
+func eventually(t *testing.T, condition func() bool, failureMessage func() string) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); !condition(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatal(otherwise())
+			t.Fatal(failureMessage())
 		}
 	}
 }
 
-// rig is a Run on a folder of its own.
+// rig runs Run on a temporary folder of manifests, and records what `berth run` would print.
 type rig struct {
 	t             *testing.T
 	folder, state string
@@ -43,28 +44,31 @@ type rig struct {
 
 	mu     sync.Mutex
 	output strings.Builder
-	// read is how much of the output has been matched.
-	read int
-	// real maps each address that a claim asked for to where it listens, so that tests share no port.
-	real map[string]string
+	// matched is the number of bytes of the output that expect has passed.
+	matched int
+	// realAddresses maps each address and port that a claim asked for to the one that was really opened.
+	realAddresses map[string]string
 }
 
 func newRig(t *testing.T) *rig {
-	r := &rig{t: t, folder: t.TempDir(), real: map[string]string{}}
-	r.listen = r.listenAnywhere
+	r := &rig{t: t, folder: t.TempDir(), realAddresses: map[string]string{}}
+	r.listen = r.listenOnFreePort
 	return r
 }
 
-func (r *rig) listenAnywhere(address netip.AddrPort) (net.Listener, error) {
+// listenOnFreePort opens a free port on 127.0.0.1 in place of the one that was asked for, so that tests can run in
+// parallel.
+func (r *rig) listenOnFreePort(address netip.AddrPort) (net.Listener, error) {
 	listener, err := Listen(netip.MustParseAddrPort("127.0.0.1:0"))
 	if err == nil {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.real[address.String()] = listener.Addr().String()
+		r.realAddresses[address.String()] = listener.Addr().String()
 	}
 	return listener, err
 }
 
+// write creates or replaces a file in the rig's folder, atomically.
 func (r *rig) write(name, content string) {
 	r.t.Helper()
 	path := filepath.Join(r.folder, name)
@@ -79,14 +83,21 @@ func (r *rig) start() {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	printer := NewPrinter(&r.output)
-	go func() {
-		defer close(done)
-		err := Run(ctx, Options{Paths: []string{r.folder}, StateDir: r.state, Listen: r.listen, LookUp: r.lookUp, Group: r.group, OnStatus: func(status Status) {
+	options := Options{
+		Paths:    []string{r.folder},
+		StateDir: r.state,
+		Listen:   r.listen,
+		LookUp:   r.lookUp,
+		Group:    r.group,
+		OnStatus: func(status Status) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			printer.Print(status)
-		}})
-		if err != nil {
+		},
+	}
+	go func() {
+		defer close(done)
+		if err := Run(ctx, options); err != nil {
 			r.t.Errorf("Run: %v", err)
 		}
 	}()
@@ -97,6 +108,7 @@ func (r *rig) start() {
 	r.t.Cleanup(r.stop)
 }
 
+// printed returns the output so far, with paths relative to the rig's folder.
 func (r *rig) printed() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -107,17 +119,17 @@ func (r *rig) printed() string {
 func (r *rig) expect(texts ...string) {
 	r.t.Helper()
 	for _, text := range texts {
-		eventually(r.t, func() bool { return strings.Contains(r.printed()[r.read:], text) },
-			func() string { return fmt.Sprintf("no %q after byte %d of:\n%s", text, r.read, r.printed()) })
-		r.read += strings.Index(r.printed()[r.read:], text) + len(text)
+		eventually(r.t, func() bool { return strings.Contains(r.printed()[r.matched:], text) },
+			func() string { return fmt.Sprintf("no %q after byte %d of:\n%s", text, r.matched, r.printed()) })
+		r.matched += strings.Index(r.printed()[r.matched:], text) + len(text)
 	}
 }
 
-// get returns the status and the body, or the error's text.
+// get sends a GET request, and returns the status code and the body, or the error's text.
 func (r *rig) get(address, host string) string {
 	r.mu.Lock()
-	if real := r.real[address]; real != "" {
-		address = real
+	if listening := r.realAddresses[address]; listening != "" {
+		address = listening
 	}
 	r.mu.Unlock()
 	request, err := http.NewRequest(http.MethodGet, "http://"+address, nil)
@@ -141,25 +153,29 @@ func (r *rig) wantAnswer(address, host, want string) {
 	}
 }
 
-func backend(t *testing.T, handler http.HandlerFunc) int {
+// startBackend starts an HTTP server on 127.0.0.1, and returns its port.
+func startBackend(t *testing.T, handler http.HandlerFunc) int {
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
 	return server.Listener.Addr().(*net.TCPAddr).Port
 }
 
-func saying(t *testing.T, text string) int {
-	return backend(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, text) })
+// startTextBackend starts a backend that answers every request with text, and returns its port.
+func startTextBackend(t *testing.T, text string) int {
+	return startBackend(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, text) })
 }
 
 func claimYAML(namespace, spec string) string {
-	return fmt.Sprintf("---\n{apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {name: web, namespace: %s}, spec: {%s}}\n", namespace, spec)
+	return fmt.Sprintf("---\n{apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {name: web, namespace: %s}, spec: {%s}}\n",
+		namespace, spec)
 }
 
 func poolYAML(addresses string) string {
 	return fmt.Sprintf("---\n{apiVersion: berth.dev/v1, kind: AddressPool, metadata: {name: lan}, spec: {addresses: [%s]}}\n", addresses)
 }
 
-func siteYAML(namespace, host string, port int) string {
+// ingressYAML returns an Ingress for the claim web, and its Service, whose endpoint is this port of 127.0.0.1.
+func ingressYAML(namespace, host string, port int) string {
 	return fmt.Sprintf(`---
 {apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: site, namespace: %[1]s}, spec: {ingressClassName: %[1]s.web,
   rules: [{host: %[2]s, http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: app, port: {number: 80}}}}]}}]}}

@@ -14,77 +14,66 @@ import (
 )
 
 const (
-	// retryInterval is how often a port, a speaker, a lookup or a save that failed is tried again.
+	// retryInterval is the time between attempts to open a port, start the speaker, look up a name or save the state.
 	retryInterval = time.Second
-	// networksInterval is how often the host's routes are read. A router can have very many.
+	// networksInterval is the time between reads of the host's routing table. It is longer than retryInterval, because
+	// a host that is a router can have very many routes.
 	networksInterval = 5 * time.Second
 )
 
 // Options configure Run.
 type Options struct {
-	// Paths are manifests and folders of them.
+	// Paths are the manifest files to serve, or folders of them.
 	Paths []string
-	// StateDir is where load balancers are kept between runs. If it is empty, nothing is written.
+	// StateDir is the folder that keeps the load balancers and the CA between runs. If it is empty, neither is saved.
 	StateDir string
-	// OnStatus is called after whatever may have changed the status. Edits wait for it to return.
+	// OnStatus is called after every event that may have changed the status. Run applies no edit until it returns.
 	OnStatus func(Status)
-	// Logger gets the proxies' and the speaker's logs. Default: none.
+	// Logger gets the logs of the proxies and the speaker. By default they are discarded.
 	Logger *slog.Logger
-	// Listen opens the claims' ports. Default: Listen.
+	// Listen opens the claims' TCP ports. The default is the function Listen.
 	Listen ListenFunc
-	// LookUp resolves the names of endpoints. Default: the system's resolver.
+	// LookUp resolves the endpoints that are DNS names. The default is the system's resolver.
 	LookUp LookUpFunc
-	// Group is the hosts that share the addresses.
+	// Group lists the hosts that share the addresses with this host.
 	Group Group
-	// SharePorts lets a TCP listener have the port of a backend on this host.
+	// SharePorts lets a TCP listener use the same port as one of its backends on this host.
 	SharePorts bool
 }
 
-// runner is the state of one Run. Only its loop touches it.
+// runner is the state of one call of Run. Only Run's goroutine uses it, so it has no lock.
 type runner struct {
 	Options
 	store *store
-	file  *stateFile
-	// unsaved is the draft of the store that could not be saved, and saveError says why. Both are nil after a save.
-	unsaved   *store
-	saveError error
-	current   *resolution
-	frontends map[frontendKey]*frontend
-	handovers handovers
-	announcer *announcer
-	certifier certifier
-	resolver  resolver
-	// own holds the host's addresses, without the claims'.
-	own []netip.Addr
+	// stateFile is nil if there is no state folder.
+	stateFile *stateFile
+	// unsavedDraft is the version of the store that could not be saved, and saveError says why.
+	// Both are nil after a successful save.
+	unsavedDraft *store
+	saveError    error
+	// current is the resolution that is being served.
+	current      *resolution
+	frontends    map[frontendKey]*frontend
+	closingPorts closingPorts
+	announcer    *announcer
+	issuer       issuer
+	dns          dnsResolver
+	// hostAddresses are the host's own addresses. They do not include the addresses that the speaker adds for claims.
+	hostAddresses []netip.Addr
 	// networksReadAt is when the reserved addresses were last read.
 	networksReadAt time.Time
-	// background owns the watcher, the lookups and the proxies that are draining.
+	// background counts the goroutines of the file watcher, the DNS lookups and the proxies that are draining.
 	background sync.WaitGroup
 }
 
-// Run serves the manifests and follows their edits until ctx ends, then drains.
-// It fails only at the start; what goes wrong later is in the status.
+// Run serves the manifests and follows their edits until ctx ends. It then drains the proxies.
+// Run returns an error only if it cannot start. Later problems are reported in the status.
 func Run(ctx context.Context, options Options) error {
-	r := &runner{Options: options, store: newStore(records{}), frontends: map[frontendKey]*frontend{}, handovers: handovers{}}
-	if r.Logger == nil {
-		r.Logger = slog.New(slog.DiscardHandler)
-	}
-	if r.Listen == nil && r.SharePorts {
-		r.Listen = listenShared
-	} else if r.Listen == nil {
-		r.Listen = Listen
-	}
-	if r.LookUp == nil {
-		r.LookUp = lookUp
-	}
-	r.resolver = resolver{lookUp: r.LookUp, answers: make(chan answer), lookups: map[string]*lookup{}}
-	err := r.Group.Validate()
+	r, err := newRunner(options)
 	if err != nil {
 		return err
 	}
-	if r.announcer, err = newAnnouncer(r.Logger, r.Group); err != nil {
-		return err
-	}
+	// The state folder may be inside a folder of manifests, and its JSON file is not a manifest.
 	var skip []string
 	if r.StateDir != "" {
 		skip = append(skip, filepath.Join(r.StateDir, stateFileName))
@@ -99,54 +88,123 @@ func Run(ctx context.Context, options Options) error {
 			return err
 		}
 		defer file.close()
-		r.file, r.store = file, newStore(stored)
-		r.certifier.folder = r.StateDir
+		r.stateFile = file
+		r.store = newStore(stored)
+		r.issuer.folder = r.StateDir
 	}
-	r.store.namedOnly = r.Group.exists()
-	r.lookAtNetworks()
-	r.decide(reader.Set())
-	r.lookAtHost()
+	r.store.namedOnly = r.Group.hasPeers()
+	r.refreshReservedAddresses()
+	r.resolveAndSave(reader.Set())
+	r.refreshHostAddresses()
 	r.serve()
+
 	sets := make(chan *manifest.Set)
 	r.background.Go(func() { reader.Follow(ctx, sets) })
 	r.loop(ctx, sets)
-
-	if r.Group.exists() {
-		// A drain would keep new clients out for as long as one watch stays open, while a peer could serve them.
-		r.announcer.stop(r.cutAnnounced)
-	}
-	for key := range r.frontends {
-		r.retire(key)
-	}
-	// The addresses stay until the last answer has gone out from them.
-	r.background.Wait()
-	r.announcer.stop(nil)
+	r.shutDown()
 	return nil
 }
 
-// lookAtHost reports whether the host's addresses have changed. At boot it may have none yet.
-func (r *runner) lookAtHost() bool {
-	own, err := ownAddresses()
-	if err != nil {
-		own = slices.Clone(r.own)
+// newRunner fills in the defaults of the options, checks the group and reads the group's key.
+func newRunner(options Options) (*runner, error) {
+	if options.Logger == nil {
+		options.Logger = slog.New(slog.DiscardHandler)
 	}
-	own = slices.DeleteFunc(own, func(address netip.Addr) bool {
+	if options.Listen == nil {
+		options.Listen = Listen
+		if options.SharePorts {
+			options.Listen = listenShared
+		}
+	}
+	if options.LookUp == nil {
+		options.LookUp = systemLookUp
+	}
+	if err := options.Group.Validate(); err != nil {
+		return nil, err
+	}
+	announcer, err := newAnnouncer(options.Logger, options.Group)
+	if err != nil {
+		return nil, err
+	}
+	return &runner{
+		Options:      options,
+		store:        newStore(records{}),
+		frontends:    map[frontendKey]*frontend{},
+		closingPorts: closingPorts{},
+		announcer:    announcer,
+		dns:          dnsResolver{lookUp: options.LookUp, answers: make(chan dnsAnswer), lookups: map[string]*lookupState{}},
+	}, nil
+}
+
+// loop handles edits, DNS answers, the speaker's reports and retries, one at a time, until ctx ends.
+func (r *runner) loop(ctx context.Context, sets <-chan *manifest.Set) {
+	retries := time.NewTicker(retryInterval)
+	defer retries.Stop()
+	statusMayDiffer := true
+	for {
+		if statusMayDiffer {
+			r.OnStatus(r.status())
+		}
+		r.dns.startDueLookups(ctx, &r.background, r.current.endpointNames)
+		statusMayDiffer = true
+		select {
+		case <-ctx.Done():
+			return
+		case set := <-sets:
+			r.resolveAndSave(set)
+			r.serve()
+		case answer := <-r.dns.answers:
+			if r.dns.recordAnswer(answer, r.store.Names) {
+				r.resolveAndSave(r.current.set)
+				r.serve()
+			}
+		case <-r.announcer.changed:
+		case <-retries.C:
+			statusMayDiffer = r.pollAndRetry()
+		}
+	}
+}
+
+// shutDown stops the proxies and the speaker, and returns once all have stopped.
+func (r *runner) shutDown() {
+	if r.Group.hasPeers() {
+		// Hand the addresses over to the peers at once, with no drain. One long request, such as a Kubernetes watch,
+		// would keep the drain going and new clients out, though a peer could serve them.
+		r.announcer.stop(r.cutAnnouncedConnections)
+	}
+	for key := range r.frontends {
+		r.drainFrontend(key)
+	}
+	// On a single host the speaker stops last, because the responses of the drain are sent from its addresses.
+	r.background.Wait()
+	r.announcer.stop(nil)
+}
+
+// refreshHostAddresses reads the host's own addresses, and reports whether they have changed.
+// At boot the host may have none yet. If the interfaces cannot be read, the last addresses are kept.
+func (r *runner) refreshHostAddresses() (changed bool) {
+	addresses, err := readHostAddresses()
+	if err != nil {
+		addresses = slices.Clone(r.hostAddresses)
+	}
+	addresses = slices.DeleteFunc(addresses, func(address netip.Addr) bool {
 		_, announced := r.announcer.config.Addresses[address]
 		return announced && !slices.Contains(r.Group.Peers, address)
 	})
-	r.announcer.identify(own)
-	changed := !slices.Equal(own, r.own)
-	r.own = own
+	r.announcer.updateNodeName(addresses)
+	changed = !slices.Equal(addresses, r.hostAddresses)
+	r.hostAddresses = addresses
 	return changed
 }
 
-// lookAtNetworks reports whether the reserved addresses have changed. It keeps the last ones if the host cannot be read.
-func (r *runner) lookAtNetworks() bool {
+// refreshReservedAddresses reads the addresses that pools must skip, and reports whether they have changed.
+// It reads at most once in networksInterval. If the read fails, the last addresses are kept.
+func (r *runner) refreshReservedAddresses() (changed bool) {
 	if time.Since(r.networksReadAt) < networksInterval {
 		return false
 	}
 	r.networksReadAt = time.Now()
-	reserved, err := reservedHere()
+	reserved, err := readReservedAddresses()
 	if err != nil || maps.Equal(reserved, r.store.reserved) {
 		return false
 	}
@@ -154,87 +212,69 @@ func (r *runner) lookAtNetworks() bool {
 	return true
 }
 
-func (r *runner) loop(ctx context.Context, sets <-chan *manifest.Set) {
-	retries := time.NewTicker(retryInterval)
-	defer retries.Stop()
-	for changed := true; ; {
-		if changed {
-			r.OnStatus(r.status())
-		}
-		r.resolver.begin(ctx, &r.background, r.current.names)
-		changed = true
-		select {
-		case <-ctx.Done():
-			return
-		case set := <-sets:
-			r.decide(set)
-			r.serve()
-		case answer := <-r.resolver.answers:
-			if r.resolver.take(answer, r.store.Names) {
-				r.decide(r.current.set)
-				r.serve()
-			}
-		case <-r.announcer.changed:
-		case <-retries.C:
-			changed = r.retry()
-		}
-	}
-}
-
-// decide resolves the files, and saves the result before anything is served from it.
-// If that fails, it resolves them again without giving any claim a new address, so that what is recorded is still served.
-func (r *runner) decide(set *manifest.Set) {
-	draft := r.store.draft()
-	r.current = resolve(set, draft, time.Now())
+// resolveAndSave resolves the files into r.current, and saves the result before anything is served from it.
+// If the save fails, it resolves the files again and gives no claim a new address. The addresses that are already
+// in the state file are still served.
+func (r *runner) resolveAndSave(set *manifest.Set) {
+	draft := r.store.newDraft()
+	r.current = resolveFiles(set, draft, time.Now())
 	if !r.commit(draft) {
-		r.store.unsaved = true
-		r.current = resolve(set, r.store, time.Now())
+		r.store.cannotSave = true
+		r.current = resolveFiles(set, r.store, time.Now())
 	}
-	r.certifier.decide(r.current, time.Now())
+	r.issuer.issue(r.current, time.Now())
 }
 
-// commit saves a draft and makes it the store. It reports whether it could.
+// commit saves a draft and makes it the runner's store. It reports whether the save succeeded.
 func (r *runner) commit(draft *store) bool {
-	if r.file != nil {
-		r.saveError = r.file.save(draft.records)
+	if r.stateFile != nil {
+		r.saveError = r.stateFile.save(draft.records)
 	}
 	if r.saveError != nil {
-		r.unsaved = draft
+		r.unsavedDraft = draft
 		return false
 	}
-	r.store, r.unsaved = draft, nil
+	r.store = draft
+	r.unsavedDraft = nil
 	return true
 }
 
-// retry reports whether it tried anything that the status shows.
-func (r *runner) retry() bool {
-	tried := r.unsaved != nil
-	saved := r.unsaved != nil && r.commit(r.unsaved)
-	if r.lookAtNetworks() || saved {
-		r.decide(r.current.set)
-		r.serve()
-		tried = true
+// pollAndRetry checks the things that send no event: the host's networks, the certificates and the health checks.
+// It also retries a failed save, port or speaker. It reports whether the status may have changed.
+func (r *runner) pollAndRetry() (statusMayDiffer bool) {
+	saved := false
+	if r.unsavedDraft != nil {
+		saved = r.commit(r.unsavedDraft)
+		statusMayDiffer = true
 	}
-	if r.certifier.outdated(time.Now()) {
-		r.certifier.decide(r.current, time.Now())
+	reservedChanged := r.refreshReservedAddresses()
+	if reservedChanged || saved {
+		r.resolveAndSave(r.current.set)
 		r.serve()
-		tried = true
+		statusMayDiffer = true
 	}
-	if r.lookAtHost() {
+	if r.issuer.isOutdated(time.Now()) {
+		r.issuer.issue(r.current, time.Now())
 		r.serve()
-		tried = true
+		statusMayDiffer = true
 	}
-	reopened := false
+	if r.refreshHostAddresses() {
+		r.serve()
+		statusMayDiffer = true
+	}
+	reapplied := false
 	for _, front := range r.frontends {
-		if front.troubled() {
+		if front.hasFailure() {
 			front.apply()
-			reopened = true
+			reapplied = true
 		}
-		tried = front.noteChecks() || tried
+		if front.refreshFailingEndpoints() {
+			statusMayDiffer = true
+		}
 	}
-	if reopened {
+	if reapplied {
 		r.announce()
 	}
-	r.announcer.retry()
-	return tried || reopened
+	r.announcer.restartIfFailed()
+	return statusMayDiffer || reapplied
 }

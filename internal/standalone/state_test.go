@@ -23,7 +23,8 @@ func TestAddressesOutliveARestartWithABrokenFile(t *testing.T) {
 	r.write("thief.yaml", claimYAML("thief", "addresses: [127.0.1.1]"))
 	for range 2 {
 		r.start()
-		r.expect("found 4 files", "address 127.0.1.1 is held by", "leaving out shop.yaml", "claim blog/web: serving 0 routes on http://127.0.1.2:80")
+		r.expect("found 4 files", "address 127.0.1.1 is held by", "leaving out shop.yaml",
+			"claim blog/web: serving 0 routes on http://127.0.1.2:80")
 		r.stop()
 	}
 	r.start()
@@ -74,11 +75,11 @@ func TestStateOfFormat1Opens(t *testing.T) {
 	check(t, os.CopyFS(r.state, os.DirFS("testdata/format1")))
 	r.write("all.yaml", poolYAML("127.0.1.1-127.0.1.9")+claimYAML("shop", "")+claimYAML("new", ""))
 	r.start()
-	// The fixture has 127.0.1.1 as released, which is reused last.
+	// In the fixture, 127.0.1.1 has been released. A pool reuses a released address last, so the new claim gets the next one.
 	r.expect("claim new/web: serving 0 routes on http://127.0.1.2:80", "claim shop/web: serving 0 routes on http://127.0.1.5:80")
 }
 
-func TestStateIsLockedHoldsNoKeyAndRests(t *testing.T) {
+func TestStateIsLockedHasNoKeyAndIsNotRewritten(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.state = t.TempDir()
@@ -86,13 +87,15 @@ func TestStateIsLockedHoldsNoKeyAndRests(t *testing.T) {
 	r.write("a.yaml", claimYAML("shop", "addresses: [127.0.0.1]")+secret)
 	r.start()
 	r.expect("serving")
-	if err := Run(t.Context(), Options{Paths: []string{r.folder}, StateDir: r.state}); err == nil || !strings.Contains(err.Error(), "in use by another berth") {
+	err := Run(t.Context(), Options{Paths: []string{r.folder}, StateDir: r.state})
+	if err == nil || !strings.Contains(err.Error(), "in use by another berth") {
 		t.Errorf("a second run gave %v", err)
 	}
 	path := filepath.Join(r.state, stateFileName)
 	content, err := os.ReadFile(path)
 	check(t, err)
-	if text := string(content); !strings.Contains(text, "127.0.0.1") || strings.Contains(text, "aHVudGVyMg") || strings.Contains(text, "hunter2") {
+	text := string(content)
+	if !strings.Contains(text, "127.0.0.1") || strings.Contains(text, "aHVudGVyMg") || strings.Contains(text, "hunter2") {
 		t.Errorf("the state is %s", text)
 	}
 	before, err := os.Stat(path)

@@ -1,66 +1,71 @@
-// Package standalone is `berth run`: the plan, the translator, the proxy and the
-// speaker in one process, with files in place of the API server.
 package standalone
 
 import (
 	"net/netip"
-	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-lb/berth/internal/base/fault"
-	resolving "github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
-// Status is all that there is to tell at one moment.
+// Status is the state of the files and of their claims at one moment.
 type Status struct {
 	Files []manifest.File
 	// Claims are sorted by namespace and name.
-	Claims   []Claim
+	Claims []Claim
+	// Findings has every problem and notice. The list is cut off only when it is printed.
 	Findings []Finding
 
-	from *resolution
+	resolution *resolution
 }
 
-// Objects gives the files behind the status as a cluster that held them would be read.
-func (s Status) Objects() (*snapshot.World, resolving.Resolution) {
-	return s.from.world, s.from.Resolution
+// Objects returns the files' objects as a cluster would show them, and their plan and route tables.
+func (s Status) Objects() (*snapshot.World, resolve.Resolution) {
+	return s.resolution.objects, s.resolution.Resolution
 }
 
-// Gateways counts those that are Berth's.
-func (s Status) Gateways() int { return len(s.from.Plan.Gateways) }
+// GatewayCount returns the number of Gateways whose GatewayClass is Berth's.
+func (s Status) Gateways() int { return len(s.resolution.Plan.Gateways) }
 
-// ThisHost is the holder of an address that is answered here.
+// ProblemCount returns the number of findings that are problems and not notices.
+func (s Status) Problems() int { return countProblems(s.Findings) }
+
+// ThisHost is the name that is shown for the local host, for example as the holder of an address.
 const ThisHost = "this host"
 
 // Claim is the state of one claim, or of a Gateway that has a load balancer of its own.
 type Claim struct {
-	// Key is that of its table. People are shown Title, such as "claim shop/web" or "Gateway shop/web".
-	Key   types.NamespacedName
+	// Key identifies the claim in the plan and among the route tables.
+	Key types.NamespacedName
+	// Title is the name to show to people, such as "claim shop/web" or "Gateway shop/web".
 	Title string
-	// StandIn means that it is a Gateway. Otherwise Gateways has the titles of those that share it.
-	StandIn      bool
-	Gateways     []string
+	// IsGateway is true for a Gateway that has a load balancer of its own.
+	StandIn bool
+	// Gateways has the titles of the Gateways that share this claim's load balancer.
+	Gateways []string
+	// At is where the claim or the Gateway is defined.
 	At           manifest.Position
 	ClassName    string
 	IngressClass string
 	Addresses    []netip.Addr
-	// Table is nil while the claim has no load balancer.
+	// Table is the route table. It is nil while the claim has no load balancer.
 	Table *routing.Table
-	// URLs are where requests are answered now. Check leaves them empty.
+	// URLs are where this host answers requests now. Check leaves them empty.
 	URLs []URL
-	// Elsewhere says which peers hold its addresses, as in "192.0.2.11 holds 192.0.2.100".
+	// HeldByPeers has one sentence for each address that a peer holds, such as "192.0.2.11 holds 192.0.2.100".
 	Elsewhere []string
-	// Holders has ThisHost or a peer for each address that is held.
+	// Holders maps each address that has a holder to ThisHost or to the name of a peer.
 	Holders map[netip.Addr]string
-	// Ports has the port in use for each listener, and Failing the endpoints that fail their health check for each backend.
-	Ports   map[string]uint16
+	// Ports maps each listener's name to the port in use, which may be a fallback port.
+	Ports map[string]uint16
+	// Failing maps each backend's name to its endpoints that fail their health check.
 	Failing map[string][]string
-	// Waiting means that it should come to serve with no one's help.
+	// Waiting is true if the claim is expected to start serving without anyone's help.
 	Waiting bool
 }
 
@@ -74,10 +79,10 @@ func (u URL) String() string {
 	return strings.ToLower(string(u.Protocol)) + "://" + u.Address.String()
 }
 
-// Finding is a problem or a notice.
+// Finding is a problem or a notice, with the object that it is about.
 type Finding struct {
 	manifest.Finding
-	// Subject is the object that it is about, or empty if it is about the file.
+	// Subject names the object, such as "claim shop/web". It is empty for a finding about a file, a folder or a flag.
 	Subject string
 }
 
@@ -86,31 +91,50 @@ func (f Finding) String() string {
 	if f.Notice {
 		label = "notice: "
 	}
-	return label + f.place() + ": " + f.Message()
+	return label + f.location() + ": " + f.Message()
 }
 
-func (f Finding) place() string {
+// location returns the finding's file and line, followed by its subject if it has one.
+func (f Finding) location() string {
 	if f.Subject == "" {
 		return f.At.String()
 	}
 	return f.At.String() + ": " + f.Subject
 }
 
-func findingAt(at manifest.Position, why error, notice bool) manifest.Finding {
+// severity says whether a new finding is a problem or a notice.
+type severity int
+
+const (
+	asProblem severity = iota
+	asNotice
+)
+
+// newFinding makes a finding from an error. If the error is a fault, the finding keeps its cause and remedy apart.
+func newFinding(at manifest.Position, subject string, why error, level severity) Finding {
 	parts := fault.Errorf("%w", why)
-	return manifest.Finding{At: at, Cause: parts.Cause, Remedy: parts.Remedy, Notice: notice}
+	return Finding{
+		Finding: manifest.Finding{At: at, Cause: parts.Cause, Remedy: parts.Remedy, Notice: level == asNotice},
+		Subject: subject,
+	}
 }
 
-// fileProblem is about no object.
-func fileProblem(file string, why error) Finding {
-	return Finding{Finding: findingAt(manifest.Position{File: file}, why, false)}
+// generalProblem makes a problem that is about no object. The source is the file, folder or flag at fault.
+func generalProblem(source string, why error) Finding {
+	return newFinding(manifest.Position{File: source}, "", why, asProblem)
 }
 
-// Problems counts the findings that are more than notices.
-func (s Status) Problems() int {
-	return len(slices.DeleteFunc(slices.Clone(s.Findings), func(f Finding) bool { return f.Notice }))
+// finding makes a finding about the claim.
+func (c Claim) finding(why error, level severity) Finding {
+	return newFinding(c.At, c.Title, why, level)
 }
 
-func (c Claim) finding(why error, notice bool) Finding {
-	return Finding{Subject: c.Title, Finding: findingAt(c.At, why, notice)}
+func countProblems(findings []Finding) int {
+	problems := 0
+	for _, finding := range findings {
+		if !finding.Notice {
+			problems++
+		}
+	}
+	return problems
 }

@@ -12,116 +12,139 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/ipam"
 	"github.com/berth-lb/berth/internal/control/plan"
-	resolving "github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
-// maxPasses is well above the longest chain: recycle, release, assign, serve.
-const maxPasses = 20
+// maxPlanRounds limits how often planUntilStable builds the plan. The longest change takes far fewer rounds: a load
+// balancer is recycled, its address is released, another claim gets the address, and that claim is served.
+const maxPlanRounds = 20
 
-// records are what the operator would keep in the API server.
+// records are the contents of the state file. On a cluster, the operator keeps such data in the API server.
 type records struct {
 	LoadBalancers map[string]*berthv1.LoadBalancer `json:"loadBalancers"`
-	// Declared holds the spec of each load balancer that comes from a file, as last read there.
+	// Declared has the spec of each LoadBalancer that a file defines, as it was last read from that file.
 	Declared map[string]berthv1.LoadBalancerSpec `json:"declared,omitempty"`
 	Ledger   ipam.Ledger                         `json:"ledger"`
-	// Names lets a host serve while DNS is down at its start.
-	Names knownNames `json:"names,omitempty"`
+	// Names has the last addresses of the endpoints that are DNS names, so that a host can start while DNS is down.
+	Names dnsCache `json:"names,omitempty"`
 }
 
-// store plays the API server's part for the plan.
+// store keeps the results of one plan as input for the next, as the API server does on a cluster.
+// Only its records are saved.
 type store struct {
 	records
-	// seen holds the objects read since the start. Only one of those is known to
-	// be deleted when it is missing while some file has never been readable.
+	// seen has the claims, Gateways and LoadBalancers that have been in a file since the process started.
+	// If such an object is missing, it was deleted. Any other missing object may be in a file that cannot be read.
 	seen map[objectref.Ref]bool
-	// namedOnly is for files that several hosts serve.
+	// namedOnly makes the plan give out only the addresses that claims name. It is set when several hosts serve the
+	// files, because those hosts could choose different free addresses.
 	namedOnly bool
-	// gateways are as last resolved, with their statuses.
-	gateways []*gatewayv1.Gateway
-	// reserved has the addresses that the host's networks need for themselves.
+	// lastGateways are the Gateways of the last resolution, with their statuses.
+	lastGateways []*gatewayv1.Gateway
+	// reserved has the network, broadcast and gateway addresses of the host's networks.
 	reserved speakerapi.Reserved
-	// unsaved says that the records cannot be saved, so no claim may get an address that they do not give it already.
-	unsaved bool
+	// cannotSave is set while the state file cannot be written. No claim gets a new address until it can.
+	cannotSave bool
 }
 
-// draft is a copy that can be settled without changing the store. It assumes that its records will be saved.
-func (s *store) draft() *store {
-	draft := newStore(s.records)
-	draft.seen, draft.namedOnly, draft.gateways, draft.reserved = maps.Clone(s.seen), s.namedOnly, s.gateways, s.reserved
-	return draft
-}
-
+// newStore returns a store with its own copies of the maps of load balancers, declared specs and names.
 func newStore(stored records) *store {
-	s := &store{seen: map[objectref.Ref]bool{}, records: records{
-		LoadBalancers: map[string]*berthv1.LoadBalancer{},
-		Declared:      map[string]berthv1.LoadBalancerSpec{},
-		Ledger:        stored.Ledger,
-		Names:         knownNames{},
-	}}
+	s := &store{
+		records: records{
+			LoadBalancers: map[string]*berthv1.LoadBalancer{},
+			Declared:      map[string]berthv1.LoadBalancerSpec{},
+			Ledger:        stored.Ledger,
+			Names:         dnsCache{},
+		},
+		seen: map[objectref.Ref]bool{},
+	}
 	maps.Copy(s.LoadBalancers, stored.LoadBalancers)
 	maps.Copy(s.Declared, stored.Declared)
 	maps.Copy(s.Names, stored.Names)
 	return s
 }
 
-// settle builds and stores the plan until it rests.
-func (s *store) settle(r *resolution, in *plan.Input) (built plan.Plan) {
+// newDraft returns a copy of the store in which to make a plan. The copy does not inherit cannotSave, because a draft
+// is used only if it can be saved.
+func (s *store) newDraft() *store {
+	draft := newStore(s.records)
+	draft.seen = maps.Clone(s.seen)
+	draft.namedOnly = s.namedOnly
+	draft.lastGateways = s.lastGateways
+	draft.reserved = s.reserved
+	return draft
+}
+
+// planUntilStable builds the plan and stores its load balancers and ledger, again and again until they stop changing.
+// Each round does what one reconcile of the operator does. It returns the last plan.
+func (s *store) planUntilStable(r *resolution, in *plan.Input) (built plan.Plan) {
 	for key := range r.positions {
-		if key.Kind == berthv1.KindLoadBalancerClaim || key.Kind == berthv1.KindGateway || key.Kind == berthv1.KindLoadBalancer {
+		switch key.Kind {
+		case berthv1.KindLoadBalancerClaim, berthv1.KindGateway, berthv1.KindLoadBalancer:
 			s.seen[key] = true
 		}
 	}
-	unread := hasUnread(r.set)
-	in.NamedOnly, in.Reserved, in.Unsaved = s.namedOnly, s.reserved, s.unsaved
-	awaited := func(key objectref.Ref) bool { return unread && !s.seen[key] }
-	if !s.unsaved {
-		s.declare(manifest.All[*berthv1.LoadBalancer](r.set))
+	someFileIsUnread := hasUnreadFile(r.set)
+	mayBeInUnreadFile := func(key objectref.Ref) bool { return someFileIsUnread && !s.seen[key] }
+	in.NamedOnly = s.namedOnly
+	in.Reserved = s.reserved
+	in.Unsaved = s.cannotSave
+	if !s.cannotSave {
+		s.applyDeclared(manifest.All[*berthv1.LoadBalancer](r.set))
 	}
 
-	for range maxPasses {
-		// A load balancer whose manifest is deleted goes once no claim is bound to it.
+	for range maxPlanRounds {
+		// A LoadBalancer whose manifest is deleted is removed once no claim is bound to it.
 		for name := range s.Declared {
 			key := objectref.Ref{Kind: berthv1.KindLoadBalancer, Name: name}
-			_, present := r.positions[key]
-			if _, bound := boundClaim(s.LoadBalancers[name]); !present && !awaited(key) && !bound {
+			_, isInFiles := r.positions[key]
+			_, isBound := boundClaim(s.LoadBalancers[name])
+			if !isInFiles && !mayBeInUnreadFile(key) && !isBound {
 				delete(s.LoadBalancers, name)
 				delete(s.Declared, name)
 			}
 		}
+
 		next := map[string]*berthv1.LoadBalancer{}
-		in.Ledger, in.LoadBalancers = s.Ledger, nil
+		in.Ledger = s.Ledger
+		in.LoadBalancers = nil
 		for name, balancer := range s.LoadBalancers {
-			if claim, bound := boundClaim(balancer); bound && awaited(claim) {
-				next[name], balancer = balancer, reservedFor(claim, balancer)
+			// The plan would recycle a load balancer whose claim is missing. If the claim may only be unreadable,
+			// keep the stored object unchanged and show the plan a reserved copy.
+			if claim, isBound := boundClaim(balancer); isBound && mayBeInUnreadFile(claim) {
+				next[name] = balancer
+				balancer = reservedFor(claim, balancer)
 			}
 			in.LoadBalancers = append(in.LoadBalancers, balancer)
 		}
-		resolving.ReadGateways(r.world.GatewayAPI, in)
+		resolve.ReadGateways(r.objects.GatewayAPI, in)
 		built = plan.Build(*in)
 		for _, balancer := range built.Balancers {
 			if name := balancer.Object.Name; !balancer.Recycle && next[name] == nil {
 				next[name] = balancer.Object
 			}
 		}
-		rested := maps.Equal(s.Ledger, built.Ledger) && equality.Semantic.DeepEqual(s.LoadBalancers, next)
-		s.Ledger, s.LoadBalancers = built.Ledger, next
-		if rested {
+
+		isStable := maps.Equal(s.Ledger, built.Ledger) && equality.Semantic.DeepEqual(s.LoadBalancers, next)
+		s.Ledger = built.Ledger
+		s.LoadBalancers = next
+		if isStable {
 			break
 		}
 	}
 	return built
 }
 
-// hasUnread reports whether some file has never been readable.
-func hasUnread(set *manifest.Set) bool {
+// hasUnreadFile reports whether some file has been broken ever since it was found, so that its objects are unknown.
+func hasUnreadFile(set *manifest.Set) bool {
 	return slices.ContainsFunc(set.Files, func(file manifest.File) bool { return file.Revision == 0 })
 }
 
-// declare applies the load balancers in the files. Like `kubectl apply`, it
-// leaves a spec that the plan has edited alone until the file changes.
-func (s *store) declare(declared []*berthv1.LoadBalancer) {
+// applyDeclared stores the LoadBalancers that the files define. The plan may edit a stored spec, for example to bind
+// a claim. As with `kubectl apply`, such an edit stays until the spec in the file changes.
+func (s *store) applyDeclared(declared []*berthv1.LoadBalancer) {
 	for _, wanted := range declared {
 		object := wanted.DeepCopy()
 		if stored := s.LoadBalancers[wanted.Name]; stored != nil {
@@ -130,14 +153,15 @@ func (s *store) declare(declared []*berthv1.LoadBalancer) {
 				object.Spec = stored.Spec
 			}
 		}
-		s.LoadBalancers[wanted.Name], s.Declared[wanted.Name] = object, wanted.Spec
+		s.LoadBalancers[wanted.Name] = object
+		s.Declared[wanted.Name] = wanted.Spec
 	}
 }
 
-// boundClaim is the claim or the Gateway that has a load balancer.
-func boundClaim(balancer *berthv1.LoadBalancer) (claim objectref.Ref, bound bool) {
+// boundClaim returns the claim or the Gateway that a load balancer is bound to, if there is one.
+func boundClaim(balancer *berthv1.LoadBalancer) (claim objectref.Ref, isBound bool) {
 	if balancer == nil || balancer.Status.Phase != berthv1.PhaseBound {
-		return claim, false
+		return objectref.Ref{}, false
 	}
 	if ref := balancer.Spec.ClaimRef; ref != nil && ref.Kind == berthv1.KindGateway {
 		return objectref.Ref{Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name}, true
@@ -146,7 +170,8 @@ func boundClaim(balancer *berthv1.LoadBalancer) (claim objectref.Ref, bound bool
 	return objectref.Ref{Kind: berthv1.KindLoadBalancerClaim, Namespace: namespace, Name: name}, true
 }
 
-// reservedFor shows the plan a load balancer as one restored ahead of its claim, which keeps its addresses.
+// reservedFor returns a copy of a load balancer that is reserved for a claim. The plan treats the copy like a load
+// balancer that was restored from a backup before its claim: it keeps its addresses and waits for the claim.
 func reservedFor(claim objectref.Ref, balancer *berthv1.LoadBalancer) *berthv1.LoadBalancer {
 	reserved := balancer.DeepCopy()
 	reserved.Status.Phase = berthv1.PhaseReserved

@@ -1,5 +1,8 @@
-// Package demo shows the main job with no cluster and no root: two teams claim
-// a load balancer each, and serve the same host name.
+// Package demo implements `berth demo`, which needs no cluster and no root. Two teams each claim a load balancer, and
+// both serve the same host name.
+//
+// The CLI calls [Run]. Start in demo.go, which prints the numbered steps. The steps write the manifests (team.go), start
+// the backends (echo.go) and send requests (request.go).
 package demo
 
 import (
@@ -14,27 +17,29 @@ import (
 	"github.com/berth-lb/berth/internal/standalone"
 )
 
-// host is the name that both teams serve. It is never looked up.
+// host is the name that both teams serve. It needs no DNS record, because requests go straight to an address.
 const host = "www.example.com"
 
 // Options configure Run.
 type Options struct {
-	// Dir keeps the manifests. Default: a temporary folder, removed at the end.
+	// Dir is the folder for the manifests. The default is a temporary folder, which is removed at the end.
 	Dir string
 	// Once ends the demo after its own requests.
 	Once   bool
 	Out    io.Writer
 	Logger *slog.Logger
-	// OnStatus, if set, gets each status too.
+	// OnStatus is called with each status before the status is printed. It may be nil.
 	OnStatus func(standalone.Status)
 }
 
-// Run gives the demo, and then serves until ctx ends.
+// Run runs the steps of the demo. Unless options.Once is set, it then keeps serving until ctx ends.
 func Run(ctx context.Context, options Options) error {
-	folder, out := options.Dir, options.Out
+	out := options.Out
+	folder := options.Dir
 	var err error
 	if folder == "" {
-		if folder, err = os.MkdirTemp("", "berth-demo-"); err == nil {
+		folder, err = os.MkdirTemp("", "berth-demo-")
+		if err == nil {
 			defer os.RemoveAll(folder)
 		}
 	} else {
@@ -53,7 +58,7 @@ func Run(ctx context.Context, options Options) error {
 	}
 	for _, t := range teams {
 		verb := "wrote"
-		if t.kept {
+		if t.existed {
 			verb = "kept"
 		}
 		fmt.Fprintf(out, "   %s %s\n", verb, t.file)
@@ -70,44 +75,59 @@ func Run(ctx context.Context, options Options) error {
 		fmt.Fprintf(out, "   %s: listening on %s\n", t.Name, t.Backend)
 	}
 
-	fmt.Fprintf(out, "\n3. Berth gives each claim a load balancer, as with: berth run -f %s\n", shellWord(folder))
+	fmt.Fprintf(out, "\n3. Berth gives each claim a load balancer, as with: berth run -f %s\n", shellQuote(folder))
+	return serve(ctx, options, folder, teams, ports)
+}
+
+// serve serves the folder as `berth run` does. At the first status, it sends the demo's requests and prints the last steps.
+func serve(ctx context.Context, options Options, folder string, teams []team, ports reservations) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	printer, toured := standalone.NewPrinter(indented{out}), false
-	var tourError error
-	err = standalone.Run(ctx, standalone.Options{Paths: []string{folder}, Logger: options.Logger, Listen: ports.take, OnStatus: func(status standalone.Status) {
+	out := options.Out
+	printer := standalone.NewPrinter(indentWriter{out})
+	sentRequests := false
+	var demoError error
+	onStatus := func(status standalone.Status) {
 		if options.OnStatus != nil {
 			options.OnStatus(status)
 		}
 		printer.Print(status)
-		if toured {
+		if sentRequests {
 			return
 		}
-		toured = true
+		sentRequests = true
 		requests := requestsFor(status)
-		answered := sendAll(ctx, out, requests)
+		allSucceeded := sendAll(ctx, out, requests)
 		if !options.Once {
-			invite(out, requests, teams, options.Dir == "")
+			printNextSteps(out, requests, teams, options.Dir == "")
 			return
 		}
-		if ctx.Err() == nil && (!answered || status.Problems() > 0) {
-			tourError = errors.New("the demo did not serve as it should; mend the problems above, or start afresh without --dir")
+		wasInterrupted := ctx.Err() != nil
+		if !wasInterrupted && (!allSucceeded || status.Problems() > 0) {
+			demoError = errors.New("the demo did not serve as it should; mend the problems above, or start afresh without --dir")
 		}
 		cancel()
 		fmt.Fprintln(out, "\nDone. Without --once the demo keeps serving, and you could try:")
 		printCommands(out, requests)
-	}})
-	return errors.Join(err, tourError)
+	}
+	err := standalone.Run(ctx, standalone.Options{
+		Paths:    []string{folder},
+		Logger:   options.Logger,
+		Listen:   ports.take,
+		OnStatus: onStatus,
+	})
+	return errors.Join(err, demoError)
 }
 
-func invite(out io.Writer, requests []request, teams []team, temporary bool) {
+// printNextSteps tells the user what to try while the demo keeps serving.
+func printNextSteps(out io.Writer, requests []request, teams []team, folderIsTemporary bool) {
 	fmt.Fprintln(out, "\n5. Try it from another terminal (--insecure, since the demo's CA is a throwaway):")
 	printCommands(out, requests)
 	fmt.Fprintln(out, "\n6. Edit a file and save it: change the host, add a path, or break it on purpose.")
 	for _, t := range teams {
 		fmt.Fprintln(out, "   "+t.file)
 	}
-	if temporary {
+	if folderIsTemporary {
 		fmt.Fprintln(out, "   They are removed when the demo ends; use --dir to keep them.")
 	}
 	fmt.Fprintln(out, "\nServing. Press Ctrl-C to stop.")
@@ -115,14 +135,14 @@ func invite(out io.Writer, requests []request, teams []team, temporary bool) {
 
 func printCommands(out io.Writer, requests []request) {
 	for _, r := range requests {
-		fmt.Fprintln(out, "   "+r.curl())
+		fmt.Fprintln(out, "   "+r.curlCommand())
 	}
 }
 
-// indented sets whole lines under their step.
-type indented struct{ out io.Writer }
+// indentWriter indents each line, so that it appears under its numbered step. Each write must be whole lines.
+type indentWriter struct{ out io.Writer }
 
-func (w indented) Write(text []byte) (int, error) {
+func (w indentWriter) Write(text []byte) (int, error) {
 	for line := range strings.Lines(string(text)) {
 		if _, err := io.WriteString(w.out, "   "+line); err != nil {
 			return 0, err

@@ -7,10 +7,12 @@ import (
 	"github.com/berth-lb/berth/internal/standalone"
 )
 
-// reservations hold ports open from when they are chosen until they are used, so that a second demo cannot slip in between.
+// reservations keeps each port open from when it is written into a manifest until it is served.
+// Otherwise a second demo could take the port in between.
 type reservations map[netip.AddrPort]net.Listener
 
-// reserve takes the first free port from the one preferred, and any port if many are busy.
+// reserve opens the first free port at or above preferred, and returns it.
+// If many ports in a row are busy, it lets the system choose one.
 func (r reservations) reserve(address netip.Addr, preferred uint16) (netip.AddrPort, error) {
 	const tries = 50
 	for port := preferred; ; port++ {
@@ -29,7 +31,7 @@ func (r reservations) reserve(address netip.Addr, preferred uint16) (netip.AddrP
 	}
 }
 
-// take hands over a reserved port, or opens another.
+// take returns the open socket of a reserved port, which the caller then owns. It opens a port that is not reserved.
 func (r reservations) take(address netip.AddrPort) (net.Listener, error) {
 	if listener := r[address]; listener != nil {
 		delete(r, address)
@@ -38,13 +40,15 @@ func (r reservations) take(address netip.AddrPort) (net.Listener, error) {
 	return standalone.Listen(address)
 }
 
+// release closes the ports that were never taken.
 func (r reservations) release() {
 	for _, listener := range r {
 		_ = listener.Close()
 	}
 }
 
-// loopbackAddresses lists those that this host has: macOS lacks 127.0.0.2, and many containers ::1.
+// loopbackAddresses returns the loopback addresses on which this host can listen, out of three.
+// macOS has no 127.0.0.2, and many containers have no ::1.
 func loopbackAddresses() []netip.Addr {
 	var usable []netip.Addr
 	for _, text := range []string{"127.0.0.1", "127.0.0.2", "::1"} {

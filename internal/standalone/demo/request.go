@@ -20,14 +20,15 @@ import (
 	"github.com/berth-lb/berth/internal/standalone"
 )
 
-// request is one that a claim should answer.
+// request is a GET request that the demo sends to one listener of a claim.
 type request struct {
 	claim      string
 	to         standalone.URL
 	host, path string
 }
 
-// requestsFor takes hosts and paths from the route tables, since kept files may have been edited.
+// requestsFor returns a request for each HTTP and HTTPS listener. The host and the path come from the claim's first
+// route, because the user may have edited the files of an earlier demo.
 func requestsFor(status standalone.Status) []request {
 	var requests []request
 	for _, claim := range status.Claims {
@@ -54,14 +55,16 @@ func (r request) url() string {
 	return fmt.Sprintf("%s://%s:%d%s", strings.ToLower(string(r.to.Protocol)), r.host, r.to.Address.Port(), r.path)
 }
 
-// curl needs no DNS and goes past any proxy in the environment.
-func (r request) curl() string {
-	address, program := r.to.Address.Addr().String(), "curl"
+// curlCommand returns a shell command that sends the request. The command needs no DNS, and bypasses any HTTP proxy
+// that the environment sets.
+func (r request) curlCommand() string {
+	address := r.to.Address.Addr().String()
 	if r.to.Address.Addr().Is6() {
 		address = "[" + address + "]"
 	}
+	program := "curl"
 	if runtime.GOOS == "windows" {
-		program = "curl.exe" // In PowerShell, curl is something else.
+		program = "curl.exe" // In PowerShell, curl is an alias of Invoke-WebRequest.
 	}
 	words := []string{program, "--noproxy", r.host, "--resolve", fmt.Sprintf("%s:%d:%s", r.host, r.to.Address.Port(), address)}
 	if r.to.Protocol == routing.HTTPS {
@@ -69,12 +72,13 @@ func (r request) curl() string {
 	}
 	words = append(words, r.url())
 	for i, word := range words {
-		words[i] = shellWord(word)
+		words[i] = shellQuote(word)
 	}
 	return strings.Join(words, " ")
 }
 
-func shellWord(word string) string {
+// shellQuote quotes a word for this system's shell, if the word needs it.
+func shellQuote(word string) string {
 	switch {
 	case regexp.MustCompile(`^[-\w./:%]+$`).MatchString(word):
 		return word
@@ -84,10 +88,10 @@ func shellWord(word string) string {
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
-// sendAll shows each answer, and reports whether there were any and all were good.
+// sendAll sends the requests and prints each response. It reports whether there was a request and all succeeded.
 func sendAll(ctx context.Context, out io.Writer, requests []request) bool {
 	fmt.Fprintln(out, "\n4. The same request goes to each load balancer, and reaches that team's backend.")
-	good := len(requests) > 0
+	allSucceeded := len(requests) > 0
 	for _, r := range requests {
 		fmt.Fprintf(out, "   GET %s at %s (claim %s)\n", r.url(), r.to.Address.Addr(), r.claim)
 		status, body, err := r.send(ctx)
@@ -96,17 +100,21 @@ func sendAll(ctx context.Context, out io.Writer, requests []request) bool {
 		} else {
 			fmt.Fprintf(out, "     %d %s\n", status, body)
 		}
-		good = good && err == nil && status < http.StatusBadRequest
+		if err != nil || status >= http.StatusBadRequest {
+			allSucceeded = false
+		}
 	}
-	return good
+	return allSucceeded
 }
 
+// send sends the request, and returns the status code and the first line of the body.
 func (r request) send(ctx context.Context) (status int, firstLine string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
 	transport := &http.Transport{
 		DisableKeepAlives: true,
-		TLSClientConfig:   &tls.Config{InsecureSkipVerify: true}, // The peer is this process, whose CA is kept nowhere.
+		// The server is this same process, and the demo does not save its CA.
+		TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
 		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, r.to.Address.String())
 		},

@@ -18,26 +18,30 @@ import (
 //go:embed team.yaml.tmpl
 var teamTemplate string
 
-// team is one tenant. Its exported fields fill in the template.
+// team is one of the demo's two teams. team.yaml.tmpl uses the exported fields by name.
 type team struct {
 	Name, Host           string
 	HTTP, HTTPS, Backend netip.AddrPort
 
+	// file is the path of the team's manifest.
 	file string
-	// kept means that the file is from an earlier demo, and may hold edits.
-	kept bool
+	// existed is true if the file is from an earlier demo. The user may have edited it, so it is not overwritten.
+	existed bool
 }
 
+// prepareTeams gives each team a loopback address, and writes the team's manifest unless the folder has it already.
 func prepareTeams(folder string, ports reservations) ([]team, error) {
 	addresses := loopbackAddresses()
 	if len(addresses) < 2 {
-		return nil, errors.New("the demo needs two of the loopback addresses 127.0.0.1, 127.0.0.2 and ::1; bring up the loopback interface, or add 127.0.0.2 to it")
+		return nil, errors.New("the demo needs two of the loopback addresses 127.0.0.1, 127.0.0.2 and ::1; " +
+			"bring up the loopback interface, or add 127.0.0.2 to it")
 	}
 	var teams []team
 	for i, name := range []string{"shop", "blog"} {
 		t := team{Name: name, Host: host, file: filepath.Join(folder, name+".yaml")}
 		if _, err := os.Lstat(t.file); !errors.Is(err, fs.ErrNotExist) {
-			t.kept, t.Backend = true, backendIn(t.file)
+			t.existed = true
+			t.Backend = readBackendAddress(t.file)
 		} else if err := t.write(addresses[i], ports); err != nil {
 			return nil, fmt.Errorf("cannot set up team %s: %w", name, err)
 		}
@@ -46,6 +50,7 @@ func prepareTeams(folder string, ports reservations) ([]team, error) {
 	return teams, nil
 }
 
+// write reserves the ports of the team's listeners and backend, and writes the team's manifest.
 func (t *team) write(address netip.Addr, ports reservations) error {
 	var failures [3]error
 	t.HTTP, failures[0] = ports.reserve(address, 8080)
@@ -62,8 +67,9 @@ func (t *team) write(address netip.Addr, ports reservations) error {
 	return errors.Join(err, file.Close())
 }
 
-// backendIn finds where a kept file expects its backend, if that is on loopback.
-func backendIn(file string) netip.AddrPort {
+// readBackendAddress returns the first endpoint of the EndpointSlice echo in an existing manifest.
+// It returns the zero value if the file is broken or that endpoint is not a loopback address.
+func readBackendAddress(file string) netip.AddrPort {
 	set, err := manifest.Load([]string{file}, nil)
 	if err != nil {
 		return netip.AddrPort{}

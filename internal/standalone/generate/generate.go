@@ -1,4 +1,5 @@
-// Package generate writes the files that start `berth run` with its host: a systemd unit, or a static pod.
+// Package generate implements `berth generate`. It renders a file that starts `berth run` when the host boots: a systemd
+// unit or a static pod's manifest. The CLI calls [Unit] and [Pod]. The code is in generate.go, beside the two templates.
 package generate
 
 import (
@@ -21,7 +22,7 @@ var (
 	podTemplate string
 )
 
-// Unit is a systemd unit that starts the program with these options.
+// Unit returns a systemd unit that runs `berth run` with the options. program is the path of the berth binary.
 func Unit(program string, options standalone.Options) (string, error) {
 	if err := checkPath("--program", program); err != nil {
 		return "", err
@@ -29,34 +30,37 @@ func Unit(program string, options standalone.Options) (string, error) {
 	return render(unitTemplate, program, options)
 }
 
-// Pod is a static pod's manifest that runs the image with these options.
+// Pod returns the manifest of a static pod that runs `berth run` from the image, with the options.
 func Pod(image string, options standalone.Options) (string, error) {
 	if !regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:/@-]*[A-Za-z0-9]$`).MatchString(image) {
 		return "", fmt.Errorf("--image %q is not an image's name; write one such as registry.example.com/berth:1.0", image)
 	}
 	for _, m := range mountsOf(options) {
-		if m.Path == "/" || within("/usr/bin", m.Path) {
-			return "", fmt.Errorf("mounting %s would hide the pod's own program; keep Berth's files in a folder of their own, such as /etc/berth", m.Path)
+		if m.Path == "/" || isWithin("/usr/bin", m.Path) {
+			return "", fmt.Errorf("mounting %s would hide the pod's own program; "+
+				"keep Berth's files in a folder of their own, such as /etc/berth", m.Path)
 		}
 	}
 	return render(podTemplate, image, options)
 }
 
+// render fills in a template. program is the path of the binary for a unit, and the image for a pod.
 func render(text, program string, options standalone.Options) (string, error) {
 	args, err := argsOf(options)
 	if err != nil {
 		return "", err
 	}
-	var out strings.Builder
-	err = template.Must(template.New("").Parse(text)).Execute(&out, struct {
+	values := struct {
 		Program string
 		Args    []string
 		Mounts  []mount
-	}{program, args, mountsOf(options)})
+	}{program, args, mountsOf(options)}
+	var out strings.Builder
+	err = template.Must(template.New("").Parse(text)).Execute(&out, values)
 	return out.String(), err
 }
 
-// argsOf gives the flags of `berth run`, none of which needs quoting in a unit or in YAML.
+// argsOf turns the options back into flags of `berth run`. It refuses any value that would need escaping in a unit or in YAML.
 func argsOf(options standalone.Options) ([]string, error) {
 	if err := options.Group.Validate(); err != nil {
 		return nil, err
@@ -89,37 +93,44 @@ func argsOf(options standalone.Options) ([]string, error) {
 	return args, nil
 }
 
-// checkPath refuses what systemd or the kubelet would expand, and what a power cut would lose.
+// checkPath refuses a flag's path if it cannot be used at boot. The path must be absolute and on disk. It must have no
+// character that systemd or the kubelet would expand, such as % or $.
 func checkPath(flag, value string) error {
 	if !regexp.MustCompile(`^/[A-Za-z0-9._+@/-]*$`).MatchString(value) {
 		return fmt.Errorf("%s %q cannot be used at boot; give an absolute path of letters, digits and . _ + @ -", flag, value)
 	}
 	for _, volatile := range []string{"/run", "/var/run", "/dev/shm"} {
-		if within(path.Clean(value), volatile) {
+		if isWithin(path.Clean(value), volatile) {
 			return fmt.Errorf("%s %s is under %s, which is empty after a power cut; choose a path on disk", flag, value, volatile)
 		}
 	}
 	return nil
 }
 
-func within(inner, outer string) bool { return inner == outer || strings.HasPrefix(inner, outer+"/") }
+// isWithin reports whether the path inner is outer or is under outer.
+func isWithin(inner, outer string) bool {
+	return inner == outer || strings.HasPrefix(inner, outer+"/")
+}
 
-// mount is a path of the host that the pod sees under the same name.
+// mount is a hostPath volume, which the pod sees at the same path as the host. berth.yaml.tmpl uses the fields by name.
 type mount struct {
 	Name, Path, Type string
 	ReadOnly         bool
 }
 
+// mountsOf returns the volumes for the state folder, the manifests and the key. Only the state folder is writable.
+// A path that is inside an earlier volume gets no volume of its own.
 func mountsOf(options standalone.Options) []mount {
 	mounts := []mount{{Name: "state", Path: path.Clean(options.StateDir), Type: "DirectoryOrCreate"}}
-	add := func(name, at, kind string) {
-		if !slices.ContainsFunc(mounts, func(m mount) bool { return within(at, m.Path) }) {
-			mounts = append(mounts, mount{Name: name, Path: at, Type: kind, ReadOnly: true})
+	add := func(name, hostPath, pathType string) {
+		if !slices.ContainsFunc(mounts, func(m mount) bool { return isWithin(hostPath, m.Path) }) {
+			mounts = append(mounts, mount{Name: name, Path: hostPath, Type: pathType, ReadOnly: true})
 		}
 	}
 	for i, file := range options.Paths {
-		// A file that is mounted alone stays as it was when an editor replaces it.
-		if file = path.Clean(file); slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(file)) {
+		file = path.Clean(file)
+		// Mount a manifest's whole folder. If only the file were mounted, the pod would not see an editor replace it.
+		if slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(file)) {
 			file = path.Dir(file)
 		}
 		add("manifests-"+strconv.Itoa(i+1), file, "Directory")

@@ -15,8 +15,14 @@ import (
 
 func TestThePodSeesEveryPath(t *testing.T) {
 	text, err := Pod("registry.example.com:5000/berth:1", standalone.Options{
-		Paths: []string{"/etc/berth/", "/etc/berth/more", "/srv/lb/api.yaml"}, StateDir: "/var/lib/berth", SharePorts: true,
-		Group: standalone.Group{Peers: []netip.Addr{netip.MustParseAddr("2001:db8::"), netip.MustParseAddr("192.0.2.1")}, KeyFile: "/etc/berth.key", Port: 9000},
+		Paths:      []string{"/etc/berth/", "/etc/berth/more", "/srv/lb/api.yaml"},
+		StateDir:   "/var/lib/berth",
+		SharePorts: true,
+		Group: standalone.Group{
+			Peers:   []netip.Addr{netip.MustParseAddr("2001:db8::"), netip.MustParseAddr("192.0.2.1")},
+			KeyFile: "/etc/berth.key",
+			Port:    9000,
+		},
 	})
 	var pod corev1.Pod
 	if err == nil {
@@ -26,8 +32,9 @@ func TestThePodSeesEveryPath(t *testing.T) {
 		t.Fatalf("%v\n%s", err, text)
 	}
 	container := pod.Spec.Containers[0]
-	if got := strings.Join(container.Command, " "); got != "/usr/bin/berth run --filename=/etc/berth --filename=/etc/berth/more --filename=/srv/lb/api.yaml "+
-		"--state-dir=/var/lib/berth --key-file=/etc/berth.key --peer=2001:db8:: --peer=192.0.2.1 --heartbeat-port=9000 --share-ports" {
+	const wantCommand = "/usr/bin/berth run --filename=/etc/berth --filename=/etc/berth/more --filename=/srv/lb/api.yaml " +
+		"--state-dir=/var/lib/berth --key-file=/etc/berth.key --peer=2001:db8:: --peer=192.0.2.1 --heartbeat-port=9000 --share-ports"
+	if got := strings.Join(container.Command, " "); got != wantCommand {
 		t.Error(got)
 	}
 	var mounts []string
@@ -38,7 +45,13 @@ func TestThePodSeesEveryPath(t *testing.T) {
 		}
 		mounts = append(mounts, fmt.Sprint(mount.MountPath, " ", *volume.HostPath.Type, " ", mount.ReadOnly))
 	}
-	if !slices.Equal(mounts, []string{"/var/lib/berth DirectoryOrCreate false", "/etc/berth Directory true", "/srv/lb Directory true", "/etc/berth.key File true"}) {
+	wantMounts := []string{
+		"/var/lib/berth DirectoryOrCreate false",
+		"/etc/berth Directory true",
+		"/srv/lb Directory true",
+		"/etc/berth.key File true",
+	}
+	if !slices.Equal(mounts, wantMounts) {
 		t.Errorf("the mounts are %q", mounts)
 	}
 }

@@ -17,7 +17,8 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
-func streamYAML(listenerPort, backendPort int, addressType string, endpoints ...string) string {
+// tcpClaimYAML returns a claim with one TCP listener on 127.0.0.9, and a health-checked Service with these endpoints.
+func tcpClaimYAML(listenerPort, backendPort int, addressType string, endpoints ...string) string {
 	return fmt.Sprintf(`---
 {apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {name: api}, spec: {addresses: [127.0.0.9],
   listeners: [{name: api, protocol: TCP, port: %d, backend: {service: {name: api, port: {number: 1}}}}]}}
@@ -29,7 +30,7 @@ func streamYAML(listenerPort, backendPort int, addressType string, endpoints ...
 `, listenerPort, addressType, backendPort, strings.Join(endpoints, ", "))
 }
 
-func TestNamesAreFollowedAndOutliveDNS(t *testing.T) {
+func TestEndpointNamesFollowDNSAndSurviveItsOutage(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.state = t.TempDir()
@@ -39,15 +40,17 @@ func TestNamesAreFollowedAndOutliveDNS(t *testing.T) {
 		address, err := netip.ParseAddr(record.Load().(string))
 		return []netip.Addr{address}, err
 	}
-	port := saying(t, "api")
-	files := streamYAML(80, port, "FQDN", "cp.test")
+	port := startTextBackend(t, "api")
+	files := tcpClaimYAML(80, port, "FQDN", "cp.test")
 	r.write("api.yaml", files)
 	r.start()
-	r.expect("claim default/api: serving on tcp://127.0.0.9:80", "cannot resolve cp.test: DNS does not answer; until the name or DNS is mended, it is left out")
+	r.expect("claim default/api: serving on tcp://127.0.0.9:80",
+		"cannot resolve cp.test: DNS does not answer; fix the name or DNS (until then, the endpoint is left out)")
 
 	// Nothing listens on the first address.
 	record.Store("127.0.0.77")
-	r.expect("mended: api.yaml:7: EndpointSlice default/api", fmt.Sprintf("endpoint 127.0.0.77:%d of default/api:1/TCP fails its health check", port))
+	r.expect("mended: api.yaml:7: EndpointSlice default/api",
+		fmt.Sprintf("endpoint 127.0.0.77:%d of default/api:1/TCP fails its health check", port))
 	record.Store("127.0.0.1")
 	r.expect("mended: api.yaml:2: claim default/api")
 	r.wantAnswer("127.0.0.9:80", "a.test", "200 api")
@@ -62,14 +65,14 @@ func TestNamesAreFollowedAndOutliveDNS(t *testing.T) {
 	r.expect("Berth keeps using 127.0.0.1")
 	r.wantAnswer("127.0.0.9:80", "a.test", "200 api")
 
-	r.write("api.yaml", streamYAML(80, port, "IPv4", "127.0.0.1"))
+	r.write("api.yaml", tcpClaimYAML(80, port, "IPv4", "127.0.0.1"))
 	r.expect("read api.yaml")
 	if state, err := os.ReadFile(filepath.Join(r.state, stateFileName)); err != nil || strings.Contains(string(state), "cp.test") {
 		t.Errorf("a name that no file uses was kept (%v): %s", err, state)
 	}
 }
 
-func TestWhatALookupYields(t *testing.T) {
+func TestALookupGivesUsableAddressesOrAFailure(t *testing.T) {
 	for _, c := range []struct {
 		found []string
 		err   error
@@ -77,17 +80,17 @@ func TestWhatALookupYields(t *testing.T) {
 	}{
 		{found: []string{"192.0.2.2", "::ffff:192.0.2.1", "fe80::1%eth0", "192.0.2.2"}, want: "192.0.2.1, 192.0.2.2"},
 		{found: []string{"0.0.0.0", "224.0.0.1"}, want: "it has only link-local, multicast or unspecified addresses"},
-		{err: &net.DNSError{IsNotFound: true}, want: "DNS does not know it"},
+		{err: &net.DNSError{IsNotFound: true}, want: "DNS has no such name"},
 		{err: errors.New("read udp 192.0.2.1:40123: timeout"), want: "DNS does not answer"},
 	} {
-		r := resolver{lookUp: func(context.Context, string) ([]netip.Addr, error) { return addresses(c.found...), c.err }}
-		if a := r.ask(t.Context(), "cp.test"); joinAddresses(a.addresses)+a.failure != c.want {
+		r := dnsResolver{lookUp: func(context.Context, string) ([]netip.Addr, error) { return addresses(c.found...), c.err }}
+		if a := r.query(t.Context(), "cp.test"); joinAddresses(a.addresses)+a.failure != c.want {
 			t.Errorf("%v, %v gave %+v, want %s", c.found, c.err, a, c.want)
 		}
 	}
 }
 
-func TestFilesDescribeNoClusterThatNamesCouldLeadInto(t *testing.T) {
+func TestATableFromFilesListsNoClusterAddresses(t *testing.T) {
 	const text = `
 {apiVersion: berth.dev/v1, kind: LoadBalancerClass, metadata: {name: builtin}, spec: {provider: builtin, allowExternalName: true}}
 ---
