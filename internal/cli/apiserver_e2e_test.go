@@ -17,23 +17,23 @@ import (
 	"github.com/berth-lb/berth/test/apiserver"
 )
 
-// The addresses are those of examples/api-server, which is served as it is shipped.
+// The tests serve examples/api-server unchanged, so they use its addresses.
 const (
 	example = "../../examples/api-server"
 	vip     = "192.0.2.100"
 	key     = "a key that the hosts of this test share\n"
 )
 
-// site is two hosts that run Berth from the example's files, a DNS server and a client.
-type site struct {
+// testNetwork is a LAN with two hosts that run Berth from the example's files, a DNS server and a client.
+type testNetwork struct {
 	*lan
 	hosts       []*host
 	dns, client *host
 }
 
-func newSite(t *testing.T) *site {
+func newTestNetwork(t *testing.T) *testNetwork {
 	l := newLAN(t)
-	s := &site{lan: l, hosts: []*host{l.addHost("cp1", "192.0.2.11"), l.addHost("cp2", "192.0.2.12")}}
+	s := &testNetwork{lan: l, hosts: []*host{l.addHost("cp1", "192.0.2.11"), l.addHost("cp2", "192.0.2.12")}}
 	s.dns, s.client = l.addHost("dns", dnsAddress), l.addHost("client", "192.0.2.1")
 	s.dns.serveDNS(s.hosts...)
 	for _, h := range s.hosts {
@@ -58,24 +58,27 @@ func (h *host) startBerth(flags ...string) *program {
 		return regexp.MustCompile(`(?m)^` + name + `=(.*)$`).FindStringSubmatch(strings.ReplaceAll(string(unit), "\\\n", " "))[1]
 	}
 	capabilities := strings.ToLower(strings.ReplaceAll(" "+setting("CapabilityBoundingSet"), " CAP_", ",+"))
-	return h.start("berth", append([]string{"setpriv", "--no-new-privs", "--inh-caps=-all", "--bounding-set=-all" + capabilities}, strings.Fields(setting("ExecStart"))...)...)
+	setpriv := []string{"setpriv", "--no-new-privs", "--inh-caps=-all", "--bounding-set=-all" + capabilities}
+	return h.start("berth", append(setpriv, strings.Fields(setting("ExecStart"))...)...)
 }
 
 func (h *host) berth() *program { return h.programs["berth"] }
 
 func (h *host) edit(name, old, changed string) {
 	text, err := os.ReadFile(h.file(name))
-	if must(h.t, err); !strings.Contains(string(text), old) {
+	must(h.t, err)
+	if !strings.Contains(string(text), old) {
 		h.t.Fatalf("%s has no %q", name, old)
 	}
 	h.write(name, strings.ReplaceAll(string(text), old, changed))
 }
 
-// awaitHolder waits for just one host to have the address.
-func (s *site) awaitHolder(not *host) (holder, other *host) {
+// awaitHolder waits until exactly one host has the address. If not is a host, the holder must be the other host.
+func (s *testNetwork) awaitHolder(not *host) (holder, other *host) {
 	s.t.Helper()
 	eventually(s.t, "one holder", func() error {
-		if holder, other = s.hosts[0], s.hosts[1]; other.has(vip) {
+		holder, other = s.hosts[0], s.hosts[1]
+		if other.has(vip) {
 			holder, other = other, holder
 		}
 		if holder == not || !holder.has(vip) || other.has(vip) {
@@ -86,15 +89,16 @@ func (s *site) awaitHolder(not *host) (holder, other *host) {
 	return holder, other
 }
 
-// controlPlane adds an API server to each host. Their etcd has a host of its own, since two members have no quorum to spare.
+// controlPlane adds an API server to each host. etcd runs on a third host, because an etcd of two members would
+// lose its quorum when one host fails.
 type controlPlane struct {
-	*site
+	*testNetwork
 	assets string
 	etcd   *host
 }
 
 func newControlPlane(t *testing.T) *controlPlane {
-	c := &controlPlane{site: newSite(t), assets: apiserver.Assets(t)}
+	c := &controlPlane{testNetwork: newTestNetwork(t), assets: apiserver.Assets(t)}
 	c.etcd = c.addHost("etcd", "192.0.2.20")
 	// The certificate has the printed names and no others, and kubectl verifies it.
 	names := strings.TrimSpace(output(t, "berth", "certificate-names", "-f", example+"/manifests", "--format", "openssl"))
@@ -106,15 +110,17 @@ func newControlPlane(t *testing.T) *controlPlane {
 
 func (c *controlPlane) startEtcd() {
 	url := "http://" + c.etcd.address + ":2379"
-	c.etcd.start("etcd", filepath.Join(c.assets, "etcd"), "--data-dir", c.etcd.file("data"), "--listen-client-urls", url, "--advertise-client-urls", url)
+	c.etcd.start("etcd", filepath.Join(c.assets, "etcd"), "--data-dir", c.etcd.file("data"),
+		"--listen-client-urls", url, "--advertise-client-urls", url)
 }
 
-// startAPIServer has it listen on port 6443 of every address, as kubeadm does.
+// startAPIServer starts an API server that listens on port 6443 of every address, as kubeadm's does.
 func (c *controlPlane) startAPIServer(h *host, flags ...string) {
 	certificate, private := c.client.file("tls.crt"), c.client.file("tls.key")
 	h.start("kube-apiserver", append([]string{filepath.Join(c.assets, "kube-apiserver"),
 		"--etcd-servers=http://" + c.etcd.address + ":2379", "--advertise-address=" + h.address, "--service-cluster-ip-range=10.96.0.0/24",
-		"--tls-cert-file=" + certificate, "--tls-private-key-file=" + private, "--token-auth-file=" + c.client.file("tokens.csv"), "--authorization-mode=RBAC",
+		"--tls-cert-file=" + certificate, "--tls-private-key-file=" + private,
+		"--token-auth-file=" + c.client.file("tokens.csv"), "--authorization-mode=RBAC",
 		"--service-account-issuer=test", "--service-account-key-file=" + private, "--service-account-signing-key-file=" + private,
 	}, flags...)...)
 }
@@ -128,6 +134,7 @@ func (c *controlPlane) kubectl(server string, args ...string) (string, error) {
 	return string(out), err
 }
 
+// readBack reads the test's ConfigMap through the server, and checks its value.
 func (c *controlPlane) readBack(server string) error {
 	got, err := c.kubectl(server, "get", "configmap", "kept", "-o", "jsonpath={.data.word}")
 	if err == nil && got != "berth" {
@@ -136,8 +143,8 @@ func (c *controlPlane) readBack(server string) error {
 	return err
 }
 
-// works allows no failure, in enough calls to meet each API server twice.
-func (c *controlPlane) works(server string) {
+// expectKubectlWorks makes enough calls to reach each API server twice, and allows no failure.
+func (c *controlPlane) expectKubectlWorks(server string) {
 	c.t.Helper()
 	for range 4 {
 		must(c.t, c.readBack(server))
@@ -147,13 +154,14 @@ func (c *controlPlane) works(server string) {
 func (c *controlPlane) awaitService(server string) {
 	c.t.Helper()
 	eventually(c.t, "kubectl to work", func() error { return c.readBack(server) })
-	c.works(server)
+	c.expectKubectlWorks(server)
 }
 
-// passes is how a host reports that an API server has passed its check, after it had failed.
-func passes(h *host) string { return "(was: endpoint " + h.address + ":6443 of" }
+// recoveredMessage is the text that Berth prints when the host's API server passes its health check again.
+func recoveredMessage(h *host) string { return "(was: endpoint " + h.address + ":6443 of" }
 
-func fails(h *host) string {
+// failedMessage is the text that Berth prints when the host's API server fails its health check.
+func failedMessage(h *host) string {
 	return "api: endpoint " + h.address + ":6443 of kube-system/api-servers:6443/TCP fails"
 }
 
@@ -168,13 +176,13 @@ func TestKubectlThroughTheAddress(t *testing.T) {
 	other.berth().expect("standing by; " + holder.address + " holds " + vip)
 	c.startEtcd()
 	for _, h := range c.hosts {
-		holder.berth().expect(fails(h))
+		holder.berth().expect(failedMessage(h))
 	}
 	for _, h := range c.hosts {
 		c.startAPIServer(h)
 	}
 	for _, h := range c.hosts {
-		holder.berth().expect(passes(h))
+		holder.berth().expect(recoveredMessage(h))
 	}
 	_, err := c.kubectl(server, "create", "configmap", "kept", "--from-literal=word=berth")
 	must(t, err)
@@ -182,13 +190,14 @@ func TestKubectlThroughTheAddress(t *testing.T) {
 	t.Log("an API server dies")
 	holder.berth().skip()
 	holder.programs["kube-apiserver"].stop(syscall.SIGKILL)
-	c.works(server)
-	holder.berth().expect(fails(holder))
+	c.expectKubectlWorks(server)
+	holder.berth().expect(failedMessage(holder))
 
 	t.Log("it starts again, and takes connections before it is ready")
 	c.startAPIServer(holder)
 	eventually(t, "its check to pass", func() error {
-		if must(t, c.readBack(server)); !strings.Contains(holder.berth().printed(), passes(holder)) {
+		must(t, c.readBack(server))
+		if !strings.Contains(holder.berth().printed(), recoveredMessage(holder)) {
 			return errors.New("it has not")
 		}
 		return nil
@@ -197,8 +206,8 @@ func TestKubectlThroughTheAddress(t *testing.T) {
 	t.Log("it loses etcd, which only /readyz shows")
 	holder.berth().skip()
 	holder.ip("route add unreachable " + c.etcd.address)
-	holder.berth().expect(fails(holder))
-	c.works(server)
+	holder.berth().expect(failedMessage(holder))
+	c.expectKubectlWorks(server)
 
 	t.Log("the holder loses power")
 	holder, other = c.awaitHolder(nil)
@@ -236,11 +245,11 @@ func TestKubectlThroughTheAddress(t *testing.T) {
 
 	t.Log("both may have it if both allow sharing")
 	holder.edit("etc/claim.yaml", "  listeners:", "  accessLog: true\n  listeners:")
-	holder.startBerth("--share-ports").expect(fails(holder))
+	holder.startBerth("--share-ports").expect(failedMessage(holder))
 	c.startAPIServer(holder, "--permit-port-sharing")
-	holder.berth().expect(passes(holder))
+	holder.berth().expect(recoveredMessage(holder))
 	holder.berth().skip()
-	c.works(vip + ":6443")
+	c.expectKubectlWorks(vip + ":6443")
 	for _, h := range c.hosts {
 		holder.berth().expect(`"endpoint":"` + h.address + `:6443"`)
 	}
@@ -253,7 +262,7 @@ func TestSystemdAcceptsTheUnit(t *testing.T) {
 	must(t, err)
 	unit := filepath.Join(t.TempDir(), "berth.service")
 	must(t, os.WriteFile(unit, []byte(strings.Replace(string(shipped), "/usr/local/bin/berth", path, 1)), 0o644))
-	// An unknown or misplaced setting is only a warning.
+	// systemd-analyze only warns of an unknown or misplaced setting, so the test checks its output too.
 	if said := output(t, "systemd-analyze", "verify", unit); strings.Contains(said, "berth.service") {
 		t.Error(said)
 	}

@@ -24,7 +24,8 @@ has already.`,
 		Example: `  berth certificate-names -f /etc/berth
   berth certificate-names -f /etc/berth --format kubeadm`,
 		RunE: func(command *cobra.Command, _ []string) error {
-			write := map[string]func([]string) string{"lines": asLines, "kubeadm": forKubeadm, "openssl": forOpenSSL}[format]
+			formatters := map[string]func([]string) string{"lines": formatLines, "kubeadm": formatKubeadm, "openssl": formatOpenSSL}
+			write := formatters[format]
 			if write == nil {
 				return fmt.Errorf("--format %q is not known; write lines, kubeadm or openssl", format)
 			}
@@ -46,10 +47,11 @@ has already.`,
 	return command
 }
 
-func asLines(names []string) string { return strings.Join(names, "\n") }
+func formatLines(names []string) string { return strings.Join(names, "\n") }
 
-// forKubeadm quotes, since YAML would misread a wildcard or some IPv6 addresses.
-func forKubeadm(names []string) string {
+// formatKubeadm returns the names as a part of kubeadm's configuration. It quotes each name, because YAML would
+// misread a wildcard and some IPv6 addresses.
+func formatKubeadm(names []string) string {
 	text := "apiServer:\n  certSANs:"
 	for _, name := range names {
 		text += fmt.Sprintf("\n    - %q", name)
@@ -57,7 +59,8 @@ func forKubeadm(names []string) string {
 	return text
 }
 
-func forOpenSSL(names []string) string {
+// formatOpenSSL returns the names as the subjectAltName extension that openssl takes.
+func formatOpenSSL(names []string) string {
 	entries := make([]string, len(names))
 	for i, name := range names {
 		entries[i] = "DNS:" + name

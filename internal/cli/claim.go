@@ -25,6 +25,7 @@ import (
 
 const claimCallTimeout = 10 * time.Second
 
+// claimOptions holds the flags of `berth claim`.
 type claimOptions struct {
 	class, pool, exposure string
 	addresses             []string
@@ -33,7 +34,7 @@ type claimOptions struct {
 	timeout               time.Duration
 }
 
-// claimResult is what the command prints.
+// claimResult is the JSON output of `berth claim`.
 type claimResult struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
@@ -52,24 +53,27 @@ func claimCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "claim NAME",
 		Short: "Ask for a load balancer",
-		Long: `Creates a LoadBalancerClaim. If it exists, only the fields whose flags are given change.
-It needs rights to the claims of one namespace, and no others.
+		Long: `Create a LoadBalancerClaim. If the claim exists, only the fields whose flags you give are changed.
+You need rights only to the claims of one namespace.
 
 With --wait it exits with 1 as soon as the claim is Stalled, and prints the remedy.`,
 		Example: `  berth claim web -n shop --wait
   berth claim web -n shop --pool office --replicas 3 --dry-run -o json`,
 		Args: oneArgument("the claim's name"),
 	}
-	target, output, flags := addClusterFlags(command), addOutputFlag(command), command.Flags()
+	target := addClusterFlags(command)
+	output := addOutputFlag(command)
+	flags := command.Flags()
 	command.ValidArgsFunction = target.completeClaims
 	flags.StringVar(&options.class, "class", "", "`NAME` of the LoadBalancerClass")
 	flags.StringVar(&options.pool, "pool", "", "`NAME` of the AddressPool to take an address from")
-	flags.StringSliceVar(&options.addresses, "address", nil, "the `ADDRESS` to have; repeat it for the other family")
-	flags.StringVar(&options.exposure, "exposure", "", "`HOW` clients reach it: VirtualIP, HostNetwork, NodePort, ClusterLoadBalancer or Provider")
+	flags.StringSliceVar(&options.addresses, "address", nil, "the IP `ADDRESS` to ask for; give it twice for IPv4 and IPv6")
+	flags.StringVar(&options.exposure, "exposure", "",
+		"`HOW` clients reach the proxies: VirtualIP, HostNetwork, NodePort, ClusterLoadBalancer or Provider")
 	flags.Int32Var(&options.replicas, "replicas", 0, "`NUMBER` of proxies")
-	flags.BoolVar(&options.wait, "wait", false, "wait until it serves")
+	flags.BoolVar(&options.wait, "wait", false, "wait until the claim is ready")
 	flags.DurationVar(&options.timeout, "timeout", 5*time.Minute, "the longest `DURATION` that --wait waits")
-	flags.BoolVar(&options.dryRun, "dry-run", false, "have the API server check it, and store nothing")
+	flags.BoolVar(&options.dryRun, "dry-run", false, "have the API server validate the claim, and store nothing")
 	command.MarkFlagsMutuallyExclusive("wait", "dry-run")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		key := target.claimKey(args[0])
@@ -89,7 +93,9 @@ With --wait it exits with 1 as soon as the claim is Stalled, and prints the reme
 		case apierrors.IsInvalid(err), errors.Is(err, errClaimDeleted), apierrors.IsNotFound(err):
 			return failure{errors.New(printable(fmt.Sprintf("claim %s: %v", key, err)))}
 		case err != nil:
-			return failure{target.explain(err, "ask an admin to bind ClusterRole berth-claims-edit to you in namespace "+key.Namespace)}
+			// A quota or a terminating namespace also gives Forbidden, so the remedy is conditional.
+			remedy := "if you lack the rights, ask an admin to bind ClusterRole berth-claims-edit to you in namespace "
+			return failure{target.withRemedy(err, remedy+key.Namespace)}
 		}
 		if options.wait {
 			claim, err = awaitClaim(command, api, claim, options.timeout)
@@ -99,6 +105,7 @@ With --wait it exits with 1 as soon as the claim is Stalled, and prints the reme
 	return command
 }
 
+// check validates the flags and the claim's name.
 func (o claimOptions) check(command *cobra.Command, key types.NamespacedName) error {
 	for _, address := range o.addresses {
 		if _, err := netip.ParseAddr(address); err != nil {
@@ -116,7 +123,8 @@ func (o claimOptions) check(command *cobra.Command, key types.NamespacedName) er
 	return nil
 }
 
-func (o claimOptions) edit(command *cobra.Command, spec *berthv1.LoadBalancerClaimSpec) {
+// applyFlags copies the flags that the user gave into the spec. Other fields stay as they are.
+func (o claimOptions) applyFlags(command *cobra.Command, spec *berthv1.LoadBalancerClaimSpec) {
 	given := command.Flags().Changed
 	if given("class") {
 		spec.ClassName = o.class
@@ -137,15 +145,22 @@ func (o claimOptions) edit(command *cobra.Command, spec *berthv1.LoadBalancerCla
 
 var errClaimDeleted = errors.New("it is being deleted; claim it again once it is gone")
 
-func (o claimOptions) store(command *cobra.Command, api client.Client, key types.NamespacedName) (*berthv1.LoadBalancerClaim, string, error) {
-	ctx, claim := command.Context(), &berthv1.LoadBalancerClaim{}
+// store creates the claim, or patches it if it exists. It returns the claim and the action that it took:
+// "created", "configured" or "unchanged".
+func (o claimOptions) store(
+	command *cobra.Command, api client.Client, key types.NamespacedName,
+) (*berthv1.LoadBalancerClaim, string, error) {
+	ctx := command.Context()
+	claim := &berthv1.LoadBalancerClaim{}
 	err := api.Get(ctx, key, claim)
 	if apierrors.IsNotFound(err) {
 		fresh := &berthv1.LoadBalancerClaim{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
-		o.edit(command, &fresh.Spec)
-		if err = api.Create(ctx, fresh); !apierrors.IsAlreadyExists(err) {
+		o.applyFlags(command, &fresh.Spec)
+		err = api.Create(ctx, fresh)
+		if !apierrors.IsAlreadyExists(err) {
 			return fresh, "created", err
 		}
+		// Someone else has just created the claim, so patch theirs.
 		err = api.Get(ctx, key, claim)
 	}
 	if err != nil {
@@ -155,13 +170,14 @@ func (o claimOptions) store(command *cobra.Command, api client.Client, key types
 		return nil, "", errClaimDeleted
 	}
 	before := claim.DeepCopy()
-	if o.edit(command, &claim.Spec); equality.Semantic.DeepEqual(before.Spec, claim.Spec) {
+	o.applyFlags(command, &claim.Spec)
+	if equality.Semantic.DeepEqual(before.Spec, claim.Spec) {
 		return claim, "unchanged", nil
 	}
 	return claim, "configured", api.Patch(ctx, claim, client.MergeFrom(before))
 }
 
-// currentConditions has none while the status is about an earlier spec.
+// currentConditions returns the claim's conditions, or nil if the status is about an earlier version of the spec.
 func currentConditions(claim *berthv1.LoadBalancerClaim) []metav1.Condition {
 	if claim.Status.ObservedGeneration < claim.Generation {
 		return nil
@@ -169,48 +185,62 @@ func currentConditions(claim *berthv1.LoadBalancerClaim) []metav1.Condition {
 	return claim.Status.Conditions
 }
 
-// awaitClaim polls, which outlasts any error: an API server that is starting even refuses what it will allow.
-func awaitClaim(command *cobra.Command, api client.Client, claim *berthv1.LoadBalancerClaim, timeout time.Duration) (*berthv1.LoadBalancerClaim, error) {
+// awaitClaim polls the claim until it is ready, stalled or deleted, or the timeout passes. The text of its error
+// is meant to follow the claim's name. A failed read does not end the wait, because an API server that is starting
+// refuses even requests that it will allow later.
+func awaitClaim(
+	command *cobra.Command, api client.Client, claim *berthv1.LoadBalancerClaim, timeout time.Duration,
+) (*berthv1.LoadBalancerClaim, error) {
 	ctx, cancel := context.WithTimeout(command.Context(), timeout)
 	defer cancel()
 	progress := newProgress(command)
 	defer progress.done()
-	var unread error
+	var readErr error
 	for {
-		state, conditions := "the operator has not seen it yet", currentConditions(claim)
+		state := "the operator has not seen it yet"
+		conditions := currentConditions(claim)
 		if ready := meta.FindStatusCondition(conditions, berthv1.ConditionReady); ready != nil {
 			state = cmp.Or(ready.Message, ready.Reason)
 		}
+		isGone := apierrors.IsNotFound(readErr) && !apierrors.IsUnexpectedServerError(readErr)
 		switch {
-		case claim.DeletionTimestamp != nil, apierrors.IsNotFound(unread) && !apierrors.IsUnexpectedServerError(unread):
+		case claim.DeletionTimestamp != nil, isGone:
 			return claim, errors.New("was deleted during the wait; claim it again")
 		case meta.IsStatusConditionTrue(conditions, berthv1.ConditionStalled):
 			stalled := meta.FindStatusCondition(conditions, berthv1.ConditionStalled)
 			return claim, fmt.Errorf("is stalled: %s: %s", stalled.Reason, stalled.Message)
 		case meta.IsStatusConditionTrue(conditions, berthv1.ConditionReady):
 			return claim, nil
-		case unread != nil:
-			state = "cannot read it from the API server: " + unread.Error()
+		case readErr != nil:
+			state = "cannot read it from the API server: " + readErr.Error()
 		}
-		progress.say("waiting: " + strings.TrimPrefix(state, "waiting "))
+		progress.show("waiting: " + strings.TrimPrefix(state, "waiting "))
 		if !wait.For(ctx, 250*time.Millisecond) {
-			return claim, fmt.Errorf("is not ready after %s: %s; it stays, so see `berth status` or wait again", timeout, state)
+			return claim, fmt.Errorf("is not ready after %s: %s; the claim is kept, so check `berth status` or wait again", timeout, state)
 		}
 		latest := &berthv1.LoadBalancerClaim{}
 		if err := api.Get(ctx, client.ObjectKeyFromObject(claim), latest); err == nil {
-			claim, unread = latest, nil
+			claim = latest
+			readErr = nil
 		} else if ctx.Err() == nil {
-			unread = err
+			readErr = err
 		}
 	}
 }
 
+// print writes the result of `berth claim`. problem is the error of awaitClaim, if any, and becomes the command's error.
 func (o claimOptions) print(command *cobra.Command, output format, claim *berthv1.LoadBalancerClaim, action string, problem error) error {
-	key, out := client.ObjectKeyFromObject(claim), command.OutOrStdout()
+	key := client.ObjectKeyFromObject(claim)
+	out := command.OutOrStdout()
 	result := claimResult{
-		Namespace: key.Namespace, Name: key.Name, Action: action, DryRun: o.dryRun, Spec: claim.Spec,
-		Ready:     meta.IsStatusConditionTrue(currentConditions(claim), berthv1.ConditionReady),
-		Addresses: append([]string{}, claim.Status.Addresses...), IngressClassName: cmp.Or(claim.Status.IngressClassName, plan.IngressClassName(key)),
+		Namespace:        key.Namespace,
+		Name:             key.Name,
+		Action:           action,
+		DryRun:           o.dryRun,
+		Spec:             claim.Spec,
+		Ready:            meta.IsStatusConditionTrue(currentConditions(claim), berthv1.ConditionReady),
+		Addresses:        append([]string{}, claim.Status.Addresses...),
+		IngressClassName: cmp.Or(claim.Status.IngressClassName, plan.IngressClassName(key)),
 	}
 	if problem != nil {
 		result.Problem = fmt.Sprintf("claim %s %v", key, problem)

@@ -21,7 +21,7 @@ import (
 	"github.com/berth-lb/berth/test/apiserver"
 )
 
-// claimWatcher acts on each line of progress.
+// claimWatcher is a standard error that calls a function for each line of progress.
 type claimWatcher func(line string)
 
 func (w claimWatcher) Write(line []byte) (int, error) {
@@ -36,14 +36,23 @@ func TestClaimAsATenant(t *testing.T) {
 	admin, err := client.New(server.Admin, client.Options{Scheme: scheme})
 	must(t, err)
 	named := metav1.ObjectMeta{Namespace: "shop", Name: "web"}
+	rule := rbacv1.PolicyRule{
+		APIGroups: []string{"berth.dev"},
+		Resources: []string{"loadbalancerclaims"},
+		Verbs:     []string{"get", "create", "patch"},
+	}
 	for _, object := range []client.Object{
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}},
-		&rbacv1.Role{ObjectMeta: named, Rules: []rbacv1.PolicyRule{{APIGroups: []string{"berth.dev"}, Resources: []string{"loadbalancerclaims"}, Verbs: []string{"get", "create", "patch"}}}},
-		&rbacv1.RoleBinding{ObjectMeta: named, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "web"}, Subjects: []rbacv1.Subject{{Kind: "User", Name: "tenant"}}},
+		&rbacv1.Role{ObjectMeta: named, Rules: []rbacv1.PolicyRule{rule}},
+		&rbacv1.RoleBinding{
+			ObjectMeta: named,
+			RoleRef:    rbacv1.RoleRef{Kind: "Role", Name: "web"},
+			Subjects:   []rbacv1.Subject{{Kind: "User", Name: "tenant"}},
+		},
 	} {
 		must(t, admin.Create(ctx, object))
 	}
-	// The tenant goes through a front that can be down.
+	// The tenant's requests go through a proxy, which the test can make answer 503.
 	tenant := rest.CopyConfig(server.Admin)
 	tenant.Impersonate.UserName = "tenant"
 	upstream, err := url.Parse(tenant.Host)
@@ -67,7 +76,9 @@ func TestClaimAsATenant(t *testing.T) {
 		claim := &berthv1.LoadBalancerClaim{}
 		must(t, admin.Get(ctx, client.ObjectKey{Namespace: "shop", Name: "web"}, claim))
 		claim.Status.ObservedGeneration, claim.Status.Addresses = claim.Generation, addresses
-		claim.Status.Conditions = []metav1.Condition{{Type: kind, Status: metav1.ConditionTrue, Reason: "Because", Message: "the remedy", LastTransitionTime: metav1.Now()}}
+		claim.Status.Conditions = []metav1.Condition{
+			{Type: kind, Status: metav1.ConditionTrue, Reason: "Because", Message: "the remedy", LastTransitionTime: metav1.Now()},
+		}
 		must(t, admin.Status().Update(ctx, claim))
 	}
 
@@ -80,10 +91,12 @@ func TestClaimAsATenant(t *testing.T) {
 	report(berthv1.ConditionStalled)
 	expectBerth(t, 1, "is stalled: Because: the remedy", args("--wait")...)
 
-	// The edit outdates Stalled, and the wait outlasts an outage.
+	// The edit makes the Stalled condition out of date, so the command waits. The wait must survive an API server
+	// outage.
 	var out bytes.Buffer
 	code := Main(args("--pool", "office", "--wait", "--timeout", "1m"), nil, &out, claimWatcher(func(line string) {
-		if down.Store(strings.Contains(line, "has not seen")); strings.Contains(line, "cannot read") {
+		down.Store(strings.Contains(line, "has not seen"))
+		if strings.Contains(line, "cannot read") {
 			report(berthv1.ConditionReady, "192.0.2.7")
 		}
 	}))
@@ -91,6 +104,7 @@ func TestClaimAsATenant(t *testing.T) {
 		t.Errorf("exit code %d and %q, want %q", code, &out, want)
 	}
 	expectBerth(t, 0, `"poolName": "office".*"replicas": 3.*"ready": true`, args("-o", "json")...)
-	expectBerth(t, 1, "claim shop/web at no address.*ClassNotFound", "explain", "a.test", "--claim", "shop/web", "--kubeconfig", server.Kubeconfig)
+	expectBerth(t, 1, "claim shop/web at no address.*ClassNotFound", "explain", "a.test", "--claim", "shop/web",
+		"--kubeconfig", server.Kubeconfig)
 	expectBerth(t, 0, "no records", "dns", "--kubeconfig", server.Kubeconfig)
 }

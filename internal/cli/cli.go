@@ -1,4 +1,10 @@
-// Package cli is the berth command: its flags, its output and its exit codes.
+// Package cli is the berth command: its flags, its output and its exit codes. The program in cmd/berth calls Main.
+//
+// Start with cli.go, which lists the commands and turns their errors into exit codes. Most other files hold one
+// command, and leave the work to a package under inspect, standalone or cli. These files are shared:
+//   - cluster.go has kubectl's flags and the client of the API server.
+//   - source.go reads objects from either the cluster or files.
+//   - output.go prints JSON, colours and progress.
 package cli
 
 import (
@@ -22,10 +28,11 @@ const (
 	exitUsage   = 2
 )
 
-// failure is an error of a command that was called correctly. Any other error is one of usage.
+// failure wraps the error of a command whose command line was correct, and gives exit code 1. Main treats an error
+// that is not wrapped as a mistake on the command line, which gives exit code 2.
 type failure struct{ error }
 
-// asFailure marks an error as a failure, and keeps nil.
+// asFailure wraps an error in failure. It returns nil for nil.
 func asFailure(err error) error {
 	if err == nil {
 		return nil
@@ -33,10 +40,10 @@ func asFailure(err error) error {
 	return failure{err}
 }
 
-// errReported ends a command that has already said what is wrong.
+// errReported gives exit code 1 with no further message. A command returns it after printing its problems.
 var errReported = errors.New("problems were reported")
 
-// Root is the tree of commands.
+// Root returns the berth command with all its subcommands.
 func Root() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "berth",
@@ -94,6 +101,7 @@ func versionCommand() *cobra.Command {
 	}
 }
 
+// oneArgument requires exactly one argument. Its error describes the argument with the given text.
 func oneArgument(what string) cobra.PositionalArgs {
 	return func(_ *cobra.Command, args []string) error {
 		if len(args) != 1 {

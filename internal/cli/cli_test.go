@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 
 func TestScripts(t *testing.T) { runScripts(t, "testdata") }
 
-// runScripts runs a folder of them in parallel, with variables such as "KUBECONFIG=path".
+// runScripts runs the test scripts of a folder in parallel, with extra variables such as "KUBECONFIG=path".
 func runScripts(t *testing.T, dir string, variables ...string) {
 	examples, err := filepath.Abs("../../examples")
 	if err != nil {
@@ -48,7 +48,7 @@ func runScripts(t *testing.T, dir string, variables ...string) {
 	})
 }
 
-// exits CODE ARGS... runs berth and checks its exit code.
+// exits is the script command "exits CODE ARGS...", which runs berth and checks its exit code.
 func exits(ts *testscript.TestScript, _ bool, args []string) {
 	code := 0
 	if err := ts.Exec("berth", args[1:]...); err != nil {
@@ -63,7 +63,7 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// await FILE REGEXP waits for a background command to write something.
+// await is the script command "await FILE REGEXP", which waits for a background command to write matching text.
 func await(ts *testscript.TestScript, _ bool, args []string) {
 	pattern := regexp.MustCompile(args[1])
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
@@ -84,7 +84,8 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// expectBerth runs berth in this process, and matches all that it prints.
+// expectBerth runs berth in this process. It checks the exit code, and matches both output streams against the
+// pattern.
 func expectBerth(t *testing.T, code int, pattern string, args ...string) {
 	t.Helper()
 	var out bytes.Buffer
@@ -98,7 +99,7 @@ func resolvingTo(t *testing.T, address string) string {
 	return nameserver.Start(t, func(string) netip.Addr { return netip.MustParseAddr(address) })
 }
 
-// createAll stores each object with the status that its manifest has.
+// createAll creates each object of the manifests, and then writes the status that its manifest has.
 func createAll(t *testing.T, api client.Client, manifests string) {
 	t.Helper()
 	for decoder := yaml.NewYAMLToJSONDecoder(strings.NewReader(manifests)); ; {

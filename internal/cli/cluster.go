@@ -24,31 +24,38 @@ import (
 	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
-// cluster is what kubectl's flags name.
+// cluster is the cluster that a command's kubeconfig flags select.
 type cluster struct {
 	kubeconfig clientcmd.ClientConfig
 	overrides  *clientcmd.ConfigOverrides
 	// berthNamespace is where Berth is installed.
 	berthNamespace string
-	// world is mirror.Read, unless the command reads again and again.
-	world func(context.Context, client.WithWatch, string) (*snapshot.World, error)
+	// readSnapshot reads all objects that the operator would read. It is cache.Read unless a command replaces it.
+	readSnapshot func(context.Context, client.WithWatch, string) (*snapshot.World, error)
 }
 
-// addClusterFlags gives a command kubectl's flags.
+// addClusterFlags gives a command kubectl's flags, and returns the cluster that they will select.
 func addClusterFlags(command *cobra.Command) *cluster {
-	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}
-	c := &cluster{kubeconfig: clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides), overrides: overrides, world: cache.Read}
-	flags, names := command.Flags(), clientcmd.RecommendedConfigOverrideFlags("")
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	overrides := &clientcmd.ConfigOverrides{}
+	c := &cluster{
+		kubeconfig:   clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides),
+		overrides:    overrides,
+		readSnapshot: cache.Read,
+	}
+	flags := command.Flags()
+	names := clientcmd.RecommendedConfigOverrideFlags("")
 	names.ClusterOverrideFlags.APIServer.ShortName = "s"
 	clientcmd.BindOverrideFlags(overrides, flags, names)
-	// They work as in kubectl, and would crowd out the command's own.
+	// These flags work as in kubectl. They are hidden so that the help shows mostly the command's own flags.
 	for _, rare := range []string{
 		"as", "as-group", "as-uid", "certificate-authority", "client-certificate", "client-key", "cluster", "disable-compression",
 		"insecure-skip-tls-verify", "password", "proxy-url", "request-timeout", "server", "tls-server-name", "token", "user", "username",
 	} {
 		_ = flags.MarkHidden(rare) // Fails only for a flag that does not exist.
 	}
-	flags.Lookup("context").Usage, flags.Lookup("namespace").Usage = "`NAME` of the kubeconfig context", "`NAME` of the namespace; default: the context's"
+	flags.Lookup("context").Usage = "`NAME` of the kubeconfig context"
+	flags.Lookup("namespace").Usage = "`NAME` of the namespace; default: the context's"
 	flags.StringVar(&rules.ExplicitPath, "kubeconfig", "", "`PATH` of the kubeconfig file; kubectl's other flags work too")
 	flags.StringVar(&c.berthNamespace, "berth-namespace", "berth-system", "`NAME` of the namespace that Berth is installed in")
 	return c
@@ -58,6 +65,7 @@ var errNoCluster = errors.New("no cluster is configured; set KUBECONFIG or pass 
 
 func (c *cluster) config() (*rest.Config, error) { return restConfig(c.kubeconfig) }
 
+// restConfig loads the client configuration. It turns off client-side rate limits, warnings and the client's log.
 func restConfig(kubeconfig clientcmd.ClientConfig) (*rest.Config, error) {
 	controllerlog.SetLogger(logr.Discard())
 	config, err := kubeconfig.ClientConfig()
@@ -65,12 +73,14 @@ func restConfig(kubeconfig clientcmd.ClientConfig) (*rest.Config, error) {
 		return nil, errNoCluster
 	}
 	if err == nil {
-		config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
+		config.QPS = -1
+		config.WarningHandler = rest.NoWarnings{}
 	}
 	return config, err
 }
 
-// client bounds each call, discovery too, which takes no context. With 0, only --request-timeout does.
+// client returns a client whose calls time out after callTimeout, or never if that is 0. --request-timeout
+// overrides callTimeout. The timeout also covers API discovery, which takes no context.
 func (c *cluster) client(callTimeout time.Duration) (client.WithWatch, error) {
 	config, err := c.config()
 	if err != nil {
@@ -84,7 +94,7 @@ func newClient(config *rest.Config) (client.WithWatch, error) {
 	return client.NewWithWatch(config, client.Options{Scheme: cache.NewScheme()})
 }
 
-// namespace is that of the flag, else the context's, else default.
+// namespace returns the value of --namespace, or else the context's namespace, or else "default".
 func (c *cluster) namespace() string {
 	if namespace, _, err := c.kubeconfig.Namespace(); err == nil && namespace != "" {
 		return namespace
@@ -92,7 +102,7 @@ func (c *cluster) namespace() string {
 	return "default"
 }
 
-// claimKey reads NAME or NAMESPACE/NAME.
+// claimKey parses NAME or NAMESPACE/NAME. A plain NAME is in the command's namespace.
 func (c *cluster) claimKey(text string) types.NamespacedName {
 	if namespace, name, qualified := strings.Cut(text, "/"); qualified {
 		return types.NamespacedName{Namespace: namespace, Name: name}
@@ -100,13 +110,14 @@ func (c *cluster) claimKey(text string) types.NamespacedName {
 	return types.NamespacedName{Namespace: c.namespace(), Name: text}
 }
 
-// ownerKey reads gateway/NAME, or else a claim's name. A claim in a namespace called gateway takes -n.
+// ownerKey parses the name of a claim, or of a Gateway if the text starts with "gateway/". To name a claim in a
+// namespace called gateway, the user must pass -n.
 func (c *cluster) ownerKey(text string) (key types.NamespacedName, isGateway bool) {
 	name, isGateway := strings.CutPrefix(text, "gateway/")
 	return c.claimKey(name), isGateway
 }
 
-// resolve reads all that the operator does, and works out the same plan and routes.
+// resolve reads the objects that the operator reads, and computes the same plan and route tables.
 func (c *cluster) resolve(ctx context.Context) (resolved, error) {
 	api, err := c.client(0)
 	if err != nil {
@@ -114,20 +125,22 @@ func (c *cluster) resolve(ctx context.Context) (resolved, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	world, err := c.world(ctx, api, c.berthNamespace)
+	objects, err := c.readSnapshot(ctx, api, c.berthNamespace)
 	if err != nil {
-		return resolved{}, c.explain(err, "this reads the whole cluster, so run it as an admin")
+		return resolved{}, c.withRemedy(err, "this reads the whole cluster, so run it as an admin")
 	}
-	return resolved{world, resolve.Cluster(world, c.berthNamespace, nil, time.Now())}, nil
+	return resolved{objects, resolve.Cluster(objects, c.berthNamespace, nil, time.Now())}, nil
 }
 
-// completeClaims offers the claims of the namespace as a command's one argument.
+// completeClaims is the shell completion for a command whose one argument is a claim. It offers the namespace's
+// claims.
 func (c *cluster) completeClaims(command *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 	var names []string
 	var claims berthv1.LoadBalancerClaimList
 	ctx, cancel := context.WithTimeout(command.Context(), 3*time.Second)
 	defer cancel()
-	if api, err := c.client(0); len(args) == 0 && err == nil && api.List(ctx, &claims, client.InNamespace(c.namespace())) == nil {
+	api, err := c.client(0)
+	if len(args) == 0 && err == nil && api.List(ctx, &claims, client.InNamespace(c.namespace())) == nil {
 		for _, claim := range claims.Items {
 			names = append(names, claim.Name)
 		}
@@ -135,15 +148,15 @@ func (c *cluster) completeClaims(command *cobra.Command, args []string, _ string
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
-// explain adds the remedy to an error of the API server's.
-func (c *cluster) explain(err error, ifForbidden string) error {
+// withRemedy rewords an error from the API server for the user. ifForbidden is the remedy for a Forbidden error.
+func (c *cluster) withRemedy(err error, ifForbidden string) error {
 	host := "the cluster"
 	if config, err := c.config(); err == nil {
 		host += " at " + config.Host
 	}
 	switch {
 	case meta.IsNoMatchError(err):
-		return fmt.Errorf("%s lacks Berth's kinds, so Berth is not installed there; check --context", host)
+		return fmt.Errorf("%s does not have Berth's CRDs, so Berth is not installed there; check --context", host)
 	case apierrors.IsForbidden(err):
 		return fmt.Errorf("%w; %s", err, ifForbidden)
 	}

@@ -21,9 +21,9 @@ func dashboardCommand() *cobra.Command {
 		Use:   "dashboard",
 		Short: "Serve a read-only page of pools, load balancers and findings",
 		Long: `Serve a page on this machine that draws each load balancer from address to pod,
-with the findings of 'berth doctor', until Ctrl-C. The cluster is watched only
+with the findings of 'berth doctor', until Ctrl-C. The cluster is watchingReader only
 while the page is in view, and for a minute after.
-A tenant names its namespace with -n.`,
+If you have rights to only one namespace, name it with -n.`,
 		Example: `  berth dashboard
   berth dashboard --listen 127.0.0.1:8800`,
 		Args: cobra.NoArgs,
@@ -41,14 +41,16 @@ A tenant names its namespace with -n.`,
 		}
 		ctx, release := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 		defer release()
-		namespace, watching := c.namespace(), &watched{}
-		c.world = watching.read
+		namespace := c.namespace()
+		watching := &watchingReader{}
+		c.readSnapshot = watching.read
 		defer watching.stop()
 		link, stop, err := dashboard.Start(address, dashboard.Source{
 			Read: func(ctx context.Context) (dashboard.State, error) {
 				view, err := readOverview(ctx, c, namespace)
 				if err != nil {
-					watching.stop() // After an outage they would lag, and the page would call that live.
+					// After an outage the watches would lag, and the page would show old data as current.
+					watching.stop()
 				}
 				return dashboard.State{Name: config.Host, Overview: view}, err
 			},
@@ -67,13 +69,14 @@ A tenant names its namespace with -n.`,
 	return command
 }
 
-// addDashboardFlag is for a command that calls serveFiles.
+// addDashboardFlag adds --dashboard, which serveFiles reads. Call it after the command's Args is set.
 func addDashboardFlag(command *cobra.Command) {
-	listen := command.Flags().String("dashboard", "", "also serve the dashboard: on a free port, or with = on a loopback `ADDRESS:PORT`")
+	listen := command.Flags().String("dashboard", "",
+		"also serve the dashboard, on a free port; to choose a loopback address, write --dashboard=`ADDRESS:PORT`")
 	command.Flags().Lookup("dashboard").NoOptDefVal = dashboardAddress
 	checkArgs := command.Args
 	command.Args = func(command *cobra.Command, args []string) error {
-		// A flag whose value is optional takes it only after an equals sign.
+		// The flag's value is optional, so "--dashboard ADDRESS" without "=" arrives here as an argument.
 		if len(args) == 1 && *listen != "" && strings.Contains(args[0], ":") {
 			return fmt.Errorf("unexpected argument %q; write --dashboard=%s", args[0], args[0])
 		}

@@ -21,13 +21,16 @@ request to each. It then keeps serving, and follows your edits, until Ctrl-C.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			return serveFiles(command, func(ctx context.Context, logger *slog.Logger, show func(standalone.Status)) error {
-				options.Logger, options.Out, options.OnStatus = logger, command.OutOrStdout(), show
+				options.Logger = logger
+				options.Out = command.OutOrStdout()
+				options.OnStatus = show
 				return demo.Run(ctx, options)
 			})
 		},
 	}
 	command.Flags().BoolVar(&options.Once, "once", false, "exit after the demo's own requests")
-	command.Flags().StringVar(&options.Dir, "dir", "", "keep the manifests in `DIR`; files that are there are used as they are (default: a temporary folder)")
+	command.Flags().StringVar(&options.Dir, "dir", "",
+		"keep the manifests in `DIR`; files that are there are used as they are (default: a temporary folder)")
 	addDashboardFlag(command)
 	return command
 }

@@ -16,8 +16,8 @@ func dnsCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "dns",
 		Short: "Print hosts-file lines or zone records for what is served",
-		Long: `Prints a record for each host of a served rule and for each of the claims' certificateNames, in all
-namespaces unless -n names one. It changes no DNS.
+		Long: `Print a record for each host that a load balancer serves, and for each name in a claim's
+certificateNames. All namespaces are included unless -n names one. No DNS server is changed.
 
 It exits with 1 if two load balancers serve the same name.`,
 		Example: `  berth dns
@@ -25,12 +25,14 @@ It exits with 1 if two load balancers serve the same name.`,
   berth dns -f examples/standalone`,
 		Args: cobra.NoArgs,
 	}
-	from, output, flags := addSourceFlags(command), addOutputFlag(command), command.Flags()
+	from := addSourceFlags(command)
+	output := addOutputFlag(command)
+	flags := command.Flags()
 	flags.Lookup("namespace").Usage = "only the names of the claims and Ingresses in namespace `NAME`"
 	layout := flags.String("format", "hosts", "`FORMAT` of the lines: hosts or zone")
 	zone := flags.String("zone", "", "only the names in the zone `ORIGIN`; zone records are then relative to it")
 	ttl := flags.Uint32("ttl", 300, "time to live of zone records, in `SECONDS`")
-	_ = command.RegisterFlagCompletionFunc("format", cobra.FixedCompletions([]string{"hosts", "zone"}, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
+	completeFlag(command, "format", "hosts", "zone")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		origin := strings.TrimSuffix(strings.ToLower(*zone), ".")
 		switch {
@@ -63,10 +65,9 @@ It exits with 1 if two load balancers serve the same name.`,
 			}
 		}
 		if len(names.Records) == 0 {
-			fmt.Fprintln(command.ErrOrStderr(), "no records: no served rule or certificateNames entry fits")
+			fmt.Fprintln(command.ErrOrStderr(), "no records: no host of a served rule and no certificateNames entry matches")
 		}
-		for _, conflict := range names.Conflicts {
-			fmt.Fprintln(command.ErrOrStderr(), "problem:", printable(conflict.String()))
+		if printProblems(command.ErrOrStderr(), names.Conflicts) {
 			err = errReported
 		}
 		return err

@@ -15,7 +15,7 @@ import (
 	"github.com/berth-lb/berth/internal/inspect/doctor"
 )
 
-// doctorFlags are as they were typed.
+// doctorFlags holds the flags of `berth doctor` that still need parsing.
 type doctorFlags struct {
 	plan                             bool
 	dnsServer                        string
@@ -42,7 +42,9 @@ It exits with 1 if it finds anything.`,
 	}
 	var given doctorFlags
 	var options doctor.Options
-	target, output, flags := addClusterFlags(command), addOutputFlag(command), command.Flags()
+	target := addClusterFlags(command)
+	output := addOutputFlag(command)
+	flags := command.Flags()
 	flags.StringVar(&given.dnsServer, "dns-server", "", "`ADDR:PORT` to ask for host names; default: the system's resolver")
 	flags.StringSliceVar(&options.Skip, "skip", nil, "`CHECK`s to leave out, separated by commas")
 	flags.DurationVar(&options.Timeout, "timeout", doctor.DefaultTimeout, "the most `TIME` to spend reading and probing")
@@ -52,8 +54,8 @@ It exits with 1 if it finds anything.`,
 	flags.StringSliceVar(&given.services, "service-cidr", nil, "with --plan, `CIDR` of the Services; may be repeated")
 	flags.StringSliceVar(&given.pods, "pod-cidr", nil, "with --plan, `CIDR` of the pods; may be repeated")
 	flags.StringSliceVar(&given.dns, "dns", nil, "with --plan, `ADDRESS` of a DNS server; may be repeated")
-	_ = flags.MarkHidden("namespace")                                                                                           // It examines them all.
-	_ = command.RegisterFlagCompletionFunc("skip", cobra.FixedCompletions(doctor.Checks(), cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
+	hideFlags(command, "namespace") // The doctor examines every namespace.
+	completeFlag(command, "skip", doctor.Checks()...)
 	command.MarkFlagsMutuallyExclusive("plan", "skip")
 	command.MarkFlagsMutuallyExclusive("plan", "dns-server")
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -71,12 +73,13 @@ It exits with 1 if it finds anything.`,
 		}
 		config, err := target.config()
 		if err != nil {
-			return failure{fmt.Errorf("%w; --plan needs none", err)}
+			return failure{fmt.Errorf("%w; to compare ranges without a cluster, use --plan", err)}
 		}
-		options.BerthNamespace, options.Pools = target.berthNamespace, layout.Pools
+		options.BerthNamespace = target.berthNamespace
+		options.Pools = layout.Pools
 		waiting := newProgress(command)
 		if isTerminal(command.ErrOrStderr()) {
-			waiting.say("examining the cluster at " + config.Host)
+			waiting.show("examining the cluster at " + config.Host)
 		}
 		report, err := doctor.Examine(command.Context(), config, options)
 		waiting.done()
@@ -84,13 +87,14 @@ It exits with 1 if it finds anything.`,
 			err = fmt.Errorf("%w; if it is up, raise --timeout", err)
 		}
 		if err != nil {
-			return failure{target.explain(err, "the doctor reads the whole cluster, so run it as an admin")}
+			return failure{target.withRemedy(err, "the doctor reads the whole cluster, so run it as an admin")}
 		}
 		return printResult(out, *output, report, func() { printDoctorText(out, report) }, len(report.Findings) > 0)
 	}
 	return command
 }
 
+// complete validates --skip and --timeout, and parses --dns-server into the options.
 func (f doctorFlags) complete(options *doctor.Options) error {
 	for _, check := range options.Skip {
 		if !slices.Contains(doctor.Checks(), check) {
@@ -111,11 +115,13 @@ func (f doctorFlags) complete(options *doctor.Options) error {
 	return nil
 }
 
+// layout parses the flags that give address ranges and DNS servers.
 func (f doctorFlags) layout() (layout doctor.Layout, err error) {
-	switch own := len(f.services) + len(f.pods); {
-	case !f.plan && own+len(f.lans)+len(f.dns) > 0:
+	clusterRanges := len(f.services) + len(f.pods)
+	switch {
+	case !f.plan && clusterRanges+len(f.lans)+len(f.dns) > 0:
 		return layout, errors.New("--lan, --service-cidr, --pod-cidr and --dns need --plan; without it they are read from the cluster")
-	case f.plan && own+len(f.pools) == 0:
+	case f.plan && clusterRanges+len(f.pools) == 0:
 		return layout, errors.New("--plan has nothing to check; give --lan, and --service-cidr, --pod-cidr or --pool")
 	}
 	var failures []error
@@ -129,7 +135,9 @@ func (f doctorFlags) layout() (layout doctor.Layout, err error) {
 		}
 		return all
 	}
-	layout.LANs, layout.Services, layout.Pods = cidrs("lan", f.lans), cidrs("service-cidr", f.services), cidrs("pod-cidr", f.pods)
+	layout.LANs = cidrs("lan", f.lans)
+	layout.Services = cidrs("service-cidr", f.services)
+	layout.Pods = cidrs("pod-cidr", f.pods)
 	for _, text := range f.pools {
 		span, err := ipam.ParseRange(text)
 		if err != nil {
@@ -147,14 +155,21 @@ func (f doctorFlags) layout() (layout doctor.Layout, err error) {
 	return layout, errors.Join(failures...)
 }
 
+// printDoctorText prints each finding with its evidence and remedy, then what was not checked, and last the
+// totals.
 func printDoctorText(out io.Writer, report doctor.Report) {
 	problems := 0
-	for _, finding := range report.Findings {
+	for i, finding := range report.Findings {
 		shade := yellow
 		if finding.Severity == doctor.Problem {
-			shade, problems = red, problems+1
+			shade = red
+			problems++
 		}
-		fmt.Fprintf(out, "%s %s: %s\n  %s\n", shade.paint(out, string(finding.Severity)), finding.Check, printable(finding.Object), printable(finding.Summary))
+		if i >= maxPrintedProblems {
+			continue // The finding still counts in the totals.
+		}
+		severity := shade.paint(out, string(finding.Severity))
+		fmt.Fprintf(out, "%s %s: %s\n  %s\n", severity, finding.Check, printable(finding.Object), printable(finding.Summary))
 		for _, fact := range finding.Evidence {
 			fmt.Fprintln(out, "  -", printable(fact))
 		}
@@ -164,6 +179,9 @@ func printDoctorText(out io.Writer, report doctor.Report) {
 			lead = "    "
 		}
 		fmt.Fprintln(out)
+	}
+	if omitted := len(report.Findings) - maxPrintedProblems; omitted > 0 {
+		fmt.Fprintf(out, "%s\n\n", andMore(omitted))
 	}
 	if len(report.NotChecked) > 0 {
 		fmt.Fprintln(out, "Not checked:")

@@ -35,59 +35,66 @@ named on standard error, and the exit code is then 1.`,
 	from := addSourceFlags(command)
 	command.ValidArgsFunction = from.completeClaims
 	command.RunE = func(command *cobra.Command, args []string) error {
-		world, err := from.read(command)
+		read, err := from.read(command)
 		if err != nil {
 			return err
 		}
 		key, isGateway := from.ownerKey(args[0])
 		title := "claim " + key.String()
 		if isGateway {
-			key, title = plan.StandInKey(key), "Gateway "+key.String()
+			title = "Gateway " + key.String()
+			key = plan.StandInKey(key)
 		}
-		faults, err := dryRun(command.OutOrStdout(), world, key, title)
+		faults, err := dryRun(command.OutOrStdout(), read, key, title)
 		if err != nil {
 			return failure{err}
 		}
-		for _, fault := range faults {
-			fmt.Fprintln(command.ErrOrStderr(), "problem:", fault)
-			err = errReported
+		if printProblems(command.ErrOrStderr(), faults) {
+			return errReported
 		}
-		return err
+		return nil
 	}
 	return command
 }
 
-func dryRun(out io.Writer, world resolved, key types.NamespacedName, title string) ([]string, error) {
-	i := slices.IndexFunc(world.Plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == key })
+// dryRun prints the requests that would create the claim's load balancer at its remote provider.
+// It returns the faults of the claim's routes. title names the claim or Gateway in messages.
+func dryRun(out io.Writer, read resolved, key types.NamespacedName, title string) ([]string, error) {
+	i := slices.IndexFunc(read.Plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == key })
 	if i < 0 {
-		return nil, fmt.Errorf("%s does not exist; name a claim as NAMESPACE/NAME, or a Gateway with its own load balancer as gateway/NAMESPACE/NAME", title)
+		return nil, fmt.Errorf(
+			"%s does not exist; name a claim as NAMESPACE/NAME, "+
+				"or a Gateway with its own load balancer as gateway/NAMESPACE/NAME", title)
 	}
-	claim := world.Plan.Claims[i]
+	claim := read.Plan.Claims[i]
 	switch {
 	case claim.Problem != nil:
 		return nil, fmt.Errorf("%s: %s", title, claim.Problem.Message())
 	case claim.Balancer == nil || claim.Balancer.Serving == nil:
 		return nil, fmt.Errorf("%s has no load balancer now, so nothing would be sent; try again once it has an address", title)
 	case claim.Balancer.Serving.Remote == nil:
-		return nil, fmt.Errorf("%s is of class %s, whose proxies run in the cluster, so nothing is sent; name a claim with provider f5 or gcp", title, claim.ClassName)
+		return nil, fmt.Errorf(
+			"%s is of class %s, whose proxies run in the cluster, so nothing is sent; name a claim with provider f5 or gcp",
+			title, claim.ClassName)
 	}
-	table, err := new(keyring.Keyring).Complete(world.Routes.Tables[key], slog.New(slog.DiscardHandler))
+	table, err := new(keyring.Keyring).Complete(read.Routes.Tables[key], slog.New(slog.DiscardHandler))
 	if err != nil {
 		return nil, err
 	}
-	requests, refusals, err := remote.DryRun(claim.Balancer.Serving.Remote.Engine, remote.Describe(claim.Balancer, table, world.Nodes, world.EndpointSlices))
+	desired := remote.Describe(claim.Balancer, table, read.Nodes, read.EndpointSlices)
+	requests, refusals, err := remote.DryRun(claim.Balancer.Serving.Remote.Engine, desired)
 	for _, request := range requests {
 		var body bytes.Buffer
 		err = errors.Join(err, json.Indent(&body, bytes.TrimSpace(request.Body), "", "  "))
 		fmt.Fprintf(out, "%s %s\n%s\n\n", request.Method, request.URL, &body)
 	}
 	var faults []string
-	for _, fault := range world.Routes.Faults {
+	for _, fault := range read.Routes.Faults {
 		if fault.Parent.Key() == key {
 			faults = append(faults, fault.String())
 		}
 	}
-	for _, fault := range world.Gateways.Faults {
+	for _, fault := range read.Gateways.Faults {
 		if slices.ContainsFunc(claim.Gateways, func(g *plan.Gateway) bool { return g.Key() == fault.Parent.Key() }) {
 			faults = append(faults, fault.Object.String()+": "+fault.Message())
 		}

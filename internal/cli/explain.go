@@ -18,6 +18,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// explainOptions holds the flags of `berth explain`.
 type explainOptions struct {
 	claim, method, from, dnsServer string
 	headers                        []string
@@ -28,8 +29,8 @@ func explainCommand() *cobra.Command {
 	var options explainOptions
 	command := &cobra.Command{
 		Use:   "explain URL",
-		Short: "Say what a request would meet, and why other rules lost",
-		Long: `Shows the load balancer, listener, certificate, rule, filters and endpoints that a request for the URL
+		Short: "Show how a request would be routed, and why other rules do not match",
+		Long: `Show the load balancer, listener, certificate, rule, filters and endpoints that a request for the URL
 would meet, the answer to expect, and the rules that nearly matched. With --probe it tries each hop
 and names the first that fails.
 
@@ -41,13 +42,17 @@ It exits with 1 if the request would reach neither a backend nor a redirect, or 
 		Args:              oneArgument("a URL, such as https://shop.example.com/cart"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	from, output, flags := addSourceFlags(command), addOutputFlag(command), command.Flags()
+	from := addSourceFlags(command)
+	output := addOutputFlag(command)
+	flags := command.Flags()
 	flags.StringVar(&options.claim, "claim", "", "ask only the load balancer of this `NAMESPACE/NAME`, or gateway/NAMESPACE/NAME")
 	flags.StringVarP(&options.method, "method", "X", http.MethodGet, "the request's `METHOD`")
-	flags.StringArrayVarP(&options.headers, "header", "H", nil, "a `HEADER` of the request, as 'NAME: VALUE'; Host is for a URL with an address; may be repeated")
-	flags.StringVar(&options.from, "from", "", "the client's `ADDRESS`, for source ranges; default: one that they admit")
+	flags.StringArrayVarP(&options.headers, "header", "H", nil,
+		"a `HEADER` of the request, as 'NAME: VALUE'; give Host if the URL has an IP address; may be repeated")
+	flags.StringVar(&options.from, "from", "", "the client's `ADDRESS`, for source ranges; default: an address that the ranges allow")
 	flags.BoolVar(&options.probe, "probe", false, "try each hop from this machine, and send one GET")
-	flags.StringVar(&options.dnsServer, "dns-server", "", "have --probe ask the DNS server at `ADDRESS[:PORT]`; default: the system's resolver")
+	flags.StringVar(&options.dnsServer, "dns-server", "",
+		"have --probe ask the DNS server at `ADDRESS[:PORT]`; default: the system's resolver")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		request, server, err := options.parse(args[0])
 		if err != nil {
@@ -66,13 +71,14 @@ It exits with 1 if the request would reach neither a backend nor a redirect, or 
 			if isGateway {
 				key = "gateway/" + key
 			}
-			if only = in.Claim(key); only == nil {
+			only = in.Claim(key)
+			if only == nil {
 				return failure{fmt.Errorf("there is no claim %q; write --claim NAMESPACE/NAME, or gateway/NAMESPACE/NAME", key)}
 			}
 		}
 		report := explain.Explain(in, request, only)
 		if options.probe {
-			if err := explainProbe(command, from, read, &report, request, server); err != nil {
+			if err := probeHops(command, from, read, &report, request, server); err != nil {
 				return failure{err}
 			}
 		}
@@ -84,11 +90,18 @@ It exits with 1 if the request would reach neither a backend nor a redirect, or 
 
 func explainInput(read resolved) explain.Input {
 	return explain.Input{
-		Plan: read.Plan, Routes: read.Routes, Gateways: read.Gateways, GatewayAPI: read.GatewayAPI,
-		Ingresses: read.Ingresses, Services: read.Services, Endpoints: endpoints.NewIndex(read.EndpointSlices),
+		Plan:       read.Plan,
+		Routes:     read.Routes,
+		Gateways:   read.Gateways,
+		GatewayAPI: read.GatewayAPI,
+		Ingresses:  read.Ingresses,
+		Services:   read.Services,
+		Endpoints:  endpoints.NewIndex(read.EndpointSlices),
 	}
 }
 
+// parse builds the request to explain from the URL and the flags. It also returns the address of --dns-server, if
+// given.
 func (o explainOptions) parse(url string) (request explain.Request, server netip.AddrPort, err error) {
 	var host string
 	var header message.Header
@@ -106,10 +119,12 @@ func (o explainOptions) parse(url string) (request explain.Request, server netip
 			header.Add(name, value)
 		}
 	}
-	if request, err = explain.ParseRequest(url, host); err != nil {
+	request, err = explain.ParseRequest(url, host)
+	if err != nil {
 		return request, server, err
 	}
-	if request, err = request.With(o.method, header); err != nil {
+	request, err = request.With(o.method, header)
+	if err != nil {
 		return request, server, err
 	}
 	if o.from != "" {
@@ -132,10 +147,17 @@ func (o explainOptions) parse(url string) (request explain.Request, server netip
 	return request, server, nil
 }
 
-func explainProbe(command *cobra.Command, from *source, read resolved, report *explain.Report, request explain.Request, server netip.AddrPort) error {
+// probeHops tries each hop of the request for every load balancer in the report, and adds the results to the report.
+func probeHops(
+	command *cobra.Command, from *source, read resolved, report *explain.Report, request explain.Request, server netip.AddrPort,
+) error {
 	progress := newProgress(command)
 	defer progress.done()
-	walker := hops.Walker{Lookup: hops.LookupAt(server), Pods: read.Pods, Progress: func(hop string) { progress.say("probing: " + hop) }}
+	walker := hops.Walker{
+		Lookup:   hops.LookupAt(server),
+		Pods:     read.Pods,
+		Progress: func(hop string) { progress.show("probing: " + hop) },
+	}
 	if len(from.paths) == 0 {
 		config, err := from.config()
 		if err != nil {
@@ -155,7 +177,7 @@ func explainProbe(command *cobra.Command, from *source, read resolved, report *e
 	return nil
 }
 
-// parseDNSServer reads ADDRESS or ADDRESS:PORT.
+// parseDNSServer parses ADDRESS or ADDRESS:PORT. The default port is 53.
 func parseDNSServer(text string) (server netip.AddrPort, valid bool) {
 	if address, err := netip.ParseAddr(text); err == nil {
 		return netip.AddrPortFrom(address, 53), true

@@ -31,7 +31,13 @@ func TestExplainProbeNamesTheFirstHopThatFails(t *testing.T) {
 	must(t, err)
 	secure, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	dir, edit := t.TempDir(), strings.NewReplacer("8080", port(plain), "8443", port(secure), "8000", port(backend.Listener), "  addresses: [127.0.0.1]\n  listeners", "  addresses: [127.0.0.1]\n  certificateNames: [lb.test]\n  listeners")
+	dir := t.TempDir()
+	edit := strings.NewReplacer(
+		"8080", port(plain),
+		"8443", port(secure),
+		"8000", port(backend.Listener),
+		"  addresses: [127.0.0.1]\n  listeners", "  addresses: [127.0.0.1]\n  certificateNames: [lb.test]\n  listeners",
+	)
 	examples, _ := filepath.Glob("../../examples/standalone/*.yaml")
 	for _, path := range examples {
 		text, err := os.ReadFile(path)

@@ -10,14 +10,15 @@ import (
 	"github.com/berth-lb/berth/internal/inspect/explain"
 )
 
-// explainMostMisses keeps a large table from burying the answer.
-const explainMostMisses = 12
+// maxNearMisses is how many near misses are printed, so that a large route table does not bury the answer.
+const maxNearMisses = 12
 
+// explainPrinter prints the text output of `berth explain`, as lines with a label and a value.
 type explainPrinter struct{ out io.Writer }
 
-func (p explainPrinter) line(label, text string) { p.painted("", label, text) }
+func (p explainPrinter) line(label, text string) { p.colouredLine("", label, text) }
 
-func (p explainPrinter) painted(c colour, label, text string) {
+func (p explainPrinter) colouredLine(c colour, label, text string) {
 	fmt.Fprintf(p.out, "  %-12s %s\n", label, c.paint(p.out, printable(text)))
 }
 
@@ -25,21 +26,22 @@ func printExplanation(out io.Writer, report explain.Report) {
 	p := explainPrinter{out}
 	fmt.Fprintln(out, report.Method, printable(report.URL))
 	if report.Problem != "" {
-		p.painted(red, "answer", report.Problem)
+		p.colouredLine(red, "answer", report.Problem)
 	}
 	for _, balancer := range report.LoadBalancers {
 		fmt.Fprintf(out, "\n%s at %s\n", printable(balancer.Title), printable(cmp.Or(strings.Join(balancer.Addresses, ", "), "no address")))
-		p.way(balancer)
-		p.misses(balancer.NearMisses)
-		p.hops(balancer)
+		p.printRequestPath(balancer)
+		p.printNearMisses(balancer.NearMisses)
+		p.printHops(balancer)
 	}
 	if len(report.NearMisses) > 0 {
 		fmt.Fprintln(out, "\nelsewhere")
-		p.misses(report.NearMisses)
+		p.printNearMisses(report.NearMisses)
 	}
 }
 
-func (p explainPrinter) way(b explain.Balancer) {
+// printRequestPath prints what the request meets in one load balancer, in order, from the listener to the answer.
+func (p explainPrinter) printRequestPath(b explain.Balancer) {
 	if b.Provider != "" && b.Provider != "builtin" {
 		p.line("provider", b.Provider+"; the answer is the built-in proxy's, and may differ in detail")
 	}
@@ -77,19 +79,23 @@ func (p explainPrinter) way(b explain.Balancer) {
 		}
 	}
 	for _, backend := range b.Backends {
-		p.backend(backend, len(b.Backends) > 1)
+		p.printBackend(backend, len(b.Backends) > 1)
 	}
 	if b.Answer.OK() {
-		p.painted(green, "answer", b.Answer.Summary)
+		p.colouredLine(green, "answer", b.Answer.Summary)
 	} else {
-		p.painted(red, "answer", b.Answer.Summary)
+		p.colouredLine(red, "answer", b.Answer.Summary)
 	}
-	for _, fault := range b.Faults {
-		p.painted(yellow, "fault", fault.Source+": "+fault.Reason+": "+fault.Message)
+	for i, fault := range b.Faults {
+		if i == maxPrintedDetails {
+			p.line("fault", andMore(len(b.Faults)-i))
+			break
+		}
+		p.colouredLine(yellow, "fault", fault.Source+": "+fault.Reason+": "+fault.Message)
 	}
 }
 
-func (p explainPrinter) backend(backend explain.Backend, weighted bool) {
+func (p explainPrinter) printBackend(backend explain.Backend, weighted bool) {
 	if weighted {
 		backend.Name += fmt.Sprint(", weight ", backend.Weight)
 	}
@@ -97,7 +103,11 @@ func (p explainPrinter) backend(backend explain.Backend, weighted bool) {
 	if backend.External != "" {
 		p.line("endpoint", backend.External+", which the proxy resolves")
 	}
-	for _, endpoint := range backend.Endpoints {
+	for i, endpoint := range backend.Endpoints {
+		if i == maxPrintedDetails {
+			p.line("endpoint", andMore(len(backend.Endpoints)-i))
+			break
+		}
 		state := "not ready"
 		if endpoint.Ready {
 			state = "ready"
@@ -108,23 +118,24 @@ func (p explainPrinter) backend(backend explain.Backend, weighted bool) {
 	}
 }
 
-func (p explainPrinter) misses(misses []explain.Miss) {
+func (p explainPrinter) printNearMisses(misses []explain.Miss) {
 	for i, miss := range misses {
-		if i == explainMostMisses {
-			p.line("near miss", fmt.Sprintf("and %d more; -o json lists all", len(misses)-i))
+		if i == maxNearMisses {
+			p.line("near miss", andMore(len(misses)-i))
 			return
 		}
 		p.line("near miss", miss.Match+" ("+miss.Source+"): "+miss.Why)
 	}
 }
 
-func (p explainPrinter) hops(b explain.Balancer) {
+// printHops prints the result of each probed hop, and the remedy for the first hop that failed.
+func (p explainPrinter) printHops(b explain.Balancer) {
 	colours := map[explain.Result]colour{explain.Passed: green, explain.Failed: red, explain.NotTried: yellow}
 	for _, hop := range b.Hops {
-		p.painted(colours[hop.Result], "hop", fmt.Sprintf("%s %s: %s", hop.Name, hop.Result, hop.Evidence))
+		p.colouredLine(colours[hop.Result], "hop", fmt.Sprintf("%s %s: %s", hop.Name, hop.Result, hop.Evidence))
 	}
 	if hop := b.FirstFailure(); hop != nil {
-		p.painted(red, "fails at", hop.Name)
+		p.colouredLine(red, "fails at", hop.Name)
 		p.line("remedy", hop.Remedy)
 	}
 }

@@ -49,17 +49,18 @@ UID. Applied to a rebuilt cluster, they give each claim and Service its address 
 		},
 	}
 	c = addClusterFlags(command)
-	// LoadBalancers are in no namespace. Both flags exist.
-	_, _ = command.Flags().MarkHidden("namespace"), command.Flags().MarkHidden("berth-namespace")
+	hideFlags(command, "namespace", "berth-namespace") // LoadBalancers are cluster-scoped.
 	return command
 }
 
+// listBalancers lists every LoadBalancer with a single request.
 func listBalancers(ctx context.Context, c *cluster) ([]berthv1.LoadBalancer, error) {
 	config, err := c.config()
 	if err != nil {
 		return nil, err
 	}
-	config.APIPath, config.GroupVersion = "/apis", &schema.GroupVersion{Group: berthv1.Group, Version: berthv1.Version}
+	config.APIPath = "/apis"
+	config.GroupVersion = &schema.GroupVersion{Group: berthv1.Group, Version: berthv1.Version}
 	config.NegotiatedSerializer = serializer.NewCodecFactory(cache.NewScheme()).WithoutConversion()
 	config.Timeout = cmp.Or(config.Timeout, time.Minute)
 	api, err := rest.RESTClientFor(config)
@@ -78,10 +79,13 @@ func listBalancers(ctx context.Context, c *cluster) ([]berthv1.LoadBalancer, err
 	return list.Items, nil
 }
 
-// exportManifests keeps each LoadBalancer's name, labels and spec, and nothing that changes by itself, so it suits Git.
+// exportManifests returns the LoadBalancers as YAML, sorted by name. It keeps only the name, labels and spec, so
+// the text does not change by itself and suits Git. It skips a LoadBalancer that has no address, or is unbound and
+// being deleted.
 func exportManifests(balancers []berthv1.LoadBalancer) (string, error) {
 	var documents []string
-	for _, stored := range slices.SortedFunc(slices.Values(balancers), func(x, y berthv1.LoadBalancer) int { return cmp.Compare(x.Name, y.Name) }) {
+	byName := func(x, y berthv1.LoadBalancer) int { return cmp.Compare(x.Name, y.Name) }
+	for _, stored := range slices.SortedFunc(slices.Values(balancers), byName) {
 		bound := stored.Status.Phase == berthv1.PhaseBound
 		if stored.DeletionTimestamp != nil && !bound || len(stored.Spec.Addresses) == 0 {
 			continue
@@ -91,8 +95,10 @@ func exportManifests(balancers []berthv1.LoadBalancer) (string, error) {
 			ObjectMeta: metav1.ObjectMeta{Name: stored.Name, Labels: stored.Labels},
 			Spec:       stored.Spec,
 		}
-		// Who took one that is open to many is only in its status, which a restore loses.
-		if namespace, name, _ := strings.Cut(stored.Status.Owner, "/"); bound && kept.Spec.ClaimRef == nil {
+		// A LoadBalancer with no claimRef has its owner only in its status. A restore loses the status,
+		// so the owner is written as a claimRef.
+		if bound && kept.Spec.ClaimRef == nil {
+			namespace, name, _ := strings.Cut(stored.Status.Owner, "/")
 			kept.Spec.ClaimRef = &berthv1.ClaimRef{Kind: berthv1.KindLoadBalancerClaim, Namespace: namespace, Name: name}
 		}
 		document, err := yaml.Marshal(kept)

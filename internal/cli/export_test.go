@@ -12,7 +12,12 @@ import (
 func TestExportKeepsOnlyWhatARestoreNeeds(t *testing.T) {
 	var stored []berthv1.LoadBalancer
 	err := yaml.UnmarshalStrict([]byte(`
-- metadata: {name: service.shop.dns, uid: u, resourceVersion: "7", finalizers: [berth.dev/recycle], labels: {app.kubernetes.io/managed-by: berth}}
+- metadata:
+    name: service.shop.dns
+    uid: u
+    resourceVersion: "7"
+    finalizers: [berth.dev/recycle]
+    labels: {app.kubernetes.io/managed-by: berth}
   spec: {addresses: [192.0.2.2], claimRef: {kind: Service, namespace: shop, name: dns}}
   status: {phase: Bound, owner: shop/dns, holders: [{address: 192.0.2.2, node: a}]}
 - metadata: {name: going, deletionTimestamp: "2020-01-01T00:00:00Z"}

@@ -42,13 +42,14 @@ func applyFile(t *testing.T, api client.Client, path string) {
 		if errors.Is(err, io.EOF) {
 			return
 		}
-		if must(t, err); len(object.Object) > 0 {
+		must(t, err)
+		if len(object.Object) > 0 {
 			must(t, api.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(&object), client.FieldOwner("test"), client.ForceOwnership))
 		}
 	}
 }
 
-// kubeconfigOf has an account's own credentials.
+// kubeconfigOf creates a ServiceAccount in namespace shop, and returns the path of a kubeconfig with its token.
 func kubeconfigOf(t *testing.T, server apiserver.Server, api client.Client, name string) string {
 	t.Helper()
 	account, token := &corev1.ServiceAccount{}, &authenticationv1.TokenRequest{}
@@ -63,7 +64,7 @@ func kubeconfigOf(t *testing.T, server apiserver.Server, api client.Client, name
 	return path
 }
 
-// The operator and Gateway API's standard kinds are real. No proxy runs, so nothing is Ready.
+// This test runs a real operator with Gateway API's standard CRDs. No proxy runs, so nothing is Ready.
 func TestGatewaysOfACluster(t *testing.T) {
 	t.Parallel()
 	server := apiserver.Start(t, true)
@@ -74,9 +75,15 @@ func TestGatewaysOfACluster(t *testing.T) {
 	must(t, err)
 	applyFile(t, api, "../../deploy/install.yaml")
 	applyFile(t, api, "testdata/gateways/cluster.yaml")
-	proxy := &corev1.Pod{Spec: corev1.PodSpec{ServiceAccountName: "berth-proxy", Containers: []corev1.Container{{Name: "proxy", Image: "berth"}}}}
-	proxy.Namespace, proxy.Name, proxy.Labels = "berth-system", "own-1", map[string]string{
-		berthv1.LabelLoadBalancer: plan.ChildName("gateway.shop.own"), berthv1.LabelClaimNamespace: "shop", berthv1.LabelClaimName: "gateway.own",
+	proxy := &corev1.Pod{Spec: corev1.PodSpec{
+		ServiceAccountName: "berth-proxy",
+		Containers:         []corev1.Container{{Name: "proxy", Image: "berth"}},
+	}}
+	proxy.Namespace, proxy.Name = "berth-system", "own-1"
+	proxy.Labels = map[string]string{
+		berthv1.LabelLoadBalancer:   plan.ChildName("gateway.shop.own"),
+		berthv1.LabelClaimNamespace: "shop",
+		berthv1.LabelClaimName:      "gateway.own",
 	}
 
 	feed, err := net.Listen("tcp", "127.0.0.1:0")
@@ -91,7 +98,10 @@ func TestGatewaysOfACluster(t *testing.T) {
 	var operating sync.WaitGroup
 	ctx, stop := context.WithCancel(context.Background())
 	operating.Go(func() { running.Run(ctx) })
-	t.Cleanup(func() { stop(); operating.Wait() })
+	t.Cleanup(func() {
+		stop()
+		operating.Wait()
+	})
 
 	await := func(name string, object client.Object, holds func() bool) {
 		t.Helper()
@@ -121,5 +131,7 @@ func TestGatewaysOfACluster(t *testing.T) {
 	var balancer berthv1.LoadBalancer
 	await("gateway.shop.own", &balancer, func() bool { return len(balancer.Status.Proxies) == 1 })
 	runScripts(t, "testdata/gateways", "KUBECONFIG="+server.Kubeconfig, "DNS="+resolvingTo(t, "192.0.2.100"),
-		"CLASSBLIND="+kubeconfigOf(t, server, api, "classblind"), "TENANT="+kubeconfigOf(t, server, api, "tenant"), "VIEWER="+kubeconfigOf(t, server, api, "viewer"))
+		"CLASSBLIND="+kubeconfigOf(t, server, api, "classblind"),
+		"TENANT="+kubeconfigOf(t, server, api, "tenant"),
+		"VIEWER="+kubeconfigOf(t, server, api, "viewer"))
 }

@@ -29,11 +29,14 @@ func generateCommand() *cobra.Command {
 	unit.Flags().StringVar(&program, "program", "/usr/local/bin/berth", "`PATH` of berth on the host")
 	pod := bootFileCommand("static-pod", "static pod", "/etc/kubernetes/manifests/berth.yaml",
 		func(options standalone.Options) (string, error) { return generate.Pod(image, options) })
-	pod.Flags().StringVar(&image, "image", "localhost/berth:"+version.Release, "`NAME` of Berth's image, which the host must already have")
+	pod.Flags().StringVar(&image, "image", "localhost/berth:"+version.Release,
+		"`NAME` of Berth's image, which the host must already have")
 	command.AddCommand(unit, pod)
 	return command
 }
 
+// bootFileCommand returns a subcommand of `berth generate`, which writes the file that render returns. what
+// describes the file in help and errors, and usualPath is the path in the example.
 func bootFileCommand(name, what, usualPath string, render func(standalone.Options) (string, error)) *cobra.Command {
 	var options standalone.Options
 	var output string
@@ -53,7 +56,7 @@ exist here. Every host of a group takes the same file.`,
 			case output == "":
 				_, err = io.WriteString(command.OutOrStdout(), text)
 			default:
-				err = writeWhole(output, text)
+				err = writeAtomically(output, text)
 			}
 			if err != nil {
 				return failure{fmt.Errorf("cannot write the %s: %w; give -o a file in a folder that you may write to", what, err)}
@@ -61,15 +64,17 @@ exist here. Every host of a group takes the same file.`,
 			return nil
 		},
 	}
-	command.Flags().StringArrayVarP(&options.Paths, "filename", "f", []string{"/etc/berth"}, "`PATH` of a manifest or a folder of them; may be repeated")
+	command.Flags().StringArrayVarP(&options.Paths, "filename", "f", []string{"/etc/berth"},
+		"`PATH` of a manifest or a folder of them; may be repeated")
 	command.Flags().StringVar(&options.StateDir, "state-dir", "/var/lib/berth", "keep addresses across restarts in `DIR`")
 	command.Flags().StringVarP(&output, "output", "o", "", "replace `FILE` (default: standard output)")
 	addHostFlags(command, &options)
 	return command
 }
 
-// writeWhole goes by way of a hidden file, since a kubelet starts every other file in its folder, even half of one.
-func writeWhole(path, text string) error {
+// writeAtomically writes a hidden temporary file, and renames it to path. The file must be hidden because a
+// kubelet starts every other file in its folder, even one that is half written.
+func writeAtomically(path, text string) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a regular file", path)
 	}
@@ -79,7 +84,8 @@ func writeWhole(path, text string) error {
 	}
 	defer os.Remove(temporary.Name())
 	_, err = temporary.WriteString(text)
-	if err = errors.Join(err, temporary.Chmod(0o644), temporary.Sync(), temporary.Close()); err != nil {
+	err = errors.Join(err, temporary.Chmod(0o644), temporary.Sync(), temporary.Close())
+	if err != nil {
 		return err
 	}
 	return os.Rename(temporary.Name(), path)

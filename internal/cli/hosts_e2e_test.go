@@ -20,6 +20,7 @@ import (
 	"github.com/berth-lb/berth/test/nameserver"
 )
 
+// output runs a command that must succeed, and returns what it printed.
 func output(t *testing.T, command ...string) string {
 	t.Helper()
 	out, err := exec.Command(command[0], command[1:]...).CombinedOutput()
@@ -63,7 +64,7 @@ func (l *lan) ip(args string) string {
 	return output(l.t, append([]string{"ip", "-n", l.namespace}, strings.Fields(args)...)...)
 }
 
-// host is a machine on the LAN. Its disk outlives a power cut, and nothing else does.
+// host is a simulated machine on the LAN. Only its disk survives powerOff.
 type host struct {
 	lan
 	bridge        *lan
@@ -75,7 +76,14 @@ type host struct {
 
 // addHost returns a host that is on the LAN with its address.
 func (l *lan) addHost(name, address string) *host {
-	h := &host{lan: lan{l.t, l.namespace + "-" + name}, bridge: l, name: name, address: address, disk: l.t.TempDir(), programs: map[string]*program{}}
+	h := &host{
+		lan:      lan{l.t, l.namespace + "-" + name},
+		bridge:   l,
+		name:     name,
+		address:  address,
+		disk:     l.t.TempDir(),
+		programs: map[string]*program{},
+	}
 	h.write("resolv.conf", "nameserver "+dnsAddress+"\noptions timeout:1 attempts:1\n")
 	l.t.Cleanup(func() {
 		h.powerOff()
@@ -100,7 +108,7 @@ func (h *host) write(name, content string) {
 	must(h.t, os.Rename(h.file(name)+".tmp", h.file(name)))
 }
 
-// powerOn gives the host a new kernel, with no interface but loopback.
+// powerOn gives the host a new network namespace, with no interface but loopback.
 func (h *host) powerOn() {
 	output(h.t, "ip", "netns", "add", h.namespace)
 	h.on = true
@@ -117,7 +125,7 @@ func (h *host) takeAddress() {
 	h.ip("address add " + h.address + "/24 dev eth0")
 }
 
-// powerOff pulls the cable first, so that no one hears of the programs' end.
+// powerOff disconnects the host before it kills the programs, so that no peer sees their connections close.
 func (h *host) powerOff() {
 	if !h.on {
 		return
@@ -136,7 +144,7 @@ func (h *host) has(address string) bool {
 	return h.on && strings.Contains(h.ip("address"), " "+address+"/")
 }
 
-// command runs on the host's network, with its resolver and an empty /run.
+// command returns a command that runs in the host's network namespace, with the host's resolver and an empty /run.
 func (h *host) command(args ...string) *exec.Cmd {
 	const mounts = `mount --bind "$0" /etc/resolv.conf; mount -t tmpfs tmpfs /run; exec "$@"`
 	command := exec.Command("ip", append([]string{"netns", "exec", h.namespace, "sh", "-ec", mounts, h.file("resolv.conf")}, args...)...)
@@ -144,11 +152,12 @@ func (h *host) command(args ...string) *exec.Cmd {
 	return command
 }
 
+// program is a process that runs on a host and writes to a log file.
 type program struct {
 	t       *testing.T
 	command *exec.Cmd
 	log     string
-	// read is how much of the log is behind us.
+	// read is the number of bytes at the start of the log that printed ignores.
 	read int
 	done chan struct{}
 }
@@ -180,6 +189,7 @@ func (p *program) printed() string {
 	return string(text[p.read:])
 }
 
+// skip makes printed and expect ignore everything that the program has printed so far.
 func (p *program) skip() { p.read += len(p.printed()) }
 
 // expect waits for a text that was printed since the start, or since skip.
@@ -193,7 +203,7 @@ func (p *program) expect(text string) {
 	})
 }
 
-// inside runs f, whose sockets then belong to the host.
+// inside runs f in the host's network namespace, so the sockets that f opens belong to the host.
 func (h *host) inside(f func() error) error {
 	done := make(chan error)
 	go func() {
@@ -201,7 +211,8 @@ func (h *host) inside(f func() error) error {
 		handle, err := netns.GetFromName(h.namespace)
 		if err == nil {
 			defer handle.Close()
-			if err = netns.Set(handle); err == nil {
+			err = netns.Set(handle)
+			if err == nil {
 				err = f()
 			}
 		}
@@ -213,7 +224,10 @@ func (h *host) inside(f func() error) error {
 // serveDNS answers for NAME.example.com of each of the hosts.
 func (h *host) serveDNS(hosts ...*host) {
 	var socket net.PacketConn
-	must(h.t, h.inside(func() (err error) { socket, err = net.ListenPacket("udp", dnsAddress+":53"); return err }))
+	must(h.t, h.inside(func() (err error) {
+		socket, err = net.ListenPacket("udp", dnsAddress+":53")
+		return err
+	}))
 	nameserver.Serve(h.t, socket, func(name string) netip.Addr {
 		for _, named := range hosts {
 			if name == named.name+".example.com" {

@@ -30,11 +30,13 @@ refuses to take over a Helm release.`,
 		Args: cobra.NoArgs,
 	}
 	var options install.Options
-	run, flags := addInstallFlags(command), command.Flags()
+	run := addInstallFlags(command)
+	flags := command.Flags()
 	flags.StringVar(&options.Registry, "registry", "", "`PREFIX` of the images; default: the installed one, else localhost")
 	flags.StringSliceVar(&options.Pool, "pool", nil, "`RANGE`, CIDR or address for the first pool; may be repeated")
 	flags.BoolVar(&options.Wait, "wait", true, "wait until the operator and the speakers run")
-	flags.BoolVar(&options.ForceConflicts, "force-conflicts", false, "undo edits to the installed objects, as a new version or registry does")
+	flags.BoolVar(&options.ForceConflicts, "force-conflicts", false,
+		"overwrite edits to the installed objects; a change of version or registry always does")
 	dryRun := flags.Bool("dry-run", false, "print the manifests, and contact no cluster")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if err := cmp.Or(run.check(), options.Check()); err != nil {
@@ -42,7 +44,7 @@ refuses to take over a Helm release.`,
 		}
 		if !*dryRun {
 			run.awaitsKubeconfig = true
-			return run.do(command, func(ctx context.Context, session *install.Session) error { return session.Install(ctx, options) })
+			return run.runSession(command, func(ctx context.Context, session *install.Session) error { return session.Install(ctx, options) })
 		}
 		manifests, err := install.Manifests(options)
 		if err == nil {
@@ -53,18 +55,18 @@ refuses to take over a Helm release.`,
 	return command
 }
 
-// installRun is what install and uninstall share.
+// installRun holds the flags that `berth install` and `berth uninstall` share.
 type installRun struct {
 	*cluster
-	timeout          time.Duration
+	timeout time.Duration
+	// awaitsKubeconfig makes a missing kubeconfig a reason to wait, and not an error.
 	awaitsKubeconfig bool
 }
 
 func addInstallFlags(command *cobra.Command) *installRun {
 	run := &installRun{cluster: addClusterFlags(command)}
 	command.Flags().DurationVar(&run.timeout, "timeout", 10*time.Minute, "give up after `DURATION`")
-	// The manifests fix the namespace. Both flags exist.
-	_, _ = command.Flags().MarkHidden("namespace"), command.Flags().MarkHidden("berth-namespace")
+	hideFlags(command, "namespace", "berth-namespace") // The manifests fix the namespace.
 	return run
 }
 
@@ -75,7 +77,8 @@ func (r *installRun) check() error {
 	return nil
 }
 
-func (r *installRun) do(command *cobra.Command, work func(context.Context, *install.Session) error) error {
+// runSession calls work with a session that prints to the command's output, and stops it after --timeout.
+func (r *installRun) runSession(command *cobra.Command, work func(context.Context, *install.Session) error) error {
 	for _, name := range []string{"namespace", "berth-namespace"} {
 		if flag := command.Flag(name); flag.Changed && flag.Value.String() != install.Namespace {
 			return fmt.Errorf("--%s %s: this works on namespace %s only; for another, use the Helm chart", name, flag.Value, install.Namespace)
@@ -85,10 +88,11 @@ func (r *installRun) do(command *cobra.Command, work func(context.Context, *inst
 	defer cancel()
 	waiting := newProgress(command)
 	defer waiting.done()
-	err := work(ctx, &install.Session{Connect: r.connect, Progress: waiting.say, Report: func(line string) {
+	report := func(line string) {
 		waiting.done()
 		fmt.Fprintln(command.OutOrStdout(), printable(line))
-	}})
+	}
+	err := work(ctx, &install.Session{Connect: r.connect, Progress: waiting.show, Report: report})
 	if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
 		err = fmt.Errorf("%w; run this as a cluster admin", err)
 	}
@@ -98,7 +102,8 @@ func (r *installRun) do(command *cobra.Command, work func(context.Context, *inst
 	return nil
 }
 
-// connect reads the kubeconfig anew, where c.config keeps its first reading.
+// connect returns a new client. It reads the kubeconfig file again, because cluster.config caches its first read
+// and the file may have appeared or changed since.
 func (r *installRun) connect() (client.Client, error) {
 	fresh := r.kubeconfig
 	if rules, is := r.kubeconfig.ConfigAccess().(*clientcmd.ClientConfigLoadingRules); is {
@@ -124,19 +129,19 @@ func uninstallCommand() *cobra.Command {
 		Long: `Uninstall lists the load balancers, and without --force changes nothing.
 
 With --force it deletes every claim, waits while the operator cleans up at remote providers,
-and removes all else of Berth's, the CA included. Services and Ingresses stay, with no address.
+and removes everything else that belongs to Berth, including the CA. Services and Ingresses stay, with no address.
 It is safe to repeat.`,
 		Example: `  berth uninstall
   berth uninstall --force`,
 		Args: cobra.NoArgs,
 	}
 	run := addInstallFlags(command)
-	force := command.Flags().Bool("force", false, "go ahead, though clients lose service")
+	force := command.Flags().Bool("force", false, "remove Berth, even though clients lose service")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if err := run.check(); err != nil {
 			return err
 		}
-		return run.do(command, func(ctx context.Context, session *install.Session) error { return session.Uninstall(ctx, *force) })
+		return run.runSession(command, func(ctx context.Context, session *install.Session) error { return session.Uninstall(ctx, *force) })
 	}
 	return command
 }

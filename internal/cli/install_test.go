@@ -36,7 +36,8 @@ func newInstallRig(t *testing.T) installRig {
 
 func (r installRig) kubectl(line string, stdin ...string) string {
 	r.Helper()
-	command := exec.Command(r.kubectlPath, append(strings.Fields(line), "--kubeconfig", r.Kubeconfig, "--cache-dir", filepath.Dir(r.Kubeconfig))...)
+	args := append(strings.Fields(line), "--kubeconfig", r.Kubeconfig, "--cache-dir", filepath.Dir(r.Kubeconfig))
+	command := exec.Command(r.kubectlPath, args...)
 	var stderr bytes.Buffer
 	command.Stdin, command.Stderr = strings.NewReader(strings.Join(stdin, "\n---\n")), &stderr
 	printed, err := command.Output()
@@ -46,7 +47,7 @@ func (r installRig) kubectl(line string, stdin ...string) string {
 	return string(printed)
 }
 
-// installProcess is a berth command under way.
+// installProcess is a berth command that runs in a goroutine.
 type installProcess struct {
 	installRig
 	mu      sync.Mutex
@@ -75,6 +76,7 @@ func (p *installProcess) output() string {
 	return p.printed.String()
 }
 
+// says waits until the command has printed the text.
 func (p *installProcess) says(text string) *installProcess {
 	p.Helper()
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
@@ -88,6 +90,7 @@ func (p *installProcess) says(text string) *installProcess {
 	}
 }
 
+// exits waits for the command to end, checks its exit code, and returns its output.
 func (p *installProcess) exits(want int) string {
 	p.Helper()
 	if code := <-p.code; code != want {
@@ -111,7 +114,8 @@ func TestInstallFromBootToRemoval(t *testing.T) {
 		images    = "get -n berth-system deployment,daemonset -o jsonpath={..image}"
 	)
 
-	// The kubeconfig comes late, and names a server that first refuses connections and then answers 503 and 403.
+	// The kubeconfig is written after the installs start. Its server first refuses connections, and then answers 503
+	// and 403.
 	target, err := url.Parse(r.Admin.Host)
 	must(t, err)
 	relay := httputil.NewSingleHostReverseProxy(target)
@@ -137,7 +141,8 @@ func TestInstallFromBootToRemoval(t *testing.T) {
 	}
 	var hosts []*installProcess
 	for _, registry := range []string{"", "--registry registry.test/a", ""} {
-		hosts = append(hosts, r.start("install --wait=false --timeout 2m --pool 192.0.2.0/28 --kubeconfig "+late+" "+registry).says("waiting for a kubeconfig"))
+		install := r.start("install --wait=false --timeout 2m --pool 192.0.2.0/28 --kubeconfig " + late + " " + registry)
+		hosts = append(hosts, install.says("waiting for a kubeconfig"))
 	}
 	point(closed.URL)
 	hosts[0].says("connection refused")
@@ -168,14 +173,17 @@ func TestInstallFromBootToRemoval(t *testing.T) {
 	r.equal(r.kubectl(replicas), "2")
 
 	waiting := r.start("install --timeout 2m").says("berth-operator (0 of 2 ready)")
-	r.kubectl("create -f -", `{"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "berth-system", "name": "o", "labels": {"app.kubernetes.io/component": "operator"}},
+	r.kubectl("create -f -", `{"apiVersion": "v1", "kind": "Pod",
+"metadata": {"namespace": "berth-system", "name": "o", "labels": {"app.kubernetes.io/component": "operator"}},
 "spec": {"nodeName": "n1", "serviceAccountName": "berth-operator", "containers": [{"name": "c", "image": "i"}]}}`)
 	const status = "patch -n berth-system --subresource status --type merge "
 	r.kubectl(status + `pod o -p {"status":{"containerStatuses":[{"name":"c","image":"i","state":{"waiting":{"reason":"ErrImagePull"}}}]}}`)
 	waiting.says("node n1 cannot pull image i")
-	r.kubectl(status + `deployment berth-operator -p {"status":{"observedGeneration":9,"replicas":2,"updatedReplicas":2,"readyReplicas":2,"availableReplicas":2}}`)
+	r.kubectl(status + `deployment berth-operator -p ` +
+		`{"status":{"observedGeneration":9,"replicas":2,"updatedReplicas":2,"readyReplicas":2,"availableReplicas":2}}`)
 	waiting.says("berth-speaker (0 of 0 ready)")
-	r.kubectl(status + `daemonset berth-speaker -p {"status":{"observedGeneration":9,"desiredNumberScheduled":1,"updatedNumberScheduled":1,"numberAvailable":1}}`)
+	r.kubectl(status + `daemonset berth-speaker -p ` +
+		`{"status":{"observedGeneration":9,"desiredNumberScheduled":1,"updatedNumberScheduled":1,"numberAvailable":1}}`)
 	waiting.exits(0)
 
 	r.kubectl("label --overwrite -n berth-system deployment berth-operator app.kubernetes.io/version=99.0.0")
@@ -189,10 +197,14 @@ func TestInstallFromBootToRemoval(t *testing.T) {
 	r.kubectl("annotate -n berth-system deployment berth-operator meta.helm.sh/release-name-")
 
 	r.kubectl("create -f -",
-		`{"apiVersion": "berth.dev/v1", "kind": "LoadBalancerClaim", "metadata": {"name": "web", "finalizers": ["berth.dev/recycle"]}, "spec": {}}`,
-		`{"apiVersion": "berth.dev/v1", "kind": "LoadBalancer", "metadata": {"name": "far", "finalizers": ["berth.dev/recycle"]}, "spec": {"addresses": ["192.0.2.1"]}}`,
-		`{"apiVersion": "networking.k8s.io/v1", "kind": "IngressClass", "metadata": {"name": "web", "labels": {"app.kubernetes.io/managed-by": "berth"}}, "spec": {"controller": "berth.dev/ingress"}}`)
-	r.kubectl(status + `loadbalancer far -p {"status":{"footprints":[{"provider":"gcp","className":"g","gcp":{"clusterName":"lab","project":"my-project"}}]}}`)
+		`{"apiVersion": "berth.dev/v1", "kind": "LoadBalancerClaim",
+"metadata": {"name": "web", "finalizers": ["berth.dev/recycle"]}, "spec": {}}`,
+		`{"apiVersion": "berth.dev/v1", "kind": "LoadBalancer",
+"metadata": {"name": "far", "finalizers": ["berth.dev/recycle"]}, "spec": {"addresses": ["192.0.2.1"]}}`,
+		`{"apiVersion": "networking.k8s.io/v1", "kind": "IngressClass",
+"metadata": {"name": "web", "labels": {"app.kubernetes.io/managed-by": "berth"}}, "spec": {"controller": "berth.dev/ingress"}}`)
+	r.kubectl(status + `loadbalancer far -p ` +
+		`{"status":{"footprints":[{"provider":"gcp","className":"g","gcp":{"clusterName":"lab","project":"my-project"}}]}}`)
 	r.kubectl("create -n berth-system service loadbalancer guest --tcp 80")
 	r.kubectl(status + `service guest --field-manager berth-operator -p {"status":{"loadBalancer":{"ingress":[{"ip":"192.0.2.2"}]}}}`)
 	r.start("uninstall").says("LoadBalancer far").says("pass --force").exits(1)
@@ -206,16 +218,22 @@ func TestInstallFromBootToRemoval(t *testing.T) {
 
 	r.kubectl("delete -n berth-system service guest")
 	r.kubectl("delete -n berth-system pod o --force")
-	for kind, creation := range map[string]string{"Secret": "secret generic guest", "ConfigMap": "configmap guest", "Deployment": "deployment guest --image i"} {
+	creations := map[string]string{
+		"Secret":     "secret generic guest",
+		"ConfigMap":  "configmap guest",
+		"Deployment": "deployment guest --image i",
+	}
+	for kind, creation := range creations {
 		r.kubectl("create -n berth-system " + creation)
 		r.start("uninstall --force --timeout 1m").says(kind + " guest in it is not Berth's").exits(0)
 		r.kubectl("delete -n berth-system " + kind + " guest")
 	}
 
-	// With no controllers, the test finishes the namespace's deletion.
+	// No controller manager runs, so the test itself finishes the namespace's deletion.
 	r.kubectl("create -n berth-system configmap kube-root-ca.crt")
 	removal = r.start("uninstall --force --timeout 2m").says("the deletion of Namespace berth-system")
-	r.kubectl("replace --raw /api/v1/namespaces/berth-system/finalize -f -", r.kubectl(`patch namespace berth-system --dry-run=client -o json --type merge -p {"spec":{"finalizers":[]}}`))
+	finalized := r.kubectl(`patch namespace berth-system --dry-run=client -o json --type merge -p {"spec":{"finalizers":[]}}`)
+	r.kubectl("replace --raw /api/v1/namespaces/berth-system/finalize -f -", finalized)
 	removal.exits(0)
 	r.start("uninstall --force").exits(0)
 	r.start("uninstall").says("not installed").exits(0)
@@ -223,15 +241,17 @@ func TestInstallFromBootToRemoval(t *testing.T) {
 
 func TestInstallOverKubectlThenLogs(t *testing.T) {
 	r := newInstallRig(t)
-	// An earlier version had a label that this one lacks.
-	earlier := strings.ReplaceAll(r.start("install --dry-run --registry registry.test/k").exits(0), "\n    app.kubernetes.io/component: speaker\nspec:", "\n    old: label\n    app.kubernetes.io/component: speaker\nspec:")
+	// Simulate an earlier version that had a label which this version lacks.
+	earlier := strings.ReplaceAll(r.start("install --dry-run --registry registry.test/k").exits(0),
+		"\n    app.kubernetes.io/component: speaker\nspec:",
+		"\n    old: label\n    app.kubernetes.io/component: speaker\nspec:")
 	r.kubectl("apply -f -", earlier)
 	const old = "get -n berth-system daemonset -l old -o name"
 	r.equal(r.kubectl(old), "daemonset.apps/berth-speaker\n")
 	r.start("install --wait=false").says("images from registry.test/k").exits(0)
 	r.equal(r.kubectl(old), "")
 
-	// This kubelet ends each stream, and has one more line at the next.
+	// This fake kubelet ends each log stream at once. After lines is raised, later streams have one more line.
 	var lines atomic.Int32
 	kubelet := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		fmt.Fprintf(w, "2026-01-01T00:00:00.1Z tail=%s \x1b\n", cmp.Or(request.URL.Query().Get("tailLines"), "all"))
@@ -243,7 +263,8 @@ func TestInstallOverKubectlThenLogs(t *testing.T) {
 		}
 	}))
 	defer kubelet.Close()
-	r.kubectl("create -f -", `{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n1"}, "status": {"addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+	r.kubectl("create -f -", `{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n1"},
+"status": {"addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
 "daemonEndpoints": {"kubeletEndpoint": {"Port": `+strings.TrimPrefix(kubelet.URL, "https://127.0.0.1:")+`}}}}`)
 	for _, pod := range []string{"a", "b", "other"} {
 		r.kubectl(`run -n berth-system --image i --overrides {"spec":{"nodeName":"n1","serviceAccountName":"berth-proxy"}} ` + pod)
@@ -251,21 +272,23 @@ func TestInstallOverKubectlThenLogs(t *testing.T) {
 	r.kubectl("create -f -", `{"apiVersion": "berth.dev/v1", "kind": "LoadBalancerClaim", "metadata": {"name": "web"}, "spec": {}}`)
 	r.start("logs web").says("has no proxy").exits(1)
 	runs := func(pod string) {
-		r.kubectl(`patch loadbalancerclaim web --subresource status --type merge -p {"status":{"proxies":[{"name":"` + pod + `","serving":true}]}}`)
+		r.kubectl(`patch loadbalancerclaim web --subresource status --type merge -p ` +
+			`{"status":{"proxies":[{"name":"` + pod + `","serving":true}]}}`)
 	}
 	runs("a")
 	r.equal(r.start("logs web --tail 3").exits(0), "[a] tail=3 \uFFFD\n")
 	r.start("logs web --since 90500ms").says("[a] since=91 previous=\n").exits(0)
 	r.start("logs web --previous").says("[a] since= previous=true\n").exits(0)
 
-	// The tenant has a token of its own, and the grant is as the operator writes it.
+	// The tenant has its own token. The Role and RoleBinding are the same as the operator would write.
 	r.kubectl("create serviceaccount tenant")
 	r.kubectl("create rolebinding tenant --clusterrole berth-claims-edit --serviceaccount default:tenant")
 	r.kubectl("create -n berth-system role logs --verb get --resource pods/log --resource-name a --resource-name b")
 	r.kubectl("create -n berth-system rolebinding logs --role logs --serviceaccount default:berth-logs")
 	must(t, os.WriteFile(r.Kubeconfig+".tenant", fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Config", "current-context": "c",
 "clusters": [{"name": "c", "cluster": {"server": %q, "insecure-skip-tls-verify": true}}], "users": [{"name": "u", "user": {"token": %q}}],
-"contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}]}`, r.Admin.Host, strings.TrimSpace(r.kubectl("create token tenant"))), 0o600))
+"contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}]}`,
+		r.Admin.Host, strings.TrimSpace(r.kubectl("create token tenant"))), 0o600))
 	asTenant := " --kubeconfig " + r.Kubeconfig + ".tenant"
 	following := r.start("logs web -f --tail 1" + asTenant).says("[a] tail=1")
 	lines.Add(1)

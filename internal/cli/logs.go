@@ -17,16 +17,17 @@ func logsCommand() *cobra.Command {
 		Short: "Print the logs of a claim's or Gateway's proxies",
 		Long: `Logs prints the log of each of a claim's proxies, with the pod's name before each line.
 
-A tenant needs only the role edit or admin in the claim's namespace: if its own request is
+You need only the role edit or admin in the claim's namespace. If your own request is
 forbidden, it is sent again as that namespace's ServiceAccount berth-logs.`,
 		Example: `  berth logs web -n shop --tail 20
   berth logs shop/web -f`,
 		Args: cobra.ExactArgs(1),
 	}
 	var options logs.Options
-	c, flags := addClusterFlags(command), command.Flags()
+	c := addClusterFlags(command)
+	flags := command.Flags()
 	command.ValidArgsFunction = c.completeClaims
-	flags.BoolVarP(&options.Follow, "follow", "f", false, "keep printing, from the proxies that replace these too")
+	flags.BoolVarP(&options.Follow, "follow", "f", false, "keep printing new lines, including those of proxies that start later")
 	flags.Int64Var(&options.Tail, "tail", -1, "start with the last `N` lines of each proxy; -1 is all")
 	flags.DurationVar(&options.Since, "since", 0, "leave out lines older than `DURATION`, such as 10m")
 	flags.BoolVarP(&options.Previous, "previous", "p", false, "print the log from before each proxy's last restart")
@@ -45,15 +46,17 @@ forbidden, it is sent again as that namespace's ServiceAccount berth-logs.`,
 			return failure{err}
 		}
 		var printing sync.Mutex
-		reader := logs.Reader{Options: options, API: api, Config: config, Line: func(pod, text string) {
+		printLine := func(pod, text string) {
 			printing.Lock()
 			defer printing.Unlock()
 			fmt.Fprintf(command.OutOrStdout(), "[%s] %s\n", printable(pod), printable(strings.ReplaceAll(text, "\t", " ")))
-		}, Notice: func(text string) {
+		}
+		printNotice := func(text string) {
 			printing.Lock()
 			defer printing.Unlock()
 			fmt.Fprintln(command.ErrOrStderr(), printable(text))
-		}}
+		}
+		reader := logs.Reader{Options: options, API: api, Config: config, Line: printLine, Notice: printNotice}
 		if err := reader.Run(command.Context()); err != nil {
 			return failure{errors.New(printable(err.Error()))}
 		}

@@ -16,32 +16,42 @@ import (
 
 const asYAML format = "yaml"
 
+// migrateOptions holds the flags of `berth migrate`. The parse methods move the text fields into Options.
 type migrateOptions struct {
 	migrate.Options
 	output, claim      string
 	addresses, trusted []string
 }
 
-// controllerFlags have the names of the controller's own arguments.
+// controllerFlags returns the flags that override the controller's arguments of the same names, each with a part of
+// its help text. The flags in objects take NAMESPACE/NAME, and the flags in switches are booleans.
 func controllerFlags() (objects, switches map[string]string) {
-	return map[string]string{
-			migrate.ArgConfigMap: "ConfigMap of settings", migrate.ArgTCP: "ConfigMap of TCP ports", migrate.ArgUDP: "ConfigMap of UDP ports",
-			migrate.ArgCertificate: "default certificate's Secret", migrate.ArgDefaultBackend: "default backend", migrate.ArgService: "own Service",
-		}, map[string]string{
-			migrate.ArgWithoutClass: "serves the Ingresses that name no class", migrate.ArgPassthrough: "passes TLS through where an Ingress asks",
-		}
+	objects = map[string]string{
+		migrate.ArgConfigMap:      "ConfigMap of settings",
+		migrate.ArgTCP:            "ConfigMap of TCP ports",
+		migrate.ArgUDP:            "ConfigMap of UDP ports",
+		migrate.ArgCertificate:    "default certificate's Secret",
+		migrate.ArgDefaultBackend: "default backend",
+		migrate.ArgService:        "own Service",
+	}
+	switches = map[string]string{
+		migrate.ArgWithoutClass: "serves the Ingresses that name no class",
+		migrate.ArgPassthrough:  "passes TLS through where an Ingress asks",
+	}
+	return objects, switches
 }
 
 func migrateCommand() *cobra.Command {
 	var o migrateOptions
 	command := &cobra.Command{
 		Use:   "migrate",
-		Short: "Say how ingress-nginx's Ingresses would fare, and print what takes over",
-		Long: `Reads a cluster, which need not have Berth yet, or with -f files, and changes nothing. It reports each
-Ingress of an ingress-nginx controller as the same, different or blocked.
+		Short: "Check a move from ingress-nginx, and print the manifests that replace it",
+		Long: `Report whether each Ingress of an ingress-nginx controller would be the same, different or blocked
+under Berth. It reads the cluster, or the files given with -f, and changes nothing. Berth need not be
+installed yet.
 
-With -o yaml it prints the manifests that take over, and the report goes to standard error.
-The flags that have the names of the controller's arguments replace what its pods say.
+With -o yaml it prints only the manifests that replace the controller, and the report goes to standard error.
+A flag with the name of a controller argument, such as --configmap, overrides that argument.
 
 It exits with 1 if anything is blocked: an Ingress, a stream or the claim.`,
 		Example: `  berth migrate
@@ -49,16 +59,21 @@ It exits with 1 if anything is blocked: an Ingress, a stream or the claim.`,
   berth migrate -f manifests/ --configmap edge/settings --address 10.20.0.80`,
 		Args: cobra.NoArgs,
 	}
-	from, flags := addSourceFlags(command), command.Flags()
+	from := addSourceFlags(command)
+	flags := command.Flags()
 	flags.StringVarP(&o.output, "output", "o", string(asText), "print as `FORMAT`: text, json or yaml")
-	_ = command.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json", "yaml"}, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
-	_ = flags.MarkHidden("namespace")                                                                                                              // So does this.
-	flags.StringVar(&o.IngressClass, "ingress-class", "", "`NAME` of the IngressClass to take over; default: ingress-nginx's only one, else nginx")
-	flags.StringVar(&o.claim, "claim", "", "`NAMESPACE/NAME` of the claim; default: the controller's namespace and the IngressClass's name")
-	flags.StringSliceVar(&o.addresses, "address", nil, "the `IP` to take over, one of each family; default: that of the controller's Service")
+	completeFlag(command, "output", "text", "json", "yaml")
+	hideFlags(command, "namespace")
+	flags.StringVar(&o.IngressClass, "ingress-class", "",
+		"`NAME` of the IngressClass to take over; default: ingress-nginx's only one, else nginx")
+	flags.StringVar(&o.claim, "claim", "",
+		"`NAMESPACE/NAME` of the claim; default: the controller's namespace and the IngressClass's name")
+	flags.StringSliceVar(&o.addresses, "address", nil,
+		"the `IP` to take over, one of each family; default: that of the controller's Service")
 	flags.BoolVar(&o.NewAddress, "new-address", false, "take a free address from a pool, and leave the controller its own")
 	flags.StringSliceVar(&o.trusted, "trusted-proxies", nil, "`CIDRS` of the proxies in front, in place of proxy-real-ip-cidr")
-	flags.StringSliceVar(&o.Without, "without", nil, "give up the setting of this `KEY`, which guards access and cannot be carried over, or a stream such as tcp/25")
+	flags.StringSliceVar(&o.Without, "without", nil,
+		"accept the loss of `KEY`: an access setting that cannot be carried over, or a stream such as tcp/25")
 	flags.StringVar(&o.ClusterDomain, "cluster-domain", "cluster.local", "the cluster's DNS `DOMAIN`, for backends in other namespaces")
 	flags.String(migrate.ArgPrefix, "", "the `PREFIX` of the annotations that the controller reads")
 	objects, switches := controllerFlags()
@@ -69,14 +84,15 @@ It exits with 1 if anything is blocked: an Ingress, a stream or the claim.`,
 		flags.Bool(name, false, "the controller "+what)
 	}
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		if err := errors.Join(o.parseClaim(command), o.parseAddresses(), o.parseArguments(command)); err != nil {
+		if err := errors.Join(o.parseNames(command), o.parseAddresses(), o.parseArguments(command)); err != nil {
 			return err
 		}
-		report, err := assess(command, from, o.Options)
+		report, err := assessMigration(command, from, o.Options)
 		if err != nil {
 			return err
 		}
-		if err = printMigration(command, format(o.output), report); err == nil && report.Blocks() {
+		err = printMigration(command, format(o.output), report)
+		if err == nil && report.Blocks() {
 			return errReported
 		}
 		return err
@@ -84,7 +100,8 @@ It exits with 1 if anything is blocked: an Ingress, a stream or the claim.`,
 	return command
 }
 
-func (o *migrateOptions) parseClaim(command *cobra.Command) error {
+// parseNames parses --claim, and validates --output and the other flags that take names.
+func (o *migrateOptions) parseNames(command *cobra.Command) error {
 	var valid bool
 	o.Claim, valid = migrate.ParseName(o.claim)
 	switch {
@@ -102,6 +119,7 @@ func (o *migrateOptions) parseClaim(command *cobra.Command) error {
 	return nil
 }
 
+// parseAddresses parses --address and --trusted-proxies.
 func (o *migrateOptions) parseAddresses() error {
 	if o.NewAddress && len(o.addresses) > 0 {
 		return errors.New("--address names an address, and --new-address takes any; give one of the two")
@@ -126,6 +144,7 @@ func (o *migrateOptions) parseAddresses() error {
 	return nil
 }
 
+// parseArguments collects the flags that override the controller's arguments.
 func (o *migrateOptions) parseArguments(command *cobra.Command) error {
 	o.Arguments = map[string]string{}
 	objects, switches := controllerFlags()

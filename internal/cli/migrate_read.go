@@ -18,60 +18,75 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
-// beforeBerth takes a kind that the cluster lacks for one with no objects.
-type beforeBerth struct{ client.WithWatch }
+// missingKindsClient is a client for a cluster that may not have Berth's CRDs yet. Listing an unknown kind gives
+// an empty list.
+type missingKindsClient struct{ client.WithWatch }
 
-func (b beforeBerth) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
+func (b missingKindsClient) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
 	if err := b.WithWatch.List(ctx, list, options...); !meta.IsNoMatchError(err) {
 		return err
 	}
 	return nil
 }
 
-func assess(command *cobra.Command, from *source, options migrate.Options) (report migrate.Report, err error) {
+// assessMigration reads the cluster or the files, finds the ingress-nginx controller, and returns the report on
+// replacing it.
+func assessMigration(command *cobra.Command, from *source, options migrate.Options) (report migrate.Report, err error) {
 	var pods []*corev1.Pod
-	var api client.Client
-	from.world = func(ctx context.Context, cluster client.WithWatch, namespace string) (*snapshot.World, error) {
+	var api client.Client // It stays nil if the objects come from files.
+	from.readSnapshot = func(ctx context.Context, cluster client.WithWatch, namespace string) (*snapshot.World, error) {
 		api = cluster
-		world, err := cache.Read(ctx, beforeBerth{cluster}, namespace)
+		objects, err := cache.Read(ctx, missingKindsClient{cluster}, namespace)
 		if err == nil {
-			pods, err = controllerPods(ctx, cluster)
+			pods, err = listControllerPods(ctx, cluster)
 		}
-		return world, err
+		return objects, err
 	}
 	read, err := from.read(command)
 	if err != nil {
 		return report, err
 	}
 	in := migrate.Input{Plan: read.Input, Pods: pods, Routes: ingress.Input{
-		Ingresses: read.Ingresses, Services: read.Services, EndpointSlices: read.EndpointSlices, Secrets: read.Secrets, ConfigMaps: read.HeaderMaps,
-		Network: resolve.Network(read.World, from.berthNamespace),
+		Ingresses:      read.Ingresses,
+		Services:       read.Services,
+		EndpointSlices: read.EndpointSlices,
+		Secrets:        read.Secrets,
+		ConfigMaps:     read.HeaderMaps,
+		Network:        resolve.Network(read.World, from.berthNamespace),
 	}}
 	in.Routes.Limits.Namespaces = resolve.RouteLimits(read.Namespaces)
 	options.BerthNamespace = from.berthNamespace
-	// Files are judged as the cluster that they are meant for.
-	in.Plan.Standalone, in.Plan.Services = false, resolve.UsersServices(read.Services, from.berthNamespace)
+	// Files are assessed by the rules of a cluster, and not by those of `berth run`.
+	in.Plan.Standalone = false
+	in.Plan.Services = resolve.UsersServices(read.Services, from.berthNamespace)
 	controller, err := migrate.Find(in, options)
 	if err != nil {
 		return report, failure{err}
 	}
 	configMaps := read.HeaderMaps
 	if api != nil {
-		if configMaps, err = wholeConfigMaps(command.Context(), api, controller); err != nil {
-			return report, failure{from.explain(err, "this reads the controller's settings, so run it as an admin")}
+		configMaps, err = readControllerConfigMaps(command.Context(), api, controller)
+		if err != nil {
+			return report, failure{from.withRemedy(err, "this reads the controller's settings, so run it as an admin")}
 		}
 	}
-	// A mistyped name would hide the settings that guard access.
+	// A ConfigMap that the user named must exist. Otherwise a mistyped name would hide the controller's access
+	// settings.
 	for _, flag := range []string{migrate.ArgConfigMap, migrate.ArgTCP, migrate.ArgUDP} {
-		if name := options.Arguments[flag]; name != "" && !slices.ContainsFunc(configMaps, func(each *corev1.ConfigMap) bool { return each.Namespace+"/"+each.Name == name }) {
-			return report, failure{fmt.Errorf("there is no ConfigMap %s, or it is malformed; correct --%s, or check the file with berth validate", name, flag)}
+		name := options.Arguments[flag]
+		hasName := func(each *corev1.ConfigMap) bool { return each.Namespace+"/"+each.Name == name }
+		if name != "" && !slices.ContainsFunc(configMaps, hasName) {
+			return report, failure{
+				fmt.Errorf("there is no ConfigMap %s, or it is malformed; correct --%s, or check the file with berth validate", name, flag),
+			}
 		}
 	}
 	return migrate.Assess(in, controller, configMaps, options), nil
 }
 
-// controllerPods reads by pages, since it keeps a few of what may be very many.
-func controllerPods(ctx context.Context, api client.Client) ([]*corev1.Pod, error) {
+// listControllerPods returns the pods that run ingress-nginx. It lists the cluster's pods page by page to save
+// memory.
+func listControllerPods(ctx context.Context, api client.Client) ([]*corev1.Pod, error) {
 	var pods []*corev1.Pod
 	for next := ""; ; {
 		var page corev1.PodList
@@ -83,14 +98,17 @@ func controllerPods(ctx context.Context, api client.Client) ([]*corev1.Pod, erro
 				pods = append(pods, page.Items[i].DeepCopy())
 			}
 		}
-		if next = page.Continue; next == "" {
+		next = page.Continue
+		if next == "" {
 			return pods, nil
 		}
 	}
 }
 
-// wholeConfigMaps asks again, since the mirror empties one that has a value of several lines, such as a snippet.
-func wholeConfigMaps(ctx context.Context, api client.Client, controller *migrate.Controller) ([]*corev1.ConfigMap, error) {
+// readControllerConfigMaps reads the controller's ConfigMaps from the API server, and skips any that do not exist.
+// The snapshot's copies will not do, because the cache empties a ConfigMap that has a multi-line value such as a
+// snippet.
+func readControllerConfigMaps(ctx context.Context, api client.Client, controller *migrate.Controller) ([]*corev1.ConfigMap, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	var configMaps []*corev1.ConfigMap

@@ -22,7 +22,8 @@ func TestMigratingACluster(t *testing.T) {
 	run := func(code int, flags []string, wanted ...string) string {
 		t.Helper()
 		var manifests, report strings.Builder
-		got := Main(append([]string{"migrate", "-o", "yaml", "--kubeconfig", server.Kubeconfig, "--as", "migrator", "--as-group", "system:masters"}, flags...), nil, &manifests, &report)
+		args := []string{"migrate", "-o", "yaml", "--kubeconfig", server.Kubeconfig, "--as", "migrator", "--as-group", "system:masters"}
+		got := Main(append(args, flags...), nil, &manifests, &report)
 		printed := report.String() + manifests.String()
 		for _, want := range wanted {
 			if !strings.Contains(printed, want) {
@@ -39,7 +40,8 @@ func TestMigratingACluster(t *testing.T) {
 	createAll(t, api, string(objects))
 
 	before := run(0, nil,
-		"pod ingress-nginx/controller-a, Service ingress-nginx/edge, ConfigMap ingress-nginx/settings", "log-format-upstream", "ConfigMap ingress-nginx/udp",
+		"pod ingress-nginx/controller-a, Service ingress-nginx/edge, ConfigMap ingress-nginx/settings",
+		"log-format-upstream", "ConfigMap ingress-nginx/udp",
 		"shop/classless: same", "shop/vault: same", "2 the same, 0 different, 0 blocked",
 		"- 192.0.2.80", "default: true", "proxy-body-size: 20m", "- 10.2.0.7/32", "secretName: wildcard", "name: http\n    port: 80\n",
 		"name: tcp-22\n    port: 22\n    protocol: TCP\n    proxyProtocol: true", "number: 2022", "berth.dev/proxy-protocol: v1",
@@ -52,7 +54,8 @@ func TestMigratingACluster(t *testing.T) {
 		"shop/dark: blocked", "annotated with class legacy, and the claim does not: shop/legacy;"); strings.Contains(ports, "6379") {
 		t.Errorf("a stream that no node has open gets a listener:\n%s", ports)
 	}
-	inner := run(0, []string{"--ingress-class", "inner", "--without", "server-snippet"}, "exposure: HostNetwork", "role: ingress", "kubernetes.io/metadata.name: shop")
+	inner := run(0, []string{"--ingress-class", "inner", "--without", "server-snippet"},
+		"exposure: HostNetwork", "role: ingress", "kubernetes.io/metadata.name: shop")
 
 	_, err = envtest.InstallCRDs(server.Admin, envtest.CRDInstallOptions{Paths: []string{"../../deploy/crds.yaml"}})
 	must(t, err)

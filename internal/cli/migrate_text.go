@@ -13,6 +13,7 @@ import (
 	"github.com/berth-lb/berth/internal/cli/migrate"
 )
 
+// printMigration prints the report and the manifests. With -o yaml the report goes to standard error.
 func printMigration(command *cobra.Command, output format, report migrate.Report) error {
 	out := command.OutOrStdout()
 	if output == asJSON {
@@ -23,43 +24,53 @@ func printMigration(command *cobra.Command, output format, report migrate.Report
 		return failure{err}
 	}
 	if output == asYAML {
-		printVerdicts(command.ErrOrStderr(), report)
+		printOutcomes(command.ErrOrStderr(), report)
 	} else {
-		printVerdicts(out, report)
-		fmt.Fprint(out, "\nThese take over; -o yaml prints them alone.\n\n")
+		printOutcomes(out, report)
+		fmt.Fprint(out, "\nThese manifests replace the controller; -o yaml prints only them.\n\n")
 	}
 	_, err = io.WriteString(out, manifests)
 	return asFailure(err)
 }
 
-func printVerdicts(out io.Writer, report migrate.Report) {
+// printOutcomes prints the findings about the whole load balancer, then each Ingress's outcome, and last the
+// totals.
+func printOutcomes(out io.Writer, report migrate.Report) {
 	say := func(format string, values ...any) { fmt.Fprintln(out, printable(fmt.Sprintf(format, values...))) }
-	colours := map[migrate.Verdict]colour{migrate.Same: green, migrate.Different: yellow, migrate.Blocked: red}
+	colours := map[migrate.Outcome]colour{migrate.Same: green, migrate.Different: yellow, migrate.Blocked: red}
+	labels := map[migrate.Outcome]string{migrate.Same: "note", migrate.Different: "differs", migrate.Blocked: "blocks"}
 	list := func(findings []migrate.Finding) {
-		for _, finding := range findings {
-			label := map[migrate.Verdict]string{migrate.Same: "note", migrate.Different: "differs", migrate.Blocked: "blocks"}[finding.Verdict]
-			say("  %s: %s", label, finding.Message)
+		for i, finding := range findings {
+			if i == maxPrintedProblems {
+				say("  %s", andMore(len(findings)-i))
+				break
+			}
+			say("  %s: %s", labels[finding.Outcome], finding.Message)
 		}
 	}
-	c, claim := report.Controller, report.Manifests.Claim
+	c := report.Controller
+	claim := report.Manifests.Claim
 	say("IngressClass %s goes to claim %s/%s", c.IngressClass, claim.Namespace, claim.Name)
-	say("  read: pod %s, Service %s, ConfigMap %s", cmp.Or(c.Pod, "none"), cmp.Or(c.Service, "none"), cmp.Or(c.Arguments[migrate.ArgConfigMap], "none"))
+	say("  read: pod %s, Service %s, ConfigMap %s", cmp.Or(c.Pod, "none"), cmp.Or(c.Service, "none"),
+		cmp.Or(c.Arguments[migrate.ArgConfigMap], "none"))
 	if len(report.Carried) > 0 {
 		say("  carried over: %s", strings.Join(report.Carried, ", "))
 	}
 	list(report.Findings)
 	say("")
 	for _, each := range report.Ingresses {
-		fmt.Fprintf(out, "Ingress %s: %s\n", printable(each.Namespace+"/"+each.Name), colours[each.Verdict].paint(out, string(each.Verdict)))
+		outcome := colours[each.Outcome].paint(out, string(each.Outcome))
+		fmt.Fprintf(out, "Ingress %s: %s\n", printable(each.Namespace+"/"+each.Name), outcome)
 		list(each.Findings)
 	}
 	say("")
 	say("%d the same, %d different, %d blocked", report.Totals.Same, report.Totals.Different, report.Totals.Blocked)
 	if report.Totals.Blocked == 0 && report.Blocks() {
-		say("The manifests are not ready to apply; see what blocks, above.")
+		say("The manifests are not ready to apply; see the lines above that begin with 'blocks'.")
 	}
 }
 
+// takeoverYAML returns the report's manifests as one YAML file, in the order to apply them.
 func takeoverYAML(report migrate.Report) (string, error) {
 	m := report.Manifests
 	var objects []runtime.Object
@@ -86,10 +97,11 @@ func takeoverYAML(report migrate.Report) (string, error) {
 		}
 		documents = append(documents, string(document))
 	}
-	// The file may be applied by someone who never saw the report.
+	// Blocking findings and required grants become comments, because the file may be applied by someone who never saw
+	// the report.
 	warning := ""
 	for _, finding := range report.Findings {
-		if finding.Verdict == migrate.Blocked {
+		if finding.Outcome == migrate.Blocked {
 			warning += "# Not ready to apply: " + strings.Join(strings.Fields(printable(finding.Message)), " ") + "\n"
 		}
 	}

@@ -23,15 +23,29 @@ const (
 func addOutputFlag(command *cobra.Command) *format {
 	chosen := new(asText)
 	command.Flags().VarP(chosen, "output", "o", "print as `FORMAT`: text or json")
-	_ = command.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
+	completeFlag(command, "output", "text", "json")
 	return chosen
+}
+
+// completeFlag makes the shell offer the given values for a flag.
+func completeFlag(command *cobra.Command, name string, values ...string) {
+	// The call fails only for a flag that does not exist or already has a completion.
+	_ = command.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
+}
+
+// hideFlags leaves flags out of a command's help. They still work.
+func hideFlags(command *cobra.Command, names ...string) {
+	for _, name := range names {
+		_ = command.Flags().MarkHidden(name) // The call fails only for a flag that does not exist.
+	}
 }
 
 func (f *format) String() string { return string(*f) }
 func (f *format) Type() string   { return "string" }
 
 func (f *format) Set(value string) error {
-	if *f = format(value); *f != asText && *f != asJSON {
+	*f = format(value)
+	if *f != asText && *f != asJSON {
 		return fmt.Errorf("write %s or %s", asText, asJSON)
 	}
 	return nil
@@ -57,6 +71,31 @@ func printResult[T any](out io.Writer, output format, value T, printText func(),
 	return nil
 }
 
+// Text output cuts long lists off at these lengths.
+const (
+	// maxPrintedProblems limits a list of problems or findings.
+	maxPrintedProblems = 100
+	// maxPrintedDetails limits a list under one object, such as a backend's endpoints.
+	maxPrintedDetails = 50
+)
+
+// andMore is the line that ends a list which was cut off, in a command that has JSON output.
+func andMore(omitted int) string {
+	return fmt.Sprintf("and %d more; -o json lists all", omitted)
+}
+
+// printProblems prints a line for each problem, and cuts a long list off with a count. It reports whether there were any.
+func printProblems[T any](out io.Writer, problems []T) bool {
+	for i, problem := range problems {
+		if i == maxPrintedProblems {
+			fmt.Fprintf(out, "and %d more\n", len(problems)-i)
+			break
+		}
+		fmt.Fprintln(out, "problem:", printable(fmt.Sprint(problem)))
+	}
+	return len(problems) > 0
+}
+
 func isTerminal(out io.Writer) bool {
 	file, isFile := out.(*os.File)
 	return isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
@@ -67,7 +106,7 @@ type colour string
 
 const red, green, yellow colour = "31", "32", "33"
 
-// paint leaves text plain unless a person reads it.
+// paint colours the text if out is a terminal and NO_COLOR is not set.
 func (c colour) paint(out io.Writer, text string) string {
 	if c == "" || !isTerminal(out) || os.Getenv("NO_COLOR") != "" {
 		return text
@@ -75,7 +114,8 @@ func (c colour) paint(out io.Writer, text string) string {
 	return "\x1b[" + string(c) + "m" + text + "\x1b[0m"
 }
 
-// printable keeps a tenant's text from driving the terminal, or forging a line.
+// printable replaces control characters. Text from a tenant's objects then cannot send escape codes to the
+// terminal, or forge a line of output.
 func printable(text string) string {
 	return strings.Map(func(c rune) rune {
 		if unicode.IsControl(c) || unicode.Is(unicode.Bidi_Control, c) {
@@ -85,7 +125,7 @@ func printable(text string) string {
 	}, text)
 }
 
-// detail is the text with its lead, or nothing if there is no text.
+// detail returns lead followed by text, or "" if text is empty.
 func detail(lead, text string) string {
 	if text == "" {
 		return ""
@@ -93,7 +133,8 @@ func detail(lead, text string) string {
 	return lead + text
 }
 
-// progress says what a command waits for: on one line of a terminal, or else on a line for each change.
+// progress shows what a command is waiting for. On a terminal it rewrites one line. Elsewhere it prints a line for
+// each change.
 type progress struct {
 	out  io.Writer
 	last string
@@ -101,22 +142,26 @@ type progress struct {
 
 func newProgress(command *cobra.Command) *progress { return &progress{out: command.ErrOrStderr()} }
 
-func (p *progress) say(text string) {
-	if text = printable(text); text == p.last {
+// show prints the text, unless it is the same as the last text.
+func (p *progress) show(text string) {
+	text = printable(text)
+	if text == p.last {
 		return
 	}
-	if p.last = text; !isTerminal(p.out) {
+	p.last = text
+	if !isTerminal(p.out) {
 		fmt.Fprintln(p.out, text)
 		return
 	}
-	// A line that wraps could not be rubbed out.
-	if width, _, err := term.GetSize(int(p.out.(*os.File).Fd())); err == nil && width > 4 && len([]rune(text)) >= width {
+	// The text is cut to the terminal's width, because a line that wraps could not be erased.
+	width, _, err := term.GetSize(int(p.out.(*os.File).Fd()))
+	if err == nil && width > 4 && len([]rune(text)) >= width {
 		text = string([]rune(text)[:width-4]) + "..."
 	}
 	fmt.Fprint(p.out, "\r\x1b[K", text)
 }
 
-// done clears the line before anything else is printed.
+// done erases the progress line. Call it before printing anything else.
 func (p *progress) done() {
 	if p.last != "" && isTerminal(p.out) {
 		fmt.Fprint(p.out, "\r\x1b[K")

@@ -16,10 +16,13 @@ import (
 	"time"
 )
 
-// serveName stands in for an API server: it says the host's name, and keeps the connection open as a watch does.
+// serveName simulates an API server. It sends the host's name, and keeps the connection open as a watch does.
 func (h *host) serveName() {
 	var listener net.Listener
-	must(h.t, h.inside(func() (err error) { listener, err = net.Listen("tcp", ":6443"); return err }))
+	must(h.t, h.inside(func() (err error) {
+		listener, err = net.Listen("tcp", ":6443")
+		return err
+	}))
 	h.t.Cleanup(func() { listener.Close() })
 	go func() {
 		for {
@@ -36,8 +39,9 @@ func (h *host) serveName() {
 	}()
 }
 
-func newStreamSite(t *testing.T) *site {
-	s := newSite(t)
+// newStreamNetwork returns a test network whose backends are serveName, with a TCP health check.
+func newStreamNetwork(t *testing.T) *testNetwork {
+	s := newTestNetwork(t)
 	for _, h := range s.hosts {
 		h.edit("etc/api-servers.yaml", "https:/readyz", "tcp")
 		h.serveName()
@@ -46,11 +50,15 @@ func newStreamSite(t *testing.T) *site {
 }
 
 // watch opens a stream through the address to one of the backends. It has no keep-alive, so only Berth can end it.
-func (s *site) watch(backends ...*host) (conn net.Conn) {
+func (s *testNetwork) watch(backends ...*host) (conn net.Conn) {
 	s.t.Helper()
 	eventually(s.t, "a stream through the address", func() error {
 		dialer := net.Dialer{Timeout: time.Second, KeepAlive: -1}
-		if err := s.client.inside(func() (err error) { conn, err = dialer.Dial("tcp", vip+":8443"); return err }); err != nil {
+		dial := func() (err error) {
+			conn, err = dialer.Dial("tcp", vip+":8443")
+			return err
+		}
+		if err := s.client.inside(dial); err != nil {
 			return err
 		}
 		opened := conn
@@ -65,9 +73,11 @@ func (s *site) watch(backends ...*host) (conn net.Conn) {
 	return conn
 }
 
-func (s *site) awaitEnd(conn net.Conn) {
+// awaitEnd waits for Berth to close or reset the connection.
+func (s *testNetwork) awaitEnd(conn net.Conn) {
 	s.t.Helper()
-	// The proxy's own keep-alive would take over two minutes.
+	// The deadline is shorter than the proxy's own TCP keep-alive, which would take over two minutes to end the
+	// stream.
 	must(s.t, conn.SetDeadline(time.Now().Add(time.Minute)))
 	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) {
 		s.t.Fatalf("the stream was not ended: %v", err)
@@ -76,14 +86,14 @@ func (s *site) awaitEnd(conn net.Conn) {
 
 func TestEndsOfAHolder(t *testing.T) {
 	t.Parallel()
-	s := newStreamSite(t)
+	s := newStreamNetwork(t)
 	for _, h := range s.hosts {
 		h.startBerth()
 	}
 	holder, other := s.awaitHolder(nil)
 	other.berth().expect("standing by")
 
-	t.Log("one that is stopped hands over, and tells its clients")
+	t.Log("a holder that is stopped hands over, and closes its clients' connections")
 	stream := s.watch(s.hosts...)
 	holder.berth().stop(syscall.SIGTERM)
 	if holder.has(vip) {
@@ -93,15 +103,16 @@ func TestEndsOfAHolder(t *testing.T) {
 	s.watch(s.hosts...)
 	holder.startBerth().expect("standing by; " + other.address)
 
-	t.Log("one that is killed leaves no address")
+	t.Log("a holder that is killed loses the address")
 	holder, other = s.awaitHolder(holder)
 	holder.berth().stop(syscall.SIGKILL)
 	s.awaitHolder(holder)
 	s.watch(s.hosts...)
 
-	t.Log("one that starts removes what a killed one left")
+	t.Log("a process that starts removes the address that a killed process left")
 	holder.ip("address add " + vip + "/32 dev eth0 valid_lft 10 preferred_lft 0")
-	if holder.startBerth().expect("standing by; " + other.address); holder.has(vip) {
+	holder.startBerth().expect("standing by; " + other.address)
+	if holder.has(vip) {
 		t.Error("a host that stands by has the address")
 	}
 	s.watch(s.hosts...)
@@ -115,11 +126,11 @@ func TestEndsOfAHolder(t *testing.T) {
 
 func TestHostsThatDisagree(t *testing.T) {
 	t.Parallel()
-	s := newStreamSite(t)
+	s := newStreamNetwork(t)
 	first, second := s.hosts[0], s.hosts[1]
 	first.startBerth().expect("serving on")
 
-	t.Log("another key takes nothing")
+	t.Log("a host with a different key takes no address")
 	second.write("etc/key", "not "+key)
 	second.startBerth().expect("a peer that is not heard answers for address " + vip + "; check that berth runs there with the same key")
 	s.awaitHolder(second)
@@ -135,7 +146,10 @@ func TestHostsThatDisagree(t *testing.T) {
 
 	t.Log("a holder that cannot open a port gives way")
 	var squatter net.Listener
-	must(t, first.inside(func() (err error) { squatter, err = net.Listen("tcp", ":9443"); return err }))
+	must(t, first.inside(func() (err error) {
+		squatter, err = net.Listen("tcp", ":9443")
+		return err
+	}))
 	defer squatter.Close()
 	for _, h := range s.hosts {
 		h.edit("etc/claim.yaml", "  listeners:\n", "  listeners:\n    - {name: more, protocol: HTTP, port: 9443}\n")
@@ -148,14 +162,15 @@ func TestHostsThatDisagree(t *testing.T) {
 	first.berth().expect("standing by; " + second.address)
 
 	t.Log("a second process on a host cannot take its heartbeats")
-	first.start("twin", "berth", "run", "-f", first.file("etc"), "--share-ports", "--peer", "192.0.2.11,192.0.2.12", "--key-file", first.file("etc/key")).
-		expect("UDP port 7948 is in use by another program")
+	twin := first.start("twin", "berth", "run", "-f", first.file("etc"), "--share-ports",
+		"--peer", "192.0.2.11,192.0.2.12", "--key-file", first.file("etc/key"))
+	twin.expect("UDP port 7948 is in use by another program")
 }
 
 func TestThreeHostsOverIPv6(t *testing.T) {
 	t.Parallel()
 	const address = "2001:db8::100"
-	s := newStreamSite(t)
+	s := newStreamNetwork(t)
 	third := s.addHost("cp3", "192.0.2.13")
 	must(t, os.CopyFS(third.file("etc"), os.DirFS(s.hosts[0].file("etc"))))
 	s.client.ip("address add 2001:db8::9/64 dev eth0 nodad")
@@ -168,7 +183,8 @@ func TestThreeHostsOverIPv6(t *testing.T) {
 	for len(running) > 0 {
 		var holders []*host
 		eventually(t, "one holder that serves", func() error {
-			if holders = slices.DeleteFunc(slices.Clone(running), func(h *host) bool { return !h.has(address) }); len(holders) != 1 {
+			holders = slices.DeleteFunc(slices.Clone(running), func(h *host) bool { return !h.has(address) })
+			if len(holders) != 1 {
 				return fmt.Errorf("%d hosts have the address", len(holders))
 			}
 			return s.client.inside(func() error {

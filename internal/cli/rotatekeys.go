@@ -24,16 +24,17 @@ func rotateKeysCommand() *cobra.Command {
 address moves.
 
 There are three stages: trust the new keys, use them, and drop the old ones. Each
-begins only when every operator, speaker and proxy has reported the one before, so
-a node that is down or cut off holds the rotation up, and is named.
+begins only when every operator, speaker and proxy has finished the stage before, so
+a node that is down or cut off delays the rotation. The command names such a node.
 
 It is safe to interrupt. Run it again to continue.`,
 		Example: `  berth rotate-keys
   berth rotate-keys --without-node node3`,
 		Args: cobra.NoArgs,
 	}
-	c, flags := addClusterFlags(command), command.Flags()
-	_ = flags.MarkHidden("namespace") // The flag exists.
+	c := addClusterFlags(command)
+	flags := command.Flags()
+	hideFlags(command, "namespace")
 	var run rotation.Rotation
 	flags.StringSliceVar(&run.WithoutNodes, "without-node", nil,
 		"do not wait for the node `NAME`, which you have powered off; may be repeated")
@@ -54,6 +55,7 @@ It is safe to interrupt. Run it again to continue.`,
 	return command
 }
 
+// rotateKeys connects the rotation to the cluster and to the command's output, and runs it.
 func rotateKeys(command *cobra.Command, c *cluster, run *rotation.Rotation, timeout time.Duration) error {
 	config, err := c.config()
 	if err != nil {
@@ -69,12 +71,14 @@ func rotateKeys(command *cobra.Command, c *cluster, run *rotation.Rotation, time
 	}
 	waiting := newProgress(command)
 	defer waiting.done()
-	run.Ask, run.Namespace, run.Progress = prober.Ask, c.berthNamespace, waiting.say
+	run.Ask = prober.Ask
+	run.Namespace = c.berthNamespace
+	run.Progress = waiting.show
 	run.Report = func(line string) {
 		waiting.done()
 		fmt.Fprintln(command.OutOrStdout(), printable(line))
 	}
-	// An interrupt ends the run as a timeout does, with the stage that it reached.
+	// An interrupt ends the run as a timeout does, so the error still names the stage that was reached.
 	ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, timeout)

@@ -41,7 +41,8 @@ address. Each claim must then name its addresses.`,
 			}
 			return serveFiles(command, func(ctx context.Context, logger *slog.Logger, show func(standalone.Status)) error {
 				printer := standalone.NewPrinter(command.OutOrStdout())
-				options.Logger, options.OnStatus = logger, func(status standalone.Status) {
+				options.Logger = logger
+				options.OnStatus = func(status standalone.Status) {
 					show(status)
 					printer.Print(status)
 				}
@@ -50,13 +51,15 @@ address. Each claim must then name its addresses.`,
 		},
 	}
 	addFilesFlag(command, &options.Paths, "`PATH` of a manifest or a folder of them; may be repeated")
-	command.Flags().StringVar(&options.StateDir, "state-dir", "", "keep addresses and the CA across restarts in `DIR` (default: keep nothing)")
+	command.Flags().StringVar(&options.StateDir, "state-dir", "",
+		"keep addresses and the CA across restarts in `DIR` (default: keep nothing)")
 	addHostFlags(command, &options)
 	addDashboardFlag(command)
 	return command
 }
 
-// addHostFlags gives a command the flags that say with whom `berth run` shares its addresses and its ports.
+// addHostFlags adds the flags for sharing addresses with peer hosts and ports with local backends. `berth run` and
+// `berth generate` both take them.
 func addHostFlags(command *cobra.Command, options *standalone.Options) {
 	addPeers := func(value string) error {
 		for text := range strings.SplitSeq(value, ",") {
@@ -69,16 +72,21 @@ func addHostFlags(command *cobra.Command, options *standalone.Options) {
 		return nil
 	}
 	flags := command.Flags()
-	flags.Func("peer", "IP `ADDRESS` of each host that serves these files, this one included; repeat it, or separate with commas", addPeers)
+	flags.Func("peer",
+		"IP `ADDRESS` of each host that serves these files, this one included; repeat it, or separate with commas",
+		addPeers)
 	flags.StringVar(&options.Group.KeyFile, "key-file", "", "`FILE` with the key that the peers share, of at least 32 bytes")
-	flags.Uint16Var(&options.Group.Port, "heartbeat-port", standalone.DefaultHeartbeatPort, "UDP `PORT` on which the peers hear each other")
+	flags.Uint16Var(&options.Group.Port, "heartbeat-port", standalone.DefaultHeartbeatPort,
+		"UDP `PORT` on which the peers exchange heartbeats")
 	flags.BoolVar(&options.SharePorts, "share-ports", false, "let a TCP listener have the same port as a backend on this host")
 }
 
-// serveFiles starts the dashboard if it was asked for, and calls serve, which passes each status to show.
-// It ends serve's context at the first SIGINT or SIGTERM, and leaves the second to kill the process.
+// serveFiles runs serve for `berth run` and `berth demo`, with the dashboard if --dashboard is given. serve must
+// pass each new status to show. The first SIGINT or SIGTERM cancels serve's context, and a second one kills the
+// process.
 func serveFiles(command *cobra.Command, serve func(ctx context.Context, logger *slog.Logger, show func(standalone.Status)) error) error {
-	show, listen := func(standalone.Status) {}, command.Flag("dashboard").Value.String()
+	show := func(standalone.Status) {}
+	listen := command.Flag("dashboard").Value.String()
 	if listen != "" {
 		address, err := dashboard.ParseAddress(listen)
 		if err != nil {
@@ -95,15 +103,16 @@ func serveFiles(command *cobra.Command, serve func(ctx context.Context, logger *
 	}
 	ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	told := make(chan struct{})
-	cancelTelling := context.AfterFunc(ctx, func() {
-		defer close(told)
+	noticePrinted := make(chan struct{})
+	cancelNotice := context.AfterFunc(ctx, func() {
+		defer close(noticePrinted)
 		stop()
 		fmt.Fprintln(command.ErrOrStderr(), "stopping: requests under way may finish; interrupt again to stop at once")
 	})
-	err := serve(ctx, slog.New(slog.NewTextHandler(command.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn})), show)
-	if !cancelTelling() {
-		<-told
+	logger := slog.New(slog.NewTextHandler(command.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	err := serve(ctx, logger, show)
+	if !cancelNotice() {
+		<-noticePrinted
 	}
 	return asFailure(err)
 }

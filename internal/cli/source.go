@@ -14,26 +14,30 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
-// source is a cluster, or files in its place.
+// source is where a command reads objects from: the files of -f if there are any, or else the cluster.
 type source struct {
 	*cluster
 	paths []string
 }
 
-// resolved is the objects, and what they ask for.
+// resolved is a snapshot of the objects, with the plan and the route tables that follow from them.
 type resolved struct {
 	*snapshot.World
 	resolve.Resolution
 }
 
+// addSourceFlags gives a command kubectl's flags and an optional -f.
 func addSourceFlags(command *cobra.Command) *source {
 	s := &source{cluster: addClusterFlags(command)}
-	command.Flags().StringArrayVarP(&s.paths, "filename", "f", nil, "`PATH` of a manifest or a folder of them, or - for standard input, to read in place of the cluster; may be repeated")
+	command.Flags().StringArrayVarP(&s.paths, "filename", "f", nil,
+		"`PATH` of a manifest or a folder of them, or - for standard input, to read in place of the cluster; "+
+			"may be repeated")
 	_ = command.MarkFlagFilename("filename", "yaml", "yml", "json") // Fails only for a flag that does not exist.
 	return s
 }
 
-// read refuses files with a broken one among them, since an answer without it would mislead.
+// read loads and resolves the objects. If a file has a problem, read prints it and fails, because an answer that
+// ignored the file would mislead.
 func (s *source) read(command *cobra.Command) (resolved, error) {
 	if len(s.paths) == 0 {
 		read, err := s.resolve(command.Context())
@@ -52,11 +56,11 @@ func (s *source) read(command *cobra.Command) (resolved, error) {
 			err = errReported
 		}
 	}
-	world, resolution := standalone.Resolve(set)
-	return resolved{world, resolution}, err
+	objects, resolution := standalone.Resolve(set)
+	return resolved{objects, resolution}, err
 }
 
-// addFilesFlag gives a command the -f flag, which it cannot do without.
+// addFilesFlag gives a command a required -f flag, and makes the command refuse other arguments.
 func addFilesFlag(command *cobra.Command, paths *[]string, usage string) {
 	command.Flags().StringArrayVarP(paths, "filename", "f", nil, usage)
 	_ = command.MarkFlagFilename("filename", "yaml", "yml", "json") // Fails only for a flag that does not exist.
@@ -71,6 +75,7 @@ func addFilesFlag(command *cobra.Command, paths *[]string, usage string) {
 	}
 }
 
+// checkPaths returns an error for the first path that does not exist.
 func checkPaths(paths []string) error {
 	for _, path := range paths {
 		if _, err := os.Stat(path); path != manifest.Stdin && errors.Is(err, fs.ErrNotExist) {

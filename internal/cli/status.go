@@ -26,18 +26,22 @@ that is shown is not ready.`,
   berth status -A -o json`,
 		Args: cobra.MaximumNArgs(1),
 	}
-	c, output := addClusterFlags(command), addOutputFlag(command)
+	c := addClusterFlags(command)
+	output := addOutputFlag(command)
 	everywhere := command.Flags().BoolP("all-namespaces", "A", false, "show every namespace, and the pools")
 	command.ValidArgsFunction = c.completeClaims
 	command.RunE = func(command *cobra.Command, args []string) error {
-		namespace, name, isGateway := c.namespace(), "", false
+		namespace := c.namespace()
+		var name string
+		var isGateway bool
 		switch {
 		case len(args) == 1 && *everywhere:
 			return errors.New("a claim is named, and -A asks for all; write NAMESPACE/CLAIM, or leave the claim out")
 		case len(args) == 1:
 			var key types.NamespacedName
 			key, isGateway = c.ownerKey(args[0])
-			if namespace, name = key.Namespace, key.Name; namespace == "" || name == "" {
+			namespace, name = key.Namespace, key.Name
+			if namespace == "" || name == "" {
 				return fmt.Errorf("%q names no claim; write CLAIM or NAMESPACE/CLAIM", args[0])
 			}
 		case *everywhere:
@@ -48,22 +52,16 @@ that is shown is not ready.`,
 			return failure{err}
 		}
 		if namespace != "" {
-			view.Pools = []overview.Pool{}
-			view.LoadBalancers = slices.DeleteFunc(view.LoadBalancers, func(b overview.LoadBalancer) bool {
-				if isGateway {
-					return b.Namespace != namespace || !slices.ContainsFunc(b.Gateways, func(g overview.Gateway) bool { return g.Name == name })
-				}
-				return b.Namespace != namespace || name != "" && (b.Name != name || b.Kind != berthv1.KindLoadBalancerClaim)
-			})
-			view.ClasslessGateways = slices.DeleteFunc(view.ClasslessGateways, func(g overview.ClasslessGateway) bool {
-				return g.Namespace != namespace || name != "" && (!isGateway || g.Name != name)
-			})
+			narrowOverview(&view, namespace, name, isGateway)
 		}
 		if isGateway && len(view.ClasslessGateways) > 0 {
 			return failure{errors.New(view.ClasslessGateways[0].Message)}
 		}
 		if isGateway && len(view.LoadBalancers) == 0 {
-			return failure{fmt.Errorf("namespace %q has no Gateway %q that Berth serves and you may read; check -n, and its gatewayClassName", namespace, name)}
+			return failure{
+				fmt.Errorf("namespace %q has no Gateway %q that Berth serves and you may read; check -n, and its gatewayClassName",
+					namespace, name),
+			}
 		}
 		if name != "" && len(view.LoadBalancers) == 0 {
 			return failure{fmt.Errorf("namespace %q has no claim %q; check -n, or make it with `berth claim`", namespace, name)}
@@ -82,4 +80,24 @@ that is shown is not ready.`,
 		}, notReady)
 	}
 	return command
+}
+
+// narrowOverview removes the pools, and everything outside the namespace. If name is not empty, it keeps only the
+// load balancer of that claim or Gateway.
+func narrowOverview(view *overview.Overview, namespace, name string, isGateway bool) {
+	view.Pools = []overview.Pool{}
+	view.LoadBalancers = slices.DeleteFunc(view.LoadBalancers, func(b overview.LoadBalancer) bool {
+		if b.Namespace != namespace {
+			return true
+		}
+		if isGateway {
+			return !slices.ContainsFunc(b.Gateways, func(g overview.Gateway) bool { return g.Name == name })
+		}
+		isNamed := b.Name == name && b.Kind == berthv1.KindLoadBalancerClaim
+		return name != "" && !isNamed
+	})
+	view.ClasslessGateways = slices.DeleteFunc(view.ClasslessGateways, func(g overview.ClasslessGateway) bool {
+		isNamed := isGateway && g.Name == name
+		return g.Namespace != namespace || name != "" && !isNamed
+	})
 }

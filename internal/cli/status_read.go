@@ -19,7 +19,8 @@ import (
 	"github.com/berth-lb/berth/internal/inspect/overview"
 )
 
-// readOverview gives an admin the whole cluster, and anyone else the namespace; "" is all of them.
+// readOverview reads what `berth status` and the dashboard show. A user who may read the whole cluster gets all of
+// it. Any other user gets only the given namespace, where "" means every namespace.
 func readOverview(ctx context.Context, c *cluster, namespace string) (overview.Overview, error) {
 	api, err := c.client(0)
 	if err != nil {
@@ -27,19 +28,20 @@ func readOverview(ctx context.Context, c *cluster, namespace string) (overview.O
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	// Asking first keeps a tenant's refused reads of Secrets out of the audit log.
+	// Ask for permission first, so that a tenant does not leave refused reads of Secrets in the audit log.
 	review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
 		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "list", Resource: "secrets"},
 	}}
 	if err := api.Create(ctx, review); err != nil && !apierrors.IsForbidden(err) {
-		return overview.Overview{}, c.explain(err, "")
+		return overview.Overview{}, c.withRemedy(err, "")
 	}
 	if review.Status.Allowed {
 		read, err := c.resolve(ctx)
 		if err == nil {
 			view := overview.Build(read.World, read.Resolution, nil)
-			// The world has no classes either if they may not be listed.
-			if len(view.ClasslessGateways) > 0 && len(read.GatewayAPI.Classes) == 0 && api.List(ctx, &gatewayv1.GatewayClassList{}, client.Limit(1)) != nil {
+			// The snapshot also has no GatewayClasses if the user may not list them. No Gateway can then be called classless.
+			mayLackClasses := len(view.ClasslessGateways) > 0 && len(read.GatewayAPI.Classes) == 0
+			if mayLackClasses && api.List(ctx, &gatewayv1.GatewayClassList{}, client.Limit(1)) != nil {
 				view.ClasslessGateways = []overview.ClasslessGateway{}
 			}
 			return view, nil
@@ -47,6 +49,11 @@ func readOverview(ctx context.Context, c *cluster, namespace string) (overview.O
 			return overview.Overview{}, err
 		}
 	}
+	return readTenantOverview(ctx, c, api, namespace)
+}
+
+// readTenantOverview builds an overview from the objects that the role view may list in the namespace.
+func readTenantOverview(ctx context.Context, c *cluster, api client.Reader, namespace string) (overview.Overview, error) {
 	var (
 		claims    berthv1.LoadBalancerClaimList
 		ingresses networkingv1.IngressList
@@ -55,16 +62,19 @@ func readOverview(ctx context.Context, c *cluster, namespace string) (overview.O
 	)
 	for _, list := range []client.ObjectList{&claims, &ingresses, &services, &endpoints} {
 		if err := api.List(ctx, list, client.InNamespace(namespace)); err != nil {
-			return overview.Overview{}, c.explain(err, "name with -n a namespace in which you have the role view")
+			return overview.Overview{}, c.withRemedy(err, "name with -n a namespace in which you have the role view")
 		}
 	}
 	gateways, hidden, err := readOwnGateways(ctx, api, namespace)
 	if err != nil {
-		return overview.Overview{}, c.explain(err, "")
+		return overview.Overview{}, c.withRemedy(err, "")
 	}
 	view := overview.ForTenant(&snapshot.World{
-		GatewayAPI: gateways,
-		Claims:     pointersTo(claims.Items), Ingresses: pointersTo(ingresses.Items), Services: pointersTo(services.Items), EndpointSlices: pointersTo(endpoints.Items),
+		GatewayAPI:     gateways,
+		Claims:         pointersTo(claims.Items),
+		Ingresses:      pointersTo(ingresses.Items),
+		Services:       pointersTo(services.Items),
+		EndpointSlices: pointersTo(endpoints.Items),
 	})
 	if hidden {
 		view.NotShown = append(view.NotShown, "Gateways or routes that you may not list")
@@ -72,7 +82,8 @@ func readOverview(ctx context.Context, c *cluster, namespace string) (overview.O
 	return view, nil
 }
 
-// readOwnGateways has nothing of a kind that is not installed, or is hidden from the user.
+// readOwnGateways lists the namespace's Gateways and, if there are any, its routes. It skips a kind that is not
+// installed or that the user may not list. hidden reports whether a list was forbidden.
 func readOwnGateways(ctx context.Context, api client.Reader, namespace string) (objects gateway.Objects, hidden bool, err error) {
 	var (
 		gateways gatewayv1.GatewayList
@@ -94,8 +105,12 @@ func readOwnGateways(ctx context.Context, api client.Reader, namespace string) (
 		}
 	}
 	return gateway.Objects{
-		Gateways: pointersTo(gateways.Items), HTTPRoutes: pointersTo(http.Items), GRPCRoutes: pointersTo(grpc.Items),
-		TLSRoutes: pointersTo(tls.Items), TCPRoutes: pointersTo(tcp.Items), UDPRoutes: pointersTo(udp.Items),
+		Gateways:   pointersTo(gateways.Items),
+		HTTPRoutes: pointersTo(http.Items),
+		GRPCRoutes: pointersTo(grpc.Items),
+		TLSRoutes:  pointersTo(tls.Items),
+		TCPRoutes:  pointersTo(tcp.Items),
+		UDPRoutes:  pointersTo(udp.Items),
 	}, hidden, nil
 }
 

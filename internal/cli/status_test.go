@@ -9,7 +9,7 @@ import (
 	"github.com/berth-lb/berth/test/apiserver"
 )
 
-// The objects come with the status that an operator would write.
+// No operator runs. The objects are created with the status that an operator would write.
 func TestStatusOfACluster(t *testing.T) {
 	t.Parallel()
 	server := apiserver.Start(t, true)

@@ -10,47 +10,62 @@ import (
 	"github.com/berth-lb/berth/internal/inspect/overview"
 )
 
-// statusNode is a line of the tree. Its verdict follows the text, in the colour of its health.
+// statusNode is one line of the tree that `berth status` prints. The line is "text: state", and health sets the
+// colour of the state.
 type statusNode struct {
-	text, verdict string
-	health        overview.Health
-	children      []*statusNode
+	text, state string
+	health      overview.Health
+	children    []*statusNode
 }
 
-func (n *statusNode) add(text, verdict string, health overview.Health) *statusNode {
-	child := &statusNode{text: text, verdict: verdict, health: health}
+// add appends a child line, and returns the child.
+func (n *statusNode) add(text, state string, health overview.Health) *statusNode {
+	child := &statusNode{text: text, state: state, health: health}
 	n.children = append(n.children, child)
 	return child
 }
 
 func (n *statusNode) addFaults(faults []overview.Fault) {
-	for _, fault := range faults {
+	for i, fault := range faults {
+		if i == maxPrintedDetails {
+			n.add("! "+andMore(len(faults)-i), "", "")
+			break
+		}
 		n.add("! "+fault.Reason+": "+fault.Message, "", "")
 	}
 }
 
+// print writes the node and its descendants. lead goes before the node's own line, and indent before the lines
+// below it.
 func (n *statusNode) print(out io.Writer, lead, indent string) {
 	line := lead + printable(n.text)
-	if n.verdict != "" {
+	if n.state != "" {
 		colours := map[overview.Health]colour{overview.Healthy: green, overview.Degraded: yellow, overview.Down: red}
-		line += ": " + colours[n.health].paint(out, printable(n.verdict))
+		line += ": " + colours[n.health].paint(out, printable(n.state))
 	}
 	fmt.Fprintln(out, line)
-	branch, trunk, last := "|-- ", "|   ", "`-- "
+	branch, lastBranch := "|-- ", "`-- "
+	trunk := "|   "
 	if isTerminal(out) {
-		branch, trunk, last = "├── ", "│   ", "└── "
+		branch, lastBranch = "├── ", "└── "
+		trunk = "│   "
 	}
 	for i, child := range n.children {
 		if i == len(n.children)-1 {
-			branch, trunk = last, "    "
+			branch = lastBranch
+			trunk = "    "
 		}
 		child.print(out, indent+branch, indent+trunk)
 	}
 }
 
+// printStatus prints the pools, and then a tree for each load balancer.
 func printStatus(out io.Writer, view overview.Overview) {
 	for _, pool := range view.Pools {
-		node := statusNode{text: "pool " + pool.Name + " " + strings.Join(pool.Ranges, ", "), verdict: fmt.Sprintf("%d used, %d free", pool.Used, pool.Free)}
+		node := statusNode{
+			text:  "pool " + pool.Name + " " + strings.Join(pool.Ranges, ", "),
+			state: fmt.Sprintf("%d used, %d free", pool.Used, pool.Free),
+		}
 		node.addFaults(pool.Faults)
 		node.print(out, "", "")
 	}
@@ -62,48 +77,53 @@ func printStatus(out io.Writer, view overview.Overview) {
 	}
 }
 
+// statusTree builds the tree of one load balancer.
 func statusTree(b overview.LoadBalancer) *statusNode {
 	kind := b.Kind
 	if kind == berthv1.KindLoadBalancerClaim {
 		kind = "claim"
 	}
-	root := &statusNode{text: kind + " " + b.Title(), verdict: "ready", health: b.Health}
+	root := &statusNode{text: kind + " " + b.Title(), state: "ready", health: b.Health}
 	root.text += detail(", class ", b.Class) + detail(", IngressClass ", b.IngressClass)
 	switch {
 	case b.Kind == berthv1.KindLoadBalancer:
-		root.verdict = b.Reason
+		root.state = b.Reason
 	case !b.Ready:
-		root.verdict = "not ready"
+		root.state = "not ready"
 	case b.Health == overview.Degraded:
-		root.verdict = "ready, degraded"
+		root.state = "ready, degraded"
 	}
 	root.addFaults(b.Faults)
 	for _, a := range b.Addresses {
-		root.add("address "+a.Address+detail(" of pool ", a.Pool), detail("held by ", a.Holder)+detail(" on ", a.Interface), overview.Healthy)
+		holder := detail("held by ", a.Holder) + detail(" on ", a.Interface)
+		root.add("address "+a.Address+detail(" of pool ", a.Pool), holder, overview.Healthy)
 	}
 	for _, proxy := range b.Proxies {
-		if node := root.add("proxy "+proxy.Name+detail(" on ", proxy.Node), "serving", overview.Healthy); !proxy.Serving {
-			node.verdict, node.health = "not serving", overview.Down
+		node := root.add("proxy "+proxy.Name+detail(" on ", proxy.Node), "serving", overview.Healthy)
+		if !proxy.Serving {
+			node.state, node.health = "not serving", overview.Down
 		}
 	}
-	backends, listed := map[string]overview.Backend{}, map[string]bool{}
+	backends := map[string]overview.Backend{}
 	for _, backend := range b.Backends {
 		backends[backend.Name] = backend
 	}
-	// A backend's endpoints are listed under the first line that leads to it.
-	leadTo := func(parent *statusNode, text, name string) {
+	// addBackend adds a line that leads to a backend. A backend's endpoints are listed only under the first such line.
+	listed := map[string]bool{}
+	addBackend := func(parent *statusNode, text, name string) {
 		if name == "" {
 			parent.add(text, "no backend, answers 503", overview.Down)
 			return
 		}
-		if node := parent.add(text+" -> "+name, statusOfBackend(backends[name]), backends[name].Health); !listed[name] {
+		node := parent.add(text+" -> "+name, statusOfBackend(backends[name]), backends[name].Health)
+		if !listed[name] {
 			listed[name] = true
 			node.addEndpoints(backends[name])
 		}
 	}
 	for _, l := range b.Listeners {
 		if b.Kind == berthv1.KindGateway {
-			break // The Gateway's own say more.
+			break // addGateway lists the Gateway's listeners in more detail.
 		}
 		text := fmt.Sprintf("listener%s %s %d", detail(" ", l.Name), l.Protocol, l.Port)
 		if l.NodePort != 0 {
@@ -112,7 +132,7 @@ func statusTree(b overview.LoadBalancer) *statusNode {
 		if l.Backend == "" {
 			root.add(text, "", "")
 		} else {
-			leadTo(root, text, l.Backend)
+			addBackend(root, text, l.Backend)
 		}
 	}
 	for _, ingress := range b.Ingresses {
@@ -123,7 +143,7 @@ func statusTree(b overview.LoadBalancer) *statusNode {
 			if route.Backend == "" && route.Health != overview.Down {
 				node.add(text, "redirects", route.Health)
 			} else {
-				leadTo(node, text, route.Backend)
+				addBackend(node, text, route.Backend)
 			}
 		}
 	}
@@ -132,10 +152,10 @@ func statusTree(b overview.LoadBalancer) *statusNode {
 		if b.Kind != berthv1.KindGateway {
 			node = root.add("Gateway "+g.Namespace+"/"+g.Name, string(g.Health), g.Health)
 		}
-		node.addGateway(g, leadTo)
+		node.addGateway(g, addBackend)
 	}
 	if b.DefaultBackend != "" {
-		leadTo(root, "default backend", b.DefaultBackend)
+		addBackend(root, "default backend", b.DefaultBackend)
 	}
 	if b.OtherIngresses > 0 {
 		root.add("Ingresses of other namespaces", fmt.Sprint(b.OtherIngresses), "")
@@ -161,31 +181,38 @@ func statusOfBackend(backend overview.Backend) string {
 
 func (n *statusNode) addEndpoints(backend overview.Backend) {
 	n.addFaults(backend.Faults)
-	for _, e := range backend.Endpoints {
+	for i, e := range backend.Endpoints {
+		if i == maxPrintedDetails {
+			n.add(andMore(len(backend.Endpoints)-i), "", "")
+			break
+		}
 		node := n.add(e.Address+detail(" pod ", e.Pod)+detail(" on ", e.Node), "ready", overview.Healthy)
 		if e.State == overview.LastResort {
-			node.verdict, node.health = "last resort", overview.Degraded
+			node.state, node.health = "last resort", overview.Degraded
 		} else if e.State != overview.Ready {
-			node.verdict, node.health = "not ready", overview.Down
+			node.state, node.health = "not ready", overview.Down
 		}
 	}
 }
 
-func (n *statusNode) addGateway(g overview.Gateway, leadTo func(parent *statusNode, text, backend string)) {
+// addGateway adds a Gateway's faults, listeners and routes. addBackend is the function from statusTree.
+func (n *statusNode) addGateway(g overview.Gateway, addBackend func(parent *statusNode, text, backend string)) {
 	n.addFaults(g.Faults)
 	for _, l := range g.Listeners {
-		n.add(fmt.Sprintf("listener %s %s %d", l.Name, l.Protocol, l.Port)+detail(" for ", l.Host)+detail(", of ListenerSet ", l.ListenerSet), "", "")
+		text := fmt.Sprintf("listener %s %s %d", l.Name, l.Protocol, l.Port)
+		n.add(text+detail(" for ", l.Host)+detail(", of ListenerSet ", l.ListenerSet), "", "")
 	}
 	for _, route := range g.Routes {
 		node := n.add(route.Kind+" "+route.Namespace+"/"+route.Name, string(route.Health), route.Health)
 		node.addFaults(route.Faults)
 		for _, rule := range route.Rules {
-			node.addRule(rule, leadTo)
+			node.addRule(rule, addBackend)
 		}
 	}
 }
 
-func (n *statusNode) addRule(rule overview.Rule, leadTo func(parent *statusNode, text, backend string)) {
+// addRule adds a line for each backend of a route's rule, or one line if the rule redirects or has no backend.
+func (n *statusNode) addRule(rule overview.Rule, addBackend func(parent *statusNode, text, backend string)) {
 	if rule.Redirect {
 		n.add(rule.Match, "redirects", overview.Healthy)
 		return
@@ -201,7 +228,7 @@ func (n *statusNode) addRule(rule overview.Rule, leadTo func(parent *statusNode,
 		if share.Backend == "" {
 			n.add(text, "invalid backend", overview.Down)
 		} else {
-			leadTo(n, text, share.Backend)
+			addBackend(n, text, share.Backend)
 		}
 	}
 }

@@ -19,11 +19,13 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 )
 
-// clearGateways takes back what the operator wrote on Gateway API's objects, and the Services that it made beside them.
+// clearGateways removes the status that the operator wrote on Gateway API objects. It also deletes the alias
+// Services that the operator created for Gateways.
 func (s *Session) clearGateways(ctx context.Context) error {
 	objects, err := cache.ReadGatewayAPI(ctx, s.api)
 	var services corev1.ServiceList
-	if err = cmp.Or(err, s.api.List(ctx, &services, client.MatchingLabels{berthv1.LabelManagedBy: berthv1.ManagedByBerth})); err != nil {
+	err = cmp.Or(err, s.api.List(ctx, &services, client.MatchingLabels{berthv1.LabelManagedBy: berthv1.ManagedByBerth}))
+	if err != nil {
 		return err
 	}
 	for _, service := range services.Items {
@@ -35,46 +37,56 @@ func (s *Session) clearGateways(ctx context.Context) error {
 		err = cmp.Or(err, client.IgnoreNotFound(s.api.Status().Update(ctx, object)))
 	}
 
-	// With no classes and no Gateways, no route or policy is Berth's any more.
+	// Translating with no classes and no Gateways yields the updates that remove Berth's status from routes and policies.
 	others := objects
-	others.Classes, others.Gateways, others.ListenerSets = nil, nil, nil
-	for _, update := range gateway.Translate(gateway.Input{Reading: gateway.Read(gateway.Source{Objects: others})}).Report(nil, time.Now()) {
+	others.Classes = nil
+	others.Gateways = nil
+	others.ListenerSets = nil
+	translated := gateway.Translate(gateway.Input{Reading: gateway.Read(gateway.Source{Objects: others})})
+	for _, update := range translated.Report(nil, time.Now()) {
 		write(update.Next.(client.Object))
 	}
 	for _, class := range objects.Classes {
 		if class.Spec.ControllerName == berthv1.GatewayController {
-			class.Status = gatewayv1.GatewayClassStatus{Conditions: pending(class, "Accepted")}
+			class.Status = gatewayv1.GatewayClassStatus{Conditions: pendingConditions(class, "Accepted")}
 			write(class)
 		}
 	}
-	ours := func(stored *gatewayv1.Gateway) bool {
-		return slices.ContainsFunc(stored.Status.Conditions, func(c metav1.Condition) bool { return strings.HasPrefix(c.Type, berthv1.AnnotationPrefix) })
+	hasBerthStatus := func(stored *gatewayv1.Gateway) bool {
+		return slices.ContainsFunc(stored.Status.Conditions, func(c metav1.Condition) bool {
+			return strings.HasPrefix(c.Type, berthv1.AnnotationPrefix)
+		})
 	}
-	// ListenerSets go first, since only their Gateway's status says that they were Berth's.
+	// ListenerSets are cleared before Gateways, because only its Gateway's status shows that Berth served a
+	// ListenerSet.
 	for _, set := range objects.ListenerSets {
 		parent := set.Spec.ParentRef
 		namespace := string(*cmp.Or(parent.Namespace, new(gatewayv1.Namespace(set.Namespace))))
 		if slices.ContainsFunc(objects.Gateways, func(g *gatewayv1.Gateway) bool {
-			return g.Namespace == namespace && g.Name == string(parent.Name) && ours(g)
+			return g.Namespace == namespace && g.Name == string(parent.Name) && hasBerthStatus(g)
 		}) {
-			set.Status = gatewayv1.ListenerSetStatus{Conditions: pending(set, "Accepted", "Programmed")}
+			set.Status = gatewayv1.ListenerSetStatus{Conditions: pendingConditions(set, "Accepted", "Programmed")}
 			write(set)
 		}
 	}
 	for _, stored := range objects.Gateways {
-		if err == nil && ours(stored) {
-			stored.Status = gatewayv1.GatewayStatus{Conditions: pending(stored, "Accepted", "Programmed")}
+		if err == nil && hasBerthStatus(stored) {
+			stored.Status = gatewayv1.GatewayStatus{Conditions: pendingConditions(stored, "Accepted", "Programmed")}
 			write(stored)
 		}
 	}
 	return err
 }
 
-// pending are conditions as they are before any controller has seen an object.
-func pending(object metav1.Object, kinds ...string) (conditions []metav1.Condition) {
+// pendingConditions returns conditions of the given types, as they are before any controller has seen the object.
+func pendingConditions(object metav1.Object, kinds ...string) (conditions []metav1.Condition) {
 	for _, kind := range kinds {
 		meta.SetStatusCondition(&conditions, metav1.Condition{
-			Type: kind, Status: metav1.ConditionUnknown, Reason: string(gatewayv1.GatewayReasonPending), Message: "Berth has been removed", ObservedGeneration: object.GetGeneration(),
+			Type:               kind,
+			Status:             metav1.ConditionUnknown,
+			Reason:             string(gatewayv1.GatewayReasonPending),
+			Message:            "Berth has been removed",
+			ObservedGeneration: object.GetGeneration(),
 		})
 	}
 	return conditions

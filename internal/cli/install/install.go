@@ -34,17 +34,18 @@ func (s *Session) Install(ctx context.Context, options Options) error {
 		steps = append(steps, s.checkRollout)
 	}
 	for _, step := range steps {
-		if err := s.until(ctx, step); err != nil {
+		if err := s.retry(ctx, step); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// apply decides from one reading, and makes each write conditional on it. So of several
-// hosts, one with an older version or with no registry cannot undo another's work.
+// apply installs or upgrades the objects of the manifests, and sets *changed if it changed any. It reads the
+// stored objects once, and makes each write conditional on the version that it read. So if several hosts install
+// at once, a host with an older version or with no --registry cannot undo another host's work.
 func (s *Session) apply(ctx context.Context, options Options, changed *bool) error {
-	stored, err := s.installed(ctx)
+	stored, err := s.readInstalled(ctx)
 	if err != nil {
 		return err
 	}
@@ -61,13 +62,16 @@ func (s *Session) apply(ctx context.Context, options Options, changed *bool) err
 		return err
 	}
 	registry := cmp.Or(strings.TrimSuffix(options.Registry, "/"), installed)
-	// A boot script must not undo an admin's edits at every boot.
-	force := options.ForceConflicts || err == nil && registry != installed || slices.ContainsFunc(present, func(object *unstructured.Unstructured) bool {
+	// An admin's edits are overwritten only on request, or for a new registry or version.
+	// Otherwise a boot script would undo them at every boot.
+	changesRegistry := err == nil && registry != installed
+	changesVersion := slices.ContainsFunc(present, func(object *unstructured.Unstructured) bool {
 		label := object.GetLabels()["app.kubernetes.io/version"]
 		return label != "" && label != version.Release
 	})
+	force := options.ForceConflicts || changesRegistry || changesVersion
 	var kept []string
-	desired, err := objects(registry)
+	desired, err := manifestObjects(registry)
 	if err != nil {
 		return err
 	}
@@ -78,7 +82,8 @@ func (s *Session) apply(ctx context.Context, options Options, changed *bool) err
 	for i, object := range desired {
 		err := s.applyOne(ctx, object, stored[i], force)
 		if edit, edited := apierrors.StatusCause(err, metav1.CauseTypeFieldManagerConflict); edited {
-			kept = append(kept, fmt.Sprintf("%s is left as it is, since its %s was edited; --force-conflicts undoes the edit", describe(object), edit.Field))
+			kept = append(kept, fmt.Sprintf("%s is left as it is, since its %s was edited; --force-conflicts undoes the edit",
+				describe(object), edit.Field))
 			continue
 		} else if apierrors.IsNotFound(err) {
 			return Pending(describe(object) + ": " + err.Error())
@@ -98,12 +103,16 @@ func (s *Session) apply(ctx context.Context, options Options, changed *bool) err
 	return nil
 }
 
+// applyOne writes one object by server-side apply. The write conflicts if the object has changed since stored was
+// read. stored is nil if the object did not exist.
 func (s *Session) applyOne(ctx context.Context, object, stored *unstructured.Unstructured, force bool) error {
-	// An apply that creates ignores the version, and one that finds an object after all conflicts.
+	// The API server ignores this version when it creates the object. If another writer has created the object
+	// meanwhile, the version causes a conflict.
 	object.SetResourceVersion("1")
 	if stored != nil {
 		stored = stored.DeepCopy()
-		// Fields that kubectl went on owning would outlive the version that had them.
+		// Take over the fields of an earlier kubectl apply. Otherwise a field that this version drops would never be
+		// removed.
 		patch, err := csaupgrade.UpgradeManagedFieldsPatch(stored, sets.New("kubectl-client-side-apply"), fieldManager)
 		if err == nil && patch != nil {
 			err = s.api.Patch(ctx, stored, client.RawPatch(types.JSONPatchType, patch))
@@ -113,13 +122,16 @@ func (s *Session) applyOne(ctx context.Context, object, stored *unstructured.Uns
 		}
 		object.SetResourceVersion(stored.GetResourceVersion())
 	}
-	return s.api.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), &client.ApplyOptions{FieldManager: fieldManager, Force: &force})
+	return s.api.Apply(ctx, client.ApplyConfigurationFromUnstructured(object),
+		&client.ApplyOptions{FieldManager: fieldManager, Force: &force})
 }
 
+// checkTakeover returns an error if Helm manages an installed object, and Pending if an object is being deleted.
 func checkTakeover(present []*unstructured.Unstructured) error {
 	for _, object := range present {
 		if release, namespace := helmRelease(object); release != "" {
-			return fmt.Errorf("%s belongs to Helm release %s in namespace %s; use helm upgrade, or remove Berth first", describe(object), release, namespace)
+			return fmt.Errorf("%s belongs to Helm release %s in namespace %s; use helm upgrade, or remove Berth first",
+				describe(object), release, namespace)
 		}
 		if object.GetDeletionTimestamp() != nil {
 			return Pending("the deletion of " + describe(object) + ", which berth uninstall --force can finish")
@@ -128,7 +140,7 @@ func checkTakeover(present []*unstructured.Unstructured) error {
 	return nil
 }
 
-// newerVersion is a version above this program's that some object has, or empty.
+// newerVersion returns the version of an installed object that is newer than this program, or "" if there is none.
 func newerVersion(present []*unstructured.Unstructured) string {
 	own := utilversion.MustParseSemantic(version.Release)
 	for _, object := range present {
@@ -140,6 +152,8 @@ func newerVersion(present []*unstructured.Unstructured) string {
 	return ""
 }
 
+// installedRegistry returns the registry of the operator's or the speaker's image, or the default if neither is
+// installed.
 func installedRegistry(present []*unstructured.Unstructured) (string, error) {
 	for _, object := range present {
 		containers, _, _ := unstructured.NestedSlice(object.Object, "spec", "template", "spec", "containers")
@@ -151,7 +165,7 @@ func installedRegistry(present []*unstructured.Unstructured) (string, error) {
 			image, _ := container["image"].(string)
 			end := max(strings.LastIndex(image, "/berth:"), strings.LastIndex(image, "/berth@"))
 			if end < 0 || (Options{Registry: image[:end]}).Check() != nil {
-				return "", fmt.Errorf("%s runs image %q, whose registry cannot be told; pass --registry", describe(object), image)
+				return "", fmt.Errorf("%s runs image %q, whose name does not show Berth's registry; pass --registry", describe(object), image)
 			}
 			return image[:end], nil
 		}
@@ -159,18 +173,20 @@ func installedRegistry(present []*unstructured.Unstructured) (string, error) {
 	return defaultRegistry, nil
 }
 
-// ensurePool also waits for the CRDs. It adds a pool only to a cluster that has none,
-// so that a boot script does not bring back one that an admin has replaced.
+// ensurePool waits for Berth's CRDs, and then creates the first pool. It creates a pool only in a cluster that has
+// none, so that a boot script does not bring back a pool that an admin has replaced.
 func (s *Session) ensurePool(ctx context.Context, ranges []string) error {
 	var pools berthv1.AddressPoolList
-	for _, list := range []client.ObjectList{&berthv1.LoadBalancerClaimList{}, &berthv1.LoadBalancerClassList{}, &berthv1.LoadBalancerList{}, &pools} {
+	lists := []client.ObjectList{&berthv1.LoadBalancerClaimList{}, &berthv1.LoadBalancerClassList{}, &berthv1.LoadBalancerList{}, &pools}
+	for _, list := range lists {
 		if err := s.api.List(ctx, list); isUnknownKind(err) {
-			return Pending("the API server to serve Berth's kinds")
+			return Pending("the API server to serve Berth's CRDs")
 		} else if err != nil {
 			return err
 		}
 	}
 	first := firstPool(ranges)
+	hasSameRanges := func(pool berthv1.AddressPool) bool { return slices.Equal(pool.Spec.Addresses, first.Spec.Addresses) }
 	switch {
 	case len(ranges) == 0 && len(pools.Items) == 0:
 		s.Report("There is no pool yet; add one with --pool RANGE")
@@ -179,9 +195,11 @@ func (s *Session) ensurePool(ctx context.Context, ranges []string) error {
 			return fmt.Errorf("create AddressPool %s: %w", poolName, err)
 		}
 		s.Report(fmt.Sprintf("AddressPool %s is created with %s", poolName, strings.Join(ranges, ", ")))
-	case len(ranges) > 0 && !slices.ContainsFunc(pools.Items, func(pool berthv1.AddressPool) bool { return slices.Equal(pool.Spec.Addresses, first.Spec.Addresses) }):
+	case len(ranges) > 0 && !slices.ContainsFunc(pools.Items, hasSameRanges):
 		pool := pools.Items[0]
-		s.Report(fmt.Sprintf("--pool is not applied, since AddressPool %s exists with %s; to change it: kubectl edit addresspool %[1]s", pool.Name, strings.Join(pool.Spec.Addresses, ", ")))
+		s.Report(fmt.Sprintf(
+			"--pool is not applied, since AddressPool %s exists with %s; to change it: kubectl edit addresspool %[1]s",
+			pool.Name, strings.Join(pool.Spec.Addresses, ", ")))
 	}
 	return nil
 }

@@ -32,6 +32,8 @@ func (s *Session) fitLimitRanges(ctx context.Context, desired []*unstructured.Un
 	return nil
 }
 
+// fitContainers fits the resources of each container in the object's pod template. It ignores objects with no
+// template.
 func fitContainers(object *unstructured.Unstructured, ranges []*corev1.LimitRange) error {
 	path := []string{"spec", "template", "spec", "containers"}
 	containers, found, _ := unstructured.NestedSlice(object.Object, path...)
@@ -54,7 +56,8 @@ func fitContainers(object *unstructured.Unstructured, ranges []*corev1.LimitRang
 	return unstructured.SetNestedSlice(object.Object, containers, path...)
 }
 
-// fitResources takes the highest limits that are allowed, since the operator and the speakers are meant to have none.
+// fitResources returns requests and limits that the LimitRanges allow. It chooses the highest limits, because the
+// operator and the speakers are meant to have none.
 func fitResources(requests corev1.ResourceList, ranges []*corev1.LimitRange) *corev1.ResourceRequirements {
 	fitted := &corev1.ResourceRequirements{Requests: corev1.ResourceList{}, Limits: corev1.ResourceList{}}
 	for name, request := range requests {

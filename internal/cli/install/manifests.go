@@ -1,4 +1,8 @@
-// Package install puts Berth into a cluster from the embedded manifests, and takes it out again.
+// Package install installs Berth in a cluster from the embedded manifests, and removes it again.
+// The commands `berth install` and `berth uninstall` call it.
+//
+// Start with session.go, which retries each step until the cluster is ready for it. Then read Install in install.go
+// and Uninstall in uninstall.go, which list the steps.
 package install
 
 import (
@@ -20,7 +24,7 @@ import (
 )
 
 const (
-	// Namespace is the one that the manifests name.
+	// Namespace is the namespace that the embedded manifests install Berth in.
 	Namespace = "berth-system"
 
 	defaultRegistry = "localhost"
@@ -32,21 +36,28 @@ const (
 
 // Options say what to install.
 type Options struct {
-	// Registry is the images' prefix. Empty keeps the installed one.
+	// Registry is the prefix of the images' names. If it is empty, the installed registry is kept.
 	Registry string
 	// Pool has the addresses of the first pool.
 	Pool []string
-	// Wait also waits for the operator and the speakers to run.
+	// Wait makes Install wait until the operator and the speakers run.
 	Wait bool
 	// ForceConflicts undoes edits to the fields that the manifests set, as an upgrade does anyway.
 	ForceConflicts bool
 }
 
-// Check finds what is wrong with the options, and needs no cluster.
+// Check validates the options. It needs no cluster.
 func (o Options) Check() error {
-	prefix := regexp.MustCompile(`^([a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?|\[[0-9a-fA-F:]+\])(:[0-9]+)?(/[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*)*/?$`)
+	const (
+		host = `([a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?|\[[0-9a-fA-F:]+\])`
+		port = `(:[0-9]+)?`
+		path = `(/[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*)*/?`
+	)
+	prefix := regexp.MustCompile("^" + host + port + path + "$")
 	if o.Registry != "" && !prefix.MatchString(o.Registry) {
-		return fmt.Errorf("--registry %q is not the prefix of an image; write one such as registry.example.com/platform, with no scheme or tag", o.Registry)
+		return fmt.Errorf(
+			"--registry %q is not the prefix of an image; "+
+				"write one such as registry.example.com/platform, with no scheme or tag", o.Registry)
 	}
 	if len(o.Pool) > maxRanges {
 		return fmt.Errorf("--pool has %d ranges; a pool takes %d at most", len(o.Pool), maxRanges)
@@ -58,7 +69,9 @@ func (o Options) Check() error {
 			return fmt.Errorf("--pool: %w", err)
 		}
 		if !parsed.From().IsGlobalUnicast() || !parsed.To().IsGlobalUnicast() {
-			return fmt.Errorf("--pool %q has loopback, link-local, multicast or unspecified addresses; give unused ones of the nodes' LAN", text)
+			return fmt.Errorf(
+				"--pool %q has loopback, link-local, multicast or unspecified addresses; give unused ones of the nodes' LAN",
+				text)
 		}
 		for i, other := range earlier {
 			if other.Overlaps(parsed) {
@@ -70,7 +83,7 @@ func (o Options) Check() error {
 	return nil
 }
 
-// Manifests is what a first install applies, as YAML.
+// Manifests returns the YAML that a first install would apply.
 func Manifests(options Options) (string, error) {
 	text := withRegistry(options.Registry)
 	if len(options.Pool) == 0 {
@@ -80,6 +93,7 @@ func Manifests(options Options) (string, error) {
 	return text + "---\n" + string(pool), err
 }
 
+// withRegistry returns the embedded manifests, with their images taken from the given registry.
 func withRegistry(registry string) string {
 	if registry == "" {
 		return deploy.Install
@@ -90,15 +104,18 @@ func withRegistry(registry string) string {
 
 func firstPool(ranges []string) *berthv1.AddressPool {
 	pool := &berthv1.AddressPool{}
-	pool.APIVersion, pool.Kind, pool.Name = berthv1.APIVersion, berthv1.KindAddressPool, poolName
+	pool.APIVersion = berthv1.APIVersion
+	pool.Kind = berthv1.KindAddressPool
+	pool.Name = poolName
 	for _, text := range ranges {
 		pool.Spec.Addresses = append(pool.Spec.Addresses, strings.TrimSpace(text))
 	}
 	return pool
 }
 
-// objects are in the order to apply them: rights come before the pods that need them.
-func objects(registry string) ([]*unstructured.Unstructured, error) {
+// manifestObjects decodes the embedded manifests. The objects are in the order to apply them: RBAC comes before
+// the pods that need it.
+func manifestObjects(registry string) ([]*unstructured.Unstructured, error) {
 	var all []*unstructured.Unstructured
 	decoder := yaml.NewYAMLToJSONDecoder(strings.NewReader(withRegistry(registry)))
 	for {

@@ -17,17 +17,22 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
-// release deletes the claims and LoadBalancers.
-type release struct {
+// balancerRemoval holds the state of the uninstall steps that delete the claims and LoadBalancers.
+type balancerRemoval struct {
 	*Session
-	// leaseVersion was first seen at heardAt. The Lease's own times are of another machine's clock.
-	leaseVersion string
-	heardAt      time.Time
-	abandoned    map[string]bool
+	// leaseVersion is the latest resource version of the operator's Lease, and leaseChangedAt is when it was first
+	// read. The times in the Lease are not used, because they come from another machine's clock.
+	leaseVersion   string
+	leaseChangedAt time.Time
+	// abandoned holds the lines already reported about objects left at remote providers, so that a retry does not
+	// repeat them.
+	abandoned map[string]bool
 }
 
-// deleteAll removes each claim and LoadBalancer, and returns what there was.
-func (r *release) deleteAll(ctx context.Context, remove func(context.Context, client.Object) error) (all []client.Object, _ []berthv1.LoadBalancer, _ error) {
+// deleteAll calls remove for each claim and LoadBalancer. It returns all of those objects, and the LoadBalancers alone.
+func (r *balancerRemoval) deleteAll(
+	ctx context.Context, remove func(context.Context, client.Object) error,
+) (all []client.Object, _ []berthv1.LoadBalancer, _ error) {
 	var claims berthv1.LoadBalancerClaimList
 	var balancers berthv1.LoadBalancerList
 	if err := cmp.Or(r.list(ctx, &claims), r.list(ctx, &balancers)); err != nil {
@@ -47,8 +52,10 @@ func (r *release) deleteAll(ctx context.Context, remove func(context.Context, cl
 	return all, balancers.Items, nil
 }
 
-// letGo has the operator release an object. A Gateway is not Berth's to delete, and would hold on to a deleted LoadBalancer.
-func (r *release) letGo(ctx context.Context, object client.Object) error {
+// requestRelease asks the operator to clean up after a claim or LoadBalancer, usually by deleting the object. A
+// Gateway's LoadBalancer is annotated instead. Berth may not delete the Gateway, and the Gateway would keep a
+// deleted LoadBalancer in use.
+func (r *balancerRemoval) requestRelease(ctx context.Context, object client.Object) error {
 	balancer, is := object.(*berthv1.LoadBalancer)
 	if !is || balancer.Spec.ClaimRef == nil || balancer.Spec.ClaimRef.Kind != berthv1.KindGateway {
 		return r.delete(ctx, object)
@@ -61,10 +68,11 @@ func (r *release) letGo(ctx context.Context, object client.Object) error {
 	return client.IgnoreNotFound(r.api.Patch(ctx, marked, client.MergeFrom(balancer)))
 }
 
-// byOperator waits for what only the operator can remove: the objects at remote providers.
-// It does not wait for the rest, since a Service holds its LoadBalancer for as long as it exists.
-func (r *release) byOperator(ctx context.Context) error {
-	_, balancers, err := r.deleteAll(ctx, r.letGo)
+// deleteByOperator requests every deletion, and waits until the operator has removed the objects at remote
+// providers. It stops waiting if the operator is not installed, or no longer renews its Lease. It does not wait
+// for the LoadBalancers to disappear, because a Service keeps its LoadBalancer for as long as the Service exists.
+func (r *balancerRemoval) deleteByOperator(ctx context.Context) error {
+	_, balancers, err := r.deleteAll(ctx, r.requestRelease)
 	i := slices.IndexFunc(balancers, func(balancer berthv1.LoadBalancer) bool { return len(balancer.Status.Footprints) > 0 })
 	if err != nil || i < 0 {
 		return err
@@ -78,45 +86,53 @@ func (r *release) byOperator(ctx context.Context) error {
 		return err
 	}
 	if lease.ResourceVersion != r.leaseVersion {
-		r.leaseVersion, r.heardAt = lease.ResourceVersion, time.Now()
+		r.leaseVersion = lease.ResourceVersion
+		r.leaseChangedAt = time.Now()
 	}
-	if time.Since(r.heardAt) > operatorSilence {
+	if time.Since(r.leaseChangedAt) > operatorLeaseTimeout {
 		return nil
 	}
-	return Pending(fmt.Sprintf("the operator to remove LoadBalancer %s from %s (to leave it there: kubectl annotate loadbalancer %[1]s %[3]s=true)",
-		balancers[i].Name, place(balancers[i].Status.Footprints[0]), berthv1.AnnotationAbandon))
+	return Pending(fmt.Sprintf(
+		"the operator to remove LoadBalancer %s from %s (to leave it there: kubectl annotate loadbalancer %[1]s %[3]s=true)",
+		balancers[i].Name, describeRemote(balancers[i].Status.Footprints[0]), berthv1.AnnotationAbandon))
 }
 
-// byForce takes Berth's finalizer off what is left, once the operator has stopped.
-func (r *release) byForce(ctx context.Context) error {
+// deleteByForce deletes the remaining claims and LoadBalancers, and removes Berth's finalizer from them. It runs
+// after the operator has been stopped.
+func (r *balancerRemoval) deleteByForce(ctx context.Context) error {
 	all, balancers, err := r.deleteAll(ctx, r.delete)
 	if err != nil || len(all) == 0 {
 		return err
 	}
-	// This is said first, since the LoadBalancer is the only record of it.
+	// Report the objects left at remote providers first, because the LoadBalancer is the only record of them.
 	for _, balancer := range balancers {
 		for _, footprint := range balancer.Status.Footprints {
-			if line := fmt.Sprintf("Left at %s: the objects of LoadBalancer %s, which no operator removed; delete them there", place(footprint), balancer.Name); !r.abandoned[line] {
+			line := fmt.Sprintf("Left at %s: the objects of LoadBalancer %s, which no operator removed; delete them there",
+				describeRemote(footprint), balancer.Name)
+			if !r.abandoned[line] {
 				r.abandoned[line] = true
 				r.Report(line)
 			}
 		}
 	}
-	holdUp := "the claims and LoadBalancers to go"
+	waitingFor := "the claims and LoadBalancers to go"
 	for _, object := range all {
 		before := object.DeepCopyObject().(client.Object)
 		object.SetFinalizers(slices.DeleteFunc(object.GetFinalizers(), func(name string) bool { return name == berthv1.Finalizer }))
 		if others := object.GetFinalizers(); len(others) > 0 {
-			holdUp = fmt.Sprintf("finalizer %s, which is not Berth's, on %s", others[0], strings.TrimPrefix(client.ObjectKeyFromObject(object).String(), "/"))
+			name := strings.TrimPrefix(client.ObjectKeyFromObject(object).String(), "/")
+			waitingFor = fmt.Sprintf("finalizer %s, which is not Berth's, on %s", others[0], name)
 		}
-		if err := r.api.Patch(ctx, object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); client.IgnoreNotFound(err) != nil {
+		patch := client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})
+		if err := r.api.Patch(ctx, object, patch); client.IgnoreNotFound(err) != nil {
 			return err
 		}
 	}
-	return Pending(holdUp)
+	return Pending(waitingFor)
 }
 
-func place(footprint berthv1.Footprint) string {
+// describeRemote names the BIG-IP or the Google Cloud project that has a load balancer's objects.
+func describeRemote(footprint berthv1.Footprint) string {
 	switch {
 	case footprint.F5 != nil:
 		return fmt.Sprintf("BIG-IP %s (clusterName %s)", footprint.F5.URL, footprint.F5.ClusterName)

@@ -27,18 +27,21 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
+// delete deletes an object. It succeeds if the object is gone, or is already being deleted.
 func (s *Session) delete(ctx context.Context, object client.Object) error {
 	if object.GetDeletionTimestamp() != nil {
 		return nil
 	}
-	if err := s.api.Delete(ctx, object, client.PropagationPolicy(metav1.DeletePropagationBackground)); err != nil && !isUnknownKind(err) {
+	err := s.api.Delete(ctx, object, client.PropagationPolicy(metav1.DeletePropagationBackground))
+	if err != nil && !isUnknownKind(err) {
 		kind, _ := s.api.GroupVersionKindFor(object) // Without it the message still has the name.
 		return fmt.Errorf("delete %s: %w", objectref.Of(kind.Kind, object), err)
 	}
 	return nil
 }
 
-// stopOperator takes its rights too, since a pod on a node that is out of touch may run on.
+// stopOperator deletes the operator's Deployment and role bindings. Without the bindings, a pod that keeps running
+// on an unreachable node can no longer write.
 func (s *Session) stopOperator(ctx context.Context) error {
 	own := metav1.ObjectMeta{Namespace: Namespace, Name: operatorName}
 	return cmp.Or(
@@ -47,7 +50,8 @@ func (s *Session) stopOperator(ctx context.Context) error {
 		s.delete(ctx, &appsv1.Deployment{ObjectMeta: own}))
 }
 
-// clearStatuses takes back what the operator wrote on users' objects. An address left on a Service would keep its rules on every node.
+// clearStatuses removes the status that the operator wrote on Services and Ingresses. If an address stayed on a
+// Service, every node would keep its forwarding rules for that address.
 func (s *Session) clearStatuses(ctx context.Context) error {
 	var services corev1.ServiceList
 	var ingresses networkingv1.IngressList
@@ -58,7 +62,8 @@ func (s *Session) clearStatuses(ctx context.Context) error {
 	for _, service := range services.Items {
 		changed := status.ClearService(&service.Status)
 		if cache.WroteStatus(&service) {
-			service.Status.LoadBalancer.Ingress, changed = nil, true
+			service.Status.LoadBalancer.Ingress = nil
+			changed = true
 		}
 		if changed {
 			err = cmp.Or(err, client.IgnoreNotFound(s.api.Status().Update(ctx, &service)))
@@ -73,14 +78,17 @@ func (s *Session) clearStatuses(ctx context.Context) error {
 	return err
 }
 
-// removeRest deletes what the operator made and what the manifests have. It is done when it finds none of either.
-func (s *Session) removeRest(ctx context.Context) error {
-	var left string
+// removeRemaining deletes the objects that the operator created and the objects of the manifests. It returns
+// Pending until it finds none. It keeps the namespace if a user has put an object there.
+func (s *Session) removeRemaining(ctx context.Context) error {
+	var left string // This names one object that still exists.
+	managedByBerth := client.MatchingLabels{berthv1.LabelManagedBy: berthv1.ManagedByBerth}
 	for _, list := range []client.ObjectList{
-		&networkingv1.IngressClassList{}, &appsv1.DeploymentList{}, &corev1.ServiceList{}, &discoveryv1.EndpointSliceList{}, &policyv1.PodDisruptionBudgetList{},
-		&rbacv1.RoleBindingList{}, &rbacv1.RoleList{}, &corev1.SecretList{}, &corev1.ConfigMapList{}, &coordinationv1.LeaseList{},
+		&networkingv1.IngressClassList{}, &appsv1.DeploymentList{}, &corev1.ServiceList{},
+		&discoveryv1.EndpointSliceList{}, &policyv1.PodDisruptionBudgetList{}, &rbacv1.RoleBindingList{},
+		&rbacv1.RoleList{}, &corev1.SecretList{}, &corev1.ConfigMapList{}, &coordinationv1.LeaseList{},
 	} {
-		if err := s.api.List(ctx, list, client.InNamespace(Namespace), client.MatchingLabels{berthv1.LabelManagedBy: berthv1.ManagedByBerth}); err != nil {
+		if err := s.api.List(ctx, list, client.InNamespace(Namespace), managedByBerth); err != nil {
 			return err
 		}
 		if err := meta.EachListItem(list, func(item runtime.Object) error {
@@ -90,20 +98,20 @@ func (s *Session) removeRest(ctx context.Context) error {
 			return err
 		}
 	}
-	// The election's Lease has no label.
+	// The Lease for leader election has no label, so it is deleted by name.
 	if err := s.delete(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: operatorName}}); err != nil {
 		return err
 	}
-	stored, err := s.installed(ctx)
+	stored, err := s.readInstalled(ctx)
 	if err != nil {
 		return err
 	}
-	guest, err := s.guest(ctx, stored)
+	userObject, err := s.findUserObject(ctx, stored)
 	if err != nil {
 		return err
 	}
 	for _, object := range slices.Backward(stored) {
-		if object == nil || object.GetKind() == "Namespace" && guest != "" {
+		if object == nil || object.GetKind() == "Namespace" && userObject != "" {
 			continue
 		}
 		left = describe(object)
@@ -114,20 +122,22 @@ func (s *Session) removeRest(ctx context.Context) error {
 	if left != "" {
 		return Pending("the deletion of " + left)
 	}
-	if guest != "" {
-		s.Report(fmt.Sprintf("Namespace %s is kept, since %s in it is not Berth's", Namespace, guest))
+	if userObject != "" {
+		s.Report(fmt.Sprintf("Namespace %s is kept, since %s in it is not Berth's", Namespace, userObject))
 	}
 	return nil
 }
 
-// guest names an object of a user's that would go with Berth's namespace, if there is one.
-func (s *Session) guest(ctx context.Context, manifests []*unstructured.Unstructured) (string, error) {
+// findUserObject names an object in Berth's namespace that is not Berth's, or returns "". Deleting the namespace
+// would delete that object too.
+func (s *Session) findUserObject(ctx context.Context, manifests []*unstructured.Unstructured) (string, error) {
 	for _, kind := range []schema.GroupVersionKind{
 		corev1.SchemeGroupVersion.WithKind("Service"), networkingv1.SchemeGroupVersion.WithKind("Ingress"),
 		corev1.SchemeGroupVersion.WithKind("Secret"), corev1.SchemeGroupVersion.WithKind("ConfigMap"),
 		corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"), corev1.SchemeGroupVersion.WithKind("Pod"),
-		appsv1.SchemeGroupVersion.WithKind("Deployment"), appsv1.SchemeGroupVersion.WithKind("DaemonSet"), appsv1.SchemeGroupVersion.WithKind("StatefulSet"),
-		batchv1.SchemeGroupVersion.WithKind("Job"), batchv1.SchemeGroupVersion.WithKind("CronJob"), networkingv1.SchemeGroupVersion.WithKind("NetworkPolicy"),
+		appsv1.SchemeGroupVersion.WithKind("Deployment"), appsv1.SchemeGroupVersion.WithKind("DaemonSet"),
+		appsv1.SchemeGroupVersion.WithKind("StatefulSet"), batchv1.SchemeGroupVersion.WithKind("Job"),
+		batchv1.SchemeGroupVersion.WithKind("CronJob"), networkingv1.SchemeGroupVersion.WithKind("NetworkPolicy"),
 	} {
 		var list metav1.PartialObjectMetadataList
 		list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
@@ -138,8 +148,9 @@ func (s *Session) guest(ctx context.Context, manifests []*unstructured.Unstructu
 			name := kind.Kind + " " + item.Name
 			ours := item.Labels[berthv1.LabelManagedBy] == berthv1.ManagedByBerth ||
 				slices.ContainsFunc(manifests, func(object *unstructured.Unstructured) bool { return object != nil && describe(object) == name })
-			// A pod with an owner is judged by that owner, and Kubernetes puts its CA in every namespace.
-			incidental := kind.Kind == "Pod" && len(item.OwnerReferences) > 0 || name == "ConfigMap kube-root-ca.crt" || item.DeletionTimestamp != nil
+			// A pod with an owner does not count, because its owner is checked. Kubernetes puts its CA in every namespace.
+			isOwnedPod := kind.Kind == "Pod" && len(item.OwnerReferences) > 0
+			incidental := isOwnedPod || name == "ConfigMap kube-root-ca.crt" || item.DeletionTimestamp != nil
 			if !ours && !incidental {
 				return name, nil
 			}

@@ -13,7 +13,8 @@ import (
 	"github.com/berth-lb/berth/internal/control/children"
 )
 
-// checkRollout looks at the operator first, since speakers cannot start before it.
+// checkRollout returns Pending until the operator and the speakers are up to date and available. It checks the
+// operator first, because speakers cannot start before the operator.
 func (s *Session) checkRollout(ctx context.Context) error {
 	var operator appsv1.Deployment
 	var speakers appsv1.DaemonSet
@@ -24,26 +25,33 @@ func (s *Session) checkRollout(ctx context.Context) error {
 			return err
 		}
 	}
-	want, has := *operator.Spec.Replicas, operator.Status
-	if has.ObservedGeneration < operator.Generation || has.UpdatedReplicas < want || has.Replicas > has.UpdatedReplicas || has.AvailableReplicas < want {
-		for _, condition := range has.Conditions {
+	want := *operator.Spec.Replicas
+	status := operator.Status
+	isUpdated := status.ObservedGeneration >= operator.Generation &&
+		status.UpdatedReplicas >= want && status.Replicas <= status.UpdatedReplicas
+	if !isUpdated || status.AvailableReplicas < want {
+		for _, condition := range status.Conditions {
 			if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
 				return Pending("the operator: " + condition.Message)
 			}
 		}
-		return s.heldUp(ctx, &operator, "operator", min(has.UpdatedReplicas, has.AvailableReplicas), want)
+		return s.pendingRollout(ctx, &operator, "operator", min(status.UpdatedReplicas, status.AvailableReplicas), want)
 	}
 	nodes := speakers.Status
-	if ready := min(nodes.UpdatedNumberScheduled, nodes.NumberAvailable); nodes.ObservedGeneration < speakers.Generation || ready < max(nodes.DesiredNumberScheduled, 1) {
-		return s.heldUp(ctx, &speakers, "speaker", ready, nodes.DesiredNumberScheduled)
+	ready := min(nodes.UpdatedNumberScheduled, nodes.NumberAvailable)
+	if nodes.ObservedGeneration < speakers.Generation || ready < max(nodes.DesiredNumberScheduled, 1) {
+		return s.pendingRollout(ctx, &speakers, "speaker", ready, nodes.DesiredNumberScheduled)
 	}
 	s.Report("The operator and the speakers are running")
 	return nil
 }
 
-func (s *Session) heldUp(ctx context.Context, owner client.Object, component string, ready, want int32) error {
+// pendingRollout returns a Pending error that says how many of a component's pods are ready, and why another is
+// not.
+func (s *Session) pendingRollout(ctx context.Context, owner client.Object, component string, ready, want int32) error {
 	var running corev1.PodList
-	if err := s.api.List(ctx, &running, client.InNamespace(Namespace), client.MatchingLabels{children.LabelComponent: component}); err != nil {
+	ofComponent := client.MatchingLabels{children.LabelComponent: component}
+	if err := s.api.List(ctx, &running, client.InNamespace(Namespace), ofComponent); err != nil {
 		return err
 	}
 	state := fmt.Sprintf("%s (%d of %d ready)", owner.GetName(), ready, want)
@@ -52,9 +60,10 @@ func (s *Session) heldUp(ctx context.Context, owner client.Object, component str
 			return Pending(state + ": " + obstacle)
 		}
 	}
-	// A pod that is never created has only its owner's events to say why.
+	// If no pod was created, the reason is only in the events of the Deployment or DaemonSet.
 	var events corev1.EventList
-	if err := s.api.List(ctx, &events, client.InNamespace(Namespace), client.MatchingFields{"involvedObject.uid": string(owner.GetUID()), "reason": "FailedCreate"}); err != nil {
+	failedCreates := client.MatchingFields{"involvedObject.uid": string(owner.GetUID()), "reason": "FailedCreate"}
+	if err := s.api.List(ctx, &events, client.InNamespace(Namespace), failedCreates); err != nil {
 		return err
 	}
 	if len(running.Items) == 0 && len(events.Items) > 0 {
@@ -63,7 +72,7 @@ func (s *Session) heldUp(ctx context.Context, owner client.Object, component str
 	return Pending(state)
 }
 
-// obstacleOf is empty for a pod that runs, or is merely starting.
+// obstacleOf says why a pod is not ready. It returns "" for a pod that is ready or is still starting.
 func obstacleOf(pod *corev1.Pod) string {
 	for _, container := range pod.Status.ContainerStatuses {
 		switch waiting := container.State.Waiting; {
@@ -77,7 +86,7 @@ func obstacleOf(pod *corev1.Pod) string {
 	for _, condition := range pod.Status.Conditions {
 		switch {
 		case condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse:
-			return fmt.Sprintf("no node takes pod %s: %s", pod.Name, condition.Message)
+			return fmt.Sprintf("no node can run pod %s: %s", pod.Name, condition.Message)
 		case condition.Type == corev1.PodReady && condition.Status != corev1.ConditionTrue && pod.Status.Phase == corev1.PodRunning:
 			return fmt.Sprintf("pod %s on node %s is not ready", pod.Name, pod.Spec.NodeName)
 		}

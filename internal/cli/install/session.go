@@ -19,31 +19,32 @@ import (
 
 const (
 	retryPause = 500 * time.Millisecond
-	// startGrace is how long an API server that has just come up may refuse an admin, as it does until it has read its RBAC.
+	// startGrace is how long Forbidden and Unauthorized are retried after the API server was unavailable. An API
+	// server that has just started refuses even an admin until it has loaded its RBAC rules.
 	startGrace = time.Minute
 )
 
-// Session is one run of a command.
+// Session is one run of `berth install` or `berth uninstall`.
 type Session struct {
-	// Connect gives a client whose calls have a deadline. It is called again after the API server
-	// has been away, since a cluster that starts may write a new kubeconfig.
+	// Connect returns a client whose calls have a deadline. It is called again after the API server was unavailable,
+	// because a cluster that is starting may write a new kubeconfig.
 	Connect func() (client.Client, error)
-	// Progress takes what is being waited for, and Report each result.
+	// Progress is called with what the session is waiting for. Report is called with each result.
 	Progress, Report func(string)
 
 	api client.Client
-	// awayAt is when there was last no API server to talk to.
-	awayAt time.Time
+	// unavailableAt is the last time at which the session could not reach an API server.
+	unavailableAt time.Time
 }
 
-// Pending is an error that time may mend. It says what is waited for.
+// Pending is the error of a step that may succeed later. Its text completes the phrase "waiting for".
 type Pending string
 
 func (p Pending) Error() string { return string(p) }
 
-// until repeats a step for as long as time may help.
-func (s *Session) until(ctx context.Context, step func(context.Context) error) error {
-	holdUp := "the API server"
+// retry runs a step until it succeeds, fails in a way that waiting cannot fix, or the context ends.
+func (s *Session) retry(ctx context.Context, step func(context.Context) error) error {
+	waitingFor := "the API server"
 	for {
 		var err error
 		if s.api == nil {
@@ -58,41 +59,44 @@ func (s *Session) until(ctx context.Context, step func(context.Context) error) e
 			return nil
 		case ctx.Err() != nil:
 		case isPending:
-			holdUp = string(pending)
+			waitingFor = string(pending)
 		case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err):
-			holdUp = "another writer of the same objects"
-		case (apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)) && time.Since(s.awayAt) < startGrace:
-			holdUp = "the API server to admit this user: " + err.Error()
-		case isAway(err):
-			s.api, holdUp = nil, "the API server: "+err.Error()
+			waitingFor = "another writer of the same objects"
+		case (apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)) && time.Since(s.unavailableAt) < startGrace:
+			waitingFor = "the API server to admit this user: " + err.Error()
+		case isUnavailable(err):
+			s.api = nil
+			waitingFor = "the API server: " + err.Error()
 		default:
 			return err
 		}
 		if s.api == nil {
-			s.awayAt = time.Now()
+			s.unavailableAt = time.Now()
 		}
-		s.Progress("waiting for " + holdUp)
+		s.Progress("waiting for " + waitingFor)
 		if !wait.For(ctx, retryPause) {
-			return fmt.Errorf("timed out waiting for %s; mend that or raise --timeout, and run this again", holdUp)
+			return fmt.Errorf("timed out waiting for %s; fix that or raise --timeout, and run this again", waitingFor)
 		}
 	}
 }
 
-// isAway tells an API server that is down, starting or overloaded from one that says no.
-func isAway(err error) bool {
+// isUnavailable reports whether the error means that the API server is down, starting or overloaded. It is false
+// if the server refused the request.
+func isUnavailable(err error) bool {
 	if status, answered := errors.AsType[*apierrors.StatusError](err); answered {
 		return status.ErrStatus.Code >= http.StatusInternalServerError || status.ErrStatus.Code == http.StatusTooManyRequests
 	}
 	if failed, is := errors.AsType[*net.OpError](err); is {
-		return failed.Op != "remote error" // a TLS alert
+		return failed.Op != "remote error" // A remote error is a TLS alert, which is a refusal.
 	}
 	return utilnet.IsTimeout(err) || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err) ||
 		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
-// installed has the stored object for each of the manifests, in order, or nil where there is none.
-func (s *Session) installed(ctx context.Context) ([]*unstructured.Unstructured, error) {
-	all, err := objects("")
+// readInstalled returns the stored object for each object of the manifests, in order. The entry of a missing
+// object is nil.
+func (s *Session) readInstalled(ctx context.Context) ([]*unstructured.Unstructured, error) {
+	all, err := manifestObjects("")
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +112,7 @@ func (s *Session) installed(ctx context.Context) ([]*unstructured.Unstructured, 
 	return all, nil
 }
 
-// helmRelease is empty for an object that Helm did not make.
+// helmRelease returns the Helm release that owns the object. The name is empty if Helm did not create the object.
 func helmRelease(object *unstructured.Unstructured) (name, namespace string) {
 	return object.GetAnnotations()["meta.helm.sh/release-name"], object.GetAnnotations()["meta.helm.sh/release-namespace"]
 }

@@ -15,15 +15,19 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
-// operatorSilence is how long the Lease stands still before the operator counts as gone. It outlasts an election.
-const operatorSilence = 30 * time.Second
+// operatorLeaseTimeout is how long the operator's Lease may stay unchanged before the operator counts as gone. It
+// is longer than a leader election takes.
+const operatorLeaseTimeout = 30 * time.Second
 
-// Uninstall lists the load balancers and, only with force, removes them and all else of Berth's.
+// maxListedBalancers is how many load balancers Uninstall names before it gives only a count.
+const maxListedBalancers = 100
+
+// Uninstall lists the load balancers. With force, it then removes them and everything else that belongs to Berth.
 func (s *Session) Uninstall(ctx context.Context, force bool) error {
 	var present bool
 	var balancers berthv1.LoadBalancerList
-	err := s.until(ctx, func(ctx context.Context) error {
-		stored, err := s.installed(ctx)
+	err := s.retry(ctx, func(ctx context.Context) error {
+		stored, err := s.readInstalled(ctx)
 		if err != nil {
 			return err
 		}
@@ -34,7 +38,11 @@ func (s *Session) Uninstall(ctx context.Context, force bool) error {
 	if err != nil {
 		return err
 	}
-	for _, balancer := range balancers.Items {
+	for i, balancer := range balancers.Items {
+		if i == maxListedBalancers {
+			s.Report(fmt.Sprintf("and %d more; kubectl get loadbalancers lists all", len(balancers.Items)-i))
+			break
+		}
 		s.Report(fmt.Sprintf("LoadBalancer %s: %s, address %s, owner %s", balancer.Name, cmp.Or(string(balancer.Status.Phase), "new"),
 			cmp.Or(strings.Join(balancer.Status.Addresses, " and "), "none"), cmp.Or(balancer.Status.Owner, "none")))
 	}
@@ -43,13 +51,23 @@ func (s *Session) Uninstall(ctx context.Context, force bool) error {
 		s.Report("Berth is not installed")
 		return nil
 	case !force && len(balancers.Items) > 0:
-		return errors.New("the load balancers above would stop serving, and Berth's claims, pools, classes and CA would be deleted; pass --force to go ahead")
+		return errors.New(
+			"the load balancers above would stop serving, and Berth's claims, pools, classes and CA would be deleted; " +
+				"pass --force to go ahead")
 	case !force:
 		return errors.New("there is no load balancer, but Berth's claims, pools, classes and CA would be deleted; pass --force to go ahead")
 	}
-	release := &release{Session: s, heardAt: time.Now(), abandoned: map[string]bool{}}
-	for _, step := range []func(context.Context) error{release.byOperator, s.stopOperator, release.byForce, s.clearStatuses, s.clearGateways, s.removeRest} {
-		if err := s.until(ctx, step); err != nil {
+	removal := &balancerRemoval{Session: s, leaseChangedAt: time.Now(), abandoned: map[string]bool{}}
+	steps := []func(context.Context) error{
+		removal.deleteByOperator,
+		s.stopOperator,
+		removal.deleteByForce,
+		s.clearStatuses,
+		s.clearGateways,
+		s.removeRemaining,
+	}
+	for _, step := range steps {
+		if err := s.retry(ctx, step); err != nil {
 			return err
 		}
 	}
@@ -57,18 +75,21 @@ func (s *Session) Uninstall(ctx context.Context, force bool) error {
 	return nil
 }
 
-// checkRemoval allows what `helm uninstall` leaves, if that is in the usual namespace.
+// checkRemoval returns an error if Helm still manages Berth. It allows the objects that `helm uninstall` leaves
+// behind, if the release was in the usual namespace.
 func checkRemoval(present []*unstructured.Unstructured) error {
 	for _, object := range present {
 		release, namespace := helmRelease(object)
 		if release != "" && (namespace != Namespace || object.GetKind() == "Deployment") {
-			return fmt.Errorf("%s belongs to Helm release %s in namespace %s; follow \"Remove everything\" in docs/guides/uninstall.md", describe(object), release, namespace)
+			return fmt.Errorf(
+				"%s belongs to Helm release %s in namespace %s; follow \"Remove everything\" in docs/guides/uninstall.md",
+				describe(object), release, namespace)
 		}
 	}
 	return nil
 }
 
-// list takes a kind that is gone for one with no objects.
+// list lists the objects of a kind. If the kind's CRD is gone, the list is empty.
 func (s *Session) list(ctx context.Context, list client.ObjectList) error {
 	if err := s.api.List(ctx, list); !isUnknownKind(err) {
 		return err

@@ -12,7 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// The controller's arguments that a user may give in place of its pods'.
+// These are the names of the controller's arguments that `berth migrate` also takes as flags. A flag overrides the
+// argument of the controller's pod.
 const (
 	ArgConfigMap      = "configmap"
 	ArgTCP            = "tcp-services-configmap"
@@ -25,32 +26,41 @@ const (
 	ArgPrefix         = "annotations-prefix"
 )
 
-const stockController, stockClass, stockNamespace, stockName = "k8s.io/ingress-nginx", "nginx", "ingress-nginx", "ingress-nginx-controller"
+// These are the names in a standard install of ingress-nginx.
+const (
+	stockController = "k8s.io/ingress-nginx"
+	stockClass      = "nginx"
+	stockNamespace  = "ingress-nginx"
+	stockName       = "ingress-nginx-controller"
+)
 
-// Controller is what is known of the old one.
+// Controller describes the ingress-nginx controller that Berth is to replace.
 type Controller struct {
 	IngressClass string `json:"ingressClass"`
 	// Pod and Service are NAMESPACE/NAME, or empty if there is none.
 	Pod     string `json:"pod,omitempty"`
 	Service string `json:"service,omitempty"`
-	// Arguments are by name, with no dashes.
+	// Arguments holds the controller's command-line arguments. The keys have no leading dashes.
 	Arguments map[string]string `json:"arguments"`
 
+	// isDefault is true if the IngressClass is the cluster's default.
 	isDefault bool
 	pod       *corev1.Pod
 	service   *corev1.Service
 	findings  []Finding
 }
 
-// IsController says whether a pod runs some ingress-nginx.
+// IsController reports whether a pod runs an ingress-nginx controller and has not ended.
 func IsController(pod *corev1.Pod) bool {
-	return containerOf(pod) != nil && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
+	return controllerContainer(pod) != nil && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
 }
 
-func containerOf(pod *corev1.Pod) *corev1.Container {
+// controllerContainer returns the pod's container that runs ingress-nginx, or nil.
+func controllerContainer(pod *corev1.Pod) *corev1.Container {
 	for i, container := range pod.Spec.Containers {
 		if slices.ContainsFunc(slices.Concat(container.Command, container.Args), func(word string) bool {
-			return path.Base(word) == "nginx-ingress-controller" || strings.HasPrefix(word, "--controller-class=") && strings.Contains(word, "nginx")
+			isControllerFlag := strings.HasPrefix(word, "--controller-class=") && strings.Contains(word, "nginx")
+			return isControllerFlag || path.Base(word) == "nginx-ingress-controller"
 		}) {
 			return &pod.Spec.Containers[i]
 		}
@@ -58,9 +68,11 @@ func containerOf(pod *corev1.Pod) *corev1.Container {
 	return nil
 }
 
-// argumentsOf expands $(NAME) as the kubelet would, where the pod alone tells the value.
+// argumentsOf returns the controller's command-line arguments by name. It expands $(NAME) as the kubelet would, if
+// the variable is a literal or the pod's namespace.
 func argumentsOf(pod *corev1.Pod) map[string]string {
-	container, arguments := containerOf(pod), map[string]string{}
+	container := controllerContainer(pod)
+	arguments := map[string]string{}
 	var variables []string
 	for _, variable := range container.Env {
 		if from := variable.ValueFrom; from == nil {
@@ -69,14 +81,16 @@ func argumentsOf(pod *corev1.Pod) map[string]string {
 			variables = append(variables, "$("+variable.Name+")", pod.Namespace)
 		}
 	}
-	words, expander := slices.Concat(container.Command, container.Args), strings.NewReplacer(variables...)
+	words := slices.Concat(container.Command, container.Args)
+	expander := strings.NewReplacer(variables...)
 	for i, word := range words {
 		if !strings.HasPrefix(word, "--") {
 			continue
 		}
 		name, value, joined := strings.Cut(word[2:], "=")
 		if !joined {
-			if value = "true"; i+1 < len(words) && !strings.HasPrefix(words[i+1], "-") {
+			value = "true"
+			if i+1 < len(words) && !strings.HasPrefix(words[i+1], "-") {
 				value = words[i+1]
 			}
 		}
@@ -85,38 +99,46 @@ func argumentsOf(pod *corev1.Pod) map[string]string {
 	return arguments
 }
 
-// ParseName reads NAMESPACE/NAME.
+// ParseName parses NAMESPACE/NAME, and reports whether both parts are valid.
 func ParseName(text string) (types.NamespacedName, bool) {
 	namespace, name, _ := strings.Cut(text, "/")
-	return types.NamespacedName{Namespace: namespace, Name: name}, len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) == 0
+	valid := len(validation.IsDNS1123Label(namespace)) == 0 && len(validation.IsDNS1123Subdomain(name)) == 0
+	return types.NamespacedName{Namespace: namespace, Name: name}, valid
 }
 
+// isExposed reports whether clients outside the cluster can reach the Service.
 func isExposed(service *corev1.Service) bool {
 	spec := service.Spec
 	return spec.Type == corev1.ServiceTypeLoadBalancer || spec.Type == corev1.ServiceTypeNodePort || len(spec.ExternalIPs) > 0
 }
 
-func (c *Controller) hasNodePorts() bool {
-	return c.pod != nil && (c.pod.Spec.HostNetwork || slices.ContainsFunc(containerOf(c.pod).Ports, func(port corev1.ContainerPort) bool { return port.HostPort != 0 }))
+// usesHostPorts reports whether the controller listens on its node's ports, by hostNetwork or a hostPort.
+func (c *Controller) usesHostPorts() bool {
+	if c.pod == nil {
+		return false
+	}
+	hasHostPort := func(port corev1.ContainerPort) bool { return port.HostPort != 0 }
+	return c.pod.Spec.HostNetwork || slices.ContainsFunc(controllerContainer(c.pod).Ports, hasHostPort)
 }
 
-// nodePort is the node's own port that leads to one of the controller's, or 0.
-func (c *Controller) nodePort(inPod int32, protocol corev1.Protocol) int32 {
+// hostPort returns the node's port that leads to the given port of the controller's pod, or 0 if there is none.
+func (c *Controller) hostPort(podPort int32, protocol corev1.Protocol) int32 {
 	if c.pod == nil {
 		return 0
 	}
 	if c.pod.Spec.HostNetwork {
-		return inPod
+		return podPort
 	}
-	for _, port := range containerOf(c.pod).Ports {
-		if port.ContainerPort == inPod && cmp.Or(port.Protocol, corev1.ProtocolTCP) == protocol {
+	for _, port := range controllerContainer(c.pod).Ports {
+		if port.ContainerPort == podPort && cmp.Or(port.Protocol, corev1.ProtocolTCP) == protocol {
 			return port.HostPort
 		}
 	}
 	return 0
 }
 
-// annotatedClass is the value of the old class annotation that the controller serves, whatever its IngressClass is called.
+// annotatedClass returns the value of the annotation kubernetes.io/ingress.class that the controller serves. The
+// value can differ from the name of the controller's IngressClass.
 func (c *Controller) annotatedClass() string {
 	if c.pod == nil {
 		return c.IngressClass
@@ -124,6 +146,7 @@ func (c *Controller) annotatedClass() string {
 	return cmp.Or(c.Arguments["ingress-class"], stockClass)
 }
 
+// namespace returns the namespace of the controller's Service, pod or ConfigMap, whichever is known first.
 func (c *Controller) namespace() string {
 	for _, name := range []string{c.Service, c.Pod, c.Arguments[ArgConfigMap]} {
 		if parsed, valid := ParseName(name); valid {
@@ -133,14 +156,16 @@ func (c *Controller) namespace() string {
 	return stockNamespace
 }
 
-func (c *Controller) has(argument string) bool { return isTrue(c.Arguments[argument]) }
+// isEnabled reports whether a boolean argument of the controller is true.
+func (c *Controller) isEnabled(argument string) bool { return isTrue(c.Arguments[argument]) }
 
 func isTrue(text string) bool {
 	value, _ := strconv.ParseBool(strings.TrimSpace(text))
 	return value
 }
 
-// ConfigMaps are those that Assess needs.
+// ConfigMaps returns the names of the controller's ConfigMaps: its settings, TCP ports and UDP ports. Assess needs
+// them.
 func (c *Controller) ConfigMaps() []types.NamespacedName {
 	var names []types.NamespacedName
 	for _, argument := range []string{ArgConfigMap, ArgTCP, ArgUDP} {

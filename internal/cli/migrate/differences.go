@@ -14,46 +14,62 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// unread finds what only one of the two acts on, which is no fault of the Ingress.
-func (t *takeover) unread(each *networkingv1.Ingress) []Finding {
+// readingDifferences finds where only one of Berth and the controller would act on the Ingress or on one of its
+// annotations. The translator reports no fault for these, because the Ingress itself is valid.
+func (t *takeover) readingDifferences(each *networkingv1.Ingress) []Finding {
 	var findings []Finding
 	c := t.Controller
-	switch class := ingress.ClassOf(each); {
-	case class == "" && !c.has(ArgWithoutClass):
-		findings = append(findings, findingf(Blocked, "NewlyServed", "it names no class, so the controller ignores it, but the claim takes the default class's place and would publish it; delete it, or accept that with --%s", ArgWithoutClass))
+	class := ingress.ClassOf(each)
+	switch {
+	case class == "" && !c.isEnabled(ArgWithoutClass):
+		findings = append(findings, findingf(Blocked, "NewlyServed",
+			"it names no class, so the controller ignores it, "+
+				"but the claim takes the default class's place and would publish it; delete it, or accept that with --%s",
+			ArgWithoutClass))
 	case class != "" && each.Spec.IngressClassName == nil && class != c.annotatedClass():
-		findings = append(findings, findingf(Blocked, "NewlyServed", "it is annotated with class %s, but the controller's --ingress-class is %s, so only the claim would publish it; delete it, or give it ingressClassName", class, c.annotatedClass()))
+		findings = append(findings, findingf(Blocked, "NewlyServed",
+			"it is annotated with class %s, but the controller's --ingress-class is %s, so only the claim would publish it; "+
+				"delete it, or give it ingressClassName", class, c.annotatedClass()))
 	}
 	prefix := strings.TrimSuffix(cmp.Or(c.Arguments[ArgPrefix], annotations.Prefix), "/") + "/"
 	for _, key := range slices.Sorted(maps.Keys(each.Annotations)) {
 		name, controllerReads := strings.CutPrefix(key, prefix)
-		switch berthReads := hasPrefix(key, annotations.Prefix, annotations.OldPrefix, "berth.dev/"); {
+		berthReads := hasPrefix(key, annotations.Prefix, annotations.OldPrefix, "berth.dev/")
+		switch {
 		case controllerReads && !berthReads:
 			if each.Annotations[annotations.Prefix+name] != each.Annotations[key] {
-				findings = append(findings, findingf(Blocked, "AnnotationPrefix", "Berth does not read %s; add it as %s%s", key, annotations.Prefix, name))
+				findings = append(findings, findingf(Blocked, "AnnotationPrefix", "Berth does not read %s; add it as %s%s",
+					key, annotations.Prefix, name))
 			}
 		case berthReads && !controllerReads:
-			if _, name, _ = strings.Cut(key, "/"); each.Annotations[prefix+name] != each.Annotations[key] {
-				findings = append(findings, findingf(Different, "AnnotationWasOff", "the controller ignores %s, since it reads only %s, but Berth does not; remove it to keep things as they are", key, prefix))
+			_, name, _ = strings.Cut(key, "/")
+			if each.Annotations[prefix+name] != each.Annotations[key] {
+				findings = append(findings, findingf(Different, "AnnotationWasOff",
+					"the controller ignores %s, since it reads only %s, but Berth does not; remove it to keep things as they are",
+					key, prefix))
 			}
 		case !controllerReads:
-		case name == "ssl-passthrough" && isTrue(each.Annotations[key]) && !c.has(ArgPassthrough):
-			findings = append(findings, findingf(Different, "PassthroughWasOff", "the controller ends TLS itself, since it lacks --%s, but Berth passes it through; remove %s to keep things as they are", ArgPassthrough, key))
+		case name == "ssl-passthrough" && isTrue(each.Annotations[key]) && !c.isEnabled(ArgPassthrough):
+			findings = append(findings, findingf(Different, "PassthroughWasOff",
+				"the controller terminates TLS itself, since it lacks --%s, but Berth passes it through; "+
+					"remove %s to keep things as they are", ArgPassthrough, key))
 		case strings.HasSuffix(name, "-snippet") && !isTrue(t.setting("allow-snippet-annotations")):
-			findings = append(findings, findingf(Different, "AnnotationWasOff", "without allow-snippet-annotations, a controller of release 1.9 or later does not run %s, but Berth reads it; remove it to keep things as they are", key))
+			findings = append(findings, findingf(Different, "AnnotationWasOff",
+				"without allow-snippet-annotations, a controller of release 1.9 or later does not run %s, but Berth reads it; "+
+					"remove it to keep things as they are", key))
 		}
 	}
 	return findings
 }
 
-// hostIndex has the Ingresses and the routes of each host.
+// hostIndex lists the Ingresses and the routes of each host.
 type hostIndex struct {
 	ingresses map[string][]*networkingv1.Ingress
 	routes    map[string][]routing.Route
 }
 
 func indexHosts(ingresses []*networkingv1.Ingress, table *routing.Table) hostIndex {
-	h := hostIndex{map[string][]*networkingv1.Ingress{}, map[string][]routing.Route{}}
+	h := hostIndex{ingresses: map[string][]*networkingv1.Ingress{}, routes: map[string][]routing.Route{}}
 	for _, each := range ingresses {
 		for _, rule := range each.Spec.Rules {
 			h.ingresses[rule.Host] = append(h.ingresses[rule.Host], each)
@@ -61,13 +77,15 @@ func indexHosts(ingresses []*networkingv1.Ingress, table *routing.Table) hostInd
 	}
 	if table != nil {
 		for _, key := range slices.Sorted(maps.Keys(table.Routes)) {
-			h.routes[table.Routes[key].Host] = append(h.routes[table.Routes[key].Host], table.Routes[key])
+			route := table.Routes[key]
+			h.routes[route.Host] = append(h.routes[route.Host], route)
 		}
 	}
 	return h
 }
 
-// differences compares the routes with what the controller does to a whole host, whichever namespace asks.
+// differences finds how an Ingress is affected by other Ingresses on its hosts. The controller applies some
+// annotations to a whole host, but Berth applies them only within the namespace that sets them.
 func (h hostIndex) differences(each *networkingv1.Ingress) []Finding {
 	var findings []Finding
 	for _, rule := range each.Spec.Rules {
@@ -77,63 +95,84 @@ func (h hostIndex) differences(each *networkingv1.Ingress) []Finding {
 		if len(own) == 0 {
 			continue
 		}
-		literal := slices.ContainsFunc(own, func(route routing.Route) bool {
+		hasLiteralPath := slices.ContainsFunc(own, func(route routing.Route) bool {
 			return route.Path.Type != routing.PathRegex && route.Path.Type != routing.PathFallback && route.Path.Value != "/"
 		})
-		open := slices.ContainsFunc(own, func(route routing.Route) bool {
-			return len(route.Backends) > 0 && !slices.ContainsFunc(route.Filters, func(filter routing.Filter) bool { return filter.ClientCertificate != nil })
+		servesWithoutCertificate := slices.ContainsFunc(own, func(route routing.Route) bool {
+			checksCertificate := func(filter routing.Filter) bool { return filter.ClientCertificate != nil }
+			return len(route.Backends) > 0 && !slices.ContainsFunc(route.Filters, checksCertificate)
 		})
 		for _, other := range h.ingresses[rule.Host] {
 			if other.Namespace == each.Namespace {
 				continue
 			}
-			if open && other.Annotations[annotations.Prefix+"auth-tls-secret"] != "" {
-				findings = append(findings, findingf(Blocked, "SharedHost", "the controller asks all clients of %s for a certificate, because of Ingress %s, but Berth keeps that to its namespace; add auth-tls-secret here", rule.Host, nameOf(other)))
+			if servesWithoutCertificate && other.Annotations[annotations.Prefix+"auth-tls-secret"] != "" {
+				findings = append(findings, findingf(Blocked, "SharedHost",
+					"the controller asks all clients of %s for a certificate, because of Ingress %s, "+
+						"but Berth applies that only in the other Ingress's namespace; add auth-tls-secret here",
+					rule.Host, nameOf(other)))
 			}
 			for _, name := range []string{"server-alias", "server-snippet", "ssl-ciphers"} {
-				if other.Annotations[annotations.Prefix+name] == "" || other.Annotations[annotations.Prefix+name] == each.Annotations[annotations.Prefix+name] {
+				value := other.Annotations[annotations.Prefix+name]
+				if value == "" || value == each.Annotations[annotations.Prefix+name] {
 					continue
 				}
-				// A snippet that closes its own routes may be what guards these.
-				verdict := Different
+				// If the snippet closes the other Ingress's routes, it may be an access rule that protects this Ingress too.
+				outcome := Different
 				if name == "server-snippet" && h.isClosed(rule.Host, other) {
-					verdict = Blocked
+					outcome = Blocked
 				}
-				findings = append(findings, findingf(verdict, "SharedHost", "the controller applies %s of Ingress %s to all of %s, but Berth keeps it to that namespace; do here what it does", name, nameOf(other), rule.Host))
+				findings = append(findings, findingf(outcome, "SharedHost",
+					"the controller applies %s of Ingress %s to all of %s, but Berth applies it only in that Ingress's namespace; "+
+						"give this Ingress the same setting", name, nameOf(other), rule.Host))
 			}
-			if literal && (isTrue(other.Annotations[annotations.Prefix+"use-regex"]) || other.Annotations[annotations.Prefix+"rewrite-target"] != "") {
-				findings = append(findings, findingf(Different, "SharedHost", "the controller takes every path of %s for a regular expression, because of Ingress %s, but Berth keeps that to its namespace; add use-regex here to keep it", rule.Host, nameOf(other)))
+			otherUsesRegex := isTrue(other.Annotations[annotations.Prefix+"use-regex"]) ||
+				other.Annotations[annotations.Prefix+"rewrite-target"] != ""
+			if hasLiteralPath && otherUsesRegex {
+				findings = append(findings, findingf(Different, "SharedHost",
+					"the controller treats every path of %s as a regular expression, because of Ingress %s, "+
+						"but Berth applies that only in the other Ingress's namespace; add use-regex here to keep it",
+					rule.Host, nameOf(other)))
 			}
 		}
 		if source := h.fallsThroughTo(rule.Host); source != "" {
-			findings = append(findings, findingf(Different, "FallsThrough", "a request for %s that matches none of its paths may go to %s, where the controller uses the default backend; add the path / to keep it from that", rule.Host, source))
+			findings = append(findings, findingf(Different, "FallsThrough",
+				"a request for %s that matches none of its paths may go to %s, where the controller uses the default backend; "+
+					"add the path / to prevent that", rule.Host, source))
 		}
 	}
 	return findings
 }
 
-// strandedCanary finds a canary that the controller joins to an Ingress of another namespace.
-func (h hostIndex) strandedCanary(each *networkingv1.Ingress, faults []Finding) []Finding {
+// crossNamespaceCanary returns a finding if the Ingress is a canary whose main Ingress may be in another
+// namespace. The controller pairs such Ingresses, and Berth does not.
+func (h hostIndex) crossNamespaceCanary(each *networkingv1.Ingress, faults []Finding) []Finding {
 	if !slices.ContainsFunc(faults, func(fault Finding) bool { return fault.Reason == ingress.ReasonOrphanCanary }) {
 		return nil
 	}
 	for _, rule := range each.Spec.Rules {
 		for _, other := range h.ingresses[rule.Host] {
 			if other.Namespace != each.Namespace && !isTrue(other.Annotations[annotations.Prefix+"canary"]) {
-				return []Finding{findingf(Blocked, "SharedHost", "the controller may join this canary to Ingress %s, but Berth keeps canaries to their namespace; move it there", nameOf(other))}
+				return []Finding{
+					findingf(Blocked, "SharedHost",
+						"the controller may join this canary to Ingress %s, but Berth joins only Ingresses of one namespace; "+
+							"move the canary to that Ingress's namespace", nameOf(other)),
+				}
 			}
 		}
 	}
 	return nil
 }
 
+// isClosed reports whether all of the Ingress's routes on the host are closed.
 func (h hostIndex) isClosed(host string, each *networkingv1.Ingress) bool {
 	return !slices.ContainsFunc(h.routes[host], func(route routing.Route) bool {
 		return route.Source == objectref.Of(objectref.Ingress, each) && !route.Shut()
 	})
 }
 
-// fallsThroughTo names a wildcard or hostless rule that gets what a host's own rules leave.
+// fallsThroughTo names the Ingress whose wildcard or hostless rule gets the requests that match no path of the
+// host. It returns "" if there is none.
 func (h hostIndex) fallsThroughTo(host string) string {
 	own := h.routes[host]
 	if host == "" || slices.ContainsFunc(own, func(route routing.Route) bool {
@@ -147,7 +186,9 @@ func (h hostIndex) fallsThroughTo(host string) string {
 		shielded := slices.ContainsFunc(own, func(other routing.Route) bool {
 			return other.Path.Type == routing.PathFallback && other.Owner != route.Owner
 		})
-		if route.Host != host && route.Path.Type != routing.PathFallback && route.Path.Type != routing.PathPassthrough && !shielded && (route.Host == "" || sameTeam) {
+		isPathRule := route.Path.Type != routing.PathFallback && route.Path.Type != routing.PathPassthrough
+		mayServeHost := !shielded && (route.Host == "" || sameTeam)
+		if route.Host != host && isPathRule && mayServeHost {
 			return route.Source.String()
 		}
 	}

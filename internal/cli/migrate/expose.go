@@ -14,11 +14,16 @@ import (
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
-// expose has clients reach the claim as they reach the controller.
-func (t *takeover) expose() {
+// chooseExposure sets the claim's exposure and addresses, so that clients reach the claim as they reach the
+// controller.
+func (t *takeover) chooseExposure() {
 	service, pod := t.Controller.service, t.Controller.pod
-	if service != nil && (len(service.Spec.LoadBalancerSourceRanges) > 0 || service.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey] != "") {
-		t.loseGuard("loadBalancerSourceRanges", "Service "+t.Controller.Service, "put the ranges in a firewall, or in whitelist-source-range, which covers no stream and yields to an Ingress's own list")
+	hasSourceRanges := service != nil &&
+		(len(service.Spec.LoadBalancerSourceRanges) > 0 || service.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey] != "")
+	if hasSourceRanges {
+		t.reportLostAccessRule("loadBalancerSourceRanges", "Service "+t.Controller.Service,
+			"put the ranges in a firewall, or in whitelist-source-range, "+
+				"which covers no stream and yields to an Ingress's own list")
 	}
 	addresses, hostname := t.addresses()
 	switch {
@@ -27,28 +32,44 @@ func (t *takeover) expose() {
 		t.takeAddresses(addresses)
 	case hostname != "":
 		t.exposeAs(berthv1.ExposureClusterLoadBalancer)
-		t.tell(Different, "NewAddress", "%s belongs to Service %s, so the claim gets another from the same controller; copy that Service's annotations to the class's spec.service, and move DNS", hostname, t.Controller.Service)
-	case t.Controller.hasNodePorts():
+		t.addFinding(Different, "NewAddress",
+			"%s belongs to Service %s, so the claim gets a new name from the same load balancer controller; "+
+				"copy that Service's annotations to the class's spec.service, and move DNS",
+			hostname, t.Controller.Service)
+	case t.Controller.usesHostPorts():
 		t.exposeAs(berthv1.ExposureHostNetwork)
 		t.claim.NodeSelector = pod.Spec.NodeSelector
-		// Kubernetes gives every pod some of its own.
-		t.claim.Tolerations = slices.DeleteFunc(slices.Clone(pod.Spec.Tolerations), func(each corev1.Toleration) bool { return strings.HasPrefix(each.Key, "node.kubernetes.io/") })
+		// Kubernetes adds the node.kubernetes.io tolerations to pods by itself, so they are not copied.
+		t.claim.Tolerations = slices.DeleteFunc(slices.Clone(pod.Spec.Tolerations), func(each corev1.Toleration) bool {
+			return strings.HasPrefix(each.Key, "node.kubernetes.io/")
+		})
 		t.class.AllowedTolerations = t.claim.Tolerations
-		t.tell(Same, "HostPorts", "the controller has its nodes' own ports; a proxy starts on each node of the claim's nodeSelector once they are free there. If keepalived holds an address in front, give it with --address")
+		t.addFinding(Same, "HostPorts",
+			"the controller listens on host ports; "+
+				"a proxy starts on each node of the claim's nodeSelector once those ports are free there. "+
+				"If keepalived holds an address in front, give it with --address")
 	case service != nil && service.Spec.Type == corev1.ServiceTypeNodePort:
 		t.exposeAs(berthv1.ExposureNodePort)
-		t.tell(Different, "NewAddress", "Service %s holds its node ports, so the claim gets others, on the nodes that have a proxy; once that Service is deleted, set each listener's nodePort", t.Controller.Service)
+		t.addFinding(Different, "NewAddress",
+			"Service %s holds its node ports, so the claim gets others, on the nodes that have a proxy; "+
+				"once that Service is deleted, set each listener's nodePort", t.Controller.Service)
 	case service != nil && !isExposed(service):
-		t.tell(Blocked, "NewlyExposed", "only the cluster reaches Service %s, but the claim would take an address on the LAN; if that is meant, give --address or --new-address", t.Controller.Service)
+		t.addFinding(Blocked, "NewlyExposed",
+			"only the cluster reaches Service %s, but the claim would take an address on the LAN; "+
+				"if that is meant, give --address or --new-address", t.Controller.Service)
 	default:
-		t.tell(Different, "NewAddress", "the controller's address is unknown, so the claim takes a free one; to keep the old one, give --address")
+		t.addFinding(Different, "NewAddress",
+			"the controller's address is unknown, so the claim takes a free one; to keep the old one, give --address")
 	}
 }
 
+// exposeAs sets the claim's exposure, and allows that exposure in the class.
 func (t *takeover) exposeAs(exposure berthv1.Exposure) {
 	t.claim.Exposure, t.class.AllowedExposures = exposure, []berthv1.Exposure{exposure}
 }
 
+// addresses returns the addresses to take over, at most one of each family. They come from the options, or else
+// from the controller's Service. If the Service's status has a host name, that name is returned too.
 func (t *takeover) addresses() (addresses []netip.Addr, hostname string) {
 	service := t.Controller.service
 	if len(t.options.Addresses) > 0 || service == nil || t.options.NewAddress {
@@ -56,15 +77,19 @@ func (t *takeover) addresses() (addresses []netip.Addr, hostname string) {
 	}
 	var listed []string
 	for _, point := range service.Status.LoadBalancer.Ingress {
-		listed, hostname = append(listed, point.IP), cmp.Or(hostname, point.Hostname)
+		listed = append(listed, point.IP)
+		hostname = cmp.Or(hostname, point.Hostname)
 	}
-	asked := cmp.Or(service.Annotations["metallb.io/loadBalancerIPs"], service.Annotations["metallb.universe.tf/loadBalancerIPs"], service.Spec.LoadBalancerIP)
+	asked := cmp.Or(service.Annotations["metallb.io/loadBalancerIPs"],
+		service.Annotations["metallb.universe.tf/loadBalancerIPs"], service.Spec.LoadBalancerIP)
 	for _, text := range slices.Concat(listed, strings.Split(asked, ","), service.Spec.ExternalIPs) {
 		address, err := ipam.ParseAddress(strings.TrimSpace(text))
 		switch {
 		case err != nil || slices.Contains(addresses, address):
 		case slices.ContainsFunc(addresses, func(other netip.Addr) bool { return other.Is4() == address.Is4() }):
-			t.tell(Different, "AddressDropped", "Service %s also has address %s, but a claim has one of each family; move its clients, or choose it with --address", t.Controller.Service, address)
+			t.addFinding(Different, "AddressDropped",
+				"Service %s also has address %s, but a claim has one of each family; "+
+					"move its clients, or choose it with --address", t.Controller.Service, address)
 		default:
 			addresses = append(addresses, address)
 		}
@@ -72,13 +97,14 @@ func (t *takeover) addresses() (addresses []netip.Addr, hostname string) {
 	return addresses, hostname
 }
 
+// takeAddresses puts the addresses in the claim, and adds a pool for the addresses that no existing pool has.
 func (t *takeover) takeAddresses(addresses []netip.Addr) {
 	claim := t.Manifests.Claim
 	name := fmt.Sprintf("%s.%s", claim.Namespace, claim.Name)
 	var unpooled []string
 	for _, address := range addresses {
 		t.claim.Addresses = append(t.claim.Addresses, address.String())
-		// A pool from an earlier run is printed again, so that the output stays whole.
+		// The pool that an earlier run printed does not count. It is printed again, so that the manifests are complete.
 		if !slices.ContainsFunc(t.in.Plan.Pools, func(pool *berthv1.AddressPool) bool {
 			return pool.Name != name && ipam.Lists(pool.Spec.Addresses, address)
 		}) {
@@ -89,7 +115,11 @@ func (t *takeover) takeAddresses(addresses []netip.Addr) {
 		t.Manifests.Pool = &berthv1.AddressPool{
 			TypeMeta:   metav1.TypeMeta{APIVersion: berthv1.APIVersion, Kind: berthv1.KindAddressPool},
 			ObjectMeta: metav1.ObjectMeta{Name: name},
-			Spec:       berthv1.AddressPoolSpec{Addresses: unpooled, AutoAssign: new(false), NamespaceSelector: only(claim.Namespace)},
+			Spec: berthv1.AddressPoolSpec{
+				Addresses:         unpooled,
+				AutoAssign:        new(false),
+				NamespaceSelector: onlyNamespace(claim.Namespace),
+			},
 		}
 	}
 }

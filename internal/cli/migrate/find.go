@@ -14,7 +14,8 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
-// Find looks for the controller of an IngressClass. It does without what it cannot find, and the report says so.
+// Find looks for the IngressClass, pod and Service of the controller. A missing pod or Service is not an error:
+// Find goes on with defaults, and the report has a finding about it.
 func Find(in Input, options Options) (*Controller, error) {
 	c := &Controller{IngressClass: options.IngressClass, Arguments: map[string]string{}}
 	class, err := c.findClass(in)
@@ -27,19 +28,21 @@ func Find(in Input, options Options) (*Controller, error) {
 	maps.Copy(c.Arguments, options.Arguments)
 	for _, argument := range []string{ArgConfigMap, ArgTCP, ArgUDP, ArgCertificate, ArgDefaultBackend, ArgService} {
 		if _, valid := ParseName(c.Arguments[argument]); !valid && c.Arguments[argument] != "" {
-			return nil, fmt.Errorf("the controller's --%s is %q, which names no object; give it here as --%[1]s NAMESPACE/NAME", argument, c.Arguments[argument])
+			return nil, fmt.Errorf("the controller's --%s is %q, which names no object; give it here as --%[1]s NAMESPACE/NAME",
+				argument, c.Arguments[argument])
 		}
 	}
 	if err := c.findService(in.Routes.Services, options); err != nil {
 		return nil, err
 	}
 	if c.pod == nil {
-		c.doWithoutPod(in)
+		c.guessConfigMaps(in)
 	}
 	return c, nil
 }
 
-// findClass returns the name that the controller knows itself by.
+// findClass chooses the IngressClass if the user named none. It returns the spec.controller of that class, or ""
+// if only Ingresses name the class.
 func (c *Controller) findClass(in Input) (string, error) {
 	var names []string
 	for _, class := range in.Plan.IngressClasses {
@@ -47,15 +50,19 @@ func (c *Controller) findClass(in Input) (string, error) {
 			names = append(names, class.Name)
 		}
 	}
-	if slices.Sort(names); c.IngressClass == "" {
-		if c.IngressClass = stockClass; len(names) == 1 {
+	slices.Sort(names)
+	if c.IngressClass == "" {
+		c.IngressClass = stockClass
+		if len(names) == 1 {
 			c.IngressClass = names[0]
 		} else if len(names) > 1 && !slices.Contains(names, stockClass) {
-			return "", fmt.Errorf("ingress-nginx has the IngressClasses %s; choose one with --ingress-class", strings.Join(names, ", "))
+			return "", fmt.Errorf("ingress-nginx has the IngressClasses %s; choose one with --ingress-class", joinNames(names))
 		}
 	}
 	if others := slices.DeleteFunc(names, func(name string) bool { return name == c.IngressClass }); len(others) > 0 {
-		c.findings = append(c.findings, findingf(Same, "OtherClass", "ingress-nginx also has IngressClass %s, which is not taken over; run this again with --ingress-class", strings.Join(others, ", ")))
+		c.findings = append(c.findings, findingf(Same, "OtherClass",
+			"ingress-nginx also has IngressClass %s, which is not taken over; run this again with --ingress-class",
+			joinNames(others)))
 	}
 	for _, class := range in.Plan.IngressClasses {
 		if class.Name != c.IngressClass {
@@ -63,58 +70,74 @@ func (c *Controller) findClass(in Input) (string, error) {
 		}
 		c.isDefault = class.Annotations[networkingv1.AnnotationIsDefaultIngressClass] == "true"
 		if !strings.HasPrefix(class.Spec.Controller, stockController) {
-			c.findings = append(c.findings, findingf(Same, "OtherController", "IngressClass %s is of controller %s; this report holds only if that is ingress-nginx", class.Name, class.Spec.Controller))
+			c.findings = append(c.findings, findingf(Same, "OtherController",
+				"IngressClass %s is of controller %s; this report holds only if that is ingress-nginx",
+				class.Name, class.Spec.Controller))
 		}
 		return class.Spec.Controller, nil
 	}
 	if !slices.ContainsFunc(in.Routes.Ingresses, func(each *networkingv1.Ingress) bool {
 		return cmp.Or(ingress.ClassOf(each), stockClass) == c.IngressClass
 	}) {
-		return "", fmt.Errorf("there is no IngressClass %q, and no Ingress names it; give the controller's with --ingress-class", c.IngressClass)
+		return "", fmt.Errorf(
+			"there is no IngressClass %q, and no Ingress names it; give the controller's with --ingress-class",
+			c.IngressClass)
 	}
 	return "", nil
 }
 
+// findPod chooses the controller's pod and reads its arguments. It prefers a pod that publishes the Service that
+// the user named, or that serves the IngressClass by name. Otherwise it takes a pod with the same
+// --controller-class.
 func (c *Controller) findPod(pods []*corev1.Pod, controller string, options Options) error {
 	service, named := ParseName(options.Arguments[ArgService])
-	var byBoth, byController []*corev1.Pod
+	var matching, sameController []*corev1.Pod
 	for _, pod := range pods {
 		if !IsController(pod) || named && pod.Namespace != service.Namespace {
 			continue
 		}
 		arguments := argumentsOf(pod)
-		hasController, hasName := cmp.Or(arguments["controller-class"], stockController) == controller, cmp.Or(arguments["ingress-class"], stockClass) == c.IngressClass
-		if publishes := arguments[ArgService]; named && publishes == service.String() || hasName && (hasController || controller == "") && (!named || publishes == "") {
-			byBoth = append(byBoth, pod)
+		hasController := cmp.Or(arguments["controller-class"], stockController) == controller
+		hasClassName := cmp.Or(arguments["ingress-class"], stockClass) == c.IngressClass
+		servesClass := hasClassName && (hasController || controller == "")
+		publishesNamed := named && arguments[ArgService] == service.String()
+		publishesOther := named && arguments[ArgService] != "" && !publishesNamed
+		if publishesNamed || servesClass && !publishesOther {
+			matching = append(matching, pod)
 		} else if hasController {
-			byController = append(byController, pod)
+			sameController = append(sameController, pod)
 		}
 	}
-	if len(byBoth) == 0 {
-		byBoth = byController
+	if len(matching) == 0 {
+		matching = sameController
 	}
-	if len(byBoth) == 0 {
+	if len(matching) == 0 {
 		return nil
 	}
-	// In a rollout, the newest has the arguments that are meant.
-	c.pod = slices.MaxFunc(byBoth, func(a, b *corev1.Pod) int {
+	// During a rollout, the newest pod has the intended arguments.
+	c.pod = slices.MaxFunc(matching, func(a, b *corev1.Pod) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
-	c.Pod, c.Arguments = c.pod.Namespace+"/"+c.pod.Name, argumentsOf(c.pod)
-	for _, pod := range byBoth {
+	c.Pod = c.pod.Namespace + "/" + c.pod.Name
+	c.Arguments = argumentsOf(c.pod)
+	for _, pod := range matching {
 		if pod.Namespace != c.pod.Namespace {
-			return fmt.Errorf("pods %s and %s/%s both serve IngressClass %s; choose one with --%s NAMESPACE/NAME", c.Pod, pod.Namespace, pod.Name, c.IngressClass, ArgService)
+			return fmt.Errorf("pods %s and %s/%s both serve IngressClass %s; choose one with --%s NAMESPACE/NAME",
+				c.Pod, pod.Namespace, pod.Name, c.IngressClass, ArgService)
 		}
 	}
 	return nil
 }
 
+// findService chooses the Service through which clients reach the controller. That is the Service named by
+// --publish-service, or else the only exposed Service that selects the controller.
 func (c *Controller) findService(services []*corev1.Service, options Options) error {
 	var found []string
 	byName := map[string]*corev1.Service{}
 	for _, service := range services {
 		name := service.Namespace + "/" + service.Name
-		if byName[name] = service; c.isInFront(service) {
+		byName[name] = service
+		if c.isInFront(service) {
 			found = append(found, name)
 		}
 	}
@@ -125,20 +148,23 @@ func (c *Controller) findService(services []*corev1.Service, options Options) er
 	case options.Arguments[ArgService] != "":
 		return fmt.Errorf("there is no Service %s; give --%s the one in front of the controller", named, ArgService)
 	case len(found) > 1:
-		return fmt.Errorf("the controller may be behind any of the Services %s; choose one with --%s", strings.Join(found, ", "), ArgService)
+		return fmt.Errorf("the controller may be behind any of the Services %s; choose one with --%s", joinNames(found), ArgService)
 	case len(found) == 1:
 		c.Service = found[0]
 	}
 	c.service = byName[c.Service]
 	for _, other := range found {
 		if other != c.Service && c.pod != nil {
-			c.findings = append(c.findings, findingf(Different, "OtherService", "Service %s also leads to the controller, and is not taken over; move its clients to the claim's address", other))
+			c.findings = append(c.findings, findingf(Different, "OtherService",
+				"Service %s also leads to the controller, and is not taken over; move its clients to the claim's address",
+				other))
 		}
 	}
 	return nil
 }
 
-// isInFront leaves out the Services of the webhook and the metrics, which only the cluster reaches.
+// isInFront reports whether the Service brings outside clients to the controller. The Services of the webhook and
+// the metrics do not, because they are not exposed. If no pod was found, the standard names decide.
 func (c *Controller) isInFront(service *corev1.Service) bool {
 	spec := service.Spec
 	if !isExposed(service) {
@@ -147,20 +173,31 @@ func (c *Controller) isInFront(service *corev1.Service) bool {
 	if c.pod == nil {
 		return service.Name == stockName || spec.Selector["app.kubernetes.io/name"] == stockNamespace
 	}
-	return service.Namespace == c.pod.Namespace && len(spec.Selector) > 0 && labels.SelectorFromSet(spec.Selector).Matches(labels.Set(c.pod.Labels))
+	selectsPod := len(spec.Selector) > 0 && labels.SelectorFromSet(spec.Selector).Matches(labels.Set(c.pod.Labels))
+	return service.Namespace == c.pod.Namespace && selectsPod
 }
 
-// doWithoutPod takes the ConfigMaps that have the names which the project's chart and docs give them.
-func (c *Controller) doWithoutPod(in Input) {
-	c.findings = append(c.findings, findingf(Same, "NoController", "no controller pod was read, so its arguments are unknown; give here those that it has, such as --%s and --%s", ArgConfigMap, ArgPassthrough))
+// guessConfigMaps is for a controller whose pod was not found. It looks for ConfigMaps with the names that
+// ingress-nginx's chart and documentation use.
+func (c *Controller) guessConfigMaps(in Input) {
+	c.findings = append(c.findings, findingf(Same, "NoController",
+		"no controller pod was read, so its arguments are unknown; give here those that it has, such as --%s and --%s",
+		ArgConfigMap, ArgPassthrough))
 	namespace, name := c.namespace(), stockName
 	if c.service != nil {
 		name = c.service.Name
 	}
 	release := strings.TrimSuffix(name, "-controller")
-	for argument, usual := range map[string][]string{ArgConfigMap: {name, "nginx-configuration"}, ArgTCP: {release + "-tcp", "tcp-services"}, ArgUDP: {release + "-udp", "udp-services"}} {
-		for _, name := range usual {
-			if _, given := c.Arguments[argument]; !given && slices.ContainsFunc(in.Routes.ConfigMaps, func(each *corev1.ConfigMap) bool { return each.Namespace == namespace && each.Name == name }) {
+	usualNames := map[string][]string{
+		ArgConfigMap: {name, "nginx-configuration"},
+		ArgTCP:       {release + "-tcp", "tcp-services"},
+		ArgUDP:       {release + "-udp", "udp-services"},
+	}
+	for argument, names := range usualNames {
+		for _, name := range names {
+			_, given := c.Arguments[argument]
+			hasName := func(each *corev1.ConfigMap) bool { return each.Namespace == namespace && each.Name == name }
+			if !given && slices.ContainsFunc(in.Routes.ConfigMaps, hasName) {
 				c.Arguments[argument] = namespace + "/" + name
 			}
 		}

@@ -15,8 +15,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
-// grantTotals writes the annotations with which the claim's namespace has room for it, and returns the allowances that follow.
-// A Namespace that exists is printed with all its labels and annotations, since kubectl apply may remove those that are left out.
+// grantTotals adds annotations to the Namespace manifest that raise the namespace's limits enough for the claim's
+// proxies. It returns the allowances with the raised limits. An existing Namespace is printed with all its labels
+// and annotations, because kubectl apply may remove any that are left out.
 func (t *takeover) grantTotals(in plan.Input, grants map[string]string) map[string]plan.Allowance {
 	name := t.Manifests.Claim.Namespace
 	allowance := in.Allowances[name]
@@ -33,7 +34,8 @@ func (t *takeover) grantTotals(in plan.Input, grants map[string]string) map[stri
 		metav1.SetMetaDataAnnotation(namespace, key, grants[key])
 		written = append(written, key+"="+grants[key])
 	}
-	t.tell(Same, "TotalsRaised", "namespace %s has no room for the claim's proxies, so the manifests annotate it with %s",
+	t.addFinding(Same, "TotalsRaised",
+		"the limits of namespace %s are too low for the claim's proxies, so the manifests annotate it with %s",
 		name, strings.Join(written, " and "))
 
 	allowances := map[string]plan.Allowance{}
@@ -43,19 +45,20 @@ func (t *takeover) grantTotals(in plan.Input, grants map[string]string) map[stri
 	return allowances
 }
 
-// grantSharedHosts writes a grant for each host that several namespaces route today, and translates the Ingresses with those grants.
-// The controller merges such routes, and Berth would otherwise serve only the first namespace's.
+// grantSharedHosts adds a host grant to the class for each host that several namespaces route, and translates the
+// Ingresses with those grants. The controller merges such routes. Without a grant, Berth would serve only the
+// first namespace's routes.
 func (t *takeover) grantSharedHosts(in ingress.Input) ingress.Result {
 	claim := nameOf(t.Manifests.Claim)
 	at := slices.IndexFunc(in.Targets, func(target ingress.Target) bool { return target.Claim == claim })
 	var granted []hosts.Key
 	for {
 		result := ingress.Translate(in)
-		// A granted wildcard can shut out a newer host under it, so one round may not be enough.
+		// A granted wildcard can cause a newer host under it to be refused, so one round may not be enough.
 		refused := slices.DeleteFunc(result.HostOwners[claim].Refused(), func(key hosts.Key) bool { return slices.Contains(granted, key) })
 		if len(refused) == 0 {
 			if len(granted) > 0 {
-				t.tell(Same, "SharedHosts", "several namespaces route the same hosts, so the class has %d hostGrants; "+
+				t.addFinding(Same, "SharedHosts", "several namespaces route the same hosts, so the class has %d hostGrants; "+
 					"remove any that gives a team a host that it should not have", len(t.class.HostGrants))
 			}
 			return result
@@ -73,19 +76,26 @@ func (t *takeover) grantSharedHosts(in ingress.Input) ingress.Result {
 	}
 }
 
-// reasonVerified is the finding for a certificate that the controller never checks.
-const reasonVerified = "CertificateNotVerified"
+// reasonNotVerified is the reason of a finding about a server certificate that Berth verifies and the controller
+// does not.
+const reasonNotVerified = "CertificateNotVerified"
 
-// rehearseWithCallGrants finds the grants that today's calls need, and judges the routes as if they had been given.
-// The grants are commands and not manifests, because they change Services that belong to other teams.
-func (t *takeover) rehearseWithCallGrants() ingress.Result {
-	observed, trial := ingress.Calls{}, *t
-	trial.Findings, trial.in.Routes.Ingresses, trial.in.Routes.Observe = nil, t.ingresses(), observed.Add
-	trial.Manifests.Class = t.Manifests.Class.DeepCopy() // A rehearsal adds grants to the class, and reports each only once.
+// simulateWithCallGrants finds the grants that the routes need to call other namespaces or nodes. It then
+// simulates the takeover as if those grants had been given. The grants are printed as commands and not as
+// manifests, because they change Services that belong to other teams.
+func (t *takeover) simulateWithCallGrants() ingress.Result {
+	// A first simulation collects the calls. It runs on a copy, so that its findings and host grants are discarded.
+	observed := ingress.Calls{}
+	trial := *t
+	trial.Findings = nil
+	trial.in.Routes.Ingresses = t.coveredIngresses()
+	trial.in.Routes.Observe = observed.Add
+	trial.Manifests.Class = t.Manifests.Class.DeepCopy()
 	trial.class = &trial.Manifests.Class.Spec
-	trial.rehearse()
+	trial.simulate()
 
-	calls, resolver := observed.Sorted(), ingress.NewResolver(t.in.Routes)
+	calls := observed.Sorted()
+	resolver := ingress.NewResolver(t.in.Routes)
 	for i, call := range calls {
 		if call.LookedUp {
 			calls[i] = resolver.CheckOtherDomain(call)
@@ -95,26 +105,28 @@ func (t *takeover) rehearseWithCallGrants() ingress.Result {
 	commands, t.in.Routes = ingress.GrantCommands(t.in.Routes, t.options.BerthNamespace, calls)
 	t.Manifests.CallGrants = slices.Sorted(maps.Values(commands))
 	for _, command := range t.Manifests.CallGrants {
-		t.tell(Different, ingress.ReasonCallNotGranted,
-			"Berth calls another namespace or a node only by a grant; before you switch, run %s", command)
+		t.addFinding(Different, ingress.ReasonCallNotGranted,
+			"Berth needs a grant to call another namespace or a node; before you switch, run %s", command)
 	}
 
-	// A call that was refused had no certificate to verify, so the calls are collected again.
+	// The first simulation did not get as far as the certificates of refused calls, so the calls are collected again.
 	observed = ingress.Calls{}
 	t.in.Routes.Observe = observed.Add
-	routes := t.rehearse()
+	routes := t.simulate()
 	for _, call := range observed.Sorted() {
 		if !call.VerifiedByDefault {
 			continue
 		}
 		caSecret, _ := call.Purpose.TLSAnnotations()
-		problem := fault.New(reasonVerified, "the %s %s must have a certificate from a public CA, which the controller did not check", call.Purpose, call.Host).
+		problem := fault.New(reasonNotVerified,
+			"the %s %s must have a certificate from a public CA, which the controller did not check",
+			call.Purpose, call.Host).
 			WithRemedy("name a private CA in the annotation %s, or run %s", caSecret, call.UnverifiedCommand())
 		if call.Object.Kind == objectref.Ingress {
 			addressed := problem.On(call.Object, objectref.Of(objectref.Claim, t.Manifests.Claim))
 			routes.Faults = append(slices.Clip(routes.Faults), addressed)
 		} else {
-			t.tell(Different, reasonVerified, "%s: %s", call.Object, problem)
+			t.addFinding(Different, reasonNotVerified, "%s: %s", call.Object, problem)
 		}
 	}
 	return routes

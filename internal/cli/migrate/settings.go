@@ -12,6 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 )
 
+// indexConfigMaps fills t.configMaps, and adds a note for each ConfigMap that is missing.
 func (t *takeover) indexConfigMaps(configMaps []*corev1.ConfigMap) {
 	t.configMaps = map[string]map[string]string{}
 	for _, argument := range []string{ArgConfigMap, ArgTCP, ArgUDP} {
@@ -21,81 +22,116 @@ func (t *takeover) indexConfigMaps(configMaps []*corev1.ConfigMap) {
 		case i >= 0:
 			t.configMaps[argument] = configMaps[i].Data
 		case name != "":
-			t.tell(Same, "NoConfigMap", "ConfigMap %s, the controller's --%s, does not exist, and counts as empty", name, argument)
+			t.addFinding(Same, "NoConfigMap", "ConfigMap %s, the controller's --%s, does not exist, and counts as empty", name, argument)
 		case argument == ArgConfigMap:
-			t.tell(Same, "NoConfigMap", "no ConfigMap of settings was found, so the controller's defaults are assumed; if it has one, give --%s", argument)
+			t.addFinding(Same, "NoConfigMap",
+				"no ConfigMap of settings was found, so the controller's defaults are assumed; if it has one, give --%s",
+				argument)
 		}
 	}
 }
 
+// setting returns a value from the controller's ConfigMap of settings, or "".
 func (t *takeover) setting(key string) string {
 	return strings.TrimSpace(t.configMaps[ArgConfigMap][key])
 }
 
-// carrySettings gives every key of the controller's ConfigMap a place in the claim, or a finding.
+// carrySettings copies the controller's settings to the claim. Each key that cannot be copied gets a finding.
 func (t *takeover) carrySettings() {
-	settings, where := t.configMaps[ArgConfigMap], "ConfigMap "+t.Controller.Arguments[ArgConfigMap]
+	settings := t.configMaps[ArgConfigMap]
+	where := "ConfigMap " + t.Controller.Arguments[ArgConfigMap]
 	t.claim.AccessLog = new(!isTrue(t.setting("disable-access-log")) && !isTrue(t.setting("disable-http-access-log")))
-	t.trustProxies()
+	t.setTrustedProxies()
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
-		value, annotation := t.setting(key), strings.TrimPrefix(key, "global-")
+		value := t.setting(key)
+		annotation := strings.TrimPrefix(key, "global-")
 		switch {
-		case value == "" && !strings.HasSuffix(key, "-locations"): // An empty list of those replaces the default one.
-			t.tell(Same, "NotCarried", "%s is not carried over: it is empty", key)
-		case slices.Contains([]string{"disable-access-log", "disable-http-access-log", "use-forwarded-headers", "enable-real-ip", "use-proxy-protocol", "proxy-real-ip-cidr"}, key):
+		case value == "" && !strings.HasSuffix(key, "-locations"): // An empty list of locations replaces the default list.
+			t.addFinding(Same, "NotCarried", "%s is not carried over: it is empty", key)
+		case isLogOrProxySetting(key):
 			t.Carried = append(t.Carried, key)
-		case isDefault(key) && annotations.TakesDefault(annotation):
+		case isAnnotationDefault(key) && annotations.TakesDefault(annotation):
 			if t.claim.AnnotationDefaults == nil {
 				t.claim.AnnotationDefaults = map[string]string{}
 			}
-			t.claim.AnnotationDefaults[annotation], t.Carried = value, append(t.Carried, key)
-		case key == "forwarded-for-header" && !strings.EqualFold(value, "X-Forwarded-For") && t.believesHeaders():
-			t.loseGuard(key, where, "Berth takes the client's address from X-Forwarded-For, so have the proxies in front set that")
-		case guardsAccess(key) && value != "false":
-			t.loseGuard(key, where, "guard the Ingresses in another way")
+			t.claim.AnnotationDefaults[annotation] = value
+			t.Carried = append(t.Carried, key)
+		case key == "forwarded-for-header" && !strings.EqualFold(value, "X-Forwarded-For") && t.trustsForwardedHeaders():
+			t.reportLostAccessRule(key, where, "Berth takes the client's address from X-Forwarded-For, so have the proxies in front set that")
+		case mayRestrictAccess(key) && value != "false":
+			t.reportLostAccessRule(key, where, "protect the Ingresses in another way")
 		case onlyTunesNginx(key):
-			t.tell(Same, "NotCarried", "%s is not carried over: it tunes only nginx or its controller", key)
+			t.addFinding(Same, "NotCarried", "%s is not carried over: it tunes only nginx or its controller", key)
 		default:
-			t.tell(Different, "NotCarried", "%s is not carried over, so any effect that it had ends", key)
+			t.addFinding(Different, "NotCarried", "%s is not carried over, so any effect that it had ends", key)
 		}
 	}
 }
 
-// isDefault leaves out keys such as enable-cors, which the controller reads only as annotations: carried over, they would start to act.
-func isDefault(key string) bool {
-	return hasPrefix(key, "global-auth-", "hsts", "limit-rate") || strings.HasPrefix(key, "proxy-") && !strings.HasPrefix(key, "proxy-ssl-") ||
+// isLogOrProxySetting reports whether the key is carried over by the claim's accessLog, trustedProxies or listeners.
+func isLogOrProxySetting(key string) bool {
+	return slices.Contains([]string{
+		"disable-access-log", "disable-http-access-log",
+		"use-forwarded-headers", "enable-real-ip", "use-proxy-protocol", "proxy-real-ip-cidr",
+	}, key)
+}
+
+// isAnnotationDefault reports whether the controller uses the key as the default of an annotation.
+// The controller ignores keys such as enable-cors in its ConfigMap, so carrying those over would change behaviour.
+func isAnnotationDefault(key string) bool {
+	isProxyOption := strings.HasPrefix(key, "proxy-") && !strings.HasPrefix(key, "proxy-ssl-")
+	return isProxyOption || hasPrefix(key, "global-auth-", "hsts", "limit-rate") ||
 		slices.Contains([]string{
-			"client-body-buffer-size", "custom-http-errors", "denylist-source-range", "disable-proxy-intercept-errors", "force-ssl-redirect", "load-balance",
-			"preserve-trailing-slash", "relative-redirects", "service-upstream", "ssl-ciphers", "ssl-redirect", "use-port-in-redirects", "whitelist-source-range",
+			"client-body-buffer-size", "custom-http-errors", "denylist-source-range", "disable-proxy-intercept-errors",
+			"force-ssl-redirect", "load-balance", "preserve-trailing-slash", "relative-redirects", "service-upstream",
+			"ssl-ciphers", "ssl-redirect", "use-port-in-redirects", "whitelist-source-range",
 		}, key)
 }
 
-func guardsAccess(key string) bool {
-	return hasPrefix(key, "global-auth-", "block-", "global-rate-limit") || strings.HasSuffix(key, "-snippet") || strings.HasSuffix(key, "list-source-range") ||
-		strings.Contains(key, "modsecurity") || slices.Contains([]string{"plugins", "bind-address", "annotation-value-word-blocklist"}, key)
+// mayRestrictAccess reports whether the setting can keep some clients or requests out.
+func mayRestrictAccess(key string) bool {
+	return hasPrefix(key, "global-auth-", "block-", "global-rate-limit") ||
+		strings.HasSuffix(key, "-snippet") ||
+		strings.HasSuffix(key, "list-source-range") ||
+		strings.Contains(key, "modsecurity") ||
+		slices.Contains([]string{"plugins", "bind-address", "annotation-value-word-blocklist"}, key)
 }
 
+// onlyTunesNginx reports whether the setting has no effect that clients can see.
 func onlyTunesNginx(key string) bool {
-	return hasPrefix(key, "worker-", "max-worker-", "server-name-hash-", "map-hash-", "variables-hash-", "proxy-headers-hash-", "lua-", "error-log-", "nginx-status-") ||
-		slices.Contains([]string{"allow-snippet-annotations", "annotations-risk-level", "strict-validate-path-type", "enable-multi-accept", "reuse-port", "enable-serial-reloads"}, key)
+	prefixes := []string{
+		"worker-", "max-worker-", "server-name-hash-", "map-hash-", "variables-hash-", "proxy-headers-hash-",
+		"lua-", "error-log-", "nginx-status-",
+	}
+	keys := []string{
+		"allow-snippet-annotations", "annotations-risk-level", "strict-validate-path-type",
+		"enable-multi-accept", "reuse-port", "enable-serial-reloads",
+	}
+	return hasPrefix(key, prefixes...) || slices.Contains(keys, key)
 }
 
 func hasPrefix(text string, prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 }
 
-func (t *takeover) loseGuard(key, where, remedy string) {
+// reportLostAccessRule adds a finding for an access setting that cannot be carried over. The finding blocks the
+// migration unless the user named the key with --without.
+func (t *takeover) reportLostAccessRule(key, where, remedy string) {
 	if slices.Contains(t.options.Without, key) {
-		t.tell(Different, "GuardGivenUp", "%s of %s is given up, as asked", key, where)
+		t.addFinding(Different, "GuardGivenUp", "%s of %s is given up, as asked", key, where)
 		return
 	}
-	t.tell(Blocked, "GuardNotCarried", "%s of %s may guard access, and is not carried over; %s, then pass --without %[1]s", key, where, remedy)
+	t.addFinding(Blocked, "GuardNotCarried",
+		"%s of %s may restrict access, and is not carried over; %s, then pass --without %[1]s", key, where, remedy)
 }
 
-// trustProxies never trusts all for the sake of PROXY headers alone: Berth would believe every client's X-Forwarded-For too.
-func (t *takeover) trustProxies() {
-	forwarded, networks := isTrue(t.setting("use-forwarded-headers")), t.options.TrustedProxies
-	if len(networks) == 0 && (t.believesHeaders() || t.takesProxyHeaders()) {
+// setTrustedProxies fills the claim's trustedProxies from the options, or else from proxy-real-ip-cidr. It leaves
+// out 0.0.0.0/0 and ::/0 if only the PROXY protocol needs them, because Berth would then trust every client's
+// X-Forwarded-For too.
+func (t *takeover) setTrustedProxies() {
+	forwarded := isTrue(t.setting("use-forwarded-headers"))
+	networks := t.options.TrustedProxies
+	if len(networks) == 0 && (t.trustsForwardedHeaders() || t.acceptsProxyProtocol()) {
 		for text := range strings.SplitSeq(cmp.Or(t.setting("proxy-real-ip-cidr"), "0.0.0.0/0"), ",") {
 			text = strings.TrimSpace(text)
 			network, err := netip.ParsePrefix(text)
@@ -103,8 +139,9 @@ func (t *takeover) trustProxies() {
 				network, err = address.Prefix(address.BitLen())
 			}
 			if err != nil {
-				t.tell(Blocked, "TrustedProxies", "proxy-real-ip-cidr has %.60q, which is not a CIDR; mend it, or give --trusted-proxies", text)
-			} else if t.believesHeaders() || network.Bits() > 0 {
+				t.addFinding(Blocked, "TrustedProxies",
+					"proxy-real-ip-cidr has %.60q, which is not a CIDR; correct it, or give --trusted-proxies", text)
+			} else if t.trustsForwardedHeaders() || network.Bits() > 0 {
 				networks = append(networks, network)
 			}
 		}
@@ -114,18 +151,25 @@ func (t *takeover) trustProxies() {
 	}
 	switch {
 	case len(networks) == 0 && isTrue(t.setting("use-proxy-protocol")):
-		t.tell(Blocked, "TrustedProxies", "use-proxy-protocol takes a PROXY header from anyone, but Berth believes the forwarded headers of those that it trusts too; name the proxies in front with --trusted-proxies")
+		t.addFinding(Blocked, "TrustedProxies",
+			"use-proxy-protocol takes a PROXY header from anyone, "+
+				"but Berth also accepts forwarded headers from every proxy that it trusts; "+
+				"name the proxies in front with --trusted-proxies")
 	case len(networks) > 0 && !forwarded:
-		t.tell(Different, "TrustedProxies", "all the forwarded headers of %s are believed, which the controller did not do", strings.Join(t.claim.TrustedProxies, ", "))
+		t.addFinding(Different, "TrustedProxies",
+			"Berth trusts all the forwarded headers of %s, which the controller did not do",
+			strings.Join(t.claim.TrustedProxies, ", "))
 	}
 }
 
-// believesHeaders says that source ranges and limits go by a header's address, and not the peer's.
-func (t *takeover) believesHeaders() bool {
+// trustsForwardedHeaders reports whether the controller takes the client's address from a header, and not from the
+// connection.
+func (t *takeover) trustsForwardedHeaders() bool {
 	return isTrue(t.setting("use-forwarded-headers")) || isTrue(t.setting("enable-real-ip"))
 }
 
-func (t *takeover) takesProxyHeaders() bool {
+// acceptsProxyProtocol reports whether any port of the controller expects a PROXY header.
+func (t *takeover) acceptsProxyProtocol() bool {
 	for port, value := range t.configMaps[ArgTCP] {
 		if s, err := parseStream(port, value); err == nil && s.acceptsProxy {
 			return true

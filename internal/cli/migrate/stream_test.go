@@ -10,7 +10,8 @@ import (
 
 func (s stream) text() string {
 	flag := map[bool]string{true: "PROXY"}
-	return fmt.Sprintf("%s:%s:%s:%s", s.service, cmp.Or(s.servicePort.Name, strconv.Itoa(int(s.servicePort.Number))), flag[s.acceptsProxy], flag[s.sendsProxy])
+	port := cmp.Or(s.servicePort.Name, strconv.Itoa(int(s.servicePort.Number)))
+	return fmt.Sprintf("%s:%s:%s:%s", s.service, port, flag[s.acceptsProxy], flag[s.sendsProxy])
 }
 
 func TestParseStream(t *testing.T) {
@@ -45,7 +46,9 @@ func FuzzStream(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if number := s.servicePort.Number; s.port < 1 || s.port > 65535 || number < 0 || number > 65535 || (number == 0) == (s.servicePort.Name == "") {
+		number := s.servicePort.Number
+		hasNumberOrName := (number == 0) != (s.servicePort.Name == "")
+		if s.port < 1 || s.port > 65535 || number < 0 || number > 65535 || !hasNumberOrName {
 			t.Fatalf("%q: %q gives %+v, which the API would refuse", key, value, s)
 		}
 		if again, err := parseStream(strconv.Itoa(int(s.port)), s.text()); err != nil || again != s {

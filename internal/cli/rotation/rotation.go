@@ -1,4 +1,6 @@
-// Package rotation replaces a running cluster's keys. Package clusterkeys has the rules, and this package reads and writes the cluster.
+// Package rotation replaces a running cluster's keys for `berth rotate-keys`. Package clusterkeys has the rules,
+// and this package reads and writes the cluster. Start with Run in rotation.go. evidence.go finds out which keys the pods have.
+//
 // All state is in the Secret berth-feed, so a rotation can be interrupted at any time and continued from any machine.
 package rotation
 
@@ -29,33 +31,35 @@ const (
 // Rotation is one run of `berth rotate-keys`.
 type Rotation struct {
 	API client.Client
-	// Ask is probe.Prober's.
+	// Ask sends a GET request to a pod, and returns the body. The command passes the method of probe.Prober.
 	Ask func(ctx context.Context, pod *corev1.Pod, port int32, path, token string) ([]byte, error)
-	// Namespace is Berth's.
+	// Namespace is the namespace that Berth is installed in.
 	Namespace string
 	// WithoutNodes are nodes whose pods are not waited for.
 	WithoutNodes []string
 	// ScraperGrace is how long the old metrics token stays valid after the new one is published.
 	ScraperGrace time.Duration
-	// Report gets each result, and Progress what is being waited for.
+	// Report is called with each result. Progress is called with what the rotation is waiting for.
 	Report, Progress func(line string)
 
-	// stage is the last one that was read or written, and started says that one was.
+	// stage is the last stage that was read or written. It is valid only if started is true.
 	stage   clusterkeys.Stage
 	started bool
 	// graceEnds is zero until the new metrics token is published and accepted everywhere.
 	graceEnds time.Time
-	// waits and pending are what held up the last step.
+	// waits lists the pods and nodes that the last step waited for. pending describes anything else that it waited
+	// for.
 	waits   []clusterkeys.Wait
 	pending string
 	// leftBehind has the nodes of WithoutNodes that lacked the keys at the last step.
 	leftBehind []string
 }
 
-// fatalError is a failure that waiting does not mend.
+// fatalError is a failure that waiting cannot fix.
 type fatalError struct{ error }
 
-// Run returns nil once every pod has shown that it refuses the old keys. It gives up when the context ends.
+// Run rotates the keys. It returns nil once every pod has shown that it refuses the old keys, and an error if the
+// context ends first.
 func (r *Rotation) Run(ctx context.Context) error {
 	for _, node := range r.WithoutNodes {
 		r.Report(fmt.Sprintf("warning: node %s is not waited for. If it is running but cut off, it keeps the old heartbeat key, "+
@@ -73,16 +77,18 @@ func (r *Rotation) Run(ctx context.Context) error {
 		case apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err):
 			return fmt.Errorf("%w; run this as a cluster admin", err)
 		case err != nil && ctx.Err() == nil:
-			r.waits, r.pending = nil, "the API server: "+err.Error()
+			r.waits = nil
+			r.pending = "the API server: " + err.Error()
 		}
 		r.reportProgress()
 		if !wait.For(ctx, pollInterval) {
-			return r.unfinished()
+			return r.unfinishedError()
 		}
 	}
 }
 
-// step stores the next stage if every pod has the keys of the present one.
+// step stores the next stage if every pod has the keys of the current stage. It reports whether the rotation is
+// finished.
 func (r *Rotation) step(ctx context.Context) (done bool, err error) {
 	stored, ring, err := r.readRing(ctx)
 	if err != nil {
@@ -91,7 +97,7 @@ func (r *Rotation) step(ctx context.Context) (done bool, err error) {
 	if ring.Stage == clusterkeys.Idle && (r.stage == clusterkeys.Use || r.stage == clusterkeys.Drop) {
 		return true, nil // Another run has finished it, or the answer to the last write was lost.
 	}
-	r.enter(ring.Stage)
+	r.enterStage(ring.Stage)
 	ready, err := r.mayAdvance(ctx, ring)
 	if err != nil || !ready {
 		return false, err
@@ -100,7 +106,7 @@ func (r *Rotation) step(ctx context.Context) (done bool, err error) {
 	if err != nil {
 		return false, fatalError{fmt.Errorf("cannot make new keys: %w", err)}
 	}
-	// The write names the version that was read, so the evidence is for the stage that it replaces.
+	// The update is conditional on the version that was read, so it cannot advance a stage that was not checked.
 	stored.Data = next.Data()
 	if err := r.API.Update(ctx, stored); err != nil {
 		return false, err
@@ -108,12 +114,14 @@ func (r *Rotation) step(ctx context.Context) (done bool, err error) {
 	if next.Stage == clusterkeys.Idle {
 		return true, nil
 	}
-	r.enter(next.Stage)
+	r.enterStage(next.Stage)
 	return false, nil
 }
 
+// readRing reads the Secret berth-feed, and parses the keys and the stage in it.
 func (r *Rotation) readRing(ctx context.Context) (*corev1.Secret, clusterkeys.Ring, error) {
-	stored, key := &corev1.Secret{}, client.ObjectKey{Namespace: r.Namespace, Name: children.FeedName}
+	stored := &corev1.Secret{}
+	key := client.ObjectKey{Namespace: r.Namespace, Name: children.FeedName}
 	err := r.API.Get(ctx, key, stored)
 	if apierrors.IsNotFound(err) && !r.started {
 		err = fatalError{fmt.Errorf("there is no Secret %s, so Berth has not run there; check --context and --berth-namespace", key)}
@@ -128,16 +136,19 @@ func (r *Rotation) readRing(ctx context.Context) (*corev1.Secret, clusterkeys.Ri
 	return stored, ring, nil
 }
 
+// mayAdvance reports whether the current stage is complete. If it is not, r.waits and r.pending say why.
 func (r *Rotation) mayAdvance(ctx context.Context, ring clusterkeys.Ring) (bool, error) {
 	published, err := r.isPublished(ctx, ring)
 	if err != nil {
 		return false, err
 	}
-	evidence, err := r.gather(ctx, ring)
+	evidence, err := r.gatherEvidence(ctx, ring)
 	if err != nil {
 		return false, err
 	}
-	r.waits, r.pending, r.leftBehind = nil, "", nil
+	r.waits = nil
+	r.pending = ""
+	r.leftBehind = nil
 	for _, wait := range evidence.Waits(ring) {
 		if slices.Contains(r.WithoutNodes, wait.Node) {
 			r.leftBehind = append(r.leftBehind, wait.Node)
@@ -146,14 +157,16 @@ func (r *Rotation) mayAdvance(ctx context.Context, ring clusterkeys.Ring) (bool,
 		}
 	}
 	if !published || len(evidence.Reports) == 0 {
-		r.pending = fmt.Sprintf("an operator to answer, and to write the ConfigMap %s and the Secret %s", children.FeedName, adminauth.SecretName)
+		r.pending = fmt.Sprintf("an operator to answer, and to write the ConfigMap %s and the Secret %s",
+			children.FeedName, adminauth.SecretName)
 		return false, nil
 	}
-	r.hurryKubelets(ctx, ring, evidence.Pods)
+	r.refreshMounts(ctx, ring, evidence.Pods)
 	return len(r.waits) == 0 && (ring.Stage != clusterkeys.Use || r.graceIsOver()), nil
 }
 
-// graceIsOver goes by time, because Berth cannot ask scrapers which token they have.
+// graceIsOver reports whether scrapers have had ScraperGrace to load the new metrics token. The first call starts
+// that period. The wait is a fixed time, because Berth cannot ask scrapers which token they have.
 func (r *Rotation) graceIsOver() bool {
 	if r.graceEnds.IsZero() {
 		r.graceEnds = time.Now().Add(r.ScraperGrace)
@@ -164,16 +177,19 @@ func (r *Rotation) graceIsOver() bool {
 	return !time.Now().Before(r.graceEnds)
 }
 
-// enter reports a stage the first time that it is seen.
-func (r *Rotation) enter(stage clusterkeys.Stage) {
+// enterStage records the current stage. If the stage is new, it reports the stage and forgets the earlier waits.
+func (r *Rotation) enterStage(stage clusterkeys.Stage) {
 	if r.started && stage == r.stage {
 		return
 	}
 	if !r.started && stage != clusterkeys.Idle {
 		r.Report("continuing a rotation that was begun earlier")
 	}
-	r.started, r.stage = true, stage
-	r.waits, r.pending, r.graceEnds = nil, "", time.Time{}
+	r.started = true
+	r.stage = stage
+	r.waits = nil
+	r.pending = ""
+	r.graceEnds = time.Time{}
 	r.Report(describe(stage))
 }
 
@@ -186,11 +202,11 @@ func describe(stage clusterkeys.Stage) string {
 	case clusterkeys.Drop:
 		return "stage 3 of 3: drop the old keys"
 	}
-	return "checking that every operator, speaker and proxy is in touch"
+	return "checking that every operator, speaker and proxy is connected"
 }
 
 func (r *Rotation) reportProgress() {
-	// A pod that is out of touch is named first, since the others usually catch up by themselves.
+	// An unreachable pod is named first, because the other pods usually catch up by themselves.
 	first := max(0, slices.IndexFunc(r.waits, clusterkeys.Wait.OutOfTouch))
 	switch {
 	case len(r.waits) > 1:
@@ -209,33 +225,34 @@ func (r *Rotation) reportEnd() {
 	}
 }
 
-// unfinished says where the rotation stands, what it waited for, and what the admin can do.
-func (r *Rotation) unfinished() error {
+// unfinishedError says at which stage the rotation stopped, what it waited for, and what the admin can do.
+func (r *Rotation) unfinishedError() error {
 	lines := []string{"the rotation has not begun, and no key was changed"}
 	if r.stage != clusterkeys.Idle {
-		lines[0] = fmt.Sprintf("the rotation stopped at %q; traffic is not affected, but the old keys may still be accepted", describe(r.stage))
+		lines[0] = fmt.Sprintf("the rotation stopped at %q; traffic is not affected, but the old keys may still be accepted",
+			describe(r.stage))
 	}
 	if r.pending != "" {
 		lines = append(lines, "  it waited for "+r.pending)
 	}
-	var outOfTouch []string
+	var unreachable []string
 	for i, wait := range r.waits {
 		if i < maxListed {
 			lines = append(lines, "  "+wait.String())
 		}
 		if wait.OutOfTouch() {
-			outOfTouch = append(outOfTouch, wait.Node)
+			unreachable = append(unreachable, wait.Node)
 		}
 	}
 	if len(r.waits) > maxListed {
 		lines = append(lines, fmt.Sprintf("  and %d more", len(r.waits)-maxListed))
 	}
-	if len(outOfTouch) > 0 {
+	if len(unreachable) > 0 {
 		lines = append(lines,
-			"If Berth is being upgraded, finish that first: an operator does not hear the pods of another release.",
-			"A node that is cut off keeps the old heartbeat key. Were that key dropped, the node could become a second holder of its addresses.",
+			"If Berth is being upgraded, finish that first: an operator gets no reports from the pods of another release.",
+			"A node that is cut off keeps the old heartbeat key. If that key were dropped, the node could become a second holder of its addresses.",
 			"Bring the node back; `berth doctor` may say what is wrong. Or power it off, and pass --without-node "+
-				strings.Join(slices.Compact(outOfTouch), ",")+".")
+				strings.Join(slices.Compact(unreachable), ",")+".")
 	}
 	return errors.New(strings.Join(append(lines, "Run `berth rotate-keys` again to continue."), "\n"))
 }

@@ -15,7 +15,8 @@ import (
 	"github.com/berth-lb/berth/internal/operator/clusterkeys"
 )
 
-// A rotation waits for an operator that gives no report. The one pod does not serve the path, and the other is gone.
+// A rotation waits for an operator that gives no report. Pod "old" does not serve the path, and pod "deleted" is
+// gone.
 func TestAnOperatorThatAnswers404HasGivenNoReport(t *testing.T) {
 	mux := http.NewServeMux()
 	mux.Handle("/api/v1/namespaces/lb/pods/old:8080/proxy/keys", http.NotFoundHandler())

@@ -17,6 +17,7 @@ import (
 	"github.com/berth-lb/berth/test/apiserver"
 )
 
+// secretCounter counts the requests that list Secrets. It does not count watches.
 type secretCounter struct {
 	http.RoundTripper
 	requests *atomic.Int32
@@ -29,7 +30,7 @@ func (c secretCounter) RoundTrip(request *http.Request) (*http.Response, error) 
 	return c.RoundTripper.RoundTrip(request)
 }
 
-func TestWatchedFollowsWithoutListing(t *testing.T) {
+func TestWatchingReaderFollowsWithoutListing(t *testing.T) {
 	t.Parallel()
 	server := apiserver.Start(t, true)
 	var lists atomic.Int32
@@ -37,13 +38,14 @@ func TestWatchedFollowsWithoutListing(t *testing.T) {
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return secretCounter{next, &lists} })
 	api, err := client.NewWithWatch(config, client.Options{Scheme: cache.NewScheme()})
 	must(t, err)
-	var w watched
+	var w watchingReader
 	defer w.stop()
 	read := func() (sees, listed bool) {
 		before := lists.Load()
-		world, err := w.read(t.Context(), api, "berth-system")
+		objects, err := w.read(t.Context(), api, "berth-system")
 		must(t, err)
-		return slices.ContainsFunc(world.Namespaces, func(n *corev1.Namespace) bool { return n.Name == "late" }), lists.Load() > before
+		sees = slices.ContainsFunc(objects.Namespaces, func(n *corev1.Namespace) bool { return n.Name == "late" })
+		return sees, lists.Load() > before
 	}
 	await := func(wantSees bool) {
 		for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
@@ -58,7 +60,7 @@ func TestWatchedFollowsWithoutListing(t *testing.T) {
 	must(t, api.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "late"}}))
 	await(true)
 
-	// The watches end when nobody reads, and what they hold must not be shown after that.
+	// The watches end when nobody reads. After that, a read must not use their out-of-date cache.
 	w.current.idle.Stop()
 	w.current.cancel()
 	if sees, listed := read(); !sees || !listed {

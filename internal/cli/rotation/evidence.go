@@ -25,7 +25,8 @@ const (
 	annotationCertificates = "berth.dev/feed-certificates"
 )
 
-// isPublished says that the leader has written what kubelets and scrapers read.
+// isPublished reports whether the leading operator has written the ring's certificates and metrics token where
+// kubelets and scrapers read them.
 func (r *Rotation) isPublished(ctx context.Context, ring clusterkeys.Ring) (bool, error) {
 	var certificates corev1.ConfigMap
 	var token corev1.Secret
@@ -33,12 +34,14 @@ func (r *Rotation) isPublished(ctx context.Context, ring clusterkeys.Ring) (bool
 		client.IgnoreNotFound(r.API.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: children.FeedName}, &certificates)),
 		client.IgnoreNotFound(r.API.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: adminauth.SecretName}, &token)),
 	)
-	return certificates.Data[mount.CAFile] == string(ring.Certificates()) &&
-		string(token.Data[adminauth.SecretKey]) == ring.InUse.MetricsToken(), err
+	hasCertificates := certificates.Data[mount.CAFile] == string(ring.Certificates())
+	hasToken := string(token.Data[adminauth.SecretKey]) == ring.InUse.MetricsToken()
+	return hasCertificates && hasToken, err
 }
 
-// gather asks each operator itself, so no evidence is older than this step.
-func (r *Rotation) gather(ctx context.Context, ring clusterkeys.Ring) (clusterkeys.Evidence, error) {
+// gatherEvidence lists the nodes and Berth's pods, and asks each running operator which keys the pods have. It
+// asks the operators directly, so no report is older than this step.
+func (r *Rotation) gatherEvidence(ctx context.Context, ring clusterkeys.Ring) (clusterkeys.Evidence, error) {
 	var nodes corev1.NodeList
 	var own corev1.PodList
 	if err := cmp.Or(r.API.List(ctx, &nodes), r.API.List(ctx, &own, client.InNamespace(r.Namespace))); err != nil {
@@ -59,10 +62,11 @@ func (r *Rotation) gather(ctx context.Context, ring clusterkeys.Ring) (clusterke
 			evidence.Reports[pod.Name] = report
 		}
 	}
-	// Questions that were cut short say nothing about the operators.
+	// If the context has ended, the failures are not the operators' fault, so the evidence must not be used.
 	return evidence, ctx.Err()
 }
 
+// askOperator fetches the report on keys from one operator's metrics port.
 func (r *Rotation) askOperator(ctx context.Context, pod *corev1.Pod, ring clusterkeys.Ring) (clusterkeys.Report, error) {
 	var report clusterkeys.Report
 	body, err := r.Ask(ctx, pod, operatorMetricsPort, clusterkeys.ReportPath, ring.InUse.MetricsToken())
@@ -77,9 +81,9 @@ func (r *Rotation) askOperator(ctx context.Context, pod *corev1.Pod, ring cluste
 	return report, err
 }
 
-// hurryKubelets annotates the pods whose mounted certificates are out of date. A kubelet refreshes
-// a pod's volumes when the pod changes, and otherwise about once a minute.
-func (r *Rotation) hurryKubelets(ctx context.Context, ring clusterkeys.Ring, all []corev1.Pod) {
+// refreshMounts annotates the pods whose mounted certificates are out of date. A kubelet refreshes a pod's volumes
+// when the pod changes, and otherwise only about once a minute.
+func (r *Rotation) refreshMounts(ctx context.Context, ring clusterkeys.Ring, all []corev1.Pod) {
 	fingerprint := ring.Fingerprints().Certificates
 	patch := client.RawPatch(types.MergePatchType,
 		fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, annotationCertificates, fingerprint))
