@@ -132,7 +132,8 @@ func TestHostsThatDisagree(t *testing.T) {
 
 	t.Log("a host with a different key takes no address")
 	second.write("etc/key", "not "+key)
-	second.startBerth().expect("a peer that is not heard answers for address " + vip + "; check that berth runs there with the same key")
+	second.startBerth().expect("a peer that is not heard answers for address " + vip +
+		"; check that berth runs there with the same key")
 	s.awaitHolder(second)
 	second.berth().stop(syscall.SIGTERM)
 	second.write("etc/key", key)

@@ -56,8 +56,8 @@ func (r *balancerRemoval) deleteAll(
 // Gateway's LoadBalancer is annotated instead. Berth may not delete the Gateway, and the Gateway would keep a
 // deleted LoadBalancer in use.
 func (r *balancerRemoval) requestRelease(ctx context.Context, object client.Object) error {
-	balancer, is := object.(*berthv1.LoadBalancer)
-	if !is || balancer.Spec.ClaimRef == nil || balancer.Spec.ClaimRef.Kind != berthv1.KindGateway {
+	balancer, isBalancer := object.(*berthv1.LoadBalancer)
+	if !isBalancer || balancer.Spec.ClaimRef == nil || balancer.Spec.ClaimRef.Kind != berthv1.KindGateway {
 		return r.delete(ctx, object)
 	}
 	if balancer.Annotations[berthv1.AnnotationUninstalling] == "true" {

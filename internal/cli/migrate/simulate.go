@@ -42,7 +42,8 @@ func (t *takeover) simulate() ingress.Result {
 			claim.ObjectMeta, claim.Status = stored.ObjectMeta, stored.Status
 		}
 	}
-	in.Classes, in.Claims = withApplied(in.Classes, class), withApplied(in.Claims, claim)
+	in.Classes = withApplied(in.Classes, class)
+	in.Claims = withApplied(in.Claims, claim)
 	if m.Pool != nil {
 		in.Pools = withApplied(in.Pools, m.Pool)
 	}
@@ -51,7 +52,8 @@ func (t *takeover) simulate() ingress.Result {
 		in.Allowances = t.grantTotals(in, planned.Excess.Annotations)
 		built, planned = planRepeatedly(in, claim)
 	}
-	switch problem := planned.Problem; {
+	problem := planned.Problem
+	switch {
 	case problem == nil:
 	case problem.Waiting || problem.Reason == plan.ReasonPoolNotFound:
 		t.addFinding(Same, problem.Reason, "the claim would wait: %s", problem.Message())
@@ -91,7 +93,8 @@ func planRepeatedly(in plan.Input, claim *berthv1.LoadBalancerClaim) (plan.Plan,
 	var built plan.Plan
 	for range 3 {
 		built = plan.Build(in)
-		in.Ledger, in.LoadBalancers = built.Ledger, nil
+		in.Ledger = built.Ledger
+		in.LoadBalancers = nil
 		for _, balancer := range built.Balancers {
 			if !balancer.Recycle {
 				in.LoadBalancers = append(in.LoadBalancers, balancer.Object)
