@@ -1,4 +1,7 @@
-// Package remote picks the driver for a provider outside the cluster, and says what it should serve.
+// Package remote connects Berth to the providers that run outside the cluster. It picks the F5 or Google Cloud driver,
+// reads its credentials, and builds the description of what it should serve. The operator and berth dry-run call it.
+//
+// Start reading at remote.go. The drivers are in f5 and gcp, and worker runs them in the background.
 package remote
 
 import (
@@ -19,13 +22,13 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Driver holds connections, which Close drops.
+// Driver is a remoteapi.Driver with a Close method, which drops its idle connections.
 type Driver interface {
 	remoteapi.Driver
 	Close()
 }
 
-// Open makes a driver, and sends nothing.
+// Open returns the driver for the engine's provider. It sends no request.
 func Open(engine berthv1.Engine, credentials remoteapi.Credentials) (Driver, error) {
 	if engine.F5 != nil {
 		return f5.New(*engine.F5, credentials)
@@ -41,7 +44,8 @@ func DryRun(engine berthv1.Engine, desired remoteapi.Desired) ([]remoteapi.Reque
 	return gcp.DryRun(*engine.GCP, desired)
 }
 
-// Credentials reads the Secret that the settings name, which is nil if it is missing from the namespace.
+// Credentials extracts a provider's credentials from stored, the Secret that the engine's settings name. The caller
+// passes nil if that Secret does not exist in the namespace.
 func Credentials(engine berthv1.Engine, namespace string, stored *corev1.Secret) (remoteapi.Credentials, error) {
 	name := plan.RemoteSettings(engine.Engines).CredentialsSecretName
 	if name == "" {
@@ -61,46 +65,58 @@ func Credentials(engine berthv1.Engine, namespace string, stored *corev1.Secret)
 				WithRemedy("ask an admin to add it")
 		}
 	}
-	// A Secret that is made from a file ends with a newline, which no password does.
-	line := func(key string) string { return strings.TrimRight(string(stored.Data[key]), "\r\n") }
+	// A value that was read from a file often ends with a newline, which is not part of the username or password.
+	trimmed := func(key string) string { return strings.TrimRight(string(stored.Data[key]), "\r\n") }
 	return remoteapi.Credentials{
-		Username: line(berthv1.UsernameKey), Password: []byte(line(berthv1.PasswordKey)),
-		ServiceAccountKey: stored.Data[berthv1.ServiceAccountKeyKey], CA: stored.Data[berthv1.CAKey],
+		Username:          trimmed(berthv1.UsernameKey),
+		Password:          []byte(trimmed(berthv1.PasswordKey)),
+		ServiceAccountKey: stored.Data[berthv1.ServiceAccountKeyKey],
+		CA:                stored.Data[berthv1.CAKey],
 	}, nil
 }
 
-// Owner marks a load balancer's objects at a provider.
+// Owner returns the identity that marks a load balancer's objects at its provider.
 func Owner(engine berthv1.Engine, balancer string) remoteapi.Owner {
 	return remoteapi.Owner{Cluster: plan.RemoteSettings(engine.Engines).ClusterName, LoadBalancer: balancer}
 }
 
-// Describe says what a load balancer's provider should serve. The table's certificates are yet to be completed.
-func Describe(balancer *plan.Balancer, table *routing.Table, nodes []*corev1.Node, endpointSlices []*discoveryv1.EndpointSlice) remoteapi.Desired {
-	there, families := balancer.Serving.Remote, balancer.Serving.Settings.IPFamilies
-	desired := remoteapi.Desired{Owner: Owner(there.Engine, balancer.Object.Name), Addresses: there.Addresses, Table: table}
-	desired.IPv4, desired.IPv6 = len(families) == 0 || slices.Contains(families, corev1.IPv4Protocol), slices.Contains(families, corev1.IPv6Protocol)
-	if there.GCP != nil && there.GCP.HybridZone == "" {
-		desired.Machines = machines(table, nodes, endpointSlices)
+// Describe returns what a load balancer's provider should serve. The caller must still complete the table's
+// certificates.
+func Describe(
+	balancer *plan.Balancer, table *routing.Table, nodes []*corev1.Node, endpointSlices []*discoveryv1.EndpointSlice,
+) remoteapi.Desired {
+	provider := balancer.Serving.Remote
+	families := balancer.Serving.Settings.IPFamilies
+	desired := remoteapi.Desired{Owner: Owner(provider.Engine, balancer.Object.Name), Addresses: provider.Addresses, Table: table}
+	desired.IPv4 = len(families) == 0 || slices.Contains(families, corev1.IPv4Protocol)
+	desired.IPv6 = slices.Contains(families, corev1.IPv6Protocol)
+	if provider.GCP != nil && provider.GCP.HybridZone == "" {
+		desired.Machines = findMachines(table, nodes, endpointSlices)
 	}
 	return desired
 }
 
-// machines finds the VM of each of the table's endpoints, be it a node's address or a pod's.
-func machines(table *routing.Table, nodes []*corev1.Node, endpointSlices []*discoveryv1.EndpointSlice) map[netip.Addr]remoteapi.Machine {
-	used := map[netip.Addr]bool{}
+// findMachines maps each endpoint address in the table to its Google Cloud VM. An address may be a node's or a pod's.
+// A node's own address takes precedence over what an EndpointSlice claims.
+func findMachines(
+	table *routing.Table, nodes []*corev1.Node, endpointSlices []*discoveryv1.EndpointSlice,
+) map[netip.Addr]remoteapi.Machine {
+	wanted := map[netip.Addr]bool{}
 	for _, backend := range table.Backends {
 		for _, endpoint := range backend.Endpoints {
-			used[endpoint.Address.Addr()] = true
+			wanted[endpoint.Address.Addr()] = true
 		}
 	}
-	found, byNode := map[netip.Addr]remoteapi.Machine{}, map[string]remoteapi.Machine{}
+	found := map[netip.Addr]remoteapi.Machine{}
+	byNode := map[string]remoteapi.Machine{}
 	for _, node := range nodes {
 		id, isVM := strings.CutPrefix(node.Spec.ProviderID, "gce://")
 		if parts := strings.Split(id, "/"); isVM && len(parts) == 3 {
 			byNode[node.Name] = remoteapi.Machine{Project: parts[0], Zone: parts[1], Name: parts[2]}
 			for _, ip := range plan.NodeIPs(node) {
-				if used[ip] {
-					found[ip], used[ip] = byNode[node.Name], false
+				if wanted[ip] {
+					found[ip] = byNode[node.Name]
+					wanted[ip] = false
 				}
 			}
 		}
@@ -109,9 +125,10 @@ func machines(table *routing.Table, nodes []*corev1.Node, endpointSlices []*disc
 		for endpoint := range endpoints.In(slice, 0) {
 			ip := endpoint.Address.Addr()
 			machine, isVM := byNode[endpoint.Node]
-			// Anyone can write a slice, so only its node's pod range makes an address a VM's, where the node has one.
-			hosts := func(node *corev1.Node) bool { return node.Name == endpoint.Node && mayHost(node, ip) }
-			if used[ip] && isVM && slices.ContainsFunc(nodes, hosts) {
+			// Tenants can write EndpointSlices, so the node that a slice names is trusted only if the node could host
+			// the address.
+			isHostingNode := func(node *corev1.Node) bool { return node.Name == endpoint.Node && mayHost(node, ip) }
+			if wanted[ip] && isVM && slices.ContainsFunc(nodes, isHostingNode) {
 				found[ip] = machine
 			}
 		}
@@ -119,6 +136,7 @@ func machines(table *routing.Table, nodes []*corev1.Node, endpointSlices []*disc
 	return found
 }
 
+// mayHost reports whether ip is in one of the node's pod ranges. A node with no pod range may host any address.
 func mayHost(node *corev1.Node, ip netip.Addr) bool {
 	return len(node.Spec.PodCIDRs) == 0 || slices.ContainsFunc(node.Spec.PodCIDRs, func(text string) bool {
 		cidr, err := netip.ParsePrefix(text)

@@ -1,4 +1,8 @@
-// Package remoteapi is what the providers outside the cluster have in common. It is pure.
+// Package remoteapi defines what the operator and the drivers of the remote providers (F5 and Google Cloud) share: the
+// Driver interface, its input and result, and helpers that flatten a route table. It does no I/O.
+//
+// Start reading at remoteapi.go. hostrules.go turns routes into the ordered lists of hosts and paths that providers
+// need.
 package remoteapi
 
 import (
@@ -11,44 +15,47 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Driver programs one device or project. It is safe for concurrent use on different owners. It remembers
-// nothing that it needs, so after a crash at any step a new driver's call finishes the work.
+// Driver programs one device or project. Calls for different owners may run concurrently. A driver needs no state from
+// earlier calls, so a new driver can finish the work after a crash at any step.
 type Driver interface {
-	// Sync makes the owner's objects match, whatever their state, and returns once the provider
-	// has taken it all. It changes nothing that lacks the owner's mark. A result may come with an error.
+	// Sync makes the owner's objects at the provider match desired, and returns once the provider has applied every
+	// change. It changes only objects that carry the owner's mark. It may return a partial result with an error.
 	Sync(ctx context.Context, desired Desired) (Result, error)
-	// Remove returns nil once no object of the owner's is left.
+	// Remove deletes the owner's objects. It returns nil only when none is left.
 	Remove(ctx context.Context, owner Owner) error
 }
 
-// Owner is whose an object is. Names and marks follow from it alone, so that a restored cluster finds its own.
+// Owner identifies the load balancer that an object at a provider belongs to. Object names and ownership marks are
+// derived only from the Owner, so a cluster that is restored from a backup finds its objects again.
 type Owner struct {
 	// Cluster is a DNS label of at most 32 bytes.
 	Cluster string
-	// LoadBalancer is the object's name: a DNS name of at most 253 bytes.
+	// LoadBalancer is the name of the LoadBalancer object: a DNS name of at most 253 bytes.
 	LoadBalancer string
 }
 
-// Desired is one load balancer.
+// Desired is what a provider should serve for one load balancer.
 type Desired struct {
 	Owner
-	// Addresses come from a pool. A provider that gives its own gets none, and gives one of each family asked for.
+	// Addresses come from a pool. The list is empty for a provider that allocates addresses itself. Such a provider
+	// allocates one address for each family that IPv4 and IPv6 ask for.
 	Addresses  []netip.Addr
 	IPv4, IPv6 bool
-	// Table has been through Restrict. Every certificate has a good pair, and the default one is routing.DefaultCertificate.
+	// Table has already been restricted to the provider's capabilities. Every certificate in it matches its key. The
+	// default certificate has the name routing.DefaultCertificate.
 	Table *routing.Table
-	// Machines has the Google Cloud VM behind each endpoint's address, where there is one.
+	// Machines maps an endpoint's address to the Google Cloud VM that hosts it, if that VM is known.
 	Machines map[netip.Addr]Machine
 }
 
-// Machine is a VM.
+// Machine identifies a Google Cloud VM.
 type Machine struct{ Project, Zone, Name string }
 
-// Result is what the provider made of it.
+// Result is what a Sync achieved.
 type Result struct {
 	// Addresses are where clients connect, IPv4 first.
 	Addresses []netip.Addr
-	// Refusals are what was left out or closed, such as a certificate past a limit. The rest is served.
+	// Refusals describe what the driver left out or closed, such as a certificate over a limit. The rest is served.
 	Refusals []fault.Fault
 }
 
@@ -56,7 +63,7 @@ type Result struct {
 type Credentials struct {
 	Username                    string
 	Password, ServiceAccountKey secret.Bytes
-	// CA is PEM. Without it the system's roots verify the provider.
+	// CA holds the PEM certificates that verify the provider. If it is empty, the system's roots are used.
 	CA []byte
 }
 
@@ -67,40 +74,43 @@ type Request struct {
 	Body []byte
 }
 
-// The reasons of a driver's errors, which are faults. Programs match on them, so they never change.
-// Tenants read a fault's text, so it holds no credential, key or reply's body.
+// These are the reasons of the faults that a driver returns. Programs match on them, so they must not change. Tenants
+// can read a fault, so its text must not include a credential, a key or the body of a provider's reply.
 const (
-	// ReasonUnreachable and ReasonBusy should pass with no one's help.
+	// ReasonUnreachable and ReasonBusy are transient: they should clear without a person's help.
 	ReasonUnreachable = "ProviderUnreachable"
 	ReasonBusy        = "ProviderBusy"
 	// ReasonCredentials also covers a missing permission, and a certificate that cannot be verified.
 	ReasonCredentials = "ProviderCredentials"
 	ReasonQuota       = "ProviderQuota"
 	ReasonRefused     = "ProviderRefused"
-	// ReasonConflict is another's object in the way.
+	// ReasonConflict means that an object with a different owner is in the way.
 	ReasonConflict = "ProviderConflict"
 )
 
-// Passing says that trying again may be all that a driver's fault takes.
+// IsTransient reports whether a driver's fault may clear by itself, so that a retry is enough.
 func Passing(f *fault.Fault) bool { return f.Reason == ReasonUnreachable || f.Reason == ReasonBusy }
 
-// CannotApply is why a driver closes a route with a filter that it does not know. To skip the filter could admit a client.
-func CannotApply(provider string, filter routing.Filter) error {
-	return fault.Errorf("provider %s cannot apply filter %s", provider, filter).WithRemedy("do without, or use a class with provider builtin")
+// UnsupportedFilter returns the error with which a driver closes a route that has a filter unknown to the driver.
+// Skipping the filter instead could admit a client that the filter would reject.
+func UnsupportedFilter(provider string, filter routing.Filter) error {
+	return fault.Errorf("provider %s cannot apply filter %s", provider, filter).
+		WithRemedy("remove the setting that adds the filter, or use a class with provider builtin")
 }
 
-// Members are a backend's ready endpoints, or while it has none its last resorts, sorted.
+// Members returns the sorted addresses of a backend's ready endpoints. If none is ready, it returns those of the
+// last-resort endpoints.
 func Members(backend routing.Backend) []netip.AddrPort {
-	var ready, spare []netip.AddrPort
+	var ready, lastResorts []netip.AddrPort
 	for _, endpoint := range backend.Endpoints {
 		if endpoint.LastResort {
-			spare = append(spare, endpoint.Address)
+			lastResorts = append(lastResorts, endpoint.Address)
 		} else {
 			ready = append(ready, endpoint.Address)
 		}
 	}
 	if len(ready) == 0 {
-		ready = spare
+		ready = lastResorts
 	}
 	slices.SortFunc(ready, netip.AddrPort.Compare)
 	return slices.Compact(ready)

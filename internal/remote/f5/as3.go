@@ -5,21 +5,26 @@ import (
 	"fmt"
 )
 
-// schemaMinor is the oldest AS3 3.x that matches a host without its port.
+// schemaMinor is the minor version of the oldest AS3 3.x that Berth supports. Older ones cannot match a host without
+// its port.
 const schemaMinor = 47
 
+// applicationName names the only application in each of Berth's tenants.
 const applicationName = "lb"
 
-// item is a member of an application. Its fields have no omitempty where AS3's default is not the zero value.
+// item is a member of an AS3 application, such as a pool or a virtual server. The types in this file follow AS3's
+// schema. A field has no omitempty where AS3's default differs from Go's zero value.
 type item interface{ isItem() }
 
+// class is embedded in every item, and names the item's AS3 class.
 type class struct {
 	Class string `json:"class"`
 }
 
 func (class) isItem() {}
 
-type mark struct {
+// ownerMark is stored in a tenant's constants, and records which load balancer owns the tenant.
+type ownerMark struct {
 	Class        string `json:"class"`
 	Cluster      string `json:"berthCluster"`
 	LoadBalancer string `json:"berthLoadBalancer"`
@@ -28,10 +33,11 @@ type mark struct {
 type tenantBody struct {
 	class
 	Label       string      `json:"label,omitempty"`
-	Mark        mark        `json:"constants,omitzero"`
+	Mark        ownerMark   `json:"constants,omitzero"`
 	Application application `json:"lb,omitempty"`
 }
 
+// application holds the items of an AS3 application by name.
 type application map[string]item
 
 func (a application) MarshalJSON() ([]byte, error) {
@@ -42,13 +48,15 @@ func (a application) MarshalJSON() ([]byte, error) {
 	return json.Marshal(members)
 }
 
-// encode makes the request that gives a tenant this content. With no application, it removes the tenant.
-func encode(t tenant, content application, syncToGroup string) []byte {
+// encodeDeclaration returns the body of the request that gives a tenant this content. Nil content removes the tenant.
+func encodeDeclaration(t tenant, content application, syncToGroup string) []byte {
 	body := tenantBody{class: class{"Tenant"}}
 	if content != nil {
-		body.Label, body.Mark, body.Application = "Berth cluster "+t.owner.Cluster, t.mark(), content
+		body.Label = "Berth cluster " + t.owner.Cluster
+		body.Mark = t.mark()
+		body.Application = content
 	}
-	// These types hold nothing that JSON cannot.
+	// Marshal cannot fail for these types.
 	text, _ := json.Marshal(struct {
 		class
 		Action      string         `json:"action"`
@@ -60,11 +68,13 @@ func encode(t tenant, content application, syncToGroup string) []byte {
 	return text
 }
 
+// pointer refers to an item of the same application (Use), or to an object that is already on the device (BigIP).
 type pointer struct {
 	Use   string `json:"use,omitempty"`
 	BigIP string `json:"bigip,omitempty"`
 }
 
+// service is a virtual server.
 type service struct {
 	class
 	Addresses   []string `json:"virtualAddresses"`
@@ -108,6 +118,7 @@ type member struct {
 	ShareNodes bool     `json:"shareNodes"`
 }
 
+// monitor is a pool's health check.
 type monitor struct {
 	class
 	Type     string `json:"monitorType"`
@@ -129,6 +140,7 @@ type tlsServer struct {
 	Renegotiation bool         `json:"renegotiationEnabled"`
 }
 
+// serverName assigns a certificate to a TLS server name (SNI).
 type serverName struct {
 	Certificate string `json:"certificate"`
 	Match       string `json:"matchToSNI,omitempty"`
@@ -142,6 +154,7 @@ type certificate struct {
 	Key   string `json:"privateKey"`
 }
 
+// policy is an endpoint policy: the ordered rules that route a virtual server's HTTP requests.
 type policy struct {
 	class
 	Strategy string `json:"strategy"`

@@ -50,13 +50,17 @@ func realDevice(t *testing.T) contract.Remote {
 	must(t, err)
 	address, err := netip.ParseAddr(setting("ADDRESS"))
 	must(t, err)
-	driver, err := New(berthv1.F5{URL: setting("URL")}, remoteapi.Credentials{Username: setting("USERNAME"), Password: []byte(setting("PASSWORD")), CA: ca})
+	driver, err := New(berthv1.F5{URL: setting("URL")}, remoteapi.Credentials{
+		Username: setting("USERNAME"),
+		Password: []byte(setting("PASSWORD")),
+		CA:       ca,
+	})
 	must(t, err)
 	t.Cleanup(driver.Close)
 	return contract.Remote{Driver: driver, Address: address, Real: true}
 }
 
-// connect gives a driver that does not wait.
+// connect returns a driver for the device that polls and retries with no delay.
 func connect(t *testing.T, device *bigip.Device) *Driver {
 	driver, err := New(device.Settings("east"), device.Credentials())
 	must(t, err)

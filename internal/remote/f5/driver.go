@@ -1,4 +1,8 @@
-// Package f5 programs a BIG-IP through AS3, with one tenant for each load balancer.
+// Package f5 is the driver for F5 BIG-IP. It programs a device through AS3, F5's declarative API. Each load balancer
+// is one AS3 tenant, which is a partition of the device and not a Berth team. Package remote creates the driver.
+//
+// Start reading at driver.go. render.go and policy.go turn a route table into the types of as3.go, and tenant.go names
+// them. task.go posts a declaration and waits for it, client.go handles HTTP and logins, and errors.go words failures.
 package f5
 
 import (
@@ -21,19 +25,21 @@ type Driver struct {
 
 	client      *client
 	syncToGroup string
-	// turn is held for a whole call: AS3's lock covers the device, so a second writer would only be refused.
-	turn chan struct{}
+	// lock is held for a whole Sync or Remove. AS3 applies one change at a time on a device, and refuses a second
+	// writer. It is a channel so that a wait for it can be cancelled.
+	lock chan struct{}
 }
 
-// Pace is how long a driver waits.
+// Pace holds a driver's delays and timeouts.
 type Pace struct {
-	// Poll is the first wait for a task, and Retry the first before a write is sent again. Both double.
+	// Poll is the first delay before a task is polled. Retry is the first delay before a write is sent again. Both
+	// delays double each time.
 	Poll, Retry time.Duration
-	// Request bounds one request, and Call a Sync or Remove from when it has its turn.
+	// Request is the timeout of one HTTP request. Call is the timeout of a Sync or Remove, from when it gets the lock.
 	Request, Call time.Duration
 }
 
-// New checks the settings, and does no I/O.
+// New validates the settings and credentials and returns a driver. It does no I/O.
 func New(settings berthv1.F5, credentials remoteapi.Credentials) (*Driver, error) {
 	connection, err := newClient(settings, credentials)
 	if err != nil {
@@ -41,63 +47,66 @@ func New(settings berthv1.F5, credentials remoteapi.Credentials) (*Driver, error
 	}
 	return &Driver{
 		Pace:   Pace{Poll: 20 * time.Millisecond, Retry: 2 * time.Second, Request: time.Minute, Call: 10 * time.Minute},
-		client: connection, syncToGroup: settings.SyncToGroup, turn: make(chan struct{}, 1),
+		client: connection, syncToGroup: settings.SyncToGroup, lock: make(chan struct{}, 1),
 	}, nil
 }
 
 // Close drops idle connections.
 func (d *Driver) Close() { d.client.http.CloseIdleConnections() }
 
-// Sync always posts the tenant: only then does AS3 compare it with what the device really has.
+// Sync implements remoteapi.Driver. It posts the tenant even if nothing has changed, because AS3 finds and repairs
+// manual edits on the device only when it gets a declaration.
 func (d *Driver) Sync(ctx context.Context, desired remoteapi.Desired) (remoteapi.Result, error) {
 	t, err := tenantOf(desired.Owner)
 	if err != nil {
 		return remoteapi.Result{}, err
 	}
 	content, refusals, err := render(desired)
-	result := remoteapi.Result{Addresses: ordered(desired.Addresses), Refusals: refusals}
+	result := remoteapi.Result{Addresses: sortedAddresses(desired.Addresses), Refusals: refusals}
 	if err != nil {
 		return result, err
 	}
-	return result, d.inTurn(ctx, func(ctx context.Context) error {
-		if _, err := d.owns(ctx, t); err != nil {
+	return result, d.withLock(ctx, func(ctx context.Context) error {
+		if _, err := d.checkTenant(ctx, t); err != nil {
 			return err
 		}
 		return d.deploy(ctx, t, content)
 	})
 }
 
-// Remove posts the tenant with no content. Unlike a DELETE, that reaches
-// the device group too, and removes nothing if the name should go missing.
+// Remove implements remoteapi.Driver. It posts the tenant with no content, and then checks that the tenant is gone.
+// Unlike a DELETE, a POST also reaches the device group, and cannot remove every tenant if a bug leaves out the name.
 func (d *Driver) Remove(ctx context.Context, owner remoteapi.Owner) error {
 	t, err := tenantOf(owner)
 	if err != nil {
 		return err
 	}
-	return d.inTurn(ctx, func(ctx context.Context) error {
-		// A task that was left running, as by a crash, could make the tenant after it was found absent.
-		if err := d.awaitOthers(ctx); err != nil {
+	return d.withLock(ctx, func(ctx context.Context) error {
+		// A task that a crashed operator left running could create the tenant after the check below had found it
+		// absent.
+		if err := d.awaitRunningTasks(ctx); err != nil {
 			return err
 		}
-		if exists, err := d.owns(ctx, t); err != nil || !exists {
+		if exists, err := d.checkTenant(ctx, t); err != nil || !exists {
 			return err
 		}
 		if err := d.deploy(ctx, t, nil); err != nil {
 			return err
 		}
-		if exists, err := d.owns(ctx, t); err != nil || !exists {
+		if exists, err := d.checkTenant(ctx, t); err != nil || !exists {
 			return err
 		}
-		return d.client.busy("still has tenant %s after removing it", t.name)
+		return d.client.busyFault("still has tenant %s after removing it", t.name)
 	})
 }
 
-func (d *Driver) inTurn(ctx context.Context, work func(context.Context) error) error {
+// withLock runs work with the driver's lock held, under the timeout Pace.Call.
+func (d *Driver) withLock(ctx context.Context, work func(context.Context) error) error {
 	select {
-	case d.turn <- struct{}{}:
-		defer func() { <-d.turn }()
+	case d.lock <- struct{}{}:
+		defer func() { <-d.lock }()
 	case <-ctx.Done():
-		return d.client.busy("is taking other load balancers' changes")
+		return d.client.busyFault("is taking other load balancers' changes")
 	}
 	ctx, cancel := context.WithTimeout(ctx, d.Pace.Call)
 	defer cancel()
@@ -108,38 +117,40 @@ func (d *Driver) call(ctx context.Context, method, path string, body []byte) (re
 	return d.client.call(ctx, d.Pace.Request, method, path, body)
 }
 
-// owns says whether the tenant exists, and fails if it is another's.
-func (d *Driver) owns(ctx context.Context, t tenant) (bool, error) {
+// checkTenant reports whether the tenant exists. It returns an error if the tenant lacks this load balancer's mark.
+func (d *Driver) checkTenant(ctx context.Context, t tenant) (bool, error) {
 	path, err := t.path()
 	if err != nil {
 		return false, err
 	}
 	got, err := d.call(ctx, http.MethodGet, path, nil)
-	if err != nil || saysAbsent(got) {
+	if err != nil || provesTenantAbsent(got) {
 		return false, err
 	}
 	if got.status == http.StatusNotFound {
-		overloaded := d.client.busy("cannot say whether it has tenant %s (HTTP 404), as happens when it is overloaded", t.name)
+		overloaded := d.client.busyFault("cannot say whether it has tenant %s (HTTP 404), as happens when it is overloaded", t.name)
 		return false, cmp.Or[error](d.checkAS3(ctx), overloaded)
 	}
 	var declaration map[string]json.RawMessage
 	if got.status != http.StatusOK || json.Unmarshal(got.body, &declaration) != nil || string(declaration["class"]) != `"ADC"` {
-		return false, d.client.unexpected(got)
+		return false, d.client.replyFault(got)
 	}
 	stored, exists := declaration[t.name]
 	var found struct {
-		Mark mark `json:"constants"`
+		Mark ownerMark `json:"constants"`
 	}
 	if exists && (json.Unmarshal(stored, &found) != nil || found.Mark != t.mark()) {
-		return false, d.client.errorf(remoteapi.ReasonConflict, "has a tenant %s without this load balancer's mark, which Berth leaves alone", t.name).
-			WithRemedy("remove it there, or use another clusterName")
+		return false, d.client.errorf(remoteapi.ReasonConflict,
+			"has a tenant %s without this load balancer's mark, which Berth leaves alone", t.name).
+			WithRemedy("remove that tenant from the BIG-IP, or use another clusterName")
 	}
 	return exists, nil
 }
 
-// saysAbsent is true only if AS3 has read its stored declaration and the tenant is not there. The status 404 does not prove that:
-// a device also gives it while AS3 is starting, and AS3 gives it when its own calls to the device fail.
-func saysAbsent(got reply) bool {
+// provesTenantAbsent reports whether AS3 read its stored declaration and did not find the tenant. Status 404 alone
+// does not prove that. A device also answers 404 while AS3 starts, and AS3 answers 404 when its own calls to the
+// device fail.
+func provesTenantAbsent(got reply) bool {
 	if got.status == http.StatusNoContent {
 		return true
 	}
@@ -147,19 +158,21 @@ func saysAbsent(got reply) bool {
 	if got.status != http.StatusNotFound || json.Unmarshal(got.body, &failure) != nil {
 		return false
 	}
-	noSuchTenant := strings.HasPrefix(failure.Message, "specified Tenant") && strings.HasSuffix(failure.Message, "not found in declaration")
+	noSuchTenant := strings.HasPrefix(failure.Message, "specified Tenant") &&
+		strings.HasSuffix(failure.Message, "not found in declaration")
 	return noSuchTenant || failure.Message == "declaration in specified path not found"
 }
 
+// checkAS3 returns an error unless AS3 is running on the device.
 func (d *Driver) checkAS3(ctx context.Context) error {
 	got, err := d.call(ctx, http.MethodGet, "/mgmt/shared/appsvcs/info", nil)
 	if err == nil && got.status != http.StatusOK {
-		return d.client.unexpected(got)
+		return d.client.replyFault(got)
 	}
 	return err
 }
 
-// DryRun gives what Sync would send, without the private keys. It does no I/O.
+// DryRun returns the request that Sync would send, with the private keys redacted. It does no I/O.
 func DryRun(settings berthv1.F5, desired remoteapi.Desired) ([]remoteapi.Request, []fault.Fault, error) {
 	base, err := baseURL(settings.URL)
 	if err != nil {
@@ -179,7 +192,7 @@ func DryRun(settings berthv1.F5, desired remoteapi.Desired) ([]remoteapi.Request
 			content[name] = pair
 		}
 	}
-	path, body, err := write(t, content, settings.SyncToGroup)
+	path, body, err := declarationRequest(t, content, settings.SyncToGroup)
 	if err != nil {
 		return nil, refusals, err
 	}

@@ -16,26 +16,29 @@ import (
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
-// The device's words only choose among ours. They may repeat a secret in any
-// encoding, or name another team's objects, and no filter would catch it all.
+// The faults in this file never quote the device's text. They use it only to choose one of Berth's own messages. The
+// text may repeat a secret in any encoding or name another team's objects, and no filter would catch all of that.
 
+// errorf returns a fault whose cause starts with "the BIG-IP at URL".
 func (c *client) errorf(reason, format string, values ...any) *fault.Fault {
 	return fault.New(reason, "the BIG-IP at %s %s", c.base, fmt.Sprintf(format, values...))
 }
 
-func (c *client) busy(format string, values ...any) *fault.Fault {
+// busyFault returns a transient fault with the reason ProviderBusy.
+func (c *client) busyFault(format string, values ...any) *fault.Fault {
 	return c.errorf(remoteapi.ReasonBusy, format, values...).WithRemedy("Berth will try again")
 }
 
-func (c *client) unreachable(err error) error {
+// connectionFault explains a request that got no complete reply.
+func (c *client) connectionFault(err error) error {
 	if _, unverified := errors.AsType[*tls.CertificateVerificationError](err); unverified {
 		return c.errorf(remoteapi.ReasonCredentials, "has a certificate that cannot be verified").
 			WithRemedy("put its CA in ca.crt of the class's Secret, and check its dates and that it names the host of f5.url")
 	}
 	cause := "the connection failed"
-	if _, unnamed := errors.AsType[*net.DNSError](err); unnamed {
+	if _, isDNS := errors.AsType[*net.DNSError](err); isDNS {
 		cause = "its name does not resolve"
-	} else if slow, known := errors.AsType[net.Error](err); known && slow.Timeout() {
+	} else if netErr, isNet := errors.AsType[net.Error](err); isNet && netErr.Timeout() {
 		cause = "it did not answer in time"
 	} else if errors.Is(err, syscall.ECONNREFUSED) {
 		cause = "it refused the connection"
@@ -44,10 +47,11 @@ func (c *client) unreachable(err error) error {
 		WithRemedy("check the class's f5.url, and the route from the operator")
 }
 
-func (c *client) unexpected(got reply) error {
+// replyFault explains a reply whose status or body the caller did not expect.
+func (c *client) replyFault(got reply) error {
 	switch {
 	case got.status == http.StatusServiceUnavailable, got.status == http.StatusTooManyRequests:
-		return c.busy("is busy or starting (HTTP %d)", got.status)
+		return c.busyFault("is busy or starting (HTTP %d)", got.status)
 	case got.status == http.StatusNotFound:
 		return c.errorf(remoteapi.ReasonUnreachable, "has no AS3 running (HTTP 404)").
 			WithRemedy("unless it is starting, install AS3 3.%d or later", schemaMinor)
@@ -59,37 +63,40 @@ func (c *client) unexpected(got reply) error {
 		WithRemedy("if it lasts, check f5.url and the device's restjavad and restnoded services")
 }
 
-func (c *client) refusal(t tenant, content application, failed outcome) error {
-	said := strings.Join(append(failed.Errors, failed.Message, string(failed.Response)), "\n")
-	says := func(phrases ...string) bool {
-		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(said, phrase) })
+// declarationFault explains why AS3 did not apply a declaration. It names the item and F5's error number, if the
+// device's text has them.
+func (c *client) declarationFault(t tenant, content application, failed outcome) error {
+	deviceText := strings.Join(append(failed.Errors, failed.Message, string(failed.Response)), "\n")
+	contains := func(phrases ...string) bool {
+		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(deviceText, phrase) })
 	}
 	subject := "tenant " + t.name
 	for _, name := range slices.Sorted(maps.Keys(content)) {
-		if says("/" + applicationName + "/" + name) {
+		if contains("/" + applicationName + "/" + name) {
 			subject = name + " of tenant " + t.name
 		}
 	}
-	if number := regexp.MustCompile(`\b01[0-9a-f]{6}:[0-7]:`).FindString(said); number != "" {
+	if number := regexp.MustCompile(`\b01[0-9a-f]{6}:[0-7]:`).FindString(deviceText); number != "" {
 		subject += " (error " + number[:8] + ")"
 	}
-	const look = "the device's /var/log/restnoded/restnoded.log has the cause"
+	const seeLog = "the device's /var/log/restnoded/restnoded.log has the cause"
 	switch {
-	case says("conflicts with bigip node"):
+	case contains("conflicts with bigip node"):
 		return c.errorf(remoteapi.ReasonConflict, "refused %s: a member's address is a node of another partition", subject).
 			WithRemedy("move that node to /Common")
-	case says("illegally shares", "already exists"):
-		return c.errorf(remoteapi.ReasonConflict, "refused %s: its address, or a member's, is in use in another partition", subject).
-			WithRemedy("free it there, or take it out of the pool")
+	case contains("illegally shares", "already exists"):
+		return c.errorf(remoteapi.ReasonConflict,
+			"refused %s: its address, or a member's, is in use in another partition", subject).
+			WithRemedy("free the address in that partition, or take it out of the pool")
 	case len(failed.Errors) > 0 && strings.HasPrefix(failed.Errors[0], "/schemaVersion"):
 		return c.errorf(remoteapi.ReasonRefused, "has too old an AS3").WithRemedy("install 3.%d or later", schemaMinor)
 	case len(failed.Errors) > 0:
 		return c.errorf(remoteapi.ReasonRefused, "found %s invalid", subject).
-			WithRemedy("check that it has AS3 3.%d or later; %s", schemaMinor, look)
+			WithRemedy("check that it has AS3 3.%d or later; %s", schemaMinor, seeLog)
 	case failed.Code >= http.StatusInternalServerError:
 		return c.errorf(remoteapi.ReasonUnreachable, "failed while applying %s (code %d)", subject, failed.Code).
-			WithRemedy("Berth will try again; %s", look)
+			WithRemedy("Berth will try again; %s", seeLog)
 	}
 	return c.errorf(remoteapi.ReasonRefused, "could not apply %s (code %d)", subject, failed.Code).
-		WithRemedy("%s, and berth dry-run shows what was sent", look)
+		WithRemedy("%s, and berth dry-run shows what was sent", seeLog)
 }

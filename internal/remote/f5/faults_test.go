@@ -16,15 +16,24 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// shop has an address that the simulator does not bind.
+// shop returns a load balancer with one HTTPS route. Its address is not on loopback, so the simulator does not bind
+// it.
 func shop(pair routing.Certificate, host string) remoteapi.Desired {
-	route := routing.Route{Host: host, Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, Backends: []routing.WeightedBackend{{Name: "web", Weight: 1}}}
+	route := routing.Route{
+		Host:     host,
+		Path:     routing.PathMatch{Type: routing.PathPrefix, Value: "/"},
+		Backends: []routing.WeightedBackend{{Name: "web", Weight: 1}},
+	}
 	return remoteapi.Desired{
-		Owner: remoteapi.Owner{Cluster: "east", LoadBalancer: "shop.web"}, Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, IPv4: true,
+		Owner:     remoteapi.Owner{Cluster: "east", LoadBalancer: "shop.web"},
+		Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.1")},
+		IPv4:      true,
 		Table: &routing.Table{
-			Frontend:     routing.Frontend{Listeners: []routing.Listener{{Name: "https", Protocol: routing.HTTPS, Port: 443}}},
-			Routes:       map[string]routing.Route{route.Key(): route},
-			Backends:     map[string]routing.Backend{"web": {Endpoints: []routing.Endpoint{{Address: netip.MustParseAddrPort("198.51.100.1:30080")}}}},
+			Frontend: routing.Frontend{Listeners: []routing.Listener{{Name: "https", Protocol: routing.HTTPS, Port: 443}}},
+			Routes:   map[string]routing.Route{route.Key(): route},
+			Backends: map[string]routing.Backend{
+				"web": {Endpoints: []routing.Endpoint{{Address: netip.MustParseAddrPort("198.51.100.1:30080")}}},
+			},
 			Certificates: map[string]routing.Certificate{routing.DefaultCertificate: pair},
 		},
 	}
@@ -42,7 +51,7 @@ func syncTo(ctx context.Context, driver *Driver, desired remoteapi.Desired) erro
 
 const foreignTenant = `{"class":"Tenant","app":{"class":"Application"}}`
 
-// operation takes a device from one host to another. An empty one stands for no tenant.
+// operation changes the host that a device serves. An empty host means that the tenant does not exist.
 type operation struct {
 	name, from, to string
 	pair           routing.Certificate
@@ -58,7 +67,7 @@ func (o operation) run(ctx context.Context, driver *Driver) error {
 func (o operation) prepare(t *testing.T, device *bigip.Device) {
 	device.Inject(bigip.Fault{})
 	must(t, operation{to: o.from, pair: o.pair}.run(t.Context(), connect(t, device)))
-	device.Advance(time.Hour) // Every driver has taken a token.
+	device.Advance(time.Hour) // This expires the tokens of earlier drivers.
 }
 
 func (o operation) check(t *testing.T, device *bigip.Device) {
@@ -76,10 +85,16 @@ func (o operation) check(t *testing.T, device *bigip.Device) {
 }
 
 // atEachStep runs a test for every request of a creation, an update and a removal, before and after it takes effect.
-func atEachStep(t *testing.T, schema *bigip.Schema, pair routing.Certificate, test func(*testing.T, *bigip.Device, operation, bigip.Fault)) {
+func atEachStep(
+	t *testing.T, schema *bigip.Schema, pair routing.Certificate, test func(*testing.T, *bigip.Device, operation, bigip.Fault),
+) {
 	device := bigip.StartWith(t, schema)
 	device.Declare(t, "Foreign", foreignTenant)
-	for _, o := range []operation{{"create", "", "old.test", pair}, {"update", "old.test", "new.test", pair}, {"remove", "old.test", "", pair}} {
+	for _, o := range []operation{
+		{"create", "", "old.test", pair},
+		{"update", "old.test", "new.test", pair},
+		{"remove", "old.test", "", pair},
+	} {
 		o.prepare(t, device)
 		before := device.Requests()
 		must(t, o.run(t.Context(), connect(t, device)))
@@ -94,12 +109,14 @@ func atEachStep(t *testing.T, schema *bigip.Schema, pair routing.Certificate, te
 	}
 }
 
-func checkDiscreet(t *testing.T, device *bigip.Device, pair routing.Certificate, err error) {
+// checkHasNoSecret checks that err is a fault with a remedy, and that it reveals no token, password or key.
+func checkHasNoSecret(t *testing.T, device *bigip.Device, pair routing.Certificate, err error) {
 	t.Helper()
 	if _, typed := errors.AsType[*fault.Fault](err); !typed || !strings.Contains(err.Error(), ";") {
-		t.Fatalf("got %#v, want a *remote.Error with a remedy", err)
+		t.Fatalf("got %#v, want a fault with a remedy", err)
 	}
-	for _, hidden := range append(device.Tokens(), string(device.Credentials().Password), strings.Split(string(pair.Key), "\n")[1][:20], "PRIVATE KEY") {
+	for _, hidden := range append(device.Tokens(), string(device.Credentials().Password),
+		strings.Split(string(pair.Key), "\n")[1][:20], "PRIVATE KEY") {
 		if strings.Contains(err.Error(), hidden) {
 			t.Errorf("the error has a secret: %v", err)
 		}
@@ -108,21 +125,24 @@ func checkDiscreet(t *testing.T, device *bigip.Device, pair routing.Certificate,
 
 func TestFaultsAndCrashes(t *testing.T) {
 	t.Parallel()
-	schema, pair := bigip.LoadSchema(t), newPair(t)
+	schema := bigip.LoadSchema(t)
+	pair := newPair(t)
 	for _, kind := range bigip.Kinds() {
 		t.Run(string(kind), func(t *testing.T) {
 			atEachStep(t, schema, pair, func(t *testing.T, device *bigip.Device, o operation, fault bigip.Fault) {
 				ctx, giveUp := context.WithCancel(t.Context())
 				defer giveUp()
-				if fault.Kind = kind; kind == bigip.Hang {
+				fault.Kind = kind
+				if kind == bigip.Hang {
 					fault.Then = giveUp
 				}
 				device.Inject(fault)
 				driver := connect(t, device)
 				if err := o.run(ctx, driver); err != nil {
-					checkDiscreet(t, device, pair, err)
-					absorbed := kind == bigip.Slow || kind == bigip.Locked || kind == bigip.Cancelled || kind == bigip.Forgotten || kind == bigip.LoggedOut && fault.Step > 1
-					if absorbed {
+					checkHasNoSecret(t, device, pair, err)
+					isTaskFault := kind == bigip.Slow || kind == bigip.Locked || kind == bigip.Cancelled || kind == bigip.Forgotten
+					mustRecover := isTaskFault || kind == bigip.LoggedOut && fault.Step > 1
+					if mustRecover {
 						t.Errorf("the driver did not get past it: %v", err)
 					}
 					must(t, o.run(t.Context(), driver))
@@ -131,7 +151,8 @@ func TestFaultsAndCrashes(t *testing.T) {
 			})
 		})
 	}
-	// The new driver meets the old one's task, and may want the same or its opposite.
+	// After a crash, the new driver finds the old driver's task still running. The new driver then updates or removes
+	// the tenant.
 	for _, next := range []string{"newest.test", ""} {
 		t.Run("Crash then "+next, func(t *testing.T) {
 			atEachStep(t, schema, pair, func(t *testing.T, device *bigip.Device, o operation, fault bigip.Fault) {

@@ -13,51 +13,61 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// A policy cannot answer a request, so it leaves a status for this iRule, which runs after it.
+// An endpoint policy cannot send a response itself. Each rule therefore sets the variable berth_status, and this
+// iRule, which runs after the policy, sends the 404 or 503.
 const (
-	answersName = "answers"
-	answers     = `when HTTP_REQUEST {
+	statusIRuleName = "answers"
+	statusIRule     = `when HTTP_REQUEST {
   if { $berth_status == 404 } { HTTP::respond 404 content "Not Found" Content-Type text/plain }
   if { $berth_status == 503 } { HTTP::respond 503 content "Service Unavailable" Content-Type text/plain }
 }`
 )
 
-// Most conditions and actions default to an event that never comes on these virtual servers.
+// Every condition and action names its event, because most of AS3's default events never fire on these virtual
+// servers.
 const onRequest, onResponse = "request", "response"
 
-func (r *rendering) policy(listener routing.Listener) string {
+// addPolicy adds the endpoint policy that routes a listener's requests, and returns its name. Listeners with no
+// virtual hosts share one policy for each scheme.
+func (r *renderer) addPolicy(listener routing.Listener) string {
 	scheme := strings.ToLower(string(listener.Protocol))
 	key := "routes_" + scheme
-	sites, own := remoteapi.SitesOn(r.table, listener)
-	if own {
+	hostRules, perListener := remoteapi.ListenerHostRules(r.table, listener)
+	if perListener {
 		key += fmt.Sprint("_", listener.Port)
 	}
-	made := policy{class: class{"Endpoint_Policy"}, Strategy: "first-match"}
-	for _, site := range sites {
-		for _, each := range site.Rules {
-			// Restrict has dealt with paths.
-			if !plainHost(site.Host) {
-				r.Refuse(r.table.Routes[each.Route].Source, fault.Errorf("host %.80q is left out", site.Host).WithRemedy("give a DNS name"))
+	rendered := policy{class: class{"Endpoint_Policy"}, Strategy: "first-match"}
+	for _, entry := range hostRules {
+		for _, each := range entry.Rules {
+			// Only the host needs a check here. Paths that a BIG-IP cannot take were removed when the table was
+			// restricted.
+			if !isSafeHost(entry.Host) {
+				r.Refuse(r.table.Routes[each.Route].Source, fault.Errorf("host %.80q is left out", entry.Host).
+					WithRemedy("give a DNS name"))
 				continue
 			}
-			actions := r.actions(each.Route, scheme)
+			actions := r.routeActions(each.Route, scheme)
 			for _, path := range pathConditions(each) {
-				made.Rules = append(made.Rules, rule{fmt.Sprint("rule_", len(made.Rules)), append(hostConditions(site.Host), path...), actions})
+				rendered.Rules = append(rendered.Rules, rule{
+					Name:       fmt.Sprint("rule_", len(rendered.Rules)),
+					Conditions: append(hostConditions(entry.Host), path...),
+					Actions:    actions,
+				})
 			}
 		}
 	}
-	r.items[key] = made
+	r.items[key] = rendered
 	return key
 }
 
-// mayBeKeyword says that AS3 could misread a text. It turns a condition or action into words and parses
-// those again, so that setting a header to "http" becomes the action that enables HTTP.
+// mayBeKeyword reports whether text is a lower-case word, which AS3 could mistake for a keyword. AS3 turns a condition
+// or action into words and parses them again. Setting a header to "http" then becomes the action that enables HTTP.
 func mayBeKeyword(text string) bool {
 	return text != "" && text[0] >= 'a' && routing.IsPlain(text, "-") && text == strings.ToLower(text)
 }
 
-// isKeyword says that a header's whole value would be misread: AS3 takes these for another
-// action or for a part of this one, and tmsh takes none for no value.
+// isKeyword reports whether a header's whole value is a known keyword. AS3 reads these words as another action or as
+// part of the header action. The device's shell, tmsh, reads "none" as no value.
 func isKeyword(value string) bool {
 	return slices.Contains(strings.Fields(`
 		asm avr bot-defense cache ce classification compress decompress forward http http-cookie http-header http-host
@@ -66,6 +76,8 @@ func isKeyword(value string) bool {
 		insert name remove replace request response value none`), value)
 }
 
+// hostConditions returns the condition that matches a host, with or without a final dot. An empty host needs none. The
+// comparison ignores case, so a host that looks like a keyword is sent in upper case.
 func hostConditions(host string) []condition {
 	if host == "" {
 		return nil
@@ -74,13 +86,16 @@ func hostConditions(host string) []condition {
 	if mayBeKeyword(host) {
 		host = strings.ToUpper(host)
 	}
-	if suffix, wild := strings.CutPrefix(host, "*"); wild {
+	if suffix, isWildcard := strings.CutPrefix(host, "*"); isWildcard {
 		operand, host = "ends-with", suffix
 	}
-	return []condition{{Type: "httpHost", Event: onRequest, Host: &comparison{Operand: operand, Values: []string{host, host + "."}}}}
+	return []condition{
+		{Type: "httpHost", Event: onRequest, Host: &comparison{Operand: operand, Values: []string{host, host + "."}}},
+	}
 }
 
-// pathConditions are alternatives. Each takes a rule, since a rule needs all of its conditions.
+// pathConditions returns the alternative ways in which a request can match a path. Each alternative needs its own
+// policy rule, since a rule matches only if all its conditions do.
 func pathConditions(each remoteapi.Rule) [][]condition {
 	path := func(operand, value string) []condition {
 		return []condition{{Type: "httpUri", Event: onRequest, Path: &comparison{operand, []string{value}, true}}}
@@ -94,69 +109,83 @@ func pathConditions(each remoteapi.Rule) [][]condition {
 	return [][]condition{path("equals", each.Path), path("starts-with", each.Path+"/")}
 }
 
-// answer is in every rule, with 0 for none, since a variable outlives its request on a kept connection.
-func answer(status int) []action {
+// setStatus returns the action that tells the iRule which status to send, where 0 means none. Every rule must set the
+// variable, since its value carries over to the next request on a keep-alive connection.
+func setStatus(status int) []action {
 	return []action{{Type: "tcl", Event: onRequest, Variable: variable{"berth_status", strconv.Itoa(status)}}}
 }
 
-func (r *rendering) actions(name, scheme string) []action {
+// routeActions returns the policy actions for the named route: a fixed status, a redirect, or a forward with header
+// changes.
+func (r *renderer) routeActions(name, scheme string) []action {
 	route, found := r.table.Routes[name]
 	if !found {
-		return answer(http.StatusNotFound)
+		return setStatus(http.StatusNotFound)
 	}
-	// Only Tcl can spell the keyword http. The scheme is Berth's own text: a tenant's is never sent as Tcl.
+	// The word http is an AS3 keyword, so the scheme is sent as Tcl. Only Berth's own text is ever sent as Tcl, never
+	// a team's.
 	changes := setHeader(onRequest, "X-Forwarded-Proto", "tcl:"+scheme)
 	for _, filter := range route.Filters {
 		switch to := filter.Redirect; {
 		case to != nil && to.OnlyPlain && scheme != "http":
 		case to != nil && len(to.Location) == 0 && to.Check() == nil:
-			return append(answer(0), redirect(to))
+			return append(setStatus(0), redirectAction(to))
 		case filter.RequestHeaders != nil, filter.ResponseHeaders != nil:
-			changes = slices.Concat(changes, changeHeaders(onRequest, filter.RequestHeaders), changeHeaders(onResponse, filter.ResponseHeaders))
+			changes = slices.Concat(changes, changeHeaders(onRequest, filter.RequestHeaders),
+				changeHeaders(onResponse, filter.ResponseHeaders))
 		default:
-			return r.close(route, remoteapi.CannotApply("f5", filter))
+			return r.closeRoute(route, remoteapi.UnsupportedFilter("f5", filter))
 		}
 	}
 	for _, change := range changes {
 		set := cmp.Or(change.Insert, change.Replace)
-		if problem := unsettable(set.Value); set.Name != "" && problem != nil {
-			return r.close(route, fault.Errorf("provider f5 cannot set header %s %w", set.Name, problem))
+		if problem := checkHeaderValue(set.Value); set.Name != "" && problem != nil {
+			return r.closeRoute(route, fault.Errorf("provider f5 cannot set header %s %w", set.Name, problem))
 		}
 	}
-	shares := remoteapi.Shares(route, r.table)
-	if len(shares) == 0 {
-		return answer(http.StatusServiceUnavailable)
+	backends := remoteapi.UsableBackends(route, r.table)
+	if len(backends) == 0 {
+		return setStatus(http.StatusServiceUnavailable)
 	}
-	forward := action{Type: "forward", Event: onRequest, Select: selection{pointer{Use: r.pool(shares[0].Name, route.Source)}}}
-	return append(append(answer(0), forward), changes...)
+	forward := action{
+		Type:   "forward",
+		Event:  onRequest,
+		Select: selection{pointer{Use: r.addPool(backends[0].Name, route.Source)}},
+	}
+	return append(append(setStatus(0), forward), changes...)
 }
 
-func (r *rendering) close(route routing.Route, why error) []action {
-	r.Refuse(route.Source, fault.Errorf("the route %s%.80s is closed: %w", route.Host, route.Path.Value, why))
-	return answer(http.StatusServiceUnavailable)
+// closeRoute records why a route cannot be served, and returns the actions that answer its requests with 503.
+func (r *renderer) closeRoute(route routing.Route, cause error) []action {
+	r.Refuse(route.Source, fault.Errorf("the route %s%.80s is closed: %w", route.Host, route.Path.Value, cause))
+	return setStatus(http.StatusServiceUnavailable)
 }
 
-// unsettable says why a header cannot have a value.
-func unsettable(value string) error {
+// checkHeaderValue returns an error if AS3 cannot safely set a header to value. The error's text continues the phrase
+// "cannot set header NAME".
+func checkHeaderValue(value string) error {
 	words := strings.Split(value, " ")
 	if value == "" {
 		return fault.Errorf("to nothing").WithRemedy("give it a value, or remove the header")
 	}
 	if isKeyword(value) {
-		return fault.Errorf("to %q, which is a keyword to a BIG-IP", value).WithRemedy("write it with a capital, or give another value")
+		return fault.Errorf("to %q, which is a keyword to a BIG-IP", value).
+			WithRemedy("write it with a capital, or give another value")
 	}
-	// AS3's quotes hide only the first and the last word. The others could spell an action, such as one that forwards to another team's pool.
+	// AS3's quoting protects only the first and last words. The words between them could spell an action, such as a
+	// forward to another team's pool.
 	for i := 1; i < len(words)-1; i++ {
 		if mayBeKeyword(words[i]) {
 			return fault.Errorf("to a value with the word %.40q inside, which AS3 may take for a keyword", words[i]).
-				WithRemedy("write it with a capital, or without a space beside it")
+				WithRemedy("capitalise that word, or remove a space beside it")
 		}
 	}
 	return nil
 }
 
-// redirect takes one that has passed its Check, so its host holds nothing that Tcl would act on.
-func redirect(to *routing.Redirect) action {
+// redirectAction returns the action for a redirect. The redirect must have passed its Check, which ensures that its
+// host has no characters that Tcl would interpret.
+func redirectAction(to *routing.Redirect) action {
 	location := "tcl:" + to.Origin(cmp.Or(to.Host, "[getfield [HTTP::host] : 1]")) + "[HTTP::uri]"
 	return action{Type: "httpRedirect", Event: onRequest, Code: to.Status, Location: location}
 }
@@ -175,7 +204,8 @@ func changeHeaders(event string, changes *routing.HeaderChanges) []action {
 	return actions
 }
 
-// setHeader removes and inserts, since replace changes only the last of a client's several.
+// setHeader returns the actions that set a header. It removes the header and inserts it again, because replace changes
+// only the last value when a client sends several. Only Host is replaced.
 func setHeader(event, name, value string) []action {
 	if mayBeKeyword(name) {
 		name = http.CanonicalHeaderKey(name)
@@ -183,5 +213,8 @@ func setHeader(event, name, value string) []action {
 	if strings.EqualFold(name, "Host") {
 		return []action{{Type: "httpHeader", Event: event, Replace: header{name, value}}}
 	}
-	return []action{{Type: "httpHeader", Event: event, Remove: header{Name: name}}, {Type: "httpHeader", Event: event, Insert: header{name, value}}}
+	return []action{
+		{Type: "httpHeader", Event: event, Remove: header{Name: name}},
+		{Type: "httpHeader", Event: event, Insert: header{name, value}},
+	}
 }

@@ -14,12 +14,12 @@ func TestAnOverloadedDeviceIsNotTakenToHaveRemovedATenant(t *testing.T) {
 	must(t, syncTo(t.Context(), driver, desired))
 
 	device.SetOverloaded(true)
-	failsWith(t, driver.Remove(t.Context(), desired.Owner), remoteapi.ReasonBusy, "overloaded")
-	equal(t, "tenants during the overload", len(device.Tenants()), 1)
+	checkFault(t, driver.Remove(t.Context(), desired.Owner), remoteapi.ReasonBusy, "overloaded")
+	checkEqual(t, "tenants during the overload", len(device.Tenants()), 1)
 
 	device.SetOverloaded(false)
 	must(t, driver.Remove(t.Context(), desired.Owner))
-	equal(t, "tenants afterwards", len(device.Tenants()), 0)
+	checkEqual(t, "tenants afterwards", len(device.Tenants()), 0)
 }
 
 func TestAnOverloadedDeviceIsNotWrittenToUnchecked(t *testing.T) {
@@ -31,19 +31,19 @@ func TestAnOverloadedDeviceIsNotWrittenToUnchecked(t *testing.T) {
 	foreign := device.Declaration(ours.name)
 
 	device.SetOverloaded(true)
-	failsWith(t, syncTo(t.Context(), connect(t, device), desired), remoteapi.ReasonBusy, "overloaded")
-	equal(t, "the tenant that is not Berth's", device.Declaration(ours.name), foreign)
+	checkFault(t, syncTo(t.Context(), connect(t, device), desired), remoteapi.ReasonBusy, "overloaded")
+	checkEqual(t, "the tenant that is not Berth's", device.Declaration(ours.name), foreign)
 }
 
 // A leader that crashes can leave a task running that creates the tenant. One 404 about that task does not prove that it has ended.
-func TestRemoveOutwaitsARunningTaskWhicheverRequestGetsA404(t *testing.T) {
+func TestRemoveWaitsForARunningTaskWhicheverRequestGetsA404(t *testing.T) {
 	t.Parallel()
 	schema, desired := bigip.LoadSchema(t), shop(newPair(t), "shop.test")
 	ours, err := tenantOf(desired.Owner)
 	must(t, err)
 	content, _, err := render(desired)
 	must(t, err)
-	path, body, err := write(ours, content, "")
+	path, body, err := declarationRequest(ours, content, "")
 	must(t, err)
 	for step := 1; step <= 4; step++ {
 		device := bigip.StartWith(t, schema)

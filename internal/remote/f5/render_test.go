@@ -25,19 +25,23 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-func everything(t *testing.T) remoteapi.Desired {
+// withEveryItem returns a load balancer that needs every class of AS3 item that the driver uses.
+func withEveryItem(t *testing.T) remoteapi.Desired {
 	desired := shop(newPair(t), "*.shop.test")
 	desired.Addresses = append([]netip.Addr{netip.MustParseAddr("2001:db8::1")}, desired.Addresses...)
 	table := desired.Table
 	table.Listeners = append(table.Listeners,
-		routing.Listener{Name: "http", Protocol: routing.HTTP, Port: 80}, routing.Listener{Name: "db", Protocol: routing.TCP, Port: 5432, Backend: "db"},
-		routing.Listener{Name: "closed", Protocol: routing.TCP, Port: 22}, routing.Listener{Name: "dns", Protocol: routing.UDP, Port: 53})
+		routing.Listener{Name: "http", Protocol: routing.HTTP, Port: 80},
+		routing.Listener{Name: "db", Protocol: routing.TCP, Port: 5432, Backend: "db"},
+		routing.Listener{Name: "closed", Protocol: routing.TCP, Port: 22},
+		routing.Listener{Name: "dns", Protocol: routing.UDP, Port: 53})
 	table.Backends["db"] = routing.Backend{
 		Endpoints: []routing.Endpoint{{Address: netip.MustParseAddrPort("[2001:db8::2]:30432")}},
 		Check:     &routing.HealthCheck{Path: "/healthz", Interval: 2 * time.Second},
 	}
 	for name, route := range table.Routes {
-		route.Path.Value, route.Filters = "/cart", []routing.Filter{{Redirect: routing.ToHTTPS(443)}}
+		route.Path.Value = "/cart"
+		route.Filters = []routing.Filter{{Redirect: routing.ToHTTPS(443)}}
 		table.Routes[name] = route
 	}
 	pair := newPair(t)
@@ -49,11 +53,11 @@ func everything(t *testing.T) remoteapi.Desired {
 // To accept a change, run the test with BERTH_UPDATE_GOLDEN=1.
 func TestDryRunMatchesTheGolden(t *testing.T) {
 	const path = "testdata/declaration.golden"
-	requests, refusals, err := DryRun(berthv1.F5{URL: "https://bigip.test/"}, everything(t))
+	requests, refusals, err := DryRun(berthv1.F5{URL: "https://bigip.test/"}, withEveryItem(t))
 	must(t, err)
-	equal(t, "requests and refusals", fmt.Sprint(len(requests), refusals), "1 []")
-	equal(t, "the body is JSON", json.Valid(requests[0].Body), true)
-	// The certificates are new on each run. A line starts at each item and rule.
+	checkEqual(t, "requests and refusals", fmt.Sprint(len(requests), refusals), "1 []")
+	checkEqual(t, "the body is JSON", json.Valid(requests[0].Body), true)
+	// Mask the certificates, which differ on each run. Start a new line at each item and rule, to keep diffs readable.
 	body := regexp.MustCompile(`-----BEGIN CERT[^"]*`).ReplaceAll(requests[0].Body, []byte("PEM"))
 	body = regexp.MustCompile(`("cert_\w+_)[0-9a-f]{16}`).ReplaceAll(body, []byte("${1}HASH"))
 	body = regexp.MustCompile(`"[\w.]+":\{"class"|\{"name":"rule_`).ReplaceAll(body, []byte("\n$0"))
@@ -77,14 +81,17 @@ func TestWhatTheDeviceCannotTakeIsLeftOutByName(t *testing.T) {
 		"`T`":     func(table *routing.Table) { table.Backends["db"].Check.Path = "/`T`" },
 		"torn": func(table *routing.Table) {
 			pair := newPair(t)
-			pair.Hosts, pair.Chain = []string{"chain.test"}, append(pair.Chain, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: []byte("no DER")})...)
+			pair.Hosts = []string{"chain.test"}
+			pair.Chain = append(pair.Chain, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: []byte("no DER")})...)
 			table.Certificates["torn"] = pair
 		},
 		"a}b": func(table *routing.Table) {
 			table.Routes["odd"] = routing.Route{Host: "a}b", Path: routing.PathMatch{Type: routing.PathFallback}, Backends: web}
 		},
 		"shutdown": func(table *routing.Table) {
-			filters := []routing.Filter{{ResponseHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "X-Words", Value: "a shutdown b"}}}}}
+			filters := []routing.Filter{
+				{ResponseHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "X-Words", Value: "a shutdown b"}}}},
+			}
 			table.Routes["odd"] = routing.Route{Path: routing.PathMatch{Type: routing.PathFallback}, Backends: web, Filters: filters}
 		},
 		"X-Empty": func(table *routing.Table) {
@@ -92,42 +99,54 @@ func TestWhatTheDeviceCannotTakeIsLeftOutByName(t *testing.T) {
 			table.Routes["odd"] = routing.Route{Path: routing.PathMatch{Type: routing.PathFallback}, Backends: web, Filters: filters}
 		},
 	} {
-		desired := everything(t)
+		desired := withEveryItem(t)
 		edit(desired.Table)
 		requests, refusals, err := DryRun(berthv1.F5{URL: "https://bigip.test"}, desired)
 		must(t, err)
-		if len(refusals) != 1 || !strings.Contains(refusals[0].Message(), absent) || bytes.Contains(requests[0].Body, []byte(absent)) {
+		if len(refusals) != 1 || !strings.Contains(refusals[0].Message(), absent) ||
+			bytes.Contains(requests[0].Body, []byte(absent)) {
 			t.Errorf("%s is sent, or not refused once by name: %v", absent, refusals)
 		} else if refusals[0].Remedy == "" {
 			t.Errorf("the refusal %q has no remedy apart from its cause", refusals[0].Cause)
 		}
 	}
 	_, _, err := DryRun(berthv1.F5{URL: "https://bigip.test"}, shop(edwards, "shop.test"))
-	failsWith(t, err, remoteapi.ReasonRefused, "default certificate")
+	checkFault(t, err, remoteapi.ReasonRefused, "default certificate")
 }
 
 func TestAHeaderValueIsSentAsItIsOrRefused(t *testing.T) {
-	for value, sent := range map[string]bool{"nosniff": true, "no-store": true, "Forward": true, "forward": false, "http": false, "remove": false, "none": false} {
-		desired := everything(t)
+	for value, sent := range map[string]bool{
+		"nosniff":  true,
+		"no-store": true,
+		"Forward":  true,
+		"forward":  false,
+		"http":     false,
+		"remove":   false,
+		"none":     false,
+	} {
+		desired := withEveryItem(t)
 		desired.Table.Routes["words"] = routing.Route{
 			Path: routing.PathMatch{Type: routing.PathFallback}, Backends: []routing.WeightedBackend{{Name: "db", Weight: 1}},
-			Filters: []routing.Filter{{ResponseHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "X-Word", Value: value}}}}},
+			Filters: []routing.Filter{
+				{ResponseHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "X-Word", Value: value}}}},
+			},
 		}
 		requests, refusals, err := DryRun(berthv1.F5{URL: "https://bigip.test"}, desired)
 		must(t, err)
-		equal(t, value+" is sent as it is", bytes.Contains(requests[0].Body, []byte(`"X-Word","value":"`+value+`"`)), sent)
-		equal(t, value+" is sent at all", bytes.Contains(requests[0].Body, []byte("X-Word")), sent)
-		equal(t, value+" is refused by name", len(refusals) == 1 && strings.Contains(refusals[0].Message(), `X-Word to "`+value+`"`), !sent)
+		checkEqual(t, value+" is sent as it is", bytes.Contains(requests[0].Body, []byte(`"X-Word","value":"`+value+`"`)), sent)
+		checkEqual(t, value+" is sent at all", bytes.Contains(requests[0].Body, []byte("X-Word")), sent)
+		checkEqual(t, value+" is refused by name",
+			len(refusals) == 1 && strings.Contains(refusals[0].Message(), `X-Word to "`+value+`"`), !sent)
 	}
 }
 
 func TestKeySizes(t *testing.T) {
 	for bits, usable := range map[uint]bool{2048: true, 4096: true, 8192: false} {
 		key := &rsa.PublicKey{N: new(big.Int).Lsh(big.NewInt(1), bits-1)}
-		equal(t, fmt.Sprint("RSA ", bits), usableKey(&x509.Certificate{PublicKey: key}), usable)
+		checkEqual(t, fmt.Sprint("RSA ", bits), hasSupportedKey(&x509.Certificate{PublicKey: key}), usable)
 	}
 	for curve, usable := range map[elliptic.Curve]bool{elliptic.P224(): false, elliptic.P256(): true, elliptic.P521(): true} {
-		equal(t, curve.Params().Name, usableKey(&x509.Certificate{PublicKey: &ecdsa.PublicKey{Curve: curve}}), usable)
+		checkEqual(t, curve.Params().Name, hasSupportedKey(&x509.Certificate{PublicKey: &ecdsa.PublicKey{Curve: curve}}), usable)
 	}
 }
 

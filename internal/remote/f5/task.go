@@ -13,12 +13,13 @@ import (
 )
 
 const (
-	taskPath = "/mgmt/shared/appsvcs/task"
-	attempts = 5
-	maxPoll  = 2 * time.Second
+	taskPath     = "/mgmt/shared/appsvcs/task"
+	maxAttempts  = 5
+	maxPollDelay = 2 * time.Second
 )
 
-// outcome is a task, one of its results, or an error: AS3 puts each in the place of the others.
+// outcome is an AS3 task, one of a task's results, or an error. One type decodes all three, because AS3 may send any
+// of them where another is expected.
 type outcome struct {
 	ID       string          `json:"id"`
 	Code     int             `json:"code"`
@@ -28,35 +29,41 @@ type outcome struct {
 	Results  []outcome       `json:"results"`
 }
 
-func (o outcome) cancelled() bool { return o.Code == 0 && strings.Contains(o.Message, "cancelled") }
+func (o outcome) isCancelled() bool { return o.Code == 0 && strings.Contains(o.Message, "cancelled") }
 
-func (o outcome) running() bool {
-	return slices.ContainsFunc(o.Results, func(result outcome) bool { return result.Code == 0 && !result.cancelled() })
+// isRunning reports whether the task has a result that is neither finished nor cancelled. An unfinished result has
+// code 0.
+func (o outcome) isRunning() bool {
+	return slices.ContainsFunc(o.Results, func(result outcome) bool { return result.Code == 0 && !result.isCancelled() })
 }
 
-// forgotten stands for a task that the device has no record of. It keeps 25.
-func forgotten() outcome { return outcome{Results: []outcome{{Message: "task cancelled"}}} }
+// lostTask returns the outcome to assume for a task that the device has no record of. The device keeps only 25
+// records. A lost task counts as cancelled, so its declaration is sent again.
+func lostTask() outcome { return outcome{Results: []outcome{{Message: "task cancelled"}}} }
 
-func write(t tenant, content application, syncToGroup string) (path string, body []byte, err error) {
-	if path, err = t.path(); err != nil {
+// declarationRequest returns the path and body of the POST that gives a tenant this content.
+func declarationRequest(t tenant, content application, syncToGroup string) (path string, body []byte, err error) {
+	path, err = t.path()
+	if err != nil {
 		return "", nil, err
 	}
-	return path + "?async=true", encode(t, content, syncToGroup), nil
+	return path + "?async=true", encodeDeclaration(t, content, syncToGroup), nil
 }
 
-// deploy returns once the device has applied the tenant. Sending one twice does no harm.
+// deploy posts the tenant and returns once the device has applied it. It retries if the device is busy or cancels the
+// task, which is safe because a declaration is idempotent.
 func (d *Driver) deploy(ctx context.Context, t tenant, content application) error {
-	path, body, err := write(t, content, d.syncToGroup)
+	path, body, err := declarationRequest(t, content, d.syncToGroup)
 	if err != nil {
 		return err
 	}
-	for attempt := range attempts {
+	for attempt := range maxAttempts {
 		if attempt > 0 {
-			if err := d.wait(ctx, d.Pace.Retry<<(attempt-1)); err != nil {
+			if err := d.sleep(ctx, d.Pace.Retry<<(attempt-1)); err != nil {
 				return err
 			}
-			// Whoever had the lock may have made a tenant of this name.
-			if _, err := d.owns(ctx, t); err != nil {
+			// The client that had AS3's lock may have created a tenant with this name.
+			if _, err := d.checkTenant(ctx, t); err != nil {
 				return err
 			}
 		}
@@ -68,15 +75,15 @@ func (d *Driver) deploy(ctx context.Context, t tenant, content application) erro
 		if i < 0 {
 			return nil
 		}
-		if failed := results[i]; !failed.cancelled() && failed.Code != http.StatusServiceUnavailable {
-			return d.client.refusal(t, content, failed)
+		if failed := results[i]; !failed.isCancelled() && failed.Code != http.StatusServiceUnavailable {
+			return d.client.declarationFault(t, content, failed)
 		}
 	}
-	return d.client.busy("was busy with another change, or dropped this one, %d times", attempts).
+	return d.client.busyFault("was busy with another change, or dropped this one, %d times", maxAttempts).
 		WithRemedy("if it lasts, see what else uses AS3 there")
 }
 
-// post gives at least one result.
+// post sends a declaration and waits for its task. Unless it fails, it returns at least one result.
 func (d *Driver) post(ctx context.Context, path string, body []byte) ([]outcome, error) {
 	got, err := d.call(ctx, http.MethodPost, path, body)
 	if err != nil {
@@ -84,26 +91,28 @@ func (d *Driver) post(ctx context.Context, path string, body []byte) ([]outcome,
 	}
 	var task outcome
 	if json.Unmarshal(got.body, &task) != nil || got.status == http.StatusNotFound {
-		return nil, d.client.unexpected(got)
+		return nil, d.client.replyFault(got)
 	}
 	if got.status == http.StatusAccepted && task.ID != "" {
-		if task, err = d.await(ctx, task.ID); err != nil {
+		task, err = d.awaitTask(ctx, task.ID)
+		if err != nil {
 			return nil, err
 		}
 	}
 	switch {
-	case len(task.Results) > 0 && !task.running():
+	case len(task.Results) > 0 && !task.isRunning():
 		return task.Results, nil
 	case task.Code >= http.StatusBadRequest:
 		return []outcome{task}, nil
 	}
-	return nil, d.client.unexpected(got)
+	return nil, d.client.replyFault(got)
 }
 
-// await builds the task's URL itself, since its selfLink names localhost.
-func (d *Driver) await(ctx context.Context, id string) (outcome, error) {
-	for pause := d.Pace.Poll; ; pause = min(2*pause, maxPoll) {
-		if err := d.wait(ctx, pause); err != nil {
+// awaitTask polls a task until it ends. It builds the task's URL from the ID, since the task's selfLink names
+// localhost.
+func (d *Driver) awaitTask(ctx context.Context, id string) (outcome, error) {
+	for pause := d.Pace.Poll; ; pause = min(2*pause, maxPollDelay) {
+		if err := d.sleep(ctx, pause); err != nil {
 			return outcome{}, err
 		}
 		got, err := d.call(ctx, http.MethodGet, taskPath+"/"+url.PathEscape(id), nil)
@@ -111,24 +120,24 @@ func (d *Driver) await(ctx context.Context, id string) (outcome, error) {
 			return outcome{}, err
 		}
 		if got.status == http.StatusNotFound {
-			return forgotten(), d.checkAS3(ctx)
+			return lostTask(), d.checkAS3(ctx)
 		}
 		var task outcome
 		if got.status != http.StatusOK || json.Unmarshal(got.body, &task) != nil {
-			return outcome{}, d.client.unexpected(got)
+			return outcome{}, d.client.replyFault(got)
 		}
-		if !task.running() {
+		if !task.isRunning() {
 			return task, nil
 		}
 	}
 }
 
-// awaitOthers waits for the tasks that are running now. Their records do not say which tenant they are for.
-// Only the list of tasks proves that one has ended, since a request for a single task can get a 404 for other reasons.
-func (d *Driver) awaitOthers(ctx context.Context) error {
+// awaitRunningTasks waits for all tasks that are running now, since a task's record does not name its tenant. Only the
+// list of tasks proves that a task has ended: a request for one task can get a 404 for other reasons.
+func (d *Driver) awaitRunningTasks(ctx context.Context) error {
 	awaited, err := d.runningTasks(ctx)
 	for err == nil && len(awaited) > 0 {
-		_, err = d.await(ctx, awaited[0])
+		_, err = d.awaitTask(ctx, awaited[0])
 		if err != nil {
 			return err
 		}
@@ -147,20 +156,21 @@ func (d *Driver) runningTasks(ctx context.Context) ([]string, error) {
 	}
 	var tasks struct{ Items []outcome }
 	if got.status != http.StatusOK || json.Unmarshal(got.body, &tasks) != nil {
-		return nil, d.client.unexpected(got)
+		return nil, d.client.replyFault(got)
 	}
 	var running []string
 	for _, task := range tasks.Items {
-		if task.running() {
+		if task.isRunning() {
 			running = append(running, task.ID)
 		}
 	}
 	return running, nil
 }
 
-func (d *Driver) wait(ctx context.Context, pause time.Duration) error {
+// sleep waits for the given time, and returns a fault if ctx ends first.
+func (d *Driver) sleep(ctx context.Context, pause time.Duration) error {
 	if !wait.For(ctx, pause) {
-		return d.client.busy("has not finished a change in time")
+		return d.client.busyFault("has not finished a change in time")
 	}
 	return nil
 }

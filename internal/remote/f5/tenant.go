@@ -13,14 +13,15 @@ import (
 
 const declarePath = "/mgmt/shared/appsvcs/declare/"
 
-// tenant is a checked name, which only tenantOf makes. To AS3 an empty
-// name or a star means every tenant, and a comma separates several.
+// tenant is a validated AS3 tenant name and its owner. Only tenantOf may create one, because AS3 reads an empty name
+// or "*" as every tenant, and a comma as a separator between tenants.
 type tenant struct {
 	name  string
 	owner remoteapi.Owner
 }
 
-// tenantOf gives at most 112 bytes, which leaves 83 of AS3's 195 for the application, an item and AS3's own suffixes.
+// tenantOf returns the tenant for an owner. The name has at most 112 bytes. AS3 limits a path to 195 bytes, which
+// leaves 83 for the application, an item and AS3's own suffixes.
 func tenantOf(owner remoteapi.Owner) (tenant, error) {
 	dnsName := regexp.MustCompile(`^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$`)
 	if len(owner.Cluster) > 32 || !dnsName.MatchString(owner.Cluster) || strings.Contains(owner.Cluster, ".") {
@@ -31,26 +32,30 @@ func tenantOf(owner remoteapi.Owner) (tenant, error) {
 		return tenant{}, fault.New(remoteapi.ReasonRefused, "load balancer %.80q cannot name a BIG-IP tenant", owner.LoadBalancer).
 			WithRemedy("give it a DNS name of at most 253 bytes")
 	}
-	return tenant{"berth_" + owner.Cluster + "_" + shorten(owner.LoadBalancer, 56, owner.Cluster+"/"+owner.LoadBalancer), owner}, nil
+	name := "berth_" + owner.Cluster + "_" + hashedName(owner.LoadBalancer, 56, owner.Cluster+"/"+owner.LoadBalancer)
+	return tenant{name: name, owner: owner}, nil
 }
 
-// path is the only source of a URL that names a tenant.
+// path returns the tenant's URL path. It refuses an empty name, which would address every tenant. All URLs that name a
+// tenant must come from here.
 func (t tenant) path() (string, error) {
 	if t.name == "" {
-		return "", fault.New(remoteapi.ReasonRefused, "a request to the BIG-IP named no tenant and was not sent").WithRemedy("report this as a bug in Berth")
+		return "", fault.New(remoteapi.ReasonRefused, "a request to the BIG-IP named no tenant and was not sent").
+			WithRemedy("report this as a bug in Berth")
 	}
 	return declarePath + t.name, nil
 }
 
-func (t tenant) mark() mark {
-	return mark{Class: "Constants", Cluster: t.owner.Cluster, LoadBalancer: t.owner.LoadBalancer}
+func (t tenant) mark() ownerMark {
+	return ownerMark{Class: "Constants", Cluster: t.owner.Cluster, LoadBalancer: t.owner.LoadBalancer}
 }
 
-// itemName is at most 64 bytes.
-func itemName(kind, name string) string { return kind + "_" + shorten(name, 40, name) }
+// itemName returns a name of at most 64 bytes for an item of the given kind.
+func itemName(kind, name string) string { return kind + "_" + hashedName(name, 40, name) }
 
-// shorten keeps the end of a name, where names differ most, and adds 17 bytes that tell identities apart.
-func shorten(name string, room int, identity string) string {
+// hashedName returns the last maxLength bytes of name, followed by 17 bytes that hold a hash of identity. It keeps the
+// end of the name because names differ most there. Characters that AS3 does not allow become underscores.
+func hashedName(name string, maxLength int, identity string) string {
 	readable := strings.Map(func(c rune) rune {
 		if routing.IsPlain(string(c), ".-") {
 			return c
@@ -58,5 +63,5 @@ func shorten(name string, room int, identity string) string {
 		return '_'
 	}, name)
 	sum := sha256.Sum256([]byte(identity))
-	return readable[max(0, len(readable)-room):] + "_" + hex.EncodeToString(sum[:8])
+	return readable[max(0, len(readable)-maxLength):] + "_" + hex.EncodeToString(sum[:8])
 }

@@ -10,73 +10,88 @@ import (
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
-// build sends the steps in stages, so that the URL maps and proxies can do without what Google has refused to make.
-func (d *Driver) build(ctx context.Context, r *rendering, found inventory, steps []step) error {
-	run := progress{broken: map[ref]bool{}}
-	unmade := func(link string) bool { return run.broken[refOf(link)] && found[refOf(link)] == nil }
+// applyInStages sends the steps in three stages: up to the backend services, up to the certificates, and the rest.
+// After a stage in which a write failed, it plans again without the resources that could not be created. One refused
+// service or certificate therefore does not block the URL maps and proxies. It returns the first error.
+func (d *Driver) applyInStages(ctx context.Context, r *renderer, found inventory, steps []step) error {
+	run := progress{failed: map[ref]bool{}}
+	notCreated := func(link string) bool { return run.failed[refOf(link)] && found[refOf(link)] == nil }
 	for _, stage := range []struct {
-		last  kind
-		amend func()
+		last       kind
+		dropFailed func()
 	}{
-		{services, func() { r.withoutServices(unmade) }},
-		{certificates, func() { r.withoutCertificates(unmade, found) }},
+		{services, func() { r.dropFailedServices(notCreated) }},
+		{certificates, func() { r.dropFailedCertificates(notCreated, found) }},
 	} {
-		next := past(steps, stage.last)
-		if !d.advance(ctx, &run, steps[:next]) {
-			return run.first
+		end := countStepsThrough(steps, stage.last)
+		if !d.sendSteps(ctx, &run, steps[:end]) {
+			return run.firstErr
 		}
-		if steps = steps[next:]; run.first != nil {
-			stage.amend()
-			anew, err := plan(r.objects, found, r.mark)
+		steps = steps[end:]
+		if run.firstErr != nil {
+			stage.dropFailed()
+			replanned, err := plan(r.objects, found, r.mark)
 			if err != nil {
 				return err
 			}
-			steps = anew[past(anew, stage.last):]
+			steps = replanned[countStepsThrough(replanned, stage.last):]
 		}
 	}
-	d.advance(ctx, &run, steps)
-	return run.first
+	d.sendSteps(ctx, &run, steps)
+	return run.firstErr
 }
 
-// progress is what has failed so far in one plan.
+// progress records the failures so far while one plan is applied.
 type progress struct {
-	first  error
-	broken map[ref]bool
+	// firstErr is the error of the first write that failed.
+	firstErr error
+	// failed holds the resources whose step failed or was skipped.
+	failed map[ref]bool
 }
 
+// apply sends the steps and returns the first error.
 func (d *Driver) apply(ctx context.Context, steps []step) error {
-	run := progress{broken: map[ref]bool{}}
-	d.advance(ctx, &run, steps)
-	return run.first
+	run := progress{failed: map[ref]bool{}}
+	d.sendSteps(ctx, &run, steps)
+	return run.firstErr
 }
 
-// advance goes on past a write that Google refuses, without those that depend on it, so that one spent quota does not stop all changes.
-// It says whether more may be sent.
-func (d *Driver) advance(ctx context.Context, run *progress, steps []step) bool {
+// sendSteps sends the steps in order and records failures in run. When Google refuses a write, sendSteps skips only
+// the steps that depend on it, so that one exhausted quota does not stop all changes. It returns false after a failure
+// that must stop all further writes.
+func (d *Driver) sendSteps(ctx context.Context, run *progress, steps []step) bool {
 	for _, s := range steps {
-		if run.broken[s.ref] || slices.ContainsFunc(s.after, func(other ref) bool { return run.broken[other] }) {
-			run.broken[s.ref] = true
+		if run.failed[s.ref] || slices.ContainsFunc(s.after, func(other ref) bool { return run.failed[other] }) {
+			run.failed[s.ref] = true
 			continue
 		}
-		err := d.awaitHeirs(ctx, s)
+		err := d.awaitReplacements(ctx, s)
 		if err == nil {
 			err = d.write(ctx, s)
 		}
-		run.first, run.broken[s.ref] = cmp.Or(run.first, err), err != nil
+		run.firstErr = cmp.Or(run.firstErr, err)
+		run.failed[s.ref] = err != nil
+		// A conflict concerns only one resource, so it does not stop the other writes either.
 		var failed *failure
-		if errors.As(err, &failed) && failed.next != carryOn && failed.shown.Reason != remoteapi.ReasonConflict {
+		if errors.As(err, &failed) && failed.reaction != skipResource && failed.fault.Reason != remoteapi.ReasonConflict {
 			return false
 		}
 	}
 	return true
 }
 
-// awaitHeirs keeps a group's last healthy members for up to a minute, since a new one gets no request until it has passed a check.
-func (d *Driver) awaitHeirs(ctx context.Context, s step) error {
-	for try := 0; try < 30 && len(s.heirs) > 0; try++ {
-		_, healthy, err := d.members(ctx, s.ref, "SHOW")
-		if err != nil || len(healthy) == 0 || len(without(healthy, s.heirs)) < len(healthy) || !d.pause(ctx, 2*time.Second) {
+// awaitReplacements delays a step that detaches endpoints until one of their replacements is healthy, for up to a
+// minute. Google sends no request to a new endpoint before it passes a health check. There is no delay if the group
+// has no healthy endpoint to lose.
+func (d *Driver) awaitReplacements(ctx context.Context, s step) error {
+	for try := 0; try < 30 && len(s.replacements) > 0; try++ {
+		_, healthy, err := d.listMembers(ctx, s.ref, "SHOW")
+		if err != nil {
 			return err
+		}
+		hasHealthyReplacement := len(without(healthy, s.replacements)) < len(healthy)
+		if len(healthy) == 0 || hasHealthyReplacement || !d.pause(ctx, 2*time.Second) {
+			return nil
 		}
 	}
 	return nil

@@ -15,93 +15,137 @@ import (
 )
 
 const (
+	// Google limits the endpoints in a network endpoint group, and the groups in a backend service.
 	maxMembers, maxGroups = 10000, 50
-	// The timeout bounds a whole response, not its silences, so Google's 30 s would cut streams.
+	// Google's timeout covers a whole response and not only idle time, so its default of 30 s would cut off streams.
 	timeoutSeconds = 86400
 	drainSeconds   = 30
 )
 
-// serviceLink names a backend's service, which exists only once a URL map that uses it is added.
-func (r *rendering) serviceLink(backend string) string {
-	link := r.link(r.global(services, digest(backend)))
+// serviceLink returns the URL of a backend's backend service. It does not add the service. addURLMap does that once it
+// knows that the host which uses the service fits in the map.
+func (r *renderer) serviceLink(backend string) string {
+	link := r.link(r.globalRef(services, digest(backend)))
 	r.backends[link] = backend
 	return link
 }
 
-func (r *rendering) service(name string) {
-	at, backend := r.global(services, digest(name)), r.Table.Backends[name]
+// addService adds the backend service for the named backend, with its health check and one network endpoint group for
+// each zone.
+func (r *renderer) addService(name string) {
+	at := r.globalRef(services, digest(name))
+	backend := r.Table.Backends[name]
 	if r.objects[at] != nil {
 		return
 	}
-	service := r.emptyService(at)
-	service.HealthChecks = []string{r.healthCheck(backend.Check)}
+	service := r.addEmptyService(at)
+	service.HealthChecks = []string{r.addHealthCheck(backend.Check)}
 	if backend.HTTP2 {
 		service.Protocol = "H2C"
 	}
 	if backend.Balance == routing.LeastRequests {
 		service.LocalityLbPolicy = "LEAST_REQUEST"
 	}
-	network, sort := cmp.Or(r.settings.Network, "default"), "GCE_VM_IP_PORT"
+	network := cmp.Or(r.settings.Network, "default")
+	endpointType := "GCE_VM_IP_PORT"
 	if r.settings.HybridZone != "" {
-		sort = "NON_GCP_PRIVATE_IP_PORT"
+		endpointType = "NON_GCP_PRIVATE_IP_PORT"
 	}
-	zones := r.members(name)
+	zones := r.membersByZone(name)
 	for _, zone := range slices.Sorted(maps.Keys(zones)) {
-		// A group cannot be changed, so all that it is goes into its name.
-		group := ref(fmt.Sprintf("zones/%s/%s/%s%s", zone, groups, r.prefix, digest(name, network, sort)))
-		link := r.add(group, &compute.NetworkEndpointGroup{Name: group.name(), Description: r.mark, Network: r.link(global("networks", network)), NetworkEndpointType: sort})
+		// A group's settings cannot be changed, so its name is derived from all of them.
+		group := ref(fmt.Sprintf("zones/%s/%s/%s%s", zone, groups, r.prefix, digest(name, network, endpointType)))
+		link := r.add(group, &compute.NetworkEndpointGroup{
+			Name:                group.name(),
+			Description:         r.mark,
+			Network:             r.link(global("networks", network)),
+			NetworkEndpointType: endpointType,
+		})
 		r.objects[group].members = zones[zone]
-		// The rate is no limit. It is high so that requests do not spill to a far zone for want of room.
-		service.Backends = append(service.Backends, &compute.Backend{Group: link, BalancingMode: "RATE", MaxRatePerEndpoint: 10000, CapacityScaler: 1})
+		// The rate does not limit traffic. It is high so that Google never considers a zone full and sends requests to
+		// a distant zone.
+		service.Backends = append(service.Backends, &compute.Backend{
+			Group:              link,
+			BalancingMode:      "RATE",
+			MaxRatePerEndpoint: 10000,
+			CapacityScaler:     1,
+		})
 	}
 }
 
-// emptyService sends even its empty fields, so that a patch clears them. Those that it leaves out, such as logging and IAP, stay as they are.
-func (r *rendering) emptyService(at ref) *compute.BackendService {
+// addEmptyService adds a backend service with no backends, and returns it for the caller to fill in. Empty fields are
+// sent too, so that a patch clears them. Fields that Berth does not set, such as logging and IAP, keep their values.
+func (r *renderer) addEmptyService(at ref) *compute.BackendService {
 	service := &compute.BackendService{
-		Name: at.name(), Description: r.mark, LoadBalancingScheme: scheme, Protocol: "HTTP", TimeoutSec: timeoutSeconds,
-		LocalityLbPolicy: "ROUND_ROBIN", SessionAffinity: "NONE", ConnectionDraining: &compute.ConnectionDraining{DrainingTimeoutSec: drainSeconds},
-		Backends: []*compute.Backend{}, CustomRequestHeaders: []string{}, CustomResponseHeaders: []string{},
+		Name:                at.name(),
+		Description:         r.mark,
+		LoadBalancingScheme: scheme,
+		Protocol:            "HTTP",
+		TimeoutSec:          timeoutSeconds,
+		LocalityLbPolicy:    "ROUND_ROBIN",
+		SessionAffinity:     "NONE",
+		ConnectionDraining:  &compute.ConnectionDraining{DrainingTimeoutSec: drainSeconds},
+		Backends:            []*compute.Backend{}, CustomRequestHeaders: []string{}, CustomResponseHeaders: []string{},
 		ForceSendFields: []string{"Backends", "EnableCDN", "CustomRequestHeaders", "CustomResponseHeaders"},
 	}
 	r.add(at, service)
 	return service
 }
 
-// healthCheck is shared by the backends that ask for the same, since a project has few.
-func (r *rendering) healthCheck(asked *routing.HealthCheck) string {
-	asked = cmp.Or(asked, &routing.HealthCheck{Interval: 5 * time.Second})
-	seconds := min(max(int64(asked.Interval/time.Second), 1), 300)
-	at := r.global(checks, digest(asked.Path, fmt.Sprint(seconds)))
-	check := &compute.HealthCheck{Name: at.name(), Description: r.mark, CheckIntervalSec: seconds, TimeoutSec: min(seconds, 5), HealthyThreshold: 1, UnhealthyThreshold: 2}
-	if asked.Path == "" {
-		check.Type, check.TcpHealthCheck = "TCP", &compute.TCPHealthCheck{PortSpecification: "USE_SERVING_PORT"}
+// addHealthCheck adds a health check and returns its URL. Nil gives a TCP check. Backends with the same settings share
+// one health check, since a project's quota is small.
+func (r *renderer) addHealthCheck(settings *routing.HealthCheck) string {
+	settings = cmp.Or(settings, &routing.HealthCheck{Interval: 5 * time.Second})
+	seconds := min(max(int64(settings.Interval/time.Second), 1), 300)
+	at := r.globalRef(checks, digest(settings.Path, fmt.Sprint(seconds)))
+	check := &compute.HealthCheck{
+		Name:               at.name(),
+		Description:        r.mark,
+		CheckIntervalSec:   seconds,
+		TimeoutSec:         min(seconds, 5),
+		HealthyThreshold:   1,
+		UnhealthyThreshold: 2,
+	}
+	if settings.Path == "" {
+		check.Type = "TCP"
+		check.TcpHealthCheck = &compute.TCPHealthCheck{PortSpecification: "USE_SERVING_PORT"}
 	} else {
-		check.Type, check.HttpHealthCheck = "HTTP", &compute.HTTPHealthCheck{PortSpecification: "USE_SERVING_PORT", RequestPath: asked.Path}
+		check.Type = "HTTP"
+		check.HttpHealthCheck = &compute.HTTPHealthCheck{PortSpecification: "USE_SERVING_PORT", RequestPath: settings.Path}
 	}
 	return r.add(at, check)
 }
 
-// members sorts a backend's endpoints into zones.
-func (r *rendering) members(name string) map[string][]member {
-	zones, leftOut := map[string][]member{}, map[fault.Fault][]string{}
+// membersByZone groups a backend's endpoints by zone. It leaves out the endpoints that Google cannot use, and records
+// a fault on each route that uses the backend.
+func (r *renderer) membersByZone(name string) map[string][]member {
+	zones := map[string][]member{}
+	leftOut := map[fault.Fault][]string{}
 	if r.settings.HybridZone != "" {
 		zones[r.settings.HybridZone] = nil
 	}
 	for _, endpoint := range remoteapi.Members(r.Table.Backends[name]) {
-		zone, machine, problem := r.settings.HybridZone, remoteapi.Machine{}, fault.Fault{}
+		zone := r.settings.HybridZone
+		machine := remoteapi.Machine{}
+		problem := fault.Fault{}
 		if zone == "" {
 			machine = r.Machines[endpoint.Addr()]
 			zone = machine.Zone
 		}
 		switch {
 		case !endpoint.Addr().Is4():
-			problem = fault.Fault{Cause: "Berth gives Google Cloud only IPv4 endpoints", Remedy: "give the Service that family"}
+			problem = fault.Fault{
+				Cause:  "Berth gives Google Cloud only IPv4 endpoints",
+				Remedy: "add IPv4 to the Service's ipFamilies",
+			}
 		case zone == "" || machine.Project != "" && machine.Project != r.settings.Project:
 			problem.Cause = "no VM of project " + r.settings.Project + " is known to have the address"
 			problem.Remedy = "check the node's providerID, or set the class's hybridZone"
 		case len(zones[zone]) == maxMembers || zones[zone] == nil && len(zones) == maxGroups:
-			problem = fault.Fault{Cause: "Google Cloud takes 10,000 endpoints in a zone, and 50 zones", Remedy: "use fewer"}
+			problem = fault.Fault{
+				Cause:  "Google Cloud takes 10,000 endpoints in a zone, and 50 zones",
+				Remedy: "use fewer endpoints or zones",
+			}
 		default:
 			zones[zone] = append(zones[zone], member{machine.Name, endpoint.Addr().String(), int64(endpoint.Port())})
 			continue
@@ -114,7 +158,8 @@ func (r *rendering) members(name string) map[string][]member {
 			subject += fmt.Sprintf(" (and %d more)", more)
 		}
 		for _, key := range slices.Sorted(maps.Keys(r.Table.Routes)) {
-			if route := r.Table.Routes[key]; slices.ContainsFunc(route.Backends, func(share routing.WeightedBackend) bool { return share.Name == name }) {
+			route := r.Table.Routes[key]
+			if slices.ContainsFunc(route.Backends, func(weighted routing.WeightedBackend) bool { return weighted.Name == name }) {
 				r.Refuse(route.Source, fault.Errorf("%s of backend %s is left out: %w", subject, name, &problem))
 			}
 		}

@@ -1,5 +1,14 @@
-// Package gcp programs a global external Application Load Balancer in Google Cloud.
-// Rendering and planning are pure. The driver reads what is there, and sends the plan.
+// Package gcp is the driver for Google Cloud. It programs a global external Application Load Balancer through the
+// Compute Engine API. Package remote creates the driver.
+//
+// Start reading at Sync in driver.go. A Sync has four steps, and only reading and sending do I/O:
+//
+//   - render.go turns the route table into resources, with urlmap.go, filters.go, backends.go and certificates.go.
+//   - read.go lists the resources that exist.
+//   - plan.go lists the writes that remove the difference.
+//   - apply.go and write.go send the writes, and fallback.go works around resources that Google refused to create.
+//
+// object.go names resources, signer.go authenticates requests, and failure.go classifies errors.
 package gcp
 
 import (
@@ -25,21 +34,21 @@ import (
 
 const publicEndpoint = "https://compute.googleapis.com/compute/v1/"
 
-// rounds is how often one call reads and plans, while the project changes under it.
-const rounds = 5
+// maxRounds limits how often one Sync or Remove reads and plans again because the project changed meanwhile.
+const maxRounds = 5
 
 // Driver programs one project. It keeps only connections and an access token.
 type Driver struct {
 	settings  berthv1.GCP
 	api       *compute.Service
 	transport *http.Transport
-	// pause waits between tries, and says whether to go on.
+	// pause waits between attempts, and returns false if the context ends first. Tests replace it.
 	pause func(context.Context, time.Duration) bool
 }
 
 var _ remoteapi.Driver = (*Driver)(nil)
 
-// New checks the settings and credentials. It sends nothing.
+// New validates the settings and credentials and returns a driver. It sends no request.
 func New(settings berthv1.GCP, credentials remoteapi.Credentials) (*Driver, error) {
 	endpoint := cmp.Or(settings.Endpoint, publicEndpoint)
 	if !isHTTPS(endpoint) || !strings.HasSuffix(endpoint, "/compute/v1/") {
@@ -51,10 +60,12 @@ func New(settings berthv1.GCP, credentials remoteapi.Credentials) (*Driver, erro
 		return nil, err
 	}
 	// The client's own logger, which an environment variable turns on, would print private keys.
-	api, err := compute.NewService(context.Background(), option.WithEndpoint(endpoint), option.WithLogger(slog.New(slog.DiscardHandler)),
+	api, err := compute.NewService(context.Background(), option.WithEndpoint(endpoint),
+		option.WithLogger(slog.New(slog.DiscardHandler)),
 		option.WithHTTPClient(&http.Client{Transport: signer, CheckRedirect: noRedirect}))
 	if err != nil {
-		return nil, fault.New(remoteapi.ReasonRefused, "cannot make a client of Google Cloud: %w", err).WithRemedy("check the operator's environment")
+		return nil, fault.New(remoteapi.ReasonRefused, "cannot make a client of Google Cloud: %w", err).
+			WithRemedy("check the operator's environment")
 	}
 	return &Driver{settings: settings, api: api, transport: signer.base, pause: wait.For}, nil
 }
@@ -67,22 +78,24 @@ func isHTTPS(text string) bool {
 // Close drops idle connections.
 func (d *Driver) Close() { d.transport.CloseIdleConnections() }
 
-// Sync implements remote.Driver.
+// Sync implements remoteapi.Driver. Even when it fails, its result has the addresses that it found or reserved.
 func (d *Driver) Sync(ctx context.Context, desired remoteapi.Desired) (remoteapi.Result, error) {
 	r, err := render(d.settings, desired)
 	if err != nil {
 		return remoteapi.Result{}, err
 	}
-	given, used := map[ref]netip.Addr{}, false
-	err = d.converge(ctx, func() error {
-		if used { // The last round may have amended it for what failed then.
-			r, _ = render(d.settings, desired) // It is pure, and has passed once.
+	reserved := map[ref]netip.Addr{}
+	isRetry := false
+	err = d.retryRounds(ctx, func() error {
+		if isRetry {
+			// The previous round may have removed failed resources from r, so render again.
+			r, _ = render(d.settings, desired) // The same input has already rendered without error.
 		}
-		used = true
+		isRetry = true
 		found, err := d.read(ctx, r.prefix, r.objects)
 		for at, have := range found {
-			if address, is := have.body.(*compute.Address); is && have.description == r.mark {
-				given[at], _ = netip.ParseAddr(address.Address) // It has none while it is being reserved.
+			if address, isAddress := have.body.(*compute.Address); isAddress && have.description == r.mark {
+				reserved[at], _ = netip.ParseAddr(address.Address) // The address is empty while Google reserves it.
 			}
 		}
 		if err != nil {
@@ -92,58 +105,59 @@ func (d *Driver) Sync(ctx context.Context, desired remoteapi.Desired) (remoteapi
 		if err != nil {
 			return err
 		}
-		// The addresses come first, and are read at once, so that they are known whatever fails later.
-		first := past(steps, addresses)
-		err = d.apply(ctx, steps[:first])
+		// Reserve and read the addresses first, so that the result has them even if a later step fails.
+		addressSteps := countStepsThrough(steps, addresses)
+		err = d.apply(ctx, steps[:addressSteps])
 		for _, family := range r.families() {
-			if at := r.global(addresses, family); !given[at].IsValid() {
-				var unread error
-				given[at], unread = d.address(ctx, at)
-				err = cmp.Or(err, unread)
+			if at := r.globalRef(addresses, family); !reserved[at].IsValid() {
+				var readErr error
+				reserved[at], readErr = d.readAddress(ctx, at)
+				err = cmp.Or(err, readErr)
 			}
 		}
 		if err != nil {
 			return err
 		}
-		return d.build(ctx, r, found, steps[first:])
+		return d.applyInStages(ctx, r, found, steps[addressSteps:])
 	})
 	result := remoteapi.Result{Refusals: r.Faults}
 	for _, family := range r.families() {
-		if address := given[r.global(addresses, family)]; address.IsValid() {
+		if address := reserved[r.globalRef(addresses, family)]; address.IsValid() {
 			result.Addresses = append(result.Addresses, address)
 		}
 	}
 	return result, err
 }
 
-// Remove implements remote.Driver.
+// Remove implements remoteapi.Driver.
 func (d *Driver) Remove(ctx context.Context, owner remoteapi.Owner) error {
-	return d.converge(ctx, func() error {
-		// Only a reading that finds nothing ends it, since a write from before a crash may land late.
-		for range rounds {
+	return d.retryRounds(ctx, func() error {
+		// Repeat until a read finds nothing, since a write that was sent before a crash may take effect late.
+		for range maxRounds {
 			found, err := d.read(ctx, prefixOf(owner), nil)
 			if err != nil {
 				return err
 			}
-			steps := removals(nil, found, markOf(owner))
+			steps := deletionSteps(nil, found, markOf(owner))
 			if err := d.apply(ctx, steps); err != nil || len(steps) == 0 {
 				return err
 			}
 		}
 		return fault.New(remoteapi.ReasonConflict, "the resources of %s come back as they are deleted", owner.LoadBalancer).
-			WithRemedy("see that no other cluster has the clusterName %s", owner.Cluster)
+			WithRemedy("check that no other cluster has the clusterName %s", owner.Cluster)
 	})
 }
 
-func (d *Driver) converge(ctx context.Context, round func() error) error {
+// retryRounds calls round until it succeeds, fails in a way that reading again cannot fix, or has run maxRounds times.
+func (d *Driver) retryRounds(ctx context.Context, round func() error) error {
 	for n := 1; ; n++ {
 		err := round()
 		var failed *failure
 		if !errors.As(err, &failed) {
 			return err
 		}
-		if failed.next != reread || n == rounds || !d.pause(ctx, time.Second<<(n-1)) {
-			return &failed.shown
+		if failed.reaction != replan || n == maxRounds || !d.pause(ctx, time.Second<<(n-1)) {
+			return &failed.fault
 		}
 	}
 }
@@ -161,11 +175,13 @@ func DryRun(settings berthv1.GCP, desired remoteapi.Desired) ([]remoteapi.Reques
 		if s.verb != insert {
 			target = string(s.ref) + "/" + string(s.verb)
 		}
-		if certificate, has := s.body.(*compute.SslCertificate); has {
+		if certificate, isCertificate := s.body.(*compute.SslCertificate); isCertificate {
 			certificate.PrivateKey = "[redacted]"
 		}
 		requests = append(requests, remoteapi.Request{
-			Method: http.MethodPost, URL: cmp.Or(settings.Endpoint, publicEndpoint) + "projects/" + settings.Project + "/" + target, Body: encode(s.body),
+			Method: http.MethodPost,
+			URL:    cmp.Or(settings.Endpoint, publicEndpoint) + "projects/" + settings.Project + "/" + target,
+			Body:   encode(s.body),
 		})
 	}
 	return requests, r.Faults, err

@@ -22,6 +22,7 @@ import (
 	"github.com/berth-lb/berth/test/gce"
 )
 
+// drift is a manual edit of the project. want lists the API methods that must repair it.
 type drift struct {
 	name string
 	edit func(*fixture)
@@ -30,7 +31,11 @@ type drift struct {
 
 func drifts() []drift {
 	set := func(k kind, field string, value any, want string) drift {
-		return drift{string(k) + "." + field, func(f *fixture) { f.Edit(f.all(k)[0], func(r gce.Resource) { r[field] = value }) }, want}
+		return drift{
+			string(k) + "." + field,
+			func(f *fixture) { f.Edit(f.all(k)[0], func(r gce.Resource) { r[field] = value }) },
+			want,
+		}
 	}
 	const other = "https://www.googleapis.com/compute/v1/projects/simulated/global/"
 	return []drift{
@@ -57,8 +62,8 @@ func TestDriftIsRepaired(t *testing.T) {
 	f.sync(desired)
 	for _, each := range drifts() {
 		each.edit(f)
-		same(t, "the repair of "+each.name, f.writes(func() { f.sync(desired) }), strings.Fields(each.want))
-		f.settled(desired)
+		checkEqual(t, "the repair of "+each.name, f.writes(func() { f.sync(desired) }), strings.Fields(each.want))
+		f.checkConverged(desired)
 	}
 }
 
@@ -70,25 +75,28 @@ func TestNewDriverAdopts(t *testing.T) {
 		t.Fatalf("got addresses %v, want IPv4 and then IPv6", first)
 	}
 	f.restart()
-	same(t, "the writes", f.writes(func() { same(t, "the addresses", f.sync(desired).Addresses, first) }), nil)
+	checkEqual(t, "the writes", f.writes(func() { checkEqual(t, "the addresses", f.sync(desired).Addresses, first) }), nil)
 	desired.IPv6 = false
-	same(t, "the addresses", f.sync(desired).Addresses, first[:1])
-	f.settled(desired)
+	checkEqual(t, "the addresses", f.sync(desired).Addresses, first[:1])
+	f.checkConverged(desired)
 }
 
 func TestOrderOfChanges(t *testing.T) {
 	f, desired := start(t), shop(t)
 	f.sync(desired)
-	desired.Table.Backends["web"], desired.Table.Certificates["default"] = backend(4), pair(t)
-	same(t, "the writes", f.writes(func() { f.sync(desired) }), []string{
+	desired.Table.Backends["web"] = backend(4)
+	desired.Table.Certificates["default"] = newPair(t)
+	checkEqual(t, "the writes", f.writes(func() { f.sync(desired) }), []string{
 		"networkEndpointGroups.attachNetworkEndpoints", "networkEndpointGroups.detachNetworkEndpoints",
 		"sslCertificates.insert", "targetHttpsProxies.setSslCertificates", "sslCertificates.delete",
 	})
 	desired.Table.Backends["web"] = backend()
-	same(t, "the writes for no endpoints", f.writes(func() { f.sync(desired) }), []string{"networkEndpointGroups.detachNetworkEndpoints", "urlMaps.update", "urlMaps.update"})
+	checkEqual(t, "the writes for no endpoints", f.writes(func() { f.sync(desired) }), []string{
+		"networkEndpointGroups.detachNetworkEndpoints", "urlMaps.update", "urlMaps.update",
+	})
 }
 
-func TestLastHealthyMemberWaitsForItsHeir(t *testing.T) {
+func TestLastHealthyMemberWaitsForItsReplacement(t *testing.T) {
 	f, desired := start(t), shop(t)
 	serve := func(failures int32) routing.Backend {
 		var asked atomic.Int32
@@ -99,7 +107,8 @@ func TestLastHealthyMemberWaitsForItsHeir(t *testing.T) {
 		}))
 		t.Cleanup(server.Close)
 		return routing.Backend{
-			Endpoints: []routing.Endpoint{{Address: netip.MustParseAddrPort(server.Listener.Addr().String())}}, Check: &routing.HealthCheck{Path: "/", Interval: time.Second},
+			Endpoints: []routing.Endpoint{{Address: netip.MustParseAddrPort(server.Listener.Addr().String())}},
+			Check:     &routing.HealthCheck{Path: "/", Interval: time.Second},
 		}
 	}
 	desired.Table.Backends["web"] = serve(0)
@@ -108,39 +117,40 @@ func TestLastHealthyMemberWaitsForItsHeir(t *testing.T) {
 	var sizes []int
 	f.driver.pause = func(ctx context.Context, _ time.Duration) bool {
 		sizes = append(sizes, len(f.Endpoints(f.all(groups)[0])))
-		return wait.For(ctx, 11*time.Millisecond) // The simulator keeps a probe's result for 10.
+		return wait.For(ctx, 11*time.Millisecond) // The simulator caches a probe's result for 10 ms.
 	}
 	f.sync(desired)
-	same(t, "the group's size at each wait", sizes, []int{2, 2, 2})
-	f.settled(desired)
+	checkEqual(t, "the group's size at each wait", sizes, []int{2, 2, 2})
+	f.checkConverged(desired)
 }
 
 func TestOthersAreLeftAlone(t *testing.T) {
 	f, desired, west := start(t), shop(t), shop(t)
 	west.Cluster = "west"
 	f.sync(west)
-	// One has a name of ours, and one the name that we need.
-	stray, blocking := named(checks, "stray"), named(urlMaps, "http")
+	// One foreign resource has Berth's name prefix, and the other has a name that Berth needs.
+	stray, blocking := resourcePath(checks, "stray"), resourcePath(urlMaps, "http")
 	f.Edit(stray, func(r gce.Resource) { r["description"] = markOf(west.Owner) })
 	theirs := map[string]string{}
 	for _, each := range f.Resources() {
 		theirs[each] = fmt.Sprint(f.Get(each))
 	}
 	f.Edit(blocking, func(gce.Resource) {})
-	same(t, "the writes", f.writes(func() {
+	checkEqual(t, "the writes", f.writes(func() {
 		_, err := f.driver.Sync(t.Context(), desired)
-		fails(t, err, remoteapi.ReasonConflict, blocking)
+		checkFault(t, err, remoteapi.ReasonConflict, blocking)
 		must(t, f.driver.Remove(t.Context(), owner()))
 	}), nil)
 	f.Delete(blocking)
 	f.sync(desired)
 
 	f.Edit("global/targetHttpProxies/theirs", func(r gce.Resource) { r["urlMap"] = linkTo(blocking) })
-	fails(t, f.driver.Remove(t.Context(), owner()), remoteapi.ReasonConflict, "targetHttpProxies/theirs uses it")
+	checkFault(t, f.driver.Remove(t.Context(), owner()), remoteapi.ReasonConflict, "targetHttpProxies/theirs uses it")
 	f.Delete("global/targetHttpProxies/theirs")
 	must(t, f.driver.Remove(t.Context(), owner()))
 	left := f.Resources()
-	if len(left) != len(theirs) || slices.ContainsFunc(left, func(each string) bool { return fmt.Sprint(f.Get(each)) != theirs[each] }) {
+	if len(left) != len(theirs) ||
+		slices.ContainsFunc(left, func(each string) bool { return fmt.Sprint(f.Get(each)) != theirs[each] }) {
 		t.Errorf("what is left is not just the others', unchanged: %v", left)
 	}
 }
@@ -152,20 +162,21 @@ func linkTo(path string) string {
 func TestMachines(t *testing.T) {
 	f, desired := start(t), shop(t)
 	f.sync(desired)
-	f.driver.settings.HybridZone, desired.Machines = "", map[netip.Addr]remoteapi.Machine{}
+	f.driver.settings.HybridZone = ""
+	desired.Machines = map[netip.Addr]remoteapi.Machine{}
 	for i, zone := range []string{"europe-west1-b", "europe-west1-c"} {
 		address := desired.Table.Backends["web"].Endpoints[i].Address.Addr()
 		desired.Machines[address] = remoteapi.Machine{Project: gce.ProjectID, Zone: zone, Name: "node"}
 		f.AddMachine(zone, "node", address)
 	}
-	refused(t, f.sync(desired), "Ingress shop/shop.test", "192.0.2.3:8080 of backend web is left out: no VM")
+	checkRefused(t, f.sync(desired), "Ingress shop/shop.test", "192.0.2.3:8080 of backend web is left out: no VM")
 	for i, group := range f.all(groups) {
-		same(t, group, f.Endpoints(group), []string{fmt.Sprintf("192.0.2.%d:8080", i+1)})
+		checkEqual(t, group, f.Endpoints(group), []string{fmt.Sprintf("192.0.2.%d:8080", i+1)})
 	}
 	if len(f.all(groups)) != 2 {
 		t.Errorf("got groups %v, want one in each zone", f.all(groups))
 	}
-	f.settled(desired)
+	f.checkConverged(desired)
 }
 
 func TestManyMembers(t *testing.T) {
@@ -173,11 +184,13 @@ func TestManyMembers(t *testing.T) {
 	for _, network := range []byte{18, 19} {
 		var web routing.Backend
 		for i := range 1100 {
-			web.Endpoints = append(web.Endpoints, routing.Endpoint{Address: netip.AddrPortFrom(netip.AddrFrom4([4]byte{198, network, byte(i >> 8), byte(i)}), 80)})
+			web.Endpoints = append(web.Endpoints, routing.Endpoint{
+				Address: netip.AddrPortFrom(netip.AddrFrom4([4]byte{198, network, byte(i >> 8), byte(i)}), 80),
+			})
 		}
 		desired.Table.Backends["web"] = web
 		f.sync(desired)
-		f.settled(desired)
+		f.checkConverged(desired)
 	}
 }
 
@@ -188,9 +201,9 @@ func TestCredentials(t *testing.T) {
 	f.sync(desired)
 	f.SetReachable(false)
 	_, err := f.driver.Sync(t.Context(), desired)
-	fails(t, err, remoteapi.ReasonUnreachable, "can reach the API")
-	f.restart() // It has no token yet.
-	fails(t, f.driver.Remove(t.Context(), owner()), remoteapi.ReasonUnreachable, "can reach the API")
+	checkFault(t, err, remoteapi.ReasonUnreachable, "can reach the API")
+	f.restart() // The new driver has no token yet.
+	checkFault(t, f.driver.Remove(t.Context(), owner()), remoteapi.ReasonUnreachable, "can reach the API")
 	f.SetReachable(true)
 
 	replace := func(old, with string) func(*remoteapi.Credentials) {
@@ -209,7 +222,7 @@ func TestCredentials(t *testing.T) {
 		{replace("berth@", "other@"), "no access token"},
 		{func(c *remoteapi.Credentials) { c.ServiceAccountKey = nil }, "not a key"},
 		{func(c *remoteapi.Credentials) { c.CA = []byte("hunter2") }, "holds no certificate"},
-		{func(c *remoteapi.Credentials) { c.CA = pair(t).Chain }, "cannot be verified"},
+		{func(c *remoteapi.Credentials) { c.CA = newPair(t).Chain }, "cannot be verified"},
 		{func(c *remoteapi.Credentials) { c.CA = nil }, "cannot be verified"},
 	} {
 		credentials := f.Credentials()
@@ -219,12 +232,12 @@ func TestCredentials(t *testing.T) {
 			_, err = d.Sync(t.Context(), desired)
 			d.Close()
 		}
-		fails(t, err, remoteapi.ReasonCredentials, each.words)
+		checkFault(t, err, remoteapi.ReasonCredentials, each.words)
 	}
 	settings := f.Settings("east")
 	settings.Endpoint = strings.Replace(settings.Endpoint, "https", "http", 1)
 	_, err = New(settings, f.Credentials())
-	fails(t, err, remoteapi.ReasonRefused, "https URL")
+	checkFault(t, err, remoteapi.ReasonRefused, "https URL")
 }
 
 func TestDryRunIsWhatSyncSends(t *testing.T) {
@@ -242,13 +255,15 @@ func TestDryRunIsWhatSyncSends(t *testing.T) {
 	for _, call := range f.Calls() {
 		if call.Write {
 			body := bytes.Replace(bytes.TrimSpace(call.Body), key, []byte(`"[redacted]"`), 1)
-			sent = append(sent, fmt.Sprintf("%s %s%s %s", call.Method, strings.TrimSuffix(f.driver.settings.Endpoint, "/compute/v1/"), call.Path, body))
+			sent = append(sent, fmt.Sprintf("%s %s%s %s", call.Method,
+				strings.TrimSuffix(f.driver.settings.Endpoint, "/compute/v1/"), call.Path, body))
 		}
 	}
-	same(t, "the requests", printed, sent)
+	checkEqual(t, "the requests", printed, sent)
 }
 
-// The permissions named use, useReadOnly and instances.use are for references, not methods, so the simulator cannot show them.
+// This test skips the use and useReadOnly permissions. Google requires those for references between resources and not
+// for API methods, so the simulator's calls do not show them.
 func TestDocsListThePermissions(t *testing.T) {
 	f, desired := start(t), shop(t)
 	f.sync(desired)
@@ -258,7 +273,8 @@ func TestDocsListThePermissions(t *testing.T) {
 	}
 	f.sync(changedShop(t))
 	must(t, f.driver.Remove(t.Context(), owner()))
-	permission := strings.NewReplacer(".insert", ".create", ".patch", ".update", ".wait", ".get", ".aggregatedList", ".list", ".listNetworkEndpoints", ".get")
+	permission := strings.NewReplacer(".insert", ".create", ".patch", ".update", ".wait", ".get", ".aggregatedList", ".list",
+		".listNetworkEndpoints", ".get")
 	var needed, listed []string
 	for _, call := range f.Calls() {
 		needed = append(needed, permission.Replace(call.ID))
@@ -274,5 +290,5 @@ func TestDocsListThePermissions(t *testing.T) {
 	}
 	slices.Sort(needed)
 	slices.Sort(listed)
-	same(t, "the permissions in docs/reference/gcp.md", listed, slices.Compact(needed))
+	checkEqual(t, "the permissions in docs/reference/gcp.md", listed, slices.Compact(needed))
 }

@@ -18,36 +18,40 @@ import (
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
-// reaction is what a failure calls for.
+// reaction is what the driver does after a failure.
 type reaction int
 
 const (
+	// giveUp ends the Sync or Remove.
 	giveUp reaction = iota
 	// resend sends the same request again.
 	resend
-	// reread plans anew.
-	reread
-	// carryOn leaves the object as it is, and goes on to others.
-	carryOn
+	// replan reads the project again and makes a new plan.
+	replan
+	// skipResource leaves the resource as it is, and continues with the other resources.
+	skipResource
 )
 
 var errIncompleteList = errors.New("the reply is not a complete list")
 
+// failure is a classified error from the API.
 type failure struct {
-	shown fault.Fault
-	next  reaction
-	// status is the reply's or the operation's, if there was one.
+	// fault is what the driver's caller gets.
+	fault    fault.Fault
+	reaction reaction
+	// status is the HTTP status of the reply or the operation, or zero if there was none.
 	status int
 }
 
-func (f *failure) Error() string { return f.shown.Message() }
+func (f *failure) Error() string { return f.fault.Message() }
 
-func fail(next reaction, doing string, cause *fault.Fault) *failure {
-	return &failure{shown: *fault.New(cause.Reason, "cannot %s in Google Cloud: %w", doing, cause), next: next}
+// newFailure returns a failure whose message is "cannot ACTION in Google Cloud: CAUSE".
+func newFailure(next reaction, action string, cause *fault.Fault) *failure {
+	return &failure{fault: *fault.New(cause.Reason, "cannot %s in Google Cloud: %w", action, cause), reaction: next}
 }
 
-// classify explains a call's error.
-func classify(doing string, err error) *failure {
+// classify turns the error of an API call into a failure. action says what the call was for, as in "list the urlMaps".
+func classify(action string, err error) *failure {
 	var (
 		reply      *googleapi.Error
 		unverified *tls.CertificateVerificationError
@@ -58,28 +62,31 @@ func classify(doing string, err error) *failure {
 	switch {
 	case errors.As(err, &reply):
 		item := append(reply.Errors, googleapi.ErrorItem{})[0]
-		return refusal(doing, reply.Code, item.Reason, cmp.Or(reply.Message, item.Message))
+		return classifyAPIError(action, reply.Code, item.Reason, cmp.Or(reply.Message, item.Message))
 	case errors.Is(err, errIncompleteList):
-		return fail(resend, doing, fault.New(remoteapi.ReasonUnreachable, "%w", err).
+		return newFailure(resend, action, fault.New(remoteapi.ReasonUnreachable, "%w", err).
 			WithRemedy("if that lasts, check the class's gcp.endpoint and Google's status page"))
 	case errors.Is(err, errNoToken):
-		return fail(giveUp, doing, fault.New(remoteapi.ReasonCredentials, "the credentials get no access token").
+		return newFailure(giveUp, action, fault.New(remoteapi.ReasonCredentials, "the credentials get no access token").
 			WithRemedy("check that the service account and its key or workload identity are enabled, and that the clock is right"))
 	case errors.As(err, &unverified):
-		return fail(giveUp, doing, fault.New(remoteapi.ReasonCredentials, "the API's certificate cannot be verified").
+		return newFailure(giveUp, action, fault.New(remoteapi.ReasonCredentials, "the API's certificate cannot be verified").
 			WithRemedy("check the class's endpoint, and ca.crt in its Secret"))
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		return fail(giveUp, doing, fault.New(remoteapi.ReasonUnreachable, "no answer came in time").WithRemedy("check that the operator can reach the API"))
+		return newFailure(giveUp, action, fault.New(remoteapi.ReasonUnreachable, "no answer came in time").
+			WithRemedy("check that the operator can reach the API"))
 	case errors.As(err, &lookup):
 		cause = "the API's name does not resolve"
 	case errors.As(err, &errno):
 		cause = errno.Error()
 	}
-	return fail(resend, doing, fault.New(remoteapi.ReasonUnreachable, "%s", cause).WithRemedy("check that the operator can reach the API"))
+	return newFailure(resend, action, fault.New(remoteapi.ReasonUnreachable, "%s", cause).
+		WithRemedy("check that the operator can reach the API"))
 }
 
-// outcome is a finished operation's error. Sending it again with its request ID would only give the same operation.
-func outcome(doing string, op *compute.Operation) error {
+// operationError returns the failure of a finished operation, or nil if it succeeded. It never asks for a resend,
+// since a request with the same ID would only return the same operation.
+func operationError(action string, op *compute.Operation) error {
 	if op.Error == nil && op.HttpErrorStatusCode < http.StatusBadRequest {
 		return nil
 	}
@@ -87,61 +94,71 @@ func outcome(doing string, op *compute.Operation) error {
 	if op.Error != nil && len(op.Error.Errors) > 0 {
 		item = op.Error.Errors[0]
 	}
-	failed := refusal(doing, int(op.HttpErrorStatusCode), item.Code, item.Message)
-	if failed.next == resend {
-		failed.next = reread
+	failed := classifyAPIError(action, int(op.HttpErrorStatusCode), item.Code, item.Message)
+	if failed.reaction == resend {
+		failed.reaction = replan
 	}
 	return failed
 }
 
-// refusal reads both of Google's forms: a reply's camelCase reason, and an operation's UPPER_SNAKE code.
-// Its text may quote what was sent, so only names of a known form are taken from it.
-func refusal(doing string, status int, code, text string) (failed *failure) {
-	is := func(part string) bool {
+// classifyAPIError turns an error that Google reported into a failure. code is a reply's camelCase reason or an
+// operation's UPPER_SNAKE code. Google's text may quote secrets that were sent, so only names of a known form are
+// copied from it.
+func classifyAPIError(action string, status int, code, text string) (failed *failure) {
+	codeHas := func(part string) bool {
 		return strings.Contains(strings.ToLower(strings.ReplaceAll(code, "_", "")), part)
 	}
-	named := func(pattern, otherwise string) string {
+	extract := func(pattern, fallback string) string {
 		if found := regexp.MustCompile(pattern).FindStringSubmatch(text); found != nil {
 			return found[1]
 		}
-		return otherwise
+		return fallback
 	}
 	switch {
-	case status == http.StatusTooManyRequests || is("ratelimitexceeded") || is("rateexceeded"):
-		failed = fail(resend, doing, fault.New(remoteapi.ReasonBusy, "the API's rate limit is reached").
+	case status == http.StatusTooManyRequests || codeHas("ratelimitexceeded") || codeHas("rateexceeded"):
+		failed = newFailure(resend, action, fault.New(remoteapi.ReasonBusy, "the API's rate limit is reached").
 			WithRemedy("if it lasts, raise the limit or the class's resyncSeconds"))
-	case is("quotaexceeded"):
-		failed = fail(carryOn, doing, fault.New(remoteapi.ReasonQuota, "%s is used up", named(`^(Quota '[A-Z0-9_]{1,80}')`, "a quota")).
-			WithRemedy("raise it, or delete what is not needed"))
-	case is("resourcenotready"):
-		failed = fail(reread, doing, fault.New(remoteapi.ReasonBusy, "an earlier change is still under way").WithRemedy("wait for it"))
-	case is("resourceinuse"):
-		failed = fail(reread, doing, fault.New(remoteapi.ReasonConflict, "%s uses it",
-			named(`being used by '(?:[^' ]*/)?([a-zA-Z]{1,40}/[-a-z0-9]{1,63})'`, "another resource")).WithRemedy("remove that reference"))
+	case codeHas("quotaexceeded"):
+		failed = newFailure(skipResource, action,
+			fault.New(remoteapi.ReasonQuota, "%s is used up", extract(`^(Quota '[A-Z0-9_]{1,80}')`, "a quota")).
+				WithRemedy("raise the quota, or delete resources that are not needed"))
+	case codeHas("resourcenotready"):
+		failed = newFailure(replan, action, fault.New(remoteapi.ReasonBusy, "an earlier change is still under way").
+			WithRemedy("Berth will try again"))
+	case codeHas("resourceinuse"):
+		failed = newFailure(replan, action, fault.New(remoteapi.ReasonConflict, "%s uses it",
+			extract(`being used by '(?:[^' ]*/)?([a-zA-Z]{1,40}/[-a-z0-9]{1,63})'`, "another resource")).
+			WithRemedy("remove that reference"))
 	case status == http.StatusPreconditionFailed && strings.Contains(text, "Constraint") && strings.Contains(text, "violated"):
-		failed = fail(carryOn, doing, fault.New(remoteapi.ReasonRefused, "the organisation's policy forbids it (%s)",
-			named(`(constraints/[\w.]{1,80})`, "a constraint")).WithRemedy("ask for an exception for the project"))
+		failed = newFailure(skipResource, action, fault.New(remoteapi.ReasonRefused, "the organisation's policy forbids it (%s)",
+			extract(`(constraints/[\w.]{1,80})`, "a constraint")).WithRemedy("ask for an exception for the project"))
 	case status == http.StatusPreconditionFailed || status == http.StatusConflict:
-		failed = fail(reread, doing, fault.New(remoteapi.ReasonBusy, "it was changed meanwhile").
-			WithRemedy("if that lasts, see that no other cluster has this clusterName"))
+		failed = newFailure(replan, action, fault.New(remoteapi.ReasonBusy, "it was changed meanwhile").
+			WithRemedy("if that lasts, check that no other cluster has this clusterName"))
 	case status == http.StatusNotFound:
-		failed = fail(reread, doing, fault.New(remoteapi.ReasonRefused, "%s is not found",
-			named(`^The resource '(?:[^' ]*/)?([a-zA-Z]{1,40}/[-a-z0-9]{1,63})'`, "it, or something that it needs,")).
+		failed = newFailure(replan, action, fault.New(remoteapi.ReasonRefused, "%s is not found",
+			extract(`^The resource '(?:[^' ]*/)?([a-zA-Z]{1,40}/[-a-z0-9]{1,63})'`, "it, or something that it needs,")).
 			WithRemedy("check the class's project, network and zone"))
 	case status == http.StatusUnauthorized:
-		failed = fail(resend, doing, fault.New(remoteapi.ReasonCredentials, "the access token is refused").WithRemedy("check that the service account is enabled"))
-	case is("accessnotconfigured"):
-		failed = fail(giveUp, doing, fault.New(remoteapi.ReasonCredentials, "the Compute Engine API is off").WithRemedy("enable it in the project"))
+		failed = newFailure(resend, action, fault.New(remoteapi.ReasonCredentials, "the access token is refused").
+			WithRemedy("check that the service account is enabled"))
+	case codeHas("accessnotconfigured"):
+		failed = newFailure(giveUp, action, fault.New(remoteapi.ReasonCredentials, "the Compute Engine API is off").
+			WithRemedy("enable it in the project"))
 	case status == http.StatusForbidden:
-		failed = fail(carryOn, doing, fault.New(remoteapi.ReasonCredentials, "the service account lacks %s",
-			named(`^Required '(compute\.\w{1,40}\.\w{1,40})'`, "a permission")).WithRemedy("grant those in docs/reference/gcp.md"))
+		failed = newFailure(skipResource, action, fault.New(remoteapi.ReasonCredentials, "the service account lacks %s",
+			extract(`^Required '(compute\.\w{1,40}\.\w{1,40})'`, "a permission")).
+			WithRemedy("grant the permissions listed in docs/reference/gcp.md"))
 	case status == http.StatusRequestEntityTooLarge:
-		failed = fail(carryOn, doing, fault.New(remoteapi.ReasonRefused, "it is too large").WithRemedy("move some routes to another claim"))
-	case status >= http.StatusInternalServerError || is("internalerror"):
-		failed = fail(resend, doing, fault.New(remoteapi.ReasonUnreachable, "the API failed with status %d", status).WithRemedy("wait for it to recover"))
+		failed = newFailure(skipResource, action, fault.New(remoteapi.ReasonRefused, "it is too large").
+			WithRemedy("move some routes to another claim"))
+	case status >= http.StatusInternalServerError || codeHas("internalerror"):
+		failed = newFailure(resend, action, fault.New(remoteapi.ReasonUnreachable, "the API failed with status %d", status).
+			WithRemedy("wait for the API to recover"))
 	default:
-		failed = fail(carryOn, doing, fault.New(remoteapi.ReasonRefused, "%s is refused with status %d",
-			named(`^Invalid value for field '(resource[\w.\[\]]{0,120})'`, "the request"), status).WithRemedy("the project's audit log has the cause"))
+		failed = newFailure(skipResource, action, fault.New(remoteapi.ReasonRefused, "%s is refused with status %d",
+			extract(`^Invalid value for field '(resource[\w.\[\]]{0,120})'`, "the request"), status).
+			WithRemedy("the project's audit log has the cause"))
 	}
 	failed.status = status
 	return failed

@@ -11,62 +11,70 @@ import (
 	"github.com/berth-lb/berth/test/gce"
 )
 
-// throughFaults repeats an action, while each of its calls fails the first time that it is made.
-// With crash, the driver stops there, and a new one takes over.
-func (f *fixture) throughFaults(fault gce.Fault, crash bool, action func(context.Context) error) {
+// retryThroughFaults repeats action until it succeeds. Each distinct API call fails the first time that it is made. If
+// crash is set, each failure also stops the driver, and a new driver takes over.
+func (f *fixture) retryThroughFaults(fault gce.Fault, crash bool, action func(context.Context) error) {
 	f.t.Helper()
 	defer f.SetFaults(nil)
-	met := map[string]bool{}
+	seen := map[string]bool{}
 	for range 200 {
 		ctx, cancel := context.WithCancel(f.t.Context())
 		f.SetFaults(func(call gce.Call) gce.Fault {
 			key := call.ID + call.Target
-			if met[key] || fault.InOperation && !call.Write {
+			if seen[key] || fault.InOperation && !call.Write {
 				return gce.Fault{}
 			}
-			if met[key] = true; crash {
+			seen[key] = true
+			if crash {
 				cancel()
 			}
 			return fault
 		})
 		err := action(ctx)
-		if cancel(); err == nil {
-			if f.SetFaults(nil); len(met) < 8 {
-				f.t.Fatalf("only %d calls met the fault", len(met))
+		cancel()
+		if err == nil {
+			f.SetFaults(nil)
+			if len(seen) < 8 {
+				f.t.Fatalf("only %d calls met the fault", len(seen))
 			}
 			return
 		}
-		// Which reason it is, TestLastingFaultIsExplained checks.
-		if fails(f.t, err, reasonOf(f.t, err), "Google Cloud"); crash {
+		// TestLastingFaultIsExplained checks the reason.
+		checkFault(f.t, err, reasonOf(f.t, err), "Google Cloud")
+		if crash {
 			f.restart()
 		}
 	}
 	f.t.Fatal("it does not converge")
 }
 
-func (f *fixture) lifeThrough(fault gce.Fault, crash bool) {
+// runLifecycle creates, changes and removes a load balancer while the fault hits every call once.
+func (f *fixture) runLifecycle(fault gce.Fault, crash bool) {
 	var given []string
 	for _, desired := range []remoteapi.Desired{shop(f.t), changedShop(f.t)} {
-		f.throughFaults(fault, crash, func(ctx context.Context) error {
+		f.retryThroughFaults(fault, crash, func(ctx context.Context) error {
 			result, err := f.driver.Sync(ctx, desired)
 			for _, address := range result.Addresses {
 				given = append(given, address.String())
 			}
 			return err
 		})
-		f.settled(desired)
+		f.checkConverged(desired)
 	}
-	same(f.t, "the addresses that were given", slices.Compact(given), []string{f.Get(named(addresses, "ipv4"))["address"].(string)})
-	f.throughFaults(fault, crash, func(ctx context.Context) error { return f.driver.Remove(ctx, owner()) })
-	same(f.t, "what is left", f.Resources(), nil)
+	checkEqual(f.t, "the addresses that were given", slices.Compact(given), []string{
+		f.Get(resourcePath(addresses, "ipv4"))["address"].(string),
+	})
+	f.retryThroughFaults(fault, crash, func(ctx context.Context) error { return f.driver.Remove(ctx, owner()) })
+	checkEqual(f.t, "what is left", f.Resources(), nil)
 }
 
 func TestEachFaultAtEachStep(t *testing.T) {
 	t.Parallel()
-	for failure := range shownAs() {
+	for failure := range expectedFaults() {
 		for _, fault := range []gce.Fault{{}, {After: true}, {InOperation: true}, {InOperation: true, After: true}} {
-			if fault.Failure = failure; failure != gce.Dropped || !fault.InOperation {
-				t.Run(fmt.Sprintf("%+v", fault), func(t *testing.T) { start(t).lifeThrough(fault, false) })
+			fault.Failure = failure
+			if failure != gce.Dropped || !fault.InOperation {
+				t.Run(fmt.Sprintf("%+v", fault), func(t *testing.T) { start(t).runLifecycle(fault, false) })
 			}
 		}
 	}
@@ -75,7 +83,9 @@ func TestEachFaultAtEachStep(t *testing.T) {
 func TestCrashAtEachStep(t *testing.T) {
 	t.Parallel()
 	for _, after := range []bool{false, true} {
-		t.Run(fmt.Sprint("after=", after), func(t *testing.T) { start(t).lifeThrough(gce.Fault{Failure: gce.Dropped, After: after}, true) })
+		t.Run(fmt.Sprint("after=", after), func(t *testing.T) {
+			start(t).runLifecycle(gce.Fault{Failure: gce.Dropped, After: after}, true)
+		})
 	}
 }
 
@@ -88,7 +98,8 @@ func TestRemoveAfterAnUnfinishedSync(t *testing.T) {
 		writes := 0
 		f.SetFaults(func(call gce.Call) gce.Fault {
 			if call.Write {
-				if writes++; writes > last {
+				writes++
+				if writes > last {
 					cancel()
 					return gce.Fault{Failure: gce.Dropped, After: true}
 				}
@@ -97,15 +108,16 @@ func TestRemoveAfterAnUnfinishedSync(t *testing.T) {
 		})
 		_, err := f.driver.Sync(ctx, desired)
 		cancel()
-		fails(t, err, remoteapi.ReasonUnreachable, "")
+		checkFault(t, err, remoteapi.ReasonUnreachable, "")
 		f.SetFaults(nil)
 		f.restart()
 		must(t, f.driver.Remove(t.Context(), owner()))
-		same(t, fmt.Sprint("what is left after write ", last), f.Resources(), nil)
+		checkEqual(t, fmt.Sprint("what is left after write ", last), f.Resources(), nil)
 	}
 }
 
-func shownAs() map[gce.Failure][2]string {
+// expectedFaults maps each simulated failure to the reason and a fragment of the message that the driver must report.
+func expectedFaults() map[gce.Failure][2]string {
 	return map[gce.Failure][2]string{
 		gce.Dropped:          {remoteapi.ReasonUnreachable, "can reach the API"},
 		gce.Unavailable:      {remoteapi.ReasonUnreachable, "status 503"},
@@ -125,7 +137,7 @@ func shownAs() map[gce.Failure][2]string {
 // The simulator's messages quote the token and the request, which here has a private key.
 func TestLastingFaultIsExplained(t *testing.T) {
 	f, desired := start(t), shop(t)
-	for failure, want := range shownAs() {
+	for failure, want := range expectedFaults() {
 		for _, inOperation := range []bool{false, true} {
 			f.SetFaults(func(call gce.Call) gce.Fault {
 				if call.ID != "compute.sslCertificates.insert" {
@@ -134,7 +146,8 @@ func TestLastingFaultIsExplained(t *testing.T) {
 				return gce.Fault{Failure: failure, InOperation: inOperation}
 			})
 			result, err := f.driver.Sync(t.Context(), desired)
-			if fails(t, err, want[0], want[1]); len(result.Addresses) != 1 || !strings.Contains(err.Error(), "sslCertificates/berth-") {
+			checkFault(t, err, want[0], want[1])
+			if len(result.Addresses) != 1 || !strings.Contains(err.Error(), "sslCertificates/berth-") {
 				t.Errorf("%s: got addresses %v and %q, want one and the certificate's name", failure, result.Addresses, err)
 			}
 		}
@@ -142,10 +155,10 @@ func TestLastingFaultIsExplained(t *testing.T) {
 }
 
 func TestLostReplyIsNotDoneTwice(t *testing.T) {
-	f, desired, met := start(t), shop(t), map[string]bool{}
+	f, desired, seen := start(t), shop(t), map[string]bool{}
 	f.SetFaults(func(call gce.Call) gce.Fault {
-		if key := call.ID + call.Target; call.Write && !met[key] {
-			met[key] = true
+		if key := call.ID + call.Target; call.Write && !seen[key] {
+			seen[key] = true
 			return gce.Fault{Failure: gce.Unavailable, After: true}
 		}
 		return gce.Fault{}
@@ -156,21 +169,25 @@ func TestLostReplyIsNotDoneTwice(t *testing.T) {
 	if len(readings) != 1 {
 		t.Errorf("the project was read %d times, want once", len(readings))
 	}
-	f.settled(desired)
+	f.checkConverged(desired)
 }
 
 func TestSpentQuotaStopsOnlyWhatNeedsIt(t *testing.T) {
 	f, desired := start(t), shop(t)
 	f.sync(desired)
 	f.SetQuota("backendServices", len(f.all(services)))
-	group, renewed := f.all(groups)[0], pair(t)
-	desired.Table.Backends["web"], desired.Table.Backends["api"], desired.Table.Certificates["default"] = backend(9), backend(8), renewed
-	route(desired, "api.test", "/", "api")
+	group, renewed := f.all(groups)[0], newPair(t)
+	desired.Table.Backends["web"] = backend(9)
+	desired.Table.Backends["api"] = backend(8)
+	desired.Table.Certificates["default"] = renewed
+	addRoute(desired, "api.test", "/", "api")
 	_, err := f.driver.Sync(t.Context(), desired)
-	fails(t, err, remoteapi.ReasonQuota, "backendServices/")
-	same(t, "the members", f.Endpoints(group), []string{"192.0.2.9:8080"})
-	same(t, "the certificates", f.all(certificates), []string{named(certificates, "cert-"+digest(string(renewed.Chain)))})
+	checkFault(t, err, remoteapi.ReasonQuota, "backendServices/")
+	checkEqual(t, "the members", f.Endpoints(group), []string{"192.0.2.9:8080"})
+	checkEqual(t, "the certificates", f.all(certificates), []string{
+		resourcePath(certificates, "cert-"+digest(string(renewed.Chain))),
+	})
 	f.SetQuota("backendServices", 10)
 	f.sync(desired)
-	f.settled(desired)
+	f.checkConverged(desired)
 }

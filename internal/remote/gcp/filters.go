@@ -13,19 +13,21 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// changes are what a route's filters come to, since a rule has one of each.
-type changes struct {
+// filterEffects is the combined effect of a route's filters. The filters must be combined because a URL map's rule has
+// only one redirect, one rewrite and one header action.
+type filterEffects struct {
+	// prefix and host replace the request's path prefix and Host header, unless they are empty.
 	prefix, host string
 	// redirect leads to HTTPS on port 443, with the same path.
 	redirect *routing.Redirect
-	// unknown is set if the route has a filter that a URL map cannot apply.
-	unknown error
-	// The headers are keyed by their names in lower case. Nil removes one.
+	// unsupported is set if the route has a filter that a URL map cannot apply.
+	unsupported error
+	// request and response hold the header changes, by lower-case name. A nil value removes the header.
 	request, response map[string]*routing.Header
 }
 
-func changesOf(route routing.Route) changes {
-	c := changes{request: map[string]*routing.Header{}, response: map[string]*routing.Header{}}
+func combineFilters(route routing.Route) filterEffects {
+	c := filterEffects{request: map[string]*routing.Header{}, response: map[string]*routing.Header{}}
 	for _, filter := range route.Filters {
 		switch {
 		case filter.Redirect != nil && len(filter.Redirect.Location) == 0:
@@ -33,11 +35,11 @@ func changesOf(route routing.Route) changes {
 		case filter.ReplacePrefix != nil:
 			c.prefix = filter.ReplacePrefix.With
 		case filter.RequestHeaders != nil:
-			fold(c.request, filter.RequestHeaders)
+			mergeHeaderChanges(c.request, filter.RequestHeaders)
 		case filter.ResponseHeaders != nil:
-			fold(c.response, filter.ResponseHeaders)
+			mergeHeaderChanges(c.response, filter.ResponseHeaders)
 		default:
-			c.unknown = remoteapi.CannotApply("gcp", filter)
+			c.unsupported = remoteapi.UnsupportedFilter("gcp", filter)
 		}
 	}
 	if host := c.request["host"]; host != nil {
@@ -47,7 +49,8 @@ func changesOf(route routing.Route) changes {
 	return c
 }
 
-func fold(headers map[string]*routing.Header, more *routing.HeaderChanges) {
+// mergeHeaderChanges adds more to headers. A later change to a header replaces an earlier one.
+func mergeHeaderChanges(headers map[string]*routing.Header, more *routing.HeaderChanges) {
 	for _, name := range more.Remove {
 		headers[strings.ToLower(name)] = nil
 	}
@@ -56,17 +59,17 @@ func fold(headers map[string]*routing.Header, more *routing.HeaderChanges) {
 	}
 }
 
-func (c changes) headerAction() *compute.HttpHeaderAction {
+func (c filterEffects) headerAction() *compute.HttpHeaderAction {
 	if len(c.request)+len(c.response) == 0 {
 		return nil
 	}
 	var action compute.HttpHeaderAction
-	action.RequestHeadersToAdd, action.RequestHeadersToRemove = options(c.request)
-	action.ResponseHeadersToAdd, action.ResponseHeadersToRemove = options(c.response)
+	action.RequestHeadersToAdd, action.RequestHeadersToRemove = headerOptions(c.request)
+	action.ResponseHeadersToAdd, action.ResponseHeadersToRemove = headerOptions(c.response)
 	return &action
 }
 
-func options(headers map[string]*routing.Header) (add []*compute.HttpHeaderOption, remove []string) {
+func headerOptions(headers map[string]*routing.Header) (add []*compute.HttpHeaderOption, remove []string) {
 	for _, name := range slices.Sorted(maps.Keys(headers)) {
 		if header := headers[name]; header == nil {
 			remove = append(remove, name)
@@ -77,19 +80,20 @@ func options(headers map[string]*routing.Header) (add []*compute.HttpHeaderOptio
 	return add, remove
 }
 
-// unservable says why a route must be closed. For most causes, Google would refuse a whole resource for the route's sake.
-func (r *rendering) unservable(route routing.Route) error {
-	c := changesOf(route)
-	if c.unknown != nil {
-		return c.unknown
+// checkRoute returns an error if the route must be closed. In most cases, sending the route would make Google refuse a
+// whole resource that other routes share.
+func (r *renderer) checkRoute(route routing.Route) error {
+	c := combineFilters(route)
+	if c.unsupported != nil {
+		return c.unsupported
 	}
 	if len(c.host) > 255 {
-		return fault.Errorf("Google Cloud sets a Host of at most 255 bytes").WithRemedy("shorten it")
+		return fault.Errorf("Google Cloud sets a Host of at most 255 bytes").WithRemedy("shorten the Host header's value")
 	}
 	for _, headers := range []map[string]*routing.Header{c.request, c.response} {
 		for _, name := range slices.Sorted(maps.Keys(headers)) {
-			if reserved(name) {
-				return fault.Errorf("Google Cloud reserves header %.64q", name).WithRemedy("leave it alone")
+			if isReservedHeader(name) {
+				return fault.Errorf("Google Cloud reserves header %.64q", name).WithRemedy("do not set or remove that header")
 			}
 			if header := headers[name]; header != nil && strings.TrimSpace(header.Value) == "" {
 				return fault.Errorf("Google Cloud sets no blank header").WithRemedy("give %.64q a value, or remove it", name)
@@ -100,15 +104,25 @@ func (r *rendering) unservable(route routing.Route) error {
 		switch check := r.Table.Backends[share.Name].Check; {
 		case check == nil:
 		case check.TLS != nil:
-			return fault.Errorf("provider gcp has no health checks over TLS").WithRemedy("check backend %s without it", share.Name)
-		case len(check.Path) > maxPathLength || strings.ContainsFunc(check.Path, func(c rune) bool { return c <= ' ' || c > '~' || strings.ContainsRune("?#\"<>[\\]^`{|}", c) }):
-			return fault.Errorf("Google Cloud checks health at a plain path with no query").WithRemedy("give backend %s such a path", share.Name)
+			return fault.Errorf("provider gcp does not support health checks over TLS").
+				WithRemedy("check backend %s without TLS", share.Name)
+		case len(check.Path) > maxPathLength || strings.ContainsFunc(check.Path, isInvalidInCheckPath):
+			return fault.Errorf("Google Cloud checks health at a plain path with no query").
+				WithRemedy("give backend %s such a path", share.Name)
 		}
 	}
 	return nil
 }
 
-func reserved(name string) bool {
-	return slices.Contains([]string{"host", "authority", "x-user-ip", "cdn-loop", "proxy-authenticate", "proxy-authorization"}, name) ||
-		slices.ContainsFunc([]string{"x-google", "x-goog-", "x-gfe", "x-amz-", "x-envoy-"}, func(start string) bool { return strings.HasPrefix(name, start) })
+// isInvalidInCheckPath reports whether Google refuses a character in a health check's path.
+func isInvalidInCheckPath(c rune) bool {
+	return c <= ' ' || c > '~' || strings.ContainsRune("?#\"<>[\\]^`{|}", c)
+}
+
+// isReservedHeader reports whether Google forbids changes to a header. The name must be in lower case.
+func isReservedHeader(name string) bool {
+	names := []string{"host", "authority", "x-user-ip", "cdn-loop", "proxy-authenticate", "proxy-authorization"}
+	prefixes := []string{"x-google", "x-goog-", "x-gfe", "x-amz-", "x-envoy-"}
+	return slices.Contains(names, name) ||
+		slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }

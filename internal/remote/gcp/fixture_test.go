@@ -25,18 +25,19 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func same[T comparable](t *testing.T, what string, got, want []T) {
+func checkEqual[T comparable](t *testing.T, what string, got, want []T) {
 	t.Helper()
 	if !slices.Equal(got, want) {
 		t.Errorf("%s:\n got %v\nwant %v", what, got, want)
 	}
 }
 
-// fails checks an error's reason and words, and that it holds no secret.
-func fails(t *testing.T, err error, reason, words string) {
+// checkFault checks an error's reason and words, and that it holds no secret.
+func checkFault(t *testing.T, err error, reason, words string) {
 	t.Helper()
 	var shown *fault.Fault
-	if !errors.As(err, &shown) || shown.Reason != reason || !strings.Contains(shown.Message(), words) || !strings.Contains(shown.Message(), "; ") {
+	if !errors.As(err, &shown) || shown.Reason != reason || !strings.Contains(shown.Message(), words) ||
+		!strings.Contains(shown.Message(), "; ") {
 		t.Fatalf("got %#v, want reason %s, the words %q and a remedy", err, reason, words)
 	}
 	for _, secret := range []string{gce.TokenPrefix, "PRIVATE KEY", "eyJ", "hunter2"} {
@@ -75,7 +76,7 @@ func (f *fixture) sync(desired remoteapi.Desired) remoteapi.Result {
 	return result
 }
 
-// writes lists the methods that an action changes things with.
+// writes runs action and returns the API methods of the writes that it caused.
 func (f *fixture) writes(action func()) (methods []string) {
 	before := len(f.Calls())
 	action()
@@ -87,8 +88,8 @@ func (f *fixture) writes(action func()) (methods []string) {
 	return methods
 }
 
-// settled checks that the project has just what is wanted, and that Sync has nothing to do.
-func (f *fixture) settled(desired remoteapi.Desired) {
+// checkConverged checks that the project has exactly the desired resources, and that another Sync writes nothing.
+func (f *fixture) checkConverged(desired remoteapi.Desired) {
 	f.t.Helper()
 	r, err := render(f.driver.settings, desired)
 	must(f.t, err)
@@ -100,11 +101,11 @@ func (f *fixture) settled(desired remoteapi.Desired) {
 			members = append(members, fmt.Sprint(each.address, ":", each.port))
 		}
 		slices.Sort(members)
-		same(f.t, "the members of "+string(at), f.Endpoints(string(at)), members)
+		checkEqual(f.t, "the members of "+string(at), f.Endpoints(string(at)), members)
 	}
 	slices.Sort(want)
-	same(f.t, "the resources", f.Resources(), want)
-	same(f.t, "the writes of another Sync", f.writes(func() { f.sync(desired) }), nil)
+	checkEqual(f.t, "the resources", f.Resources(), want)
+	checkEqual(f.t, "the writes of another Sync", f.writes(func() { f.sync(desired) }), nil)
 }
 
 func (f *fixture) all(k kind) []string {
@@ -115,41 +116,49 @@ func owner() remoteapi.Owner {
 	return remoteapi.Owner{Cluster: "east", LoadBalancer: "loadbalancerclaim.shop.web"}
 }
 
-func named(k kind, role string) string { return string(global(k, prefixOf(owner())+role)) }
+func resourcePath(k kind, role string) string { return string(global(k, prefixOf(owner())+role)) }
 
-func pair(t *testing.T) routing.Certificate {
+func newPair(t *testing.T) routing.Certificate {
 	made := certtest.NewCA(t, "shop", nil, nil)
 	return routing.Certificate{Chain: made.Certificate, Key: made.Key}
 }
 
-// backend has addresses for documentation, to which the simulator sends nothing.
+// backend returns a backend with addresses in 192.0.2.0/24, to which the simulator sends nothing.
 func backend(hosts ...byte) (b routing.Backend) {
 	for _, host := range hosts {
-		b.Endpoints = append(b.Endpoints, routing.Endpoint{Address: netip.AddrPortFrom(netip.AddrFrom4([4]byte{192, 0, 2, host}), 8080)})
+		b.Endpoints = append(b.Endpoints, routing.Endpoint{
+			Address: netip.AddrPortFrom(netip.AddrFrom4([4]byte{192, 0, 2, host}), 8080),
+		})
 	}
 	return b
 }
 
-func route(desired remoteapi.Desired, host, path, to string, filters ...routing.Filter) {
+func addRoute(desired remoteapi.Desired, host, path, to string, filters ...routing.Filter) {
 	r := routing.Route{
 		Host: host, Path: routing.PathMatch{Type: routing.PathPrefix, Value: path}, Filters: filters,
-		Backends: []routing.WeightedBackend{{Name: to, Weight: 1}}, Source: objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: host},
+		Backends: []routing.WeightedBackend{{Name: to, Weight: 1}},
+		Source:   objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: host},
 	}
 	desired.Table.Routes[r.Key()] = r
 }
 
-func setting(name, value string) routing.Filter {
+func setHeaderFilter(name, value string) routing.Filter {
 	return routing.Filter{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: name, Value: value}}}}
 }
 
 func shop(t *testing.T) remoteapi.Desired {
 	desired := remoteapi.Desired{Owner: owner(), IPv4: true, Table: &routing.Table{
-		Frontend:     routing.Frontend{Listeners: []routing.Listener{{Name: "http", Protocol: routing.HTTP, Port: 18080}, {Name: "https", Protocol: routing.HTTPS, Port: 18443}}},
+		Frontend: routing.Frontend{
+			Listeners: []routing.Listener{
+				{Name: "http", Protocol: routing.HTTP, Port: 18080},
+				{Name: "https", Protocol: routing.HTTPS, Port: 18443},
+			},
+		},
 		Routes:       map[string]routing.Route{},
 		Backends:     map[string]routing.Backend{"web": backend(1, 2, 3)},
-		Certificates: map[string]routing.Certificate{routing.DefaultCertificate: pair(t)},
+		Certificates: map[string]routing.Certificate{routing.DefaultCertificate: newPair(t)},
 	}}
-	route(desired, "shop.test", "/", "web", setting("X-Token", "hunter2"))
+	addRoute(desired, "shop.test", "/", "web", setHeaderFilter("X-Token", "hunter2"))
 	return desired
 }
 
@@ -159,7 +168,7 @@ func changedShop(t *testing.T) remoteapi.Desired {
 	web.Check = &routing.HealthCheck{Path: "/healthz", Interval: 10 * time.Second}
 	desired.Table.Backends["web"] = web
 	desired.Table.Listeners = []routing.Listener{{Name: "https", Protocol: routing.HTTPS, Port: 18080}}
-	route(desired, "shop.test", "/api", "web", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/"}})
+	addRoute(desired, "shop.test", "/api", "web", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/"}})
 	return desired
 }
 

@@ -31,7 +31,7 @@ const (
 	rules        kind = "forwardingRules"
 )
 
-// kinds is the order of creation: each refers only to those before it.
+// kinds lists the kinds in the order of creation. A resource refers only to resources of earlier kinds.
 func kinds() []kind {
 	return []kind{addresses, checks, groups, services, urlMaps, policies, certificates, httpProxies, httpsProxies, rules}
 }
@@ -41,7 +41,7 @@ type ref string
 
 func global(k kind, name string) ref { return ref("global/" + string(k) + "/" + name) }
 
-// refOf reads a resource's URL.
+// refOf returns the ref in a resource's URL, or "" if link is not such a URL.
 func refOf(link string) ref {
 	_, rest, _ := strings.Cut(link, "/projects/")
 	_, rest, _ = strings.Cut(rest, "/")
@@ -51,10 +51,10 @@ func refOf(link string) ref {
 func (r ref) name() string { return path.Base(string(r)) }
 func (r ref) kind() kind   { return kind(path.Base(path.Dir(string(r)))) }
 
-// zone is only for a group.
+// zone returns the zone of a network endpoint group. Other kinds are global and have no zone.
 func (r ref) zone() string { return path.Base(path.Dir(path.Dir(string(r)))) }
 
-// object is a resource, wanted or found.
+// object is a Google Cloud resource that Berth wants or has found.
 type object struct {
 	ref         ref
 	description string
@@ -64,16 +64,18 @@ type object struct {
 	members []member
 }
 
+// member is an endpoint in a network endpoint group. Its instance is empty in a hybrid group.
 type member struct {
 	instance, address string
 	port              int64
 }
 
-// inventory is what a project has under an owner's names, marked or not.
+// inventory is a set of resources. An inventory that was read from a project has every resource with the owner's name
+// prefix, including those that lack the owner's mark.
 type inventory map[ref]*object
 
-// uses lists what must exist before the object does, and outlast it.
-func (o *object) uses() (used []ref) {
+// dependencies lists the resources that the object refers to. They must be created before it and deleted after it.
+func (o *object) dependencies() (used []ref) {
 	var links []string
 	switch body := o.body.(type) {
 	case *compute.BackendService:
@@ -98,11 +100,13 @@ func (o *object) uses() (used []ref) {
 	return used
 }
 
+// servicesOf returns the sorted URLs of the backend services that the matchers use. The list may include "".
 func servicesOf(matchers ...*compute.PathMatcher) (links []string) {
 	for _, matcher := range matchers {
 		links = append(links, matcher.DefaultService)
 		for _, rule := range matcher.RouteRules {
-			if links = append(links, rule.Service); rule.RouteAction != nil {
+			links = append(links, rule.Service)
+			if rule.RouteAction != nil {
 				for _, share := range rule.RouteAction.WeightedBackendServices {
 					links = append(links, share.BackendService)
 				}
@@ -113,24 +117,26 @@ func servicesOf(matchers ...*compute.PathMatcher) (links []string) {
 	return slices.Compact(links)
 }
 
-// prefixOf starts all of an owner's names. A name has no room for the owner itself, so the mark has that.
+// prefixOf returns the prefix of all of an owner's resource names. The prefix is a hash, since a name is too short to
+// hold the owner. The mark spells the owner out.
 func prefixOf(owner remoteapi.Owner) string {
 	return "berth-" + digest(owner.Cluster, owner.LoadBalancer) + "-"
 }
 
-// markOf is the description of all that an owner has.
+// markOf returns the ownership mark, which is the description of each of the owner's resources.
 func markOf(owner remoteapi.Owner) string {
 	return fmt.Sprintf("Managed by Berth. cluster=%s loadbalancer=%s", owner.Cluster, owner.LoadBalancer)
 }
 
-// digest has 80 bits, since tenants choose the names that go into it.
+// digest hashes parts for use in a name. It keeps 80 bits, so that a tenant cannot choose a name that collides with
+// another.
 func digest(parts ...string) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
 	return fmt.Sprintf("%x", sum[:10])
 }
 
 func encode(body json.Marshaler) []byte {
-	text, _ := body.MarshalJSON() // The client's types hold nothing that JSON cannot.
+	text, _ := body.MarshalJSON() // MarshalJSON cannot fail for the client's types.
 	return text
 }
 
@@ -138,7 +144,7 @@ func encode(body json.Marshaler) []byte {
 func (all inventory) ordered() []*object {
 	order := kinds()
 	rank := func(o *object) int {
-		// Every URL map needs the empty service, so it gets the quota before a backend's does.
+		// Every URL map needs the empty service, so that service is created first in case the quota runs out.
 		if o.ref.kind() == services && strings.HasSuffix(o.ref.name(), "-"+emptyRole) {
 			return 2*slices.Index(order, services) - 1
 		}

@@ -28,52 +28,60 @@ const (
 	setTarget       verb = "setTarget"
 )
 
-const batch = 500
+// maxEndpointsPerCall is how many endpoints Google attaches or detaches in one call.
+const maxEndpointsPerCall = 500
 
 // step is one write.
 type step struct {
 	verb verb
 	ref  ref
 	body json.Marshaler
-	// after lists the objects whose earlier steps must have succeeded, beside its own.
+	// after lists the other resources whose earlier steps must have succeeded.
 	after []ref
-	// heirs are the members that take over from those that the step detaches.
-	heirs []member
+	// replacements are the members that take over from the members that this step detaches.
+	replacements []member
 }
 
-// plan lists the writes that lead from what is found to what is wanted. It is pure.
+// plan lists the writes that turn the found resources into the wanted ones. It fails if a wanted name is taken by a
+// resource that lacks the mark. It does no I/O.
 func plan(want, found inventory, mark string) ([]step, error) {
 	var steps, detaches []step
 	for _, wanted := range want.ordered() {
 		have := found[wanted.ref]
 		if have != nil && have.description != mark {
-			return nil, fault.New(remoteapi.ReasonConflict, "%s exists in Google Cloud, but its description does not mark it as this load balancer's", wanted.ref).
+			return nil, fault.New(remoteapi.ReasonConflict,
+				"%s exists in Google Cloud, but its description does not mark it as this load balancer's", wanted.ref).
 				WithRemedy("delete it, or set its description to %q", mark)
 		}
-		missing := slices.DeleteFunc(wanted.uses(), func(used ref) bool { return found[used] != nil })
-		own := []step{{verb: insert, body: wanted.body}}
+		missing := slices.DeleteFunc(wanted.dependencies(), func(used ref) bool { return found[used] != nil })
+		objectSteps := []step{{verb: insert, body: wanted.body}}
 		if have != nil {
-			own = repairs(wanted.body, have.body)
+			objectSteps = updateSteps(wanted.body, have.body)
 		} else {
 			have = new(object)
 		}
-		for _, each := range own {
-			each.ref, each.after = wanted.ref, missing
+		for _, each := range objectSteps {
+			each.ref = wanted.ref
+			each.after = missing
 			steps = append(steps, each)
 		}
-		joining, leaving := without(wanted.members, have.members), without(have.members, wanted.members)
-		// Only a full group loses members before it gains others.
-		room := min(len(leaving), max(0, len(have.members)+len(joining)-maxMembers))
-		steps = slices.Concat(steps, moves(detach, wanted.ref, leaving[:room], nil), moves(attach, wanted.ref, joining, nil))
-		detaches = append(detaches, moves(detach, wanted.ref, leaving[room:], wanted.members)...)
+		joining := without(wanted.members, have.members)
+		leaving := without(have.members, wanted.members)
+		// New members are normally attached first. Members are detached first only as far as the group's limit
+		// requires.
+		detachFirst := min(len(leaving), max(0, len(have.members)+len(joining)-maxMembers))
+		steps = slices.Concat(steps, memberSteps(detach, wanted.ref, leaving[:detachFirst], nil),
+			memberSteps(attach, wanted.ref, joining, nil))
+		detaches = append(detaches, memberSteps(detach, wanted.ref, leaving[detachFirst:], wanted.members)...)
 	}
-	// A pod's old address may soon be another's, so this waits for no URL map or certificate.
-	late := past(steps, services)
-	return slices.Concat(steps[:late], detaches, steps[late:], removals(want, found, mark)), nil
+	// Detach old members right after the backend services, without waiting for URL maps or certificates. The address
+	// of a deleted pod may soon belong to another pod.
+	afterServices := countStepsThrough(steps, services)
+	return slices.Concat(steps[:afterServices], detaches, steps[afterServices:], deletionSteps(want, found, mark)), nil
 }
 
-// past counts the leading steps that make or mend the kinds up to last.
-func past(steps []step, last kind) int {
+// countStepsThrough counts the leading steps that create or update resources of the kinds up to and including last.
+func countStepsThrough(steps []step, last kind) int {
 	order := kinds()
 	for i, s := range steps {
 		if s.verb == remove || slices.Index(order, s.ref.kind()) > slices.Index(order, last) {
@@ -83,10 +91,12 @@ func past(steps []step, last kind) int {
 	return len(steps)
 }
 
-func removals(want, found inventory, mark string) (steps []step) {
+// deletionSteps returns the steps that delete the found resources that have the mark and are not wanted. A resource is
+// deleted after the resources that refer to it.
+func deletionSteps(want, found inventory, mark string) (steps []step) {
 	users := map[ref][]ref{}
 	for _, have := range found {
-		for _, used := range have.uses() {
+		for _, used := range have.dependencies() {
 			users[used] = append(users[used], have.ref)
 		}
 	}
@@ -98,88 +108,110 @@ func removals(want, found inventory, mark string) (steps []step) {
 	return steps
 }
 
+// without returns the members of all that are not in others.
 func without(all, others []member) []member {
 	return slices.DeleteFunc(slices.Clone(all), sets.New(others...).Has)
 }
 
-func moves(v verb, group ref, members, heirs []member) (steps []step) {
-	for some := range slices.Chunk(members, batch) {
+// memberSteps returns the steps that attach or detach members, in batches. Only the first batch waits for the
+// replacements.
+func memberSteps(v verb, group ref, members, replacements []member) (steps []step) {
+	for chunk := range slices.Chunk(members, maxEndpointsPerCall) {
 		var endpoints []*compute.NetworkEndpoint
-		for _, each := range some {
+		for _, each := range chunk {
 			endpoints = append(endpoints, &compute.NetworkEndpoint{Instance: each.instance, IpAddress: each.address, Port: each.port})
 		}
-		s := step{verb: v, ref: group, heirs: heirs, body: &compute.NetworkEndpointGroupsAttachEndpointsRequest{NetworkEndpoints: endpoints}}
+		s := step{
+			verb:         v,
+			ref:          group,
+			replacements: replacements,
+			body:         &compute.NetworkEndpointGroupsAttachEndpointsRequest{NetworkEndpoints: endpoints},
+		}
 		if v == detach {
 			s.body = &compute.NetworkEndpointGroupsDetachEndpointsRequest{NetworkEndpoints: endpoints}
 		}
-		steps, heirs = append(steps, s), nil
+		steps = append(steps, s)
+		replacements = nil
 	}
 	return steps
 }
 
-// repairs mends an object that exists. Addresses, groups and certificates cannot change, and their names say what they are.
-func repairs(wanted, found json.Marshaler) (steps []step) {
-	when := func(differs bool, v verb, body json.Marshaler) {
+// updateSteps returns the steps that make an existing resource match the wanted one. It returns none for addresses,
+// groups and certificates: those cannot be updated, and a change gives them a new name.
+func updateSteps(wanted, found json.Marshaler) (steps []step) {
+	addIf := func(differs bool, v verb, body json.Marshaler) {
 		if differs {
 			steps = append(steps, step{verb: v, body: body})
 		}
 	}
 	switch want := wanted.(type) {
 	case *compute.HealthCheck:
-		when(!covers(found, want), update, want)
+		addIf(!hasWantedFields(found, want), update, want)
 	case *compute.BackendService:
-		have, next := *found.(*compute.BackendService), *want
-		have.Backends = slices.SortedFunc(slices.Values(have.Backends), func(x, y *compute.Backend) int { return bytes.Compare([]byte(x.Group), []byte(y.Group)) })
+		have := *found.(*compute.BackendService)
+		next := *want
+		have.Backends = slices.SortedFunc(slices.Values(have.Backends), func(x, y *compute.Backend) int {
+			return bytes.Compare([]byte(x.Group), []byte(y.Group))
+		})
 		next.Fingerprint = have.Fingerprint
-		when(!covers(&have, want), update, &next)
+		addIf(!hasWantedFields(&have, want), update, &next)
 	case *compute.SslPolicy:
 		next := *want
 		next.Fingerprint = found.(*compute.SslPolicy).Fingerprint
-		when(!covers(found, want), update, &next)
+		addIf(!hasWantedFields(found, want), update, &next)
 	case *compute.UrlMap:
-		// Anything that was added to a map changes where requests go, so the two must be the same.
-		have, next := *found.(*compute.UrlMap), *want
+		// Any field that a person adds to a URL map can change routing, so the maps must be equal apart from Google's
+		// metadata.
+		have := *found.(*compute.UrlMap)
+		next := *want
 		next.Fingerprint = have.Fingerprint
-		have.Id, have.Kind, have.SelfLink, have.CreationTimestamp = 0, "", "", ""
-		when(!bytes.Equal(encode(&have), encode(&next)), update, &next)
+		have.Id = 0
+		have.Kind = ""
+		have.SelfLink = ""
+		have.CreationTimestamp = ""
+		addIf(!bytes.Equal(encode(&have), encode(&next)), update, &next)
 	case *compute.TargetHttpProxy:
-		when(found.(*compute.TargetHttpProxy).UrlMap != want.UrlMap, setURLMap, &compute.UrlMapReference{UrlMap: want.UrlMap})
+		addIf(found.(*compute.TargetHttpProxy).UrlMap != want.UrlMap, setURLMap, &compute.UrlMapReference{UrlMap: want.UrlMap})
 	case *compute.TargetHttpsProxy:
 		have := found.(*compute.TargetHttpsProxy)
-		when(have.UrlMap != want.UrlMap, setURLMap, &compute.UrlMapReference{UrlMap: want.UrlMap})
-		when(have.SslPolicy != want.SslPolicy, setPolicy, &compute.SslPolicyReference{SslPolicy: want.SslPolicy})
-		when(!slices.Equal(have.SslCertificates, want.SslCertificates), setCertificates, &compute.TargetHttpsProxiesSetSslCertificatesRequest{SslCertificates: want.SslCertificates})
+		addIf(have.UrlMap != want.UrlMap, setURLMap, &compute.UrlMapReference{UrlMap: want.UrlMap})
+		addIf(have.SslPolicy != want.SslPolicy, setPolicy, &compute.SslPolicyReference{SslPolicy: want.SslPolicy})
+		addIf(!slices.Equal(have.SslCertificates, want.SslCertificates), setCertificates,
+			&compute.TargetHttpsProxiesSetSslCertificatesRequest{SslCertificates: want.SslCertificates})
 	case *compute.ForwardingRule:
+		// Only a forwarding rule's target can be updated, and only to a proxy of the same kind.
 		have := *found.(*compute.ForwardingRule)
 		target := have.Target
 		have.Target = want.Target
-		anew := !covers(&have, want) || path.Dir(target) != path.Dir(want.Target)
-		when(anew, remove, nil)
-		when(anew, insert, want)
-		when(!anew && target != want.Target, setTarget, &compute.TargetReference{Target: want.Target})
+		recreate := !hasWantedFields(&have, want) || path.Dir(target) != path.Dir(want.Target)
+		addIf(recreate, remove, nil)
+		addIf(recreate, insert, want)
+		addIf(!recreate && target != want.Target, setTarget, &compute.TargetReference{Target: want.Target})
 	}
 	return steps
 }
 
-// covers says that each field that is wanted has that value. Google fills in others, and leaves out empty ones.
-func covers(found, wanted json.Marshaler) bool {
+// hasWantedFields reports whether found has the wanted value in every field that wanted sets. Other fields are
+// ignored, since Google fills in defaults. A missing field matches false or an empty list, since Google omits those.
+func hasWantedFields(found, wanted json.Marshaler) bool {
 	var have, want any
-	return json.Unmarshal(encode(found), &have) == nil && json.Unmarshal(encode(wanted), &want) == nil && coversValue(have, want)
+	return json.Unmarshal(encode(found), &have) == nil && json.Unmarshal(encode(wanted), &want) == nil &&
+		hasWantedValue(have, want)
 }
 
-func coversValue(have, want any) bool {
+func hasWantedValue(have, want any) bool {
 	switch want := want.(type) {
 	case map[string]any:
 		fields, _ := have.(map[string]any)
 		for name, value := range want {
-			if !coversValue(fields[name], value) {
+			if !hasWantedValue(fields[name], value) {
 				return false
 			}
 		}
 		return true
 	case []any:
 		items, _ := have.([]any)
-		return slices.EqualFunc(items, want, coversValue)
+		return slices.EqualFunc(items, want, hasWantedValue)
 	default:
 		return have == want || have == nil && want == false
 	}

@@ -16,28 +16,30 @@ import (
 )
 
 const (
-	// A wait for an operation holds its request for up to two minutes.
+	// waitTimeout is longer than callTimeout because Google takes up to two minutes to answer a wait for an operation.
 	callTimeout, waitTimeout, operationTimeout = time.Minute, 150 * time.Second, 15 * time.Minute
-	// Longer trouble is for the caller's back-off.
-	tries = 3
+	// maxTries is small because the caller's backoff handles longer outages.
+	maxTries = 3
 )
 
-// call bounds a request, and repeats it after a failure that may pass at once.
-func (d *Driver) call(ctx context.Context, doing string, timeout time.Duration, send func(context.Context) error) error {
+// call runs send with a timeout, and tries again after a failure that may clear at once. Any error is a *failure.
+func (d *Driver) call(ctx context.Context, action string, timeout time.Duration, send func(context.Context) error) error {
 	for try := 1; ; try++ {
 		bounded, cancel := context.WithTimeout(ctx, timeout)
 		err := send(bounded)
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			return nil
 		}
-		if failed := classify(doing, err); failed.next != resend || try == tries || !d.pause(ctx, time.Duration(try)*400*time.Millisecond) {
+		failed := classify(action, err)
+		if failed.reaction != resend || try == maxTries || !d.pause(ctx, time.Duration(try)*400*time.Millisecond) {
 			return failed
 		}
 	}
 }
 
-// read has Google pick an owner's names, so that a large project costs no memory.
-// It reads the members only of wanted groups. With an error, it returns what it has.
+// read lists the resources whose names start with prefix. Google does the filtering, so a large project costs no extra
+// memory. Members are read only for the groups in want. On an error, read also returns what it has found so far.
 func (d *Driver) read(ctx context.Context, prefix string, want inventory) (inventory, error) {
 	found := inventory{}
 	for _, k := range kinds() {
@@ -54,13 +56,15 @@ func (d *Driver) read(ctx context.Context, prefix string, want inventory) (inven
 	for _, have := range found.ordered() {
 		switch body := have.body.(type) {
 		case *compute.Address:
-			links[canonical(body.Address)] = body.SelfLink
-		case *compute.ForwardingRule: // It is given an address's URL, and shows the number.
-			body.IPAddress = links[canonical(body.IPAddress)]
+			links[canonicalIP(body.Address)] = body.SelfLink
+		case *compute.ForwardingRule:
+			// Berth sends the address's URL, but Google returns the IP address. Convert it back for comparison.
+			body.IPAddress = links[canonicalIP(body.IPAddress)]
 		case *compute.NetworkEndpointGroup:
 			if want[have.ref] != nil {
 				var err error
-				if have.members, _, err = d.members(ctx, have.ref, "SKIP"); err != nil {
+				have.members, _, err = d.listMembers(ctx, have.ref, "SKIP")
+				if err != nil {
 					return found, err
 				}
 			}
@@ -69,7 +73,8 @@ func (d *Driver) read(ctx context.Context, prefix string, want inventory) (inven
 	return found, nil
 }
 
-func canonical(text string) string {
+// canonicalIP returns the standard form of an IP address, without any prefix length. Other text is returned unchanged.
+func canonicalIP(text string) string {
 	if network, err := netip.ParsePrefix(text); err == nil {
 		return network.Addr().String()
 	}
@@ -79,6 +84,7 @@ func canonical(text string) string {
 	return text
 }
 
+// list calls add for each resource of one kind that matches the filter.
 func (d *Driver) list(ctx context.Context, k kind, filter string, add func(link, description string, body json.Marshaler)) error {
 	project := d.settings.Project
 	switch k {
@@ -91,7 +97,8 @@ func (d *Driver) list(ctx context.Context, k kind, filter string, add func(link,
 			return eachListed(page, page.Items, func(o *compute.HealthCheck) { add(o.SelfLink, o.Description, o) })
 		})
 	case groups:
-		return d.api.NetworkEndpointGroups.AggregatedList(project).Filter(filter).Pages(ctx, func(page *compute.NetworkEndpointGroupAggregatedList) error {
+		call := d.api.NetworkEndpointGroups.AggregatedList(project).Filter(filter)
+		return call.Pages(ctx, func(page *compute.NetworkEndpointGroupAggregatedList) error {
 			for scope, list := range page.Items {
 				for _, o := range list.NetworkEndpointGroups {
 					if path.Dir(scope) == "zones" {
@@ -132,7 +139,7 @@ func (d *Driver) list(ctx context.Context, k kind, filter string, add func(link,
 	}
 }
 
-// eachListed visits the items of a page, and fails if the page may lack some.
+// eachListed visits the items of a page, and fails if the page may be incomplete.
 func eachListed[T any](page json.Marshaler, items []T, visit func(T)) error {
 	for _, item := range items {
 		visit(item)
@@ -140,8 +147,8 @@ func eachListed[T any](page json.Marshaler, items []T, visit func(T)) error {
 	return checkComplete(page)
 }
 
-// checkComplete refuses a reply that is not one of Google's lists, or that leaves out what Google could not reach.
-// Remove takes an empty list as proof that nothing is served any more.
+// checkComplete returns an error if a reply is not one of Google's lists, or omits resources that Google could not
+// reach. The check matters because Remove takes an empty list as proof that everything is deleted.
 func checkComplete(page json.Marshaler) error {
 	// Every kind of list has these fields, but the client gives each kind its own types.
 	var header struct {
@@ -160,20 +167,22 @@ func checkComplete(page json.Marshaler) error {
 	return nil
 }
 
-// members lists a group's endpoints and, if health is SHOW, the healthy ones.
-func (d *Driver) members(ctx context.Context, group ref, health string) (all, healthy []member, err error) {
+// listMembers returns a group's endpoints. If health is "SHOW" and not "SKIP", it also returns the healthy ones.
+func (d *Driver) listMembers(ctx context.Context, group ref, health string) (all, healthy []member, err error) {
 	err = d.call(ctx, "list the endpoints of "+string(group), callTimeout, func(ctx context.Context) error {
 		all, healthy = nil, nil
 		request := &compute.NetworkEndpointGroupsListEndpointsRequest{HealthStatus: health}
-		return d.api.NetworkEndpointGroups.ListNetworkEndpoints(d.settings.Project, group.zone(), group.name(), request).Pages(ctx, func(page *compute.NetworkEndpointGroupsListNetworkEndpoints) error {
+		call := d.api.NetworkEndpointGroups.ListNetworkEndpoints(d.settings.Project, group.zone(), group.name(), request)
+		return call.Pages(ctx, func(page *compute.NetworkEndpointGroupsListNetworkEndpoints) error {
 			for _, item := range page.Items {
 				endpoint := item.NetworkEndpoint
 				if endpoint == nil {
 					continue
 				}
-				_, instance := path.Split(endpoint.Instance) // It may be a URL.
+				_, instance := path.Split(endpoint.Instance) // Google may return the instance as a URL.
 				all = append(all, member{instance, endpoint.IpAddress, endpoint.Port})
-				if slices.ContainsFunc(item.Healths, func(state *compute.HealthStatusForNetworkEndpoint) bool { return state.HealthState == "HEALTHY" }) {
+				isHealthy := func(state *compute.HealthStatusForNetworkEndpoint) bool { return state.HealthState == "HEALTHY" }
+				if slices.ContainsFunc(item.Healths, isHealthy) {
 					healthy = append(healthy, all[len(all)-1])
 				}
 			}
@@ -183,16 +192,18 @@ func (d *Driver) members(ctx context.Context, group ref, health string) (all, he
 	return all, healthy, err
 }
 
-func (d *Driver) address(ctx context.Context, at ref) (address netip.Addr, err error) {
+// readAddress returns the IP address of an address resource. It fails if Google is still reserving the address.
+func (d *Driver) readAddress(ctx context.Context, at ref) (address netip.Addr, err error) {
 	err = d.call(ctx, "read "+string(at), callTimeout, func(ctx context.Context) error {
 		found, err := d.api.GlobalAddresses.Get(d.settings.Project, at.name()).Context(ctx).Do()
 		if err == nil {
-			address, _ = netip.ParseAddr(found.Address) // It has none while it is being reserved.
+			address, _ = netip.ParseAddr(found.Address) // The address is empty while Google reserves it.
 		}
 		return err
 	})
 	if err == nil && !address.IsValid() {
-		return address, fail(reread, "read "+string(at), fault.New(remoteapi.ReasonBusy, "it is still being reserved").WithRemedy("wait for it"))
+		return address, newFailure(replan, "read "+string(at), fault.New(remoteapi.ReasonBusy, "it is still being reserved").
+			WithRemedy("Berth will try again"))
 	}
 	return address, err
 }

@@ -28,12 +28,12 @@ func TestRemoveEndsOnlyOnListsThatAreComplete(t *testing.T) {
 			return gce.Fault{Reply: reply}
 		})
 		t.Run(name, func(t *testing.T) {
-			fails(t, f.driver.Remove(t.Context(), owner()), remoteapi.ReasonUnreachable, "not a complete list")
+			checkFault(t, f.driver.Remove(t.Context(), owner()), remoteapi.ReasonUnreachable, "not a complete list")
 		})
 	}
 	f.SetFaults(nil)
 	must(t, f.driver.Remove(t.Context(), owner()))
-	same(t, "what is left", f.Resources(), nil)
+	checkEqual(t, "what is left", f.Resources(), nil)
 }
 
 func TestADeletionThatGets404IsNotTakenForDone(t *testing.T) {

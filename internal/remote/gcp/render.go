@@ -18,44 +18,57 @@ import (
 
 const scheme = "EXTERNAL_MANAGED"
 
-// rendering turns one load balancer into resources. It is pure.
-type rendering struct {
+// renderer turns one load balancer into Google Cloud resources, and collects faults for what it leaves out.
+type renderer struct {
 	settings berthv1.GCP
 	remoteapi.Desired
 	prefix, mark string
 	objects      inventory
 	capability.Refusals
-	// backends names the backend behind each service's URL.
+	// backends maps the URL of a backend service to the name of its backend.
 	backends map[string]string
-	// pairs are the URLs of the certificates, which every HTTPS port has.
-	pairs []string
+	// certificateLinks are the URLs of the certificates. All HTTPS ports share them.
+	certificateLinks []string
 }
 
-func render(settings berthv1.GCP, desired remoteapi.Desired) (*rendering, error) {
+// render returns a renderer that holds all resources of a load balancer. It is deterministic and does no I/O.
+func render(settings berthv1.GCP, desired remoteapi.Desired) (*renderer, error) {
 	if len(desired.Addresses) > 0 {
-		return nil, fault.New(remoteapi.ReasonRefused, "Google Cloud gives its own addresses, and cannot take %v", desired.Addresses).WithRemedy("ask for none")
+		return nil, fault.New(remoteapi.ReasonRefused,
+			"Google Cloud gives its own addresses, and cannot take %v", desired.Addresses).
+			WithRemedy("request no address or pool in the claim or its class")
 	}
 	if desired.Table == nil || !desired.IPv4 && !desired.IPv6 {
-		return nil, fault.New(remoteapi.ReasonRefused, "load balancer %s has no route table or no address family", desired.LoadBalancer).
+		return nil, fault.New(remoteapi.ReasonRefused,
+			"load balancer %s has no route table or no address family", desired.LoadBalancer).
 			WithRemedy("ask for IPv4 or IPv6")
 	}
-	r := &rendering{
-		settings: settings, Desired: desired, prefix: prefixOf(desired.Owner), mark: markOf(desired.Owner),
-		objects: inventory{}, backends: map[string]string{},
+	r := &renderer{
+		settings: settings,
+		Desired:  desired,
+		prefix:   prefixOf(desired.Owner),
+		mark:     markOf(desired.Owner),
+		objects:  inventory{}, backends: map[string]string{},
 	}
 	for _, family := range r.families() {
-		at := r.global(addresses, family)
-		r.add(at, &compute.Address{Name: at.name(), Description: r.mark, AddressType: "EXTERNAL", IpVersion: strings.ToUpper(family), NetworkTier: "PREMIUM"})
+		at := r.globalRef(addresses, family)
+		r.add(at, &compute.Address{
+			Name:        at.name(),
+			Description: r.mark,
+			AddressType: "EXTERNAL",
+			IpVersion:   strings.ToUpper(family),
+			NetworkTier: "PREMIUM",
+		})
 	}
 	for _, protocol := range []routing.Protocol{routing.HTTP, routing.HTTPS} {
-		for _, each := range r.fronts(protocol) {
-			r.frontend(protocol, each)
+		for _, each := range r.portGroups(protocol) {
+			r.addFrontend(protocol, each)
 		}
 	}
 	return r, nil
 }
 
-func (r *rendering) families() (families []string) {
+func (r *renderer) families() (families []string) {
 	if r.IPv4 {
 		families = append(families, "ipv4")
 	}
@@ -65,72 +78,99 @@ func (r *rendering) families() (families []string) {
 	return families
 }
 
-func (r *rendering) global(k kind, role string) ref { return global(k, r.prefix+role) }
+// globalRef returns the ref of one of this load balancer's global resources. role is the part of the name after the
+// prefix.
+func (r *renderer) globalRef(k kind, role string) ref { return global(k, r.prefix+role) }
 
-// link is a resource's URL as Google writes it, whichever endpoint is asked.
-func (r *rendering) link(to ref) string {
+// link returns a resource's URL in the form that Google returns, which is the same for every API endpoint.
+func (r *renderer) link(to ref) string {
 	return "https://www.googleapis.com/compute/v1/projects/" + r.settings.Project + "/" + string(to)
 }
 
-func (r *rendering) add(at ref, body json.Marshaler) string {
+// add records a wanted resource and returns its URL.
+func (r *renderer) add(at ref, body json.Marshaler) string {
 	r.objects[at] = &object{ref: at, description: r.mark, body: body}
 	return r.link(at)
 }
 
-// front is the ports that share a URL map.
-type front struct {
-	role  string
-	ports []uint16
-	sites []remoteapi.Site
+// portGroup is a set of ports that share a target proxy and a URL map.
+type portGroup struct {
+	role      string
+	ports     []uint16
+	hostRules []remoteapi.HostRules
 }
 
-// fronts gives a protocol its own URL map, since a map cannot tell HTTP from HTTPS, and another to each port with virtual hosts.
-func (r *rendering) fronts(protocol routing.Protocol) []front {
-	var fronts []front
-	common := front{role: strings.ToLower(string(protocol))}
+// portGroups groups the listeners of one protocol. A listener with virtual hosts gets its own group, and the others
+// share one. HTTP and HTTPS never share a group, since a URL map cannot tell them apart.
+func (r *renderer) portGroups(protocol routing.Protocol) []portGroup {
+	var portGroups []portGroup
+	common := portGroup{role: strings.ToLower(string(protocol))}
 	for _, listener := range r.Table.Listeners {
 		if listener.Protocol != protocol {
 			continue
 		}
-		if sites, own := remoteapi.SitesOn(r.Table, listener); own {
-			fronts = append(fronts, front{fmt.Sprint(common.role, "-", listener.Port), []uint16{listener.Port}, sites})
+		if hostRules, perListener := remoteapi.ListenerHostRules(r.Table, listener); perListener {
+			portGroups = append(portGroups, portGroup{
+				role:      fmt.Sprint(common.role, "-", listener.Port),
+				ports:     []uint16{listener.Port},
+				hostRules: hostRules,
+			})
 		} else {
-			common.ports, common.sites = append(common.ports, listener.Port), sites
+			common.ports = append(common.ports, listener.Port)
+			common.hostRules = hostRules
 		}
 	}
-	if slices.Sort(common.ports); len(common.ports) > 0 {
-		fronts = append(fronts, common)
+	slices.Sort(common.ports)
+	if len(common.ports) > 0 {
+		portGroups = append(portGroups, common)
 	}
-	return fronts
+	return portGroups
 }
 
-func (r *rendering) frontend(protocol routing.Protocol, f front) {
+// addFrontend adds a port group's target proxy and URL map, and a forwarding rule for each port and address family.
+func (r *renderer) addFrontend(protocol routing.Protocol, group portGroup) {
 	var target string
 	if protocol == routing.HTTP {
-		at := r.global(httpProxies, f.role)
-		target = r.add(at, &compute.TargetHttpProxy{Name: at.name(), Description: r.mark, UrlMap: r.urlMap(f, true)})
+		at := r.globalRef(httpProxies, group.role)
+		target = r.add(at, &compute.TargetHttpProxy{Name: at.name(), Description: r.mark, UrlMap: r.addURLMap(group, true)})
 	} else {
-		if r.pairs == nil {
-			r.pairs = r.certificates()
+		if r.certificateLinks == nil {
+			r.certificateLinks = r.addCertificates()
 		}
-		if len(r.pairs) == 0 {
-			r.Refuse(objectref.Ref{}, fault.Errorf("the HTTPS listeners are closed: Google Cloud takes none of the certificates").WithRemedy("give one that it takes"))
+		if len(r.certificateLinks) == 0 {
+			r.Refuse(objectref.Ref{}, fault.Errorf("the HTTPS listeners are closed: Google Cloud takes none of the certificates").
+				WithRemedy("use a certificate with an RSA-2048 or ECDSA P-256 key and a chain of at most 5"))
 			return
 		}
-		at, policy := r.global(httpsProxies, f.role), r.global(policies, "tls")
+		at := r.globalRef(httpsProxies, group.role)
+		policy := r.globalRef(policies, "tls")
 		target = r.add(at, &compute.TargetHttpsProxy{
-			Name: at.name(), Description: r.mark, UrlMap: r.urlMap(f, false), SslCertificates: r.pairs,
+			Name:            at.name(),
+			Description:     r.mark,
+			UrlMap:          r.addURLMap(group, false),
+			SslCertificates: r.certificateLinks,
 			SslPolicy: r.add(policy, &compute.SslPolicy{
-				Name: policy.name(), Description: r.mark, Profile: "MODERN", MinTlsVersion: "TLS_1_2", ForceSendFields: []string{"CustomFeatures"}, CustomFeatures: []string{},
+				Name:            policy.name(),
+				Description:     r.mark,
+				Profile:         "MODERN",
+				MinTlsVersion:   "TLS_1_2",
+				ForceSendFields: []string{"CustomFeatures"},
+				CustomFeatures:  []string{},
 			}),
 		})
 	}
 	for _, family := range r.families() {
-		for _, port := range f.ports {
-			at := r.global(rules, fmt.Sprint(family, "-", port))
+		for _, port := range group.ports {
+			at := r.globalRef(rules, fmt.Sprint(family, "-", port))
 			r.add(at, &compute.ForwardingRule{
-				Name: at.name(), Description: r.mark, IPAddress: r.link(r.global(addresses, family)), IPProtocol: "TCP",
-				PortRange: fmt.Sprint(port, "-", port), Target: target, LoadBalancingScheme: scheme, NetworkTier: "PREMIUM",
+				Name:                at.name(),
+				Description:         r.mark,
+				IPAddress:           r.link(r.globalRef(addresses, family)),
+				IPProtocol:          "TCP",
+				PortRange:           fmt.Sprint(port, "-", port),
+				Target:              target,
+				LoadBalancingScheme: scheme,
+				NetworkTier:         "PREMIUM",
 			})
 		}
 	}

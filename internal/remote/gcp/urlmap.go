@@ -16,113 +16,143 @@ import (
 
 const (
 	maxHosts, maxPaths, maxServices, maxPathLength = 1000, 1000, 2500, 1024
-	// Google takes 1 MB. The rest is room for what it adds. No host may take over half.
+	// Google limits a URL map to 1 MB, including the fields that it adds. One host may use at most half of
+	// maxMapBytes.
 	maxMapBytes = 950_000
-	emptyRole   = "none"
+	// emptyRole ends the name of the backend service that has no backends.
+	emptyRole = "none"
 )
 
-// host is one site's share of a URL map.
-type host struct {
-	site    remoteapi.Site
+// renderedHost is one host's part of a URL map, with its encoded size in bytes.
+type renderedHost struct {
+	source  remoteapi.HostRules
 	rule    *compute.HostRule
 	matcher *compute.PathMatcher
 	bytes   int
 }
 
-func (r *rendering) urlMap(f front, plain bool) string {
-	at := r.global(urlMaps, f.role)
-	m := &compute.UrlMap{Name: at.name(), Description: r.mark, DefaultService: r.nowhere(), DefaultRouteAction: abort(http.StatusNotFound)}
-	var hosts []host
-	for _, site := range f.sites {
-		hosts = append(hosts, r.host(site, f.ports, plain))
+// addURLMap adds a port group's URL map and the backend services that it uses, and returns the map's URL. Hosts that
+// do not fit in Google's limits are left out, with a fault on their routes.
+func (r *renderer) addURLMap(group portGroup, plainHTTP bool) string {
+	at := r.globalRef(urlMaps, group.role)
+	m := &compute.UrlMap{
+		Name:               at.name(),
+		Description:        r.mark,
+		DefaultService:     r.emptyServiceLink(),
+		DefaultRouteAction: abortAction(http.StatusNotFound),
 	}
-	// Sites ends with every other host, which always fits. Then the small go first, so that a large one crowds out only itself.
+	var hosts []renderedHost
+	for _, hostRules := range group.hostRules {
+		hosts = append(hosts, r.renderHost(hostRules, group.ports, plainHTTP))
+	}
+	// The last entry is the catch-all host. It goes first, so that it always fits. The other hosts follow from the
+	// smallest, so that a large host cannot push out small ones.
 	slices.Reverse(hosts)
-	slices.SortFunc(hosts[1:], func(x, y host) int {
-		return cmp.Or(cmp.Compare(x.bytes, y.bytes), cmp.Compare(x.site.Host, y.site.Host))
+	slices.SortFunc(hosts[1:], func(x, y renderedHost) int {
+		return cmp.Or(cmp.Compare(x.bytes, y.bytes), cmp.Compare(x.source.Host, y.source.Host))
 	})
-	bytes, used := 0, map[string]bool{}
+	bytes := 0
+	used := map[string]bool{}
 	for _, h := range hosts {
-		fresh := slices.DeleteFunc(servicesOf(h.matcher), func(link string) bool { return link == "" || used[link] })
-		if len(m.HostRules) == maxHosts || bytes+h.bytes > maxMapBytes || len(used)+len(fresh) > maxServices {
-			for _, rule := range h.site.Rules {
-				if route, found := r.Table.Routes[rule.Route]; found && route.Host == h.site.Host {
-					r.Refuse(route.Source, fault.Errorf("host %s is left out: a URL map takes 1,000 hosts, 2,500 backends and 1 MB", route.Host).
+		newServices := slices.DeleteFunc(servicesOf(h.matcher), func(link string) bool { return link == "" || used[link] })
+		if len(m.HostRules) == maxHosts || bytes+h.bytes > maxMapBytes || len(used)+len(newServices) > maxServices {
+			for _, rule := range h.source.Rules {
+				if route, found := r.Table.Routes[rule.Route]; found && route.Host == h.source.Host {
+					r.Refuse(route.Source, fault.Errorf(
+						"host %s is left out: a URL map takes 1,000 hosts, 2,500 backends and 1 MB", route.Host).
 						WithRemedy("move it to another claim"))
 				}
 			}
 			continue
 		}
 		bytes += h.bytes
-		m.HostRules, m.PathMatchers = append(m.HostRules, h.rule), append(m.PathMatchers, h.matcher)
-		for _, link := range fresh {
+		m.HostRules = append(m.HostRules, h.rule)
+		m.PathMatchers = append(m.PathMatchers, h.matcher)
+		for _, link := range newServices {
 			used[link] = true
 			if backend, found := r.backends[link]; found {
-				r.service(backend)
+				r.addService(backend)
 			}
 		}
-		r.keepIdleServices(h.site)
+		r.addIdleServices(h.source)
 	}
 	slices.SortFunc(m.HostRules, func(x, y *compute.HostRule) int { return cmp.Compare(x.PathMatcher, y.PathMatcher) })
 	slices.SortFunc(m.PathMatchers, func(x, y *compute.PathMatcher) int { return cmp.Compare(x.Name, y.Name) })
 	return r.add(at, m)
 }
 
-// keepIdleServices keeps those with no endpoint or no weight just now, since making one again takes minutes.
-func (r *rendering) keepIdleServices(site remoteapi.Site) {
-	for _, rule := range site.Rules {
+// addIdleServices adds the backend services of a host's routes even if they have no endpoint or no weight now.
+// Deleting such a service would be costly, since creating it again takes minutes.
+func (r *renderer) addIdleServices(hostRules remoteapi.HostRules) {
+	for _, rule := range hostRules.Rules {
 		route := r.Table.Routes[rule.Route]
-		for _, share := range route.Backends {
-			if _, found := r.Table.Backends[share.Name]; found && r.unservable(route) == nil {
-				r.service(share.Name)
+		for _, weighted := range route.Backends {
+			if _, found := r.Table.Backends[weighted.Name]; found && r.checkRoute(route) == nil {
+				r.addService(weighted.Name)
 			}
 		}
 	}
 }
 
-// nowhere is a service with no backends. A rule must name a service even if it aborts every request.
-func (r *rendering) nowhere() string {
-	at := r.global(services, emptyRole)
+// emptyServiceLink returns the URL of a backend service with no backends, and adds that service if needed. Google
+// requires a rule to name a service even if the rule aborts every request.
+func (r *renderer) emptyServiceLink() string {
+	at := r.globalRef(services, emptyRole)
 	if r.objects[at] == nil {
-		r.emptyService(at)
+		r.addEmptyService(at)
 	}
 	return r.link(at)
 }
 
-func abort(status int64) *compute.HttpRouteAction {
-	return &compute.HttpRouteAction{FaultInjectionPolicy: &compute.HttpFaultInjection{Abort: &compute.HttpFaultAbort{HttpStatus: status, Percentage: 100}}}
+// abortAction returns a route action that answers every request with the given status.
+func abortAction(status int64) *compute.HttpRouteAction {
+	return &compute.HttpRouteAction{
+		FaultInjectionPolicy: &compute.HttpFaultInjection{Abort: &compute.HttpFaultAbort{HttpStatus: status, Percentage: 100}},
+	}
 }
 
-func (r *rendering) host(site remoteapi.Site, ports []uint16, plain bool) host {
-	name := "host-" + digest(site.Host)
-	h := host{
-		site:    site,
-		rule:    &compute.HostRule{Hosts: []string{cmp.Or(site.Host, "*")}, PathMatcher: name},
-		matcher: &compute.PathMatcher{Name: name, DefaultService: r.nowhere(), DefaultRouteAction: abort(http.StatusNotFound)},
+// renderHost returns the host rule and path matcher for one host. Paths that do not fit in Google's limits are left
+// out, with a fault on their routes.
+func (r *renderer) renderHost(hostRules remoteapi.HostRules, ports []uint16, plainHTTP bool) renderedHost {
+	name := "host-" + digest(hostRules.Host)
+	h := renderedHost{
+		source: hostRules,
+		rule:   &compute.HostRule{Hosts: []string{cmp.Or(hostRules.Host, "*")}, PathMatcher: name},
+		matcher: &compute.PathMatcher{
+			Name:               name,
+			DefaultService:     r.emptyServiceLink(),
+			DefaultRouteAction: abortAction(http.StatusNotFound),
+		},
 	}
-	if site.Host != "" { // Google compares the Host header with its port.
+	if hostRules.Host != "" { // Google matches the Host header with its port included.
 		for _, port := range ports {
-			h.rule.Hosts = append(h.rule.Hosts, fmt.Sprint(site.Host, ":", port))
+			h.rule.Hosts = append(h.rule.Hosts, fmt.Sprint(hostRules.Host, ":", port))
 		}
 	}
 	h.bytes = len(encode(h.rule)) + len(encode(h.matcher))
 	paths := 0
-	// The widest go first, so that what is left out has a rule to fall to.
-	for _, rule := range slices.Backward(site.Rules) {
-		if rule == (remoteapi.Rule{}) { // The matcher's default is this 404.
+	// Add the least specific rules first, so that requests for a path that is left out still match a broader rule.
+	for _, rule := range slices.Backward(hostRules.Rules) {
+		if rule == (remoteapi.Rule{}) { // The matcher's default action already answers 404.
 			continue
 		}
-		made, morePaths, moreBytes := r.routeRules(site, rule, plain), 0, 0
-		for _, each := range made {
-			morePaths, moreBytes = morePaths+len(each.MatchRules), moreBytes+len(encode(each))+len(`"priority":1000,,`)
+		rendered := r.routeRules(hostRules, rule, plainHTTP)
+		morePaths := 0
+		moreBytes := 0
+		for _, each := range rendered {
+			morePaths = morePaths + len(each.MatchRules)
+			moreBytes = moreBytes + len(encode(each)) + len(`"priority":1000,,`)
 		}
 		if len(rule.Path) >= maxPathLength || paths+morePaths > maxPaths || h.bytes+moreBytes > maxMapBytes/2 {
-			r.Refuse(r.Table.Routes[rule.Route].Source, fault.Errorf("path %.80q of host %s is left out: a host takes 1,000 paths (a prefix counts twice) of under "+
-				"1,024 bytes, and 475 kB of rules", rule.Path, h.rule.Hosts[0]).WithRemedy("use fewer or shorter ones"))
+			r.Refuse(r.Table.Routes[rule.Route].Source, fault.Errorf(
+				"path %.80q of host %s is left out: a host takes 1,000 paths (a prefix counts twice) of under "+
+					"1,024 bytes, and 475 kB of rules", rule.Path, h.rule.Hosts[0]).
+				WithRemedy("use fewer or shorter paths"))
 			continue
 		}
-		paths, h.bytes = paths+morePaths, h.bytes+moreBytes
-		h.matcher.RouteRules = append(h.matcher.RouteRules, made...)
+		paths = paths + morePaths
+		h.bytes = h.bytes + moreBytes
+		h.matcher.RouteRules = append(h.matcher.RouteRules, rendered...)
 	}
 	slices.Reverse(h.matcher.RouteRules)
 	for i, rule := range h.matcher.RouteRules {
@@ -131,8 +161,9 @@ func (r *rendering) host(site remoteapi.Site, ports []uint16, plain bool) host {
 	return h
 }
 
-// routeRules spells a prefix as two matches, since Google's prefixes know no segments.
-func (r *rendering) routeRules(site remoteapi.Site, rule remoteapi.Rule, plain bool) []*compute.HttpRouteRule {
+// routeRules returns the URL map's rules for one path. A prefix becomes two matches, /a and /a/, since Google's prefix
+// match ignores segment boundaries.
+func (r *renderer) routeRules(hostRules remoteapi.HostRules, rule remoteapi.Rule, plainHTTP bool) []*compute.HttpRouteRule {
 	var matches []*compute.HttpRouteRuleMatch
 	if rule.Path != "" {
 		matches = append(matches, &compute.HttpRouteRuleMatch{FullPathMatch: rule.Path})
@@ -142,71 +173,94 @@ func (r *rendering) routeRules(site remoteapi.Site, rule remoteapi.Rule, plain b
 	}
 	route, found := r.Table.Routes[rule.Route]
 	if !found {
-		return []*compute.HttpRouteRule{{MatchRules: matches, Service: r.nowhere(), RouteAction: abort(http.StatusNotFound)}}
+		return []*compute.HttpRouteRule{
+			{MatchRules: matches, Service: r.emptyServiceLink(), RouteAction: abortAction(http.StatusNotFound)},
+		}
 	}
-	closed := []*compute.HttpRouteRule{{MatchRules: matches, Service: r.nowhere(), RouteAction: abort(http.StatusServiceUnavailable)}}
-	if problem := r.unservable(route); problem != nil {
+	closed := []*compute.HttpRouteRule{
+		{MatchRules: matches, Service: r.emptyServiceLink(), RouteAction: abortAction(http.StatusServiceUnavailable)},
+	}
+	if problem := r.checkRoute(route); problem != nil {
 		r.Refuse(route.Source, fault.Errorf("the route %.120q is closed: %w", route.Host+route.Path.Value, problem))
 		return closed
 	}
-	changes := changesOf(route)
-	if to := changes.redirect; to != nil && (plain || !to.OnlyPlain) {
-		codes := map[int]string{301: "MOVED_PERMANENTLY_DEFAULT", 302: "FOUND", 303: "SEE_OTHER", 307: "TEMPORARY_REDIRECT", 308: "PERMANENT_REDIRECT"}
+	changes := combineFilters(route)
+	if to := changes.redirect; to != nil && (plainHTTP || !to.OnlyPlain) {
+		codes := map[int]string{
+			301: "MOVED_PERMANENTLY_DEFAULT",
+			302: "FOUND",
+			303: "SEE_OTHER",
+			307: "TEMPORARY_REDIRECT",
+			308: "PERMANENT_REDIRECT",
+		}
 		redirect := &compute.HttpRedirectAction{HttpsRedirect: true, RedirectResponseCode: codes[to.Status], HostRedirect: to.Host}
-		if to.Host == "" && !strings.HasPrefix(site.Host, "*") { // It drops a listener's port.
-			redirect.HostRedirect = site.Host
+		// Naming the host drops the listener's port from the Location.
+		if to.Host == "" && !strings.HasPrefix(hostRules.Host, "*") {
+			redirect.HostRedirect = hostRules.Host
 		}
 		return []*compute.HttpRouteRule{{MatchRules: matches, UrlRedirect: redirect}}
 	}
-	shares := remoteapi.Shares(route, r.Table)
-	if len(shares) == 0 {
+	backends := remoteapi.UsableBackends(route, r.Table)
+	if len(backends) == 0 {
 		return closed
 	}
 	if changes.prefix == "" {
-		return []*compute.HttpRouteRule{r.forward(matches, shares, changes, "")}
+		return []*compute.HttpRouteRule{r.forwardRule(matches, backends, changes, "")}
 	}
-	var made []*compute.HttpRouteRule
+	var rendered []*compute.HttpRouteRule
 	for _, match := range matches {
-		path := rewritten(route.Path, match.FullPathMatch+match.PrefixMatch, changes.prefix)
+		path := rewrittenPrefix(route.Path, match.FullPathMatch+match.PrefixMatch, changes.prefix)
 		if len(path) > maxPathLength {
-			r.Refuse(route.Source, fault.Errorf("the route %.120q is closed: Google Cloud rewrites to at most 1,024 bytes", route.Host+route.Path.Value).
+			r.Refuse(route.Source, fault.Errorf(
+				"the route %.120q is closed: Google Cloud rewrites to at most 1,024 bytes", route.Host+route.Path.Value).
 				WithRemedy("shorten the replacement"))
 			return closed
 		}
-		made = append(made, r.forward([]*compute.HttpRouteRuleMatch{match}, shares, changes, path))
+		rendered = append(rendered, r.forwardRule([]*compute.HttpRouteRuleMatch{match}, backends, changes, path))
 	}
-	return made
+	return rendered
 }
 
-// rewritten is what takes the place of all that a rule matched, which may be more than its route's own path.
-func rewritten(own routing.PathMatch, matched, with string) string {
-	rest := strings.TrimPrefix(matched, strings.TrimRight(own.Value, "/"))
-	if own.Type == routing.PathExact || rest == "" {
-		return with
+// rewrittenPrefix returns the text that replaces the part of a path that a rule matched. A rule may match more than
+// its route's own path, and that extra part is kept.
+func rewrittenPrefix(routePath routing.PathMatch, matched, replacement string) string {
+	rest := strings.TrimPrefix(matched, strings.TrimRight(routePath.Value, "/"))
+	if routePath.Type == routing.PathExact || rest == "" {
+		return replacement
 	}
-	return strings.TrimRight(with, "/") + rest
+	return strings.TrimRight(replacement, "/") + rest
 }
 
-func (r *rendering) forward(matches []*compute.HttpRouteRuleMatch, shares []routing.WeightedBackend, changes changes, path string) *compute.HttpRouteRule {
-	rule, action := &compute.HttpRouteRule{MatchRules: matches, HeaderAction: changes.headerAction()}, new(compute.HttpRouteAction)
+// forwardRule returns a rule that sends matching requests to the backends. If path is set, it replaces the matched
+// prefix. Weights are scaled down if one is over Google's maximum.
+func (r *renderer) forwardRule(
+	matches []*compute.HttpRouteRuleMatch, backends []routing.WeightedBackend, changes filterEffects, path string,
+) *compute.HttpRouteRule {
+	rule := &compute.HttpRouteRule{MatchRules: matches, HeaderAction: changes.headerAction()}
+	action := new(compute.HttpRouteAction)
 	if path != "" || changes.host != "" {
-		rule.RouteAction, action.UrlRewrite = action, &compute.UrlRewrite{PathPrefixRewrite: path, HostRewrite: changes.host}
+		rule.RouteAction = action
+		action.UrlRewrite = &compute.UrlRewrite{PathPrefixRewrite: path, HostRewrite: changes.host}
 	}
-	if len(shares) == 1 {
-		rule.Service = r.serviceLink(shares[0].Name)
+	if len(backends) == 1 {
+		rule.Service = r.serviceLink(backends[0].Name)
 		return rule
 	}
 	const maxWeight = 1000
-	weights, heaviest := map[string]int64{}, int64(maxWeight)
-	for _, share := range shares {
-		weights[share.Name] += int64(share.Weight)
-		heaviest = max(heaviest, weights[share.Name])
+	weights := map[string]int64{}
+	heaviest := int64(maxWeight)
+	for _, weighted := range backends {
+		weights[weighted.Name] += int64(weighted.Weight)
+		heaviest = max(heaviest, weights[weighted.Name])
 	}
-	for _, share := range shares {
-		if weight, first := weights[share.Name]; first {
-			delete(weights, share.Name)
+	for _, weighted := range backends {
+		if weight, first := weights[weighted.Name]; first {
+			delete(weights, weighted.Name)
 			action.WeightedBackendServices = append(action.WeightedBackendServices,
-				&compute.WeightedBackendService{BackendService: r.serviceLink(share.Name), Weight: max(1, weight*maxWeight/heaviest)})
+				&compute.WeightedBackendService{
+					BackendService: r.serviceLink(weighted.Name),
+					Weight:         max(1, weight*maxWeight/heaviest),
+				})
 		}
 	}
 	rule.RouteAction = action

@@ -1,4 +1,7 @@
-// Package worker runs each load balancer's remote work on a goroutine of its own, so that a slow provider delays no other.
+// Package worker runs the calls to remote providers in the background, and retries them with backoff. Each load
+// balancer has its own goroutine, so a slow provider delays neither the operator's reconcile nor other load balancers.
+//
+// The operator submits every job on each reconcile, and then calls Sweep. Start reading at Pool in worker.go.
 package worker
 
 import (
@@ -12,28 +15,30 @@ import (
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
-const firstRest, longestRest = time.Second, 2 * time.Minute
+const initialBackoff, maxBackoff = time.Second, 2 * time.Minute
 
-// Job is what should hold for one load balancer.
+// Job is the work that keeps one load balancer in its desired state.
 type Job struct {
-	// Target identifies the provider's settings and credentials, and Content all else.
+	// Target identifies the provider's settings and credentials. Content identifies the rest of the job's input. A job
+	// has changed when either string has.
 	Target, Content string
-	// Every is how often to do it again after a success. With zero it is done once.
+	// Every is the interval at which to repeat the job after a success. Zero means that it is not repeated.
 	Every time.Duration
 	Do    func(context.Context) (remoteapi.Result, error)
 }
 
-// Outcome is how the last attempt ended. It is zero before the first has.
+// Outcome is the result of a job's last attempt. It is the zero value until the first attempt ends.
 type Outcome struct {
-	// Target is that of the job that was attempted.
+	// Target is the Target of the job that was attempted.
 	Target string
 	remoteapi.Result
 	Err error
-	// Current says that the job has not changed since the attempt began, not even to change back.
+	// Current is true if the job has not changed since the attempt began. A job that changed and changed back counts
+	// as changed.
 	Current bool
 }
 
-// Keeper is for one goroutine's use.
+// Pool runs one worker for each load balancer. It is not safe for concurrent use.
 type Keeper struct {
 	onOutcome func(name string, outcome Outcome)
 	workers   map[string]*worker
@@ -43,30 +48,31 @@ type Keeper struct {
 type worker struct {
 	stop    context.CancelFunc
 	changed chan struct{}
-	// wanted is false once a Sweep has passed with no Keep since.
-	wanted bool
+	// submitted is true if the job has been submitted since the last Sweep.
+	submitted bool
 
 	mu  sync.Mutex
 	job Job
-	// version counts the changes of job.
+	// version counts how often job has changed.
 	version int
 	outcome Outcome
 }
 
-// New makes a keeper that calls onOutcome, which must not block, after each attempt.
+// New returns an empty pool. The pool calls onOutcome after each attempt, and onOutcome must not block.
 func New(onOutcome func(name string, outcome Outcome)) *Keeper {
 	return &Keeper{onOutcome: onOutcome, workers: map[string]*worker{}}
 }
 
-// Keep replaces a load balancer's job, and does not wait. An attempt under way is left to
-// finish: one that was cut short could create an object after a removal had looked for it.
-func (k *Keeper) Keep(name string, job Job) Outcome {
-	w := k.workers[name]
+// Submit sets a load balancer's job and returns the outcome of the last attempt, without waiting.
+// An attempt in progress is left to finish. A cancelled attempt could still create an object at the provider after a
+// later removal had looked for that object.
+func (p *Keeper) Keep(name string, job Job) Outcome {
+	w := p.workers[name]
 	if w == nil {
 		ctx, stop := context.WithCancel(context.Background())
 		w = &worker{stop: stop, changed: make(chan struct{}, 1), job: job}
-		k.workers[name] = w
-		k.running.Go(func() { w.run(ctx, func(outcome Outcome) { k.onOutcome(name, outcome) }) })
+		p.workers[name] = w
+		p.running.Go(func() { w.run(ctx, func(outcome Outcome) { p.onOutcome(name, outcome) }) })
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -78,38 +84,41 @@ func (k *Keeper) Keep(name string, job Job) Outcome {
 		default:
 		}
 	}
-	w.job, w.wanted = job, true
+	w.job = job
+	w.submitted = true
 	return w.outcome
 }
 
-// Sweep stops the work that has not been kept since the last sweep.
-func (k *Keeper) Sweep() {
-	for name, w := range k.workers {
-		if !w.wanted {
+// Sweep stops the workers whose jobs have not been submitted since the last Sweep.
+func (p *Keeper) Sweep() {
+	for name, w := range p.workers {
+		if !w.submitted {
 			w.stop()
-			delete(k.workers, name)
+			delete(p.workers, name)
 		}
-		w.wanted = false
+		w.submitted = false
 	}
 }
 
-// Close stops all work, and waits for it.
-func (k *Keeper) Close() {
-	for _, w := range k.workers {
+// Close stops all workers and waits for them to exit.
+func (p *Keeper) Close() {
+	for _, w := range p.workers {
 		w.stop()
 	}
-	k.running.Wait()
+	p.running.Wait()
 }
 
-func (w *worker) current() (Job, int) {
+func (w *worker) currentJob() (Job, int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.job, w.version
 }
 
-func (w *worker) run(ctx context.Context, tell func(Outcome)) {
-	for rest := firstRest; ; {
-		job, version := w.current()
+// run attempts the job repeatedly until ctx ends, and reports each outcome. The backoff doubles after each failure.
+func (w *worker) run(ctx context.Context, report func(Outcome)) {
+	backoff := initialBackoff
+	for {
+		job, version := w.currentJob()
 		result, err := job.Do(ctx)
 		if ctx.Err() != nil {
 			return
@@ -118,29 +127,33 @@ func (w *worker) run(ctx context.Context, tell func(Outcome)) {
 		outcome := Outcome{Target: job.Target, Result: result, Err: err, Current: version == w.version}
 		w.outcome = outcome
 		w.mu.Unlock()
-		tell(outcome)
+		report(outcome)
 
 		wait := job.Every
 		if err == nil {
-			rest = firstRest
+			backoff = initialBackoff
 		} else {
-			wait, rest = rest, min(2*rest, longestRest)
+			wait = backoff
+			backoff = min(2*backoff, maxBackoff)
 		}
-		if !w.rest(ctx, wait, outcome, version) {
+		if !w.waitForNextAttempt(ctx, wait, outcome, version) {
 			return
 		}
 	}
 }
 
-// rest ends early for a job that may fare better. New routes do not mend a provider that is down, or a wrong password.
-func (w *worker) rest(ctx context.Context, wait time.Duration, last Outcome, version int) bool {
+// waitForNextAttempt waits until the job should run again, and returns false if ctx ends first. A wait of zero lasts
+// until the job changes.
+// A new Target always ends the wait. New Content ends it too, except after a transient fault or a credentials fault:
+// new routes do not fix a provider that is down, or a wrong password.
+func (w *worker) waitForNextAttempt(ctx context.Context, wait time.Duration, last Outcome, version int) bool {
 	var due <-chan time.Time
 	if wait > 0 {
-		// Load balancers that failed together do not all return together.
+		// Jitter keeps load balancers that failed together from retrying together.
 		due = time.After(wait - rand.N(wait/5))
 	}
-	failure, known := errors.AsType[*fault.Fault](last.Err)
-	regardless := known && (remoteapi.Passing(failure) || failure.Reason == remoteapi.ReasonCredentials)
+	failure, isFault := errors.AsType[*fault.Fault](last.Err)
+	ignoreContent := isFault && (remoteapi.Passing(failure) || failure.Reason == remoteapi.ReasonCredentials)
 	for {
 		select {
 		case <-ctx.Done():
@@ -148,7 +161,9 @@ func (w *worker) rest(ctx context.Context, wait time.Duration, last Outcome, ver
 		case <-due:
 			return true
 		case <-w.changed:
-			if job, now := w.current(); job.Target != last.Target || now != version && !regardless {
+			job, latest := w.currentJob()
+			jobChanged := latest != version
+			if job.Target != last.Target || (jobChanged && !ignoreContent) {
 				return true
 			}
 		}
