@@ -13,40 +13,44 @@ import (
 	"strings"
 )
 
-// Each struct here starts with the defaults of AS3's schema.
+// This file parses each AS3 class that the simulator models. Every item is decoded into a struct that is first set to
+// the defaults of AS3's schema, so a property that the driver omits behaves as on a real device.
 
+// application is an AS3 application that is being parsed into a partition.
 type application struct {
 	items     object
 	partition *partition
 	pools     map[string]*pool
 }
 
+// pointer refers to an item of the same application (Use), or to a built-in object of the device (BigIP).
 type pointer struct{ Use, BigIP string }
 
-// UnmarshalJSON takes a bare string for the name of a built-in object.
+// UnmarshalJSON also accepts a bare string, which names a built-in object in /Common.
 func (p *pointer) UnmarshalJSON(text []byte) error {
 	if json.Unmarshal(text, &p.BigIP) == nil {
 		p.BigIP = "/Common/" + p.BigIP
 		return nil
 	}
 	type fields pointer
-	return strict(text, (*fields)(p))
+	return decodeStrict(text, (*fields)(p))
 }
 
-// resolve follows a pointer.
+// resolve decodes the named item, and fails unless the item has the given class.
 func resolve[T any](a application, name, class string, into *T) error {
 	if _, err := parseClass(a.items[name], class); err != nil {
 		return fmt.Errorf("AS3 pointer %q does not point to required object type %s", name, class)
 	}
-	return strict(a.items[name], into)
+	return decodeStrict(a.items[name], into)
 }
 
+// add validates the named item, and adds what it defines to the partition.
 func (a application) add(name string) (err error) {
 	var item object
-	_ = json.Unmarshal(a.items[name], &item) // What is not an object has no class.
+	_ = json.Unmarshal(a.items[name], &item) // An item that is not a JSON object gets no class, and is refused below.
 	switch class := item.text("class"); class {
 	case "Service_HTTP", "Service_HTTPS", "Service_TCP":
-		err = a.service(name, class)
+		err = a.addService(name, class)
 	case "Pool":
 		_, err = a.pool(name)
 	case "Monitor":
@@ -67,7 +71,8 @@ func (a application) add(name string) (err error) {
 	return err
 }
 
-func (a application) service(name, class string) (err error) {
+// addService adds one virtual server to the partition for each address of a service.
+func (a application) addService(name, class string) (err error) {
 	s := struct {
 		Class, SNAT, Pool, PolicyEndpoint, ProfileHTTP2, ServerTLS string
 		VirtualAddresses                                           []netip.Addr
@@ -80,7 +85,7 @@ func (a application) service(name, class string) (err error) {
 	if err := resolve(a, name, class, &s); err != nil {
 		return err
 	}
-	v := virtual{class: class}
+	v := virtualServer{class: class}
 	switch {
 	case len(s.PersistenceMethods) > 0, s.Redirect80, s.SNAT != "auto":
 		return errors.New("persistence, redirect80 and any snat but auto are not modelled")
@@ -88,10 +93,12 @@ func (a application) service(name, class string) (err error) {
 		return errors.New("HTTP without OneConnect is not modelled")
 	case s.VirtualPort == 0, len(s.VirtualAddresses) == 0:
 		return errors.New("should have virtualPort and virtualAddresses")
-	case class != "Service_HTTPS" && s.ServerTLS+s.ProfileHTTP2 != "", class == "Service_TCP" && (s.PolicyEndpoint != "" || s.IRules != nil):
+	case class != "Service_HTTPS" && s.ServerTLS+s.ProfileHTTP2 != "",
+		class == "Service_TCP" && (s.PolicyEndpoint != "" || s.IRules != nil):
 		return errors.New("a property is not modelled for this class")
 	}
-	if v.profile, err = a.httpProfile(s.ProfileHTTP); err == nil && s.Pool != "" {
+	v.profile, err = a.httpProfile(s.ProfileHTTP)
+	if err == nil && s.Pool != "" {
 		v.pool, err = a.pool(s.Pool)
 	}
 	if err == nil && s.PolicyEndpoint != "" {
@@ -102,12 +109,13 @@ func (a application) service(name, class string) (err error) {
 	}
 	for _, each := range s.IRules {
 		statements, problem := a.iRule(each)
-		v.statements, err = append(v.statements, statements...), errors.Join(err, problem)
+		v.statements = append(v.statements, statements...)
+		err = errors.Join(err, problem)
 	}
 	for _, address := range s.VirtualAddresses {
-		one := v
-		one.at = netip.AddrPortFrom(address, s.VirtualPort)
-		a.partition.virtuals = append(a.partition.virtuals, &one)
+		server := v
+		server.at = netip.AddrPortFrom(address, s.VirtualPort)
+		a.partition.virtuals = append(a.partition.virtuals, &server)
 	}
 	return err
 }
@@ -126,9 +134,10 @@ func (a application) httpProfile(to pointer) (httpProfile, error) {
 	return profile, err
 }
 
+// pool returns the named pool. The first call parses the pool and adds it to the partition.
 func (a application) pool(name string) (*pool, error) {
-	if made := a.pools[name]; made != nil {
-		return made, nil
+	if parsed := a.pools[name]; parsed != nil {
+		return parsed, nil
 	}
 	p := struct {
 		Class, LoadBalancingMode string
@@ -145,27 +154,30 @@ func (a application) pool(name string) (*pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	made := &pool{least: p.LoadBalancingMode == "least-connections-member"}
-	if !made.least && p.LoadBalancingMode != "round-robin" || p.SlowRampTime != 0 || len(p.Monitors) > 1 {
+	parsed := &pool{leastConnections: p.LoadBalancingMode == "least-connections-member"}
+	if !parsed.leastConnections && p.LoadBalancingMode != "round-robin" || p.SlowRampTime != 0 || len(p.Monitors) > 1 {
 		return nil, errors.New("this loadBalancingMode, a slow ramp and several monitors are not modelled")
 	}
 	var check monitor
 	if len(p.Monitors) == 1 {
-		if check, err = a.monitor(p.Monitors[0]); err != nil {
+		check, err = a.monitor(p.Monitors[0])
+		if err != nil {
 			return nil, err
 		}
 	}
 	for _, group := range p.Members {
 		for _, address := range group.ServerAddresses {
 			at := probe{netip.AddrPortFrom(address, group.ServicePort), check}
-			if slices.ContainsFunc(made.members, func(other *member) bool { return other.probe == at }) {
+			if slices.ContainsFunc(parsed.members, func(other *member) bool { return other.probe == at }) {
 				return nil, fmt.Errorf("member %s is there twice", at.address)
 			}
-			made.members, a.partition.nodes[address] = append(made.members, &member{probe: at}), group.ShareNodes
+			parsed.members = append(parsed.members, &member{probe: at})
+			a.partition.nodes[address] = group.ShareNodes
 		}
 	}
-	a.pools[name], a.partition.pools = made, append(a.partition.pools, made)
-	return made, nil
+	a.pools[name] = parsed
+	a.partition.pools = append(a.partition.pools, parsed)
+	return parsed, nil
 }
 
 func (a application) monitor(to pointer) (monitor, error) {
@@ -176,7 +188,8 @@ func (a application) monitor(to pointer) (monitor, error) {
 	if err := resolve(a, to.Use, "Monitor", &m); err != nil {
 		return m, err
 	}
-	if !slices.Contains([]string{"tcp", "http", "https"}, m.MonitorType) || m.Interval < 1 || m.Timeout <= m.Interval || strings.Contains(m.Send+m.Receive, "`") {
+	if !slices.Contains([]string{"tcp", "http", "https"}, m.MonitorType) || m.Interval < 1 || m.Timeout <= m.Interval ||
+		strings.Contains(m.Send+m.Receive, "`") {
 		return m, errors.New("this monitorType, interval, timeout or backquote is not modelled")
 	}
 	_, err := regexp.Compile(m.Receive)
@@ -196,6 +209,8 @@ func (a application) certificate(name string) (*tls.Certificate, error) {
 	return nil, errors.Join(err, errors.New("should be an RSA or ECDSA pair"))
 }
 
+// tlsServer returns the TLS configuration for a TLS_Server item. The certificate is chosen by exact server name, then
+// by wildcard, and otherwise is the default.
 func (a application) tlsServer(name string, http2 bool) (*tls.Config, error) {
 	s := struct {
 		Class        string
@@ -243,15 +258,16 @@ func (a application) tlsServer(name string, http2 bool) (*tls.Config, error) {
 		if byName[strings.ToLower(each.MatchToSNI)] != nil {
 			return nil, fmt.Errorf("more than one profile has the server name %q", each.MatchToSNI)
 		}
-		if byName[strings.ToLower(each.MatchToSNI)] = pair; fallback == nil || each.SNIDefault {
+		byName[strings.ToLower(each.MatchToSNI)] = pair
+		if fallback == nil || each.SNIDefault {
 			fallback = pair
 		}
 	}
 	config.GetCertificate = func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-		asked := strings.ToLower(hello.ServerName)
-		_, parent, _ := strings.Cut(asked, ".")
-		for _, candidate := range []string{asked, "*." + parent} {
-			if pair := byName[candidate]; pair != nil && asked != "" {
+		serverName := strings.ToLower(hello.ServerName)
+		_, parent, _ := strings.Cut(serverName, ".")
+		for _, candidate := range []string{serverName, "*." + parent} {
+			if pair := byName[candidate]; pair != nil && serverName != "" {
 				return pair, nil
 			}
 		}

@@ -12,23 +12,27 @@ import (
 	"slices"
 )
 
+// maxPath is AS3's limit on the length of /tenant/application/item.
 const maxPath = 195
 
+// object is a JSON object whose members are not yet decoded.
 type object map[string]json.RawMessage
 
-// text is a member that is a string, or else empty.
+// text returns the member with the given key, or "" if it is missing or not a string.
 func (o object) text(key string) (value string) {
 	_ = json.Unmarshal(o[key], &value)
 	return value
 }
 
-// children are the members that are not the given properties.
+// children returns the sorted names of the nested objects: all members except class, label, remark and the given
+// properties.
 func (o object) children(properties ...string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(o)), func(key string) bool {
 		return key == "class" || key == "label" || key == "remark" || slices.Contains(properties, key)
 	})
 }
 
+// parseClass decodes a JSON object, and fails unless the object has the given class.
 func parseClass(text []byte, class string) (parsed object, err error) {
 	if json.Unmarshal(text, &parsed) != nil || parsed.text("class") != class {
 		return nil, fmt.Errorf("should be of class %s, or is not modelled", class)
@@ -36,8 +40,8 @@ func parseClass(text []byte, class string) (parsed object, err error) {
 	return parsed, nil
 }
 
-// strict decodes over the defaults that are in place, and refuses a property that is not modelled.
-func strict[T any](text []byte, into *T) error {
+// decodeStrict decodes JSON over the defaults that are already in into. It fails on a property that is not modelled.
+func decodeStrict[T any](text []byte, into *T) error {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(into); err != nil {
@@ -48,13 +52,15 @@ func strict[T any](text []byte, into *T) error {
 
 // partition is a tenant as the device runs it.
 type partition struct {
-	virtuals []*virtual
+	virtuals []*virtualServer
 	pools    []*pool
-	// nodes says of each member's address whether it is in /Common.
+	// nodes has the address of each pool member. The value is true if the node is shared, which puts it in /Common.
 	nodes   map[netip.Addr]bool
 	drifted bool
 }
 
+// unwrap validates a request's body and returns its declaration. A body of class AS3 wraps the declaration, and may
+// name a device group to copy it to.
 func (d *Device) unwrap(body []byte) (declaration object, group string, err error) {
 	if _, err := parseClass(body, "AS3"); err == nil {
 		wrapper := struct {
@@ -62,7 +68,7 @@ func (d *Device) unwrap(body []byte) (declaration object, group string, err erro
 			Persist                    bool
 			Declaration                json.RawMessage
 		}{Action: "deploy"}
-		if err := errors.Join(d.schema.check("AS3", body), strict(body, &wrapper)); err != nil {
+		if err := errors.Join(d.schema.check("AS3", body), decodeStrict(body, &wrapper)); err != nil {
 			return nil, "", err
 		}
 		if wrapper.Action != "deploy" {
@@ -70,17 +76,19 @@ func (d *Device) unwrap(body []byte) (declaration object, group string, err erro
 		}
 		body, group = wrapper.Declaration, wrapper.SyncToGroup
 	}
-	if declaration, err = parseClass(body, "ADC"); err != nil {
+	declaration, err = parseClass(body, "ADC")
+	if err != nil {
 		return nil, "", err
 	}
 	return declaration, group, d.schema.check("ADC", body)
 }
 
-// deploy validates every tenant, and then applies each or leaves it as it was. It gives at least one result.
+// deploy applies a declaration, or only the named tenants of it. It first validates every tenant. Then it applies each
+// tenant wholly or not at all. It returns at least one result.
 func (d *Device) deploy(named []string, body []byte) []result {
 	declaration, group, err := d.unwrap(body)
 	if err != nil {
-		return []result{invalid(err.Error(), named...)}
+		return []result{invalidResult(err.Error(), named...)}
 	}
 	wanted := map[string]*partition{}
 	if declaration.text("updateMode") == "complete" {
@@ -90,21 +98,26 @@ func (d *Device) deploy(named []string, body []byte) []result {
 	}
 	for _, name := range declaration.children("schemaVersion", "updateMode", "id") {
 		if named == nil || slices.Contains(named, name) {
-			if wanted[name], err = parseTenant(name, declaration[name]); err != nil {
-				return []result{invalid(err.Error(), name)}
+			wanted[name], err = parseTenant(name, declaration[name])
+			if err != nil {
+				return []result{invalidResult(err.Error(), name)}
 			}
 		}
 	}
 	var results []result
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
-		before, outcome := d.live[name], result{Code: http.StatusOK, Message: "success", Tenant: []byte(encode(0, name).text)}
-		if before == nil && wanted[name] == nil || before != nil && !before.drifted && bytes.Equal(d.stored[name], declaration[name]) {
+		before := d.live[name]
+		outcome := result{Code: http.StatusOK, Message: "success", Tenant: []byte(jsonReply(0, name).text)}
+		staysAbsent := before == nil && wanted[name] == nil
+		unchanged := before != nil && !before.drifted && bytes.Equal(d.stored[name], declaration[name])
+		if staysAbsent || unchanged {
 			outcome.Message = "no change"
 		} else if err := d.replace(name, wanted[name]); err != nil {
-			outcome = failed(name, errors.Join(err, d.replace(name, before)).Error())
+			outcome = failedResult(name, errors.Join(err, d.replace(name, before)).Error())
 		} else {
 			d.synced[group]++
-			if d.stored[name] = declaration[name]; wanted[name] == nil {
+			d.stored[name] = declaration[name]
+			if wanted[name] == nil {
 				delete(d.stored, name)
 			}
 		}
@@ -116,10 +129,12 @@ func (d *Device) deploy(named []string, body []byte) []result {
 	return results
 }
 
+// replace makes next the running configuration of a tenant, or removes the tenant if next is nil. It fails if an
+// address conflicts with another. The caller must then restore the old configuration.
 func (d *Device) replace(name string, next *partition) error {
 	delete(d.live, name)
 	if next == nil {
-		return d.program()
+		return d.syncDataPlane()
 	}
 	for otherName, other := range d.live {
 		for address, shared := range next.nodes {
@@ -128,21 +143,23 @@ func (d *Device) replace(name string, next *partition) error {
 			}
 		}
 		for _, ours := range next.virtuals {
-			if slices.ContainsFunc(other.virtuals, func(theirs *virtual) bool { return theirs.at.Addr() == ours.at.Addr() }) {
+			if slices.ContainsFunc(other.virtuals, func(theirs *virtualServer) bool { return theirs.at.Addr() == ours.at.Addr() }) {
 				return fmt.Errorf("0107176c:3: Invalid Virtual Address, the IP address %s already exists", ours.at.Addr())
 			}
 		}
 	}
 	for i, ours := range next.virtuals {
-		if slices.ContainsFunc(next.virtuals[:i], func(earlier *virtual) bool { return earlier.at == ours.at }) {
-			return fmt.Errorf("01070333:3: Virtual Server %s illegally shares destination address, source address, service port, ip-protocol, and vlan", ours.at)
+		if slices.ContainsFunc(next.virtuals[:i], func(earlier *virtualServer) bool { return earlier.at == ours.at }) {
+			return fmt.Errorf("01070333:3: Virtual Server %s illegally shares destination address, "+
+				"source address, service port, ip-protocol, and vlan", ours.at)
 		}
 	}
 	d.live[name] = next
-	return d.program()
+	return d.syncDataPlane()
 }
 
-// parseTenant gives nil for a tenant with no application, which is a removal.
+// parseTenant returns the partition that a tenant declares. It returns nil for a tenant with no application, which
+// means a removal.
 func parseTenant(name string, text []byte) (*partition, error) {
 	tenant, err := parseClass(text, "Tenant")
 	if err != nil {
@@ -152,13 +169,14 @@ func parseTenant(name string, text []byte) (*partition, error) {
 	if len(names) == 0 {
 		return nil, nil
 	}
-	made, wellFormed := &partition{nodes: map[netip.Addr]bool{}}, regexp.MustCompile(`^(/[A-Za-z][0-9A-Za-z_.-]*){3}$`)
+	parsed := &partition{nodes: map[netip.Addr]bool{}}
+	wellFormed := regexp.MustCompile(`^(/[A-Za-z][0-9A-Za-z_.-]*){3}$`)
 	for _, appName := range names {
 		items, err := parseClass(tenant[appName], "Application")
 		if err != nil {
 			return nil, fmt.Errorf("/%s/%s: %w", name, appName, err)
 		}
-		app := application{items: items, partition: made, pools: map[string]*pool{}}
+		app := application{items: items, partition: parsed, pools: map[string]*pool{}}
 		for _, item := range items.children() {
 			path := "/" + name + "/" + appName + "/" + item
 			if len(path) > maxPath || !wellFormed.MatchString(path) {
@@ -169,5 +187,5 @@ func parseTenant(name string, text []byte) (*partition, error) {
 			}
 		}
 	}
-	return made, nil
+	return parsed, nil
 }

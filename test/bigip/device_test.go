@@ -31,12 +31,14 @@ func TestDeviceEnforcesItsRules(t *testing.T) {
 		defer response.Body.Close()
 		text, err := io.ReadAll(response.Body)
 		if err != nil || response.StatusCode != status || !strings.Contains(string(text), words) {
-			t.Errorf("%s %s %s: got %d, %.500s, %v; want %d with %q", method, path, body, response.StatusCode, text, err, status, words)
+			t.Errorf("%s %s %s: got %d, %.500s, %v; want %d with %q", method, path, body, response.StatusCode, text, err, status,
+				words)
 		}
 		return string(text)
 	}
 	expect(401, "", "GET", "appsvcs/declare", "")
-	login := expect(200, "", "POST", "authn/login", fmt.Sprintf(`{"username":%q,"password":%q,"loginProviderName":"tmos"}`, username, d.password))
+	login := expect(200, "", "POST", "authn/login",
+		fmt.Sprintf(`{"username":%q,"password":%q,"loginProviderName":"tmos"}`, username, d.password))
 	if err := json.Unmarshal([]byte(login), &granted); err != nil {
 		t.Fatal(err)
 	}
@@ -44,13 +46,15 @@ func TestDeviceEnforcesItsRules(t *testing.T) {
 	expect(400, "async", "GET", "appsvcs/declare?async=true", "")
 	expect(400, "force", "POST", "appsvcs/declare?force=true", "")
 
-	const pool, tcp = `{"class":"Pool","slowRampTime":0}`, `"x":{"class":"Service_TCP","virtualAddresses":["192.0.2.1"],"virtualPort":1`
+	const pool = `{"class":"Pool","slowRampTime":0}`
+	const tcp = `"x":{"class":"Service_TCP","virtualAddresses":["192.0.2.1"],"virtualPort":1`
 	refused := map[string]string{
 		"195":            `"` + strings.Repeat("p", 189) + `":` + pool,
 		"persistence":    tcp + `}`,
 		"does not point": tcp + `,"persistenceMethods":[],"pool":"absent"}`,
 		"reselectTries":  `"x":{"class":"Pool","reselectTries":1}`,
-		"proxy-request":  `"x":{"class":"Endpoint_Policy","strategy":"first-match","rules":[{"name":"r","conditions":[{"type":"httpHost","host":{"values":["a"]}}]}]}`,
+		"proxy-request": `"x":{"class":"Endpoint_Policy","strategy":"first-match",` +
+			`"rules":[{"name":"r","conditions":[{"type":"httpHost","host":{"values":["a"]}}]}]}`,
 	}
 	if d.schema != nil {
 		refused["schema"] = `"label":"a*b"`

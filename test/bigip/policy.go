@@ -11,6 +11,7 @@ import (
 	"strings"
 )
 
+// rule is a rule of an endpoint policy. It matches a request if all its conditions do.
 type rule struct {
 	Name       string
 	Conditions []condition
@@ -37,6 +38,7 @@ type action struct {
 	pool                    *pool
 }
 
+// policy parses and validates the named endpoint policy, and returns its rules.
 func (a application) policy(name string) ([]rule, error) {
 	p := struct {
 		Class, Strategy string
@@ -59,7 +61,7 @@ func (a application) policy(name string) ([]rule, error) {
 			err = errors.Join(err, test.check())
 		}
 		for i := range each.Actions {
-			err = errors.Join(err, a.bind(&each.Actions[i]))
+			err = errors.Join(err, a.prepareAction(&each.Actions[i]))
 		}
 		if err != nil {
 			return nil, fmt.Errorf("rule %s: %w", each.Name, err)
@@ -68,14 +70,17 @@ func (a application) policy(name string) ([]rule, error) {
 	return p.Rules, nil
 }
 
+// eventOf returns event, or AS3's default event for this kind of condition or action if event is empty.
 func eventOf(kind, event string) string {
-	return cmp.Or(event, map[string]string{"httpHost": "proxy-request", "httpRedirect": "proxy-request", "forward": "ssl-client-hello"}[kind], "request")
+	defaults := map[string]string{"httpHost": "proxy-request", "httpRedirect": "proxy-request", "forward": "ssl-client-hello"}
+	return cmp.Or(event, defaults[kind], "request")
 }
 
-// literal says that AS3, tmsh and Tcl would take a text as it is.
-func literal(text string) bool {
-	// AS3 takes a value for the policy keyword that it equals. These are some of them.
-	keyword := slices.Contains([]string{"http", "tcp", "cache", "compress", "forward", "log", "name", "value", "remove", "request", "response"}, text)
+// isLiteral reports whether AS3, tmsh and Tcl would all use text unchanged.
+func isLiteral(text string) bool {
+	// AS3 reads a value that equals a policy keyword as that keyword. This list has only some of the keywords.
+	keywords := []string{"http", "tcp", "cache", "compress", "forward", "log", "name", "value", "remove", "request", "response"}
+	keyword := slices.Contains(keywords, text)
 	return text != "" && !keyword && !strings.ContainsAny(text, "\"\\`${}[]#\r\n") && !strings.HasPrefix(text, "tcl:")
 }
 
@@ -84,13 +89,15 @@ func (c condition) check() error {
 	if event := eventOf(c.Type, c.Event); compared == nil || c.Host != nil && c.Path != nil || event != "request" {
 		return fmt.Errorf("this %s condition at event %s is not modelled", c.Type, event)
 	}
-	if !slices.Contains([]string{"", "equals", "starts-with", "ends-with"}, compared.Operand) || slices.ContainsFunc(compared.Values, func(v string) bool { return !literal(v) }) {
+	if !slices.Contains([]string{"", "equals", "starts-with", "ends-with"}, compared.Operand) ||
+		slices.ContainsFunc(compared.Values, func(v string) bool { return !isLiteral(v) }) {
 		return fmt.Errorf("the comparison %v is not modelled", *compared)
 	}
 	return nil
 }
 
-func (a application) bind(act *action) (err error) {
+// prepareAction validates an action, fills in its default event, and resolves the pool that it forwards to.
+func (a application) prepareAction(act *action) (err error) {
 	act.Event = eventOf(act.Type, act.Event)
 	modelled := act.Event == "request"
 	switch act.Type {
@@ -99,12 +106,14 @@ func (a application) bind(act *action) (err error) {
 	case "tcl":
 		_, err = strconv.Atoi(act.SetVariable.Expression)
 	case "httpRedirect":
-		modelled = modelled && literal(expand(act.Location, "host", "/"))
+		modelled = modelled && isLiteral(expandTcl(act.Location, "host", "/"))
 	case "httpHeader":
 		value := act.Insert.Value + act.Replace.Value
-		modelled = (modelled || act.Event == "response") && (literal(act.Remove.Name) ||
-			literal(act.Insert.Name+act.Replace.Name) && (literal(value) || regexp.MustCompile(`^tcl:[\w-]+$`).MatchString(value)))
-		act.Insert.Value, act.Replace.Value = expand(act.Insert.Value, "", ""), expand(act.Replace.Value, "", "")
+		valueOK := isLiteral(value) || regexp.MustCompile(`^tcl:[\w-]+$`).MatchString(value)
+		headerOK := isLiteral(act.Remove.Name) || (isLiteral(act.Insert.Name+act.Replace.Name) && valueOK)
+		modelled = (modelled || act.Event == "response") && headerOK
+		act.Insert.Value = expandTcl(act.Insert.Value, "", "")
+		act.Replace.Value = expandTcl(act.Replace.Value, "", "")
 	default:
 		modelled = false
 	}
@@ -114,8 +123,9 @@ func (a application) bind(act *action) (err error) {
 	return err
 }
 
-// expand knows the Tcl commands that a redirect may have.
-func expand(text, host, uri string) string {
+// expandTcl evaluates a value that starts with "tcl:", and returns other values unchanged. It knows only the Tcl
+// commands that a redirect uses.
+func expandTcl(text, host, uri string) string {
 	script, isTcl := strings.CutPrefix(text, "tcl:")
 	if !isTcl {
 		return text
@@ -125,19 +135,22 @@ func expand(text, host, uri string) string {
 }
 
 func (r rule) matches(host, path string) bool {
-	return !slices.ContainsFunc(r.Conditions, func(c condition) bool { return !c.Host.holds(host) || !c.Path.holds(path) })
+	return !slices.ContainsFunc(r.Conditions, func(c condition) bool { return !c.Host.matches(host) || !c.Path.matches(path) })
 }
 
-func (c *comparison) holds(text string) bool {
+// matches reports whether text matches one of the comparison's values. A nil comparison matches everything.
+func (c *comparison) matches(text string) bool {
 	return c == nil || slices.ContainsFunc(c.Values, func(value string) bool {
 		if !c.CaseSensitive {
 			text, value = strings.ToLower(text), strings.ToLower(value)
 		}
-		return text == value || c.Operand == "starts-with" && strings.HasPrefix(text, value) || c.Operand == "ends-with" && strings.HasSuffix(text, value)
+		return text == value || c.Operand == "starts-with" && strings.HasPrefix(text, value) ||
+			c.Operand == "ends-with" && strings.HasSuffix(text, value)
 	})
 }
 
-func (r rule) edit(event string, header http.Header) {
+// editHeaders applies the rule's header actions for an event. As on a device, replace changes only the last value.
+func (r rule) editHeaders(event string, header http.Header) {
 	for _, act := range r.Actions {
 		switch last := header.Values(act.Replace.Name); {
 		case act.Type != "httpHeader" || act.Event != event:
@@ -151,12 +164,14 @@ func (r rule) edit(event string, header http.Header) {
 	}
 }
 
-// statement is the one form of iRule line that is modelled: a fixed answer when a variable has a value.
+// statement is the only form of iRule line that is modelled. It sends a fixed response when a variable has a given
+// value.
 type statement struct {
 	variable, value, content, contentType string
 	status                                int
 }
 
+// iRule parses the named iRule into its statements.
 func (a application) iRule(name string) ([]statement, error) {
 	var r struct{ Class, IRule string }
 	if err := resolve(a, name, "iRule", &r); err != nil {

@@ -15,7 +15,8 @@ import (
 	"time"
 )
 
-// monitorSecond is a second to a monitor, so that tests do not wait 16 s for a member to go down.
+// monitorSecond is the real time that one second of a monitor's interval takes. It is short so that tests do not wait
+// 16 s for a member to go down.
 const monitorSecond = 200 * time.Millisecond
 
 type monitor struct {
@@ -23,12 +24,13 @@ type monitor struct {
 	Interval, Timeout                 int
 }
 
+// probe is one monitor applied to one member's address.
 type probe struct {
 	address netip.AddrPort
 	monitor monitor
 }
 
-// health outlives a declaration, as long as some pool has its probe.
+// health is the state of a probe. It survives a new declaration if some pool still has the probe.
 type health struct {
 	down atomic.Bool
 	stop context.CancelFunc
@@ -41,14 +43,15 @@ type member struct {
 }
 
 type pool struct {
-	least   bool
-	members []*member
+	leastConnections bool
+	members          []*member
 
 	mu   sync.Mutex
 	next int
 }
 
-// pick gives nil if no member is up. The caller takes one from the member's open count when it is done.
+// pick chooses a member that is up and increments its open count, which the caller must decrement when it is done. It
+// returns nil if no member is up.
 func (p *pool) pick() (best *member) {
 	if p == nil {
 		return nil
@@ -58,8 +61,10 @@ func (p *pool) pick() (best *member) {
 	first := p.next
 	for i := range p.members {
 		each := p.members[(first+i)%len(p.members)]
-		if !each.health.Load().down.Load() && (best == nil || p.least && each.open.Load() < best.open.Load()) {
-			best, p.next = each, first+i+1
+		isUp := !each.health.Load().down.Load()
+		if isUp && (best == nil || p.leastConnections && each.open.Load() < best.open.Load()) {
+			best = each
+			p.next = first + i + 1
 		}
 	}
 	if best != nil {
@@ -68,22 +73,25 @@ func (p *pool) pick() (best *member) {
 	return best
 }
 
-func dial(ctx context.Context, network, address string) (net.Conn, error) {
+func dialLoopback(ctx context.Context, network, address string) (net.Conn, error) {
 	if parsed, err := netip.ParseAddrPort(address); err != nil || !parsed.Addr().IsLoopback() {
 		return nil, errors.New("the simulator dials only loopback")
 	}
 	return new(net.Dialer).DialContext(ctx, network, address)
 }
 
-func (d *Device) programMonitors() {
+// syncMonitors starts the probes that the live pools need, and stops all others.
+func (d *Device) syncMonitors() {
 	used := map[probe]bool{}
 	for _, tenant := range d.live {
 		for _, each := range tenant.pools {
 			for _, m := range each.members {
-				if used[m.probe] = true; d.health[m.probe] == nil {
+				used[m.probe] = true
+				if d.health[m.probe] == nil {
 					ctx, stop := context.WithCancel(d.life)
 					state := &health{stop: stop}
-					if d.health[m.probe] = state; m.monitor.Interval > 0 {
+					d.health[m.probe] = state
+					if m.monitor.Interval > 0 {
 						d.running.Go(func() { m.watch(ctx, state) })
 					}
 				}
@@ -99,7 +107,8 @@ func (d *Device) programMonitors() {
 	}
 }
 
-// watch counts failures and not time, so that a slow machine marks nothing down.
+// watch runs the probe at its interval until ctx ends. It measures the timeout in failed intervals and not in elapsed
+// time, so that a slow test machine marks no member down.
 func (p probe) watch(ctx context.Context, state *health) {
 	for failing := 0; ; {
 		select {
@@ -107,27 +116,30 @@ func (p probe) watch(ctx context.Context, state *health) {
 			return
 		case <-time.After(time.Duration(p.monitor.Interval) * monitorSecond):
 		}
-		if failing += p.monitor.Interval; p.passes(ctx) {
+		failing += p.monitor.Interval
+		if p.passes(ctx) {
 			failing = 0
 		}
 		state.down.Store(failing >= p.monitor.Timeout)
 	}
 }
 
+// passes runs the probe once, and reports whether it succeeded.
 func (p probe) passes(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(p.monitor.Timeout)*time.Second)
 	defer cancel()
-	conn, err := dial(ctx, "tcp", p.address.String())
+	conn, err := dialLoopback(ctx, "tcp", p.address.String())
 	if err != nil {
 		return false
 	}
 	raw := conn
 	context.AfterFunc(ctx, func() { _ = raw.Close() })
 	if p.monitor.MonitorType == "https" {
-		conn = tls.Client(raw, &tls.Config{InsecureSkipVerify: true}) // As the device's monitor does.
+		conn = tls.Client(raw, &tls.Config{InsecureSkipVerify: true}) // A real monitor does not verify either.
 	}
 	if _, err := io.WriteString(conn, strings.NewReplacer(`\r`, "\r", `\n`, "\n").Replace(p.monitor.Send)); err != nil {
 		return false
 	}
-	return p.monitor.Receive == "" || regexp.MustCompile(p.monitor.Receive).MatchReader(bufio.NewReader(io.LimitReader(conn, 5120)))
+	return p.monitor.Receive == "" ||
+		regexp.MustCompile(p.monitor.Receive).MatchReader(bufio.NewReader(io.LimitReader(conn, 5120)))
 }

@@ -10,13 +10,13 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
-// schemaVariable names the file of F5's AS3 schema.
+// schemaVariable is the environment variable that holds the path of F5's AS3 schema.
 const schemaVariable = "BERTH_AS3_SCHEMA"
 
-// Schema is F5's. A nil one accepts everything.
+// Schema is F5's JSON schema for AS3, compiled. A nil Schema accepts everything.
 type Schema struct {
 	byClass map[string]*jsonschema.Schema
-	// valid has the bodies that have passed, since a resync repeats one and checking is slow.
+	// valid caches the bodies that passed validation, since a resync sends the same body and validation is slow.
 	valid sync.Map
 }
 
@@ -45,12 +45,14 @@ func compile(path string) (*Schema, error) {
 		return nil, err
 	}
 	const location = "file:///as3.json"
-	compiler, schema := jsonschema.NewCompiler(), &Schema{byClass: map[string]*jsonschema.Schema{}}
+	compiler := jsonschema.NewCompiler()
+	schema := &Schema{byClass: map[string]*jsonschema.Schema{}}
 	if err := compiler.AddResource(location, document); err != nil {
 		return nil, err
 	}
 	for _, class := range []string{"AS3", "ADC"} {
-		if schema.byClass[class], err = compiler.Compile(location + "#/definitions/" + class); err != nil {
+		schema.byClass[class], err = compiler.Compile(location + "#/definitions/" + class)
+		if err != nil {
 			return nil, err
 		}
 	}

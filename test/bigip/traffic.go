@@ -16,7 +16,8 @@ import (
 	"sync/atomic"
 )
 
-type virtual struct {
+// virtualServer is a running virtual server on one address and port.
+type virtualServer struct {
 	class      string
 	at         netip.AddrPort
 	pool       *pool
@@ -26,18 +27,18 @@ type virtual struct {
 	tls        *tls.Config
 }
 
-// socket stays bound while its virtual server is changed.
+// socket is the listener of a virtual server. It stays bound when the virtual server is updated.
 type socket struct {
-	virtual  atomic.Pointer[virtual]
+	virtual  atomic.Pointer[virtualServer]
 	listener net.Listener
-	// end cuts its connections.
+	// end closes the socket's connections.
 	end context.CancelFunc
 }
 
-// program makes the sockets and monitors match the live configuration.
-func (d *Device) program() (err error) {
-	d.programMonitors()
-	wanted := map[netip.AddrPort]*virtual{}
+// syncDataPlane makes the sockets and monitors match the live configuration.
+func (d *Device) syncDataPlane() (err error) {
+	d.syncMonitors()
+	wanted := map[netip.AddrPort]*virtualServer{}
 	for _, tenant := range d.live {
 		for _, v := range tenant.virtuals {
 			if v.at.Addr().IsLoopback() {
@@ -62,7 +63,8 @@ func (d *Device) program() (err error) {
 	return err
 }
 
-func (d *Device) listen(v *virtual) error {
+// listen binds a virtual server's address and starts to serve it.
+func (d *Device) listen(v *virtualServer) error {
 	listener, err := net.Listen("tcp", v.at.String())
 	if err != nil {
 		return err
@@ -80,12 +82,13 @@ func (d *Device) listen(v *virtual) error {
 		return nil
 	}
 	server := &http.Server{
-		ErrorLog: quiet(), BaseContext: func(net.Listener) context.Context { return ctx },
+		ErrorLog: discardLogger(), BaseContext: func(net.Listener) context.Context { return ctx },
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { d.serve(w, r, bound.virtual.Load()) }),
 	}
 	served := listener
 	if v.tls != nil {
-		served = tls.NewListener(listener, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return bound.virtual.Load().tls, nil }})
+		currentConfig := func(*tls.ClientHelloInfo) (*tls.Config, error) { return bound.virtual.Load().tls, nil }
+		served = tls.NewListener(listener, &tls.Config{GetConfigForClient: currentConfig})
 	}
 	d.running.Go(func() {
 		_ = server.Serve(served) // It ends when the listener is closed.
@@ -94,6 +97,7 @@ func (d *Device) listen(v *virtual) error {
 	return nil
 }
 
+// relay copies a TCP connection to and from a member of the pool.
 func (d *Device) relay(ctx context.Context, client *net.TCPConn, from *pool) {
 	defer client.Close()
 	picked := from.pick()
@@ -101,7 +105,7 @@ func (d *Device) relay(ctx context.Context, client *net.TCPConn, from *pool) {
 		return
 	}
 	defer picked.open.Add(-1)
-	server, err := dial(ctx, "tcp", picked.address.String())
+	server, err := dialLoopback(ctx, "tcp", picked.address.String())
 	if err != nil {
 		return
 	}
@@ -118,15 +122,17 @@ func (d *Device) relay(ctx context.Context, client *net.TCPConn, from *pool) {
 	<-sent
 }
 
-// serve runs the policy and then the iRules. Where the device would reset the connection, it aborts.
-func (d *Device) serve(w http.ResponseWriter, r *http.Request, v *virtual) {
+// serve handles an HTTP request: it runs the policy and then the iRules, and forwards the request to a pool member. It
+// aborts wherever a real device would reset the connection.
+func (d *Device) serve(w http.ResponseWriter, r *http.Request, v *virtualServer) {
 	path, _, _ := strings.Cut(r.RequestURI, "?")
 	host := (&url.URL{Host: r.Host}).Hostname()
 	var matched rule
 	if i := slices.IndexFunc(v.rules, func(each rule) bool { return each.matches(host, path) }); i >= 0 {
 		matched = v.rules[i]
 	}
-	target, variables := v.pool, map[string]string{}
+	target := v.pool
+	variables := map[string]string{}
 	for _, act := range matched.Actions {
 		switch act.Type {
 		case "forward":
@@ -134,15 +140,17 @@ func (d *Device) serve(w http.ResponseWriter, r *http.Request, v *virtual) {
 		case "tcl":
 			variables[act.SetVariable.Name] = act.SetVariable.Expression
 		case "httpRedirect":
-			w.Header().Set("Location", expand(act.Location, r.Host, r.RequestURI))
+			w.Header().Set("Location", expandTcl(act.Location, r.Host, r.RequestURI))
 			w.WriteHeader(cmp.Or(act.Code, http.StatusFound))
 			return
 		}
 	}
 	for _, each := range v.statements {
-		if value, set := variables[each.variable]; !set {
+		value, isSet := variables[each.variable]
+		if !isSet {
 			panic(http.ErrAbortHandler)
-		} else if value == each.value {
+		}
+		if value == each.value {
 			w.Header().Set("Content-Type", each.contentType)
 			w.WriteHeader(each.status)
 			_, _ = io.WriteString(w, each.content)
@@ -158,24 +166,27 @@ func (d *Device) serve(w http.ResponseWriter, r *http.Request, v *virtual) {
 	}
 	defer picked.open.Add(-1)
 	proxy := httputil.ReverseProxy{
-		Transport: d.members, FlushInterval: -1, ErrorLog: quiet(),
+		Transport: d.members, FlushInterval: -1, ErrorLog: discardLogger(),
 		ErrorHandler: func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) },
 		Rewrite: func(p *httputil.ProxyRequest) {
-			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.URL.RawQuery = "http", picked.address.String(), r.URL.RawQuery
+			p.Out.URL.Scheme = "http"
+			p.Out.URL.Host = picked.address.String()
+			p.Out.URL.RawQuery = r.URL.RawQuery
 			p.Out.Header = r.Header.Clone()
 			if client, _, err := net.SplitHostPort(r.RemoteAddr); err == nil && v.profile.XForwardedFor {
 				p.Out.Header.Add("X-Forwarded-For", client)
 			}
 			p.Out.Header.Set("Host", r.Host)
-			matched.edit("request", p.Out.Header)
+			matched.editHeaders("request", p.Out.Header)
 			p.Out.Host = p.Out.Header.Get("Host")
 		},
 		ModifyResponse: func(response *http.Response) error {
-			matched.edit("response", response.Header)
+			matched.editHeaders("response", response.Header)
 			return nil
 		},
 	}
-	// Otherwise Go's server closes a request's body, which the transport may still be reading, once the response starts.
+	// Without full duplex, Go's server closes the request's body when the response starts, while the transport may
+	// still be reading it.
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	proxy.ServeHTTP(w, r)
 }

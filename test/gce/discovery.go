@@ -14,21 +14,23 @@ import (
 	"sync"
 )
 
-type shared struct {
+// sharedFixtures holds what all projects in a process share.
+type sharedFixtures struct {
 	spec    *discovery
 	account *account
 }
 
 //nolint:gochecknoglobals // Both are slow to make and never change, so a process's projects share them.
-var fixtures = sync.OnceValues(func() (shared, error) {
+var fixtures = sync.OnceValues(func() (sharedFixtures, error) {
 	spec, err := loadDiscovery()
 	if err != nil {
-		return shared{}, fmt.Errorf("read the discovery document in module google.golang.org/api: %w", err)
+		return sharedFixtures{}, fmt.Errorf("read the discovery document in module google.golang.org/api: %w", err)
 	}
 	account, err := newAccount()
-	return shared{spec, account}, err
+	return sharedFixtures{spec, account}, err
 })
 
+// discovery is the modelled part of Google's discovery document, which describes the API's methods and types.
 type discovery struct {
 	methods    []*method
 	parameters map[string]*schema
@@ -51,11 +53,13 @@ type schema struct {
 	Properties              map[string]*schema
 }
 
-// modelled lists, by schema, the fields that a request may have. The simulator gives each its effect, or checks it.
-func modelled() map[string]string {
+// modelledFields lists, for each schema, the fields that a request may have. The simulator implements or validates
+// each of them.
+func modelledFields() map[string]string {
 	return map[string]string{
-		"Address":              "name description addressType ipVersion networkTier",
-		"HealthCheck":          "name description type checkIntervalSec timeoutSec healthyThreshold unhealthyThreshold tcpHealthCheck httpHealthCheck",
+		"Address": "name description addressType ipVersion networkTier",
+		"HealthCheck": "name description type checkIntervalSec timeoutSec healthyThreshold unhealthyThreshold " +
+			"tcpHealthCheck httpHealthCheck",
 		"TCPHealthCheck":       "portSpecification",
 		"HTTPHealthCheck":      "portSpecification requestPath",
 		"NetworkEndpointGroup": "name description network networkEndpointType",
@@ -93,6 +97,7 @@ func modelled() map[string]string {
 	}
 }
 
+// loadDiscovery reads the discovery document from the Go module of Google's client.
 func loadDiscovery() (*discovery, error) {
 	folder, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "google.golang.org/api").Output()
 	if err != nil {
@@ -110,7 +115,7 @@ func loadDiscovery() (*discovery, error) {
 		return nil, err
 	}
 	d := &discovery{parameters: document.Parameters, schemas: map[string]*schema{}}
-	for name := range modelled() {
+	for name := range modelledFields() {
 		d.schemas[name] = new(schema)
 		if err := json.Unmarshal(document.Schemas[name], d.schemas[name]); err != nil {
 			return nil, fmt.Errorf("schema %s: %w", name, err)
@@ -128,12 +133,13 @@ func loadDiscovery() (*discovery, error) {
 			d.methods = append(d.methods, m)
 		}
 	}
-	// A fixed segment, such as listAvailableFeatures, goes before a name.
+	// Try patterns with fewer placeholders first, so that a fixed segment such as listAvailableFeatures is not read as
+	// a name.
 	slices.SortFunc(d.methods, func(x, y *method) int { return x.pattern.NumSubexp() - y.pattern.NumSubexp() })
 	return d, nil
 }
 
-// check finds a request's method, and holds the request to it.
+// check finds a request's method and validates the request against it. It returns the method and the decoded body.
 func (d *discovery) check(verb string, target *url.URL, text []byte) (*method, Resource, error) {
 	i := slices.IndexFunc(d.methods, func(m *method) bool { return m.HTTPMethod == verb && m.pattern.MatchString(target.Path) })
 	if i < 0 {
@@ -142,7 +148,7 @@ func (d *discovery) check(verb string, target *url.URL, text []byte) (*method, R
 	m := d.methods[i]
 	for i, value := range m.pattern.FindStringSubmatch(target.Path)[1:] {
 		name := m.pattern.SubexpNames()[i+1]
-		if err := d.fits(name, value, m.Parameters[name], nil); err != nil {
+		if err := d.checkValue(name, value, m.Parameters[name], nil); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -164,13 +170,16 @@ func (d *discovery) check(verb string, target *url.URL, text []byte) (*method, R
 	if err := json.Unmarshal(text, &body); err != nil {
 		return nil, nil, err
 	}
-	return m, body, d.fits("resource", body, m.Request, modelled())
+	return m, body, d.checkValue("resource", body, m.Request, modelledFields())
 }
 
-func (d *discovery) fits(where string, value any, s *schema, known map[string]string) error {
+// checkValue validates a JSON value against a schema, and refuses fields that are not in known. where names the value
+// in errors.
+func (d *discovery) checkValue(where string, value any, s *schema, known map[string]string) error {
 	name := s.Ref
 	if name != "" {
-		if s = d.schemas[name]; s == nil {
+		s = d.schemas[name]
+		if s == nil {
 			return fmt.Errorf("%s: %s is not modelled", where, name)
 		}
 	}
@@ -184,7 +193,7 @@ func (d *discovery) fits(where string, value any, s *schema, known map[string]st
 			if !slices.Contains(strings.Fields(known[name]), field) {
 				return fmt.Errorf("%s.%s is not modelled", where, field)
 			}
-			if err := d.fits(where+"."+field, inner, s.Properties[field], known); err != nil {
+			if err := d.checkValue(where+"."+field, inner, s.Properties[field], known); err != nil {
 				return err
 			}
 		}
@@ -192,14 +201,16 @@ func (d *discovery) fits(where string, value any, s *schema, known map[string]st
 	case []any:
 		ok = s.Type == "array"
 		for i := 0; ok && i < len(value); i++ {
-			if err := d.fits(fmt.Sprintf("%s[%d]", where, i), value[i], s.Items, known); err != nil {
+			if err := d.checkValue(fmt.Sprintf("%s[%d]", where, i), value[i], s.Items, known); err != nil {
 				return err
 			}
 		}
 	case string:
-		ok = s.Type == "string" && (s.Enum == nil || slices.Contains(s.Enum, value)) && (s.Pattern == "" || matches(s.Pattern, value))
+		ok = s.Type == "string" && (s.Enum == nil || slices.Contains(s.Enum, value)) &&
+			(s.Pattern == "" || matches(s.Pattern, value))
 	case float64:
-		ok = s.Type == "number" || s.Type == "integer" && value == math.Trunc(value) && (s.Format != "int32" || math.Abs(value) <= math.MaxInt32)
+		inRange := s.Format != "int32" || math.Abs(value) <= math.MaxInt32
+		ok = s.Type == "number" || (s.Type == "integer" && value == math.Trunc(value) && inRange)
 	case bool:
 		ok = s.Type == "boolean"
 	}
@@ -209,6 +220,7 @@ func (d *discovery) fits(where string, value any, s *schema, known map[string]st
 	return nil
 }
 
+// matches reports whether the whole of text matches a regular expression.
 func matches(pattern, text string) bool {
 	found, _ := regexp.MatchString("^(?:"+pattern+")$", text) // A bad pattern matches nothing.
 	return found

@@ -10,19 +10,22 @@ import (
 	"google.golang.org/api/compute/v1"
 )
 
+// probe is the cached result of a health check of one endpoint.
 type probe struct {
 	passed bool
 	at     time.Time
 }
 
-// healthy probes when it is asked, if the last result is too old. Time runs a hundred times as fast, and one result decides.
-func (t *traffic) healthy(service *compute.BackendService, address string) bool {
+// isHealthy reports whether an endpoint passes its service's health check. It probes on demand, and caches the result
+// for a hundredth of the check's interval. The check's thresholds are ignored: one result decides.
+func (t *traffic) isHealthy(service *compute.BackendService, address string) bool {
 	if len(service.HealthChecks) == 0 {
 		return false
 	}
 	key := service.HealthChecks[0] + " " + address
 	t.mu.Lock()
-	check, last := t.checks[service.HealthChecks[0]], t.probes[key]
+	check := t.checks[service.HealthChecks[0]]
+	last := t.probes[key]
 	t.mu.Unlock()
 	if check == nil || time.Since(last.at) < time.Duration(check.CheckIntervalSec)*time.Second/100 {
 		return last.passed
@@ -34,6 +37,7 @@ func (t *traffic) healthy(service *compute.BackendService, address string) bool 
 	return passed
 }
 
+// passes runs a health check against an address once, and reports whether it succeeded.
 func passes(check *compute.HealthCheck, address string) bool {
 	if !strings.HasPrefix(address, "127.") { // No packet leaves loopback, whatever was programmed.
 		return false
@@ -55,8 +59,8 @@ func passes(check *compute.HealthCheck, address string) bool {
 	return answer.StatusCode == http.StatusOK
 }
 
-// healths has an endpoint's state in each service that uses its group.
-func (t *traffic) healths(group string, member endpoint) (states []Resource) {
+// healthStates returns an endpoint's health in each backend service that uses its group.
+func (t *traffic) healthStates(group string, member endpoint) (states []Resource) {
 	var users []*compute.BackendService
 	t.mu.Lock()
 	for _, service := range t.services {
@@ -67,7 +71,7 @@ func (t *traffic) healths(group string, member endpoint) (states []Resource) {
 	t.mu.Unlock()
 	for _, service := range users {
 		state := "UNHEALTHY"
-		if t.healthy(service, member.address()) {
+		if t.isHealthy(service, member.address()) {
 			state = "HEALTHY"
 		}
 		states = append(states, Resource{"healthState": state, "backendService": Resource{"backendService": service.SelfLink}})

@@ -1,6 +1,9 @@
-// Package gce simulates as much of a Google Cloud project as a global external Application Load Balancer needs:
-// the Compute Engine API, held to Google's discovery document, and the traffic. It uses only loopback.
-// It refuses what it does not model. It knows nothing of the driver that it tests.
+// Package gce simulates the parts of a Google Cloud project that a global external Application Load Balancer needs,
+// for tests of the gcp driver and the operator. It serves the Compute Engine API and the load balancer's traffic, on
+// loopback only. It refuses any input that it does not model, and does not depend on the driver.
+//
+// Start reading at project.go. api.go and store.go implement the API, and faults.go injects failures into it.
+// discovery.go and limits.go validate requests. traffic.go, requests.go and health.go serve clients.
 package gce
 
 import (
@@ -20,14 +23,14 @@ import (
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
-// The project, and the zone that Settings names.
+// ProjectID and Zone are the project and the zone that Settings returns.
 const (
 	ProjectID = "simulated"
 	Zone      = "europe-west1-b"
 )
 
-// links starts every resource's URL, whichever endpoint was asked.
-const links = "https://www.googleapis.com/compute/v1/projects/" + ProjectID + "/"
+// linkPrefix starts the URL of every resource, whichever API endpoint the client uses.
+const linkPrefix = "https://www.googleapis.com/compute/v1/projects/" + ProjectID + "/"
 
 // Resource is a resource's JSON.
 type Resource = map[string]any
@@ -58,10 +61,10 @@ type Project struct {
 
 // Call is a request to the API that was authorized and well-formed.
 type Call struct {
-	// ID is the method's in the discovery document, such as compute.urlMaps.insert.
+	// ID is the method's ID in the discovery document, such as compute.urlMaps.insert.
 	ID           string
 	Method, Path string
-	// Target is the resource or collection that it is about. For a wait, that is the operation's.
+	// Target is the resource or collection that the call is about. For a wait, it is the operation's target.
 	Target string
 	Body   []byte
 	Write  bool
@@ -76,8 +79,15 @@ func Start(t testing.TB) *Project {
 	}
 	p := &Project{
 		t: t, spec: shared.spec, account: shared.account, traffic: newTraffic(),
-		resources: map[string]Resource{}, endpoints: map[string][]endpoint{}, keys: map[string]string{}, machines: map[string][]netip.Addr{},
-		operations: map[string]*operation{}, byRequestID: map[string]*operation{}, busy: map[string]*operation{}, tokens: map[string]bool{}, quotas: map[string]int{},
+		resources:   map[string]Resource{},
+		endpoints:   map[string][]endpoint{},
+		keys:        map[string]string{},
+		machines:    map[string][]netip.Addr{},
+		operations:  map[string]*operation{},
+		byRequestID: map[string]*operation{},
+		busy:        map[string]*operation{},
+		tokens:      map[string]bool{},
+		quotas:      map[string]int{},
 	}
 	p.api = httptest.NewUnstartedServer(http.HandlerFunc(p.serve))
 	p.api.Config.ErrorLog = log.New(io.Discard, "", 0)
@@ -89,12 +99,17 @@ func Start(t testing.TB) *Project {
 	return p
 }
 
-// Settings are those of a class that uses the project, with hybrid endpoints.
+// Settings returns the GCP settings of a class that uses the project, with hybrid endpoints.
 func (p *Project) Settings(clusterName string) berthv1.GCP {
-	return berthv1.GCP{Remote: berthv1.Remote{ClusterName: clusterName}, Project: ProjectID, HybridZone: Zone, Endpoint: p.api.URL + "/compute/v1/"}
+	return berthv1.GCP{
+		Remote:     berthv1.Remote{ClusterName: clusterName},
+		Project:    ProjectID,
+		HybridZone: Zone,
+		Endpoint:   p.api.URL + "/compute/v1/",
+	}
 }
 
-// Credentials are a service account's key, whose token_uri is the simulator's, and the API's certificate.
+// Credentials returns a service account key whose token_uri points at the simulator, and the CA that verifies the API.
 func (p *Project) Credentials() remoteapi.Credentials {
 	return remoteapi.Credentials{
 		ServiceAccountKey: p.account.keyFile(p.api.URL + tokenPath),
@@ -102,7 +117,7 @@ func (p *Project) Credentials() remoteapi.Credentials {
 	}
 }
 
-// Resources lists the paths of all that exists, sorted.
+// Resources returns the sorted paths of all resources.
 func (p *Project) Resources() []string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -135,7 +150,7 @@ func (p *Project) AddMachine(zone, name string, addresses ...netip.Addr) {
 	p.machines[zone+"/"+name] = addresses
 }
 
-// SetReachable cuts the API off, or brings it back. Traffic goes on.
+// SetReachable disconnects or reconnects the API. Client traffic is not affected.
 func (p *Project) SetReachable(reachable bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -149,7 +164,8 @@ func (p *Project) SetQuota(collection string, limit int) {
 	p.quotas[collection] = limit
 }
 
-// Edit changes a resource as a person would, but unchecked. It creates one that is absent. It is not counted as a write.
+// Edit changes a resource as a person would, and creates the resource if it is absent. The change is not validated,
+// and is not counted as a write.
 func (p *Project) Edit(path string, edit func(Resource)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -157,15 +173,15 @@ func (p *Project) Edit(path string, edit func(Resource)) {
 	maps.Copy(resource, p.resources[path])
 	edit(resource)
 	p.store(path, as[Resource](resource))
-	p.program()
+	p.syncDataPlane()
 }
 
-// Delete removes a resource as a person would, but unchecked. It is not counted as a write.
+// Delete removes a resource as a person would, even if it is in use. It is not counted as a write.
 func (p *Project) Delete(path string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.drop(path)
-	p.program()
+	p.syncDataPlane()
 }
 
 // DetachAll empties a network endpoint group as a person would.
@@ -173,7 +189,7 @@ func (p *Project) DetachAll(path string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.endpoints, path)
-	p.program()
+	p.syncDataPlane()
 }
 
 // Calls lists the requests so far, in order.
@@ -188,7 +204,8 @@ func (p *Project) Writes() int {
 	return len(slices.DeleteFunc(p.Calls(), func(call Call) bool { return !call.Write }))
 }
 
-// as converts by way of JSON. The value has passed the discovery document, so it fits.
+// as converts a value to type T through JSON. Errors are ignored, since requests were validated against the discovery
+// document.
 func as[T any](value any) (converted T) {
 	text, _ := json.Marshal(value)
 	_ = json.Unmarshal(text, &converted)

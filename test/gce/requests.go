@@ -17,8 +17,9 @@ import (
 	"google.golang.org/api/compute/v1"
 )
 
-// route finds a request's rule, and how much of the path it matched. The host is compared with its port.
-func route(m *compute.UrlMap, host, path string) (*compute.HttpRouteRule, int) {
+// findRule returns the rule for a request, and the length of the path that the rule matched. The host is compared with
+// its port included, as Google does.
+func findRule(m *compute.UrlMap, host, path string) (*compute.HttpRouteRule, int) {
 	name, best := "", -1
 	for _, rule := range m.HostRules {
 		for _, pattern := range rule.Hosts {
@@ -43,6 +44,7 @@ func route(m *compute.UrlMap, host, path string) (*compute.HttpRouteRule, int) {
 	return &compute.HttpRouteRule{Service: matcher.DefaultService, RouteAction: matcher.DefaultRouteAction}, 0
 }
 
+// serve handles a client's request that arrived through the given forwarding rule.
 func (t *traffic) serve(forwardingRule string, w http.ResponseWriter, r *http.Request) {
 	t.mu.Lock()
 	m := t.urlMaps[t.proxyOf(forwardingRule).UrlMap]
@@ -50,11 +52,16 @@ func (t *traffic) serve(forwardingRule string, w http.ResponseWriter, r *http.Re
 	if m == nil {
 		panic(http.ErrAbortHandler)
 	}
-	rule, matched := route(m, strings.ToLower(r.Host), r.URL.EscapedPath())
+	rule, matched := findRule(m, strings.ToLower(r.Host), r.URL.EscapedPath())
 	action := cmp.Or(rule.RouteAction, new(compute.HttpRouteAction))
 	if redirect := rule.UrlRedirect; redirect != nil {
 		w.Header().Set("Location", "https://"+cmp.Or(redirect.HostRedirect, r.Host)+r.URL.RequestURI())
-		codes := map[string]int{"FOUND": http.StatusFound, "SEE_OTHER": http.StatusSeeOther, "TEMPORARY_REDIRECT": http.StatusTemporaryRedirect, "PERMANENT_REDIRECT": http.StatusPermanentRedirect}
+		codes := map[string]int{
+			"FOUND":              http.StatusFound,
+			"SEE_OTHER":          http.StatusSeeOther,
+			"TEMPORARY_REDIRECT": http.StatusTemporaryRedirect,
+			"PERMANENT_REDIRECT": http.StatusPermanentRedirect,
+		}
 		w.WriteHeader(cmp.Or(codes[redirect.RedirectResponseCode], http.StatusMovedPermanently))
 		return
 	}
@@ -62,9 +69,12 @@ func (t *traffic) serve(forwardingRule string, w http.ResponseWriter, r *http.Re
 		http.Error(w, "fault filter abort", int(fault.Abort.HttpStatus))
 		return
 	}
-	link, total := rule.Service, int64(0)
+	link := rule.Service
+	total := int64(0)
+	// Choose one backend service at random, in proportion to its weight.
 	for _, share := range action.WeightedBackendServices {
-		if total += share.Weight; share.Weight > 0 && rand.Int64N(total) < share.Weight {
+		total += share.Weight
+		if share.Weight > 0 && rand.Int64N(total) < share.Weight {
 			link = share.BackendService
 		}
 	}
@@ -82,11 +92,11 @@ func (t *traffic) serve(forwardingRule string, w http.ResponseWriter, r *http.Re
 	proxy := httputil.ReverseProxy{
 		Transport: t.toHTTP1, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
 		Rewrite: func(p *httputil.ProxyRequest) {
-			forward(p, address, cmp.Or(action.UrlRewrite, new(compute.UrlRewrite)), matched)
-			change(p.Out.Header, changes.RequestHeadersToRemove, changes.RequestHeadersToAdd)
+			rewriteRequest(p, address, cmp.Or(action.UrlRewrite, new(compute.UrlRewrite)), matched)
+			editHeaders(p.Out.Header, changes.RequestHeadersToRemove, changes.RequestHeadersToAdd)
 		},
 		ModifyResponse: func(answer *http.Response) error {
-			change(answer.Header, changes.ResponseHeadersToRemove, changes.ResponseHeadersToAdd)
+			editHeaders(answer.Header, changes.ResponseHeadersToRemove, changes.ResponseHeadersToAdd)
 			return nil
 		},
 	}
@@ -95,26 +105,31 @@ func (t *traffic) serve(forwardingRule string, w http.ResponseWriter, r *http.Re
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), time.Duration(service.TimeoutSec)*time.Second)
 	defer cancel()
-	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is.
+	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 is always full duplex.
 	proxy.ServeHTTP(w, r.WithContext(ctx))
 }
 
-func forward(p *httputil.ProxyRequest, address string, rewrite *compute.UrlRewrite, matched int) {
-	p.Out.URL.Scheme, p.Out.URL.Host, p.Out.URL.RawQuery = "http", address, p.In.URL.RawQuery
+// rewriteRequest directs a request at an endpoint, applies the URL rewrite, and sets the X-Forwarded headers. matched
+// is the length of the path prefix to replace.
+func rewriteRequest(p *httputil.ProxyRequest, address string, rewrite *compute.UrlRewrite, matched int) {
+	p.Out.URL.Scheme = "http"
+	p.Out.URL.Host = address
+	p.Out.URL.RawQuery = p.In.URL.RawQuery
 	p.Out.Host = cmp.Or(rewrite.HostRewrite, p.In.Host)
 	if rewrite.PathPrefixRewrite != "" {
 		p.Out.URL.RawPath = rewrite.PathPrefixRewrite + p.In.URL.EscapedPath()[matched:]
 		p.Out.URL.Path, _ = url.PathUnescape(p.Out.URL.RawPath) // A bad escape leaves no path.
 	}
 	client, _, _ := net.SplitHostPort(p.In.RemoteAddr)
-	own := p.In.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr).IP.String()
-	p.Out.Header.Set("X-Forwarded-For", strings.Join(append(p.In.Header.Values("X-Forwarded-For"), client, own), ","))
-	if p.Out.Header.Set("X-Forwarded-Proto", "http"); p.In.TLS != nil {
+	localIP := p.In.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr).IP.String()
+	p.Out.Header.Set("X-Forwarded-For", strings.Join(append(p.In.Header.Values("X-Forwarded-For"), client, localIP), ","))
+	p.Out.Header.Set("X-Forwarded-Proto", "http")
+	if p.In.TLS != nil {
 		p.Out.Header.Set("X-Forwarded-Proto", "https")
 	}
 }
 
-func change(header http.Header, remove []string, add []*compute.HttpHeaderOption) {
+func editHeaders(header http.Header, remove []string, add []*compute.HttpHeaderOption) {
 	for _, name := range remove {
 		header.Del(name)
 	}
@@ -126,18 +141,20 @@ func change(header http.Header, remove []string, add []*compute.HttpHeaderOption
 	}
 }
 
-// pick chooses a healthy endpoint of a service, and counts a request as open there.
+// pick chooses a healthy endpoint of a service and increments its count of open requests, which the caller must
+// decrement. The address is "" if no endpoint is healthy.
 func (t *traffic) pick(link string) (*compute.BackendService, string) {
 	var addresses []string
 	t.mu.Lock()
 	service := cmp.Or(t.services[link], new(compute.BackendService))
 	for _, backend := range service.Backends {
-		for _, each := range t.endpoints[strings.TrimPrefix(backend.Group, links)] {
+		for _, each := range t.endpoints[strings.TrimPrefix(backend.Group, linkPrefix)] {
 			addresses = append(addresses, each.address())
 		}
 	}
 	t.mu.Unlock()
-	if addresses = slices.DeleteFunc(addresses, func(address string) bool { return !t.healthy(service, address) }); len(addresses) == 0 {
+	addresses = slices.DeleteFunc(addresses, func(address string) bool { return !t.isHealthy(service, address) })
+	if len(addresses) == 0 {
 		return nil, ""
 	}
 	t.mu.Lock()

@@ -22,19 +22,25 @@ type endpoint struct {
 
 func (e endpoint) address() string { return net.JoinHostPort(e.IPAddress, strconv.Itoa(e.Port)) }
 
-func (p *Project) write(action, target string, body Resource) *problem {
+// write applies one write method to the stored resources, and then updates the data plane.
+func (p *Project) write(action, target string, body Resource) *apiError {
 	old := p.resources[target]
 	if old == nil && action != "insert" {
 		return notFound(target)
 	}
-	defer p.program()
+	defer p.syncDataPlane()
 	switch action {
 	case "insert":
 		if old != nil {
-			return &problem{http.StatusConflict, "alreadyExists", "RESOURCE_ALREADY_EXISTS", "The resource '" + target + "' already exists"}
+			return &apiError{
+				http.StatusConflict,
+				"alreadyExists",
+				"RESOURCE_ALREADY_EXISTS",
+				"The resource '" + target + "' already exists",
+			}
 		}
-		if limit, limited := p.quotas[collectionOf(target)]; limited && len(p.all(collectionOf(target))) >= limit {
-			return QuotaExceeded.problem()
+		if limit, limited := p.quotas[collectionOf(target)]; limited && len(p.pathsIn(collectionOf(target))) >= limit {
+			return QuotaExceeded.toAPIError()
 		}
 		return p.save(target, body)
 	case "update", "patch":
@@ -42,23 +48,23 @@ func (p *Project) write(action, target string, body Resource) *problem {
 			return invalid("Required field 'resource.fingerprint' not specified")
 		}
 		if old["fingerprint"] != body["fingerprint"] {
-			return StaleFingerprint.problem()
+			return StaleFingerprint.toAPIError()
 		}
 		if action == "patch" {
 			body = merge(as[Resource](old), body)
 		}
 		return p.save(target, body)
 	case "setUrlMap", "setSslCertificates", "setSslPolicy", "setTarget":
-		if action == "setTarget" && collectionOf(word(body, "target")) != collectionOf(word(old, "target")) {
+		if action == "setTarget" && collectionOf(stringField(body, "target")) != collectionOf(stringField(old, "target")) {
 			return invalid("the new target must be of the old one's type")
 		}
 		return p.save(target, merge(as[Resource](old), body))
 	case "attachNetworkEndpoints", "detachNetworkEndpoints":
-		return p.move(target, as[[]endpoint](body["networkEndpoints"]), action == "attachNetworkEndpoints")
+		return p.changeEndpoints(target, as[[]endpoint](body["networkEndpoints"]), action == "attachNetworkEndpoints")
 	case "delete":
 		for name, other := range p.resources {
 			if slices.Contains(references(other), target) || old["address"] != nil && other["IPAddress"] == old["address"] {
-				failed := InUse.problem()
+				failed := InUse.toAPIError()
 				failed.message = fmt.Sprintf("The resource '%s' is already being used by '%s'", target, name)
 				return failed
 			}
@@ -69,6 +75,7 @@ func (p *Project) write(action, target string, body Resource) *problem {
 	return invalid("%s is not modelled", action)
 }
 
+// merge applies a patch to old and returns old. Nested objects are merged, and other values are replaced.
 func merge(old, patch Resource) Resource {
 	for field, value := range patch {
 		inner, isObject := value.(Resource)
@@ -80,18 +87,24 @@ func merge(old, patch Resource) Resource {
 	return old
 }
 
-func (p *Project) all(collection string) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(p.resources)), func(each string) bool { return collectionOf(each) != collection })
+// pathsIn returns the sorted paths of the resources in a collection.
+func (p *Project) pathsIn(collection string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(p.resources)), func(each string) bool {
+		return collectionOf(each) != collection
+	})
 }
 
-func (p *Project) save(target string, resource Resource) *problem {
-	if name := word(resource, "name"); name != path.Base(target) || len(name) > 63 || !matches(`[a-z]([-a-z0-9]*[a-z0-9])?`, name) {
+// save validates a resource's name, references and values, and then stores it.
+func (p *Project) save(target string, resource Resource) *apiError {
+	if name := stringField(resource, "name"); name != path.Base(target) || len(name) > 63 ||
+		!matches(`[a-z]([-a-z0-9]*[a-z0-9])?`, name) {
 		return invalid("Invalid value for field 'resource.name': %q", name)
 	}
-	var failed *problem
+	var failed *apiError
 	eachLink(resource, func(field, link string) {
-		if to, whole := strings.CutPrefix(link, links); !whole || !strings.Contains(linkFields()[field], collectionOf(to)) {
-			failed = invalid("Invalid value for field '%s': %q is not the URL of one of the project's %s", field, link, linkFields()[field])
+		if to, whole := strings.CutPrefix(link, linkPrefix); !whole || !strings.Contains(linkFields()[field], collectionOf(to)) {
+			failed = invalid("Invalid value for field '%s': %q is not the URL of one of the project's %s", field, link,
+				linkFields()[field])
 		} else if p.resources[to] == nil {
 			failed = notFound(to)
 		}
@@ -99,7 +112,7 @@ func (p *Project) save(target string, resource Resource) *problem {
 	if failed != nil {
 		return failed
 	}
-	if address := p.resources[strings.TrimPrefix(word(resource, "IPAddress"), links)]; address != nil {
+	if address := p.resources[strings.TrimPrefix(stringField(resource, "IPAddress"), linkPrefix)]; address != nil {
 		resource["IPAddress"] = address["address"]
 	}
 	if err := p.validate(target, resource); err != nil {
@@ -109,15 +122,19 @@ func (p *Project) save(target string, resource Resource) *problem {
 	return nil
 }
 
-// linkFields gives the collections that each field may refer to.
+// linkFields maps each field that holds a URL to the collections that the URL may point into.
 func linkFields() map[string]string {
 	return map[string]string{
-		"healthChecks": "healthChecks", "group": "networkEndpointGroups", "service": "backendServices", "defaultService": "backendServices",
+		"healthChecks":   "healthChecks",
+		"group":          "networkEndpointGroups",
+		"service":        "backendServices",
+		"defaultService": "backendServices",
 		"backendService": "backendServices", "urlMap": "urlMaps", "sslCertificates": "sslCertificates", "sslPolicy": "sslPolicies",
 		"target": "targetHttpProxies targetHttpsProxies",
 	}
 }
 
+// eachLink calls visit for each URL in a resource that refers to another resource, at any depth.
 func eachLink(resource Resource, visit func(field, link string)) {
 	fields := linkFields()
 	var walk func(string, any)
@@ -140,12 +157,13 @@ func eachLink(resource Resource, visit func(field, link string)) {
 	walk("", resource)
 }
 
+// references returns the paths of the resources that a resource refers to.
 func references(resource Resource) (paths []string) {
-	eachLink(resource, func(_, link string) { paths = append(paths, strings.TrimPrefix(link, links)) })
+	eachLink(resource, func(_, link string) { paths = append(paths, strings.TrimPrefix(link, linkPrefix)) })
 	return paths
 }
 
-// store adds what Google would, and leaves out empty lists as Google does.
+// store saves a resource without validation. Like Google, it fills in metadata and defaults, and omits empty lists.
 func (p *Project) store(target string, resource Resource) {
 	p.serial++
 	fill := func(object any, defaults Resource) {
@@ -162,12 +180,16 @@ func (p *Project) store(target string, resource Resource) {
 		return isList && len(list) == 0
 	})
 	fill(resource, Resource{
-		"name": path.Base(target), "selfLink": links + target, "id": strconv.Itoa(p.serial), "creationTimestamp": "2020-01-01T00:00:00.000-08:00", "kind": "compute#" + collectionOf(target),
+		"name":              path.Base(target),
+		"selfLink":          linkPrefix + target,
+		"id":                strconv.Itoa(p.serial),
+		"creationTimestamp": "2020-01-01T00:00:00.000-08:00",
+		"kind":              "compute#" + collectionOf(target),
 	})
 	switch collectionOf(target) {
 	case "addresses":
 		address := fmt.Sprintf("127.%d.%d.%d", 78+rand.IntN(16), rand.IntN(256), 1+rand.IntN(254))
-		if resource["ipVersion"] == "IPV6" { // Loopback has no more of these, so it carries no traffic.
+		if resource["ipVersion"] == "IPV6" { // IPv6 loopback has only one address, so this one carries no traffic.
 			address = fmt.Sprintf("2001:db8:0:%x::", p.serial)
 		}
 		fill(resource, Resource{"address": address, "status": "RESERVED", "addressType": "EXTERNAL", "networkTier": "PREMIUM"})
@@ -176,22 +198,31 @@ func (p *Project) store(target string, resource Resource) {
 		fill(resource["tcpHealthCheck"], Resource{"proxyHeader": "NONE"})
 		fill(resource["httpHealthCheck"], Resource{"proxyHeader": "NONE", "requestPath": "/"})
 	case "networkEndpointGroups":
-		fill(resource, Resource{"zone": links + path.Dir(path.Dir(target)), "network": links + "global/networks/default", "size": 0.0})
+		fill(resource, Resource{
+			"zone":    linkPrefix + path.Dir(path.Dir(target)),
+			"network": linkPrefix + "global/networks/default",
+			"size":    0.0,
+		})
 	case "sslCertificates":
-		if key := word(resource, "privateKey"); key != "" {
+		if key := stringField(resource, "privateKey"); key != "" {
 			p.keys[target] = key
 		}
 		delete(resource, "privateKey")
 		fill(resource, Resource{"type": "SELF_MANAGED", "selfManaged": Resource{"certificate": resource["certificate"]}})
 	case "backendServices":
 		fill(resource, Resource{
-			"timeoutSec": 30.0, "port": 80.0, "portName": "http", "protocol": "HTTP", "sessionAffinity": "NONE", "affinityCookieTtlSec": 0.0,
-			"enableCDN": false, "connectionDraining": Resource{"drainingTimeoutSec": 0.0},
+			"timeoutSec":           30.0,
+			"port":                 80.0,
+			"portName":             "http",
+			"protocol":             "HTTP",
+			"sessionAffinity":      "NONE",
+			"affinityCookieTtlSec": 0.0,
+			"enableCDN":            false, "connectionDraining": Resource{"drainingTimeoutSec": 0.0},
 		})
 	case "targetHttpsProxies":
 		fill(resource, Resource{"quicOverride": "NONE", "tlsEarlyData": "DISABLED"})
 	case "forwardingRules":
-		if ports := word(resource, "portRange"); !strings.Contains(ports, "-") {
+		if ports := stringField(resource, "portRange"); !strings.Contains(ports, "-") {
 			resource["portRange"] = ports + "-" + ports
 		}
 		fill(resource, Resource{"IPProtocol": "TCP", "networkTier": "PREMIUM", "labelFingerprint": "42WmSpB8rSM="})
@@ -200,28 +231,30 @@ func (p *Project) store(target string, resource Resource) {
 		resource["fingerprint"] = base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%08d", p.serial))
 	}
 	p.resources[target] = resource
-	p.traffic.note(links+target, resource, p.keys[target])
+	p.traffic.update(linkPrefix+target, resource, p.keys[target])
 }
 
 func (p *Project) drop(target string) {
 	delete(p.resources, target)
 	delete(p.endpoints, target)
 	delete(p.keys, target)
-	p.traffic.note(links+target, nil, "")
+	p.traffic.update(linkPrefix+target, nil, "")
 }
 
-// move is strict where Google's answer is unknown: it refuses to attach an endpoint twice, or to detach one that is absent.
-func (p *Project) move(group string, moved []endpoint, attach bool) *problem {
+// changeEndpoints attaches endpoints to a group or detaches them. Google does not document what happens when an
+// endpoint is attached twice or an absent one is detached, so the simulator refuses both.
+func (p *Project) changeEndpoints(group string, moved []endpoint, attach bool) *apiError {
 	if len(moved) == 0 || len(moved) > 500 {
 		return invalid("a call takes 1 to 500 endpoints, not %d", len(moved))
 	}
-	members, zone := slices.Clone(p.endpoints[group]), strings.Split(group, "/")[1]
+	members := slices.Clone(p.endpoints[group])
+	zone := strings.Split(group, "/")[1]
 	hybrid := p.resources[group]["networkEndpointType"] == "NON_GCP_PRIVATE_IP_PORT"
 	for _, each := range moved {
 		address, err := netip.ParseAddr(each.IPAddress)
 		switch i := slices.Index(members, each); {
 		case !attach && i < 0, attach && i >= 0:
-			return invalid("endpoint %v is already so", each)
+			return invalid("endpoint %v is already attached or already detached", each)
 		case !attach:
 			members = slices.Delete(members, i, i+1)
 		case err != nil || !address.Is4() || each.Port < 1 || each.Port > 65535:
@@ -241,8 +274,9 @@ func (p *Project) move(group string, moved []endpoint, attach bool) *problem {
 	return nil
 }
 
-func (p *Project) program() {
-	if err := p.traffic.program(p.endpoints, p.t.Logf); err != nil {
+// syncDataPlane updates the simulated load balancers, and fails the test if a socket cannot be opened.
+func (p *Project) syncDataPlane() {
+	if err := p.traffic.syncSockets(p.endpoints, p.t.Logf); err != nil {
 		p.t.Errorf("the simulated load balancer cannot listen: %v", err)
 	}
 }

@@ -16,7 +16,8 @@ import (
 	"google.golang.org/api/compute/v1"
 )
 
-// traffic is the load balancers. A change takes effect at once. Its maps are keyed by URL.
+// traffic is the data plane: it serves clients as the project's load balancers would. A change takes effect at once.
+// Its maps of resources are keyed by URL.
 type traffic struct {
 	toHTTP1, toHTTP2 *http.Transport
 	running          sync.WaitGroup
@@ -36,56 +37,72 @@ type traffic struct {
 	open, turns  map[string]int
 }
 
+// frontend is the server of one forwarding rule.
 type frontend struct {
 	server *http.Server
 	socket net.Listener
 }
 
-// The server may not have taken its socket yet.
-func (f frontend) close() { _, _ = f.server.Close(), f.socket.Close() }
+// close closes the socket as well as the server, since Serve may not have been called with the socket yet.
+func (f frontend) close() {
+	_ = f.server.Close()
+	_ = f.socket.Close()
+}
 
 func newTraffic() *traffic {
 	t := &traffic{
-		toHTTP1: &http.Transport{DisableCompression: true}, toHTTP2: &http.Transport{DisableCompression: true, Protocols: new(http.Protocols)},
-		rules: map[string]*compute.ForwardingRule{}, proxies: map[string]*compute.TargetHttpsProxy{}, policies: map[string]*compute.SslPolicy{},
-		urlMaps: map[string]*compute.UrlMap{}, services: map[string]*compute.BackendService{}, checks: map[string]*compute.HealthCheck{},
-		certificates: map[string]tls.Certificate{}, servers: map[string]frontend{}, probes: map[string]probe{}, open: map[string]int{}, turns: map[string]int{},
-		unbound: map[string]bool{},
+		toHTTP1:      &http.Transport{DisableCompression: true},
+		toHTTP2:      &http.Transport{DisableCompression: true, Protocols: new(http.Protocols)},
+		rules:        map[string]*compute.ForwardingRule{},
+		proxies:      map[string]*compute.TargetHttpsProxy{},
+		policies:     map[string]*compute.SslPolicy{},
+		urlMaps:      map[string]*compute.UrlMap{},
+		services:     map[string]*compute.BackendService{},
+		checks:       map[string]*compute.HealthCheck{},
+		certificates: map[string]tls.Certificate{},
+		servers:      map[string]frontend{},
+		probes:       map[string]probe{},
+		open:         map[string]int{},
+		turns:        map[string]int{},
+		unbound:      map[string]bool{},
 	}
 	t.toHTTP2.Protocols.SetUnencryptedHTTP2(true)
 	return t
 }
 
-func keep[T any](all map[string]*T, link string, resource Resource) {
-	if all[link] = as[*T](resource); resource == nil {
+// setOrDelete stores a resource under its URL, or deletes the entry if resource is nil.
+func setOrDelete[T any](all map[string]*T, link string, resource Resource) {
+	all[link] = as[*T](resource)
+	if resource == nil {
 		delete(all, link)
 	}
 }
 
-// note takes in a resource, or with nil its end.
-func (t *traffic) note(link string, resource Resource, key string) {
+// update records a new or changed resource, or a deletion if resource is nil. key is a certificate's private key.
+func (t *traffic) update(link string, resource Resource, key string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch collectionOf(link) {
 	case "forwardingRules":
-		keep(t.rules, link, resource)
+		setOrDelete(t.rules, link, resource)
 	case "targetHttpProxies", "targetHttpsProxies":
-		keep(t.proxies, link, resource)
+		setOrDelete(t.proxies, link, resource)
 	case "sslPolicies":
-		keep(t.policies, link, resource)
+		setOrDelete(t.policies, link, resource)
 	case "urlMaps":
-		keep(t.urlMaps, link, resource)
+		setOrDelete(t.urlMaps, link, resource)
 	case "backendServices":
-		keep(t.services, link, resource)
+		setOrDelete(t.services, link, resource)
 	case "healthChecks":
-		keep(t.checks, link, resource)
+		setOrDelete(t.checks, link, resource)
 	case "sslCertificates":
-		t.certificates[link], _ = tls.X509KeyPair([]byte(word(resource, "certificate")), []byte(key)) // One that is gone is empty.
+		// A deleted certificate fails to parse, which leaves an empty entry.
+		t.certificates[link], _ = tls.X509KeyPair([]byte(stringField(resource, "certificate")), []byte(key))
 	}
 }
 
-// program opens and closes sockets to match the forwarding rules.
-func (t *traffic) program(endpoints map[string][]endpoint, logf func(string, ...any)) error {
+// syncSockets opens and closes sockets to match the forwarding rules.
+func (t *traffic) syncSockets(endpoints map[string][]endpoint, logf func(string, ...any)) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.endpoints = maps.Clone(endpoints)
@@ -111,7 +128,8 @@ func (t *traffic) program(endpoints map[string][]endpoint, logf func(string, ...
 			return err
 		}
 		if collectionOf(rule.Target) == "targetHttpsProxies" {
-			socket = tls.NewListener(socket, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) { return t.handshake(link, hello.ServerName) }})
+			configFor := func(hello *tls.ClientHelloInfo) (*tls.Config, error) { return t.tlsConfigFor(link, hello.ServerName) }
+			socket = tls.NewListener(socket, &tls.Config{GetConfigForClient: configFor})
 		}
 		server := &http.Server{
 			Handler:  http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { t.serve(link, w, r) }),
@@ -123,6 +141,7 @@ func (t *traffic) program(endpoints map[string][]endpoint, logf func(string, ...
 	return nil
 }
 
+// proxyOf returns a forwarding rule's target proxy, or an empty proxy if either is gone. The caller holds t.mu.
 func (t *traffic) proxyOf(rule string) *compute.TargetHttpsProxy {
 	if t.rules[rule] == nil || t.proxies[t.rules[rule].Target] == nil {
 		return new(compute.TargetHttpsProxy)
@@ -130,8 +149,9 @@ func (t *traffic) proxyOf(rule string) *compute.TargetHttpsProxy {
 	return t.proxies[t.rules[rule].Target]
 }
 
-// handshake picks by the certificates' own names: exact, then wildcard, then the first in the list.
-func (t *traffic) handshake(rule, serverName string) (*tls.Config, error) {
+// tlsConfigFor returns the TLS configuration for a client. It picks the certificate by the names in the certificates:
+// an exact match, then a wildcard, then the first in the proxy's list.
+func (t *traffic) tlsConfigFor(rule, serverName string) (*tls.Config, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	proxy := t.proxyOf(rule)
@@ -140,7 +160,13 @@ func (t *traffic) handshake(rule, serverName string) (*tls.Config, error) {
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS10, NextProtos: []string{"h2", "http/1.1"}}
 	if policy := t.policies[proxy.SslPolicy]; policy != nil {
-		config.MinVersion = map[string]uint16{"TLS_1_0": tls.VersionTLS10, "TLS_1_1": tls.VersionTLS11, "TLS_1_2": tls.VersionTLS12, "TLS_1_3": tls.VersionTLS13}[policy.MinTlsVersion]
+		versions := map[string]uint16{
+			"TLS_1_0": tls.VersionTLS10,
+			"TLS_1_1": tls.VersionTLS11,
+			"TLS_1_2": tls.VersionTLS12,
+			"TLS_1_3": tls.VersionTLS13,
+		}
+		config.MinVersion = versions[policy.MinTlsVersion]
 	}
 	chosen := 0
 	_, parent, _ := strings.Cut(strings.ToLower(serverName), ".")
