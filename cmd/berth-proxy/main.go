@@ -1,4 +1,5 @@
-// Command berth-proxy serves one load balancer's route table.
+// Command berth-proxy serves one load balancer's route table. It runs in each proxy pod. This file reads the flags, and
+// package pod does the work.
 package main
 
 import (
@@ -25,9 +26,11 @@ func main() {
 	flag.StringVar(&options.FeedDir, "feed-dir", mount.SourceDir, "folder with the feed's address, ca.crt and token")
 	flag.StringVar(&options.StateDir, "state-dir", mount.StateDir, "folder, on tmpfs, for the last route table")
 	flag.DurationVar(&options.DrainTimeout, "drain-timeout", time.Minute, "how long open connections may take to finish at a stop")
-	flag.Int64Var(&options.MemoryLimit, "memory-limit", 0, "the container's memory limit in bytes; work that would not fit is refused (default 4 GiB)")
+	flag.Int64Var(&options.MemoryLimit, "memory-limit", 0,
+		"the container's memory limit in bytes; work that would not fit is refused (default 4 GiB)")
 	flag.Func("addresses", "the addresses to listen on, separated by commas (default all)", addressesInto(&options.Addresses))
-	flag.Func("admin-addresses", "likewise for the admin port", addressesInto(&options.AdminAddresses))
+	flag.Func("admin-addresses", "the addresses for the admin port, separated by commas (default all)",
+		addressesInto(&options.AdminAddresses))
 	flag.Func("admin-port", "the port for probes and metrics (default 9254)", func(text string) error {
 		port, err := strconv.ParseUint(text, 10, 16)
 		options.AdminPort = uint16(port)
@@ -38,12 +41,12 @@ func main() {
 		return nil
 	})
 	flag.StringVar(&options.Provider, "provider", "builtin", "the engine: builtin, or nginx or traefik from PATH")
-	flag.StringVar(&options.EngineSettings, "engine-settings", "{}", "that engine's settings, as JSON")
+	flag.StringVar(&options.EngineSettings, "engine-settings", "{}", "the settings of nginx or Traefik, as JSON")
 	install := flag.String("install", "", "copy this program into a folder, and exit")
-	capable := flag.Bool("install-capability", false, "let that copy bind low ports")
+	bindsLowPorts := flag.Bool("install-capability", false, "with -install, let the copy bind ports below 1024")
 	flag.Parse()
 	if *install != "" {
-		if err := pod.Install(*install, *capable); err != nil {
+		if err := pod.Install(*install, *bindsLowPorts); err != nil {
 			options.Logger.Error("cannot install the proxy", "error", err)
 			os.Exit(1)
 		}
@@ -73,6 +76,7 @@ func main() {
 	}
 }
 
+// addressesInto returns a flag parser that appends a comma-separated list of IP addresses to a slice.
 func addressesInto(addresses *[]netip.Addr) func(string) error {
 	return func(list string) error {
 		for text := range strings.SplitSeq(list, ",") {

@@ -1,4 +1,5 @@
-// Package admin is a proxy's admin port, whatever its engine.
+// Package admin serves a proxy's admin port: health checks, the liveness stream and metrics. The builtin proxy and the
+// supervisor of nginx and Traefik both use it.
 package admin
 
 import (
@@ -13,13 +14,13 @@ import (
 
 const pulseInterval = time.Second
 
-// Proxy is what the admin port tells of.
+// Proxy is the state of a proxy that the admin port reports.
 type Proxy struct {
 	// Stopping is closed when the proxy begins to shut down.
 	Stopping <-chan struct{}
-	// Ready is true from the first table whose listeners all opened.
+	// Ready reports whether the proxy has applied a table whose listeners all opened, and can serve it.
 	Ready func() bool
-	// Hung, if set, says that the proxy should be started again.
+	// Hung reports whether the proxy should be restarted. It may be nil.
 	Hung    func() bool
 	Metrics http.Handler
 }
@@ -28,8 +29,8 @@ type Proxy struct {
 //
 //   - /healthz is 200 while the proxy is alive.
 //   - /readyz is 200 while it is ready and not stopping, else 503.
-//   - /pulse is 503 likewise; when ready it sends a reachapi.Pulse at once and then
-//     every second, so that whoever holds it open sees both death and hangs.
+//   - /pulse is the liveness stream. A ready proxy sends a reachapi.Pulse at once and then every second,
+//     so the reader notices both an exit and a hang. Otherwise the status is 503.
 //   - /metrics is in Prometheus's format.
 func Handler(p Proxy) http.Handler {
 	mux := http.NewServeMux()
@@ -38,7 +39,8 @@ func Handler(p Proxy) http.Handler {
 	mux.HandleFunc("GET /pulse", p.whenReady(p.pulse))
 	mux.Handle("GET /metrics", p.Metrics)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// No endpoint on this port is dialled, but a Service can lead here from another.
+		// Berth never dials an endpoint on the admin port, but a Service can map another port to it. So refuse any
+		// request that came through a proxy.
 		if r.Header.Get("X-Forwarded-For") != "" || r.Header.Get("X-Forwarded-Proto") != "" {
 			http.Error(w, "the admin port is not served through a proxy", http.StatusForbidden)
 			return
@@ -49,7 +51,8 @@ func Handler(p Proxy) http.Handler {
 
 type reachKey struct{}
 
-// WithReach makes the pulse of a Handler say how much of its backends the proxy reaches. Without it, the figure is unknown.
+// WithReach makes a Handler's liveness stream report how many of its endpoints the proxy reaches. Without WithReach,
+// the stream reports that as unknown.
 func WithReach(handler http.Handler, current func() reachapi.Pulse) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), reachKey{}, current)))
@@ -90,10 +93,11 @@ func (p Proxy) whenReady(next http.HandlerFunc) http.HandlerFunc {
 	}
 }
 
+// streamLiveness writes one line each second, until the proxy stops being ready or the reader disconnects.
 func (p Proxy) pulse(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	control := http.NewResponseController(w)
-	_ = control.SetWriteDeadline(time.Time{}) // The admin server's own timeout must not end the pulse.
+	_ = control.SetWriteDeadline(time.Time{}) // The admin server's own timeout must not end the stream.
 	ticker := time.NewTicker(pulseInterval)
 	defer ticker.Stop()
 	for p.Ready() {

@@ -22,9 +22,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// reloadRest is the least time between two tables that reload. What changes meanwhile comes as one.
+// minReloadInterval is the shortest time between two updates that reload nginx. Changes in between are batched.
 const reloadRest = 500 * time.Millisecond
 
+// instance is one running nginx. It implements supervisor.Instance.
 type instance struct {
 	program string
 	launch  supervisor.Launch
@@ -33,22 +34,25 @@ type instance struct {
 	reloads atomic.Uint64
 
 	process *supervisor.Process
-	// alive ends when nginx has exited. helpers owns the goroutines that end with it.
+	// alive is cancelled when nginx has exited. goroutines tracks the goroutines that end with it.
 	alive   context.Context
 	exited  context.CancelCauseFunc
 	helpers sync.WaitGroup
 
-	// in has the table that is served, and served is its rendering. names is the resolver of the workers that accept.
+	// input holds the table that nginx serves, and served is its rendering. resolver is the DNS server of the workers
+	// that accept connections now.
 	in       input
 	served   *config
-	names    *resolver
+	names      *resolver
 	reloaded time.Time
-	// unsure means that nginx may have other than served, after a change that failed half-way.
+	// configUncertain is set after a change failed half-way, when nginx may run a configuration other than served.
 	unsure bool
-	// refused routes stay closed until they or their backends change.
+	// rejectedRoutes holds the routes that nginx rejected. Each stays closed until it or its backends' TLS settings
+	// change.
 	refused map[string]routeState
 }
 
+// routeState is everything that can make nginx reject a route. It shows when a rejected route is worth another try.
 type routeState struct {
 	route routing.Route
 	tls   []*routing.BackendTLS
@@ -62,13 +66,14 @@ func stateOf(table *routing.Table, name string) routeState {
 	return state
 }
 
-// Driver runs the nginx at a path, or of that name on PATH.
+// Driver returns a driver that runs nginx. program is a path, or a name on PATH.
 func Driver(program string, settings Settings) supervisor.Driver {
 	return func(ctx context.Context, launch supervisor.Launch, table *routing.Table) (supervisor.Instance, error) {
 		in := input{table: table, addresses: map[string][]netip.AddrPort{}, root: os.Geteuid() == 0}
 		for _, socket := range launch.Sockets {
 			if supervisor.Multipath(socket.File) {
-				return nil, fmt.Errorf("listener %q has a Multipath TCP socket, which nginx cannot inherit; open it with plain TCP", socket.Listener)
+				return nil, fmt.Errorf("listener %q has a Multipath TCP socket, which nginx cannot inherit; open it with plain TCP",
+					socket.Listener)
 			}
 			in.addresses[socket.Listener] = append(in.addresses[socket.Listener], socket.Address)
 		}
@@ -97,9 +102,9 @@ func Driver(program string, settings Settings) supervisor.Driver {
 		n.alive, n.exited = context.WithCancelCause(context.Background())
 		n.helpers.Go(func() { n.access.run(n.alive, launch.AccessLog) })
 		if err := n.apply(ctx, in); err != nil {
-			now, cancel := context.WithCancel(ctx)
+			cancelled, cancel := context.WithCancel(ctx)
 			cancel()
-			n.Stop(now)
+			n.Stop(cancelled)
 			return nil, err
 		}
 		n.reloaded = time.Time{}
@@ -108,14 +113,15 @@ func Driver(program string, settings Settings) supervisor.Driver {
 	}
 }
 
-// streamModule finds the module for TCP and UDP, in a build that keeps it in a file.
+// findStreamModule returns the file of nginx's module for TCP and UDP. It returns "" unless nginx was built to load
+// that module from a file.
 func streamModule(ctx context.Context, program string) (string, error) {
-	said, err := exec.CommandContext(ctx, program, "-V").CombinedOutput()
+	output, err := exec.CommandContext(ctx, program, "-V").CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("run %s -V: %w", program, err)
 	}
 	options := map[string]string{}
-	for word := range strings.FieldsSeq(string(said)) {
+	for word := range strings.FieldsSeq(string(output)) {
 		name, value, _ := strings.Cut(word, "=")
 		options[name] = value
 	}
@@ -153,7 +159,7 @@ func (n *instance) Done() <-chan struct{} { return n.process.Done() }
 
 func (n *instance) Kill() { n.process.Kill() }
 
-// apply closes each route that nginx rejects, and tries again without it.
+// apply renders a table and makes nginx serve it. If nginx rejects some routes, apply closes them and tries again.
 func (n *instance) apply(ctx context.Context, in input) error {
 	in.rejected = map[string]bool{}
 	for name, state := range n.refused {
@@ -172,21 +178,22 @@ func (n *instance) apply(ctx context.Context, in input) error {
 					n.launch.Logger.Error("route is closed", "route", clip(route.Key()), "source", route.Source, "error", cause)
 				}
 			}
-			// Old workers may still be in a handshake, so their files outlive them by a change.
+			// Old workers may still be in a TLS handshake, so their files are kept until the next change.
 			sweep(n.launch.Dir, next, n.served)
 			n.in, n.served = in, next
 			return nil
 		}
 		before := len(in.rejected)
-		if blame, ok := errors.AsType[*blameError](err); ok {
-			for _, name := range blame.routes {
+		if rejectedRoutes, ok := errors.AsType[*blameError](err); ok {
+			for _, name := range rejectedRoutes.routes {
 				in.rejected[name], n.refused[name] = true, stateOf(in.table, name)
 				route := in.table.Routes[name]
-				// nginx's words are left out, since they may quote a header's value.
+				// nginx's own message is left out, since it may quote a header's value.
 				n.launch.Logger.Error("route is closed", "route", clip(route.Key()), "source", route.Source,
-					"error", "nginx rejects its "+blame.directive+"; a value may be at most 4,000 bytes long")
+					"error", "nginx rejects its "+rejectedRoutes.directive+"; a value may be at most 4,000 bytes long")
 			}
 		}
+		// With no further route to close, another try would fail too. Go back to the earlier endpoints and files.
 		if len(in.rejected) == before {
 			if n.names != nil {
 				n.names.set(n.served.upstreams)
@@ -197,14 +204,15 @@ func (n *instance) apply(ctx context.Context, in input) error {
 	}
 }
 
-// blameError is a rejection that some routes caused.
+// routeRejection is nginx's rejection of a configuration line that belongs to known routes.
 type blameError struct {
 	error
 	directive string
 	routes    []string
 }
 
-// serve takes nginx to a configuration, by the least that does it.
+// serve makes nginx serve a configuration. New endpoints and certificates need no reload, so serve reloads only if the
+// configuration's text has changed.
 func (n *instance) serve(ctx context.Context, in input, next *config) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -214,8 +222,9 @@ func (n *instance) serve(ctx context.Context, in input, next *config) error {
 	if err != nil {
 		return err
 	}
-	fresh := time.Now().Truncate(time.Second).Add(time.Second + 20*time.Millisecond)
-	// New workers begin with the endpoints that the present ones have.
+	// nginx checks its cached certificates against their files once in each second.
+	cacheExpiry := time.Now().Truncate(time.Second).Add(time.Second + 20*time.Millisecond)
+	// Update the current workers first, because new workers begin with their endpoints.
 	if n.names != nil {
 		if err := n.names.await(ctx, n.names.set(next.upstreams)); err != nil {
 			return err
@@ -223,15 +232,15 @@ func (n *instance) serve(ctx context.Context, in input, next *config) error {
 	}
 	if !n.unsure && slices.Equal(next.text, n.served.text) {
 		if rotated {
-			return sleepUntil(ctx, fresh)
+			return sleepUntil(ctx, cacheExpiry)
 		}
 		return nil
 	}
 	if err := sleepUntil(ctx, n.reloaded.Add(reloadRest)); err != nil {
 		return err
 	}
-	// A new upstream is empty until nginx has asked for it, and would fail the first requests. So its
-	// endpoints are written into the file for one generation, and a second reload takes them out.
+	// A new upstream is empty until nginx has resolved it, and would fail the first requests. So the first reload has
+	// its endpoints written into the file, and a second reload takes them out.
 	in.seeded = map[string]bool{}
 	var added []string
 	for name := range next.upstreams {
@@ -263,15 +272,16 @@ func sleepUntil(ctx context.Context, moment time.Time) error {
 	return nil
 }
 
-// load starts or reloads nginx, and returns when only the new workers accept.
+// load starts or reloads nginx, and returns when only the new workers accept connections.
 func (n *instance) load(ctx context.Context, c *config) error {
-	names, err := newResolver(c.upstreams)
+	dns, err := newResolver(c.upstreams)
 	if err != nil {
 		return err
 	}
-	n.workers.expect(names, c.workers)
+	n.workers.expect(dns, c.workers)
+	resolverConfig := fmt.Appendf(nil, "resolver %s;\nresolver_timeout 12s;\n", dns.streams.Addr())
 	if err := errors.Join(
-		os.WriteFile(filepath.Join(n.launch.Dir, resolverFile), fmt.Appendf(nil, "resolver %s;\nresolver_timeout 12s;\n", names.streams.Addr()), 0o600),
+		os.WriteFile(filepath.Join(n.launch.Dir, resolverFile), resolverConfig, 0o600),
 		os.WriteFile(filepath.Join(n.launch.Dir, configFile), []byte(c.String()), 0o600),
 	); err != nil {
 		return fmt.Errorf("write nginx's configuration: %w", err)
@@ -279,8 +289,11 @@ func (n *instance) load(ctx context.Context, c *config) error {
 	starting := n.process == nil
 	if starting {
 		err = n.start(ctx)
-	} else if err = n.process.Signal(syscall.SIGHUP); err == nil {
-		err = n.workers.await(ctx)
+	} else {
+		err = n.process.Signal(syscall.SIGHUP)
+		if err == nil {
+			err = n.workers.await(ctx)
+		}
 	}
 	refusal, rejected := errors.AsType[*rejection](err)
 	if !rejected {
@@ -295,14 +308,15 @@ func (n *instance) load(ctx context.Context, c *config) error {
 	if err != nil {
 		return err
 	}
-	if n.names = names; !starting {
+	if n.names = dns; !starting {
 		n.reloads.Add(1)
 	}
 	return nil
 }
 
+// start runs nginx on the supervisor's sockets, and waits for its workers.
 func (n *instance) start(ctx context.Context) error {
-	// This is how an old nginx hands its sockets to a new one.
+	// The variable NGINX lists inherited sockets. nginx uses it to pass them on during a binary upgrade.
 	inherited := ""
 	for i := range n.launch.Sockets {
 		inherited += fmt.Sprint(3+i, ";")

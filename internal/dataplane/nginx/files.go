@@ -9,10 +9,11 @@ import (
 	"strings"
 )
 
-// store writes the files that a configuration names. A host's file is a link to its
-// pair, and is replaced in one step. It reports whether a host that had a pair got another.
+// writeFiles writes the files that a configuration names. Each host's certificate file is a symbolic link to a key
+// pair, and is replaced atomically. rotated reports whether a host's existing key pair was replaced.
 func store(dir string, c *config) (rotated bool, err error) {
-	write := func(name string, content []byte) error { // A name follows from the content.
+	// A file is named after its content, so one that exists is already right.
+	write := func(name string, content []byte) error {
 		if _, err := os.Stat(filepath.Join(dir, name)); err == nil {
 			return nil
 		}
@@ -41,7 +42,8 @@ func store(dir string, c *config) (rotated bool, err error) {
 	return rotated, nil
 }
 
-// sweep removes the keys and authorities that none of the configurations needs. A leftover costs only space.
+// removeUnusedFiles removes the keys, CAs and password files that none of the configurations needs. It ignores errors,
+// since a leftover file costs only space.
 func sweep(dir string, configs ...*config) {
 	needed := map[string]bool{}
 	for _, c := range configs {
@@ -55,7 +57,9 @@ func sweep(dir string, configs ...*config) {
 	}
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if kind, _, _ := strings.Cut(entry.Name(), "-"); !needed[entry.Name()] && (kind == "host" || kind == "pair" || kind == "ca" || kind == "users") {
+		kind, _, _ := strings.Cut(entry.Name(), "-")
+		isGenerated := kind == "host" || kind == "pair" || kind == "ca" || kind == "users"
+		if isGenerated && !needed[entry.Name()] {
 			_ = os.Remove(filepath.Join(dir, entry.Name()))
 		}
 	}

@@ -10,10 +10,11 @@ import (
 	"time"
 )
 
-// Ping asks for the status page, which a worker serves. A worker with no room closes the connection, and that is an answer too.
+// Ping requests the status page, which a worker serves. A worker at its connection limit closes the connection, and
+// that also counts as an answer.
 func (n *instance) Ping(ctx context.Context) { _, _ = n.status(ctx) }
 
-// Metrics asks stub_status.
+// Metrics writes the figures of nginx's stub_status page, and Berth's own about nginx, in Prometheus's format.
 func (n *instance) Metrics(ctx context.Context, to io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
@@ -23,7 +24,8 @@ func (n *instance) Metrics(ctx context.Context, to io.Writer) error {
 	}
 	var active, accepted, handled, requests, reading, writing, waiting uint64
 	_, body, _ := strings.Cut(page, "\r\n\r\n")
-	if _, err := fmt.Sscanf(strings.Join(strings.Fields(body), " "), "Active connections: %d server accepts handled requests %d %d %d Reading: %d Writing: %d Waiting: %d",
+	const format = "Active connections: %d server accepts handled requests %d %d %d Reading: %d Writing: %d Waiting: %d"
+	if _, err := fmt.Sscanf(strings.Join(strings.Fields(body), " "), format,
 		&active, &accepted, &handled, &requests, &reading, &writing, &waiting); err != nil {
 		return fmt.Errorf("read nginx's status %.200q: %w", page, err)
 	}
@@ -49,8 +51,9 @@ func (n *instance) Metrics(ctx context.Context, to io.Writer) error {
 	return err
 }
 
+// fetchStatus returns nginx's whole HTTP response for the stub_status page.
 func (n *instance) status(ctx context.Context) (string, error) {
-	// The folder's own path may be too long for a socket's address.
+	// The folder's path may be too long for a Unix socket address, so the socket is reached through a descriptor.
 	dir, err := os.Open(n.launch.Dir)
 	if err != nil {
 		return "", err

@@ -7,7 +7,8 @@ import (
 	"sync/atomic"
 )
 
-// accessLog drops lines rather than let a slow reader hold up nginx, whose writes block.
+// accessLog queues nginx's access log lines for output. It drops lines when the reader is slow, because a blocked write
+// would stall nginx.
 type accessLog struct {
 	backlog chan []byte
 	size    atomic.Int64
@@ -24,11 +25,12 @@ func (a *accessLog) add(line []byte) {
 	a.backlog <- bytes.Clone(line)
 }
 
+// run writes the queued lines until ctx has ended and the queue is empty.
 func (a *accessLog) run(ctx context.Context, to io.Writer) {
 	for ctx.Err() == nil || len(a.backlog) > 0 {
 		select {
 		case line := <-a.backlog:
-			_, _ = to.Write(line) // There is nowhere else to say so.
+			_, _ = to.Write(line) // There is nowhere to report a failure.
 			a.size.Add(-int64(len(line)))
 		case <-ctx.Done():
 		}

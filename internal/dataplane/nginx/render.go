@@ -19,30 +19,32 @@ const (
 	statusSocket = "status.sock"
 )
 
-// input is all that a configuration follows from.
+// input is everything that a configuration is rendered from.
 type input struct {
 	table    *routing.Table
 	settings Settings
-	// addresses has each listener's sockets.
+	// addresses holds the addresses of each listener's sockets, by listener name.
 	addresses map[string][]netip.AddrPort
 	// streamModule is the file to load, if the module is not built in.
 	streamModule string
 	root         bool
 	retiring     bool
-	// rejected routes are closed.
+	// rejected names the routes that nginx has rejected. They are rendered as closed routes.
 	rejected map[string]bool
-	// seeded upstreams also have their endpoints in the file, to serve until nginx has asked for them.
+	// seeded names the upstreams whose endpoints are also written into the file. Those serve until nginx has resolved
+	// the upstream.
 	seeded map[string]bool
 }
 
-// config is a rendered table. Endpoints and certificates are not in its text, which so changes only when a reload is due.
+// config is a rendered table. Endpoints and certificates are kept out of its text, so the text changes only when nginx
+// must reload.
 type config struct {
 	lines
 	workers   int
 	upstreams map[string][]routing.Endpoint
-	// files are the backends' authorities, by name.
+	// files holds the backends' CAs and client certificates, and the password files, by file name.
 	files map[string][]byte
-	// certificates has the pair that each of the text's certificate files stands for.
+	// certificates holds the key pair for each certificate file that the text names.
 	certificates map[string]routing.Certificate
 	// closed has the cause for each route that cannot be served.
 	closed map[string]error
@@ -50,10 +52,11 @@ type config struct {
 
 func (c *config) String() string { return strings.Join(c.text, "\n") + "\n" }
 
+// renderer holds the state of one call of render.
 type renderer struct {
 	input
 	*config
-	// declared has the upstreams and variables that the HTTP routes use.
+	// declared holds the declarations of the upstreams and rate limit zones that the HTTP routes use.
 	declared          lines
 	capabilities      capability.Provider
 	variables, places pool
@@ -61,7 +64,7 @@ type renderer struct {
 	router            *match.Router
 }
 
-// render is pure.
+// render turns a route table into an nginx configuration. It does no I/O.
 func render(in input) *config {
 	r := &renderer{input: in, zones: map[string]bool{}, config: &config{
 		workers: in.settings.Workers, upstreams: map[string][]routing.Endpoint{}, files: map[string][]byte{},
@@ -69,7 +72,8 @@ func render(in input) *config {
 	}}
 	r.capabilities, _ = capability.Named("nginx")
 	r.router = match.Compile(in.table)
-	// Workers share a socket, and each would keep a session of its own for the same client.
+	// Workers share a UDP socket, and each would keep its own session for the same client. So UDP allows only one
+	// worker.
 	if has(in.table, routing.UDP) {
 		r.workers = 1
 	}
@@ -95,23 +99,25 @@ events { worker_connections %d; }`, r.workers, in.settings.WorkerConnections+256
 	return r.config
 }
 
+// hasListener reports whether the table has a listener with one of the protocols.
 func has(table *routing.Table, protocols ...routing.Protocol) bool {
 	return slices.ContainsFunc(table.Listeners, func(l routing.Listener) bool { return slices.Contains(protocols, l.Protocol) })
 }
 
-// listen names a lent socket by its exact address, which makes nginx take it and bind none.
+// addListen adds a listen directive for each of a listener's sockets. Given the exact address of an inherited socket,
+// nginx uses that socket and binds no new one.
 func (r *renderer) listen(listener routing.Listener, options string) {
 	for _, address := range r.addresses[listener.Name] {
 		r.add(fmt.Sprintf("listen %s bind%s;", netip.AddrPortFrom(address.Addr().WithZone(""), address.Port()), options))
 	}
 }
 
-// unmapped declares an address as IPv4 where a dual-stack socket reports it as IPv6.
+// unmapIPv4 declares the variable "to" as a copy of "from", with an IPv4-mapped IPv6 address turned into plain IPv4.
 func unmapped(from, to string) string {
 	return fmt.Sprintf(`map $%s $%s { "~^::ffff:(?<%[2]s_4>[0-9.]+)$" $%[2]s_4; default $%[1]s; }`, from, to)
 }
 
-// listenerNames declares $listener for the access log.
+// declareListenerNames declares $listener for the access log.
 func (r *renderer) listenerNames(protocols ...routing.Protocol) {
 	streams, subject := protocols[0] == routing.TCP, "$server_port"
 	if streams {

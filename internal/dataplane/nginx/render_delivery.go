@@ -9,7 +9,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// rateLimit counts by $limited, which each location sets, since nginx keeps a zone across a reload only if its key stays.
+// rateLimit returns the directives that apply a rate limit. Every zone is keyed by $limited, which each location sets,
+// because nginx keeps a zone across a reload only if its key is unchanged.
 func (r *renderer) rateLimit(route string, limit *routing.RateLimit) string {
 	const maxBurst = 1 << 20
 	exempt := r.variable(route, "geo", "$client", networks(limit.Exempt))
@@ -38,11 +39,14 @@ func (r *renderer) rateLimit(route string, limit *routing.RateLimit) string {
 	return text
 }
 
+// cookieVariable declares a variable with a cookie's value. The variable is empty unless that matches the expression in
+// value.
 func (r *renderer) cookie(route, name, value string) string {
 	return r.variable(route, "map", "$http_cookie", `"~(?:^|;) *`+pattern(name)+"=(?<"+unnamed+"_value>"+value+`) *(?:;|$)" $`+unnamed+"_value;")
 }
 
-// affinity gives the key to hash, which is the client's cookie or else a new one, and the header that gives it that.
+// affinity returns the key to hash for session affinity, which is the client's cookie or else a new random value. It
+// also returns the Set-Cookie header for a client that sent no cookie.
 func (r *renderer) affinity(route string, affinity *routing.Affinity) (key string, cookie setting) {
 	sent := r.cookie(route, affinity.Cookie, "[0-9a-f]{32}")
 	key = r.variable(route, "map", bare(sent), `"" $request_id; default `+bare(sent)+";")
@@ -66,7 +70,8 @@ func (r *renderer) affinity(route string, affinity *routing.Affinity) (key strin
 	return key, setting{name: "Set-Cookie", value: inert(affinity.Cookie) + "=" + key + attributes, conditions: []string{absent}, appends: true}
 }
 
-// withCanary adds a route's canary to its backends, while that has endpoints, and gives the index of a request's backend.
+// withCanary returns a route's backends, with its canary added if the canary has endpoints. index is nginx text that
+// gives the position of the backend chosen for a request.
 func (r *renderer) withCanary(name string, route routing.Route, backends []routing.WeightedBackend) (all []routing.WeightedBackend, index string) {
 	index = r.split(name, backends)
 	var canary *routing.Canary
@@ -77,37 +82,37 @@ func (r *renderer) withCanary(name string, route routing.Route, backends []routi
 	if canary == nil || len(route.Backends) == 0 || len(usable(r.table.Backends[canary.Backend].Endpoints, true)) == 0 {
 		return backends, index
 	}
-	usual, other, dice := quote(index), fmt.Sprint(len(backends)), "${request_id}"
+	usual, canaryIndex, splitKey := quote(index), fmt.Sprint(len(backends)), "${request_id}"
 	if canary.Sticky && affinity != nil {
-		dice, _ = r.affinity(name, affinity)
+		splitKey, _ = r.affinity(name, affinity)
 	}
 	switch {
 	case canary.Weight == 0 || canary.Total == 0:
 	case canary.Weight >= canary.Total:
-		index = other
+		index = canaryIndex
 	default:
-		// With a salt, this choice is apart from that among the usual backends.
+		// The suffix "canary" makes this choice independent of the choice among the usual backends.
 		part := max(1, uint64(canary.Weight)*10000/uint64(canary.Total))
-		side := r.variable(name, "split_clients", quote(dice+"canary"), fmt.Sprintf("%d.%02d%% 1;\n* 0;", part/100, part%100))
-		index = r.variable(name, "map", bare(side), "1 "+other+"; default "+usual+";")
+		isCanary := r.variable(name, "split_clients", quote(splitKey+"canary"), fmt.Sprintf("%d.%02d%% 1;\n* 0;", part/100, part%100))
+		index = r.variable(name, "map", bare(isCanary), "1 "+canaryIndex+"; default "+usual+";")
 	}
-	ask := func(subject, entries string) {
+	overrideBy := func(subject, entries string) {
 		index = r.variable(name, "map", quote(subject), entries+"\ndefault "+quote(index)+";")
 	}
-	words := `"~^always$" ` + other + `; "~^never$" ` + usual + ";"
+	overrides := `"~^always$" ` + canaryIndex + `; "~^never$" ` + usual + ";"
 	if canary.Cookie != "" {
-		ask(r.cookie(name, canary.Cookie, "always|never"), words)
+		overrideBy(r.cookie(name, canary.Cookie, "always|never"), overrides)
 	}
 	if canary.HeaderValue != "" {
-		words = quote("~^"+pattern(canary.HeaderValue)+"$") + " " + other + ";"
+		overrides = quote("~^"+pattern(canary.HeaderValue)+"$") + " " + canaryIndex + ";"
 	}
 	if canary.Header != "" {
-		ask(received("http_", canary.Header), words)
+		overrideBy(received("http_", canary.Header), overrides)
 	}
 	return append(slices.Clone(backends), routing.WeightedBackend{Name: canary.Backend, Weight: 1}), index
 }
 
-// keyText tells apart the keys that routes hash by.
+// hashKeyID returns text that differs for routes that hash by different keys.
 func keyText(route routing.Route) (text string) {
 	for _, each := range route.Filters {
 		if each.HashBy != nil {
@@ -119,7 +124,8 @@ func keyText(route routing.Route) (text string) {
 	return text
 }
 
-// delivery has a route's timeouts and retries, where idle is the silence that it would otherwise allow.
+// timeoutsAndRetries returns the directives for a route's timeouts and retries. idle is the timeout that applies where
+// the route sets none.
 func delivery(route routing.Route, idle time.Duration) string {
 	var timeouts routing.Timeouts
 	var retries *routing.Retries
@@ -130,12 +136,13 @@ func delivery(route routing.Route, idle time.Duration) string {
 	}
 	ms := func(d time.Duration) int64 { return max(d.Milliseconds(), 1) }
 	read := cmp.Or(timeouts.Read, idle)
-	text := fmt.Sprintf("proxy_read_timeout %dms;\nproxy_send_timeout %dms;\nclient_body_timeout %dms;\nsend_timeout %[3]dms;\n", ms(read), ms(cmp.Or(timeouts.Send, idle)), ms(idle))
+	text := fmt.Sprintf("proxy_read_timeout %dms;\nproxy_send_timeout %dms;\nclient_body_timeout %dms;\nsend_timeout %[3]dms;\n",
+		ms(read), ms(cmp.Or(timeouts.Send, idle)), ms(idle))
 	if timeouts.Connect > 0 {
 		text += fmt.Sprintf("proxy_connect_timeout %dms;\n", ms(timeouts.Connect))
 	}
 	if retries == nil {
-		// The time for retries is no longer than the silence allowed, so a request that timed out is not sent again.
+		// The time for retries is no longer than the read timeout, so a request that timed out is not sent again.
 		return text + fmt.Sprintf("proxy_next_upstream_timeout %dms;\n", ms(min(read, 10*time.Second)))
 	}
 	causes := ""

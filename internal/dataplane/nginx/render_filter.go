@@ -14,11 +14,13 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// expand writes a template for use inside quotes. The route was checked, so it has no rare variable.
+// expand turns a template into nginx text for use inside quotes. The route's check has already refused the variables
+// that nginx lacks.
 func expand(template routing.Template) string {
 	text := ""
 	for _, part := range template {
-		switch text += inert(part.Text); part.Variable {
+		text += inert(part.Text)
+		switch part.Variable {
 		case "":
 		case routing.VarScheme:
 			text += "${client_scheme}"
@@ -35,7 +37,8 @@ func hasControl(text string) bool {
 	return strings.ContainsFunc(text, func(c rune) bool { return c < ' ' && c != '\t' || c == 0x7f })
 }
 
-// checkSettings finds what nginx would misread in a filter that filter.Compile has passed.
+// checkSettings returns an error if a filter holds text that nginx would misread. The filter has already passed
+// filter.Compile.
 func checkSettings(f routing.Filter) error {
 	var text []string
 	for _, template := range f.Templates() {
@@ -62,7 +65,7 @@ func checkSettings(f routing.Filter) error {
 	return nil
 }
 
-// redirect takes the variable with the path as the earlier filters have left it.
+// redirect returns the directives of a redirect. path is the variable that holds the path after the earlier filters.
 func (r *renderer) redirect(name string, route routing.Route, to *routing.Redirect, path string) string {
 	condition := "$dollar" // Always true.
 	if to.OnlyPlain {
@@ -84,15 +87,18 @@ func (r *renderer) redirect(name string, route routing.Route, to *routing.Redire
 	return text + fmt.Sprintf("if (%s) { return %d %s; }\n", condition, to.Status, quote(location))
 }
 
+// refuseHiddenDots answers 400 to a path with a disguised dot segment, which a backend could follow out of a new
+// prefix.
 const refuseHiddenDots = "if ($hides_dots) { return 400; }\n"
 
-// escapedPath takes one that was checked with its route.
+// escapedPath returns a path in its escaped form. The route's check has already shown that the path is valid.
 func escapedPath(path string) string {
 	var target message.Request
 	_ = target.SetTarget(http.MethodGet, "", path)
 	return target.Path
 }
 
+// replacePrefix declares a variable with the path after the route's prefix has been replaced.
 func (r *renderer) replacePrefix(name string, route routing.Route, change *routing.ReplacePrefix, path string) string {
 	with := escapedPath(change.With)
 	rest := fmt.Sprintf(`"~^(?:/[^/]*+){%d}(?<%s_rest>/.*)" `, strings.Count(strings.TrimRight(route.Path.Value, "/"), "/"), unnamed)
@@ -116,12 +122,14 @@ func (r *renderer) basicAuth(auth *routing.BasicAuth) string {
 	return "auth_basic " + literal(realm) + ";\nauth_basic_user_file " + r.file("users", users) + ";\n"
 }
 
+// cors returns the directive that answers preflight requests, and the CORS response headers.
 func (r *renderer) cors(route string, cors *routing.CORS) (text string, settings []setting) {
 	origin, allowed := "*", []string(nil)
 	if !slices.Contains(cors.Origins, "*") {
 		var entries []string
 		for _, each := range cors.Origins {
-			entries = append(entries, quote("~*^"+strings.Replace(pattern(each), pattern("://*"), pattern("://")+"[a-z0-9-]+", 1)+"$")+" 1;")
+			expression := strings.Replace(pattern(each), pattern("://*"), pattern("://")+"[a-z0-9-]+", 1)
+			entries = append(entries, quote("~*^"+expression+"$")+" 1;")
 		}
 		origin, allowed = "${http_origin}", []string{r.variable(route, "map", "$http_origin", strings.Join(entries, "\n"))}
 	}
@@ -139,18 +147,23 @@ func (r *renderer) cors(route string, cors *routing.CORS) (text string, settings
 	if allowed != nil {
 		settings = append(settings, setting{name: "Vary", value: "Origin", appends: true})
 	}
-	preflight := r.variable(route, "map", quote(strings.Join(allowed, "")+":${request_method}"), quote("~^"+strings.Repeat("1", len(allowed))+":OPTIONS$")+" 1;")
+	subject := quote(strings.Join(allowed, "") + ":${request_method}")
+	allowedOptions := quote("~^" + strings.Repeat("1", len(allowed)) + ":OPTIONS$")
+	preflight := r.variable(route, "map", subject, allowedOptions+" 1;")
 	return "if (" + bare(preflight) + ") { return 204; }\n", settings
 }
 
-// responseRewrites has directives that the gRPC module lacks.
+// responseRewrites returns the directives that rewrite a response's Location and cookies. nginx's gRPC module has no
+// such directives.
 func responseRewrites(route routing.Route) string {
 	text := ""
 	for _, each := range route.Filters {
 		if each.ResponseRewrite == nil {
 			continue
 		}
-		for i, change := range []*routing.Replacement{each.ResponseRewrite.Location, each.ResponseRewrite.CookieDomain, each.ResponseRewrite.CookiePath} {
+		rewrite := each.ResponseRewrite
+		directives := []string{"proxy_redirect ", "proxy_cookie_domain ", "proxy_cookie_path "}
+		for i, change := range []*routing.Replacement{rewrite.Location, rewrite.CookieDomain, rewrite.CookiePath} {
 			if change == nil || change.From.String() == "" {
 				continue
 			}
@@ -158,8 +171,8 @@ func responseRewrites(route routing.Route) string {
 			if i == 1 { // nginx overlooks the dot before a cookie's domain.
 				from, to = strings.TrimPrefix(from, "."), strings.TrimPrefix(to, ".")
 			}
-			// The empty variable keeps the text from being a keyword or an expression.
-			text += []string{"proxy_redirect ", "proxy_cookie_domain ", "proxy_cookie_path "}[i] + quote("${nothing}"+from) + " " + quote(to) + ";\n"
+			// The empty variable in front stops nginx from reading the text as a keyword or a regular expression.
+			text += directives[i] + quote("${nothing}"+from) + " " + quote(to) + ";\n"
 		}
 	}
 	return text

@@ -12,11 +12,13 @@ import (
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
-// nameable is false of the broadcast address, which nginx takes for an error. No client has it.
+// isUsableNetwork reports whether nginx accepts a network in its configuration. nginx rejects the broadcast address,
+// which no client has anyway.
 func nameable(network netip.Prefix) bool {
 	return network.IsValid() && network.Masked().Addr() != netip.AddrFrom4([4]byte{255, 255, 255, 255})
 }
 
+// geoEntries returns the body of a geo block whose value is 1 for an address in the ranges.
 func networks(ranges []netip.Prefix) string {
 	var entries []string
 	for _, network := range ranges {
@@ -28,7 +30,8 @@ func networks(ranges []netip.Prefix) string {
 	return strings.Join(slices.Compact(entries), "\n")
 }
 
-// guards gives a variable for each of a route's ranges, which is 1 for a client that they keep out.
+// denialVariables declares a variable for each of a route's address rules. The variable is 1 if the rule denies the
+// client.
 func (r *renderer) guards(route routing.Route) []string {
 	var outside []string
 	for _, each := range route.Filters {
@@ -42,7 +45,7 @@ func (r *renderer) guards(route routing.Route) []string {
 	return outside
 }
 
-// guardGroup is some guarded routes that every host can reach alike.
+// accessGroup identifies a group of protected routes. A request's host can reach either all routes of a group or none.
 type guardGroup struct {
 	virtualHost, host, owner string
 	kind                     routing.PathType
@@ -56,30 +59,35 @@ func groupOf(route routing.Route) guardGroup {
 	return group
 }
 
-// looseGuards has a variable for each group. It is not empty if a forgiving backend could take the path
-// for that of one of the group's routes, and the client may not use that route.
+// bypassChecks holds a variable for each group of protected routes. A lenient backend may read a path such as
+// /x/..;/admin as /admin. The variable is not empty if the request's path could be read as that of a route in the
+// group, and the client may not use that route.
 type looseGuards map[guardGroup]string
 
+// bypassChecks declares the bypass checks for the named routes.
 func (r *renderer) looseGuards(names []string) looseGuards {
 	groups := map[guardGroup]map[string][]string{}
 	var order []guardGroup
 	for _, name := range names {
 		route := r.table.Routes[name]
-		guards, group := r.guards(route), groupOf(route)
-		// No password is asked for on another route.
+		denials, group := r.guards(route), groupOf(route)
+		// A request that matches another route is never asked for a password, so a route with a login denies every
+		// client here.
 		hasLogin := slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Authentication != nil })
 		if r.closed[name] != nil || len(route.Backends) == 0 && route.Shut() || hasLogin {
-			guards = []string{"1"}
+			denials = []string{"1"}
 		}
-		if len(guards) > 0 && groups[group] == nil {
+		if len(denials) > 0 && groups[group] == nil {
 			groups[group], order = map[string][]string{}, append(order, group)
 		}
-		for _, guard := range guards {
+		for _, denial := range denials {
 			entry := ""
-			if path, narrow := rule(route.Path); (narrow || capability.IsPattern(path)) && (route.Host == "" || validHost(route.Host)) {
-				entry = quote(looseReading(route, path)) + " " + quote(guard) + ";"
+			path, narrow := rule(route.Path)
+			hasUsableHost := route.Host == "" || validHost(route.Host)
+			if (narrow || capability.IsPattern(path)) && hasUsableHost {
+				entry = quote(looseReading(route, path)) + " " + quote(denial) + ";"
 			}
-			groups[group][guard] = append(groups[group][guard], entry)
+			groups[group][denial] = append(groups[group][denial], entry)
 		}
 	}
 	variables := looseGuards{}
@@ -89,62 +97,67 @@ func (r *renderer) looseGuards(names []string) looseGuards {
 	return variables
 }
 
-// looseGuard takes the map entries of the routes that each guard stands before.
-func (r *renderer) looseGuard(readings map[string][]string) string {
-	all := slices.Sorted(maps.Keys(readings))
+// bypassCheck declares the variable of one group. entries holds, for each denial variable, the map entries that match
+// the routes which it protects.
+func (r *renderer) looseGuard(entries map[string][]string) string {
+	all := slices.Sorted(maps.Keys(entries))
 	var matching []string
-	for _, guard := range all {
-		matching = append(matching, r.variable("", "map", `"$path $host $uri"`, strings.Join(readings[guard], "\n")))
+	for _, denial := range all {
+		matching = append(matching, r.variable("", "map", `"$path $host $uri"`, strings.Join(entries[denial], "\n")))
 	}
-	// A parameter ends in different places for different backends if it may hold a disguised slash.
+	// Three cases follow. A path with a hidden dot segment could lead to any route, so every denial applies. The same
+	// goes for a path with both a parameter and a disguised slash, since backends disagree on where the parameter ends.
+	// Any other unusual path meets only the denials of the routes that it resembles.
 	const choices = `"~^1" %s; "~*^(?=.*(?:;|%%3b)).*(?:%%2f|%%5c|\x5c)" %[1]s; "~*//|;|%%3b|%%2f|%%5c|\x5c" %s;`
 	return r.variable("", "map", `"$hides_dots$path"`, fmt.Sprintf(choices, r.anyOf(all), r.anyOf(matching)))
 }
 
-// plainRefusal is a variable that joins the guards which a request's host can reach, among the routes of no virtual host.
-func (r *renderer) plainRefusal(guards looseGuards) string {
+// ingressRefusal declares a variable that joins the bypass checks of the Ingress routes which the request's host can
+// reach.
+func (r *renderer) plainRefusal(denials looseGuards) string {
 	plain := r.table.PlainRoutes()
 	byHost := routesByHost(plain)
-	guarded := map[string][]string{}
+	protected := map[string][]string{}
 	for host, names := range byHost {
-		guarded[host] = slices.DeleteFunc(names, func(name string) bool { return guards[groupOf(plain[name])] == "" })
+		protected[host] = slices.DeleteFunc(names, func(name string) bool { return denials[groupOf(plain[name])] == "" })
 	}
 	refusal := func(host string) string {
 		var reached []string
 		reach := r.router.Ingress.Reach(host)
 		for _, over := range routing.HostsOver(host) {
-			for _, name := range guarded[over] {
+			for _, name := range protected[over] {
 				if route := plain[name]; reach.Includes(&route) {
 					reached = append(reached, name)
 				}
 			}
 		}
-		return r.refusal(guards, reached)
+		return r.refusal(denials, reached)
 	}
 	otherwise := refusal("")
 	body := []string{"default " + otherwise + ";"}
 	for _, host := range slices.Sorted(maps.Keys(byHost)) {
-		// Without any guard, a new host does not change this map.
-		if validHost(host) && len(guards) > 0 {
+		// With no protected route the hosts are left out, so that a new host does not change this map.
+		if validHost(host) && len(denials) > 0 {
 			body = append(body, hostKey(host)+" "+refusal(host)+";")
 		}
 	}
 	return r.variable("", "map", `"=$host"`, strings.Join(body, "\n"))
 }
 
-// refusal is a word that joins the guards of some routes.
-func (r *renderer) refusal(guards looseGuards, names []string) string {
+// refusal returns one configuration word that joins the bypass checks of the named routes.
+func (r *renderer) refusal(denials looseGuards, names []string) string {
 	var flags []string
 	for _, name := range names {
-		if route, found := r.table.Routes[name]; found && guards[groupOf(route)] != "" {
-			flags = append(flags, guards[groupOf(route)])
+		if route, found := r.table.Routes[name]; found && denials[groupOf(route)] != "" {
+			flags = append(flags, denials[groupOf(route)])
 		}
 	}
 	slices.Sort(flags)
 	return r.anyOf(slices.Compact(flags))
 }
 
-// looseReading matches "$path $host $uri" if the path is not plainly the rule's, but could be read so.
+// lenientPathKey returns a key for a map of "$path $host $uri". The key matches a request whose path does not match the
+// route as it was sent, but could match as a lenient backend reads it.
 func looseReading(route routing.Route, path routing.PathMatch) string {
 	const separator, maxLength = `(?:[/\x5c]|;[^/]*+)++`, 80
 	hosts, star := `\S*`, `[^. ]+`
@@ -154,14 +167,14 @@ func looseReading(route routing.Route, path routing.PathMatch) string {
 	if route.Host != "" {
 		hosts = strings.Replace(pattern(route.Host), pattern("*"), star, 1)
 	}
-	if capability.IsPattern(path) { // Any path that starts alike could be.
+	if capability.IsPattern(path) { // Any path with the same beginning could match the pattern.
 		return `~^\S* ` + hosts + " " + separator + "(?i)" + pathregex.Lead(path)
 	}
 	plain, end := `(?!`+pattern(path.Value)+`[/ ])`, `(?:[/\x5c;]|$)`
 	if path.Type == routing.PathExact {
 		plain, end = `(?!`+pattern(path.Value)+` )`, `(?:`+separator+`)?$`
 	}
-	if len(path.Value) > maxLength { // Its beginning then guards more, never less.
+	if len(path.Value) > maxLength { // Matching only the beginning protects more paths, never fewer.
 		path.Value, plain, end = path.Value[:maxLength], "", ""
 	}
 	expression := "~^" + plain + `\S* ` + hosts + " "
@@ -174,7 +187,8 @@ func looseReading(route routing.Route, path routing.PathMatch) string {
 	return expression + end
 }
 
-// anyOf joins flags into one word, which is empty if they all are.
+// anyOf joins variables into one configuration word, which is empty if they all are. A long list is nested, since nginx
+// limits the length of a word.
 func (r *renderer) anyOf(flags []string) string {
 	const perWord = 200
 	if len(flags) <= perWord {

@@ -8,7 +8,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// forwarding settles who the client is, and what the backend and the log are told of it.
+// declareForwarding declares who the client is, and the forwarded headers and access log fields that describe it.
 func (r *renderer) forwarding() {
 	r.add(unmapped("remote_addr", "client") + "\n" + unmapped("realip_remote_addr", "peer"))
 	r.add("geo $peer $trusted {\n" + networks(r.table.TrustedProxies) + "\n}")
@@ -22,15 +22,16 @@ real_ip_header X-Forwarded-For;
 real_ip_recursive on;
 map $sent_proto $secure { "~*^https$" 1; }
 map $secure $client_scheme { 1 https; default http; }`)
-	believe := func(name, said, value, otherwise string) {
-		r.add(fmt.Sprintf(`map "$trusted:$http_%s" $%s { "~^1:." "%s"; default "%s"; }`, said, name, value, otherwise))
+	// Each of these variables takes a request header only if a trusted proxy sent it.
+	declareTrusted := func(name, header, value, otherwise string) {
+		r.add(fmt.Sprintf(`map "$trusted:$http_%s" $%s { "~^1:." "%s"; default "%s"; }`, header, name, value, otherwise))
 	}
-	believe("sent_for", "x_forwarded_for", "$http_x_forwarded_for, $peer", "$peer")
-	believe("sent_host", "x_forwarded_host", "$http_x_forwarded_host", "$authority")
-	believe("sent_port", "x_forwarded_port", "$http_x_forwarded_port", "$server_port")
-	believe("sent_proto", "x_forwarded_proto", "$http_x_forwarded_proto", "$scheme")
+	declareTrusted("sent_for", "x_forwarded_for", "$http_x_forwarded_for, $peer", "$peer")
+	declareTrusted("sent_host", "x_forwarded_host", "$http_x_forwarded_host", "$authority")
+	declareTrusted("sent_port", "x_forwarded_port", "$http_x_forwarded_port", "$server_port")
+	declareTrusted("sent_proto", "x_forwarded_proto", "$http_x_forwarded_proto", "$scheme")
 	for _, name := range vouchedHeaders() {
-		believe("vouched_"+variableOf(name), variableOf(name), "$http_"+variableOf(name), "")
+		declareTrusted("vouched_"+variableOf(name), variableOf(name), "$http_"+variableOf(name), "")
 	}
 	if r.table.AccessLog {
 		r.add(`
@@ -38,7 +39,8 @@ map "$trusted:$http_x_request_id" $id { "~^1:.{1,128}$" $http_x_request_id; defa
 map $status $status_number { "~^0|^499$" 0; default $status; }
 log_format berth escape=json '{"time":"$time_iso8601","level":"INFO","msg":"request","id":"$id","client":"$client","listener":"$listener",'
 '"protocol":"$server_protocol","method":"$request_method","host":"$authority","path":"$path","userAgent":"$http_user_agent",'
-'"status":$status_number,"bytesSent":$body_bytes_sent,"seconds":$request_time,"route":"$route_key","source":"$route_source","endpoint":"$upstream_addr"}';`)
+'"status":$status_number,"bytesSent":$body_bytes_sent,"seconds":$request_time,` +
+			`"route":"$route_key","source":"$route_source","endpoint":"$upstream_addr"}';`)
 		r.listenerNames(routing.HTTP, routing.HTTPS)
 	}
 	headers := r.requestHeaders(nil, nil) + "\n" + r.responseHeaders(nil, nil)
@@ -50,18 +52,23 @@ log_format berth escape=json '{"time":"$time_iso8601","level":"INFO","msg":"requ
 	}
 }
 
-// vouchedHeaders pass only from a trusted proxy. nginx cannot drop headers by a prefix, so these are the ones in common use.
+// trustedOnlyHeaders lists the headers that are passed on only from a trusted proxy. nginx cannot drop headers by
+// prefix, so the list has the X-Forwarded headers in common use.
 func vouchedHeaders() []string {
 	names := []string{"Forwarded"}
-	for suffix := range strings.FieldsSeq("Scheme Ssl Protocol Server Prefix Path Uri Url Method By User Email Groups Preferred-Username Access-Token Client-Cert Tls-Client-Cert") {
+	const suffixes = "Scheme Ssl Protocol Server Prefix Path Uri Url Method By User Email Groups " +
+		"Preferred-Username Access-Token Client-Cert Tls-Client-Cert"
+	for suffix := range strings.FieldsSeq(suffixes) {
 		names = append(names, "X-Forwarded-"+suffix)
 	}
 	return names
 }
 
+// variableOf returns a header's name as nginx spells it in variables.
 func variableOf(header string) string { return strings.ToLower(strings.ReplaceAll(header, "-", "_")) }
 
-// changed applies filters to headers whose values are already words of the file. One that is removed stays, with no value.
+// applyHeaderChanges removes and sets headers, whose values are already configuration words. A removed header stays in
+// the list with an empty value, which tells nginx to drop it.
 func changed(headers []routing.Header, all []*routing.HeaderChanges) []routing.Header {
 	set := func(name, value string) {
 		headers = slices.DeleteFunc(headers, func(h routing.Header) bool { return strings.EqualFold(h.Name, name) })
@@ -78,7 +85,8 @@ func changed(headers []routing.Header, all []*routing.HeaderChanges) []routing.H
 	return headers
 }
 
-// requestHeaders is the whole list, since a location that sets one header inherits none.
+// requestHeaders returns the directives for all headers sent to a backend. It lists all, because a location that sets
+// one header inherits no others.
 func (r *renderer) requestHeaders(changes []*routing.HeaderChanges, settings []setting) string {
 	var headers []routing.Header
 	add := func(name, value string) { headers = append(headers, routing.Header{Name: name, Value: value}) }
@@ -113,6 +121,7 @@ func (r *renderer) requestHeaders(changes []*routing.HeaderChanges, settings []s
 	return strings.Join(text, "\n")
 }
 
+// responseHeaders returns the directives that add, replace and pass on response headers.
 func (r *renderer) responseHeaders(changes []*routing.HeaderChanges, settings []setting) string {
 	var headers []routing.Header
 	if r.table.AccessLog {
@@ -125,7 +134,7 @@ func (r *renderer) responseHeaders(changes []*routing.HeaderChanges, settings []
 		replaced := slices.ContainsFunc(settings[i:], func(later setting) bool { return !later.appends && strings.EqualFold(later.name, each.name) })
 		if replaced {
 			replacing = append(replacing, each)
-		} else { // A field of its own, since those of Set-Cookie cannot be joined.
+		} else { // Add a separate header line, since Set-Cookie values cannot be joined.
 			text = append(text, "add_header "+quote(each.name)+" "+r.when(each.conditions, quote(each.value), `""`)+" always;")
 		}
 	}
@@ -136,20 +145,22 @@ func (r *renderer) responseHeaders(changes []*routing.HeaderChanges, settings []
 	if slices.Contains(passed, "Server") {
 		text = append(text, "add_header Server $unnamed_server;")
 	}
-	// A location that passes none would inherit them all.
+	// X-Pad keeps the list from being empty, since a location that passes no header would inherit the whole list.
 	for _, name := range append(passed, "X-Pad") {
 		text = append(text, "proxy_pass_header "+name+";")
 	}
 	return strings.Join(text, "\n")
 }
 
-// setting is a header whose value is text for use inside quotes. It holds only while each of its conditions is 1.
+// headerSetting sets or appends to a header. value is nginx text for use inside quotes. The setting applies only if
+// every variable in conditions is 1.
 type setting struct {
 	name, value string
 	conditions  []string
 	appends     bool
 }
 
+// appendSettings returns a setting for each header that a filter adds.
 func added(changes *routing.HeaderChanges) []setting {
 	var settings []setting
 	for _, header := range changes.Add {
@@ -158,25 +169,28 @@ func added(changes *routing.HeaderChanges) []setting {
 	return settings
 }
 
+// templatedSettings returns a setting for each templated header. source is the prefix of nginx's variables for the
+// original headers: "http_" in a request, and "upstream_http_" in a response.
 func (r *renderer) templated(route string, headers []routing.TemplatedHeader, source string) []setting {
 	var settings []setting
 	for _, header := range headers {
-		made := setting{name: header.Name, value: expand(header.Value), appends: header.Append}
+		next := setting{name: header.Name, value: expand(header.Value), appends: header.Append}
 		if header.OnlySecure {
-			made.conditions = append(made.conditions, "${secure}")
+			next.conditions = append(next.conditions, "${secure}")
 		}
 		if header.OnlySuccess && source != "http_" {
-			made.conditions = append(made.conditions, r.variable(route, "map", "$status", `"~^(?:20[0146]|30[1-478])$" 1;`))
+			next.conditions = append(next.conditions, r.variable(route, "map", "$status", `"~^(?:20[0146]|30[1-478])$" 1;`))
 		}
 		if header.IfAbsent {
-			made.conditions = append(made.conditions, r.variable(route, "map", quote(received(source, header.Name)), `"" 1;`))
+			next.conditions = append(next.conditions, r.variable(route, "map", quote(received(source, header.Name)), `"" 1;`))
 		}
-		settings = append(settings, made)
+		settings = append(settings, next)
 	}
 	return settings
 }
 
-// received is the variable with a header as it came. nginx has none for a name with other signs than dashes.
+// originalHeader returns the variable that holds a header as nginx received it. It returns "" for a name with
+// punctuation other than dashes and underscores, for which nginx has no variable.
 func received(source, name string) string {
 	if strings.Trim(variableOf(name), "abcdefghijklmnopqrstuvwxyz0123456789_") != "" {
 		return ""
@@ -184,7 +198,7 @@ func received(source, name string) string {
 	return "${" + source + variableOf(name) + "}"
 }
 
-// settled applies settings to headers whose values are already words of the file.
+// applySettings applies settings to headers whose values are already configuration words.
 func (r *renderer) settled(headers []routing.Header, settings []setting, source string) []routing.Header {
 	for _, each := range settings {
 		before, value := quote(received(source, each.name)), quote(each.value)
@@ -201,9 +215,11 @@ func (r *renderer) settled(headers []routing.Header, settings []setting, source 
 	return headers
 }
 
+// when returns a configuration word that gives value if every condition is 1, and otherwise gives the last argument.
 func (r *renderer) when(conditions []string, value, otherwise string) string {
 	if len(conditions) == 0 {
 		return value
 	}
-	return quote(r.variable("", "map", quote(strings.Join(conditions, "")), strings.Repeat("1", len(conditions))+" "+value+";\ndefault "+otherwise+";"))
+	body := strings.Repeat("1", len(conditions)) + " " + value + ";\ndefault " + otherwise + ";"
+	return quote(r.variable("", "map", quote(strings.Join(conditions, "")), body))
 }

@@ -7,7 +7,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// httpSettings stream every body, so that none is written to a file.
+// httpSettings are the fixed directives of the http block. They stream every body, so that none is written to a file.
+// $manner is the kind of request: plain, events, upgrade or grpc.
 const httpSettings = `
 error_log stderr error;
 client_body_temp_path tmp;
@@ -46,10 +47,12 @@ map $http_upgrade $upgrade { "" ""; "~*h2c" ""; default $http_upgrade; }
 map $upgrade $upgrading { "" ""; default upgrade; }
 map "$upstream_status:$upstream_http_server" $unnamed_server { "~^\d[^:]*:$" nginx; }
 map $http_te $trailers { "~*trailers" trailers; }
-map "$upgrading $content_type $http_accept" $manner { "~^upgrade" upgrade; "~*^ application/grpc(?!-web)" grpc; "~*text/event-stream" events; default plain; }
+map "$upgrading $content_type $http_accept" $manner { "~^upgrade" upgrade; "~*^ application/grpc(?!-web)" grpc; ` +
+	`"~*text/event-stream" events; default plain; }
 map "$host $http_host" $authority { "~*^(\S+) \1\.?(?::\d*)?$" $http_host; default $host$is_request_port$request_port; }`
 
-// backendSettings hold for the gRPC module too. They keep a backend from steering nginx with X-Accel headers.
+// backendSettings are the fixed directives for backends, and are repeated for the gRPC module. They stop a backend from
+// controlling nginx with X-Accel headers.
 const backendSettings = `
 proxy_ignore_headers X-Accel-Redirect X-Accel-Expires X-Accel-Limit-Rate X-Accel-Buffering X-Accel-Charset;
 proxy_connect_timeout 2s;
@@ -58,9 +61,10 @@ proxy_next_upstream_tries 32;
 proxy_ssl_protocols TLSv1.2 TLSv1.3;
 proxy_ssl_verify_depth 8;`
 
-// forGRPC gives the gRPC module's names to directives of the proxy module, each on a line of its own.
+// forGRPC renames directives of the proxy module to those of the gRPC module. Each directive must start its own line.
 func forGRPC(text string) string { return strings.ReplaceAll("\n"+text, "\nproxy_", "\ngrpc_") }
 
+// addHTTPBlock adds the http block, which serves the HTTP and HTTPS listeners and the status page.
 func (r *renderer) http() {
 	keepAlive := r.settings.KeepAliveSeconds
 	if r.retiring {
@@ -68,8 +72,9 @@ func (r *renderer) http() {
 	}
 	r.add("http {\ninclude " + resolverFile + ";")
 	r.add(httpSettings + backendSettings + forGRPC(backendSettings))
-	// The minimum keeps a reload from closing a connection on which the next request is likely on its way.
-	r.add(fmt.Sprintf("keepalive_timeout %ds;\nkeepalive_min_timeout %ds;\nproxy_buffer_size %dk;\nproxy_buffers 4 %[3]dk;\ngrpc_buffer_size %[3]dk;",
+	// keepalive_min_timeout stops a reload from closing a connection whose next request is probably on its way.
+	r.add(fmt.Sprintf("keepalive_timeout %ds;\nkeepalive_min_timeout %ds;\n"+
+		"proxy_buffer_size %dk;\nproxy_buffers 4 %[3]dk;\ngrpc_buffer_size %[3]dk;",
 		keepAlive, min(keepAlive, 1), r.settings.ProxyBufferKiB))
 	r.add("access_log off;\nserver { listen unix:" + statusSocket + "; location / { stub_status; } }")
 	if has(r.table, routing.HTTP, routing.HTTPS) {
@@ -85,17 +90,20 @@ func (r *renderer) http() {
 	r.add("}")
 }
 
-// unnamed stands for a variable's own name in its declaration. No quoted text holds it.
+// namePlaceholder marks where a variable's name or a location's number goes, until that is known. quote removes this
+// byte, so a tenant's text never holds it.
 const unnamed = "\x00"
 
-// variable declares one, unless its like has been, and returns how to refer to it.
+// variable declares an nginx variable and returns a reference to it, such as ${v3}. kind is map, geo or split_clients.
+// Identical declarations share one variable. If nginx rejects the declaration, the named route is closed.
 func (r *renderer) variable(route, kind, subject, body string) string {
 	return fmt.Sprintf("${v%d}", r.variables.number(fmt.Sprintf("%s %s $%s {\n%s\n}", kind, subject, unnamed, body), route))
 }
 
-// bare is a reference for the places that take no braces.
+// bare removes the braces from a variable reference, for directives that allow none.
 func bare(reference string) string { return strings.NewReplacer("{", "", "}", "").Replace(reference) }
 
+// addServer adds the one server block for all HTTP and HTTPS listeners.
 func (r *renderer) server() {
 	if has(r.table, routing.HTTPS) {
 		r.certificateNames()
@@ -110,7 +118,7 @@ func (r *renderer) server() {
 		}
 	}
 	if has(r.table, routing.HTTPS) {
-		// With no validity, a cached pair is checked against its file in each new second.
+		// With valid=0s, nginx checks a cached key pair against its file once in each second.
 		r.add("ssl_certificate $certificate;\nssl_certificate_key $certificate;\nssl_certificate_cache max=128 inactive=10m valid=0s;")
 	}
 	if r.table.AccessLog {

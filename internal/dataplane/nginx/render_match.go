@@ -13,15 +13,15 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// nginx's locations see a path with %2F decoded, and its server names know no owners.
-// So maps choose the route, from the path as it was sent, and locations only act on it.
+// nginx's locations see a path with %2F decoded, and its server names cannot express which namespace owns a host. So
+// maps choose the route from the path as it was sent, and locations only serve the chosen route.
 
 const (
 	dot = `(?:\.|%2[eE])`
-	// maxDotSegments are resolved in one path. One with more gets a 400.
+	// maxDotSegments is the most dot segments that are resolved in one path. A path with more gets a 400.
 	maxDotSegments = 12
 	anySlash       = `(?:/|%2f|\x5c|%5c)`
-	// hiddenDots matches what a forgiving backend would take for a dot segment.
+	// hiddenDots matches what a lenient backend would read as a dot segment.
 	hiddenDots = "~*" + anySlash + dot + "{1,2}(?:" + anySlash + "|;|%3b|$)"
 )
 
@@ -44,7 +44,8 @@ func pathVariables() string {
 	), "\n")
 }
 
-// spellings is a regular expression for every way to send a path. If that is too long for nginx, it covers only the beginning.
+// anyEncoding returns a regular expression that matches a path however it is percent-encoded. If that would be too long
+// for nginx, the expression covers only the path's beginning, and whole is false.
 func spellings(key string) (expression string, whole bool) {
 	var out strings.Builder
 	for i := 0; i < len(key); i++ {
@@ -77,7 +78,8 @@ func spellings(key string) (expression string, whole bool) {
 	return out.String(), true
 }
 
-// rule is a route's path in the form that it is compared in. It is false for one that takes every path, or none.
+// normalizePath removes the final slashes of a prefix. It also reports whether the path is an exact path or a prefix
+// other than "/".
 func rule(path routing.PathMatch) (routing.PathMatch, bool) {
 	if path.Type == routing.PathPrefix {
 		path.Value = strings.TrimRight(path.Value, "/")
@@ -85,29 +87,30 @@ func rule(path routing.PathMatch) (routing.PathMatch, bool) {
 	return path, path.Type == routing.PathExact || path.Type == routing.PathPrefix && path.Value != ""
 }
 
-// match declares a variable with the number of a route of no virtual host. It asks the matcher about each path that could make a difference to a host.
+// matchIngress declares a variable with the number of the Ingress route that a request matches. It runs Berth's own
+// matcher on a sample of each path that matters to a host, and writes the answers into maps.
 func (r *renderer) match(variable string, numbers map[string]int) {
-	const other = "\x00other" // No rule names this label or segment.
+	const unmatched = "\x00other" // No rule names this label or segment.
 	rules, plain := map[string][]routing.PathMatch{}, r.table.PlainRoutes()
 	own := routesByHost(plain)
 	for name, route := range plain {
 		if path, narrow := rule(route.Path); narrow {
 			rules[route.Host] = append(rules[route.Host], path)
 		}
-		// The matcher is asked only about what the patterns leave, but must know their owners.
+		// withPatterns handles the patterns. The matcher needs only their hosts and owners.
 		if capability.IsPattern(route.Path) {
 			plain[name] = routing.Route{Host: route.Host, Owner: route.Owner}
 		}
 	}
 	matcher := match.CompileIngress(plain)
-	site := func(host string) string {
-		ask := func(path string) string {
-			name, _ := matcher.Match(strings.Replace(host, "*", other, 1), path)
+	matchHost := func(host string) string {
+		routeFor := func(path string) string {
+			name, _ := matcher.Match(strings.Replace(host, "*", unmatched, 1), path)
 			return name
 		}
 		paths := slices.Concat(rules[host], rules[""], rules[routing.WildcardOver(host)])
 		if len(paths) == 0 {
-			return numberOf(numbers, ask("/"+other))
+			return numberOf(numbers, routeFor("/"+unmatched))
 		}
 		slices.SortFunc(paths, func(x, y routing.PathMatch) int {
 			return cmp.Or(len(y.Value)-len(x.Value), cmp.Compare(x.Type, y.Type), cmp.Compare(x.Value, y.Value))
@@ -116,16 +119,16 @@ func (r *renderer) match(variable string, numbers map[string]int) {
 		for _, path := range slices.Compact(paths) {
 			sample := path.Value
 			if path.Type == routing.PathPrefix {
-				sample += "/" + other
+				sample += "/" + unmatched
 			}
-			answers = append(answers, match.Rule{Path: path.Value, Exact: path.Type == routing.PathExact, Route: ask(sample)})
+			answers = append(answers, match.Rule{Path: path.Value, Exact: path.Type == routing.PathExact, Route: routeFor(sample)})
 		}
-		return r.byPath(append(answers, match.Rule{Route: ask("/" + other)}), numbers)
+		return r.byPath(append(answers, match.Rule{Route: routeFor("/" + unmatched)}), numbers)
 	}
-	r.add(`map "=$host" ` + variable + " {\ndefault " + quote(r.withPatterns(own[""], numbers, site(""))) + ";")
+	r.add(`map "=$host" ` + variable + " {\ndefault " + quote(r.withPatterns(own[""], numbers, matchHost(""))) + ";")
 	for _, host := range slices.Sorted(maps.Keys(own)) {
 		if validHost(host) {
-			r.add(hostKey(host) + " " + quote(r.withPatterns(own[host], numbers, site(host))) + ";")
+			r.add(hostKey(host) + " " + quote(r.withPatterns(own[host], numbers, matchHost(host))) + ";")
 		}
 	}
 	r.add("}")

@@ -13,17 +13,19 @@ import (
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
-// bounded starts every expression that comes of a tenant's. A map takes its default once PCRE gives up.
+// limitedRegexPrefix starts every regular expression that comes from a tenant, and limits PCRE's backtracking. When
+// PCRE gives up, a map takes its default.
 const bounded = "~(*LIMIT_MATCH=200000)(*LIMIT_RECURSION=20000)"
 
-// captureMark stands for the start of a capture's name until the expression is quoted.
+// captureMark is a placeholder for the start of a capture's name. It is replaced after the expression has been quoted.
 const captureMark = "\x01"
 
+// pcre returns the dialect of nginx's regular expressions. group opens a capture group.
 func pcre(group func(int) string) pathregex.Dialect {
 	return pathregex.Dialect{Wide: `(?:[\x80-\xff]|%[89a-f].)(?:[\x80-\xbf]|%[89ab].)*+`, Group: group}
 }
 
-// pathKey is a key in a map of $path.
+// pathKey returns the key that matches a route's path in a map of $path.
 func pathKey(path routing.PathMatch) (string, error) {
 	expression, whole := spellings(path.Value)
 	key := "~^" + expression
@@ -46,7 +48,8 @@ func pathKey(path routing.PathMatch) (string, error) {
 	return quote(key), nil
 }
 
-// withPatterns puts a host's own rules before its other choices, if any is a pattern. They are in the matcher's order.
+// withPatterns declares a variable that tries a host's own routes in the matcher's order, and falls back to otherwise.
+// If none of the routes has a pattern, it returns otherwise unchanged.
 func (r *renderer) withPatterns(names []string, numbers map[string]int, otherwise string) string {
 	if !slices.ContainsFunc(names, func(name string) bool { return capability.IsPattern(r.table.Routes[name].Path) }) {
 		return otherwise
@@ -58,8 +61,9 @@ func (r *renderer) withPatterns(names []string, numbers map[string]int, otherwis
 	if longest := r.router.Ingress.LongestPath(r.table.Routes[names[0]].Host); longest > 0 {
 		body = append(body, quote(fmt.Sprintf("~^.{%d}", longest+1))+" long;")
 	}
-	// There is no telling which requests are an unusable expression's, so no later rule of its namespace may have any.
-	shut := map[string]bool{}
+	// Nobody can tell which requests an unusable expression would have matched. So all later routes of its namespace
+	// are closed.
+	closedOwners := map[string]bool{}
 	for _, name := range names {
 		route := r.table.Routes[name]
 		path, _ := rule(route.Path)
@@ -70,15 +74,16 @@ func (r *renderer) withPatterns(names []string, numbers map[string]int, otherwis
 		answer := fmt.Sprint(numbers[name])
 		switch {
 		case path.Type == routing.PathRegex && (err != nil || r.rejected[name]):
-			shut[route.Owner], otherwise = true, "closed"
+			closedOwners[route.Owner], otherwise = true, "closed"
 			continue
 		case path.Type == routing.PathRegex:
-			r.variable(name, "map", "$path", key+" 1;") // Alone first, so that nginx's refusal names only this route.
-		case err != nil: // Its beginning then closes more, never less.
+			// Declare the expression alone too, so that a rejection by nginx points at this route only.
+			r.variable(name, "map", "$path", key+" 1;")
+		case err != nil: // The path is too long, so close every path with the same beginning.
 			beginning, _ := spellings(path.Value)
 			key, answer = quote("~^"+beginning), "closed"
 		}
-		if shut[route.Owner] {
+		if closedOwners[route.Owner] {
 			answer = "closed"
 		}
 		body = append(body, key+" "+answer+";")
@@ -95,9 +100,11 @@ func routesByHost(routes map[string]routing.Route) map[string][]string {
 	return names
 }
 
-// rewrite gives the variable with the new path, and the directive that refuses one which could leave its folder.
+// rewrite declares a variable with the rewritten path. text is a directive that answers 400 if the new path could leave
+// its target folder.
 func (r *renderer) rewrite(name string, route routing.Route, rewrite *routing.Rewrite, path string) (text, rewritten string, err error) {
-	expression, captures, err := pcre(func(number int) string { return fmt.Sprintf("(?<%s%d>", captureMark, number) }).Rewrite(route.Path, rewrite)
+	namedGroup := func(number int) string { return fmt.Sprintf("(?<%s%d>", captureMark, number) }
+	expression, captures, err := pcre(namedGroup).Rewrite(route.Path, rewrite)
 	if err != nil {
 		return "", "", err
 	}
@@ -112,6 +119,6 @@ func (r *renderer) rewrite(name string, route routing.Route, rewrite *routing.Re
 	}
 	entry := strings.ReplaceAll(quote(bounded+expression)+" "+quote(to), captureMark, unnamed+"_")
 	rewritten = r.variable(name, "map", bare(path), entry+";\n"+`"~^" `+quote(path)+";\n"+`default "/..";`)
-	climbs := r.variable(name, "map", bare(rewritten), quote(hiddenDots)+" 1;")
-	return "if (" + bare(climbs) + ") { return 400; }\n", rewritten, nil
+	escapesFolder := r.variable(name, "map", bare(rewritten), quote(hiddenDots)+" 1;")
+	return "if (" + bare(escapesFolder) + ") { return 400; }\n", rewritten, nil
 }

@@ -11,11 +11,11 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// matchPorts declares $route, as a route's number, and $refused, which is not empty if a guard of the request's host
-// refuses its path. On a port with virtual hosts, those have the first say.
-func (r *renderer) matchPorts(numbers map[string]int, guards looseGuards) {
+// matchPorts declares $route, the number of the request's route, and $refused, which is not empty if the path could
+// bypass an access rule. On a port with virtual hosts, those are tried before the Ingress routes.
+func (r *renderer) matchPorts(numbers map[string]int, checks looseGuards) {
 	routes, refusals := map[uint16]string{}, map[uint16]string{}
-	plainRefusal := r.plainRefusal(guards)
+	plainRefusal := r.plainRefusal(checks)
 	for _, listener := range r.table.Listeners {
 		if listener.Protocol != routing.HTTP && listener.Protocol != routing.HTTPS {
 			continue
@@ -24,16 +24,16 @@ func (r *renderer) matchPorts(numbers map[string]int, guards looseGuards) {
 		if outline == nil {
 			continue
 		}
-		route := r.bySite(outline, func(site match.Site) string { return quote(r.matchRules(site, numbers)) })
-		refusal := r.bySite(outline, func(site match.Site) string {
-			if site.Plain {
+		route := r.bySite(outline, func(hostRules match.Site) string { return quote(r.matchRules(hostRules, numbers)) })
+		refusal := r.bySite(outline, func(hostRules match.Site) string {
+			if hostRules.Plain {
 				return quote(plainRefusal)
 			}
 			var reached []string
-			for _, each := range site.Rules {
+			for _, each := range hostRules.Rules {
 				reached = append(reached, each.Route)
 			}
-			return r.refusal(guards, reached)
+			return r.refusal(checks, reached)
 		})
 		for _, address := range r.addresses[listener.Name] {
 			routes[address.Port()], refusals[address.Port()] = route, refusal
@@ -56,32 +56,34 @@ func (r *renderer) byPort(variable string, values map[uint16]string, otherwise s
 	r.add("}")
 }
 
-// bySite keeps the sites' order, since a map tries exact keys first and then expressions as they are written.
-func (r *renderer) bySite(sites []match.Site, word func(match.Site) string) string {
+// byHost declares a variable with a value for each host of an outline. It keeps the outline's order, because a map
+// tries exact keys first and then regular expressions as they are written.
+func (r *renderer) bySite(outline []match.Site, valueOf func(match.Site) string) string {
 	var body []string
-	for _, site := range sites {
-		key := hostKey(site.Host)
+	for _, hostRules := range outline {
+		key := hostKey(hostRules.Host)
 		switch {
-		case site.Host == "":
+		case hostRules.Host == "":
 			key = "default"
-		case !validHost(site.Host):
+		case !validHost(hostRules.Host):
 			continue
-		case site.Deep:
-			key = quote(`~*^=.+` + pattern(site.Host[1:]) + "$")
+		case hostRules.Deep:
+			key = quote(`~*^=.+` + pattern(hostRules.Host[1:]) + "$")
 		}
-		body = append(body, key+" "+word(site)+";")
+		body = append(body, key+" "+valueOf(hostRules)+";")
 	}
 	return r.variable("", "map", `"=$host"`, strings.Join(body, "\n"))
 }
 
-func (r *renderer) matchRules(site match.Site, numbers map[string]int) string {
-	if site.Plain {
+// matchRules returns nginx text that gives the number of a request's route on one host.
+func (r *renderer) matchRules(hostRules match.Site, numbers map[string]int) string {
+	if hostRules.Plain {
 		return "${plain_route}"
 	}
-	if site.Stream {
+	if hostRules.Stream {
 		return "closed"
 	}
-	return r.byPath(site.Rules, numbers)
+	return r.byPath(hostRules.Rules, numbers)
 }
 
 func numberOf(numbers map[string]int, route string) string {
@@ -98,7 +100,7 @@ func (r *renderer) byPath(rules []match.Rule, numbers map[string]int) string {
 		answer, end := numberOf(numbers, each.Route), "(?:/|$)"
 		expression, whole := spellings(each.Path)
 		switch {
-		case !whole: // Its beginning then closes more, never less.
+		case !whole: // The path is too long, so close every path with the same beginning.
 			answer, end = "closed", ""
 		case each.Exact:
 			end = "$"

@@ -13,12 +13,13 @@ import (
 	"github.com/berth-lb/berth/internal/routing/filter"
 )
 
-// routing declares the way from a request to its $route, from there to a $share of the
-// route's backends, and from that to its $upstream and the $place whose locations serve it.
+// declareRouting declares the chain of maps that routes a request. $route is the route's number, and $share adds the
+// position of the chosen backend. From $share follow $upstream and $place, the number of the locations that serve the
+// request.
 func (r *renderer) routing() {
 	names, numbers := slices.Sorted(maps.Keys(r.table.Routes)), map[string]int{}
 	names = slices.DeleteFunc(names, func(name string) bool { return r.table.Routes[name].Path.Type == routing.PathStream })
-	var shares, places, upstreams, keys, sources lines
+	var shares, locations, upstreams, keys, sources lines
 	for number, name := range names {
 		numbers[name] = number
 		route := r.table.Routes[name]
@@ -32,8 +33,8 @@ func (r *renderer) routing() {
 		}
 		backends, index := r.withCanary(name, route, backends)
 		for i, backend := range backends {
-			place, upstream := r.place(name, route, backend)
-			places.add(fmt.Sprintf("%d.%d %d;", number, i, place))
+			location, upstream := r.place(name, route, backend)
+			locations.add(fmt.Sprintf("%d.%d %d;", number, i, location))
 			upstreams.add(fmt.Sprintf("%d.%d %s;", number, i, quote(upstream)))
 		}
 		shares.add(fmt.Sprintf("%d %s;", number, quote(fmt.Sprint(number, ".", index))))
@@ -45,10 +46,10 @@ func (r *renderer) routing() {
 		r.join(entries)
 		r.add("}")
 	}
-	places.add(fmt.Sprintf("closed %d;", r.places.number(answering("return 503;"), "")))
-	places.add(fmt.Sprintf("long %d;", r.places.number(answering("return 414;"), "")))
+	locations.add(fmt.Sprintf("closed %d;", r.places.number(answering("return 503;"), "")))
+	locations.add(fmt.Sprintf("long %d;", r.places.number(answering("return 414;"), "")))
 	declare("$route $share", "$route", shares)
-	declare("$share $place", "none", places)
+	declare("$share $place", "none", locations)
 	declare("$share $upstream", `""`, upstreams)
 	if r.table.AccessLog {
 		declare("$route $route_key", `""`, keys)
@@ -57,9 +58,10 @@ func (r *renderer) routing() {
 	r.matchPorts(numbers, r.looseGuards(names))
 }
 
+// clip cuts text to 400 bytes, for a log line.
 func clip(text string) string { return strings.ToValidUTF8(text[:min(len(text), 400)], "") }
 
-// check says why a route must be closed.
+// check returns the reason why a route must be closed, or nil.
 func (r *renderer) check(name string, route routing.Route) error {
 	if r.rejected[name] {
 		return errors.New("nginx rejects it")
@@ -84,7 +86,8 @@ func (r *renderer) check(name string, route routing.Route) error {
 	return nil
 }
 
-// split picks one of the backends at random, by weight. nginx counts in hundredths of a percent.
+// split returns nginx text that picks a backend's position at random, by weight. nginx counts in hundredths of a
+// percent.
 func (r *renderer) split(route string, backends []routing.WeightedBackend) string {
 	if len(backends) == 1 {
 		return "0"
@@ -105,9 +108,11 @@ func (r *renderer) split(route string, backends []routing.WeightedBackend) strin
 	return r.variable(route, "split_clients", "$request_id", fmt.Sprintf("%s* %d;", body, heaviest))
 }
 
+// fixedLocation returns a location that answers by itself, with no backend.
 func answering(body string) string { return "location /" + unnamed + "/ {\n" + body + "\n}" }
 
-// place declares the locations for one of a route's backends.
+// declareLocations declares the locations for one of a route's backends, one for each kind of request. It returns their
+// number and the name of the backend's upstream.
 func (r *renderer) place(name string, route routing.Route, share routing.WeightedBackend) (number int, upstream string) {
 	body, path, err := r.filters(name, route)
 	if err != nil {
@@ -115,24 +120,24 @@ func (r *renderer) place(name string, route routing.Route, share routing.Weighte
 		return r.places.number(answering("return 503;"), name), ""
 	}
 	backend, found := r.table.Backends[share.Name]
-	secured, err := r.backendTLS(backend.TLS)
+	tlsDirectives, err := r.backendTLS(backend.TLS)
 	if err != nil {
 		r.closed[name] = fmt.Errorf("backend %s: %w", share.Name, err)
 	}
 	if !found || share.Weight == 0 || err != nil || backend.ProxyProtocol != 0 {
 		return r.places.number(answering(body+"return 503;"), name), ""
 	}
-	variant, key, own := share.Name, r.hashKey(backend), ""
+	variant, key, routeKey := share.Name, r.hashKey(backend), ""
 	for _, each := range route.Filters {
-		if each.HashBy != nil && own == "" {
-			own = expand(each.HashBy.Key)
+		if each.HashBy != nil && routeKey == "" {
+			routeKey = expand(each.HashBy.Key)
 		} else if each.Affinity != nil {
-			own, _ = r.affinity(name, each.Affinity)
+			routeKey, _ = r.affinity(name, each.Affinity)
 		}
 	}
-	if own != "" {
-		// Named for the route's own text, since the numbers of variables change with other routes.
-		variant, key, backend.Balance = share.Name+"\n"+keyText(route), quote(own), routing.ConsistentHash
+	if routeKey != "" {
+		// The upstream is named after the route's own text, since variables are renumbered when other routes change.
+		variant, key, backend.Balance = share.Name+"\n"+keyText(route), quote(routeKey), routing.ConsistentHash
 	}
 	upstream = r.upstream(&r.declared, "http", variant, backend, key)
 	scheme := "://${upstream}"
@@ -140,42 +145,44 @@ func (r *renderer) place(name string, route routing.Route, share routing.Weighte
 		scheme = "s" + scheme
 	}
 	var text string
-	for _, manner := range []string{"plain", "events", "upgrade", "grpc"} {
+	for _, requestKind := range []string{"plain", "events", "upgrade", "grpc"} {
 		idle, version := time.Hour, "1.1"
-		if manner == "plain" {
+		if requestKind == "plain" {
 			idle = time.Minute
 		}
-		if backend.HTTP2 && manner != "upgrade" {
+		if backend.HTTP2 && requestKind != "upgrade" {
 			version = "2"
 		}
 		idle = max(cmp.Or(route.IdleTimeout, idle), time.Millisecond)
-		action := secured + delivery(route, idle)
-		if backend.HTTP2 && manner == "grpc" {
-			// Only the gRPC module keeps a failed call's answer in one frame. It sends nginx's own path.
+		action := tlsDirectives + delivery(route, idle)
+		if backend.HTTP2 && requestKind == "grpc" {
+			// Only the gRPC module keeps a failed call's response in one frame. That module sends nginx's current URI,
+			// so the URI is rewritten first.
 			action = forGRPC(body+action) + "rewrite ^ " + quote(path) + " break;\ngrpc_pass " + quote("grpc"+scheme)
 		} else {
-			action = "\n" + body + action + responseRewrites(route) + "proxy_http_version " + version + ";\nproxy_pass " + quote("http"+scheme+path+"${query}")
+			action = "\n" + body + action + responseRewrites(route) +
+				"proxy_http_version " + version + ";\nproxy_pass " + quote("http"+scheme+path+"${query}")
 		}
-		text += fmt.Sprintf("location = /%s/%s {%s;\n}\n", unnamed, manner, action)
+		text += fmt.Sprintf("location = /%s/%s {%s;\n}\n", unnamed, requestKind, action)
 	}
 	return r.places.number(text, name), upstream
 }
 
-// filters gives a route's directives, and the variable with the path to send.
+// filters returns the directives for a route's filters, and the variable with the path to send to the backend.
 func (r *renderer) filters(name string, route routing.Route) (text, path string, err error) {
-	for _, outside := range r.guards(route) {
-		text += "if (" + bare(outside) + ") { return 403; }\n"
+	for _, denied := range r.guards(route) {
+		text += "if (" + bare(denied) + ") { return 403; }\n"
 	}
 	path = "${path}"
 	var requests, responses []*routing.HeaderChanges
-	var inward, outward []setting
+	var requestSettings, responseSettings []setting
 	for _, each := range route.Filters {
 		switch {
 		case each.Redirect != nil:
 			text += r.redirect(name, route, each.Redirect, path)
 		case each.CORS != nil:
 			preflight, settings := r.cors(name, each.CORS)
-			text, outward = text+preflight, append(outward, settings...)
+			text, responseSettings = text+preflight, append(responseSettings, settings...)
 		case each.Authentication != nil && each.Authentication.Basic != nil:
 			text += r.basicAuth(each.Authentication.Basic)
 			requests = append(requests, &routing.HeaderChanges{Remove: []string{"Authorization"}})
@@ -186,13 +193,13 @@ func (r *renderer) filters(name string, route routing.Route) (text, path string,
 			}
 			text += refusal
 		case each.TemplatedHeaders != nil:
-			inward = append(inward, r.templated(name, each.TemplatedHeaders.Request, "http_")...)
-			outward = append(outward, r.templated(name, each.TemplatedHeaders.Response, "upstream_http_")...)
+			requestSettings = append(requestSettings, r.templated(name, each.TemplatedHeaders.Request, "http_")...)
+			responseSettings = append(responseSettings, r.templated(name, each.TemplatedHeaders.Response, "upstream_http_")...)
 		case each.RateLimit != nil:
 			text += r.rateLimit(name, each.RateLimit)
 		case each.Affinity != nil:
 			_, cookie := r.affinity(name, each.Affinity)
-			outward = append(outward, cookie)
+			responseSettings = append(responseSettings, cookie)
 		case each.BodyLimit != nil:
 			text += fmt.Sprintf("client_max_body_size %d;\n", max(each.BodyLimit.Bytes, 1)) // To nginx, zero is no limit.
 		case each.ReplacePrefix != nil:
@@ -200,20 +207,20 @@ func (r *renderer) filters(name string, route routing.Route) (text, path string,
 		case each.ReplacePath != nil:
 			path = r.replacePath(name, each.ReplacePath)
 		case each.RequestHeaders != nil:
-			requests, inward = append(requests, each.RequestHeaders), append(inward, added(each.RequestHeaders)...)
+			requests, requestSettings = append(requests, each.RequestHeaders), append(requestSettings, added(each.RequestHeaders)...)
 		case each.ResponseHeaders != nil:
-			responses, outward = append(responses, each.ResponseHeaders), append(outward, added(each.ResponseHeaders)...)
+			responses, responseSettings = append(responses, each.ResponseHeaders), append(responseSettings, added(each.ResponseHeaders)...)
 		case each.SourceRanges != nil, each.DenyRanges != nil, each.ResponseRewrite != nil, each.Role() == routing.Delivery:
-			// The guards above and place apply these.
+		// Address rules are applied above, and declareLocations applies the others.
 		default:
 			return "", "", fmt.Errorf("provider nginx cannot apply filter %s; use another provider", each)
 		}
 	}
-	if len(requests)+len(inward) > 0 {
-		text += r.requestHeaders(requests, inward) + "\n"
+	if len(requests)+len(requestSettings) > 0 {
+		text += r.requestHeaders(requests, requestSettings) + "\n"
 	}
-	if len(responses)+len(outward) > 0 {
-		text += r.responseHeaders(responses, outward) + "\n"
+	if len(responses)+len(responseSettings) > 0 {
+		text += r.responseHeaders(responses, responseSettings) + "\n"
 	}
 	return text, path, nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// addStreamBlock adds the stream block, which serves the TCP and UDP listeners.
 func (r *renderer) stream() {
 	r.add("stream {\nerror_log stderr error;\ninclude " + resolverFile + ";\nproxy_connect_timeout 2s;\nproxy_next_upstream_tries 32;")
 	r.add(unmapped("remote_addr", "client"))
@@ -30,7 +31,8 @@ func (r *renderer) stream() {
 		}
 		action := `deny all; return "";`
 		if found && !listener.ProxyProtocol && backend.ProxyProtocol < 2 {
-			action = r.streamGuard(listener) + "proxy_pass " + r.upstream(&r.lines, "stream", listener.Backend, backend, "$client") + "; " + timeout
+			action = r.streamGuard(listener)
+			action += "proxy_pass " + r.upstream(&r.lines, "stream", listener.Backend, backend, "$client") + "; " + timeout
 			if backend.ProxyProtocol == 1 {
 				action += " proxy_protocol on;"
 			}
@@ -42,7 +44,8 @@ func (r *renderer) stream() {
 	r.add("}")
 }
 
-// streamGuard admits only the clients that are within all the source ranges of a listener's route.
+// streamAccessRules returns directives that admit only the clients within all source ranges of a listener's route. Any
+// other kind of access rule denies every client.
 func (r *renderer) streamGuard(listener routing.Listener) string {
 	name, _ := r.router.StreamOf(listener)
 	filters := r.table.Routes[name].Filters
@@ -66,7 +69,7 @@ func (r *renderer) streamGuard(listener routing.Listener) string {
 	return text.String() + "deny all;\n"
 }
 
-// intersection relies on two networks that overlap being one within the other.
+// intersection returns the networks that both lists cover. When two networks overlap, one always lies within the other.
 func intersection(first, second []netip.Prefix) (both []netip.Prefix) {
 	for _, lists := range [][2][]netip.Prefix{{first, second}, {second, first}} {
 		for _, inner := range lists[0] {

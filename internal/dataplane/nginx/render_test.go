@@ -15,7 +15,7 @@ import (
 	"github.com/berth-lb/berth/test/contract"
 )
 
-// marker starts the name of what a tenant tries to smuggle in.
+// marker starts the name of each directive or variable that the test tries to inject.
 const marker = "smuggled"
 
 func seeds() []string {
@@ -25,7 +25,8 @@ func seeds() []string {
 	}
 }
 
-// tenantInput has the text in every place that a tenant controls. Each has a route of its own, so that one that is closed hides no other.
+// tenantInput puts the text in every field that a tenant controls. Each field has its own route, so a closed route
+// hides no other field.
 func tenantInput(text string) input {
 	table := &routing.Table{Routes: map[string]routing.Route{}, Backends: map[string]routing.Backend{}}
 	table.AccessLog, table.TrustedProxies = true, []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}

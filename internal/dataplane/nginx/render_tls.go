@@ -11,7 +11,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// certificateNames gives every known host a file of its own, so that which pair it gets can change without a reload.
+// declareCertificates declares $certificate, the certificate file for a TLS server name. Every known host has its own
+// file, so its key pair can change without a reload.
 func (r *renderer) certificateNames() {
 	var pairs routing.Hosts[routing.Certificate]
 	hosts := map[string]bool{}
@@ -43,6 +44,7 @@ func (r *renderer) certificateNames() {
 	r.add("}")
 }
 
+// backendTLS returns the directives for TLS to a backend.
 func (r *renderer) backendTLS(settings *routing.BackendTLS) (string, error) {
 	if settings == nil {
 		return "", nil
@@ -54,7 +56,8 @@ func (r *renderer) backendTLS(settings *routing.BackendTLS) (string, error) {
 	text := ""
 	if len(settings.Chain) > 0 {
 		file := r.file("pair", slices.Concat(settings.Chain, []byte("\n"), []byte(settings.Key)))
-		// As a variable, the pair is read for each connection, so one that OpenSSL refuses fails only its own route.
+		// With a variable in the name, nginx reads the key pair for each connection. So a pair that OpenSSL refuses
+		// fails only its own route.
 		text = fmt.Sprintf("proxy_ssl_certificate \"${nothing}%s\";\nproxy_ssl_certificate_key \"${nothing}%[1]s\";\n", file)
 	}
 	if settings.ServerName != "" {
@@ -71,7 +74,7 @@ func (r *renderer) backendTLS(settings *routing.BackendTLS) (string, error) {
 	return text, nil
 }
 
-// file adds a file beside the configuration, and returns its name, which follows from its content.
+// file adds a file beside the configuration and returns its name, which is derived from its content.
 func (r *renderer) file(kind string, content []byte) string {
 	name := kind + "-" + digest(string(content))
 	r.files[name] = content

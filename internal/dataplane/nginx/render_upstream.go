@@ -4,18 +4,17 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// nowhere stands in for the endpoints of a backend that has none, since nginx rests 10 s after an empty answer.
-// Nothing can listen on port 0.
+// placeholderEndpoint is the endpoint of a backend that has none, because nginx waits 10 s after an empty DNS answer.
+// Nothing can listen on port 0, so every connection fails.
 func nowhere() netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 0)
 }
 
-// upstream declares a backend, once for each module, and returns its name.
+// upstream declares a backend's upstream and returns its name. The http and stream modules each need their own.
 func (r *renderer) upstream(to *lines, module, backendName string, backend routing.Backend, hashKey string) string {
 	hashes := backend.Balance == routing.ConsistentHash
 	name := "b" + digest(fmt.Sprint(module, hashes, backendName))
@@ -30,7 +29,7 @@ func (r *renderer) upstream(to *lines, module, backendName string, backend routi
 	} else if backend.Balance == routing.LeastRequests {
 		to.add("least_conn;")
 	}
-	// nginx would fail every request while all endpoints are ejected, so none ever is.
+	// max_fails=0 turns ejection off, because nginx fails every request while all endpoints are ejected.
 	to.add("server " + name + " service=berth resolve max_fails=0;")
 	for _, endpoint := range endpoints {
 		if r.seeded[name] && !endpoint.LastResort {
@@ -38,7 +37,7 @@ func (r *renderer) upstream(to *lines, module, backendName string, backend routi
 		}
 	}
 	if module == "http" && backend.HTTP2 {
-		to.add("keepalive 64 local;") // An upgrade is HTTP/1.1, and must not take one of these.
+		to.add("keepalive 64 local;") // An upgrade uses HTTP/1.1, and must not reuse an HTTP/2 connection.
 	} else if module == "http" {
 		to.add("keepalive 64;")
 	}
@@ -46,7 +45,8 @@ func (r *renderer) upstream(to *lines, module, backendName string, backend routi
 	return name
 }
 
-// usable sorts endpoints. Last resorts take the place of ready ones if there are none, and else stay only as backups.
+// usableEndpoints returns the valid endpoints, sorted. Last-resort endpoints count as ready if no endpoint is ready.
+// Otherwise they are included only if backups is set.
 func usable(all []routing.Endpoint, backups bool) []routing.Endpoint {
 	var ready, last []routing.Endpoint
 	for _, endpoint := range all {
@@ -71,18 +71,20 @@ func usable(all []routing.Endpoint, backups bool) []routing.Endpoint {
 	return slices.CompactFunc(ready, func(x, y routing.Endpoint) bool { return x.Address == y.Address })
 }
 
-// hashKey is the client's address for a request that lacks the key.
+// hashKey returns the variable that a backend hashes by. A request that lacks the key is hashed by the client's
+// address.
 func (r *renderer) hashKey(backend routing.Backend) string {
 	name := backend.HashBy.Name
 	switch source := backend.HashBy.Source; {
 	case backend.Balance != routing.ConsistentHash || len(name) > 256:
 	case source == routing.HashPath:
 		return "$path"
-	case source == routing.HashHeader && name != "" && strings.Trim(variableOf(name), "abcdefghijklmnopqrstuvwxyz0123456789_") == "":
+	case source == routing.HashHeader && name != "" && received("http_", name) != "":
 		header := "$http_" + variableOf(name)
 		return bare(r.variable("", "map", header, `"" $client; default `+header+";"))
 	case source == routing.HashCookie:
-		return bare(r.variable("", "map", "$http_cookie", `"~(?:^|;) *`+pattern(name)+"=(?<"+unnamed+`_value>[^;]+)" $`+unnamed+"_value; default $client;"))
+		entry := `"~(?:^|;) *` + pattern(name) + "=(?<" + unnamed + `_value>[^;]+)" $` + unnamed + "_value;"
+		return bare(r.variable("", "map", "$http_cookie", entry+" default $client;"))
 	}
 	return "$client"
 }

@@ -20,17 +20,19 @@ import (
 )
 
 const (
-	// holdTime is under the 5 s after which nginx repeats a question.
+	// maxAnswerDelay is how long a query may wait for a change. nginx repeats a query after 5 s.
 	holdTime = 3 * time.Second
-	// maxDatagram is what nginx reads. It asks again over TCP for more, and maxRecords fit there.
+	// maxDatagram is the largest UDP answer that nginx reads. For a larger answer nginx asks again over TCP, where
+	// maxRecords fit.
 	maxDatagram = 4096
 	maxRecords  = 1000
 	maxOutbox   = 16384
 )
 
-// resolver tells one generation of workers the endpoints of its upstreams, as SRV records.
-// nginx asks a second after it has taken in each answer. That question is the proof
-// that it has, and is held until there is news, so that a change seldom waits for a poll.
+// resolver is a DNS server that gives one generation of workers the endpoints of its upstreams, as SRV records.
+//
+// nginx queries again one second after it has applied an answer, so the next query confirms that answer. The resolver
+// leaves that query pending until the endpoints change, so most changes reach nginx at once.
 type resolver struct {
 	datagrams *net.UDPConn
 	streams   net.Listener
@@ -41,7 +43,7 @@ type resolver struct {
 	records map[string]*record
 	outbox  []datagram
 	wake    chan struct{}
-	// progress is closed and replaced whenever a record is taken.
+	// progress is closed and replaced whenever a record is confirmed.
 	progress chan struct{}
 }
 
@@ -50,9 +52,11 @@ type datagram struct {
 	to     netip.AddrPort
 }
 
+// record is the state of one upstream.
 type record struct {
 	endpoints []routing.Endpoint
-	// told and taken are about these endpoints. toldID is the question that was answered with them.
+	// sent means that these endpoints were sent to nginx, in answer to the query sentID. confirmed means that nginx has
+	// queried again since.
 	told, taken bool
 	toldID      uint16
 	held        *question
@@ -76,8 +80,11 @@ func newResolver(upstreams map[string][]routing.Endpoint) (*resolver, error) {
 			return nil, fmt.Errorf("open a loopback port for nginx's endpoints: %w", err)
 		}
 		r.streams = streams
-		if r.datagrams, err = net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.MustParseAddrPort(streams.Addr().String()))); err != nil {
-			if _ = streams.Close(); tries > 20 {
+		address := net.UDPAddrFromAddrPort(netip.MustParseAddrPort(streams.Addr().String()))
+		r.datagrams, err = net.ListenUDP("udp4", address)
+		if err != nil {
+			_ = streams.Close()
+			if tries > 20 {
 				return nil, fmt.Errorf("open a loopback port for nginx's endpoints: %w", err)
 			}
 		}
@@ -98,7 +105,7 @@ func (r *resolver) close() {
 	r.running.Wait()
 }
 
-// set changes the endpoints of the upstreams that it has, and names those that differ.
+// set updates the endpoints of the upstreams that the resolver knows, and returns the names of those that changed.
 func (r *resolver) set(upstreams map[string][]routing.Endpoint) (changed []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -132,6 +139,7 @@ func (r *resolver) await(ctx context.Context, names []string) error {
 	}
 }
 
+// answerPending answers an upstream's pending query, if it has one. The caller holds mu.
 func (r *resolver) tell(known *record) {
 	if q := known.held; q != nil {
 		known.held, known.told, known.toldID = nil, true, q.id
@@ -139,6 +147,7 @@ func (r *resolver) tell(known *record) {
 	}
 }
 
+// queueAnswer queues the answer to a query for send. The caller holds mu.
 func (r *resolver) post(q question, known *record) {
 	if len(r.outbox) < maxOutbox {
 		r.outbox = append(r.outbox, datagram{answer(q, known, maxDatagram), q.from})
@@ -149,9 +158,10 @@ func (r *resolver) post(q question, known *record) {
 	}
 }
 
-// send paces the answers. A burst would overflow nginx's socket, and each one that is lost costs 5 s.
+// send writes the queued answers at a limited rate. A burst would overflow nginx's socket, and each lost answer costs 5
+// s.
 func (r *resolver) send(ctx context.Context) {
-	const burst, overhead, rest = 32 << 10, 1 << 10, 10 * time.Millisecond
+	const burst, overhead, pause = 32 << 10, 1 << 10, 10 * time.Millisecond
 	for sent := 0; ; {
 		select {
 		case <-ctx.Done():
@@ -165,7 +175,7 @@ func (r *resolver) send(ctx context.Context) {
 		for _, each := range waiting {
 			_, _ = r.datagrams.WriteToUDPAddrPort(each.packet, each.to) // nginx repeats the question.
 			if sent += overhead + len(each.packet); sent > burst {
-				if sent = 0; !wait.For(ctx, rest) {
+				if sent = 0; !wait.For(ctx, pause) {
 					return
 				}
 			}
@@ -173,6 +183,7 @@ func (r *resolver) send(ctx context.Context) {
 	}
 }
 
+// answerOverdue answers the queries that have been pending for maxAnswerDelay, until ctx ends.
 func (r *resolver) release(ctx context.Context) {
 	for wait.For(ctx, time.Second) {
 		r.mu.Lock()
@@ -185,6 +196,7 @@ func (r *resolver) release(ctx context.Context) {
 	}
 }
 
+// parse decodes a query. known is the upstream that it asks for, or nil if it asks for anything else.
 func (r *resolver) parse(packet []byte) (q question, known *record, ok bool) {
 	var parser dnsmessage.Parser
 	header, err := parser.Start(packet)
@@ -213,11 +225,15 @@ func (r *resolver) serveDatagrams() {
 		}
 		q.from, q.at = from, time.Now()
 		r.mu.Lock()
-		if known == nil {
+		if known != nil {
+			known.held = &q
+		}
+		switch {
+		case known == nil:
 			r.post(q, nil)
-		} else if known.held = &q; !known.told || known.toldID == q.id {
+		case !known.told || known.toldID == q.id: // The same ID again means that the answer was lost.
 			r.tell(known)
-		} else if !known.taken {
+		case !known.taken:
 			known.taken = true
 			close(r.progress)
 			r.progress = make(chan struct{})
@@ -241,6 +257,7 @@ func (r *resolver) serveStreams(ctx context.Context) {
 	}
 }
 
+// serveStream answers one query over TCP, and reports whether the connection can take another.
 func (r *resolver) serveStream(conn net.Conn) bool {
 	_ = conn.SetDeadline(time.Now().Add(time.Minute))
 	var size uint16
@@ -262,7 +279,8 @@ func (r *resolver) serveStream(conn net.Conn) bool {
 	return err == nil
 }
 
-// answer gives an upstream's SRV records, or the address of a target. A target's name spells its address, so nginx may keep that.
+// answer builds the reply to a query: an upstream's SRV records, or the address of an SRV target. A target's name
+// encodes its address, so nginx may cache that address for long.
 func answer(q question, known *record, limit int) []byte {
 	reply := dnsmessage.Message{Header: dnsmessage.Header{ID: q.id, Response: true, Authoritative: true}, Questions: []dnsmessage.Question{q.Question}}
 	add := func(ttl uint32, body dnsmessage.ResourceBody) {
@@ -276,7 +294,7 @@ func answer(q question, known *record, limit int) []byte {
 			endpoints = []routing.Endpoint{{Address: nowhere()}}
 		}
 		for _, endpoint := range endpoints {
-			// A consistent hash goes by this name, so it holds the port too.
+			// nginx's consistent hash uses this name, so the name includes the port.
 			target := fmt.Sprintf("%x-%x.", endpoint.Address.Addr().AsSlice(), endpoint.Address.Port())
 			service := &dnsmessage.SRVResource{Weight: 1, Port: endpoint.Address.Port(), Target: dnsmessage.MustNewName(target)}
 			if endpoint.LastResort {

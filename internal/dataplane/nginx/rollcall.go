@@ -8,15 +8,15 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/supervisor"
 )
 
-// A request cannot be sent to a chosen worker, so a worker that hangs beside healthy ones is found in another way.
-// A worker that gets the signal to reopen its logs writes rollCallAnswer to the log, once its event loop comes round.
+// livenessReply is what a worker logs when its event loop handles SIGUSR1, the signal to reopen logs. That signal
+// serves as a liveness check, because a request cannot be sent to a chosen worker.
 const rollCallAnswer = "reopening logs"
 
-// watch kills each worker that has hung, until the context ends. nginx starts another in its place.
+// killHungWorkers checks the workers until ctx ends, and kills each one that has hung. nginx starts a replacement.
 func (w *workers) watch(ctx context.Context, master *supervisor.Process) {
 	for wait.For(ctx, supervisor.CheckInterval) {
-		called, hung := w.rollCall()
-		for _, pid := range called {
+		toSignal, hung := w.rollCall()
+		for _, pid := range toSignal {
 			master.SignalChild(pid, syscall.SIGUSR1)
 		}
 		for _, pid := range hung {
@@ -26,9 +26,10 @@ func (w *workers) watch(ctx context.Context, master *supervisor.Process) {
 	}
 }
 
-// rollCall counts a call for every worker. A worker has hung only if another that accepts connections answered the last call.
-// If none did, they may all be starved or wait for the same lock, and the supervisor judges nginx as a whole.
-func (w *workers) rollCall() (called, hung []int) {
+// beginLivenessCheck counts one more unanswered check for every worker, and returns the workers to signal and to kill.
+// A worker counts as hung only if another worker that accepts connections answered the last check. If none did, all may
+// be short of CPU or waiting for one lock, and the supervisor checks nginx as a whole.
+func (w *workers) rollCall() (toSignal, hung []int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	missed := map[int]int{}
@@ -45,9 +46,9 @@ func (w *workers) rollCall() (called, hung []int) {
 			hung = append(hung, pid)
 			missed[pid] = 1
 		} else {
-			called = append(called, pid)
+			toSignal = append(toSignal, pid)
 		}
 	}
 	w.missed = missed
-	return called, hung
+	return toSignal, hung
 }

@@ -1,4 +1,10 @@
-// Package nginx serves a route table with stock nginx, 1.31 or later.
+// Package nginx serves a route table with unmodified nginx, 1.31 or later. Package stock hands its Driver to the
+// supervisor.
+//
+// Start in driver.go, which starts and reloads nginx. The other files are:
+//   - render.go and render_*.go, which turn a table into nginx.conf, with the quoting in text.go;
+//   - resolver.go and files.go, which change endpoints and certificates without a reload;
+//   - workers.go and liveness.go, which track nginx's worker processes through its log.
 package nginx
 
 import (
@@ -7,13 +13,13 @@ import (
 	"runtime"
 )
 
-// Settings tune nginx. Zero is the default.
+// Settings tune nginx. A zero field takes its default.
 type Settings struct {
 	// Workers defaults to GOMAXPROCS. With a UDP listener there is always one.
 	Workers int `json:"workers,omitempty"`
-	// WorkerConnections counts those to clients and to backends.
+	// WorkerConnections limits each worker's connections, to clients and backends together.
 	WorkerConnections int `json:"workerConnections,omitempty"`
-	// ProxyBufferKiB is each response's buffer, which its head must fit.
+	// ProxyBufferKiB is the size of each response's buffer. The response's headers must fit in it.
 	ProxyBufferKiB int `json:"proxyBufferKiB,omitempty"`
 	// KeepAliveSeconds is how long a client's connection may be idle.
 	KeepAliveSeconds int `json:"keepAliveSeconds,omitempty"`

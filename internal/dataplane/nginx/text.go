@@ -7,12 +7,13 @@ import (
 	"strings"
 )
 
-// A tenant's text enters the file through quote, literal or a pattern, or is replaced by its digest.
+// A tenant's text must enter the configuration through quote, literal or pattern, or be replaced by its digest.
 
-// maxWord is a little under the 4 KiB that nginx allows one word of its file.
+// maxWord is a little under the 4 KiB that nginx allows for one word of its configuration.
 const maxWord = 4000
 
-// quote makes one word of any text. It is for places where nginx expands no variables, or is meant to.
+// quote turns any text into one configuration word. It leaves dollar signs alone, so use it only where nginx expands no
+// variables, or where the text is meant to hold them.
 func quote(text string) string {
 	for _, escape := range [...][2]string{{`\`, `\\`}, {`"`, `\"`}, {"\n", `\n`}, {"\r", `\r`}, {"\x00", ""}} {
 		text = strings.ReplaceAll(text, escape[0], escape[1])
@@ -20,9 +21,11 @@ func quote(text string) string {
 	return `"` + text + `"`
 }
 
-// inert keeps variables out of text. nginx has no escape for a dollar sign, so a variable holds one.
+// escapeDollars stops nginx from expanding variables in text. nginx has no escape for a dollar sign, so the variable
+// $dollar holds one.
 func inert(text string) string { return strings.ReplaceAll(text, "$", "${dollar}") }
 
+// literal turns any text into one configuration word in which nginx expands nothing.
 func literal(text string) string { return quote(inert(text)) }
 
 func digest(text string) string {
@@ -34,7 +37,7 @@ func isPlain(c byte) bool {
 	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '-' || c == '_' || c == '/'
 }
 
-// pattern is a regular expression for exactly this text.
+// pattern returns a regular expression that matches exactly this text.
 func pattern(text string) string {
 	var out strings.Builder
 	for _, c := range []byte(text) {
@@ -47,13 +50,14 @@ func pattern(text string) string {
 	return out.String()
 }
 
-// validHost is true of the hosts that a request can name.
+// validHost reports whether a host is a DNS name or wildcard that a request could match.
 func validHost(host string) bool {
 	name := strings.TrimPrefix(host, "*.")
 	return name != "" && len(name) <= 253 && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-_.") == ""
 }
 
-// hostKey is a key in a map of "=$name". The sign keeps a host from being a keyword, such as "include".
+// hostKey returns the key for a host in a map of "=$name". The equals sign stops nginx from reading a host as a
+// keyword, such as "include".
 func hostKey(host string) string {
 	if parent, wild := strings.CutPrefix(host, "*."); wild {
 		return quote(`~*^=[^.]+\.` + pattern(parent) + "$")
@@ -61,7 +65,8 @@ func hostKey(host string) string {
 	return quote("=" + host)
 }
 
-// lines is part of a file. It knows which routes each line is there for, since nginx names a line when it refuses one.
+// lines is part of a configuration file, with the routes that each line belongs to. nginx names the line that it
+// rejects, so those routes can be closed.
 type lines struct {
 	text   []string
 	routes [][]string
@@ -79,13 +84,14 @@ func (l *lines) join(other lines) {
 	l.text, l.routes = append(l.text, other.text...), append(l.routes, other.routes...)
 }
 
-// pool names each distinct text once, so that routes which are alike share nginx's memory.
+// textPool numbers distinct texts, so that similar routes share declarations and nginx uses less memory.
 type pool struct {
 	numbers map[string]int
 	texts   []string
 	routes  [][]string
 }
 
+// number returns a text's number, and records that a route uses the text.
 func (p *pool) number(text, route string) int {
 	number, known := p.numbers[text]
 	if !known {

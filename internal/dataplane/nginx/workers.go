@@ -17,7 +17,8 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/supervisor"
 )
 
-// maxOldGenerations bounds the memory of workers that only finish long connections. Beyond it the oldest are cut.
+// maxOldGenerations limits the memory of old workers, which only finish long connections. Beyond this many generations,
+// the oldest workers are stopped.
 const maxOldGenerations = 8
 
 // generation is the workers of one configuration.
@@ -25,20 +26,21 @@ type generation struct {
 	resolver *resolver
 	size     int
 	started  int
-	// accepting has the workers that live, and whether each still takes connections.
+	// accepting holds the PID of each running worker, and whether that worker still accepts connections.
 	accepting map[int]bool
 }
 
 // rejection is nginx's refusal of a configuration.
 type rejection struct {
 	message string
-	// line is zero if it names none.
+	// line is the line number in nginx.conf, or zero if the message names none.
 	line int
 }
 
 func (r *rejection) Error() string { return "nginx rejects its configuration: " + r.message }
 
-// workers follows nginx's log, which alone says when a reload has failed, or the old workers have stopped accepting.
+// workers tracks nginx's worker processes by reading its log. Only the log shows that a reload has failed, or that the
+// old workers have stopped accepting connections.
 type workers struct {
 	log     *slog.Logger
 	limit   *rate.Limiter
@@ -51,7 +53,7 @@ type workers struct {
 	rejected    *rejection
 	unlogged    int
 	changed     chan struct{}
-	// missed counts, for each worker, the roll calls since it last answered one.
+	// missed counts, for each worker, the liveness checks since it last answered one.
 	missed map[int]int
 }
 
@@ -63,13 +65,15 @@ func newWorkers(log *slog.Logger) *workers {
 	}
 }
 
+// readLogLine handles one line of nginx's error log. It updates the workers' state, records a rejected configuration,
+// and passes other problems on to Berth's log at a limited rate.
 func (w *workers) read(line []byte) {
 	level, pid, message := "error", 0, strings.TrimSpace(string(line))
 	if parts := w.entry.FindStringSubmatch(message); parts != nil {
 		level, message = parts[1], parts[3]
 		pid, _ = strconv.Atoi(parts[2])
 	} else if strings.HasPrefix(message, "nginx: [") {
-		return // While it starts, it says everything twice.
+		return // During its start nginx writes each message twice, once in this form.
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -97,6 +101,8 @@ func (w *workers) read(line []byte) {
 	}
 }
 
+// trackWorkers updates the generations from a log message about a worker's start, stop or liveness. The caller holds
+// mu.
 func (w *workers) follow(pid int, message string) {
 	number := func(prefix string) (int, bool) {
 		rest, found := strings.CutPrefix(message, prefix)
@@ -128,7 +134,8 @@ func (w *workers) follow(pid int, message string) {
 	}
 }
 
-// expect announces the generation that nginx is about to start, and takes over its resolver.
+// expect records the generation that nginx is about to start. The generation's resolver is closed when its workers are
+// gone.
 func (w *workers) expect(names *resolver, size int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -138,7 +145,7 @@ func (w *workers) expect(names *resolver, size int) {
 	w.next, w.rejected = &generation{resolver: names, size: size, accepting: map[int]bool{}}, nil
 }
 
-// await returns when only the expected generation accepts.
+// await returns when only the expected generation accepts connections, or when nginx has rejected the configuration.
 func (w *workers) await(ctx context.Context) error {
 	for {
 		ended := ctx.Err() != nil
@@ -154,6 +161,7 @@ func (w *workers) await(ctx context.Context) error {
 	}
 }
 
+// loadResult reports whether the start or reload has finished, and returns nginx's rejection if it failed.
 func (w *workers) settled() (bool, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -174,7 +182,7 @@ func (w *workers) settled() (bool, error) {
 	return newest.started >= newest.size, nil
 }
 
-// trim cuts the connections of the oldest workers, if there are too many.
+// stopOldest stops the workers beyond maxOldGenerations, which cuts their connections.
 func (w *workers) trim(master *supervisor.Process) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -186,6 +194,7 @@ func (w *workers) trim(master *supervisor.Process) {
 	}
 }
 
+// countOld returns the number of running workers from before the last reload.
 func (w *workers) old() (count int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

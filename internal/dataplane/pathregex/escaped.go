@@ -1,5 +1,6 @@
-// Package pathregex restates a tenant's regular expression, which is about a decoded path, for one that
-// is still escaped. It writes from the parsed form, so none of the tenant's text reaches an engine.
+// Package pathregex translates a tenant's path expression for nginx and Traefik. The tenant writes about the decoded
+// path, but the engines match a path that is still percent-encoded. The result is built from the parse tree, so none of
+// the tenant's text reaches an engine. Packages nginx and traefik call it while they render.
 package pathregex
 
 import (
@@ -12,56 +13,58 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Dialect is what differs between engines.
+// Dialect holds the regular expression syntax that differs between engines.
 type Dialect struct {
-	// Wide matches a character outside ASCII, as it is or escaped.
+	// NonASCII matches one character outside ASCII, raw or percent-encoded.
 	Wide string
-	// Group opens the group of a capture.
+	// Group returns the text that opens a capture group.
 	Group func(number int) string
 }
 
-// Path restates the value of a PathRegex.
+// Path translates the expression of a PathRegex.
 func (d Dialect) Path(path routing.PathMatch) (string, error) {
 	expression, _, err := d.restate(path.Value)
 	return "(?is)^" + expression, err
 }
 
-// Rank is higher for the rule that match.Router prefers, of those of one host.
+// Rank orders the paths of one host as match.Router does. The path with the higher rank is tried first.
 func Rank(path routing.PathMatch) int {
 	switch path.Type {
 	case routing.PathExact:
 		return math.MaxInt32
-	case routing.PathPrefix: // It beats a pattern that is as long.
+	case routing.PathPrefix: // A prefix wins over a pattern of the same length.
 		return max(2*len(strings.TrimRight(path.Value, "/"))+2, 3)
 	default:
-		if len(path.Value) <= 1 { // Even "/" beats it.
+		if len(path.Value) <= 1 { // Even the prefix "/" wins over so short a pattern.
 			return len(path.Value)
 		}
 		return 2*len(path.Value) + 1
 	}
 }
 
-// Lead is the letters and digits that follow the first slash, in either case, in every path that a pattern matches.
+// LeadingWord returns the letters and digits that follow the first slash in every path that a pattern matches. They are
+// in lower case, and must be compared without regard to case.
 func Lead(path routing.PathMatch) string {
 	start := path.Value
 	if path.Type == routing.PathRegex {
 		start = routing.LiteralPrefix(path.Value)
 	}
-	const most = 80
-	start, rooted := strings.CutPrefix(strings.ToLower(start[:min(len(start), most)]), "/")
+	const maxLength = 80
+	start, rooted := strings.CutPrefix(strings.ToLower(start[:min(len(start), maxLength)]), "/")
 	if !rooted {
 		return ""
 	}
 	return strings.TrimSuffix(start, strings.TrimLeft(start, "abcdefghijklmnopqrstuvwxyz0123456789"))
 }
 
-// Rewrite gives an expression that matches from the start of the paths that a rewrite changes, and how many captures it has.
+// Rewrite translates a rewrite's expression, and returns its number of captures. The result is anchored at the start of
+// the path.
 func (d Dialect) Rewrite(path routing.PathMatch, rewrite *routing.Rewrite) (expression string, captures int, err error) {
 	pattern, skip := rewrite.Pattern, ""
 	if pattern == "" && path.Type == routing.PathRegex {
 		pattern = path.Value
 	} else if pattern != "" {
-		skip = `(?:[^%]|%..)*?` // Never into an escape.
+		skip = `(?:[^%]|%..)*?` // Skip whole characters, so that no match starts inside a percent escape.
 	}
 	expression, captures, err = d.restate(pattern)
 	return "(?is)^" + skip + expression, captures, err
@@ -79,7 +82,7 @@ func (d Dialect) restate(pattern string) (expression string, captures int, err e
 	return expression, parsed.MaxCap(), err
 }
 
-// write gives text that can stand beside any other.
+// write translates one node of the parse tree. The result can be concatenated with any other without more parentheses.
 func (d Dialect) write(node *syntax.Regexp) (string, error) {
 	parts := make([]string, len(node.Sub))
 	for i, sub := range node.Sub {
@@ -132,7 +135,8 @@ func (d Dialect) write(node *syntax.Regexp) (string, error) {
 	}
 }
 
-// class matches one character of the ranges, in either case. Of those outside ASCII it takes all or none.
+// class returns an expression for one character of the ranges, in either case, raw or percent-encoded. It matches
+// either all characters outside ASCII or none.
 func (d Dialect) class(ranges []rune) string {
 	has := func(c rune) bool {
 		for i := 0; i < len(ranges); i += 2 {
@@ -155,8 +159,14 @@ func (d Dialect) class(ranges []rune) string {
 		choices = append(choices, raw)
 	}
 	for high := rune(0); high < 8; high++ {
-		// An escaped slash stays as it is in a path's key, so there it starts with a percent sign.
-		escapes := func(low rune) bool { return high<<4|low != '/' && has(high<<4|low) || high<<4|low == '/' && has('%') }
+		// An escaped slash is not decoded for matching, so the tenant's expression sees a percent sign there.
+		escapes := func(low rune) bool {
+			c := high<<4 | low
+			if c == '/' {
+				return has('%')
+			}
+			return has(c)
+		}
 		digits := ""
 		for low := range rune(16) {
 			if escapes(low) {
@@ -178,7 +188,7 @@ func (d Dialect) class(ranges []rune) string {
 	return "(?:" + strings.Join(choices, "|") + ")"
 }
 
-// spans is a class of the ASCII characters that pass a test, or empty.
+// asciiClass returns a character class of the ASCII characters that pass a test, or "" if none does.
 func spans(has func(rune) bool) string {
 	const to, format = 0x80, `\x%02x`
 	text := ""

@@ -14,7 +14,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// binding opens sockets on some addresses, or on all, and notes the ports that it finds taken.
+// binder opens sockets on the given addresses, or on all addresses if there are none. It records the ports that are
+// already in use.
 type binding struct {
 	addresses []netip.Addr
 	taken     []string
@@ -40,7 +41,7 @@ func (b *binding) hostPorts(port uint16) []string {
 
 func (b *binding) config() *net.ListenConfig {
 	config := &net.ListenConfig{Control: freeBind}
-	config.SetMultipathTCP(false) // such a socket takes no filter, which a stop needs
+	config.SetMultipathTCP(false) // A Multipath TCP socket cannot take the SYN filter that a drain needs.
 	return config
 }
 

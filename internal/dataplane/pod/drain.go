@@ -6,10 +6,10 @@ import (
 )
 
 const (
-	// maxPause is the longest that new clients go unanswered, and the least time between two pauses.
-	// A client sends its SYN again after 1 s and after 3 s, so one of those gets through.
+	// maxPause is the longest that new clients go unanswered, and the shortest time between two pauses. A client
+	// resends its SYN after 1 s and after 3 s, so one of those gets through.
 	maxPause = 2500 * time.Millisecond
-	// leastTimeout lets ordinary requests finish even with a drainTimeout of zero.
+	// minDrainTimeout lets ordinary requests finish even with a drainTimeout of zero.
 	leastTimeout = 600 * time.Millisecond
 )
 
@@ -19,24 +19,26 @@ type drainStep int
 const (
 	// accept serves new clients.
 	accept drainStep = iota
-	// pause leaves new clients unanswered, so that what is under way can run out.
+	// pause leaves new clients unanswered, so that the active requests can finish.
 	pause
-	// leave ends the pulse, which moves the address and cuts what is left.
+	// leave ends the liveness stream. The address then moves, which cuts the remaining connections.
 	leave
 )
 
-// work is what a proxy has under way.
+// activeWork is what a proxy is serving at one moment.
 type work struct {
-	// begun has the times at which its requests and streams began.
+	// startTimes holds the time at which each request or stream began.
 	begun []time.Time
-	// datagrams says that a UDP listener is in use. A UDP session has no end to wait for, so silence stands in for one.
+	// udpActive is true if a UDP listener received a datagram recently. A UDP session has no end to wait for, so the
+	// drain waits for silence.
 	datagrams bool
 }
 
-// drain chooses the moment at which a stopping proxy leaves. It does no I/O and reads no clock.
+// drain decides when a stopping proxy gives up its address. It does no I/O and reads no clock.
 //
-// The address stays on the node until then, so the proxy must go on accepting. It leaves once everything under way has ended
-// or has had the whole timeout. A steady stream of long connections would put that off for ever, so a second timeout is the limit.
+// The address stays on the node until then, so the proxy must keep accepting. The proxy leaves once every request has
+// ended or has run for the whole timeout. A steady stream of long connections would delay that for ever, so the
+// deadline is twice the timeout.
 type drain struct {
 	timeout  time.Duration
 	deadline time.Time
@@ -48,33 +50,34 @@ func newDrain(timeout time.Duration, now time.Time) *drain {
 	return &drain{timeout: max(timeout, leastTimeout), deadline: now.Add(2 * timeout), since: now}
 }
 
-// next says what to do from now on.
-func (d *drain) next(now time.Time, underWay work) drainStep {
-	step := d.choose(now, underWay)
+// next returns the step that the proxy should be in from now on.
+func (d *drain) next(now time.Time, active work) drainStep {
+	step := d.choose(now, active)
 	if step != d.step {
 		d.step, d.since = step, now
 	}
 	return step
 }
 
-func (d *drain) choose(now time.Time, underWay work) drainStep {
-	awaited := slices.DeleteFunc(slices.Clone(underWay.begun), func(began time.Time) bool { return now.Sub(began) >= d.timeout })
-	overdue, lasted := !now.Before(d.deadline), now.Sub(d.since)
+func (d *drain) choose(now time.Time, active work) drainStep {
+	awaited := slices.DeleteFunc(slices.Clone(active.begun), func(began time.Time) bool { return now.Sub(began) >= d.timeout })
+	overdue, stepAge := !now.Before(d.deadline), now.Sub(d.since)
 	if d.step == pause {
 		switch {
 		case len(awaited) == 0:
 			return leave
-		case lasted < maxPause:
+		case stepAge < maxPause:
 			return pause
 		case overdue:
 			return leave
 		}
 		return accept
 	}
-	// A busy proxy is never idle. A pause makes it so, unless some request is of the kind that lasts longer than a pause.
-	long := slices.ContainsFunc(awaited, func(began time.Time) bool { return now.Sub(began) >= maxPause })
-	worthPausing := len(awaited) == 0 || !long && lasted >= maxPause
-	if overdue || worthPausing && !underWay.datagrams {
+	// A busy proxy is never idle unless it pauses. A pause is useless while some request has already run for longer
+	// than a pause lasts.
+	hasLongRequest := slices.ContainsFunc(awaited, func(began time.Time) bool { return now.Sub(began) >= maxPause })
+	worthPausing := len(awaited) == 0 || !hasLongRequest && stepAge >= maxPause
+	if overdue || worthPausing && !active.datagrams {
 		return pause
 	}
 	return accept

@@ -9,7 +9,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// sampleSize is the most endpoints that a proxy keeps checking, whatever the size of its table.
+// sampleSize is the most endpoints that a proxy checks, whatever the size of its table.
 const sampleSize = 16
 
 // endpointIndex knows the route table's endpoints, and which team's routes lead to them.
@@ -20,17 +20,17 @@ type endpointIndex struct {
 	udpHosts  map[string]bool
 	// streams are the backends of the claim's own TCP listeners.
 	streams []string
-	// drawn is nil when the table has changed since the last sample.
+	// cachedSample is nil when the table has changed since the last sample.
 	drawn sample
 }
 
-// routeUse is the little that the index needs of a route.
+// routeUse is the part of a route that the index needs.
 type routeUse struct {
 	team, virtualHost string
 	backends          []string
 }
 
-// sample has some endpoints for each of some teams.
+// sample holds one list of endpoints for each sampled team.
 type sample [][]netip.AddrPort
 
 func newEndpointIndex() *endpointIndex {
@@ -76,7 +76,7 @@ func useOf(route *routing.Route) routeUse {
 	return use
 }
 
-// among returns those of the wanted addresses that are endpoints of the table, by their text.
+// among returns the wanted addresses that are endpoints of the table, keyed by their text form.
 func (x *endpointIndex) among(wanted map[netip.AddrPort]bool) map[string]netip.AddrPort {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -91,7 +91,7 @@ func (x *endpointIndex) among(wanted map[netip.AddrPort]bool) map[string]netip.A
 	return known
 }
 
-// sample draws ready TCP endpoints. Every proxy with this table draws the same ones.
+// sample picks some ready TCP endpoints by hash, so every proxy with the same table picks the same ones.
 func (x *endpointIndex) sample() sample {
 	x.mu.Lock()
 	defer x.mu.Unlock()

@@ -15,11 +15,12 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// entrance is the proxy's listening sockets.
+// listenerSet opens and tracks the proxy's listening sockets, so that a drain can pause them.
 type entrance struct {
 	binding
 	accepted atomic.Uint64
-	// deaf says that the sockets require a TTL, which a connection that was half open then inherits.
+	// minTTLSet is true once synfilter.ByTTL has been used on the sockets. A half-open connection inherits the minimum
+	// TTL, so Accept must clear it.
 	deaf atomic.Bool
 
 	mu      sync.Mutex
@@ -59,7 +60,8 @@ func (e *entrance) listenUDP(spec routing.Listener) ([]*net.UDPConn, error) {
 	return sockets, nil
 }
 
-// lastDatagram is when a UDP listener last received anything, or the zero time. It asks the kernel, so it works for every engine.
+// lastDatagram returns when a UDP listener last received anything, or the zero time. It asks the kernel, so it works
+// for every provider.
 func (e *entrance) lastDatagram() time.Time {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -84,8 +86,9 @@ func (e *entrance) answerNewClients() error {
 	return err
 }
 
-// ignoreNewClients leaves every SYN unanswered until release, even once the
-// engine has closed its listeners. A refused client fails, whereas an ignored one tries again and reaches the next holder.
+// ignoreNewClients leaves every SYN unanswered. A refused client fails, whereas an ignored client retries and reaches
+// the address's next holder. Copies of the sockets stay open until release is called, even if the engine closes its
+// own.
 func (e *entrance) ignoreNewClients(filter func(syscall.Conn) error) (release func(), err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -108,6 +111,7 @@ func (e *entrance) ignoreNewClients(filter func(syscall.Conn) error) (release fu
 	}, err
 }
 
+// countingListener counts the connections that it accepts.
 type countingListener struct {
 	*net.TCPListener
 	front *entrance

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 )
 
-// Install copies this program into a folder, for a container that runs an engine's own image.
-// If bindsLowPorts is set, the copy gets the file capability, which takes CAP_SETFCAP.
+// Install copies this program into a folder, so that it can run in the official image of nginx or Traefik. If
+// bindsLowPorts is set, the copy gets the file capability CAP_NET_BIND_SERVICE. Setting that needs CAP_SETFCAP.
 func Install(dir string, bindsLowPorts bool) error {
 	self, err := os.Executable()
 	if err != nil {

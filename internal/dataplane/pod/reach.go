@@ -14,8 +14,8 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
-// reacher tells the doctor whether this pod can connect to endpoints. Every scraper may
-// ask, so it dials only the table's own, lists none, and takes one question at a time.
+// reachHandler tells the doctor whether this pod can connect to endpoints. Every metrics scraper has the token to ask.
+// So the handler dials only the table's own endpoints, lists none, and serves one request at a time.
 type reacher struct {
 	busy      chan struct{}
 	endpoints *endpointIndex
@@ -25,7 +25,7 @@ func newReacher(endpoints *endpointIndex) *reacher {
 	return &reacher{busy: make(chan struct{}, 1), endpoints: endpoints}
 }
 
-// own picks the table's endpoints from those that were asked for.
+// knownEndpoints returns the requested addresses that are endpoints of the table.
 func (h *reacher) own(asked []string) map[string]netip.AddrPort {
 	wanted := map[netip.AddrPort]bool{}
 	for _, text := range asked {
@@ -36,7 +36,7 @@ func (h *reacher) own(asked []string) map[string]netip.AddrPort {
 	return h.endpoints.among(wanted)
 }
 
-// around adds the question to the admin port.
+// wrap adds the path reachapi.Path to the admin port's handler.
 func (h *reacher) around(admin http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == reachapi.Path && r.Method == http.MethodGet {
@@ -47,10 +47,12 @@ func (h *reacher) around(admin http.Handler) http.Handler {
 	})
 }
 
+// serve dials the requested endpoints in parallel, and writes one outcome for each.
 func (h *reacher) answer(w http.ResponseWriter, r *http.Request) {
 	asked := r.URL.Query()[reachapi.Parameter]
 	if len(asked) > reachapi.MaxEndpoints {
-		http.Error(w, fmt.Sprintf("too many endpoints: %d; ask for at most %d at a time", len(asked), reachapi.MaxEndpoints), http.StatusBadRequest)
+		message := fmt.Sprintf("too many endpoints: %d; ask for at most %d at a time", len(asked), reachapi.MaxEndpoints)
+		http.Error(w, message, http.StatusBadRequest)
 		return
 	}
 	select {
@@ -70,7 +72,7 @@ func (h *reacher) answer(w http.ResponseWriter, r *http.Request) {
 	}
 	dials.Wait()
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(outcomes) // The asker has gone.
+	_ = json.NewEncoder(w).Encode(outcomes) // An error means that the client has disconnected.
 }
 
 func dial(ctx context.Context, endpoint netip.AddrPort) reachapi.Outcome {

@@ -9,10 +9,11 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
-// idleTicks is how long checks go on after the last pulse. A proxy that no speaker watches checks nothing.
+// idleTicks is how long checks continue after the liveness stream was last read. A proxy that no speaker watches checks
+// nothing.
 const idleTicks = 60
 
-// reachMonitor checks a sample of the table's endpoints for as long as a speaker listens to the pulse.
+// reachMonitor checks a sample of the table's endpoints for as long as a speaker reads the liveness stream.
 type reachMonitor struct {
 	endpoints *endpointIndex
 	checks    *handshake.Monitor
@@ -49,7 +50,7 @@ func (m *reachMonitor) resample() {
 	m.checks.Watch(slices.Concat(m.sample...))
 }
 
-// current is what the next beat of the pulse says. Asking for it keeps the checks going.
+// current returns the next message of the liveness stream. Each call keeps the checks running for idleTicks more.
 func (m *reachMonitor) current() reachapi.Pulse {
 	m.mu.Lock()
 	defer m.mu.Unlock()

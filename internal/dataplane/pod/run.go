@@ -1,5 +1,8 @@
-// Package pod runs a proxy as a pod: fed by the operator, watched
-// by the kubelet and the speaker, and stopped without failing a request.
+// Package pod runs a proxy as a pod. It gets the route table from the operator, answers the kubelet and the speaker,
+// and stops without failing a request. The command berth-proxy calls it.
+//
+// Start in run.go. server.go chooses the provider, stop.go and drain.go shut the proxy down, and reach.go and
+// reachmonitor.go check whether endpoints can be reached.
 package pod
 
 import (
@@ -27,28 +30,30 @@ type Options struct {
 	FeedDir      string
 	StateDir     string
 	DrainTimeout time.Duration
-	// MemoryLimit is the container's, in bytes, or zero.
+	// MemoryLimit is the container's memory limit in bytes, or zero for none.
 	MemoryLimit int64
 	// Addresses and AdminAddresses are where to listen; none means everywhere.
 	Addresses, AdminAddresses []netip.Addr
 	// AdminPort defaults to routing.AdminPort.
 	AdminPort uint16
-	// Provider is builtin, nginx or traefik. EngineSettings are JSON, for the last two.
+	// Provider is builtin, nginx or traefik. EngineSettings holds the settings of nginx or Traefik, as JSON.
 	Provider, EngineSettings string
-	// HostPorts, on the host network, are the ports that the pod declares, such as 80/TCP. No other is opened.
+	// HostPorts lists the ports that a pod on the host network declares, such as 80/TCP. If set, no other listener is
+	// opened.
 	HostPorts []string
-	// PodIPs are for the operator, which hears of them from the kubelet only later.
+	// PodIPs are reported to the operator, which would learn them from the kubelet only later.
 	PodIPs []netip.Addr
 }
 
 // Run serves until the context ends, and then drains.
 func Run(ctx context.Context, options Options) error {
-	adminSockets, err := (&binding{addresses: options.AdminAddresses}).listen(routing.Listener{Port: cmp.Or(options.AdminPort, routing.AdminPort)})
+	adminBinder := &binding{addresses: options.AdminAddresses}
+	adminSockets, err := adminBinder.listen(routing.Listener{Port: cmp.Or(options.AdminPort, routing.AdminPort)})
 	if err != nil {
 		return fmt.Errorf("open the admin port: %w", err)
 	}
-	front := entrance{binding: binding{addresses: options.Addresses}}
-	engine, err := newServer(options, &front)
+	listeners := entrance{binding: binding{addresses: options.Addresses}}
+	engine, err := newServer(options, &listeners)
 	if err != nil {
 		return err
 	}
@@ -70,11 +75,11 @@ func Run(ctx context.Context, options Options) error {
 				delta.Listeners = slices.DeleteFunc(delta.Listeners, func(spec routing.Listener) bool { return !slices.Contains(options.HostPorts, portName(spec)) })
 			}
 			endpoints.update(delta)
-			before := front.taken
-			front.taken = nil
+			before := listeners.taken
+			listeners.taken = nil
 			err = engine.Update(delta)
-			if !slices.Equal(front.taken, before) {
-				receiver.ReportTakenPorts(front.taken)
+			if !slices.Equal(listeners.taken, before) {
+				receiver.ReportTakenPorts(listeners.taken)
 			}
 			return err
 		},
@@ -83,7 +88,8 @@ func Run(ctx context.Context, options Options) error {
 
 	var background sync.WaitGroup
 	defer background.Wait()
-	handler := requireToken(receiver.AdminPolicy, newReacher(endpoints).around(admin.WithReach(engine.AdminHandler(), monitor.current)))
+	handler := admin.WithReach(engine.AdminHandler(), monitor.current)
+	handler = requireToken(receiver.AdminPolicy, newReacher(endpoints).around(handler))
 	adminServer := &http.Server{Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: time.Minute}
 	defer adminServer.Close()
 	for _, socket := range adminSockets {
@@ -93,15 +99,15 @@ func Run(ctx context.Context, options Options) error {
 			}
 		})
 	}
-	fed, stopFeed := context.WithCancel(context.WithoutCancel(ctx))
-	background.Go(func() { receiver.Run(fed) })
-	background.Go(func() { monitor.run(fed) })
+	feedCtx, stopFeed := context.WithCancel(context.WithoutCancel(ctx))
+	background.Go(func() { receiver.Run(feedCtx) })
+	background.Go(func() { monitor.run(feedCtx) })
 
 	<-ctx.Done()
 	if len(options.HostPorts) > 0 {
-		vacate(context.WithoutCancel(ctx), engine, &front, stopFeed, options)
+		vacate(context.WithoutCancel(ctx), engine, &listeners, stopFeed, options)
 	} else {
-		stop(context.WithoutCancel(ctx), engine, &front, stopFeed, options)
+		stop(context.WithoutCancel(ctx), engine, &listeners, stopFeed, options)
 	}
 	return nil
 }

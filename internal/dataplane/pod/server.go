@@ -16,11 +16,11 @@ import (
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
-// server is the builtin proxy, or a stock program under supervision.
+// server is the builtin proxy, or a supervised nginx or Traefik.
 type server interface {
 	Update(delta routing.Delta) error
 	Retire()
-	// FollowRequests returns a function that says when the requests under way began.
+	// FollowRequests returns a function that lists the start times of the active requests.
 	FollowRequests() func(now time.Time) []time.Time
 	Shutdown(ctx context.Context) error
 	AdminHandler() http.Handler
@@ -31,7 +31,7 @@ type server interface {
 type builtinServer struct {
 	*builtin.Proxy
 	front *entrance
-	// limited means that the runtime has a memory limit, which follows the table.
+	// hasMemoryLimit is true if the Go runtime has a memory limit, which Update adjusts to the table's size.
 	limited bool
 }
 
@@ -41,7 +41,7 @@ func (b builtinServer) Update(delta routing.Delta) error {
 	if b.GCPercent() != percent && os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(b.GCPercent())
 	}
-	// Setting it stops the world, so small changes add up first.
+	// Setting the limit pauses all goroutines, so it is set only when it crosses a multiple of 256 KiB.
 	if after := b.RuntimeLimit(); b.limited && after>>18 != before>>18 {
 		debug.SetMemoryLimit(after)
 	}
@@ -50,28 +50,36 @@ func (b builtinServer) Update(delta routing.Delta) error {
 
 func (b builtinServer) Accepted() uint64 { return b.front.accepted.Load() }
 
+// supervised adapts a supervisor, which takes whole tables, to the server interface.
 type supervised struct {
 	*supervisor.Supervisor
 	provider capability.Provider
 	table    *routing.Table
 }
 
-// Update restricts the table again, since it is the next provider's while a claim moves.
+// Update applies a change, restricted to what this provider supports. The operator restricts tables too, but while a
+// claim changes provider it does so for the new provider.
 func (s *supervised) Update(delta routing.Delta) error {
 	s.table = s.table.With(delta)
 	restricted, _ := s.provider.Restrict(s.table)
 	return s.Apply(restricted)
 }
 
-func newServer(options Options, front *entrance) (server, error) {
+func newServer(options Options, listeners *entrance) (server, error) {
 	if options.Provider == "builtin" || options.Provider == "" {
-		return builtinServer{builtin.New(builtin.Options{Logger: options.Logger, Listen: front.listen, ListenUDP: front.listenUDP, MemoryLimit: options.MemoryLimit}), front, options.MemoryLimit > 0}, nil
+		proxy := builtin.New(builtin.Options{
+			Logger:      options.Logger,
+			Listen:      listeners.listen,
+			ListenUDP:   listeners.listenUDP,
+			MemoryLimit: options.MemoryLimit,
+		})
+		return builtinServer{Proxy: proxy, front: listeners, limited: options.MemoryLimit > 0}, nil
 	}
 	capabilities, known := capability.Named(options.Provider)
 	if !known {
 		return nil, fmt.Errorf("provider %q is unknown; use builtin, nginx or traefik", options.Provider)
 	}
-	// A container that was killed leaves its engine's files.
+	// A container that was killed leaves its engine's files behind, so remove them.
 	dir := filepath.Join(options.StateDir, "engine")
 	if err := os.RemoveAll(dir); err != nil {
 		return nil, err
@@ -80,6 +88,6 @@ func newServer(options Options, front *entrance) (server, error) {
 		return nil, err
 	}
 	return &supervised{supervisor.New(supervisor.Options{
-		Driver: stock.Driver(options.Provider, options.EngineSettings), Logger: options.Logger, Dir: dir, Listen: front.listen, ListenUDP: front.listenUDP,
+		Driver: stock.Driver(options.Provider, options.EngineSettings), Logger: options.Logger, Dir: dir, Listen: listeners.listen, ListenUDP: listeners.listenUDP,
 	}), capabilities, &routing.Table{}}, nil
 }

@@ -17,8 +17,8 @@ func freeBind(_, _ string, raw syscall.RawConn) error {
 	return errors.Join(err, setErr)
 }
 
-// lastReceived is when the last datagram that was read from a socket arrived, or the zero time if there was none.
-// The kernel keeps that time only from the first call on, and dates an earlier datagram by that call.
+// lastReceived returns the arrival time of the last datagram that was read from a socket, or the zero time. The kernel
+// records arrival times only after the first call. An earlier datagram gets the time of that call.
 func lastReceived(socket syscall.Conn) time.Time {
 	raw, err := socket.SyscallConn()
 	if err != nil {
@@ -35,6 +35,7 @@ func lastReceived(socket syscall.Conn) time.Time {
 	return time.Unix(stamp.Unix())
 }
 
+// allowLowPorts gives a program the file capability CAP_NET_BIND_SERVICE.
 func allowLowPorts(program string) error {
 	const revision2, effective = 0x02000000, 1
 	capability := make([]byte, 20)

@@ -8,38 +8,39 @@ import (
 )
 
 const (
-	// A proxy that is replaced is out of its Service once no connection has come for quietPeriod.
-	// After maxLinger it is not being replaced, and its node's address has to move.
+	// When no connection has come for quietPeriod, a replacement has taken this proxy's place in the Service. If
+	// connections still come after maxLinger, there is no replacement, and the address has to move to another node.
 	quietPeriod = 3 * time.Second
 	maxLinger   = 15 * time.Second
-	// drainPoll is how often a drain looks at what is under way.
+	// drainPoll is how often a drain checks the active requests.
 	drainPoll = 100 * time.Millisecond
-	// handshakes is the time for connections that were just accepted to send their request.
+	// firstRequestWait is the time for connections that were just accepted to send their request.
 	handshakes = 100 * time.Millisecond
-	// resend is the time for a client to send again what was dropped before its connection was accepted.
+	// retransmitWait is the time for a client to resend packets that were dropped before its connection was accepted.
 	resend = 400 * time.Millisecond
-	// handover is the time for the speakers to move the address.
+	// handoverWait is the time for the speakers to move the address.
 	handover = 2 * time.Second
 )
 
-// stop leaves without failing a request. Moving an address cuts its connections,
-// and it moves when Shutdown ends the pulse, so they are given their time before that.
-func stop(ctx context.Context, engine server, front *entrance, stopFeed func(), options Options) {
+// stop shuts the proxy down without failing a request. Shutdown ends the liveness stream, the address then moves, and
+// the move cuts its connections. So stop drains the connections first.
+func stop(ctx context.Context, engine server, listeners *entrance, stopFeed func(), options Options) {
 	options.Logger.Info("stopping: serving until replaced, or until the requests under way have ended")
 	engine.Retire()
 	awaitQuiet(engine)
-	release := awaitDrain(ctx, engine, front, options)
+	release := awaitDrain(ctx, engine, listeners, options)
 	defer release()
 	stopFeed()
 	shutDown(ctx, engine, options)
 	time.Sleep(handover)
 }
 
-// vacate leaves the host's ports. The next proxy cannot start until this one has ended, so it waits for no replacement and no handover.
-func vacate(ctx context.Context, engine server, front *entrance, stopFeed func(), options Options) {
+// stopOnHostNetwork shuts down a proxy that uses the node's ports. The next proxy cannot start until this one has
+// exited, so this one waits for no replacement and no handover.
+func vacate(ctx context.Context, engine server, listeners *entrance, stopFeed func(), options Options) {
 	options.Logger.Info("stopping: serving until the requests under way have ended")
 	engine.Retire()
-	release := awaitDrain(ctx, engine, front, options)
+	release := awaitDrain(ctx, engine, listeners, options)
 	defer release()
 	stopFeed()
 	shutDown(ctx, engine, options)
@@ -56,23 +57,23 @@ func awaitQuiet(engine server) {
 	}
 }
 
-// awaitDrain returns when the proxy may leave. New clients then go unanswered until release is called.
-func awaitDrain(ctx context.Context, engine server, front *entrance, options Options) (release func()) {
+// awaitDrain returns when the proxy may give up its address. New clients then go unanswered until release is called.
+func awaitDrain(ctx context.Context, engine server, listeners *entrance, options Options) (release func()) {
 	plan, requests := newDrain(options.DrainTimeout, time.Now()), engine.FollowRequests()
 	release = func() {}
 	for step := accept; ctx.Err() == nil; {
 		now, earlier := time.Now(), step
-		step = plan.next(now, work{begun: requests(now), datagrams: now.Sub(front.lastDatagram()) < quietPeriod})
+		step = plan.next(now, work{begun: requests(now), datagrams: now.Sub(listeners.lastDatagram()) < quietPeriod})
 		switch step {
 		case leave:
 			return release
 		case earlier:
 			time.Sleep(drainPoll)
 		case pause:
-			release = beginPause(front, options)
+			release = beginPause(listeners, options)
 		default:
 			release()
-			err := front.answerNewClients()
+			err := listeners.answerNewClients()
 			if err != nil {
 				options.Logger.Warn("new connections go unanswered until the address has moved", "error", err)
 			}
@@ -81,15 +82,16 @@ func awaitDrain(ctx context.Context, engine server, front *entrance, options Opt
 	return release
 }
 
-// beginPause returns once the clients that were let in before the pause have had the time to send a request.
-func beginPause(front *entrance, options Options) (release func()) {
-	release, err := front.ignoreNewClients(synfilter.Filter)
+// beginPause starts ignoring new clients. It returns once the clients that were already accepted have had time to send
+// a request.
+func beginPause(listeners *entrance, options Options) (release func()) {
+	release, err := listeners.ignoreNewClients(synfilter.Filter)
 	if err != nil {
 		options.Logger.Warn("new connections are refused until the address has moved", "error", err)
 	}
-	before := front.accepted.Load()
+	before := listeners.accepted.Load()
 	time.Sleep(handshakes)
-	if front.deaf.Load() && front.accepted.Load() != before {
+	if listeners.deaf.Load() && listeners.accepted.Load() != before {
 		time.Sleep(resend)
 	}
 	return release

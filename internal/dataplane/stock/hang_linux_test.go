@@ -24,16 +24,16 @@ import (
 
 const nginxWorker = "nginx: worker process"
 
-// site is a real engine with one HTTP listener and no routes.
-type site struct {
+// runningEngine is a real engine with one HTTP listener and no routes.
+type runningEngine struct {
 	*testing.T
 	supervisor   *supervisor.Supervisor
 	dir, address string
 }
 
-func newSite(t *testing.T, driver supervisor.Driver) *site {
+func startEngine(t *testing.T, driver supervisor.Driver) *runningEngine {
 	socket, port := listen(t)
-	s := &site{T: t, dir: t.TempDir(), address: socket.Addr().String()}
+	s := &runningEngine{T: t, dir: t.TempDir(), address: socket.Addr().String()}
 	s.supervisor = supervisor.New(supervisor.Options{
 		Driver: driver, Dir: s.dir, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		Listen: func(routing.Listener) ([]net.Listener, error) { return []net.Listener{socket}, nil },
@@ -44,8 +44,8 @@ func newSite(t *testing.T, driver supervisor.Driver) *site {
 	return s
 }
 
-// processes lists those that run in this site's folder, and whose command line holds the text.
-func (s *site) processes(text string) []int {
+// processes lists the processes that run in this engine's folder, and whose command line holds the text.
+func (s *runningEngine) processes(text string) []int {
 	entries, err := os.ReadDir("/proc")
 	must(s.T, err)
 	var pids []int
@@ -63,8 +63,8 @@ func (s *site) processes(text string) []int {
 	return pids
 }
 
-// awaitProcesses waits until there are this many, and none of them is among the excluded.
-func (s *site) awaitProcesses(text string, count int, excluded ...int) []int {
+// awaitProcesses waits until count processes match the text, none of them excluded.
+func (s *runningEngine) awaitProcesses(text string, count int, excluded ...int) []int {
 	s.Helper()
 	var pids []int
 	s.await("new processes of "+text, func() bool {
@@ -74,7 +74,7 @@ func (s *site) awaitProcesses(text string, count int, excluded ...int) []int {
 	return pids
 }
 
-func (s *site) await(what string, holds func() bool) {
+func (s *runningEngine) await(what string, holds func() bool) {
 	s.Helper()
 	tick := time.NewTicker(100 * time.Millisecond)
 	defer tick.Stop()
@@ -85,13 +85,13 @@ func (s *site) await(what string, holds func() bool) {
 	}
 }
 
-func (s *site) admin(path string) *httptest.ResponseRecorder {
+func (s *runningEngine) admin(path string) *httptest.ResponseRecorder {
 	answer := httptest.NewRecorder()
 	s.supervisor.AdminHandler().ServeHTTP(answer, httptest.NewRequest(http.MethodGet, path, nil))
 	return answer
 }
 
-func (s *site) expectServing(restarts int) {
+func (s *runningEngine) expectServing(restarts int) {
 	s.Helper()
 	s.await("the proxy to be ready", func() bool { return s.admin("/readyz").Code == http.StatusOK })
 	client := http.Client{Timeout: time.Minute, Transport: &http.Transport{DisableKeepAlives: true}}
@@ -111,8 +111,8 @@ func TestAHungEngineIsRestarted(t *testing.T) {
 	t.Parallel()
 	twoWorkers := nginx.Driver(contract.Program(t, "nginx"), nginx.Settings{Workers: 2})
 	// The engines wait side by side, and not in parallel subtests, of which a small machine runs only two at once.
-	allWorkers, oneWorker := newSite(t, twoWorkers), newSite(t, twoWorkers)
-	whole := newSite(t, traefik.Driver(contract.Program(t, "traefik"), traefik.Settings{}))
+	allWorkers, oneWorker := startEngine(t, twoWorkers), startEngine(t, twoWorkers)
+	whole := startEngine(t, traefik.Driver(contract.Program(t, "traefik"), traefik.Settings{}))
 	workers := allWorkers.awaitProcesses(nginxWorker, 2)
 	siblings := oneWorker.awaitProcesses(nginxWorker, 2)
 	program := whole.awaitProcesses("traefik", 1)

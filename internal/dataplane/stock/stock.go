@@ -1,4 +1,5 @@
-// Package stock finds the program and the driver of a provider.
+// Package stock returns the driver for a provider that runs an unmodified engine: nginx or Traefik. Package pod and
+// berth run call it.
 package stock
 
 import (
@@ -14,13 +15,14 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Driver looks for the program on PATH at each start, so one that is installed later is found. Settings are JSON.
+// Driver returns the driver for a provider. settings is JSON. The driver looks for the engine on PATH at each start, so
+// it finds an engine that is installed later.
 func Driver(provider, settings string) supervisor.Driver {
-	// One driver makes every instance, since those that overlap share state through it.
-	driver, unusable := driverOf(provider, settings)
+	// One driver starts every instance, because an instance and its replacement share state through the driver.
+	driver, driverErr := driverOf(provider, settings)
 	return func(ctx context.Context, launch supervisor.Launch, table *routing.Table) (supervisor.Instance, error) {
-		if unusable != nil {
-			return nil, unusable
+		if driverErr != nil {
+			return nil, driverErr
 		}
 		if _, err := exec.LookPath(provider); err != nil {
 			return nil, fmt.Errorf("provider %s needs the program %[1]s on PATH; install it, or use a class with provider builtin", provider)
@@ -39,6 +41,7 @@ func driverOf(provider, settings string) (supervisor.Driver, error) {
 	return nil, fmt.Errorf("provider %q is unknown; use builtin, nginx or traefik", provider)
 }
 
+// withSettings decodes an engine's settings, and returns a driver that uses them.
 func tuned[S nginx.Settings | traefik.Settings](newDriver func(string, S) supervisor.Driver, program, encoded string) (supervisor.Driver, error) {
 	var settings S
 	decoder := json.NewDecoder(strings.NewReader(encoded))

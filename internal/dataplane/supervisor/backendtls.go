@@ -9,8 +9,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// CheckBackendTLS checks a tenant's PEM, and encodes anew each certificate of the CA that parses.
-// nginx fails as a whole on text that it cannot read, and Traefik takes such text for the name of a file.
+// CheckBackendTLS checks a tenant's PEM, and returns the CA's valid certificates, each freshly encoded. Unchecked text
+// is unsafe: nginx would reject its whole configuration, and Traefik would read the text as a file name.
 func CheckBackendTLS(settings *routing.BackendTLS) (authorities []string, err error) {
 	for block, rest := pem.Decode(settings.CA); block != nil; block, rest = pem.Decode(rest) {
 		if _, err := x509.ParseCertificate(block.Bytes); err == nil {
@@ -22,7 +22,7 @@ func CheckBackendTLS(settings *routing.BackendTLS) (authorities []string, err er
 	}
 	if len(settings.Chain)+len(settings.Key) > 0 {
 		if _, err := tls.X509KeyPair(settings.Chain, settings.Key); err != nil {
-			return nil, errors.New("the certificate to show it does not go with its key; put a PEM pair in tls.crt and tls.key")
+			return nil, errors.New("its client certificate is invalid or does not match its key; put a PEM pair in tls.crt and tls.key")
 		}
 	}
 	return authorities, nil

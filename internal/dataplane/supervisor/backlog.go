@@ -1,13 +1,15 @@
 package supervisor
 
-// backlog follows the connections that wait for a program to accept them on one socket.
+// backlog watches the connections that wait for an engine to accept them on one socket.
 type backlog struct {
-	// length is cheap to ask. waiting lists the connections, for which the kernel walks all its sockets.
+	// length returns the queue's length, and is cheap. waiting lists the queued connections, and is costly because the
+	// kernel walks all its sockets.
 	length  func() int
 	waiting func() map[string]bool
 
 	lastLength int
-	// checks counts those in a row at which the queue was no shorter than before. first is who waited at the second of them.
+	// checks counts the consecutive checks at which the queue was not empty and had not shrunk. first holds the
+	// connections that waited at the second of those checks.
 	checks int
 	first  map[string]bool
 }
@@ -23,8 +25,8 @@ func backlogsOf(sockets []Socket) []*backlog {
 	return backlogs
 }
 
-// stalled is called at each check. It says that no connection was accepted during HungAfter checks, though some waited.
-// The queue of an overloaded program is always full too, but its oldest connections leave.
+// stalled is called at each check. It reports whether connections have waited for HungAfter checks with none accepted.
+// An overloaded engine's queue stays full too, but its oldest connections leave.
 func (b *backlog) stalled() bool {
 	length := b.length()
 	b.checks++

@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// clients watches a program's connections in the kernel's tables, which works alike for every program.
+// clients watches an engine's connections in the kernel's tables, which works the same for nginx and Traefik.
 type clients struct {
 	mu      sync.Mutex
 	ports   map[uint16]bool
@@ -21,6 +21,7 @@ type clients struct {
 	counted uint64
 }
 
+// setSockets sets the listening sockets whose connections are watched.
 func (c *clients) follow(sockets []Socket) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -30,7 +31,8 @@ func (c *clients) follow(sockets []Socket) {
 	}
 }
 
-// list gives the connections to the listeners, and whether each is still open. A closed one stays listed for a while.
+// list returns the connections to the listeners, and whether each is still open. A closed connection stays listed for a
+// while.
 func (c *clients) list() map[string]bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -39,7 +41,8 @@ func (c *clients) list() map[string]bool {
 	return found
 }
 
-// connection is a line of the kernel's table. It is waiting if it is open and has no inode, so that it belongs to no process yet.
+// connection is one line of the kernel's TCP table. A waiting connection is open but has no inode, which means that no
+// process has accepted it yet.
 type connection struct {
 	addresses     string
 	open, waiting bool
@@ -69,11 +72,16 @@ func parseConnections(table io.Reader, ports map[uint16]bool, visit func(connect
 		_, hex, _ := strings.Cut(fields[local], ":")
 		if port, err := strconv.ParseUint(hex, 16, 16); err == nil && len(hex) == 4 && ports[uint16(port)] {
 			open := fields[state] == established || fields[state] == halfClosed
-			visit(connection{fields[local] + " " + fields[remote], open, open && len(fields) > inode && fields[inode] == "0"})
+			visit(connection{
+				addresses: fields[local] + " " + fields[remote],
+				open:      open,
+				waiting:   open && len(fields) > inode && fields[inode] == "0",
+			})
 		}
 	}
 }
 
+// arrivals returns how many distinct connections all calls so far have seen.
 func (c *clients) arrivals() uint64 {
 	now := c.list()
 	c.mu.Lock()
@@ -87,8 +95,8 @@ func (c *clients) arrivals() uint64 {
 	return c.counted
 }
 
-// FollowRequests returns a function that says when the open connections began. Each is dated by the first call that sees it.
-// A program does not say which of its connections are idle, so every one counts as a request.
+// FollowRequests returns a function that lists the start times of the open connections. A connection's start time is
+// that of the first call to see it. An engine does not report which connections are idle, so each counts as a request.
 func (s *Supervisor) FollowRequests() func(now time.Time) []time.Time {
 	var seen map[string]time.Time
 	return func(now time.Time) []time.Time {

@@ -1,6 +1,10 @@
-// Package supervisor serves a route table with a stock program, such as nginx or Traefik.
-// Berth opens the listening sockets and lends them to the program, so that needs no
-// privilege, and a client that comes while it is being replaced waits and is not refused.
+// Package supervisor serves a route table with an engine: nginx or Traefik. Package pod and berth run call it, and
+// packages nginx and traefik implement its Driver.
+//
+// Berth opens the listening sockets, and the engine inherits them. So the engine needs no privilege, and a client that
+// connects during a restart waits instead of being refused.
+//
+// Start with the interfaces in engine.go, and then read supervisor.go. watchdog.go and backlog.go detect hangs.
 package supervisor
 
 import (
@@ -14,50 +18,51 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// ErrRestart is what Update returns for a change that takes a new process.
+// ErrRestart is what Update returns for a change that needs a new process.
 var ErrRestart = errors.New("the change takes a new process")
 
-// Driver starts a program, and returns once it serves the table. If it fails, it leaves nothing running.
-// The context bounds the start alone.
+// Driver starts an engine, and returns once the engine serves the table. If it fails, it leaves nothing running. The
+// context limits only the start.
 type Driver func(ctx context.Context, launch Launch, table *routing.Table) (Instance, error)
 
-// Launch is what a program starts with.
+// Launch is what a Driver needs to start an engine.
 type Launch struct {
 	Logger *slog.Logger
-	// AccessLog gets the lines of a table that asks for them.
+	// AccessLog receives the access log, if the table turns that on.
 	AccessLog io.Writer
-	// Dir is empty, private and this instance's alone. It is removed afterwards.
+	// Dir is an empty, private folder for this instance alone. The supervisor removes it afterwards.
 	Dir string
-	// Sockets has one or more for each of the table's listeners. The instance that is being replaced accepts on them too.
+	// Sockets holds at least one socket for each listener. An instance that is being replaced accepts on them too.
 	Sockets []Socket
 }
 
-// Socket is bound, listening and non-blocking. It is only lent.
+// Socket is a bound, listening, non-blocking socket. The supervisor owns it, so a driver must not close it.
 type Socket struct {
 	// Listener is the listener's name.
 	Listener string
-	// Address is as the kernel has it: [::] takes both families.
+	// Address is the address that the kernel reports. [::] accepts both IPv4 and IPv6.
 	Address netip.AddrPort
 	File    *os.File
 }
 
-// Instance is one run of a program. Its listeners' names, ports and protocols never change.
-// In its tables every certificate has a good pair, and DefaultCertificates has exactly one name.
-// Only Done, Kill, Ping and Metrics are called while another method runs.
+// Instance is one run of an engine. Its listeners' names, ports and protocols never change. In the tables that it gets,
+// every certificate has a valid key pair, and DefaultCertificates has exactly one name. Only Done, Kill, Ping and
+// Metrics are called while another method runs.
 type Instance interface {
 	// Update returns once new connections are served with the table. A route that the program
 	// rejects is closed and logged, and is no error. After an error the earlier table still serves.
 	Update(ctx context.Context, table *routing.Table) error
-	// Retire ends each connection after its next response, from now on, and goes on accepting.
+	// Retire makes the engine close each connection after its next response. The engine keeps accepting.
 	Retire(ctx context.Context) error
-	// Stop stops accepting and waits for what is under way, or kills the program when ctx ends. Nothing runs once it returns.
+	// Stop stops accepting and waits for active requests, or kills the engine when ctx ends. Nothing runs once it
+	// returns.
 	Stop(ctx context.Context)
 	// Done is closed when the program has exited.
 	Done() <-chan struct{}
 	// Kill makes the program exit, even if it has hung. It does not wait.
 	Kill()
-	// Ping sends a request to what serves the clients. It returns when that has reacted in any way, or when ctx ends.
+	// Ping sends a request to the part of the engine that serves clients. It returns on any reaction, or when ctx ends.
 	Ping(ctx context.Context)
-	// Metrics writes the program's own, in Prometheus's text format. An error means that it does not answer.
+	// Metrics writes the engine's metrics in Prometheus's text format. An error means that the engine does not answer.
 	Metrics(ctx context.Context, to io.Writer) error
 }

@@ -21,17 +21,17 @@ func StartProcess(command *exec.Cmd, sockets []Socket) (*Process, error) {
 	for _, socket := range sockets {
 		command.ExtraFiles = append(command.ExtraFiles, socket.File)
 	}
-	// Orphaned children keep the program's output open.
+	// WaitDelay is needed because orphaned children keep the program's output open.
 	command.SysProcAttr, command.WaitDelay = ownGroup(), 100*time.Millisecond
 	p, started := &Process{command, make(chan struct{})}, make(chan error)
-	go func() { // Done owns it.
-		// The signal for a parent's death is sent when the thread that forked ends.
+	go func() { // This goroutine ends by closing p.done.
+		// Linux sends Pdeathsig when the thread that forked exits, so that thread must live as long as the program.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		defer close(p.done)
 		err := command.Start()
 		if started <- err; err == nil {
-			_ = command.Wait() // Its log says why.
+			_ = command.Wait() // The program's log has the reason for its exit.
 			killGroup(command.Process.Pid)
 		}
 	}()
@@ -63,7 +63,7 @@ func (p *Process) Stop(ctx context.Context, graceful os.Signal) {
 	}
 }
 
-// LineWriter passes on a program's output in whole lines. Each is only lent.
+// LineWriter splits a program's output into lines, and calls Each for every line. Each must not keep the slice.
 type LineWriter struct {
 	Each    func(line []byte)
 	partial []byte

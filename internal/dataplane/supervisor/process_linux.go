@@ -8,9 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Lendable copies a socket's descriptor. A file from package net would turn blocking
-// when it is passed to a child, and so stall the process that accepts on it already.
-func Lendable(conn syscall.Conn) (*os.File, error) {
+// DupSocket duplicates a socket's descriptor for a child process. A file from package net would become blocking when it
+// is passed to a child, and would stall a process that already accepts on the socket.
+func DupSocket(conn syscall.Conn) (*os.File, error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return nil, err
@@ -33,13 +33,14 @@ func queueLength(socket syscall.Conn) (length int) {
 	_ = raw.Control(func(fd uintptr) {
 		info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
 		if err == nil {
-			length = int(info.Unacked) // That is its meaning on a listening socket.
+			length = int(info.Unacked) // On a listening socket, Unacked is the length of the accept queue.
 		}
 	})
 	return length
 }
 
-// ownGroup keeps a terminal's Ctrl-C from the program, and stops it if Berth is killed.
+// ownGroup puts the program in its own process group, so a terminal's Ctrl-C does not reach it. It also has the program
+// stopped if Berth is killed.
 func ownGroup() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
 }
@@ -53,7 +54,8 @@ func signalInGroup(leader, pid int, signal syscall.Signal) {
 	}
 }
 
-// Multipath is true of Go's listeners by default. nginx would close such a socket and bind its own beside it, which gets no client.
+// Multipath reports whether a socket uses Multipath TCP, as Go's listeners do by default. nginx would close such a
+// socket and bind another beside it, which would get no clients.
 func Multipath(socket *os.File) bool {
 	protocol := 0
 	if raw, err := socket.SyscallConn(); err == nil {

@@ -8,8 +8,8 @@ import (
 	"syscall"
 )
 
-// Lendable is for Linux only.
-func Lendable(syscall.Conn) (*os.File, error) {
+// DupSocket is for Linux only.
+func DupSocket(syscall.Conn) (*os.File, error) {
 	return nil, errors.New("nginx and Traefik are run on Linux only; use provider builtin")
 }
 

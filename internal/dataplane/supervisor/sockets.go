@@ -26,9 +26,10 @@ type socket struct {
 	original io.Closer
 }
 
+// sockets holds the open listening sockets by port. They outlive each run of the engine.
 type sockets map[port][]socket
 
-// open returns the listeners that have their sockets.
+// open opens the sockets that are missing. It returns the listeners that have sockets, and an error for the others.
 func (all sockets) open(listeners []routing.Listener, options Options) (opened []routing.Listener, err error) {
 	for _, listener := range listeners {
 		if all[portOf(listener)] == nil {
@@ -42,17 +43,18 @@ func (all sockets) open(listeners []routing.Listener, options Options) (opened [
 	return opened, err
 }
 
+// openOne opens all sockets of one listener, or none.
 func (all sockets) openOne(listener routing.Listener, options Options) error {
-	var made []socket
+	var opened []socket
 	var failure error
 	add := func(original io.Closer, address net.Addr) {
 		each := socket{original: original}
 		each.Address, _ = netip.ParseAddrPort(address.String())
 		err := errors.ErrUnsupported
 		if conn, isSocket := original.(syscall.Conn); isSocket {
-			each.File, err = Lendable(conn)
+			each.File, err = DupSocket(conn)
 		}
-		made, failure = append(made, each), errors.Join(failure, err)
+		opened, failure = append(opened, each), errors.Join(failure, err)
 	}
 	if listener.Protocol == routing.UDP {
 		conns, err := options.ListenUDP(listener)
@@ -72,24 +74,26 @@ func (all sockets) openOne(listener routing.Listener, options Options) error {
 		}
 	}
 	if failure != nil {
-		closeAll(made)
+		closeAll(opened)
 		return failure
 	}
-	all[portOf(listener)] = made
+	all[portOf(listener)] = opened
 	return nil
 }
 
+// forListeners returns the sockets of the listeners, each labelled with its listener's current name.
 func (all sockets) lend(listeners []routing.Listener) []Socket {
-	var lent []Socket
+	var listed []Socket
 	for _, listener := range listeners {
 		for _, each := range all[portOf(listener)] {
 			each.Listener = listener.Name
-			lent = append(lent, each.Socket)
+			listed = append(listed, each.Socket)
 		}
 	}
-	return lent
+	return listed
 }
 
+// closeExcept closes every socket that none of the listeners uses.
 func (all sockets) keepOnly(listeners []routing.Listener) {
 	for key, opened := range all {
 		if !slices.ContainsFunc(listeners, func(listener routing.Listener) bool { return portOf(listener) == key }) {

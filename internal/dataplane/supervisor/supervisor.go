@@ -22,11 +22,11 @@ import (
 const (
 	// applyTimeout is long, since a large table takes a program seconds, and a small CPU limit multiplies that.
 	applyTimeout = 2 * time.Minute
-	// replacedDrain is how long a replaced process keeps its connections.
+	// replacedDrainTimeout is how long a replaced process may keep its connections.
 	replacedDrain = time.Minute
 	restartRest   = time.Second
-	// handoverPause is how long a proxy is not ready after a hang, however soon its program is back. That lets its
-	// speaker hand the address over. The connections are lost anyway, and what hung the program may do so again.
+	// handoverPause is how long a proxy reports not ready after a hang, even if its engine is back sooner. The pause
+	// lets the speaker hand the address over. The connections are lost anyway, and the cause of the hang may recur.
 	handoverPause = 3 * time.Second
 )
 
@@ -50,10 +50,10 @@ type Options struct {
 type Supervisor struct {
 	options                      Options
 	checkInterval, handoverPause time.Duration
-	// stopping ends when Shutdown begins, and lifetime when draining is over.
+	// stopping is cancelled when Shutdown begins, and lifetime when the drain is over.
 	stopping, lifetime context.Context
 	beginStop, cut     context.CancelFunc
-	// instances owns the goroutines that watch and drain them.
+	// instances tracks the goroutines that watch and drain the engine's instances.
 	instances sync.WaitGroup
 
 	running atomic.Pointer[running]
@@ -71,10 +71,11 @@ type Supervisor struct {
 	retiring bool
 }
 
+// running is the current instance, with the listeners that it was started for.
 type running struct {
 	Instance
 	listeners []routing.Listener
-	// hung is set while the program is being killed for that.
+	// hung is set once the watchdog has decided to kill the engine.
 	hung atomic.Bool
 }
 
@@ -87,8 +88,8 @@ func New(options Options) *Supervisor {
 	return s
 }
 
-// Apply returns once the program serves the table. If a listener does not open, all
-// else still applies, the error wraps the cause, and the next Apply tries it again.
+// Apply returns once the engine serves the table. If a listener does not open, the rest of the table still applies. The
+// error then wraps the cause, and the next Apply tries the listener again.
 func (s *Supervisor) Apply(table *routing.Table) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -99,9 +100,10 @@ func (s *Supervisor) Apply(table *routing.Table) error {
 	if err != nil {
 		return err
 	}
-	// A port that changes its protocol keeps its socket, so closing can wait until the program has let go.
-	var unopened error
-	served.Listeners, unopened = s.sockets.open(table.Listeners, s.options)
+	// Unused sockets are closed only after the engine has the new table. That blocks no new listener, because a port
+	// that changes its protocol keeps its socket.
+	var listenErr error
+	served.Listeners, listenErr = s.sockets.open(table.Listeners, s.options)
 	if err := s.serve(served); err != nil {
 		// Nothing accepts on the new sockets, so their clients would wait for ever.
 		var serving []routing.Listener
@@ -109,24 +111,26 @@ func (s *Supervisor) Apply(table *routing.Table) error {
 			serving = s.table.Listeners
 		}
 		s.sockets.keepOnly(serving)
-		return errors.Join(unopened, err)
+		return errors.Join(listenErr, err)
 	}
 	s.table = served
 	s.sockets.keepOnly(served.Listeners)
 	s.clients.follow(s.sockets.lend(served.Listeners))
-	if unopened == nil {
+	if listenErr == nil {
 		s.ready.Store(true)
 	}
-	return unopened
+	return listenErr
 }
 
+// serve updates the running engine, or starts a new one if the change needs that. The caller holds mu.
 func (s *Supervisor) serve(table *routing.Table) error {
 	ctx, cancel := context.WithTimeout(s.stopping, applyTimeout)
 	defer cancel()
 	old := s.running.Load()
-	if old != nil && slices.EqualFunc(old.listeners, table.Listeners, func(x, y routing.Listener) bool {
+	sameListener := func(x, y routing.Listener) bool {
 		return x.Name == y.Name && x.Port == y.Port && x.Protocol == y.Protocol
-	}) {
+	}
+	if old != nil && slices.EqualFunc(old.listeners, table.Listeners, sameListener) {
 		if err := old.Update(ctx, table); !errors.Is(err, ErrRestart) {
 			return err
 		}
@@ -134,6 +138,8 @@ func (s *Supervisor) serve(table *routing.Table) error {
 	return s.start(ctx, table)
 }
 
+// start runs a new instance, drains the previous one, and watches the new one for hangs and crashes. The caller holds
+// mu.
 func (s *Supervisor) start(ctx context.Context, table *routing.Table) error {
 	dir, err := os.MkdirTemp(s.options.Dir, "engine-")
 	if err != nil {
@@ -145,7 +151,7 @@ func (s *Supervisor) start(ctx context.Context, table *routing.Table) error {
 		return errors.Join(err, os.RemoveAll(dir))
 	}
 	started := &running{Instance: instance, listeners: table.Listeners}
-	// One that has crashed meanwhile is no longer there, and its watcher stops it.
+	// old is nil if the previous instance has crashed meanwhile. The goroutine that watches it then stops it.
 	if old := s.running.Swap(started); old != nil {
 		s.instances.Go(func() {
 			draining, cancel := context.WithTimeout(s.lifetime, replacedDrain)
@@ -159,7 +165,7 @@ func (s *Supervisor) start(ctx context.Context, table *routing.Table) error {
 	}
 	s.instances.Go(func() {
 		<-started.Done()
-		// If it is still the current one, nobody asked it to go.
+		// An instance that is still the current one was not asked to stop, so it has crashed.
 		crashed := s.running.CompareAndSwap(started, nil)
 		if crashed {
 			s.options.Logger.Error("the engine exited; starting it again")
@@ -175,7 +181,8 @@ func (s *Supervisor) start(ctx context.Context, table *routing.Table) error {
 	return nil
 }
 
-// killIfHung takes no lock, since an Apply that waits for the hung program holds it.
+// killIfHung watches an instance until it exits, and kills it if it hangs. It does not lock mu, because an Apply that
+// waits for the hung engine holds that lock.
 func (s *Supervisor) killIfHung(program *running, sockets []Socket) {
 	cause := watchdog{interval: s.checkInterval, ping: program.Ping, backlogs: backlogsOf(sockets)}.awaitHang(program.Done())
 	// A program that is stopping answers no new request, and its drain has a limit of its own.
@@ -188,15 +195,15 @@ func (s *Supervisor) killIfHung(program *running, sockets []Socket) {
 	s.options.Logger.Error("the engine has hung, and was killed", "cause", cause)
 }
 
-// revive starts the program again, unless an Apply does so first.
+// restart starts the engine again after a crash, unless an Apply does so first. It retries until Shutdown.
 func (s *Supervisor) revive() {
 	for {
-		// Only the first restart is at once, so that a program that keeps crashing does not spin.
-		var rest time.Duration
+		// Only the first restart is immediate, so that an engine that keeps crashing does not use up the CPU.
+		var delay time.Duration
 		if s.restarts.Add(1) > 1 {
-			rest = restartRest
+			delay = restartRest
 		}
-		if !wait.For(s.stopping, rest) {
+		if !wait.For(s.stopping, delay) {
 			return
 		}
 		var err error
@@ -212,7 +219,7 @@ func (s *Supervisor) revive() {
 	}
 }
 
-// Retire ends each connection after its next response, and goes on accepting.
+// Retire makes the engine close each connection after its next response. The engine keeps accepting.
 func (s *Supervisor) Retire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -242,13 +249,13 @@ func (s *Supervisor) Shutdown(ctx context.Context) error {
 	s.sockets.keepOnly(nil)
 	s.mu.Unlock()
 
-	keep := context.AfterFunc(ctx, s.cut)
+	stopAfterFunc := context.AfterFunc(ctx, s.cut)
 	if current != nil {
 		current.Stop(s.lifetime)
 	}
 	s.instances.Wait()
 	defer s.cut()
-	if !keep() {
+	if !stopAfterFunc() {
 		return ctx.Err()
 	}
 	return nil

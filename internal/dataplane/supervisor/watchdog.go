@@ -11,10 +11,11 @@ import (
 const (
 	// CheckInterval is the time between two checks of a program.
 	CheckInterval = time.Second
-	// HungAfter is how many checks in a row a program may miss. Checks are counted and not timed,
-	// so time in which the whole container was throttled is not held against the program.
+	// HungAfter is how many checks in a row an engine may miss. Checks are counted and not timed, so time in which the
+	// whole container was throttled does not count.
 	HungAfter = 10
-	// maxPings lets one request be lost in a hung worker while another is answered. More would only queue up in a busy program.
+	// maxPings is the most pings at a time. With two, one can be stuck in a hung worker while the other is answered.
+	// More would only queue up in a busy engine.
 	maxPings = 2
 )
 
@@ -23,10 +24,10 @@ var (
 	errNotAccepting = errors.New("it accepts none of the clients that wait on a listener")
 )
 
-// watchdog tells a program that has hung from one that is only busy.
+// watchdog distinguishes an engine that has hung from one that is only busy.
 //
-// Its requests go to the program's private socket. On a listener they would wait behind all the clients of an
-// overloaded program, or reach a backend. The listeners are judged by the clients that really come.
+// Its pings go to the engine's private socket. On a listener they would wait behind the clients of an overloaded
+// engine, or reach a backend. So the listeners are checked by watching whether real clients are accepted.
 type watchdog struct {
 	interval time.Duration
 	ping     func(context.Context)
@@ -41,7 +42,7 @@ func (w watchdog) awaitHang(done <-chan struct{}) error {
 	defer cancel()
 	ticker := time.NewTicker(w.interval)
 	defer ticker.Stop()
-	var underWay, missed atomic.Int32
+	var activePings, missed atomic.Int32
 	for {
 		select {
 		case <-done:
@@ -56,12 +57,12 @@ func (w watchdog) awaitHang(done <-chan struct{}) error {
 				return errNotAccepting
 			}
 		}
-		if underWay.Load() < maxPings {
-			underWay.Add(1)
+		if activePings.Load() < maxPings {
+			activePings.Add(1)
 			pings.Go(func() {
 				w.ping(ctx)
 				missed.Store(0)
-				underWay.Add(-1)
+				activePings.Add(-1)
 			})
 		}
 	}

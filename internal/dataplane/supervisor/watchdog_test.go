@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// verdictWithin runs a watchdog on synctest's clock.
-func verdictWithin(limit time.Duration, ping func(context.Context), backlogs ...*backlog) error {
+// detectHangWithin runs a watchdog on synctest's clock, and returns the hang that it finds.
+func detectHangWithin(limit time.Duration, ping func(context.Context), backlogs ...*backlog) error {
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	return watchdog{interval: CheckInterval, ping: ping, backlogs: backlogs}.awaitHang(ctx.Done())
@@ -20,7 +20,7 @@ func verdictWithin(limit time.Duration, ping func(context.Context), backlogs ...
 
 func TestASilentProgramHasHungWithinTwelveSeconds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		err := verdictWithin(12*time.Second, func(ctx context.Context) { <-ctx.Done() })
+		err := detectHangWithin(12*time.Second, func(ctx context.Context) { <-ctx.Done() })
 		if !errors.Is(err, errSilent) {
 			t.Errorf("got %v, want a hang", err)
 		}
@@ -30,7 +30,7 @@ func TestASilentProgramHasHungWithinTwelveSeconds(t *testing.T) {
 func TestARequestThatIsLostInOneWorkerIsNoHang(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var requests atomic.Int32
-		err := verdictWithin(time.Hour, func(ctx context.Context) {
+		err := detectHangWithin(time.Hour, func(ctx context.Context) {
 			if requests.Add(1) == 5 {
 				<-ctx.Done()
 			}
@@ -54,7 +54,7 @@ func TestAnOverloadedProgramHasNotHung(t *testing.T) {
 			}
 			return waiting
 		}}
-		err := verdictWithin(10*time.Minute, func(ctx context.Context) {
+		err := detectHangWithin(10*time.Minute, func(ctx context.Context) {
 			select {
 			case <-turns.C:
 			case <-ctx.Done():

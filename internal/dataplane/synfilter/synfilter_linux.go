@@ -1,4 +1,6 @@
-// Package synfilter makes a listening socket leave new clients unanswered. A refused client fails, whereas an ignored one tries again.
+// Package synfilter makes a listening socket leave new clients unanswered. A refused client fails, whereas an ignored
+// client retries. Package pod uses it during a drain, and package traefik while Traefik starts or stops. The code is in
+// synfilter_linux.go.
 package synfilter
 
 import (
@@ -8,7 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Filter drops SYNs alone, so a connection that inherits it is not harmed. Newer kernels deny it to an unprivileged program.
+// Filter attaches a socket filter that drops only SYN packets, so a connection that inherits it is not harmed. Newer
+// kernels deny this to an unprivileged program.
 func Filter(socket syscall.Conn) error {
 	// On a TCP socket a filter sees the packet from the TCP header on.
 	const flagsOffset, syn = 13, 0x02
@@ -23,13 +26,14 @@ func Filter(socket syscall.Conn) error {
 	})
 }
 
-// ByTTL needs no privilege: it drops all that has a TTL under 255, as every forwarded packet
-// does. A connection that is half open inherits that, and is deaf until it is released too.
+// ByTTL is the fallback for Filter, and needs no privilege. It drops every packet with a TTL under 255, which includes
+// every forwarded packet. A half-open connection inherits the setting, and receives nothing until Release is called on
+// it too.
 func ByTTL(socket syscall.Conn) error {
 	return control(socket, func(fd int) error { return requireTTL(fd, 255) })
 }
 
-// Release undoes both.
+// Release undoes Filter and ByTTL.
 func Release(socket syscall.Conn) error {
 	return control(socket, func(fd int) error {
 		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0) // It fails if there is none.
@@ -37,15 +41,15 @@ func Release(socket syscall.Conn) error {
 	})
 }
 
-func requireTTL(fd, least int) error {
-	err := unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_MINTTL, least)
+func requireTTL(fd, minTTL int) error {
+	err := unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_MINTTL, minTTL)
 	if family, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN); family == unix.AF_INET6 {
-		err = errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_MINHOPCOUNT, least))
+		err = errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_MINHOPCOUNT, minTTL))
 	}
 	return err
 }
 
-// control does nothing to a socket that is closed.
+// control calls do with a socket's descriptor. It does nothing if the socket is closed.
 func control(socket syscall.Conn, do func(fd int) error) error {
 	raw, err := socket.SyscallConn()
 	if err == nil {

@@ -13,11 +13,13 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// re2 returns the dialect of Traefik's regular expressions.
 func re2() pathregex.Dialect {
 	return pathregex.Dialect{Wide: `[^\x00-\x7f]|%[89a-f].(?:%[89ab].)*`, Group: func(int) string { return "(" }}
 }
 
-// patternRule takes every path if the expression cannot be restated. Its route is then closed.
+// patternRule returns the rule for a path pattern. If the expression cannot be translated, the rule matches every path,
+// and the route is closed.
 func patternRule(path routing.PathMatch) string {
 	if path.Type == routing.PathBegins {
 		return "PathRegexp(`^" + pathLiteral(path.Value) + "`)"
@@ -29,7 +31,8 @@ func patternRule(path routing.PathMatch) string {
 	return "PathRegexp(`" + expression + "`)"
 }
 
-// rewrite gives the change, and one that takes a result which could leave the target's folder back to that folder.
+// rewrite returns two middlewares. The first rewrites the path. If the result could leave the target's folder, the
+// second replaces the result with that folder.
 func rewrite(path routing.PathMatch, change *routing.Rewrite) ([]middleware, error) {
 	expression, captures, err := re2().Rewrite(path, change)
 	if err != nil {
@@ -45,26 +48,28 @@ func rewrite(path routing.PathMatch, change *routing.Rewrite) ([]middleware, err
 		}
 	}
 	const slash = `(?:/|%2f|\\|%5c)`
-	const climbs = `(?is)^.*` + slash + `(?:\.|%2e){1,2}(?:(?:` + slash + `|;|%3b).*)?$`
+	const escapesFolder = `(?is)^.*` + slash + `(?:\.|%2e){1,2}(?:(?:` + slash + `|;|%3b).*)?$`
 	start := change.To[0].Text
 	return []middleware{
 		{ReplacePathRegex: &replacePathRegex{Regex: expression + ".*", Replacement: to}},
-		{ReplacePathRegex: &replacePathRegex{Regex: climbs, Replacement: start[:strings.LastIndexByte(start, '/')+1]}},
+		{ReplacePathRegex: &replacePathRegex{Regex: escapesFolder, Replacement: start[:strings.LastIndexByte(start, '/')+1]}},
 	}, nil
 }
 
+// basicAuthFor translates a basic auth filter.
 func login(auth *routing.BasicAuth) (*basicAuth, error) {
-	made := &basicAuth{Realm: strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(auth.Realm), RemoveHeader: true}
+	result := &basicAuth{Realm: strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(auth.Realm), RemoveHeader: true}
 	for _, user := range slices.Sorted(maps.Keys(auth.Users)) {
 		if strings.Contains(user+string(auth.Users[user]), ":") {
 			return nil, errors.New("a user's name or hash holds a colon; remove it")
 		}
-		made.Users = append(made.Users, user+":"+string(auth.Users[user]))
+		result.Users = append(result.Users, user+":"+string(auth.Users[user]))
 	}
-	return made, nil
+	return result, nil
 }
 
-// allowList applies a filter of ranges. Traefik has only a list that allows, so denied ranges become all the other networks.
+// allowList translates an address rule. Traefik has no deny list, so denied ranges become an allow list of all other
+// networks.
 func allowList(filter routing.Filter) *ipAllowList {
 	if filter.SourceRanges != nil {
 		return &ipAllowList{SourceRange: orNobody(networks(filter.SourceRanges.Allow))}

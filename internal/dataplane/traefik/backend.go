@@ -13,7 +13,8 @@ const (
 	maxAttempts = 8
 )
 
-// addresses are the ready endpoints, or else the last resorts: Traefik has no order of choice.
+// addresses returns a backend's ready endpoints, or its last-resort endpoints if none is ready. Traefik has no backup
+// servers.
 func addresses(backend routing.Backend) []netip.AddrPort {
 	var ready, lastResorts []netip.AddrPort
 	for _, endpoint := range backend.Endpoints {
@@ -33,12 +34,13 @@ func addresses(backend routing.Backend) []netip.AddrPort {
 
 func isH2C(backend routing.Backend) bool { return backend.HTTP2 && backend.TLS == nil }
 
-// split names the service that shares a route's traffic among those that serve names.
-func split(services map[string]service, backends []routing.WeightedBackend, serve func(backend string) string) string {
+// split returns the name of a service that divides traffic among backends by weight, and adds that service if needed.
+// serviceOf returns the name of one backend's service.
+func split(services map[string]service, backends []routing.WeightedBackend, serviceOf func(backend string) string) string {
 	var shares []share
 	for _, backend := range backends {
 		if backend.Weight > 0 {
-			shares = append(shares, share{Name: serve(backend.Name), Weight: backend.Weight})
+			shares = append(shares, share{Name: serviceOf(backend.Name), Weight: backend.Weight})
 		}
 	}
 	switch len(shares) {
@@ -52,6 +54,7 @@ func split(services map[string]service, backends []routing.WeightedBackend, serv
 	return name
 }
 
+// httpService returns the name of the service for one kind of a route's requests.
 func (r *renderer) webService(route routing.Route, kind request) string {
 	usual := split(r.out.HTTP.Services, route.Backends, func(backend string) string { return r.webBackend(backend, route.IdleTimeout, kind.upgrade) })
 	if canary := r.canaryOf(route); canary != nil {
@@ -60,7 +63,8 @@ func (r *renderer) webService(route routing.Route, kind request) string {
 	return usual
 }
 
-// webBackend names a backend's service. Traefik keeps the timeout there, so each timeout takes one.
+// httpBackend adds a backend's service and returns its name. Traefik ties the timeout to the service, so each distinct
+// timeout needs its own service.
 func (r *renderer) webBackend(backendName string, timeout time.Duration, upgrade bool) string {
 	backend, name := r.table.Backends[backendName], label(backendName)
 	if upgrade && isH2C(backend) {
@@ -78,24 +82,24 @@ func (r *renderer) webBackend(backendName string, timeout time.Duration, upgrade
 		return name
 	}
 	scheme := "http://"
-	carrier := transport{MaxIdle: r.settings.IdleConnectionsPerEndpoint, Timeouts: timeouts{Dial: dialTimeout, ResponseHeader: timeout.String(), Idle: "60s"}}
+	serversTransport := transport{MaxIdle: r.settings.IdleConnectionsPerEndpoint, Timeouts: timeouts{Dial: dialTimeout, ResponseHeader: timeout.String(), Idle: "60s"}}
 	switch {
 	case backend.TLS != nil:
-		scheme, carrier.ServerName, carrier.DisableHTTP2 = "https://", backend.TLS.ServerName, !backend.HTTP2
+		scheme, serversTransport.ServerName, serversTransport.DisableHTTP2 = "https://", backend.TLS.ServerName, !backend.HTTP2
 		authorities, err := supervisor.CheckBackendTLS(backend.TLS)
 		if err != nil {
 			r.faults = append(r.faults, fault{"backend " + backendName, "it is closed: " + err.Error()})
 			return closed
 		}
-		carrier.InsecureSkipVerify, carrier.RootCAs = len(backend.TLS.CA) == 0, authorities
+		serversTransport.InsecureSkipVerify, serversTransport.RootCAs = len(backend.TLS.CA) == 0, authorities
 		if len(backend.TLS.Chain) > 0 {
-			carrier.Certificates = []pair{{Chain: string(backend.TLS.Chain), Key: string(backend.TLS.Key)}}
+			serversTransport.Certificates = []pair{{Chain: string(backend.TLS.Chain), Key: string(backend.TLS.Key)}}
 		}
 	case backend.HTTP2:
 		scheme = "h2c://"
 	}
-	balancer := &loadBalancer{Transport: contentName("transport", carrier)}
-	r.out.HTTP.Transports[balancer.Transport] = carrier
+	balancer := &loadBalancer{Transport: contentName("transport", serversTransport)}
+	r.out.HTTP.Transports[balancer.Transport] = serversTransport
 	switch backend.Balance {
 	case routing.LeastRequests:
 		balancer.Strategy = "p2c"
@@ -105,13 +109,13 @@ func (r *renderer) webBackend(backendName string, timeout time.Duration, upgrade
 	for _, address := range addresses(backend) {
 		balancer.Servers = append(balancer.Servers, server{URL: scheme + address.String()})
 	}
-	made := service{LoadBalancer: balancer}
-	// Traefik retries only what it has not sent. Requests share one rotation, so an attempt may meet the same endpoint.
-	// Over HTTP/2 an answer can arrive before Traefik has noted the request as sent. Its retry would then give the client
-	// an empty 200 and send the request again, so an HTTP/2 backend gets no retry.
+	result := service{LoadBalancer: balancer}
+	// Traefik retries only requests that it has not sent. All requests share one rotation, so a retry may get the same
+	// endpoint. Over HTTP/2 a response can arrive before Traefik has marked the request as sent. A retry would then
+	// give the client an empty 200 and send the request again, so an HTTP/2 backend gets no retries.
 	if len(balancer.Servers) > 1 && !backend.HTTP2 {
-		made.Middlewares = []string{r.use("retry", middleware{Retry: &retry{Attempts: maxAttempts}})}
+		result.Middlewares = []string{r.use("retry", middleware{Retry: &retry{Attempts: maxAttempts}})}
 	}
-	r.out.HTTP.Services[name] = made
+	r.out.HTTP.Services[name] = result
 	return name
 }

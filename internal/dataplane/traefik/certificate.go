@@ -11,7 +11,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// certificates hands Traefik the pairs. It picks among them by the names in them, and takes no list of hosts.
+// addCertificates adds the table's key pairs. Traefik chooses a certificate by the names inside it, and takes no list
+// of hosts.
 func (r *renderer) certificates() {
 	var fallback routing.Certificate
 	if len(r.table.DefaultCertificates) > 0 {
@@ -24,12 +25,13 @@ func (r *renderer) certificates() {
 		case namesAHost(certificate):
 			r.out.TLS.Certificates = append(r.out.TLS.Certificates, pair{string(certificate.Chain), string(certificate.Key)})
 		case !bytes.Equal(certificate.Chain, fallback.Chain):
-			// It could only ever be served for the hosts of others.
+			// Traefik could only ever serve this certificate for other routes' hosts.
 			r.faults = append(r.faults, fault{"certificate " + name, "it is left out: it names none of its hosts; reissue it with them"})
 		}
 	}
 }
 
+// namesAHost reports whether a certificate names at least one of the hosts that it is meant for.
 func namesAHost(certificate routing.Certificate) bool {
 	block, _ := pem.Decode(certificate.Chain)
 	if block == nil {

@@ -25,16 +25,17 @@ const (
 	pollInterval  = 2 * time.Millisecond
 )
 
+// driver starts instances of Traefik.
 type driver struct {
 	program  string
 	settings Settings
-	// Instances overlap, so they share these.
+	// An instance and its replacement run at the same time, so they share these fields.
 	gate       gate
 	dashboard  sharedPort
 	succession succession
 }
 
-// Driver runs program, which is Traefik 3.7: a path, or a name on PATH.
+// Driver returns a driver that runs Traefik 3.7. program is a path, or a name on PATH.
 func Driver(program string, settings Settings) supervisor.Driver {
 	return (&driver{program: program, settings: settings.withDefaults()}).start
 }
@@ -79,7 +80,7 @@ func (in *instance) spawn(launch supervisor.Launch, table *routing.Table) error 
 		return err
 	}
 	in.output = &output{log: launch.Logger, access: slog.New(slog.NewJSONHandler(launch.AccessLog, nil)), entries: in.entries, applied: make(chan string, 1)}
-	// Only a shell knows the process's ID before the program starts.
+	// Socket activation needs the process's own ID in LISTEN_PID. Only a shell knows that ID before Traefik starts.
 	command := exec.Command("/bin/sh", "-c", `export LISTEN_PID=$$; exec "$0" "$@"`, program, "--configFile="+staticFile)
 	// Nothing else is inherited: HTTP_PROXY would divert the requests to backends.
 	command.Env = []string{fmt.Sprint("LISTEN_FDS=", len(sockets)), "LISTEN_FDNAMES=" + strings.Join(names, ":")}
@@ -92,10 +93,11 @@ func (in *instance) spawn(launch supervisor.Launch, table *routing.Table) error 
 	return err
 }
 
-// openSockets adds Berth's own to the listeners', and gives each the name of its entry point.
-func (in *instance) openSockets(lent []supervisor.Socket, table *routing.Table) (names []string, sockets []supervisor.Socket, err error) {
+// openSockets returns the listeners' sockets and Berth's admin and dashboard sockets, with the entry point name of
+// each.
+func (in *instance) openSockets(inherited []supervisor.Socket, table *routing.Table) (names []string, sockets []supervisor.Socket, err error) {
 	for _, listener := range table.Listeners {
-		for _, socket := range lent {
+		for _, socket := range inherited {
 			if socket.Listener != listener.Name {
 				continue
 			}
@@ -109,7 +111,7 @@ func (in *instance) openSockets(lent []supervisor.Socket, table *routing.Table) 
 			}
 		}
 	}
-	// It stays open until Stop, so that no other program can take the port and be sent keys.
+	// The admin socket stays open until Stop, so that no other program can take the port and be sent TLS keys.
 	if in.admin, err = listenLoopback(0); err != nil {
 		return nil, nil, fmt.Errorf("open a port on 127.0.0.1: %w", err)
 	}
@@ -117,7 +119,8 @@ func (in *instance) openSockets(lent []supervisor.Socket, table *routing.Table) 
 	if port := in.settings.DashboardPort; port != 0 {
 		dashboard, err := in.driver.dashboard.take(port)
 		if err != nil {
-			// Claims of one class can share a host's network, and traffic matters more.
+			// Claims of one class can share a node's network, and so want the same port. Serve traffic without the
+			// dashboard.
 			in.log.Warn("Traefik's dashboard is off; free its port, then restart the proxy", "port", port, "error", err)
 			in.settings.DashboardPort = 0
 		} else {
@@ -127,9 +130,11 @@ func (in *instance) openSockets(lent []supervisor.Socket, table *routing.Table) 
 	return names, sockets, nil
 }
 
-// configure takes the program from its start to serving the table. Traefik accepts before it has
-// routes, and would answer 404, so new clients are held back meanwhile. Most of its start comes
-// before it reads the static configuration; that is a pipe, so that the hold can begin just then.
+// configure takes a Traefik that has just been spawned to the point where it serves the table.
+//
+// Traefik accepts connections before it has routes, and would answer 404, so new clients are paused meanwhile. Most of
+// Traefik's start-up time passes before it reads its static configuration. That file is a named pipe, so the pause can
+// begin just when Traefik opens it.
 func (in *instance) configure(ctx context.Context, dir string, table *routing.Table) error {
 	path := filepath.Join(dir, staticFile)
 	var pipe *os.File
@@ -144,7 +149,7 @@ func (in *instance) configure(ctx context.Context, dir string, table *routing.Ta
 		return err
 	}
 	defer in.driver.gate.hold(in.accepting, in.log)()
-	// Traefik reads it more than once.
+	// Traefik reads the file more than once, so replace the pipe with a regular file.
 	err := errors.Join(os.Remove(path), writeJSON(path, in.static))
 	if err == nil {
 		err = json.NewEncoder(pipe).Encode(in.static)
@@ -168,6 +173,7 @@ func (in *instance) configure(ctx context.Context, dir string, table *routing.Ta
 	return nil
 }
 
+// poll calls done until it reports true or fails, ctx ends, or Traefik exits.
 func (in *instance) poll(ctx context.Context, done func() (bool, error)) error {
 	for {
 		if finished, err := done(); finished || err != nil {

@@ -24,7 +24,7 @@ type streams struct {
 }
 
 type router struct {
-	// EntryPoints is never empty, which Traefik would take for all of them.
+	// EntryPoints must not be empty, which to Traefik means all entry points.
 	EntryPoints []string   `json:"entryPoints"`
 	Rule        string     `json:"rule,omitempty"`
 	Priority    int        `json:"priority,omitempty"`
@@ -82,7 +82,7 @@ type replacePathRegex struct {
 	Replacement string `json:"replacement"`
 }
 
-// headers removes those whose value is empty.
+// headers is Traefik's middleware that sets headers. An empty value removes the header.
 type headers struct {
 	Request  map[string]string `json:"customRequestHeaders,omitempty"`
 	Response map[string]string `json:"customResponseHeaders,omitempty"`
@@ -148,7 +148,7 @@ type streamTransport struct {
 	} `json:"proxyProtocol,omitzero"`
 }
 
-// pair is PEM. Traefik would take any other text for the name of a file.
+// keyPair holds a certificate chain and its key, as PEM. Traefik would read any other text as a file name.
 type pair struct {
 	Chain string `json:"certFile"`
 	Key   string `json:"keyFile"`

@@ -15,19 +15,21 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// request is what a router knows of its requests.
+// requestKind is a subset of a route's requests that needs its own router.
 type request struct {
-	// rule picks them, and suffix ends the router's name.
+	// rule matches these requests, and suffix ends the router's name.
 	rule, suffix string
-	// relayed ones come from a trusted proxy that names the client.
+	// relayed requests come from a trusted proxy that names the client.
 	relayed bool
-	// plain ones did not begin as HTTPS. Traefik's redirect would also move the others, to its port.
+	// plain requests did not begin as HTTPS. Only they may meet Traefik's HTTPS redirect, which would also redirect
+	// HTTPS requests to its own port.
 	plain bool
-	// upgrade ones open a WebSocket, which Traefik cannot send to an h2c backend as such.
+	// upgrade requests open a WebSocket, which Traefik cannot do over h2c.
 	upgrade bool
 	side    side
 }
 
+// checkFilters returns the reason why a route must be closed, or nil.
 func (r *renderer) checkFilters(route routing.Route) error {
 	if err := r.capabilities.Check(route, r.table); err != nil {
 		return err
@@ -56,26 +58,29 @@ func checkHeaders(changes *routing.HeaderChanges) error {
 	return err
 }
 
-// filters names the middlewares for a route that has passed checkFilters.
+// filters adds the middlewares of a route that has passed checkFilters, and returns their names in order.
 func (r *renderer) filters(route routing.Route, kind request) []string {
 	var names, responses []string
 	for _, filter := range route.Filters {
-		purpose, made, _ := r.middlewares(route.Path, filter, kind)
-		var own []string
-		for _, each := range made {
-			own = append(own, r.use(purpose, each))
+		purpose, result, _ := r.middlewares(route.Path, filter, kind)
+		var filterNames []string
+		for _, each := range result {
+			filterNames = append(filterNames, r.use(purpose, each))
 		}
 		if filter.ResponseHeaders != nil { // A response passes the middlewares from last to first.
-			responses = append(own, responses...)
+			responses = append(filterNames, responses...)
 		} else {
-			names = append(names, own...)
+			names = append(names, filterNames...)
 		}
 	}
 	return append(responses, names...)
 }
 
-// middlewares translates a filter for one kind of request. The purpose starts their names. After an error the route must be closed.
-func (r *renderer) middlewares(path routing.PathMatch, filter routing.Filter, kind request) (purpose string, made []middleware, err error) {
+// middlewares translates a filter for one kind of request. purpose is the prefix for the middlewares' names. After an
+// error the route must be closed.
+func (r *renderer) middlewares(
+	path routing.PathMatch, filter routing.Filter, kind request,
+) (purpose string, result []middleware, err error) {
 	switch {
 	case filter.Canary != nil: // The route's service applies it.
 		return "", nil, nil
@@ -89,8 +94,8 @@ func (r *renderer) middlewares(path routing.PathMatch, filter routing.Filter, ki
 		}
 		return "allow", []middleware{{IPAllowList: list}}, nil
 	case filter.Rewrite != nil:
-		made, err = rewrite(path, filter.Rewrite)
-		return "rewrite", made, err
+		result, err = rewrite(path, filter.Rewrite)
+		return "rewrite", result, err
 	case filter.ReplacePrefix != nil:
 		replace, err := replacePrefix(path.Value, filter.ReplacePrefix.With)
 		return "rewrite", []middleware{{ReplacePathRegex: replace}}, err
@@ -100,11 +105,11 @@ func (r *renderer) middlewares(path routing.PathMatch, filter routing.Filter, ki
 	case filter.Redirect != nil:
 		redirect, err := redirectTo(path.Value, filter.Redirect)
 		if !filter.Redirect.OnlyPlain {
-			made = []middleware{{RedirectRegex: redirect}}
+			result = []middleware{{RedirectRegex: redirect}}
 		} else if kind.plain {
-			made = []middleware{{RedirectScheme: &redirectScheme{Scheme: "https", Port: strconv.Itoa(int(filter.Redirect.Port)), Permanent: true}}}
+			result = []middleware{{RedirectScheme: &redirectScheme{Scheme: "https", Port: strconv.Itoa(int(filter.Redirect.Port)), Permanent: true}}}
 		}
-		return "redirect", made, err
+		return "redirect", result, err
 	case filter.RequestHeaders != nil:
 		return "headers", headerChanges(filter.RequestHeaders, false), checkHeaders(filter.RequestHeaders)
 	case filter.ResponseHeaders != nil:
@@ -113,8 +118,8 @@ func (r *renderer) middlewares(path routing.PathMatch, filter routing.Filter, ki
 	return "", nil, fmt.Errorf("provider traefik cannot apply filter %s; use another provider", filter)
 }
 
-func headerChanges(changes *routing.HeaderChanges, response bool) (made []middleware) {
-	// To the usual middleware an empty value means removal, so those take another.
+func headerChanges(changes *routing.HeaderChanges, response bool) (result []middleware) {
+	// The headers middleware removes a header whose value is empty, so setting an empty value needs a headerModifier.
 	values, empty := map[string]string{}, map[string]string{}
 	for _, name := range changes.Remove {
 		values[http.CanonicalHeaderKey(name)] = ""
@@ -132,23 +137,23 @@ func headerChanges(changes *routing.HeaderChanges, response bool) (made []middle
 		usual, other = middleware{Headers: &headers{Response: values}}, middleware{ResponseModifier: &headerModifier{Set: empty}}
 	}
 	if len(values) > 0 {
-		made = append(made, usual)
+		result = append(result, usual)
 	}
 	if len(empty) > 0 {
-		made = append(made, other)
+		result = append(result, other)
 	}
 	for _, header := range changes.Add {
 		add := &headerModifier{Add: map[string]string{header.Name: header.Value}}
 		if response { // It passes the middlewares from last to first.
-			made = slices.Insert(made, 0, middleware{ResponseModifier: add})
+			result = slices.Insert(result, 0, middleware{ResponseModifier: add})
 		} else {
-			made = append(made, middleware{RequestModifier: add})
+			result = append(result, middleware{RequestModifier: add})
 		}
 	}
-	return made
+	return result
 }
 
-// replacement checks a new path, and makes it fit to replace what an expression has matched.
+// replacement checks a new path, and escapes it for use as the replacement text of a regular expression.
 func replacement(with string) (string, error) {
 	target, err := url.ParseRequestURI(routing.ResolveDots(with))
 	if err != nil || !strings.HasPrefix(with, "/") || strings.ContainsAny(with, "?# ") {
@@ -157,7 +162,8 @@ func replacement(with string) (string, error) {
 	return strings.ReplaceAll(target.EscapedPath(), "$", "$$"), nil
 }
 
-// segments counts those of a matched prefix, so that their text is no part of an expression.
+// countSegments returns the number of segments in a prefix. Expressions match the prefix by that count, so its text
+// never enters them.
 func segments(matched string) int { return strings.Count(strings.TrimRight(matched, "/"), "/") }
 
 func replacePrefix(matched, with string) (*replacePathRegex, error) {
@@ -169,7 +175,7 @@ func replacePrefix(matched, with string) (*replacePathRegex, error) {
 	return &replacePathRegex{Regex: fmt.Sprintf("^(?:/[^/]*){%d}%s", segments(matched), rest), Replacement: path + "${1}"}, err
 }
 
-// redirectTo captures the host, the part of the path that stays, and the query.
+// redirectTo translates a redirect. Its expression captures the host, the part of the path that is kept, and the query.
 func redirectTo(matched string, to *routing.Redirect) (_ *redirectRegex, err error) {
 	if err := to.Check(); err != nil {
 		return nil, err
@@ -194,7 +200,8 @@ func redirectTo(matched string, to *routing.Redirect) (_ *redirectRegex, err err
 	}, err
 }
 
-// use adds a middleware, named for its content so that routes share it.
+// addMiddleware adds a middleware and returns its name. The name is derived from the content, so routes share equal
+// middlewares.
 func (r *renderer) use(kind string, m middleware) string {
 	name := contentName(kind, m)
 	r.out.HTTP.Middlewares[name] = m

@@ -23,12 +23,14 @@ import (
 const (
 	restPath      = "/api/providers/rest"
 	receiptPrefix = "berth-receipt-"
-	// settle is the time for a connection that was just accepted to bring its request, and for a signal to close the listeners.
+	// stopStepDelay is the time for a connection that was just accepted to send its request, and for a signal to close
+	// the listeners.
 	settle = 100 * time.Millisecond
 )
 
 var errNoRoute = errors.New("no route to Traefik's own service")
 
+// instance is one running Traefik. It implements supervisor.Instance.
 type instance struct {
 	layout
 	driver   *driver
@@ -45,7 +47,7 @@ type instance struct {
 
 	table    *routing.Table
 	retiring bool
-	// served is the digest of the configuration, while that is known.
+	// served is the digest of the configuration that Traefik runs, or zero if that is unknown.
 	served  [sha256.Size]byte
 	updates int
 	faults  map[fault]bool
@@ -55,7 +57,7 @@ func (in *instance) Done() <-chan struct{} { return in.process.Done() }
 
 func (in *instance) Kill() { in.process.Kill() }
 
-// Ping passes the access log and the router, as a client's request does, and gets a 404.
+// Ping sends a request that passes the access log and the router, as a client's request does. The answer is a 404.
 func (in *instance) Ping(ctx context.Context) { _ = in.call(ctx, http.MethodGet, "/", nil, nil) }
 
 func (in *instance) Update(ctx context.Context, table *routing.Table) error {
@@ -70,9 +72,11 @@ func (in *instance) Retire(ctx context.Context) error {
 	return in.apply(ctx, in.table, true)
 }
 
-// apply returns when Traefik serves the table. Its API and metrics show a configuration before every
-// entry point has it. Only after that does it complain of unknown certificate resolvers, so a
-// router that names one draws a receipt.
+// apply sends Traefik a table, and returns when Traefik serves it.
+//
+// Traefik's API and metrics show a configuration before every entry point uses it. But Traefik logs an unknown
+// certificate resolver only after that. So apply adds a router with a made-up resolver name, the receipt, and waits for
+// that name in the log.
 func (in *instance) apply(ctx context.Context, table *routing.Table, retiring bool) error {
 	configuration, faults := render(in.layout, table, retiring)
 	in.report(faults)
@@ -111,7 +115,7 @@ func (in *instance) apply(ctx context.Context, table *routing.Table, retiring bo
 	}
 }
 
-// report logs each fault once for as long as it lasts.
+// logNewFaults logs the faults that the previous table did not have.
 func (in *instance) report(faults []fault) {
 	current := map[fault]bool{}
 	for _, each := range faults {
@@ -127,9 +131,9 @@ func (in *instance) Metrics(ctx context.Context, to io.Writer) error {
 	return in.call(ctx, http.MethodGet, "/metrics", nil, to)
 }
 
-// call makes a request of Traefik, and copies the answer unless to is nil.
+// call sends a request to Traefik's admin entry point. It copies the response body to the writer, if there is one.
 func (in *instance) call(ctx context.Context, method, path string, body []byte, to io.Writer) error {
-	// Berth holds the socket too, so a request to a program that has exited would wait.
+	// Berth keeps the socket open too, so a request would hang after Traefik has exited. Cancel it then.
 	ctx, cancel := context.WithCancelCause(ctx)
 	var watching sync.WaitGroup
 	defer watching.Wait()
@@ -166,6 +170,7 @@ func (in *instance) call(ctx context.Context, method, path string, body []byte, 
 	return fmt.Errorf("%s %s: Traefik answered %s", method, path, response.Status)
 }
 
+// exitError describes Traefik's exit, with the last error that it logged.
 func (in *instance) exited() error {
 	if last := in.output.lastError.Load(); last != nil {
 		return fmt.Errorf("the program exited; its last error was: %s", *last)
@@ -190,10 +195,10 @@ func (in *instance) Stop(ctx context.Context) {
 	})
 }
 
-// stopAccepting holds new clients back around the signal. Once that has come, Traefik
-// drops a connection that it has accepted but read no request from.
+// stopAccepting sends Traefik SIGTERM, and pauses new clients before and after. Once it has the signal, Traefik drops
+// any connection that it has accepted but read no request from.
 func (in *instance) stopAccepting(ctx context.Context) {
-	rest := func() {
+	waitBriefly := func() {
 		select {
 		case <-in.Done():
 		case <-ctx.Done():
@@ -205,12 +210,12 @@ func (in *instance) stopAccepting(ctx context.Context) {
 	}
 	defer in.driver.succession.leave(in)
 	defer in.driver.gate.hold(in.accepting, in.log)()
-	// Busy clients then leave of their own accord, and are not cut between two requests.
-	// It is brief, since the hold keeps clients from the successor too.
+	// After Retire, busy clients disconnect by themselves, and are not cut off between two requests. The wait is short,
+	// because the pause also keeps clients from the new instance.
 	brief, cancel := context.WithTimeout(ctx, 5*settle)
 	defer cancel()
 	_ = in.Retire(brief)
-	rest()
+	waitBriefly()
 	_ = in.process.Signal(syscall.SIGTERM) // It fails only if the program has gone.
-	rest()
+	waitBriefly()
 }

@@ -13,10 +13,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// Traefik takes the router of the highest priority that matches, and knows nothing of owners. So the
-// table's own matcher is asked about each host and path, and its answers are written out.
+// Traefik uses the matching router with the highest priority, and cannot express which namespace owns a host. So this
+// file runs Berth's own matcher on each host and path, and the answers become routers.
 
-// decision gives a host and path to a route.
+// decision records which route serves a host and path.
 type decision struct {
 	host string
 	// path is exact, or a prefix with no final slash.
@@ -24,7 +24,7 @@ type decision struct {
 	// route is the route's name, if found.
 	route string
 	found bool
-	// own says that ownRules made it.
+	// byPattern is true for a decision that comes from patternHostDecisions.
 	own bool
 	// rank is higher for the decision that wins.
 	rank int
@@ -33,10 +33,11 @@ type decision struct {
 // ranksPerTier exceeds twice the length of any path that a request can have.
 const ranksPerTier = 1 << 20
 
-// tier is 0 for the empty host, 1 for a wildcard and 2 for an exact host.
+// hostTier is 0 for the empty host, 1 for a wildcard and 2 for an exact host.
 func tier(host string) int { return 2 - routing.HostBreadth(host) }
 
-// above is the host whose decisions take the requests that this one's leave.
+// fallbackHost returns the host whose routes get the requests that match none of this host's. That is the wildcard over
+// an exact host, and otherwise the empty host.
 func above(host string) string {
 	if dot := strings.IndexByte(host, '.'); dot > 0 && tier(host) == 2 {
 		return "*" + host[dot:]
@@ -51,7 +52,8 @@ func pathRank(path routing.PathMatch) int {
 	return min(len(path.Value), ranksPerTier/2-3)
 }
 
-// pathsByHost has every host that has a route, and the paths that a request could match.
+// pathsByHost returns the exact paths and prefixes of every host that has a route. It skips paths that no request could
+// match.
 func pathsByHost(routes map[string]routing.Route) map[string][]routing.PathMatch {
 	paths := map[string][]routing.PathMatch{"": {{Type: routing.PathPrefix}}}
 	for _, route := range routes {
@@ -68,20 +70,20 @@ func pathsByHost(routes map[string]routing.Route) map[string][]routing.PathMatch
 	return paths
 }
 
-// decide leaves out each decision that one of a lower rank makes already.
+// decide returns a decision for each host and path. It omits a decision if one of lower rank gives the same result.
 func decide(routes map[string]routing.Route, matcher *match.VirtualHost) []decision {
 	paths := pathsByHost(routes)
 	var decisions []decision
-	// The matcher is asked only about what the patterns leave, but must know their owners.
-	plain, patterned := maps.Clone(routes), map[string]bool{}
+	// patternHostDecisions handles the patterns. The matcher needs only their hosts and owners.
+	plain, hasPattern := maps.Clone(routes), map[string]bool{}
 	for name, route := range routes {
 		if capability.IsPattern(route.Path) {
-			plain[name], patterned[route.Host] = routing.Route{Host: route.Host, Owner: route.Owner}, true
+			plain[name], hasPattern[route.Host] = routing.Route{Host: route.Host, Owner: route.Owner}, true
 		}
 	}
-	if len(patterned) > 0 {
+	if len(hasPattern) > 0 {
 		matcher = match.CompileIngress(plain)
-		decisions = ownRules(routes, patterned)
+		decisions = ownRules(routes, hasPattern)
 	}
 	for _, host := range slices.Sorted(maps.Keys(paths)) {
 		candidates := slices.Concat(paths[host], paths[above(host)], paths[""])
@@ -92,35 +94,37 @@ func decide(routes map[string]routing.Route, matcher *match.VirtualHost) []decis
 		for _, path := range slices.Compact(candidates) {
 			sample := path.Value
 			if path.Type == routing.PathPrefix {
-				sample += "/\xff" // Under this prefix, and under no longer one.
+				sample += "/\xff" // This path matches the prefix, but no longer prefix.
 			}
-			made := decision{host: host, path: path, rank: tier(host)*ranksPerTier + pathRank(path)}
-			made.route, made.found = matcher.Match(host, sample)
+			next := decision{host: host, path: path, rank: tier(host)*ranksPerTier + pathRank(path)}
+			next.route, next.found = matcher.Match(host, sample)
 			otherwise, covered := longestPrefix(prefixes, sample)
 			if !covered && host != "" {
 				otherwise.route, otherwise.found = matcher.Match(above(host), sample)
 				covered = true
 			}
-			if covered && otherwise.route == made.route && otherwise.found == made.found {
+			if covered && otherwise.route == next.route && otherwise.found == next.found {
 				continue
 			}
-			if decisions = append(decisions, made); path.Type == routing.PathPrefix {
-				prefixes[path.Value] = made
+			if decisions = append(decisions, next); path.Type == routing.PathPrefix {
+				prefixes[path.Value] = next
 			}
 		}
 	}
 	return decisions
 }
 
-// ownRules ranks the rules of each host that has a pattern, in the matcher's order and above all its other decisions.
-func ownRules(routes map[string]routing.Route, patterned map[string]bool) []decision {
+// patternHostDecisions returns a decision for each route of the hosts that have a pattern. They rank in the matcher's
+// order, above all other decisions for the host.
+func ownRules(routes map[string]routing.Route, hasPattern map[string]bool) []decision {
 	var decisions []decision
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(routes))) {
 		host, path := routes[name].Host, routes[name].Path
 		if path.Type == routing.PathPrefix {
 			path.Value = strings.TrimRight(path.Value, "/")
 		}
-		if patterned[host] && (capability.IsPattern(path) || path.Type == routing.PathPrefix || path.Type == routing.PathExact) && utf8.ValidString(path.Value) {
+		matchesByPath := capability.IsPattern(path) || path.Type == routing.PathPrefix || path.Type == routing.PathExact
+		if hasPattern[host] && matchesByPath && utf8.ValidString(path.Value) {
 			decisions = append(decisions, decision{host: host, path: path, route: name, found: true, own: true})
 		}
 	}
@@ -133,8 +137,8 @@ func ownRules(routes map[string]routing.Route, patterned map[string]bool) []deci
 
 func longestPrefix(prefixes map[string]decision, path string) (decision, bool) {
 	for end := len(path); end >= 0; end = strings.LastIndexByte(path[:end], '/') {
-		if made, found := prefixes[path[:end]]; found {
-			return made, true
+		if next, found := prefixes[path[:end]]; found {
+			return next, true
 		}
 	}
 	return decision{}, false

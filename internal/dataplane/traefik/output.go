@@ -10,16 +10,17 @@ import (
 	"time"
 )
 
-// output reads what Traefik writes, which is a JSON object to a line. One goroutine calls read.
+// output reads Traefik's log, which has one JSON object on each line. Only one goroutine may call read.
 type output struct {
 	log, access *slog.Logger
 	entries     []entry
-	// applied has the latest receipt.
+	// applied holds the latest receipt that Traefik has logged; see instance.apply.
 	applied chan string
 	// lastError explains an exit.
 	lastError atomic.Pointer[string]
 }
 
+// logLine is one line of Traefik's log or access log.
 type line struct {
 	Level    string `json:"level"`
 	Message  string `json:"message"`
@@ -29,7 +30,8 @@ type line struct {
 	Resolver string `json:"certificateResolver"`
 	Entry    string `json:"entryPointName"`
 
-	// The rest is the access log's. These two are spelled out so that they do not match the two above.
+	// The remaining fields are from the access log. The next two need their own tags, or encoding/json, which ignores
+	// case, would store them in Router and Service.
 	RequestRouter  string `json:"RouterName"`
 	RequestService string `json:"ServiceName"`
 	RequestMethod  string
@@ -47,7 +49,7 @@ type line struct {
 func (o *output) read(text []byte) {
 	var l line
 	if json.Unmarshal(text, &l) != nil {
-		l = line{Level: "error", Message: string(text)} // The shell's, or a panic.
+		l = line{Level: "error", Message: string(text)} // Text that is not JSON comes from the shell or from a panic.
 	}
 	switch {
 	case l.RequestMethod != "":
@@ -76,7 +78,7 @@ func (o *output) read(text []byte) {
 	}
 }
 
-// request writes the builtin proxy's line, which leaves out the query.
+// logRequest writes an access log line in the builtin proxy's format, which leaves out the query.
 func (o *output) request(l line) {
 	for _, each := range o.entries {
 		if each.name == l.Entry {

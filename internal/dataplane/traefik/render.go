@@ -13,13 +13,14 @@ import (
 )
 
 const (
-	// closed names the service with no endpoints: it answers 503, or closes the connection.
+	// closedService names the service with no endpoints. It answers 503, or closes the connection.
 	closed = "closed"
-	// everyRequest names the middleware of the entry points.
+	// everyRequest names the middleware that the entry points apply to every request.
 	everyRequest = "every-request"
 )
 
-// A decision may take several routers. These order them within its rank.
+// A decision may need several routers. A router's priority is the decision's rank times steps, plus one of these
+// values.
 const (
 	stepNet = iota + 1
 	stepRoute
@@ -30,30 +31,32 @@ const (
 // fault is why a route or certificate is not served as the table has it.
 type fault struct{ subject, cause string }
 
-// front is an HTTP or HTTPS listener.
+// httpListener is an HTTP or HTTPS listener.
 type front struct {
 	entries []string
 	// direct names the middleware for requests that no trusted proxy relays.
 	direct string
 }
 
+// renderer holds the state of one call of render.
 type renderer struct {
 	layout
 	table        *routing.Table
 	router       *match.Router
 	trusted      []string
 	capabilities capability.Provider
-	// web has the entry points of HTTP and HTTPS, and secure those of HTTPS.
+	// httpEntries holds the entry points of HTTP and HTTPS, and httpsEntries only those of HTTPS.
 	web, secure []string
 	fronts      []front
-	// streamed says that a virtual host takes whole TLS connections.
+	// hasPassthrough is true if a virtual host passes TLS connections through.
 	streamed bool
 
 	out    dynamic
 	faults []fault
 }
 
-// render gives the configuration that serves a table. When retiring, each response ends its connection.
+// render returns the dynamic configuration that serves a table. If retiring is set, each response closes its
+// connection.
 func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
 	r := &renderer{layout: l, table: table, router: match.Compile(table), trusted: networks(table.TrustedProxies)}
 	r.capabilities, _ = capability.Named("traefik")
@@ -69,14 +72,14 @@ func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
 			r.streamListener(listener, entries)
 			continue
 		}
-		made := front{entries, r.direct(listener)}
+		next := front{entries, r.direct(listener)}
 		if outline := match.Shorten(r.router.Outline(table, listener)); outline != nil {
-			r.virtualHosts(listener, made, outline)
+			r.virtualHosts(listener, next, outline)
 		}
 		if listener.OnlyVirtualHosts {
 			continue
 		}
-		r.fronts = append(r.fronts, made)
+		r.fronts = append(r.fronts, next)
 		if r.web = append(r.web, entries...); listener.Protocol == routing.HTTPS {
 			r.secure = append(r.secure, entries...)
 		}
@@ -96,8 +99,9 @@ func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
 	return r.out, r.faults
 }
 
-// direct removes the forwarded headers that backends believe and that Traefik would pass on from any
-// client. It also sets the port, which Traefik would take from the Host header.
+// addDirectMiddleware adds the middleware for requests that no trusted proxy relays, and returns its name. It removes
+// the forwarded headers that backends trust and that Traefik would pass on from any client. It also sets
+// X-Forwarded-Port, which Traefik would take from the Host header.
 func (r *renderer) direct(listener routing.Listener) string {
 	return r.use("direct", middleware{Headers: &headers{Request: map[string]string{
 		"Forwarded": "", "X-Forwarded-Scheme": "", "X-Forwarded-Ssl": "", "X-Forwarded-Protocol": "", "X-Forwarded-User": "", "X-Forwarded-Client-Cert": "",
@@ -105,33 +109,36 @@ func (r *renderer) direct(listener routing.Listener) string {
 	}}})
 }
 
+// addIngressRoutes adds the routers for the routes that belong to no virtual host.
 func (r *renderer) routes() {
-	// guards has the guarded routes of each host, by name, with a rule that holds for the clients that each lets in.
-	guards, plain := map[string]map[string]string{}, r.table.PlainRoutes()
-	for _, made := range decide(plain, r.router.Ingress) {
-		host := r.plainHostRule(made.host)
-		name, rule := label(made.host+" "+string(made.path.Type)+" "+made.path.Value), all(host, pathRule(made.path))
-		if made.own {
+	// admissions holds, by host and route name, a rule that matches the clients which each protected route admits.
+	admissions, plain := map[string]map[string]string{}, r.table.PlainRoutes()
+	for _, next := range decide(plain, r.router.Ingress) {
+		host := r.plainHostRule(next.host)
+		name, rule := label(next.host+" "+string(next.path.Type)+" "+next.path.Value), all(host, pathRule(next.path))
+		if next.own {
 			name += "-own"
 		}
-		if !made.found {
-			r.answer(name, r.web, rule, made.rank*steps+stepRoute, http.StatusNotFound)
+		if !next.found {
+			r.answer(name, r.web, rule, next.rank*steps+stepRoute, http.StatusNotFound)
 			continue
 		}
-		route := r.table.Routes[made.route]
-		open := r.route(name, rule, made.rank*steps, route)
-		if admits, guarded := r.admissionRule(route, open); guarded {
-			if guards[route.Host] == nil {
-				guards[route.Host] = map[string]string{}
+		route := r.table.Routes[next.route]
+		open := r.route(name, rule, next.rank*steps, route)
+		if admits, protected := r.admissionRule(route, open); protected {
+			if admissions[route.Host] == nil {
+				admissions[route.Host] = map[string]string{}
 			}
-			guards[route.Host][made.route] = admits
-			if made.path.Value != "" {
-				r.answer(name+"-loose", r.web, all(host, looseRule(made.path), "!("+admits+")"), (tier(made.host)+1)*ranksPerTier*steps-1, http.StatusForbidden)
+			admissions[route.Host][next.route] = admits
+			if next.path.Value != "" {
+				bypasses := all(host, looseRule(next.path), "!("+admits+")")
+				priority := (tier(next.host)+1)*ranksPerTier*steps - 1
+				r.answer(name+"-loose", r.web, bypasses, priority, http.StatusForbidden)
 			}
 		}
 	}
 	for host := range pathsByHost(plain) {
-		r.refuseUnreadablePaths(host, guards)
+		r.refuseUnreadablePaths(host, admissions)
 	}
 }
 
@@ -140,9 +147,10 @@ func (r *renderer) plainHostRule(host string) string {
 	return hostRule(host, passedThrough || r.streamed)
 }
 
-// refuseUnreadablePaths adds routers above all others of a host. One refuses a path that is too long to try the host's
-// expressions on. The other holds a path that hides a dot segment to every guard that the host can reach.
-func (r *renderer) refuseUnreadablePaths(host string, guards map[string]map[string]string) {
+// refuseUnsafePaths adds two routers above all others of a host. One refuses a path that is too long to match against
+// the host's expressions. The other applies every access rule that the host can reach to a path with a hidden dot
+// segment.
+func (r *renderer) refuseUnreadablePaths(host string, admissions map[string]map[string]string) {
 	top := (tier(host) + 1) * ranksPerTier * steps
 	if longest := r.router.Ingress.LongestPath(host); longest > 0 {
 		r.answer(label(host+" long"), r.web, all(r.plainHostRule(host), longerThan(longest)), top, http.StatusRequestURITooLong)
@@ -150,7 +158,7 @@ func (r *renderer) refuseUnreadablePaths(host string, guards map[string]map[stri
 	var admitted []string
 	reach := r.router.Ingress.Reach(host)
 	for _, over := range routing.HostsOver(host) {
-		for name, rule := range guards[over] {
+		for name, rule := range admissions[over] {
 			if route := r.table.Routes[name]; reach.Includes(&route) {
 				admitted = append(admitted, rule)
 			}
@@ -159,7 +167,8 @@ func (r *renderer) refuseUnreadablePaths(host string, guards map[string]map[stri
 	r.refuseHiddenDots(label(host+" dots"), r.plainHostRule(host), admitted, top-1)
 }
 
-// refuseHiddenDots refuses a path that could lead to any route, unless each of the rules admits the client.
+// refuseHiddenDots adds a router that refuses a path with a hidden dot segment, unless every rule admits the client. A
+// backend could resolve such a path to any route's.
 func (r *renderer) refuseHiddenDots(name, hosts string, admitted []string, priority int) {
 	if len(admitted) > 0 {
 		slices.Sort(admitted)
@@ -167,15 +176,16 @@ func (r *renderer) refuseHiddenDots(name, hosts string, admitted []string, prior
 	}
 }
 
-// longerThan matches the paths of more characters than a length.
+// longerThan returns a rule that matches paths of more than length characters.
 func longerThan(length int) string {
-	const mostRepeats = 1000 // RE2 takes no higher count.
-	whole := strings.Repeat(fmt.Sprintf(".{%d}", mostRepeats), length/mostRepeats)
-	return fmt.Sprintf("PathRegexp(`(?s)^%s.{%d}`)", whole, length%mostRepeats+1)
+	const maxRepeats = 1000 // RE2 takes no higher count.
+	whole := strings.Repeat(fmt.Sprintf(".{%d}", maxRepeats), length/maxRepeats)
+	return fmt.Sprintf("PathRegexp(`(?s)^%s.{%d}`)", whole, length%maxRepeats+1)
 }
 
-// admissionRule is a rule for the clients that a route lets in. A rule sees only the peer, so it lets in none that is relayed.
-func (r *renderer) admissionRule(route routing.Route, open bool) (rule string, guarded bool) {
+// admissionRule returns a rule that matches the clients which a route admits, and reports whether the route is
+// protected. A rule sees only the peer's address, so it admits no relayed request.
+func (r *renderer) admissionRule(route routing.Route, open bool) (rule string, protected bool) {
 	if !open {
 		return clientRule(nil), true
 	}
@@ -185,49 +195,51 @@ func (r *renderer) admissionRule(route routing.Route, open bool) (rule string, g
 			rule = all(rule, clientRule(networks(filter.SourceRanges.Allow)))
 		case filter.DenyRanges != nil:
 			rule = all(rule, "!"+clientRule(networks(filter.DenyRanges.Deny)))
-		case filter.Authentication != nil: // No password is asked for on another route.
+		case filter.Authentication != nil: // A request on another route is never asked for this password.
 			return clientRule(nil), true
 		}
 	}
 	return all(rule, "!"+isRelayed), rule != ""
 }
 
-// route adds a decision's routers, and says whether they lead anywhere.
+// addRoute adds the routers for one decision, and reports whether the route is open.
 func (r *renderer) route(name, rule string, priority int, route routing.Route) (open bool) {
-	shut := router{EntryPoints: r.web, Rule: rule, Priority: priority + stepNet, Service: closed}
+	closedRouter := router{EntryPoints: r.web, Rule: rule, Priority: priority + stepNet, Service: closed}
 	if err := r.checkFilters(route); err != nil {
 		r.faults = append(r.faults, fault{"route " + route.Key(), "it is closed: " + err.Error()})
-		r.out.HTTP.Routers[name] = shut
+		r.out.HTTP.Routers[name] = closedRouter
 		return false
 	}
-	// No two of these match the same request, so none can stand in for another.
+	// No two kinds match the same request. So if Traefik drops one router, no other kind's router takes its requests.
 	for _, kind := range r.kinds(route) {
-		made := router{EntryPoints: r.web, Rule: all(rule, kind.rule), Priority: priority + stepRoute, Service: r.webService(route, kind), Middlewares: r.filters(route, kind)}
+		next := router{EntryPoints: r.web, Rule: all(rule, kind.rule), Priority: priority + stepRoute, Service: r.webService(route, kind), Middlewares: r.filters(route, kind)}
 		if kind.relayed {
-			r.out.HTTP.Routers[name+kind.suffix] = made
+			r.out.HTTP.Routers[name+kind.suffix] = next
 			continue
 		}
-		filters := made.Middlewares
+		filters := next.Middlewares
 		for _, each := range r.fronts {
-			made.EntryPoints, made.Middlewares = each.entries, append([]string{each.direct}, filters...)
-			r.out.HTTP.Routers[name+kind.suffix+"-"+each.entries[0]] = made
+			next.EntryPoints, next.Middlewares = each.entries, append([]string{each.direct}, filters...)
+			r.out.HTTP.Routers[name+kind.suffix+"-"+each.entries[0]] = next
 		}
 	}
 	if slices.ContainsFunc(route.Filters, func(f routing.Filter) bool {
 		return f.ReplacePrefix != nil || f.Redirect != nil && f.Redirect.Prefix != nil
 	}) {
-		// A backend might follow them out of the new prefix.
+		// A backend might follow hidden dot segments out of the new prefix.
 		r.answer(name+"-dots", r.web, all(rule, hidesDots), priority+stepHiddenDots, http.StatusBadRequest)
 	}
-	// Traefik drops a router that it cannot build, and its requests would go to the next that matches.
-	// Without filters or TLS a route gives it only addresses and numbers, and each router slows every update.
-	if len(route.Filters) > 0 || slices.ContainsFunc(route.Backends, func(b routing.WeightedBackend) bool { return r.table.Backends[b.Name].TLS != nil }) {
-		r.out.HTTP.Routers[name+"-net"] = shut
+	// Traefik drops a router that it cannot build, and its requests would go to the next router that matches.
+	// A closed router just below catches them. Each router slows every update, so only routes with filters or TLS
+	// get one. Other routes hold only addresses and numbers, which Traefik always accepts.
+	usesTLS := func(b routing.WeightedBackend) bool { return r.table.Backends[b.Name].TLS != nil }
+	if len(route.Filters) > 0 || slices.ContainsFunc(route.Backends, usesTLS) {
+		r.out.HTTP.Routers[name+"-net"] = closedRouter
 	}
 	return len(route.Backends) > 0 || !route.Shut()
 }
 
-// kinds splits a route's requests where they take different middlewares or services.
+// requestKinds divides a route's requests into the kinds that need different middlewares or services.
 func (r *renderer) kinds(route routing.Route) []request {
 	kinds := []request{{}}
 	if len(r.trusted) > 0 {
@@ -252,7 +264,8 @@ func (r *renderer) kinds(route routing.Route) []request {
 	return kinds
 }
 
-// answer adds a router that gives a status. Traefik has no service for that, but an allow list can refuse with any.
+// addStatusRouter adds a router that answers with a fixed status. Traefik has no service for that, but an allow list
+// that admits nobody can refuse with any status.
 func (r *renderer) answer(name string, entries []string, rule string, priority, status int) {
 	refusal := fmt.Sprintf("answer-%d", status)
 	r.out.HTTP.Middlewares[refusal] = middleware{IPAllowList: &ipAllowList{SourceRange: []string{nobody}, RejectStatusCode: status}}

@@ -11,16 +11,16 @@ import (
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
-// Text from a table reaches a rule in two ways only: as it is if all of it is plain, or else through literal.
+// Text from a table enters a rule in only two ways: unchanged if routing.IsPlain accepts it, or else through literal.
 
 const (
 	// reserved are the characters that Traefik leaves escaped in the path that it matches, besides / and %.
 	reserved = ":?#[]@!$&'()*+,;="
-	// looseSlash and looseParameter are what a forgiving backend takes for a slash, and drops from a segment.
+	// looseSlash is what a lenient backend reads as a slash. looseParameter is what it drops from a segment.
 	looseSlash     = `(?:/|%2F|\\)`
 	looseParameter = `(?:(?:;|%3B)[^/]*)?`
 	hidesDots      = "PathRegexp(`" + looseSlash + `\.\.?(?:$|;|%3B|` + looseSlash + ")`)"
-	// isRelayed holds only for a trusted proxy, since Traefik has removed any other peer's header.
+	// isRelayed matches only requests from a trusted proxy, since Traefik removes this header from any other peer's.
 	isRelayed = "HeaderRegexp(`X-Forwarded-For`, `.`)"
 	isUpgrade = "HeaderRegexp(`Upgrade`, `(?i)websocket`)"
 	isSecure  = "HeaderRegexp(`X-Forwarded-Proto`, `^(?i:https|wss)$`)"
@@ -30,7 +30,8 @@ func alphanumeric(c rune) bool {
 	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
 }
 
-// literal is a regular expression for a text. Unlike regexp.QuoteMeta's, it holds no quote that could end a rule's string.
+// literal returns a regular expression that matches exactly this text. Unlike regexp.QuoteMeta, it also escapes the
+// quotes that could end a rule's string.
 func literal(text string) string {
 	var pattern strings.Builder
 	for _, c := range text {
@@ -46,7 +47,8 @@ func literal(text string) string {
 	return pattern.String()
 }
 
-// pathLiteral matches each form that Traefik may see of a path from routing.PathKey.
+// pathLiteral returns a regular expression for every form in which Traefik may see a path. key comes from
+// routing.PathKey.
 func pathLiteral(key string) string {
 	var pattern strings.Builder
 	for rest := []rune(key); len(rest) > 0; rest = rest[1:] {
@@ -70,18 +72,20 @@ func hostPattern(host string) string {
 	return "(?i)^" + literal(host) + `\.?$`
 }
 
+// hostRule returns the rule that matches a host. passedThrough is true if TLS connections for the host may be passed
+// through.
 func hostRule(host string, passedThrough bool) string {
 	switch {
 	case host == "":
 		return ""
-	// Traefik ends TLS itself for every name that it finds in a Host matcher.
+	// Traefik terminates TLS for every name in a Host matcher, so a host that is passed through needs HostRegexp.
 	case routing.IsPlain(host, ".-") && !passedThrough:
 		return "Host(`" + host + "`)"
 	}
 	return "HostRegexp(`" + hostPattern(host) + "`)"
 }
 
-// pathRule takes a prefix with no final slash.
+// pathRule returns the rule that matches a path. A prefix must have no final slash.
 func pathRule(path routing.PathMatch) string {
 	if capability.IsPattern(path) {
 		return patternRule(path)
@@ -100,10 +104,11 @@ func pathRule(path routing.PathMatch) string {
 	return "PathRegexp(`^" + pathLiteral(path.Value) + "(?:/|$)`)"
 }
 
-// looseRule matches the other paths that a forgiving backend could take for this one; see routing.LooseReadings.
+// looseRule returns a rule for the other paths that a lenient backend could read as this one; see
+// routing.LooseReadings.
 func looseRule(path routing.PathMatch) string {
 	const gap = "(?:" + looseSlash + looseParameter + ")"
-	if capability.IsPattern(path) { // Any such path that starts alike could be.
+	if capability.IsPattern(path) { // Any unusual path with the same beginning could match the pattern.
 		return all("PathRegexp(`(?i)^"+gap+"+"+pathregex.Lead(path)+"`)", "PathRegexp(`;|%3B|%2F|\\\\`)")
 	}
 	pattern := "^"
@@ -122,18 +127,19 @@ func clientRule(ranges []string) string {
 	return "(ClientIP(`" + strings.Join(orNobody(ranges), "`) || ClientIP(`") + "`))"
 }
 
-// all joins the rules that are not empty.
+// allOf joins the rules that are not empty with &&.
 func all(rules ...string) string {
 	return strings.Join(slices.DeleteFunc(slices.Clone(rules), func(rule string) bool { return rule == "" }), " && ")
 }
 
-// label names something in Traefik: readably for the dashboard and metrics, and apart from any other text.
+// label turns text into the name of a Traefik object. The first part is readable in the dashboard and metrics, and a
+// digest makes the name unique.
 func label(text string) string {
 	readable := strings.Join(strings.FieldsFunc(text, func(c rune) bool { return !alphanumeric(c) }), "-")
 	return fmt.Sprintf("%.60s-%s", readable, digest(text))
 }
 
-// digest is long enough that no tenant can find a text with another's.
+// digest returns a hash that is long enough that no tenant can find a collision with another's text.
 func digest(text string) string {
 	sum := sha256.Sum256([]byte(text))
 	return fmt.Sprintf("%x", sum[:12])

@@ -1,4 +1,8 @@
-// Package traefik serves a route table with stock Traefik. Rendering is pure; the driver runs the program.
+// Package traefik serves a route table with unmodified Traefik 3.7. Package stock hands its Driver to the supervisor.
+//
+// Start in driver.go, which starts Traefik, and instance.go, which updates and stops it. static.go renders what Traefik
+// reads once at its start. render.go renders the routes, with the matching in match.go and rule.go. Rendering does no
+// I/O.
 package traefik
 
 import (
@@ -13,11 +17,11 @@ import (
 type Settings struct {
 	// DashboardPort serves Traefik's dashboard on 127.0.0.1. Zero is off.
 	DashboardPort int `json:"dashboardPort,omitempty"`
-	// IdleConnectionsPerEndpoint is how many unused connections are kept to each endpoint: 200.
+	// IdleConnectionsPerEndpoint is how many unused connections are kept to each endpoint. The default is 200.
 	IdleConnectionsPerEndpoint int `json:"idleConnectionsPerEndpoint,omitempty"`
-	// KeepAliveSeconds is how long a client's connection may be idle between requests: 75.
+	// KeepAliveSeconds is how long a client's connection may be idle between requests. The default is 75.
 	KeepAliveSeconds int `json:"keepAliveSeconds,omitempty"`
-	// LogLevel is debug, info, warn or error, in any case: error.
+	// LogLevel is debug, info, warn or error, in upper or lower case. The default is error.
 	LogLevel string `json:"logLevel,omitempty"`
 }
 

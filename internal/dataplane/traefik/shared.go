@@ -11,20 +11,21 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/synfilter"
 )
 
-// gate holds new clients back: the kernel drops their SYN, and they send it again a second later.
-// It takes a plain TCP socket; Go listens with Multipath TCP unless told not to.
+// gate pauses new clients: the kernel drops their SYN, and they resend it a second later. It needs plain TCP sockets,
+// and Go listens with Multipath TCP unless told otherwise.
 type gate struct {
 	mu     sync.Mutex
 	holds  map[*os.File]int
 	warned bool
 }
 
-// hold lasts until its result is called. Holds may overlap.
+// pause ignores new clients on the sockets until release is called. Pauses may overlap.
 func (g *gate) hold(sockets []*os.File, log *slog.Logger) (release func()) {
 	g.change(sockets, 1, log)
 	return func() { g.change(sockets, -1, log) }
 }
 
+// change adds to each socket's count of pauses, and filters the socket while that count is positive.
 func (g *gate) change(sockets []*os.File, by int, log *slog.Logger) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -47,14 +48,16 @@ func (g *gate) change(sockets []*os.File, by int, log *slog.Logger) {
 	}
 }
 
-// succession keeps a new instance's hold up until the one that it replaces has stopped
-// accepting. Otherwise that one would serve new clients with the earlier table.
+// replacements keeps new clients paused until a replaced instance has stopped accepting. Otherwise that instance would
+// serve new clients with the old table.
 type succession struct {
 	mu sync.Mutex
-	// accepting has the release of each instance's hold, or nil while it has no successor.
+	// accepting holds the instances that accept connections. The value ends the instance's pause, and is nil until the
+	// instance is replaced.
 	accepting map[*instance]func()
 }
 
+// add records a new instance, and pauses the sockets of each older instance that shares a socket with it.
 func (s *succession) join(in *instance) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -69,6 +72,7 @@ func (s *succession) join(in *instance) {
 	s.accepting[in] = nil
 }
 
+// remove forgets an instance that has stopped accepting, and ends its pause.
 func (s *succession) leave(in *instance) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -78,13 +82,14 @@ func (s *succession) leave(in *instance) {
 	delete(s.accepting, in)
 }
 
-// sharedPort is a loopback port that is open while any instance has it.
+// sharedPort is a loopback port that stays open while any instance uses it.
 type sharedPort struct {
 	mu     sync.Mutex
 	socket supervisor.Socket
 	users  int
 }
 
+// acquire returns the port's socket, and opens it for the first user.
 func (p *sharedPort) take(port int) (socket supervisor.Socket, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -97,6 +102,7 @@ func (p *sharedPort) take(port int) (socket supervisor.Socket, err error) {
 	return p.socket, nil
 }
 
+// release closes the socket when its last user is done.
 func (p *sharedPort) give() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -111,7 +117,7 @@ func listenLoopback(port int) (supervisor.Socket, error) {
 		return supervisor.Socket{}, err
 	}
 	defer listener.Close()
-	file, err := supervisor.Lendable(listener)
+	file, err := supervisor.DupSocket(listener)
 	if err != nil {
 		return supervisor.Socket{}, err
 	}

@@ -14,11 +14,11 @@ const (
 	adminEntry     = "berth-admin"
 	dashboardEntry = "berth-dashboard"
 	adminUser      = "berth"
-	// nobody is a range that no peer is in, for where Traefik takes no empty list.
+	// nobody is a range that holds no peer. It is used where Traefik does not accept an empty list.
 	nobody = "255.255.255.255/32"
 )
 
-// entry is one socket of a listener. Traefik takes only one for each entry point.
+// entry is the entry point for one socket of a listener. Traefik takes only one socket for each entry point.
 type entry struct {
 	name     string
 	listener string
@@ -95,9 +95,9 @@ type trust struct {
 	TrustedIPs []string `json:"trustedIPs"`
 }
 
-// layout is what an instance keeps for life.
+// layout is the part of an instance's configuration that never changes.
 type layout struct {
-	// settings have their defaults, and no dashboard port unless that is open.
+	// settings has its defaults filled in. DashboardPort is zero unless that port is open.
 	settings Settings
 	entries  []entry
 }
@@ -120,10 +120,10 @@ func renderStatic(l layout, frontend routing.Frontend) static {
 	if frontend.AccessLog {
 		s.AccessLog.Format, s.AccessLog.Fields.Headers.Names = "json", map[string]string{"User-Agent": "keep"}
 	}
-	// Traefik binds an entry point's address only if it is lent no socket of that name.
+	// Traefik binds this address only if it inherits no socket with the entry point's name.
 	base := entryPoint{Address: "127.0.0.1:0"}
 	base.Transport.LifeCycle.Grace = "1ms"
-	// The read timeout would cover a whole upload, however steadily that moves.
+	// The read timeout is off, because it would limit a whole upload even while data keeps coming.
 	base.Transport.Timeouts.Read, base.Transport.Timeouts.Idle = "0s", fmt.Sprintf("%ds", l.settings.KeepAliveSeconds)
 	s.EntryPoints = map[string]entryPoint{adminEntry: base}
 	if l.settings.DashboardPort != 0 {
@@ -134,7 +134,8 @@ func renderStatic(l layout, frontend routing.Frontend) static {
 	for _, listener := range frontend.Listeners {
 		point := base
 		if listener.Protocol == routing.UDP {
-			// It gets no grace: while it drained, it would read and drop the datagrams of its successor's clients.
+			// UDP gets no grace period. A draining Traefik would read and drop datagrams that are meant for its
+			// replacement.
 			point.Address, point.UDP.Timeout = base.Address+"/udp", "60s"
 		} else {
 			point.Transport.LifeCycle.Grace = "720h" // Stop's context is the limit.
@@ -157,21 +158,22 @@ func renderStatic(l layout, frontend routing.Frontend) static {
 	return s
 }
 
-// renderBootstrap is the file through which Traefik is reached. It holds no tenant's text, since Traefik runs it as a template.
+// renderBootstrap returns the routes through which Berth reaches Traefik's API and metrics. It must hold no tenant's
+// text, since Traefik runs the file as a template.
 func renderBootstrap(l layout, password string) dynamic {
-	// Traefik takes this or a slow hash. The password is random, so there is nothing to guess.
+	// Traefik accepts SHA-1 or a slow hash. SHA-1 is enough, because the password is random.
 	sum := sha1.Sum([]byte(password))
-	guard := []string{"password"}
+	requirePassword := []string{"password"}
 	var d dynamic
 	d.HTTP.Middlewares = map[string]middleware{
 		"password": {BasicAuth: &basicAuth{Users: []string{adminUser + ":{SHA}" + base64.StdEncoding.EncodeToString(sum[:])}}},
 	}
 	d.HTTP.Routers = map[string]router{
-		"configure": {EntryPoints: []string{adminEntry}, Rule: "Path(`" + restPath + "`)", Service: "rest@internal", Middlewares: guard},
-		"metrics":   {EntryPoints: []string{adminEntry}, Rule: "Path(`/metrics`)", Service: "prometheus@internal", Middlewares: guard},
+		"configure": {EntryPoints: []string{adminEntry}, Rule: "Path(`" + restPath + "`)", Service: "rest@internal", Middlewares: requirePassword},
+		"metrics":   {EntryPoints: []string{adminEntry}, Rule: "Path(`/metrics`)", Service: "prometheus@internal", Middlewares: requirePassword},
 	}
 	if l.settings.DashboardPort != 0 {
-		// The names keep out a web page that points its own at loopback.
+		// The Host rule keeps out a web page whose own DNS name points at loopback.
 		d.HTTP.Routers["dashboard"] = router{EntryPoints: []string{dashboardEntry}, Rule: "Host(`localhost`) || Host(`127.0.0.1`)", Service: "api@internal"}
 	}
 	return d

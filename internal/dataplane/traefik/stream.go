@@ -15,13 +15,15 @@ func newStreams() streams {
 	}
 }
 
+// addStreamListener adds the router of a TCP or UDP listener. Traefik cannot filter UDP clients, so an access rule
+// closes a UDP listener.
 func (r *renderer) streamListener(listener routing.Listener, entries []string) {
 	name, _ := r.router.StreamOf(listener)
 	route, servers := r.table.Routes[name], streamServers(r.table.Backends[listener.Backend])
 	if listener.Protocol == routing.TCP {
 		// With no router at all, Traefik would answer in HTTP.
-		made := router{EntryPoints: entries, Rule: "HostSNI(`*`)", Service: r.tcpBackend(listener.Backend)}
-		r.out.TCP.Routers[label(listener.Name)] = r.guardStream(route, made)
+		tcpRouter := router{EntryPoints: entries, Rule: "HostSNI(`*`)", Service: r.tcpBackend(listener.Backend)}
+		r.out.TCP.Routers[label(listener.Name)] = r.guardStream(route, tcpRouter)
 	} else if len(servers) > 0 && !slices.ContainsFunc(route.Filters, routing.Filter.Guards) {
 		r.out.UDP.Services[label(listener.Backend)] = service{LoadBalancer: &loadBalancer{Servers: servers}}
 		r.out.UDP.Routers[label(listener.Name)] = router{EntryPoints: entries, Service: label(listener.Backend)}
@@ -30,18 +32,18 @@ func (r *renderer) streamListener(listener routing.Listener, entries []string) {
 	}
 }
 
-// guardStream gives a TCP router the ranges of its route. Any other access rule closes it.
-func (r *renderer) guardStream(route routing.Route, made router) router {
+// withAccessRules adds a route's address rules to a TCP router. Any other kind of access rule closes the router.
+func (r *renderer) guardStream(route routing.Route, tcpRouter router) router {
 	for _, filter := range route.Filters {
 		if filter.Role() == routing.AddressRule {
 			allow := middleware{IPAllowList: allowList(filter)}
 			r.out.TCP.Middlewares[contentName("allow", allow)] = allow
-			made.Middlewares = append(made.Middlewares, contentName("allow", allow))
+			tcpRouter.Middlewares = append(tcpRouter.Middlewares, contentName("allow", allow))
 		} else if filter.Guards() {
-			made.Service = closed
+			tcpRouter.Service = closed
 		}
 	}
-	return made
+	return tcpRouter
 }
 
 func streamServers(backend routing.Backend) []server {
@@ -52,6 +54,7 @@ func streamServers(backend routing.Backend) []server {
 	return servers
 }
 
+// tcpBackend adds a backend's TCP service and returns its name.
 func (r *renderer) tcpBackend(name string) string {
 	backend := r.table.Backends[name]
 	servers := streamServers(backend)
@@ -59,15 +62,16 @@ func (r *renderer) tcpBackend(name string) string {
 		return closed
 	}
 	// A negative delay lets a half-closed connection live on.
-	carrier := streamTransport{DialTimeout: dialTimeout, TerminationDelay: "-1s"}
-	carrier.ProxyProtocol.Version = backend.ProxyProtocol
-	balancer := &loadBalancer{Servers: servers, Transport: contentName("transport", carrier)}
-	r.out.TCP.Transports[balancer.Transport] = carrier
+	serversTransport := streamTransport{DialTimeout: dialTimeout, TerminationDelay: "-1s"}
+	serversTransport.ProxyProtocol.Version = backend.ProxyProtocol
+	balancer := &loadBalancer{Servers: servers, Transport: contentName("transport", serversTransport)}
+	r.out.TCP.Transports[balancer.Transport] = serversTransport
 	r.out.TCP.Services[label(name)] = service{LoadBalancer: balancer}
 	return label(name)
 }
 
-// plainEntries are those of HTTPS on which no virtual host has taken a host.
+// ingressEntries returns the HTTPS entry points on which Ingress routes serve a host, because no virtual host has taken
+// it.
 func (r *renderer) plainEntries(host string) []string {
 	var entries []string
 	for _, listener := range r.table.Listeners {
@@ -78,6 +82,7 @@ func (r *renderer) plainEntries(host string) []string {
 	return entries
 }
 
+// addPassthroughs adds the TCP routers of the Ingress routes that pass TLS through.
 func (r *renderer) passthroughs() {
 	hosts := slices.Sorted(maps.Keys(pathsByHost(r.table.PlainRoutes())))
 	for _, host := range hosts {
@@ -87,7 +92,7 @@ func (r *renderer) passthroughs() {
 		if !found || route.Host != host || len(entries) == 0 {
 			continue
 		}
-		// A wildcard takes no host that has routes of its own.
+		// A wildcard must not match a host that has routes of its own.
 		names := func(matcher string) string {
 			rule := matcher + "(`" + hostPattern(host) + "`)"
 			for _, other := range hosts {
@@ -98,14 +103,14 @@ func (r *renderer) passthroughs() {
 			return rule
 		}
 		name := label(host + " Passthrough")
-		made := router{EntryPoints: entries, Rule: names("HostSNIRegexp"), Priority: tier(host), Service: closed, TLS: &routerTLS{Passthrough: true}}
+		tcpRouter := router{EntryPoints: entries, Rule: names("HostSNIRegexp"), Priority: tier(host), Service: closed, TLS: &routerTLS{Passthrough: true}}
 		if err := r.checkFilters(route); err != nil {
 			r.faults = append(r.faults, fault{"route " + route.Key(), "it is closed: " + err.Error()})
 		} else {
-			made.Service = split(r.out.TCP.Services, route.Backends, r.tcpBackend)
+			tcpRouter.Service = split(r.out.TCP.Services, route.Backends, r.tcpBackend)
 		}
-		r.out.TCP.Routers[name] = r.guardStream(route, made)
-		// Its requests can still come on another host's connection.
+		r.out.TCP.Routers[name] = r.guardStream(route, tcpRouter)
+		// HTTP requests for this host can still arrive on another host's TLS connection. Answer them with 421.
 		r.answer(name, entries, names("HostRegexp"), 3*ranksPerTier*steps+1, http.StatusMisdirectedRequest)
 	}
 }

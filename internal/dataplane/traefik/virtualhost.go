@@ -10,38 +10,41 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// virtualHosts adds the routers of one port's outline. They rank above all others, so each leaves out the names of the plain sites within it.
+// addVirtualHosts adds the routers for one port's virtual hosts. These rank above all Ingress routers, so each excludes
+// the names that Ingress routes serve.
 func (r *renderer) virtualHosts(listener routing.Listener, port front, outline []match.Site) {
-	on := *r
-	on.web, on.fronts = port.entries, []front{port}
+	// Work on a copy of the renderer that knows only this port. The copy shares the output maps.
+	onPort := *r
+	onPort.web, onPort.fronts = port.entries, []front{port}
 	rank := 4 * ranksPerTier
-	for i, site := range slices.Backward(outline) {
-		if site.Plain {
+	for i, hostRules := range slices.Backward(outline) {
+		if hostRules.Plain {
 			continue
 		}
-		name := label(fmt.Sprint(listener.Name, " ", site.Host, " ", site.Deep))
-		hosts := siteRule("HostRegexp", site, outline[:i])
-		if site.Stream {
+		name := label(fmt.Sprint(listener.Name, " ", hostRules.Host, " ", hostRules.Deep))
+		hosts := siteRule("HostRegexp", hostRules, outline[:i])
+		if hostRules.Stream {
 			rank, r.streamed = rank+1, true
-			route := r.table.Routes[site.Rules[0].Route]
+			route := r.table.Routes[hostRules.Rules[0].Route]
 			r.out.TCP.Routers[name] = r.guardStream(route, router{
-				EntryPoints: port.entries, Rule: siteRule("HostSNIRegexp", site, outline[:i]), Priority: rank, TLS: &routerTLS{Passthrough: true},
+				EntryPoints: port.entries, Rule: siteRule("HostSNIRegexp", hostRules, outline[:i]), Priority: rank, TLS: &routerTLS{Passthrough: true},
 				Service: split(r.out.TCP.Services, route.Backends, r.tcpBackend),
 			})
-			// Its requests can still come on another host's connection.
-			on.answer(name, on.web, hosts, rank*steps+stepRoute, http.StatusMisdirectedRequest)
+			// HTTP requests for this host can still arrive on another host's TLS connection. Answer them with 421.
+			onPort.answer(name, onPort.web, hosts, rank*steps+stepRoute, http.StatusMisdirectedRequest)
 			continue
 		}
-		if site.Host != "" && routing.IsPlain(site.Host, ".-") {
-			hosts = hostRule(site.Host, false) // So that Traefik ends TLS for it, whatever wildcard is passed through.
+		if hostRules.Host != "" && routing.IsPlain(hostRules.Host, ".-") {
+			// A Host matcher makes Traefik terminate TLS for this name, even if a wildcard over it is passed through.
+			hosts = hostRule(hostRules.Host, false)
 		}
-		rank = on.site(name, hosts, site.Rules, rank)
+		rank = onPort.site(name, hosts, hostRules.Rules, rank)
 	}
-	r.faults = on.faults
+	r.faults = onPort.faults
 }
 
-// site adds a router for each rule, above a rank, and returns the highest rank that it has used.
-func (r *renderer) site(siteName, hosts string, rules []match.Rule, rank int) int {
+// addHostRules adds a router for each rule of one host, all above rank. It returns the highest rank that it used.
+func (r *renderer) site(namePrefix, hosts string, rules []match.Rule, rank int) int {
 	top := rank + len(rules) + 1
 	var admitted []string
 	for _, each := range slices.Backward(rules) {
@@ -50,46 +53,49 @@ func (r *renderer) site(siteName, hosts string, rules []match.Rule, rank int) in
 		if each.Exact {
 			path.Type = routing.PathExact
 		}
-		name, rule := siteName+"-"+label(string(path.Type)+" "+path.Value), all(hosts, pathRule(path))
+		name, rule := namePrefix+"-"+label(string(path.Type)+" "+path.Value), all(hosts, pathRule(path))
 		route, found := r.table.Routes[each.Route]
 		if !found {
 			r.answer(name, r.web, rule, rank*steps+stepRoute, http.StatusNotFound)
 			continue
 		}
-		if admits, guarded := r.admissionRule(route, r.route(name, rule, rank*steps, route)); guarded {
-			// A backend could take these paths for the guarded route's.
+		open := r.route(name, rule, rank*steps, route)
+		if admits, protected := r.admissionRule(route, open); protected {
+			// Refuse the paths that a lenient backend could read as this protected route's.
 			admitted = append(admitted, admits)
 			if path.Value != "" {
 				r.answer(name+"-loose", r.web, all(hosts, looseRule(path), "!("+admits+")"), top*steps+stepRoute, http.StatusForbidden)
 			}
 		}
 	}
-	r.refuseHiddenDots(siteName+"-dots", hosts, admitted, top*steps+stepHiddenDots)
+	r.refuseHiddenDots(namePrefix+"-dots", hosts, admitted, top*steps+stepHiddenDots)
 	return top
 }
 
-// siteRule matches a site's names, but for those of the earlier sites that no router of a higher rank would take.
-func siteRule(matcher string, site match.Site, earlier []match.Site) string {
+// namesRule returns a rule that matches a host's names. It excludes the more specific hosts in earlier that have no
+// router of a higher rank.
+func siteRule(matcher string, hostRules match.Site, earlier []match.Site) string {
 	var others []string
 	for _, other := range earlier {
-		if site.Covers(other) && (other.Plain || site.Stream && !other.Stream) {
-			// Sites within the other have routers of their own, which rank higher.
+		if hostRules.Covers(other) && (other.Plain || hostRules.Stream && !other.Stream) {
+			// Hosts within the excluded one have routers of their own, which rank higher.
 			others = append(others, "(?:"+sitePattern(other)+")")
 		}
 	}
-	rule := matcher + "(`" + sitePattern(site) + "`)"
+	rule := matcher + "(`" + sitePattern(hostRules) + "`)"
 	if len(others) > 0 {
 		rule = all(rule, "!"+matcher+"(`"+strings.Join(others, "|")+"`)")
 	}
 	return rule
 }
 
-func sitePattern(site match.Site) string {
+// namesPattern returns a regular expression for a host's names.
+func sitePattern(hostRules match.Site) string {
 	switch {
-	case site.Host == "":
+	case hostRules.Host == "":
 		return "^.*$"
-	case site.Deep:
-		return "(?i)^.+" + literal(site.Host[1:]) + `\.?$`
+	case hostRules.Deep:
+		return "(?i)^.+" + literal(hostRules.Host[1:]) + `\.?$`
 	}
-	return hostPattern(site.Host)
+	return hostPattern(hostRules.Host)
 }
