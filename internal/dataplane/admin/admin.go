@@ -12,7 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
-const pulseInterval = time.Second
+const livenessInterval = time.Second
 
 // Proxy is the state of a proxy that the admin port reports.
 type Proxy struct {
@@ -36,7 +36,7 @@ func Handler(p Proxy) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", p.health)
 	mux.HandleFunc("GET /readyz", p.whenReady(ok))
-	mux.HandleFunc("GET /pulse", p.whenReady(p.pulse))
+	mux.HandleFunc("GET /pulse", p.whenReady(p.streamLiveness))
 	mux.Handle("GET /metrics", p.Metrics)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// Berth never dials an endpoint on the admin port, but a Service can map another port to it. So refuse any
@@ -94,11 +94,11 @@ func (p Proxy) whenReady(next http.HandlerFunc) http.HandlerFunc {
 }
 
 // streamLiveness writes one line each second, until the proxy stops being ready or the reader disconnects.
-func (p Proxy) pulse(w http.ResponseWriter, r *http.Request) {
+func (p Proxy) streamLiveness(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	control := http.NewResponseController(w)
 	_ = control.SetWriteDeadline(time.Time{}) // The admin server's own timeout must not end the stream.
-	ticker := time.NewTicker(pulseInterval)
+	ticker := time.NewTicker(livenessInterval)
 	defer ticker.Stop()
 	for p.Ready() {
 		if json.NewEncoder(w).Encode(reachOf(r)) != nil || control.Flush() != nil {

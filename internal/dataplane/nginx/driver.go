@@ -23,7 +23,7 @@ import (
 )
 
 // minReloadInterval is the shortest time between two updates that reload nginx. Changes in between are batched.
-const reloadRest = 500 * time.Millisecond
+const minReloadInterval = 500 * time.Millisecond
 
 // instance is one running nginx. It implements supervisor.Instance.
 type instance struct {
@@ -35,21 +35,21 @@ type instance struct {
 
 	process *supervisor.Process
 	// alive is cancelled when nginx has exited. goroutines tracks the goroutines that end with it.
-	alive   context.Context
-	exited  context.CancelCauseFunc
-	helpers sync.WaitGroup
+	alive      context.Context
+	exited     context.CancelCauseFunc
+	goroutines sync.WaitGroup
 
 	// input holds the table that nginx serves, and served is its rendering. resolver is the DNS server of the workers
 	// that accept connections now.
-	in       input
+	input    input
 	served   *config
-	names      *resolver
+	resolver *resolver
 	reloaded time.Time
 	// configUncertain is set after a change failed half-way, when nginx may run a configuration other than served.
-	unsure bool
+	configUncertain bool
 	// rejectedRoutes holds the routes that nginx rejected. Each stays closed until it or its backends' TLS settings
 	// change.
-	refused map[string]routeState
+	rejectedRoutes map[string]routeState
 }
 
 // routeState is everything that can make nginx reject a route. It shows when a rejected route is worth another try.
@@ -90,17 +90,17 @@ func Driver(program string, settings Settings) supervisor.Driver {
 		if in.settings, err = settings.withDefaults(); err != nil {
 			return nil, err
 		}
-		if has(table, routing.TCP, routing.UDP) {
-			if in.streamModule, err = streamModule(ctx, path); err != nil {
+		if hasListener(table, routing.TCP, routing.UDP) {
+			if in.streamModule, err = findStreamModule(ctx, path); err != nil {
 				return nil, err
 			}
 		}
 		n := &instance{
 			program: path, launch: launch, workers: newWorkers(launch.Logger), access: accessLog{backlog: make(chan []byte, 2048)},
-			in: in, served: &config{}, refused: map[string]routeState{},
+			input: in, served: &config{}, rejectedRoutes: map[string]routeState{},
 		}
 		n.alive, n.exited = context.WithCancelCause(context.Background())
-		n.helpers.Go(func() { n.access.run(n.alive, launch.AccessLog) })
+		n.goroutines.Go(func() { n.access.run(n.alive, launch.AccessLog) })
 		if err := n.apply(ctx, in); err != nil {
 			cancelled, cancel := context.WithCancel(ctx)
 			cancel()
@@ -108,14 +108,14 @@ func Driver(program string, settings Settings) supervisor.Driver {
 			return nil, err
 		}
 		n.reloaded = time.Time{}
-		n.helpers.Go(func() { n.workers.watch(n.alive, n.process) })
+		n.goroutines.Go(func() { n.workers.killHungWorkers(n.alive, n.process) })
 		return n, nil
 	}
 }
 
 // findStreamModule returns the file of nginx's module for TCP and UDP. It returns "" unless nginx was built to load
 // that module from a file.
-func streamModule(ctx context.Context, program string) (string, error) {
+func findStreamModule(ctx context.Context, program string) (string, error) {
 	output, err := exec.CommandContext(ctx, program, "-V").CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("run %s -V: %w", program, err)
@@ -136,14 +136,14 @@ func streamModule(ctx context.Context, program string) (string, error) {
 }
 
 func (n *instance) Update(ctx context.Context, table *routing.Table) error {
-	in := n.in
+	in := n.input
 	in.table = table
 	return n.apply(ctx, in)
 }
 
 func (n *instance) Retire(ctx context.Context) error {
-	n.in.retiring, n.reloaded = true, time.Time{}
-	return n.apply(ctx, n.in)
+	n.input.retiring, n.reloaded = true, time.Time{}
+	return n.apply(ctx, n.input)
 }
 
 func (n *instance) Stop(ctx context.Context) {
@@ -151,7 +151,7 @@ func (n *instance) Stop(ctx context.Context) {
 		n.process.Stop(ctx, syscall.SIGQUIT)
 	}
 	n.exited(nil)
-	n.helpers.Wait()
+	n.goroutines.Wait()
 	n.workers.close()
 }
 
@@ -162,11 +162,11 @@ func (n *instance) Kill() { n.process.Kill() }
 // apply renders a table and makes nginx serve it. If nginx rejects some routes, apply closes them and tries again.
 func (n *instance) apply(ctx context.Context, in input) error {
 	in.rejected = map[string]bool{}
-	for name, state := range n.refused {
+	for name, state := range n.rejectedRoutes {
 		if reflect.DeepEqual(state, stateOf(in.table, name)) {
 			in.rejected[name] = true
 		} else {
-			delete(n.refused, name)
+			delete(n.rejectedRoutes, name)
 		}
 	}
 	for {
@@ -179,14 +179,14 @@ func (n *instance) apply(ctx context.Context, in input) error {
 				}
 			}
 			// Old workers may still be in a TLS handshake, so their files are kept until the next change.
-			sweep(n.launch.Dir, next, n.served)
-			n.in, n.served = in, next
+			removeUnusedFiles(n.launch.Dir, next, n.served)
+			n.input, n.served = in, next
 			return nil
 		}
 		before := len(in.rejected)
-		if rejectedRoutes, ok := errors.AsType[*blameError](err); ok {
+		if rejectedRoutes, ok := errors.AsType[*routeRejection](err); ok {
 			for _, name := range rejectedRoutes.routes {
-				in.rejected[name], n.refused[name] = true, stateOf(in.table, name)
+				in.rejected[name], n.rejectedRoutes[name] = true, stateOf(in.table, name)
 				route := in.table.Routes[name]
 				// nginx's own message is left out, since it may quote a header's value.
 				n.launch.Logger.Error("route is closed", "route", clip(route.Key()), "source", route.Source,
@@ -195,9 +195,9 @@ func (n *instance) apply(ctx context.Context, in input) error {
 		}
 		// With no further route to close, another try would fail too. Go back to the earlier endpoints and files.
 		if len(in.rejected) == before {
-			if n.names != nil {
-				n.names.set(n.served.upstreams)
-				_, _ = store(n.launch.Dir, n.served) // The first error says more.
+			if n.resolver != nil {
+				n.resolver.set(n.served.upstreams)
+				_, _ = writeFiles(n.launch.Dir, n.served) // The first error says more.
 			}
 			return err
 		}
@@ -205,7 +205,7 @@ func (n *instance) apply(ctx context.Context, in input) error {
 }
 
 // routeRejection is nginx's rejection of a configuration line that belongs to known routes.
-type blameError struct {
+type routeRejection struct {
 	error
 	directive string
 	routes    []string
@@ -218,25 +218,25 @@ func (n *instance) serve(ctx context.Context, in input, next *config) error {
 	defer cancel(nil)
 	defer context.AfterFunc(n.alive, func() { cancel(context.Cause(n.alive)) })()
 
-	rotated, err := store(n.launch.Dir, next)
+	rotated, err := writeFiles(n.launch.Dir, next)
 	if err != nil {
 		return err
 	}
 	// nginx checks its cached certificates against their files once in each second.
 	cacheExpiry := time.Now().Truncate(time.Second).Add(time.Second + 20*time.Millisecond)
 	// Update the current workers first, because new workers begin with their endpoints.
-	if n.names != nil {
-		if err := n.names.await(ctx, n.names.set(next.upstreams)); err != nil {
+	if n.resolver != nil {
+		if err := n.resolver.await(ctx, n.resolver.set(next.upstreams)); err != nil {
 			return err
 		}
 	}
-	if !n.unsure && slices.Equal(next.text, n.served.text) {
+	if !n.configUncertain && slices.Equal(next.text, n.served.text) {
 		if rotated {
 			return sleepUntil(ctx, cacheExpiry)
 		}
 		return nil
 	}
-	if err := sleepUntil(ctx, n.reloaded.Add(reloadRest)); err != nil {
+	if err := sleepUntil(ctx, n.reloaded.Add(minReloadInterval)); err != nil {
 		return err
 	}
 	// A new upstream is empty until nginx has resolved it, and would fail the first requests. So the first reload has
@@ -244,7 +244,7 @@ func (n *instance) serve(ctx context.Context, in input, next *config) error {
 	in.seeded = map[string]bool{}
 	var added []string
 	for name := range next.upstreams {
-		if _, known := n.served.upstreams[name]; !known || n.unsure {
+		if _, known := n.served.upstreams[name]; !known || n.configUncertain {
 			in.seeded[name], added = true, append(added, name)
 		}
 	}
@@ -252,16 +252,16 @@ func (n *instance) serve(ctx context.Context, in input, next *config) error {
 		if err := n.load(ctx, render(in)); err != nil {
 			return err
 		}
-		n.unsure = true
-		if err := n.names.await(ctx, added); err != nil {
+		n.configUncertain = true
+		if err := n.resolver.await(ctx, added); err != nil {
 			return err
 		}
 	}
 	if err := n.load(ctx, next); err != nil {
 		return err
 	}
-	n.unsure, n.reloaded = false, time.Now()
-	n.workers.trim(n.process)
+	n.configUncertain, n.reloaded = false, time.Now()
+	n.workers.stopOldest(n.process)
 	return nil
 }
 
@@ -297,18 +297,18 @@ func (n *instance) load(ctx context.Context, c *config) error {
 	}
 	refusal, rejected := errors.AsType[*rejection](err)
 	if !rejected {
-		n.unsure = true
+		n.configUncertain = true
 	} else if line := refusal.line - 1; line >= 0 && line < len(c.routes) {
 		directive, _, _ := strings.Cut(c.text[line], " ")
 		if strings.Contains(directive, `"`) || directive == "default" {
 			directive = "new prefix"
 		}
-		return &blameError{err, directive, c.routes[line]}
+		return &routeRejection{err, directive, c.routes[line]}
 	}
 	if err != nil {
 		return err
 	}
-	if n.names = dns; !starting {
+	if n.resolver = dns; !starting {
 		n.reloads.Add(1)
 	}
 	return nil
@@ -323,7 +323,7 @@ func (n *instance) start(ctx context.Context) error {
 	}
 	command := exec.Command(n.program, "-p", n.launch.Dir, "-c", configFile, "-e", "stderr")
 	command.Dir, command.Env = n.launch.Dir, append(os.Environ(), "NGINX="+inherited)
-	command.Stdout, command.Stderr = &supervisor.LineWriter{Each: n.access.add}, &supervisor.LineWriter{Each: n.workers.read}
+	command.Stdout, command.Stderr = &supervisor.LineWriter{Each: n.access.add}, &supervisor.LineWriter{Each: n.workers.readLogLine}
 	process, err := supervisor.StartProcess(command, n.launch.Sockets)
 	if err != nil {
 		return fmt.Errorf("start nginx: %w", err)
@@ -332,7 +332,7 @@ func (n *instance) start(ctx context.Context) error {
 	defer cancel(nil)
 	exited := errors.New("nginx exited; its log says why")
 	var started atomic.Bool
-	n.helpers.Go(func() {
+	n.goroutines.Go(func() {
 		<-process.Done()
 		if cancel(exited); started.Load() {
 			n.exited(exited)

@@ -11,7 +11,7 @@ import (
 
 // writeFiles writes the files that a configuration names. Each host's certificate file is a symbolic link to a key
 // pair, and is replaced atomically. rotated reports whether a host's existing key pair was replaced.
-func store(dir string, c *config) (rotated bool, err error) {
+func writeFiles(dir string, c *config) (rotated bool, err error) {
 	// A file is named after its content, so one that exists is already right.
 	write := func(name string, content []byte) error {
 		if _, err := os.Stat(filepath.Join(dir, name)); err == nil {
@@ -44,7 +44,7 @@ func store(dir string, c *config) (rotated bool, err error) {
 
 // removeUnusedFiles removes the keys, CAs and password files that none of the configurations needs. It ignores errors,
 // since a leftover file costs only space.
-func sweep(dir string, configs ...*config) {
+func removeUnusedFiles(dir string, configs ...*config) {
 	needed := map[string]bool{}
 	for _, c := range configs {
 		for name := range c.files {

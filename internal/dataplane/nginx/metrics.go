@@ -12,13 +12,13 @@ import (
 
 // Ping requests the status page, which a worker serves. A worker at its connection limit closes the connection, and
 // that also counts as an answer.
-func (n *instance) Ping(ctx context.Context) { _, _ = n.status(ctx) }
+func (n *instance) Ping(ctx context.Context) { _, _ = n.fetchStatus(ctx) }
 
 // Metrics writes the figures of nginx's stub_status page, and Berth's own about nginx, in Prometheus's format.
 func (n *instance) Metrics(ctx context.Context, to io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	page, err := n.status(ctx)
+	page, err := n.fetchStatus(ctx)
 	if err != nil {
 		return fmt.Errorf("ask nginx for its status: %w", err)
 	}
@@ -42,7 +42,7 @@ func (n *instance) Metrics(ctx context.Context, to io.Writer) error {
 		{"nginx_connections_handled", "counter", "Accepted connections for which there was room.", handled},
 		{"nginx_http_requests_total", "counter", "HTTP requests.", requests},
 		{"berth_nginx_reloads_total", "counter", "Reloads of nginx's configuration.", n.reloads.Load()},
-		{"berth_nginx_old_workers", "gauge", "Workers that only finish connections from before a reload.", uint64(n.workers.old())},
+		{"berth_nginx_old_workers", "gauge", "Workers that only finish connections from before a reload.", uint64(n.workers.countOld())},
 		{"berth_nginx_access_log_dropped_total", "counter", "Access log lines dropped because the output was slow.", n.access.dropped.Load()},
 	} {
 		fmt.Fprintf(&text, "# HELP %s %s\n# TYPE %[1]s %[3]s\n%[1]s %[4]d\n", metric.name, metric.help, metric.kind, metric.value)
@@ -52,7 +52,7 @@ func (n *instance) Metrics(ctx context.Context, to io.Writer) error {
 }
 
 // fetchStatus returns nginx's whole HTTP response for the stub_status page.
-func (n *instance) status(ctx context.Context) (string, error) {
+func (n *instance) fetchStatus(ctx context.Context) (string, error) {
 	// The folder's path may be too long for a Unix socket address, so the socket is reached through a descriptor.
 	dir, err := os.Open(n.launch.Dir)
 	if err != nil {

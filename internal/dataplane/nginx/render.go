@@ -57,11 +57,11 @@ type renderer struct {
 	input
 	*config
 	// declared holds the declarations of the upstreams and rate limit zones that the HTTP routes use.
-	declared          lines
-	capabilities      capability.Provider
-	variables, places pool
-	zones             map[string]bool
-	router            *match.Router
+	declared             lines
+	capabilities         capability.Provider
+	variables, locations textPool
+	zones                map[string]bool
+	router               *match.Router
 }
 
 // render turns a route table into an nginx configuration. It does no I/O.
@@ -74,10 +74,10 @@ func render(in input) *config {
 	r.router = match.Compile(in.table)
 	// Workers share a UDP socket, and each would keep its own session for the same client. So UDP allows only one
 	// worker.
-	if has(in.table, routing.UDP) {
+	if hasListener(in.table, routing.UDP) {
 		r.workers = 1
 	}
-	streams := has(in.table, routing.TCP, routing.UDP)
+	streams := hasListener(in.table, routing.TCP, routing.UDP)
 	if streams && in.streamModule != "" {
 		r.add("load_module " + quote(in.streamModule) + ";")
 	}
@@ -92,33 +92,33 @@ error_log stderr notice;
 worker_processes %d;
 worker_rlimit_nofile %d;
 events { worker_connections %d; }`, r.workers, in.settings.WorkerConnections+256, in.settings.WorkerConnections))
-	r.http()
+	r.addHTTPBlock()
 	if streams {
-		r.stream()
+		r.addStreamBlock()
 	}
 	return r.config
 }
 
 // hasListener reports whether the table has a listener with one of the protocols.
-func has(table *routing.Table, protocols ...routing.Protocol) bool {
+func hasListener(table *routing.Table, protocols ...routing.Protocol) bool {
 	return slices.ContainsFunc(table.Listeners, func(l routing.Listener) bool { return slices.Contains(protocols, l.Protocol) })
 }
 
 // addListen adds a listen directive for each of a listener's sockets. Given the exact address of an inherited socket,
 // nginx uses that socket and binds no new one.
-func (r *renderer) listen(listener routing.Listener, options string) {
+func (r *renderer) addListen(listener routing.Listener, options string) {
 	for _, address := range r.addresses[listener.Name] {
 		r.add(fmt.Sprintf("listen %s bind%s;", netip.AddrPortFrom(address.Addr().WithZone(""), address.Port()), options))
 	}
 }
 
 // unmapIPv4 declares the variable "to" as a copy of "from", with an IPv4-mapped IPv6 address turned into plain IPv4.
-func unmapped(from, to string) string {
+func unmapIPv4(from, to string) string {
 	return fmt.Sprintf(`map $%s $%s { "~^::ffff:(?<%[2]s_4>[0-9.]+)$" $%[2]s_4; default $%[1]s; }`, from, to)
 }
 
 // declareListenerNames declares $listener for the access log.
-func (r *renderer) listenerNames(protocols ...routing.Protocol) {
+func (r *renderer) declareListenerNames(protocols ...routing.Protocol) {
 	streams, subject := protocols[0] == routing.TCP, "$server_port"
 	if streams {
 		subject += "$protocol"

@@ -13,7 +13,7 @@ import (
 // because nginx keeps a zone across a reload only if its key is unchanged.
 func (r *renderer) rateLimit(route string, limit *routing.RateLimit) string {
 	const maxBurst = 1 << 20
-	exempt := r.variable(route, "geo", "$client", networks(limit.Exempt))
+	exempt := r.variable(route, "geo", "$client", geoEntries(limit.Exempt))
 	text := "set $limited " + bare(r.variable(route, "map", bare(exempt), `1 ""; default $client;`)) + ";\n"
 	zone := func(module, rate string) string {
 		name := "z" + digest(limit.Zone+module+rate)
@@ -41,33 +41,33 @@ func (r *renderer) rateLimit(route string, limit *routing.RateLimit) string {
 
 // cookieVariable declares a variable with a cookie's value. The variable is empty unless that matches the expression in
 // value.
-func (r *renderer) cookie(route, name, value string) string {
-	return r.variable(route, "map", "$http_cookie", `"~(?:^|;) *`+pattern(name)+"=(?<"+unnamed+"_value>"+value+`) *(?:;|$)" $`+unnamed+"_value;")
+func (r *renderer) cookieVariable(route, name, value string) string {
+	return r.variable(route, "map", "$http_cookie", `"~(?:^|;) *`+pattern(name)+"=(?<"+namePlaceholder+"_value>"+value+`) *(?:;|$)" $`+namePlaceholder+"_value;")
 }
 
 // affinity returns the key to hash for session affinity, which is the client's cookie or else a new random value. It
 // also returns the Set-Cookie header for a client that sent no cookie.
-func (r *renderer) affinity(route string, affinity *routing.Affinity) (key string, cookie setting) {
-	sent := r.cookie(route, affinity.Cookie, "[0-9a-f]{32}")
+func (r *renderer) affinity(route string, affinity *routing.Affinity) (key string, cookie headerSetting) {
+	sent := r.cookieVariable(route, affinity.Cookie, "[0-9a-f]{32}")
 	key = r.variable(route, "map", bare(sent), `"" $request_id; default `+bare(sent)+";")
 	attributes := ""
 	if affinity.MaxAge > 0 {
 		attributes += fmt.Sprint("; Max-Age=", int64(affinity.MaxAge/time.Second))
 	}
 	if affinity.Domain != "" {
-		attributes += "; Domain=" + inert(affinity.Domain)
+		attributes += "; Domain=" + escapeDollars(affinity.Domain)
 	}
-	attributes += "; Path=" + inert(cmp.Or(affinity.Path, "/"))
+	attributes += "; Path=" + escapeDollars(cmp.Or(affinity.Path, "/"))
 	if affinity.Secure {
 		attributes += "; Secure"
 	} else {
 		attributes += r.variable(route, "map", "$secure", `1 "; Secure";`)
 	}
 	if attributes += "; HttpOnly"; affinity.SameSite != "" {
-		attributes += "; SameSite=" + inert(affinity.SameSite)
+		attributes += "; SameSite=" + escapeDollars(affinity.SameSite)
 	}
 	absent := r.variable(route, "map", bare(sent), `"" 1;`)
-	return key, setting{name: "Set-Cookie", value: inert(affinity.Cookie) + "=" + key + attributes, conditions: []string{absent}, appends: true}
+	return key, headerSetting{name: "Set-Cookie", value: escapeDollars(affinity.Cookie) + "=" + key + attributes, conditions: []string{absent}, appends: true}
 }
 
 // withCanary returns a route's backends, with its canary added if the canary has endpoints. index is nginx text that
@@ -79,7 +79,7 @@ func (r *renderer) withCanary(name string, route routing.Route, backends []routi
 	for _, each := range route.Filters {
 		canary, affinity = cmp.Or(each.Canary, canary), cmp.Or(each.Affinity, affinity)
 	}
-	if canary == nil || len(route.Backends) == 0 || len(usable(r.table.Backends[canary.Backend].Endpoints, true)) == 0 {
+	if canary == nil || len(route.Backends) == 0 || len(usableEndpoints(r.table.Backends[canary.Backend].Endpoints, true)) == 0 {
 		return backends, index
 	}
 	usual, canaryIndex, splitKey := quote(index), fmt.Sprint(len(backends)), "${request_id}"
@@ -101,19 +101,19 @@ func (r *renderer) withCanary(name string, route routing.Route, backends []routi
 	}
 	overrides := `"~^always$" ` + canaryIndex + `; "~^never$" ` + usual + ";"
 	if canary.Cookie != "" {
-		overrideBy(r.cookie(name, canary.Cookie, "always|never"), overrides)
+		overrideBy(r.cookieVariable(name, canary.Cookie, "always|never"), overrides)
 	}
 	if canary.HeaderValue != "" {
 		overrides = quote("~^"+pattern(canary.HeaderValue)+"$") + " " + canaryIndex + ";"
 	}
 	if canary.Header != "" {
-		overrideBy(received("http_", canary.Header), overrides)
+		overrideBy(originalHeader("http_", canary.Header), overrides)
 	}
 	return append(slices.Clone(backends), routing.WeightedBackend{Name: canary.Backend, Weight: 1}), index
 }
 
 // hashKeyID returns text that differs for routes that hash by different keys.
-func keyText(route routing.Route) (text string) {
+func hashKeyID(route routing.Route) (text string) {
 	for _, each := range route.Filters {
 		if each.HashBy != nil {
 			text += quote(expand(each.HashBy.Key))
@@ -126,7 +126,7 @@ func keyText(route routing.Route) (text string) {
 
 // timeoutsAndRetries returns the directives for a route's timeouts and retries. idle is the timeout that applies where
 // the route sets none.
-func delivery(route routing.Route, idle time.Duration) string {
+func timeoutsAndRetries(route routing.Route, idle time.Duration) string {
 	var timeouts routing.Timeouts
 	var retries *routing.Retries
 	for _, each := range route.Filters {

@@ -19,7 +19,7 @@ import (
 func expand(template routing.Template) string {
 	text := ""
 	for _, part := range template {
-		text += inert(part.Text)
+		text += escapeDollars(part.Text)
 		switch part.Variable {
 		case "":
 		case routing.VarScheme:
@@ -71,7 +71,7 @@ func (r *renderer) redirect(name string, route routing.Route, to *routing.Redire
 	if to.OnlyPlain {
 		condition = `$secure = ""`
 	} else if to.OnlyPath != "" {
-		expression, _ := spellings(to.OnlyPath)
+		expression, _ := anyEncoding(to.OnlyPath)
 		condition = bare(r.variable(name, "map", "$path", quote("~^"+expression+"$")+" 1;"))
 	}
 	text := ""
@@ -101,9 +101,9 @@ func escapedPath(path string) string {
 // replacePrefix declares a variable with the path after the route's prefix has been replaced.
 func (r *renderer) replacePrefix(name string, route routing.Route, change *routing.ReplacePrefix, path string) string {
 	with := escapedPath(change.With)
-	rest := fmt.Sprintf(`"~^(?:/[^/]*+){%d}(?<%s_rest>/.*)" `, strings.Count(strings.TrimRight(route.Path.Value, "/"), "/"), unnamed)
+	rest := fmt.Sprintf(`"~^(?:/[^/]*+){%d}(?<%s_rest>/.*)" `, strings.Count(strings.TrimRight(route.Path.Value, "/"), "/"), namePlaceholder)
 	stem := strings.TrimSuffix(literal(strings.TrimSuffix(with, "/")), `"`)
-	return r.variable(name, "map", bare(path), rest+stem+"${"+unnamed+`_rest}";`+"\ndefault "+literal(with)+";")
+	return r.variable(name, "map", bare(path), rest+stem+"${"+namePlaceholder+`_rest}";`+"\ndefault "+literal(with)+";")
 }
 
 func (r *renderer) replacePath(name string, change *routing.ReplacePath) string {
@@ -123,7 +123,7 @@ func (r *renderer) basicAuth(auth *routing.BasicAuth) string {
 }
 
 // cors returns the directive that answers preflight requests, and the CORS response headers.
-func (r *renderer) cors(route string, cors *routing.CORS) (text string, settings []setting) {
+func (r *renderer) cors(route string, cors *routing.CORS) (text string, settings []headerSetting) {
 	origin, allowed := "*", []string(nil)
 	if !slices.Contains(cors.Origins, "*") {
 		var entries []string
@@ -135,17 +135,17 @@ func (r *renderer) cors(route string, cors *routing.CORS) (text string, settings
 	}
 	add := func(name, value string, wanted bool) {
 		if wanted && value != "" {
-			settings = append(settings, setting{name: "Access-Control-" + name, value: value, conditions: allowed})
+			settings = append(settings, headerSetting{name: "Access-Control-" + name, value: value, conditions: allowed})
 		}
 	}
 	add("Allow-Origin", origin, true)
 	add("Allow-Credentials", "true", cors.Credentials)
-	add("Allow-Methods", inert(strings.Join(cors.Methods, ", ")), true)
-	add("Allow-Headers", inert(strings.Join(cors.Headers, ", ")), true)
-	add("Expose-Headers", inert(strings.Join(cors.Expose, ", ")), true)
+	add("Allow-Methods", escapeDollars(strings.Join(cors.Methods, ", ")), true)
+	add("Allow-Headers", escapeDollars(strings.Join(cors.Headers, ", ")), true)
+	add("Expose-Headers", escapeDollars(strings.Join(cors.Expose, ", ")), true)
 	add("Max-Age", fmt.Sprint(int64(cors.MaxAge/time.Second)), true)
 	if allowed != nil {
-		settings = append(settings, setting{name: "Vary", value: "Origin", appends: true})
+		settings = append(settings, headerSetting{name: "Vary", value: "Origin", appends: true})
 	}
 	subject := quote(strings.Join(allowed, "") + ":${request_method}")
 	allowedOptions := quote("~^" + strings.Repeat("1", len(allowed)) + ":OPTIONS$")

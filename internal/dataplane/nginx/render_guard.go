@@ -14,15 +14,15 @@ import (
 
 // isUsableNetwork reports whether nginx accepts a network in its configuration. nginx rejects the broadcast address,
 // which no client has anyway.
-func nameable(network netip.Prefix) bool {
+func isUsableNetwork(network netip.Prefix) bool {
 	return network.IsValid() && network.Masked().Addr() != netip.AddrFrom4([4]byte{255, 255, 255, 255})
 }
 
 // geoEntries returns the body of a geo block whose value is 1 for an address in the ranges.
-func networks(ranges []netip.Prefix) string {
+func geoEntries(ranges []netip.Prefix) string {
 	var entries []string
 	for _, network := range ranges {
-		if nameable(network) {
+		if isUsableNetwork(network) {
 			entries = append(entries, network.Masked().String()+" 1;")
 		}
 	}
@@ -32,27 +32,27 @@ func networks(ranges []netip.Prefix) string {
 
 // denialVariables declares a variable for each of a route's address rules. The variable is 1 if the rule denies the
 // client.
-func (r *renderer) guards(route routing.Route) []string {
+func (r *renderer) denialVariables(route routing.Route) []string {
 	var outside []string
 	for _, each := range route.Filters {
 		if each.SourceRanges != nil {
-			inside := r.variable("", "geo", "$client", networks(each.SourceRanges.Allow))
+			inside := r.variable("", "geo", "$client", geoEntries(each.SourceRanges.Allow))
 			outside = append(outside, r.variable("", "map", bare(inside), `1 ""; default 1;`))
 		} else if each.DenyRanges != nil {
-			outside = append(outside, r.variable("", "geo", "$client", networks(each.DenyRanges.Deny)))
+			outside = append(outside, r.variable("", "geo", "$client", geoEntries(each.DenyRanges.Deny)))
 		}
 	}
 	return outside
 }
 
 // accessGroup identifies a group of protected routes. A request's host can reach either all routes of a group or none.
-type guardGroup struct {
+type accessGroup struct {
 	virtualHost, host, owner string
 	kind                     routing.PathType
 }
 
-func groupOf(route routing.Route) guardGroup {
-	group := guardGroup{virtualHost: route.VirtualHost, host: route.Host, owner: route.Owner}
+func groupOf(route routing.Route) accessGroup {
+	group := accessGroup{virtualHost: route.VirtualHost, host: route.Host, owner: route.Owner}
 	if route.Path.Type == routing.PathFallback || route.Path.Type == routing.PathPassthrough {
 		group.kind = route.Path.Type
 	}
@@ -62,15 +62,15 @@ func groupOf(route routing.Route) guardGroup {
 // bypassChecks holds a variable for each group of protected routes. A lenient backend may read a path such as
 // /x/..;/admin as /admin. The variable is not empty if the request's path could be read as that of a route in the
 // group, and the client may not use that route.
-type looseGuards map[guardGroup]string
+type bypassChecks map[accessGroup]string
 
 // bypassChecks declares the bypass checks for the named routes.
-func (r *renderer) looseGuards(names []string) looseGuards {
-	groups := map[guardGroup]map[string][]string{}
-	var order []guardGroup
+func (r *renderer) bypassChecks(names []string) bypassChecks {
+	groups := map[accessGroup]map[string][]string{}
+	var order []accessGroup
 	for _, name := range names {
 		route := r.table.Routes[name]
-		denials, group := r.guards(route), groupOf(route)
+		denials, group := r.denialVariables(route), groupOf(route)
 		// A request that matches another route is never asked for a password, so a route with a login denies every
 		// client here.
 		hasLogin := slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Authentication != nil })
@@ -82,24 +82,24 @@ func (r *renderer) looseGuards(names []string) looseGuards {
 		}
 		for _, denial := range denials {
 			entry := ""
-			path, narrow := rule(route.Path)
+			path, narrow := normalizePath(route.Path)
 			hasUsableHost := route.Host == "" || validHost(route.Host)
 			if (narrow || capability.IsPattern(path)) && hasUsableHost {
-				entry = quote(looseReading(route, path)) + " " + quote(denial) + ";"
+				entry = quote(lenientPathKey(route, path)) + " " + quote(denial) + ";"
 			}
 			groups[group][denial] = append(groups[group][denial], entry)
 		}
 	}
-	variables := looseGuards{}
+	variables := bypassChecks{}
 	for _, group := range order {
-		variables[group] = r.looseGuard(groups[group])
+		variables[group] = r.bypassCheck(groups[group])
 	}
 	return variables
 }
 
 // bypassCheck declares the variable of one group. entries holds, for each denial variable, the map entries that match
 // the routes which it protects.
-func (r *renderer) looseGuard(entries map[string][]string) string {
+func (r *renderer) bypassCheck(entries map[string][]string) string {
 	all := slices.Sorted(maps.Keys(entries))
 	var matching []string
 	for _, denial := range all {
@@ -114,7 +114,7 @@ func (r *renderer) looseGuard(entries map[string][]string) string {
 
 // ingressRefusal declares a variable that joins the bypass checks of the Ingress routes which the request's host can
 // reach.
-func (r *renderer) plainRefusal(denials looseGuards) string {
+func (r *renderer) ingressRefusal(denials bypassChecks) string {
 	plain := r.table.PlainRoutes()
 	byHost := routesByHost(plain)
 	protected := map[string][]string{}
@@ -145,7 +145,7 @@ func (r *renderer) plainRefusal(denials looseGuards) string {
 }
 
 // refusal returns one configuration word that joins the bypass checks of the named routes.
-func (r *renderer) refusal(denials looseGuards, names []string) string {
+func (r *renderer) refusal(denials bypassChecks, names []string) string {
 	var flags []string
 	for _, name := range names {
 		if route, found := r.table.Routes[name]; found && denials[groupOf(route)] != "" {
@@ -158,7 +158,7 @@ func (r *renderer) refusal(denials looseGuards, names []string) string {
 
 // lenientPathKey returns a key for a map of "$path $host $uri". The key matches a request whose path does not match the
 // route as it was sent, but could match as a lenient backend reads it.
-func looseReading(route routing.Route, path routing.PathMatch) string {
+func lenientPathKey(route routing.Route, path routing.PathMatch) string {
 	const separator, maxLength = `(?:[/\x5c]|;[^/]*+)++`, 80
 	hosts, star := `\S*`, `[^. ]+`
 	if route.VirtualHost != "" {
@@ -168,7 +168,7 @@ func looseReading(route routing.Route, path routing.PathMatch) string {
 		hosts = strings.Replace(pattern(route.Host), pattern("*"), star, 1)
 	}
 	if capability.IsPattern(path) { // Any path with the same beginning could match the pattern.
-		return `~^\S* ` + hosts + " " + separator + "(?i)" + pathregex.Lead(path)
+		return `~^\S* ` + hosts + " " + separator + "(?i)" + pathregex.LeadingWord(path)
 	}
 	plain, end := `(?!`+pattern(path.Value)+`[/ ])`, `(?:[/\x5c;]|$)`
 	if path.Type == routing.PathExact {

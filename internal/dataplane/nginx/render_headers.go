@@ -9,11 +9,11 @@ import (
 )
 
 // declareForwarding declares who the client is, and the forwarded headers and access log fields that describe it.
-func (r *renderer) forwarding() {
-	r.add(unmapped("remote_addr", "client") + "\n" + unmapped("realip_remote_addr", "peer"))
-	r.add("geo $peer $trusted {\n" + networks(r.table.TrustedProxies) + "\n}")
+func (r *renderer) declareForwarding() {
+	r.add(unmapIPv4("remote_addr", "client") + "\n" + unmapIPv4("realip_remote_addr", "peer"))
+	r.add("geo $peer $trusted {\n" + geoEntries(r.table.TrustedProxies) + "\n}")
 	for _, network := range r.table.TrustedProxies {
-		if nameable(network) {
+		if isUsableNetwork(network) {
 			r.add("set_real_ip_from " + network.Masked().String() + ";")
 		}
 	}
@@ -30,7 +30,7 @@ map $secure $client_scheme { 1 https; default http; }`)
 	declareTrusted("sent_host", "x_forwarded_host", "$http_x_forwarded_host", "$authority")
 	declareTrusted("sent_port", "x_forwarded_port", "$http_x_forwarded_port", "$server_port")
 	declareTrusted("sent_proto", "x_forwarded_proto", "$http_x_forwarded_proto", "$scheme")
-	for _, name := range vouchedHeaders() {
+	for _, name := range trustedOnlyHeaders() {
 		declareTrusted("vouched_"+variableOf(name), variableOf(name), "$http_"+variableOf(name), "")
 	}
 	if r.table.AccessLog {
@@ -41,7 +41,7 @@ log_format berth escape=json '{"time":"$time_iso8601","level":"INFO","msg":"requ
 '"protocol":"$server_protocol","method":"$request_method","host":"$authority","path":"$path","userAgent":"$http_user_agent",'
 '"status":$status_number,"bytesSent":$body_bytes_sent,"seconds":$request_time,` +
 			`"route":"$route_key","source":"$route_source","endpoint":"$upstream_addr"}';`)
-		r.listenerNames(routing.HTTP, routing.HTTPS)
+		r.declareListenerNames(routing.HTTP, routing.HTTPS)
 	}
 	headers := r.requestHeaders(nil, nil) + "\n" + r.responseHeaders(nil, nil)
 	r.add(headers)
@@ -54,7 +54,7 @@ log_format berth escape=json '{"time":"$time_iso8601","level":"INFO","msg":"requ
 
 // trustedOnlyHeaders lists the headers that are passed on only from a trusted proxy. nginx cannot drop headers by
 // prefix, so the list has the X-Forwarded headers in common use.
-func vouchedHeaders() []string {
+func trustedOnlyHeaders() []string {
 	names := []string{"Forwarded"}
 	const suffixes = "Scheme Ssl Protocol Server Prefix Path Uri Url Method By User Email Groups " +
 		"Preferred-Username Access-Token Client-Cert Tls-Client-Cert"
@@ -69,7 +69,7 @@ func variableOf(header string) string { return strings.ToLower(strings.ReplaceAl
 
 // applyHeaderChanges removes and sets headers, whose values are already configuration words. A removed header stays in
 // the list with an empty value, which tells nginx to drop it.
-func changed(headers []routing.Header, all []*routing.HeaderChanges) []routing.Header {
+func applyHeaderChanges(headers []routing.Header, all []*routing.HeaderChanges) []routing.Header {
 	set := func(name, value string) {
 		headers = slices.DeleteFunc(headers, func(h routing.Header) bool { return strings.EqualFold(h.Name, name) })
 		headers = append(headers, routing.Header{Name: name, Value: literal(value)})
@@ -87,7 +87,7 @@ func changed(headers []routing.Header, all []*routing.HeaderChanges) []routing.H
 
 // requestHeaders returns the directives for all headers sent to a backend. It lists all, because a location that sets
 // one header inherits no others.
-func (r *renderer) requestHeaders(changes []*routing.HeaderChanges, settings []setting) string {
+func (r *renderer) requestHeaders(changes []*routing.HeaderChanges, settings []headerSetting) string {
 	var headers []routing.Header
 	add := func(name, value string) { headers = append(headers, routing.Header{Name: name, Value: value}) }
 	add("Host", "$authority")
@@ -101,7 +101,7 @@ func (r *renderer) requestHeaders(changes []*routing.HeaderChanges, settings []s
 	for _, suffix := range []string{"For", "Host", "Port", "Proto"} {
 		add("X-Forwarded-"+suffix, "$sent_"+variableOf(suffix))
 	}
-	for _, name := range vouchedHeaders() {
+	for _, name := range trustedOnlyHeaders() {
 		if len(r.table.TrustedProxies) > 0 {
 			add(name, "$vouched_"+variableOf(name))
 		} else {
@@ -112,7 +112,7 @@ func (r *renderer) requestHeaders(changes []*routing.HeaderChanges, settings []s
 		add("X-Request-ID", "$id")
 	}
 	var text []string
-	for _, header := range r.settled(changed(headers, changes), settings, "http_") {
+	for _, header := range r.applySettings(applyHeaderChanges(headers, changes), settings, "http_") {
 		if strings.EqualFold(header.Name, "Host") && header.Value == `""` {
 			header.Value = "$authority"
 		}
@@ -122,23 +122,23 @@ func (r *renderer) requestHeaders(changes []*routing.HeaderChanges, settings []s
 }
 
 // responseHeaders returns the directives that add, replace and pass on response headers.
-func (r *renderer) responseHeaders(changes []*routing.HeaderChanges, settings []setting) string {
+func (r *renderer) responseHeaders(changes []*routing.HeaderChanges, settings []headerSetting) string {
 	var headers []routing.Header
 	if r.table.AccessLog {
 		headers = append(headers, routing.Header{Name: "X-Request-ID", Value: "$id"})
 	}
 	var text []string
 	passed := []string{"Server", "Date", "X-Accel-Buffering"}
-	var replacing []setting
+	var replacing []headerSetting
 	for i, each := range settings {
-		replaced := slices.ContainsFunc(settings[i:], func(later setting) bool { return !later.appends && strings.EqualFold(later.name, each.name) })
+		replaced := slices.ContainsFunc(settings[i:], func(later headerSetting) bool { return !later.appends && strings.EqualFold(later.name, each.name) })
 		if replaced {
 			replacing = append(replacing, each)
 		} else { // Add a separate header line, since Set-Cookie values cannot be joined.
 			text = append(text, "add_header "+quote(each.name)+" "+r.when(each.conditions, quote(each.value), `""`)+" always;")
 		}
 	}
-	for _, header := range r.settled(changed(headers, changes), replacing, "upstream_http_") {
+	for _, header := range r.applySettings(applyHeaderChanges(headers, changes), replacing, "upstream_http_") {
 		passed = slices.DeleteFunc(passed, func(name string) bool { return strings.EqualFold(name, header.Name) })
 		text = append(text, "proxy_hide_header "+quote(header.Name)+";", "add_header "+quote(header.Name)+" "+header.Value+" always;")
 	}
@@ -154,27 +154,27 @@ func (r *renderer) responseHeaders(changes []*routing.HeaderChanges, settings []
 
 // headerSetting sets or appends to a header. value is nginx text for use inside quotes. The setting applies only if
 // every variable in conditions is 1.
-type setting struct {
+type headerSetting struct {
 	name, value string
 	conditions  []string
 	appends     bool
 }
 
 // appendSettings returns a setting for each header that a filter adds.
-func added(changes *routing.HeaderChanges) []setting {
-	var settings []setting
+func appendSettings(changes *routing.HeaderChanges) []headerSetting {
+	var settings []headerSetting
 	for _, header := range changes.Add {
-		settings = append(settings, setting{name: header.Name, value: inert(header.Value), appends: true})
+		settings = append(settings, headerSetting{name: header.Name, value: escapeDollars(header.Value), appends: true})
 	}
 	return settings
 }
 
 // templatedSettings returns a setting for each templated header. source is the prefix of nginx's variables for the
 // original headers: "http_" in a request, and "upstream_http_" in a response.
-func (r *renderer) templated(route string, headers []routing.TemplatedHeader, source string) []setting {
-	var settings []setting
+func (r *renderer) templatedSettings(route string, headers []routing.TemplatedHeader, source string) []headerSetting {
+	var settings []headerSetting
 	for _, header := range headers {
-		next := setting{name: header.Name, value: expand(header.Value), appends: header.Append}
+		next := headerSetting{name: header.Name, value: expand(header.Value), appends: header.Append}
 		if header.OnlySecure {
 			next.conditions = append(next.conditions, "${secure}")
 		}
@@ -182,7 +182,7 @@ func (r *renderer) templated(route string, headers []routing.TemplatedHeader, so
 			next.conditions = append(next.conditions, r.variable(route, "map", "$status", `"~^(?:20[0146]|30[1-478])$" 1;`))
 		}
 		if header.IfAbsent {
-			next.conditions = append(next.conditions, r.variable(route, "map", quote(received(source, header.Name)), `"" 1;`))
+			next.conditions = append(next.conditions, r.variable(route, "map", quote(originalHeader(source, header.Name)), `"" 1;`))
 		}
 		settings = append(settings, next)
 	}
@@ -191,7 +191,7 @@ func (r *renderer) templated(route string, headers []routing.TemplatedHeader, so
 
 // originalHeader returns the variable that holds a header as nginx received it. It returns "" for a name with
 // punctuation other than dashes and underscores, for which nginx has no variable.
-func received(source, name string) string {
+func originalHeader(source, name string) string {
 	if strings.Trim(variableOf(name), "abcdefghijklmnopqrstuvwxyz0123456789_") != "" {
 		return ""
 	}
@@ -199,9 +199,9 @@ func received(source, name string) string {
 }
 
 // applySettings applies settings to headers whose values are already configuration words.
-func (r *renderer) settled(headers []routing.Header, settings []setting, source string) []routing.Header {
+func (r *renderer) applySettings(headers []routing.Header, settings []headerSetting, source string) []routing.Header {
 	for _, each := range settings {
-		before, value := quote(received(source, each.name)), quote(each.value)
+		before, value := quote(originalHeader(source, each.name)), quote(each.value)
 		if i := slices.IndexFunc(headers, func(h routing.Header) bool { return strings.EqualFold(h.Name, each.name) }); i >= 0 {
 			before, headers = headers[i].Value, slices.Delete(headers, i, i+1)
 		}

@@ -65,7 +65,7 @@ proxy_ssl_verify_depth 8;`
 func forGRPC(text string) string { return strings.ReplaceAll("\n"+text, "\nproxy_", "\ngrpc_") }
 
 // addHTTPBlock adds the http block, which serves the HTTP and HTTPS listeners and the status page.
-func (r *renderer) http() {
+func (r *renderer) addHTTPBlock() {
 	keepAlive := r.settings.KeepAliveSeconds
 	if r.retiring {
 		keepAlive = 0
@@ -77,47 +77,47 @@ func (r *renderer) http() {
 		"proxy_buffer_size %dk;\nproxy_buffers 4 %[3]dk;\ngrpc_buffer_size %[3]dk;",
 		keepAlive, min(keepAlive, 1), r.settings.ProxyBufferKiB))
 	r.add("access_log off;\nserver { listen unix:" + statusSocket + "; location / { stub_status; } }")
-	if has(r.table, routing.HTTP, routing.HTTPS) {
+	if hasListener(r.table, routing.HTTP, routing.HTTPS) {
 		r.add(pathVariables())
-		r.forwarding()
-		r.routing()
+		r.declareForwarding()
+		r.declareRouting()
 		r.join(r.declared)
 		for number, text := range r.variables.texts {
-			r.addFor(r.variables.routes[number], strings.ReplaceAll(text, unnamed, fmt.Sprint("v", number)))
+			r.addFor(r.variables.routes[number], strings.ReplaceAll(text, namePlaceholder, fmt.Sprint("v", number)))
 		}
-		r.server()
+		r.addServer()
 	}
 	r.add("}")
 }
 
 // namePlaceholder marks where a variable's name or a location's number goes, until that is known. quote removes this
 // byte, so a tenant's text never holds it.
-const unnamed = "\x00"
+const namePlaceholder = "\x00"
 
 // variable declares an nginx variable and returns a reference to it, such as ${v3}. kind is map, geo or split_clients.
 // Identical declarations share one variable. If nginx rejects the declaration, the named route is closed.
 func (r *renderer) variable(route, kind, subject, body string) string {
-	return fmt.Sprintf("${v%d}", r.variables.number(fmt.Sprintf("%s %s $%s {\n%s\n}", kind, subject, unnamed, body), route))
+	return fmt.Sprintf("${v%d}", r.variables.number(fmt.Sprintf("%s %s $%s {\n%s\n}", kind, subject, namePlaceholder, body), route))
 }
 
 // bare removes the braces from a variable reference, for directives that allow none.
 func bare(reference string) string { return strings.NewReplacer("{", "", "}", "").Replace(reference) }
 
 // addServer adds the one server block for all HTTP and HTTPS listeners.
-func (r *renderer) server() {
-	if has(r.table, routing.HTTPS) {
-		r.certificateNames()
+func (r *renderer) addServer() {
+	if hasListener(r.table, routing.HTTPS) {
+		r.declareCertificates()
 	}
 	r.add("server {")
 	for _, listener := range r.table.Listeners {
 		switch listener.Protocol {
 		case routing.HTTP:
-			r.listen(listener, "")
+			r.addListen(listener, "")
 		case routing.HTTPS:
-			r.listen(listener, " ssl")
+			r.addListen(listener, " ssl")
 		}
 	}
-	if has(r.table, routing.HTTPS) {
+	if hasListener(r.table, routing.HTTPS) {
 		// With valid=0s, nginx checks a cached key pair against its file once in each second.
 		r.add("ssl_certificate $certificate;\nssl_certificate_key $certificate;\nssl_certificate_cache max=128 inactive=10m valid=0s;")
 	}
@@ -133,9 +133,9 @@ if ($malformed) { return 400; }
 if ($refused) { return 403; }
 rewrite ^ /$place/$manner last;
 location / { return 404; }
-location @failed { if ($upstream_addr = %s) { return 503; } return 502; }`, nowhere()))
-	for number, text := range r.places.texts {
-		r.addFor(r.places.routes[number], strings.ReplaceAll(text, unnamed, fmt.Sprint(number)))
+location @failed { if ($upstream_addr = %s) { return 503; } return 502; }`, placeholderEndpoint()))
+	for number, text := range r.locations.texts {
+		r.addFor(r.locations.routes[number], strings.ReplaceAll(text, namePlaceholder, fmt.Sprint(number)))
 	}
 	r.add("}")
 }

@@ -46,7 +46,7 @@ func pathVariables() string {
 
 // anyEncoding returns a regular expression that matches a path however it is percent-encoded. If that would be too long
 // for nginx, the expression covers only the path's beginning, and whole is false.
-func spellings(key string) (expression string, whole bool) {
+func anyEncoding(key string) (expression string, whole bool) {
 	var out strings.Builder
 	for i := 0; i < len(key); i++ {
 		if out.Len() > maxWord*9/10 {
@@ -80,7 +80,7 @@ func spellings(key string) (expression string, whole bool) {
 
 // normalizePath removes the final slashes of a prefix. It also reports whether the path is an exact path or a prefix
 // other than "/".
-func rule(path routing.PathMatch) (routing.PathMatch, bool) {
+func normalizePath(path routing.PathMatch) (routing.PathMatch, bool) {
 	if path.Type == routing.PathPrefix {
 		path.Value = strings.TrimRight(path.Value, "/")
 	}
@@ -89,12 +89,12 @@ func rule(path routing.PathMatch) (routing.PathMatch, bool) {
 
 // matchIngress declares a variable with the number of the Ingress route that a request matches. It runs Berth's own
 // matcher on a sample of each path that matters to a host, and writes the answers into maps.
-func (r *renderer) match(variable string, numbers map[string]int) {
+func (r *renderer) matchIngress(variable string, numbers map[string]int) {
 	const unmatched = "\x00other" // No rule names this label or segment.
 	rules, plain := map[string][]routing.PathMatch{}, r.table.PlainRoutes()
 	own := routesByHost(plain)
 	for name, route := range plain {
-		if path, narrow := rule(route.Path); narrow {
+		if path, narrow := normalizePath(route.Path); narrow {
 			rules[route.Host] = append(rules[route.Host], path)
 		}
 		// withPatterns handles the patterns. The matcher needs only their hosts and owners.

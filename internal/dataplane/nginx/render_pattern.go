@@ -15,19 +15,19 @@ import (
 
 // limitedRegexPrefix starts every regular expression that comes from a tenant, and limits PCRE's backtracking. When
 // PCRE gives up, a map takes its default.
-const bounded = "~(*LIMIT_MATCH=200000)(*LIMIT_RECURSION=20000)"
+const limitedRegexPrefix = "~(*LIMIT_MATCH=200000)(*LIMIT_RECURSION=20000)"
 
 // captureMark is a placeholder for the start of a capture's name. It is replaced after the expression has been quoted.
 const captureMark = "\x01"
 
 // pcre returns the dialect of nginx's regular expressions. group opens a capture group.
 func pcre(group func(int) string) pathregex.Dialect {
-	return pathregex.Dialect{Wide: `(?:[\x80-\xff]|%[89a-f].)(?:[\x80-\xbf]|%[89ab].)*+`, Group: group}
+	return pathregex.Dialect{NonASCII: `(?:[\x80-\xff]|%[89a-f].)(?:[\x80-\xbf]|%[89ab].)*+`, Group: group}
 }
 
 // pathKey returns the key that matches a route's path in a map of $path.
 func pathKey(path routing.PathMatch) (string, error) {
-	expression, whole := spellings(path.Value)
+	expression, whole := anyEncoding(path.Value)
 	key := "~^" + expression
 	switch path.Type {
 	case routing.PathExact:
@@ -39,7 +39,7 @@ func pathKey(path routing.PathMatch) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		key = bounded + restated
+		key = limitedRegexPrefix + restated
 		whole = len(quote(key)) <= maxWord
 	}
 	if !whole {
@@ -66,7 +66,7 @@ func (r *renderer) withPatterns(names []string, numbers map[string]int, otherwis
 	closedOwners := map[string]bool{}
 	for _, name := range names {
 		route := r.table.Routes[name]
-		path, _ := rule(route.Path)
+		path, _ := normalizePath(route.Path)
 		if !capability.IsPattern(path) && path.Type != routing.PathExact && path.Type != routing.PathPrefix {
 			continue
 		}
@@ -80,7 +80,7 @@ func (r *renderer) withPatterns(names []string, numbers map[string]int, otherwis
 			// Declare the expression alone too, so that a rejection by nginx points at this route only.
 			r.variable(name, "map", "$path", key+" 1;")
 		case err != nil: // The path is too long, so close every path with the same beginning.
-			beginning, _ := spellings(path.Value)
+			beginning, _ := anyEncoding(path.Value)
 			key, answer = quote("~^"+beginning), "closed"
 		}
 		if closedOwners[route.Owner] {
@@ -110,14 +110,14 @@ func (r *renderer) rewrite(name string, route routing.Route, rewrite *routing.Re
 	}
 	to := ""
 	for _, part := range rewrite.To {
-		to += inert(part.Text)
+		to += escapeDollars(part.Text)
 		for number := 1; number <= captures; number++ {
 			if part.Variable == routing.VarCapture && part.Name == fmt.Sprint(number) {
 				to += fmt.Sprintf("${%s%d}", captureMark, number)
 			}
 		}
 	}
-	entry := strings.ReplaceAll(quote(bounded+expression)+" "+quote(to), captureMark, unnamed+"_")
+	entry := strings.ReplaceAll(quote(limitedRegexPrefix+expression)+" "+quote(to), captureMark, namePlaceholder+"_")
 	rewritten = r.variable(name, "map", bare(path), entry+";\n"+`"~^" `+quote(path)+";\n"+`default "/..";`)
 	escapesFolder := r.variable(name, "map", bare(rewritten), quote(hiddenDots)+" 1;")
 	return "if (" + bare(escapesFolder) + ") { return 400; }\n", rewritten, nil

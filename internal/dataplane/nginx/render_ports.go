@@ -13,9 +13,9 @@ import (
 
 // matchPorts declares $route, the number of the request's route, and $refused, which is not empty if the path could
 // bypass an access rule. On a port with virtual hosts, those are tried before the Ingress routes.
-func (r *renderer) matchPorts(numbers map[string]int, checks looseGuards) {
+func (r *renderer) matchPorts(numbers map[string]int, checks bypassChecks) {
 	routes, refusals := map[uint16]string{}, map[uint16]string{}
-	plainRefusal := r.plainRefusal(checks)
+	plainRefusal := r.ingressRefusal(checks)
 	for _, listener := range r.table.Listeners {
 		if listener.Protocol != routing.HTTP && listener.Protocol != routing.HTTPS {
 			continue
@@ -24,8 +24,8 @@ func (r *renderer) matchPorts(numbers map[string]int, checks looseGuards) {
 		if outline == nil {
 			continue
 		}
-		route := r.bySite(outline, func(hostRules match.Site) string { return quote(r.matchRules(hostRules, numbers)) })
-		refusal := r.bySite(outline, func(hostRules match.Site) string {
+		route := r.byHost(outline, func(hostRules match.Site) string { return quote(r.matchRules(hostRules, numbers)) })
+		refusal := r.byHost(outline, func(hostRules match.Site) string {
 			if hostRules.Plain {
 				return quote(plainRefusal)
 			}
@@ -41,10 +41,10 @@ func (r *renderer) matchPorts(numbers map[string]int, checks looseGuards) {
 	}
 	r.byPort("$refused", refusals, plainRefusal)
 	if len(routes) == 0 {
-		r.match("$route", numbers)
+		r.matchIngress("$route", numbers)
 		return
 	}
-	r.match("$plain_route", numbers)
+	r.matchIngress("$plain_route", numbers)
 	r.byPort("$route", routes, "$plain_route")
 }
 
@@ -58,7 +58,7 @@ func (r *renderer) byPort(variable string, values map[uint16]string, otherwise s
 
 // byHost declares a variable with a value for each host of an outline. It keeps the outline's order, because a map
 // tries exact keys first and then regular expressions as they are written.
-func (r *renderer) bySite(outline []match.Site, valueOf func(match.Site) string) string {
+func (r *renderer) byHost(outline []match.Site, valueOf func(match.Site) string) string {
 	var body []string
 	for _, hostRules := range outline {
 		key := hostKey(hostRules.Host)
@@ -98,7 +98,7 @@ func (r *renderer) byPath(rules []match.Rule, numbers map[string]int) string {
 	var body []string
 	for _, each := range rules {
 		answer, end := numberOf(numbers, each.Route), "(?:/|$)"
-		expression, whole := spellings(each.Path)
+		expression, whole := anyEncoding(each.Path)
 		switch {
 		case !whole: // The path is too long, so close every path with the same beginning.
 			answer, end = "closed", ""

@@ -16,7 +16,7 @@ import (
 // declareRouting declares the chain of maps that routes a request. $route is the route's number, and $share adds the
 // position of the chosen backend. From $share follow $upstream and $place, the number of the locations that serve the
 // request.
-func (r *renderer) routing() {
+func (r *renderer) declareRouting() {
 	names, numbers := slices.Sorted(maps.Keys(r.table.Routes)), map[string]int{}
 	names = slices.DeleteFunc(names, func(name string) bool { return r.table.Routes[name].Path.Type == routing.PathStream })
 	var shares, locations, upstreams, keys, sources lines
@@ -33,7 +33,7 @@ func (r *renderer) routing() {
 		}
 		backends, index := r.withCanary(name, route, backends)
 		for i, backend := range backends {
-			location, upstream := r.place(name, route, backend)
+			location, upstream := r.declareLocations(name, route, backend)
 			locations.add(fmt.Sprintf("%d.%d %d;", number, i, location))
 			upstreams.add(fmt.Sprintf("%d.%d %s;", number, i, quote(upstream)))
 		}
@@ -46,8 +46,8 @@ func (r *renderer) routing() {
 		r.join(entries)
 		r.add("}")
 	}
-	locations.add(fmt.Sprintf("closed %d;", r.places.number(answering("return 503;"), "")))
-	locations.add(fmt.Sprintf("long %d;", r.places.number(answering("return 414;"), "")))
+	locations.add(fmt.Sprintf("closed %d;", r.locations.number(fixedLocation("return 503;"), "")))
+	locations.add(fmt.Sprintf("long %d;", r.locations.number(fixedLocation("return 414;"), "")))
 	declare("$route $share", "$route", shares)
 	declare("$share $place", "none", locations)
 	declare("$share $upstream", `""`, upstreams)
@@ -55,7 +55,7 @@ func (r *renderer) routing() {
 		declare("$route $route_key", `""`, keys)
 		declare("$route $route_source", `""`, sources)
 	}
-	r.matchPorts(numbers, r.looseGuards(names))
+	r.matchPorts(numbers, r.bypassChecks(names))
 }
 
 // clip cuts text to 400 bytes, for a log line.
@@ -109,15 +109,17 @@ func (r *renderer) split(route string, backends []routing.WeightedBackend) strin
 }
 
 // fixedLocation returns a location that answers by itself, with no backend.
-func answering(body string) string { return "location /" + unnamed + "/ {\n" + body + "\n}" }
+func fixedLocation(body string) string {
+	return "location /" + namePlaceholder + "/ {\n" + body + "\n}"
+}
 
 // declareLocations declares the locations for one of a route's backends, one for each kind of request. It returns their
 // number and the name of the backend's upstream.
-func (r *renderer) place(name string, route routing.Route, share routing.WeightedBackend) (number int, upstream string) {
+func (r *renderer) declareLocations(name string, route routing.Route, share routing.WeightedBackend) (number int, upstream string) {
 	body, path, err := r.filters(name, route)
 	if err != nil {
 		r.closed[name] = err
-		return r.places.number(answering("return 503;"), name), ""
+		return r.locations.number(fixedLocation("return 503;"), name), ""
 	}
 	backend, found := r.table.Backends[share.Name]
 	tlsDirectives, err := r.backendTLS(backend.TLS)
@@ -125,7 +127,7 @@ func (r *renderer) place(name string, route routing.Route, share routing.Weighte
 		r.closed[name] = fmt.Errorf("backend %s: %w", share.Name, err)
 	}
 	if !found || share.Weight == 0 || err != nil || backend.ProxyProtocol != 0 {
-		return r.places.number(answering(body+"return 503;"), name), ""
+		return r.locations.number(fixedLocation(body+"return 503;"), name), ""
 	}
 	variant, key, routeKey := share.Name, r.hashKey(backend), ""
 	for _, each := range route.Filters {
@@ -137,7 +139,7 @@ func (r *renderer) place(name string, route routing.Route, share routing.Weighte
 	}
 	if routeKey != "" {
 		// The upstream is named after the route's own text, since variables are renumbered when other routes change.
-		variant, key, backend.Balance = share.Name+"\n"+keyText(route), quote(routeKey), routing.ConsistentHash
+		variant, key, backend.Balance = share.Name+"\n"+hashKeyID(route), quote(routeKey), routing.ConsistentHash
 	}
 	upstream = r.upstream(&r.declared, "http", variant, backend, key)
 	scheme := "://${upstream}"
@@ -154,7 +156,7 @@ func (r *renderer) place(name string, route routing.Route, share routing.Weighte
 			version = "2"
 		}
 		idle = max(cmp.Or(route.IdleTimeout, idle), time.Millisecond)
-		action := tlsDirectives + delivery(route, idle)
+		action := tlsDirectives + timeoutsAndRetries(route, idle)
 		if backend.HTTP2 && requestKind == "grpc" {
 			// Only the gRPC module keeps a failed call's response in one frame. That module sends nginx's current URI,
 			// so the URI is rewritten first.
@@ -163,19 +165,19 @@ func (r *renderer) place(name string, route routing.Route, share routing.Weighte
 			action = "\n" + body + action + responseRewrites(route) +
 				"proxy_http_version " + version + ";\nproxy_pass " + quote("http"+scheme+path+"${query}")
 		}
-		text += fmt.Sprintf("location = /%s/%s {%s;\n}\n", unnamed, requestKind, action)
+		text += fmt.Sprintf("location = /%s/%s {%s;\n}\n", namePlaceholder, requestKind, action)
 	}
-	return r.places.number(text, name), upstream
+	return r.locations.number(text, name), upstream
 }
 
 // filters returns the directives for a route's filters, and the variable with the path to send to the backend.
 func (r *renderer) filters(name string, route routing.Route) (text, path string, err error) {
-	for _, denied := range r.guards(route) {
+	for _, denied := range r.denialVariables(route) {
 		text += "if (" + bare(denied) + ") { return 403; }\n"
 	}
 	path = "${path}"
 	var requests, responses []*routing.HeaderChanges
-	var requestSettings, responseSettings []setting
+	var requestSettings, responseSettings []headerSetting
 	for _, each := range route.Filters {
 		switch {
 		case each.Redirect != nil:
@@ -193,8 +195,8 @@ func (r *renderer) filters(name string, route routing.Route) (text, path string,
 			}
 			text += refusal
 		case each.TemplatedHeaders != nil:
-			requestSettings = append(requestSettings, r.templated(name, each.TemplatedHeaders.Request, "http_")...)
-			responseSettings = append(responseSettings, r.templated(name, each.TemplatedHeaders.Response, "upstream_http_")...)
+			requestSettings = append(requestSettings, r.templatedSettings(name, each.TemplatedHeaders.Request, "http_")...)
+			responseSettings = append(responseSettings, r.templatedSettings(name, each.TemplatedHeaders.Response, "upstream_http_")...)
 		case each.RateLimit != nil:
 			text += r.rateLimit(name, each.RateLimit)
 		case each.Affinity != nil:
@@ -207,9 +209,9 @@ func (r *renderer) filters(name string, route routing.Route) (text, path string,
 		case each.ReplacePath != nil:
 			path = r.replacePath(name, each.ReplacePath)
 		case each.RequestHeaders != nil:
-			requests, requestSettings = append(requests, each.RequestHeaders), append(requestSettings, added(each.RequestHeaders)...)
+			requests, requestSettings = append(requests, each.RequestHeaders), append(requestSettings, appendSettings(each.RequestHeaders)...)
 		case each.ResponseHeaders != nil:
-			responses, responseSettings = append(responses, each.ResponseHeaders), append(responseSettings, added(each.ResponseHeaders)...)
+			responses, responseSettings = append(responses, each.ResponseHeaders), append(responseSettings, appendSettings(each.ResponseHeaders)...)
 		case each.SourceRanges != nil, each.DenyRanges != nil, each.ResponseRewrite != nil, each.Role() == routing.Delivery:
 		// Address rules are applied above, and declareLocations applies the others.
 		default:

@@ -9,14 +9,14 @@ import (
 )
 
 // addStreamBlock adds the stream block, which serves the TCP and UDP listeners.
-func (r *renderer) stream() {
+func (r *renderer) addStreamBlock() {
 	r.add("stream {\nerror_log stderr error;\ninclude " + resolverFile + ";\nproxy_connect_timeout 2s;\nproxy_next_upstream_tries 32;")
-	r.add(unmapped("remote_addr", "client"))
+	r.add(unmapIPv4("remote_addr", "client"))
 	r.add(`geo $dollar { default "$"; }`)
 	if r.table.AccessLog {
 		r.add(`log_format berth escape=json '{"time":"$time_iso8601","level":"INFO","msg":"stream","client":"$client","listener":"$listener",` +
 			`"bytesSent":$bytes_sent,"seconds":$session_time,"endpoint":"$upstream_addr"}';` + "\naccess_log /dev/stdout berth;")
-		r.listenerNames(routing.TCP, routing.UDP)
+		r.declareListenerNames(routing.TCP, routing.UDP)
 	}
 	for _, listener := range r.table.Listeners {
 		options, timeout := "", "proxy_timeout 1h; proxy_half_close on; proxy_socket_keepalive on;"
@@ -31,14 +31,14 @@ func (r *renderer) stream() {
 		}
 		action := `deny all; return "";`
 		if found && !listener.ProxyProtocol && backend.ProxyProtocol < 2 {
-			action = r.streamGuard(listener)
+			action = r.streamAccessRules(listener)
 			action += "proxy_pass " + r.upstream(&r.lines, "stream", listener.Backend, backend, "$client") + "; " + timeout
 			if backend.ProxyProtocol == 1 {
 				action += " proxy_protocol on;"
 			}
 		}
 		r.add("server {")
-		r.listen(listener, options)
+		r.addListen(listener, options)
 		r.add(action + "\n}")
 	}
 	r.add("}")
@@ -46,7 +46,7 @@ func (r *renderer) stream() {
 
 // streamAccessRules returns directives that admit only the clients within all source ranges of a listener's route. Any
 // other kind of access rule denies every client.
-func (r *renderer) streamGuard(listener routing.Listener) string {
+func (r *renderer) streamAccessRules(listener routing.Listener) string {
 	name, _ := r.router.StreamOf(listener)
 	filters := r.table.Routes[name].Filters
 	if !slices.ContainsFunc(filters, routing.Filter.Guards) {
@@ -62,7 +62,7 @@ func (r *renderer) streamGuard(listener routing.Listener) string {
 	}
 	var text strings.Builder
 	for _, network := range admitted {
-		if nameable(network) {
+		if isUsableNetwork(network) {
 			text.WriteString("allow " + network.Masked().String() + ";\n")
 		}
 	}

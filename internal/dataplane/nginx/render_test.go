@@ -124,7 +124,7 @@ func FuzzRender(f *testing.F) {
 func TestNginxAcceptsTheSeeds(t *testing.T) {
 	t.Parallel()
 	program := contract.Program(t, "nginx")
-	module, err := streamModule(t.Context(), program)
+	module, err := findStreamModule(t.Context(), program)
 	must(t, err)
 	for _, seed := range seeds() {
 		dir, in := t.TempDir(), tenantInput(seed)

@@ -13,7 +13,7 @@ import (
 
 // declareCertificates declares $certificate, the certificate file for a TLS server name. Every known host has its own
 // file, so its key pair can change without a reload.
-func (r *renderer) certificateNames() {
+func (r *renderer) declareCertificates() {
 	var pairs routing.Hosts[routing.Certificate]
 	hosts := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(r.table.Certificates)) {

@@ -10,7 +10,7 @@ import (
 
 // placeholderEndpoint is the endpoint of a backend that has none, because nginx waits 10 s after an empty DNS answer.
 // Nothing can listen on port 0, so every connection fails.
-func nowhere() netip.AddrPort {
+func placeholderEndpoint() netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 0)
 }
 
@@ -21,7 +21,7 @@ func (r *renderer) upstream(to *lines, module, backendName string, backend routi
 	if _, declared := r.upstreams[name]; declared {
 		return name
 	}
-	endpoints := usable(backend.Endpoints, !hashes)
+	endpoints := usableEndpoints(backend.Endpoints, !hashes)
 	r.upstreams[name] = endpoints
 	to.add(fmt.Sprintf("upstream %s {\nzone %s 16m;", name, module))
 	if hashes {
@@ -47,7 +47,7 @@ func (r *renderer) upstream(to *lines, module, backendName string, backend routi
 
 // usableEndpoints returns the valid endpoints, sorted. Last-resort endpoints count as ready if no endpoint is ready.
 // Otherwise they are included only if backups is set.
-func usable(all []routing.Endpoint, backups bool) []routing.Endpoint {
+func usableEndpoints(all []routing.Endpoint, backups bool) []routing.Endpoint {
 	var ready, last []routing.Endpoint
 	for _, endpoint := range all {
 		address := endpoint.Address
@@ -79,11 +79,11 @@ func (r *renderer) hashKey(backend routing.Backend) string {
 	case backend.Balance != routing.ConsistentHash || len(name) > 256:
 	case source == routing.HashPath:
 		return "$path"
-	case source == routing.HashHeader && name != "" && received("http_", name) != "":
+	case source == routing.HashHeader && name != "" && originalHeader("http_", name) != "":
 		header := "$http_" + variableOf(name)
 		return bare(r.variable("", "map", header, `"" $client; default `+header+";"))
 	case source == routing.HashCookie:
-		entry := `"~(?:^|;) *` + pattern(name) + "=(?<" + unnamed + `_value>[^;]+)" $` + unnamed + "_value;"
+		entry := `"~(?:^|;) *` + pattern(name) + "=(?<" + namePlaceholder + `_value>[^;]+)" $` + namePlaceholder + "_value;"
 		return bare(r.variable("", "map", "$http_cookie", entry+" default $client;"))
 	}
 	return "$client"

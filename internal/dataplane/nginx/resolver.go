@@ -21,7 +21,7 @@ import (
 
 const (
 	// maxAnswerDelay is how long a query may wait for a change. nginx repeats a query after 5 s.
-	holdTime = 3 * time.Second
+	maxAnswerDelay = 3 * time.Second
 	// maxDatagram is the largest UDP answer that nginx reads. For a larger answer nginx asks again over TCP, where
 	// maxRecords fit.
 	maxDatagram = 4096
@@ -57,9 +57,9 @@ type record struct {
 	endpoints []routing.Endpoint
 	// sent means that these endpoints were sent to nginx, in answer to the query sentID. confirmed means that nginx has
 	// queried again since.
-	told, taken bool
-	toldID      uint16
-	held        *question
+	sent, confirmed bool
+	sentID          uint16
+	pending         *question
 }
 
 type question struct {
@@ -94,7 +94,7 @@ func newResolver(upstreams map[string][]routing.Endpoint) (*resolver, error) {
 	r.stop = stop
 	r.running.Go(r.serveDatagrams)
 	r.running.Go(func() { r.serveStreams(ctx) })
-	r.running.Go(func() { r.release(ctx) })
+	r.running.Go(func() { r.answerOverdue(ctx) })
 	r.running.Go(func() { r.send(ctx) })
 	return r, nil
 }
@@ -111,8 +111,8 @@ func (r *resolver) set(upstreams map[string][]routing.Endpoint) (changed []strin
 	defer r.mu.Unlock()
 	for name, endpoints := range upstreams {
 		if known := r.records[name]; known != nil && !slices.Equal(known.endpoints, endpoints) {
-			known.endpoints, known.told, known.taken = endpoints, false, false
-			r.tell(known)
+			known.endpoints, known.sent, known.confirmed = endpoints, false, false
+			r.answerPending(known)
 			changed = append(changed, name)
 		}
 	}
@@ -123,7 +123,7 @@ func (r *resolver) set(upstreams map[string][]routing.Endpoint) (changed []strin
 func (r *resolver) await(ctx context.Context, names []string) error {
 	for {
 		r.mu.Lock()
-		for len(names) > 0 && r.records[names[0]].taken {
+		for len(names) > 0 && r.records[names[0]].confirmed {
 			names = names[1:]
 		}
 		progress := r.progress
@@ -140,15 +140,15 @@ func (r *resolver) await(ctx context.Context, names []string) error {
 }
 
 // answerPending answers an upstream's pending query, if it has one. The caller holds mu.
-func (r *resolver) tell(known *record) {
-	if q := known.held; q != nil {
-		known.held, known.told, known.toldID = nil, true, q.id
-		r.post(*q, known)
+func (r *resolver) answerPending(known *record) {
+	if q := known.pending; q != nil {
+		known.pending, known.sent, known.sentID = nil, true, q.id
+		r.queueAnswer(*q, known)
 	}
 }
 
 // queueAnswer queues the answer to a query for send. The caller holds mu.
-func (r *resolver) post(q question, known *record) {
+func (r *resolver) queueAnswer(q question, known *record) {
 	if len(r.outbox) < maxOutbox {
 		r.outbox = append(r.outbox, datagram{answer(q, known, maxDatagram), q.from})
 	}
@@ -184,12 +184,12 @@ func (r *resolver) send(ctx context.Context) {
 }
 
 // answerOverdue answers the queries that have been pending for maxAnswerDelay, until ctx ends.
-func (r *resolver) release(ctx context.Context) {
+func (r *resolver) answerOverdue(ctx context.Context) {
 	for wait.For(ctx, time.Second) {
 		r.mu.Lock()
 		for _, known := range r.records {
-			if known.held != nil && time.Since(known.held.at) > holdTime {
-				r.tell(known)
+			if known.pending != nil && time.Since(known.pending.at) > maxAnswerDelay {
+				r.answerPending(known)
 			}
 		}
 		r.mu.Unlock()
@@ -226,15 +226,15 @@ func (r *resolver) serveDatagrams() {
 		q.from, q.at = from, time.Now()
 		r.mu.Lock()
 		if known != nil {
-			known.held = &q
+			known.pending = &q
 		}
 		switch {
 		case known == nil:
-			r.post(q, nil)
-		case !known.told || known.toldID == q.id: // The same ID again means that the answer was lost.
-			r.tell(known)
-		case !known.taken:
-			known.taken = true
+			r.queueAnswer(q, nil)
+		case !known.sent || known.sentID == q.id: // The same ID again means that the answer was lost.
+			r.answerPending(known)
+		case !known.confirmed:
+			known.confirmed = true
 			close(r.progress)
 			r.progress = make(chan struct{})
 		}
@@ -291,7 +291,7 @@ func answer(q question, known *record, limit int) []byte {
 	case known != nil:
 		endpoints := known.endpoints[:min(len(known.endpoints), maxRecords)]
 		if len(endpoints) == 0 {
-			endpoints = []routing.Endpoint{{Address: nowhere()}}
+			endpoints = []routing.Endpoint{{Address: placeholderEndpoint()}}
 		}
 		for _, endpoint := range endpoints {
 			// nginx's consistent hash uses this name, so the name includes the port.

@@ -10,12 +10,12 @@ import (
 
 // livenessReply is what a worker logs when its event loop handles SIGUSR1, the signal to reopen logs. That signal
 // serves as a liveness check, because a request cannot be sent to a chosen worker.
-const rollCallAnswer = "reopening logs"
+const livenessReply = "reopening logs"
 
 // killHungWorkers checks the workers until ctx ends, and kills each one that has hung. nginx starts a replacement.
-func (w *workers) watch(ctx context.Context, master *supervisor.Process) {
+func (w *workers) killHungWorkers(ctx context.Context, master *supervisor.Process) {
 	for wait.For(ctx, supervisor.CheckInterval) {
-		toSignal, hung := w.rollCall()
+		toSignal, hung := w.beginLivenessCheck()
 		for _, pid := range toSignal {
 			master.SignalChild(pid, syscall.SIGUSR1)
 		}
@@ -29,7 +29,7 @@ func (w *workers) watch(ctx context.Context, master *supervisor.Process) {
 // beginLivenessCheck counts one more unanswered check for every worker, and returns the workers to signal and to kill.
 // A worker counts as hung only if another worker that accepts connections answered the last check. If none did, all may
 // be short of CPU or waiting for one lock, and the supervisor checks nginx as a whole.
-func (w *workers) rollCall() (toSignal, hung []int) {
+func (w *workers) beginLivenessCheck() (toSignal, hung []int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	missed := map[int]int{}

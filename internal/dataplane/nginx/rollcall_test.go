@@ -24,13 +24,13 @@ func TestAWorkerIsKilledOnlyWhenItAloneIsSilent(t *testing.T) {
 		w.generations = []*generation{{accepting: map[int]bool{1: true, 2: true}}}
 		var killed []int
 		for call := 1; call <= 2*supervisor.HungAfter; call++ {
-			called, hung := w.rollCall()
+			called, hung := w.beginLivenessCheck()
 			killed = append(killed, hung...)
 			for _, pid := range called {
 				// The signal's handler writes this line even in a worker that is stuck in a loop.
-				w.read(fmt.Appendf(nil, "2026/01/01 00:00:00 [notice] %d#0: signal 10 (SIGUSR1) received from 7, reopening logs", pid))
+				w.readLogLine(fmt.Appendf(nil, "2026/01/01 00:00:00 [notice] %d#0: signal 10 (SIGUSR1) received from 7, reopening logs", pid))
 				if call%c.answersEvery[pid-1] == 0 {
-					w.read(fmt.Appendf(nil, "2026/01/01 00:00:00 [notice] %d#0: reopening logs", pid))
+					w.readLogLine(fmt.Appendf(nil, "2026/01/01 00:00:00 [notice] %d#0: reopening logs", pid))
 				}
 			}
 		}

@@ -23,10 +23,10 @@ func quote(text string) string {
 
 // escapeDollars stops nginx from expanding variables in text. nginx has no escape for a dollar sign, so the variable
 // $dollar holds one.
-func inert(text string) string { return strings.ReplaceAll(text, "$", "${dollar}") }
+func escapeDollars(text string) string { return strings.ReplaceAll(text, "$", "${dollar}") }
 
 // literal turns any text into one configuration word in which nginx expands nothing.
-func literal(text string) string { return quote(inert(text)) }
+func literal(text string) string { return quote(escapeDollars(text)) }
 
 func digest(text string) string {
 	sum := sha256.Sum256([]byte(text))
@@ -85,14 +85,14 @@ func (l *lines) join(other lines) {
 }
 
 // textPool numbers distinct texts, so that similar routes share declarations and nginx uses less memory.
-type pool struct {
+type textPool struct {
 	numbers map[string]int
 	texts   []string
 	routes  [][]string
 }
 
 // number returns a text's number, and records that a route uses the text.
-func (p *pool) number(text, route string) int {
+func (p *textPool) number(text, route string) int {
 	number, known := p.numbers[text]
 	if !known {
 		if p.numbers == nil {

@@ -67,7 +67,7 @@ func newWorkers(log *slog.Logger) *workers {
 
 // readLogLine handles one line of nginx's error log. It updates the workers' state, records a rejected configuration,
 // and passes other problems on to Berth's log at a limited rate.
-func (w *workers) read(line []byte) {
+func (w *workers) readLogLine(line []byte) {
 	level, pid, message := "error", 0, strings.TrimSpace(string(line))
 	if parts := w.entry.FindStringSubmatch(message); parts != nil {
 		level, message = parts[1], parts[3]
@@ -83,7 +83,7 @@ func (w *workers) read(line []byte) {
 		default:
 		}
 	}()
-	w.follow(pid, message)
+	w.trackWorkers(pid, message)
 	switch {
 	case level == "notice":
 	case level == "emerg" && w.next != nil && w.rejected == nil:
@@ -103,7 +103,7 @@ func (w *workers) read(line []byte) {
 
 // trackWorkers updates the generations from a log message about a worker's start, stop or liveness. The caller holds
 // mu.
-func (w *workers) follow(pid int, message string) {
+func (w *workers) trackWorkers(pid int, message string) {
 	number := func(prefix string) (int, bool) {
 		rest, found := strings.CutPrefix(message, prefix)
 		digits, _, _ := strings.Cut(rest, " ")
@@ -123,7 +123,7 @@ func (w *workers) follow(pid int, message string) {
 				w.generations = slices.Delete(w.generations, i, i+1)
 			}
 		}
-	} else if message == rollCallAnswer {
+	} else if message == livenessReply {
 		w.missed[pid] = 0
 	} else if message == "gracefully shutting down" {
 		for _, each := range w.generations {
@@ -149,7 +149,7 @@ func (w *workers) expect(names *resolver, size int) {
 func (w *workers) await(ctx context.Context) error {
 	for {
 		ended := ctx.Err() != nil
-		if done, err := w.settled(); done {
+		if done, err := w.loadResult(); done {
 			return err
 		} else if ended {
 			return fmt.Errorf("nginx has not started its workers: %w", context.Cause(ctx))
@@ -162,7 +162,7 @@ func (w *workers) await(ctx context.Context) error {
 }
 
 // loadResult reports whether the start or reload has finished, and returns nginx's rejection if it failed.
-func (w *workers) settled() (bool, error) {
+func (w *workers) loadResult() (bool, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.rejected != nil {
@@ -183,7 +183,7 @@ func (w *workers) settled() (bool, error) {
 }
 
 // stopOldest stops the workers beyond maxOldGenerations, which cuts their connections.
-func (w *workers) trim(master *supervisor.Process) {
+func (w *workers) stopOldest(master *supervisor.Process) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, each := range w.generations[:max(0, len(w.generations)-1-maxOldGenerations)] {
@@ -195,7 +195,7 @@ func (w *workers) trim(master *supervisor.Process) {
 }
 
 // countOld returns the number of running workers from before the last reload.
-func (w *workers) old() (count int) {
+func (w *workers) countOld() (count int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, each := range w.generations[:max(0, len(w.generations)-1)] {

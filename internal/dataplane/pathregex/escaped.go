@@ -16,7 +16,7 @@ import (
 // Dialect holds the regular expression syntax that differs between engines.
 type Dialect struct {
 	// NonASCII matches one character outside ASCII, raw or percent-encoded.
-	Wide string
+	NonASCII string
 	// Group returns the text that opens a capture group.
 	Group func(number int) string
 }
@@ -44,7 +44,7 @@ func Rank(path routing.PathMatch) int {
 
 // LeadingWord returns the letters and digits that follow the first slash in every path that a pattern matches. They are
 // in lower case, and must be compared without regard to case.
-func Lead(path routing.PathMatch) string {
+func LeadingWord(path routing.PathMatch) string {
 	start := path.Value
 	if path.Type == routing.PathRegex {
 		start = routing.LiteralPrefix(path.Value)
@@ -106,7 +106,7 @@ func (d Dialect) write(node *syntax.Regexp) (string, error) {
 	case syntax.OpCharClass, syntax.OpNoMatch:
 		return d.class(node.Rune), nil
 	case syntax.OpAnyChar:
-		return `(?:[\x00-\x24\x26-\x7f]|%[0-7].|` + d.Wide + ")", nil
+		return `(?:[\x00-\x24\x26-\x7f]|%[0-7].|` + d.NonASCII + ")", nil
 	case syntax.OpAnyCharNotNL:
 		return d.class([]rune{0, '\n' - 1, '\n' + 1, unicode.MaxRune}), nil
 	case syntax.OpEmptyMatch, syntax.OpConcat:
@@ -155,7 +155,7 @@ func (d Dialect) class(ranges []rune) string {
 		return fmt.Sprintf("(?:%c|%%[%x%x]%x)", c, c>>4-2, c>>4, c&15) // Short, since nginx bounds a word's length.
 	}
 	var choices []string
-	if raw := spans(func(c rune) bool { return c != '%' && has(c) }); raw != "" {
+	if raw := asciiClass(func(c rune) bool { return c != '%' && has(c) }); raw != "" {
 		choices = append(choices, raw)
 	}
 	for high := rune(0); high < 8; high++ {
@@ -180,7 +180,7 @@ func (d Dialect) class(ranges []rune) string {
 		}
 	}
 	if has('é') {
-		choices = append(choices, d.Wide)
+		choices = append(choices, d.NonASCII)
 	}
 	if len(choices) == 0 {
 		return `[^\s\S]`
@@ -189,7 +189,7 @@ func (d Dialect) class(ranges []rune) string {
 }
 
 // asciiClass returns a character class of the ASCII characters that pass a test, or "" if none does.
-func spans(has func(rune) bool) string {
+func asciiClass(has func(rune) bool) string {
 	const to, format = 0x80, `\x%02x`
 	text := ""
 	for c := rune(0); c < to; c++ {

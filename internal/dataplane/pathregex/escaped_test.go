@@ -16,7 +16,7 @@ func FuzzPath(f *testing.F) {
 			f.Add(pattern, path)
 		}
 	}
-	dialect := Dialect{Wide: `%[c-f].(?:%[89ab].)+`, Group: func(int) string { return "(" }}
+	dialect := Dialect{NonASCII: `%[c-f].(?:%[89ab].)+`, Group: func(int) string { return "(" }}
 	traefik, _ := capability.Named("traefik")
 	f.Fuzz(func(t *testing.T, pattern, path string) {
 		route := routing.Route{Host: "a.test", Path: routing.PathMatch{Type: routing.PathRegex, Value: pattern}}

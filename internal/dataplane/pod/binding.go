@@ -16,7 +16,7 @@ import (
 
 // binder opens sockets on the given addresses, or on all addresses if there are none. It records the ports that are
 // already in use.
-type binding struct {
+type binder struct {
 	addresses []netip.Addr
 	taken     []string
 }
@@ -28,7 +28,7 @@ func portName(spec routing.Listener) string {
 	return fmt.Sprintf("%d/TCP", spec.Port)
 }
 
-func (b *binding) hostPorts(port uint16) []string {
+func (b *binder) hostPorts(port uint16) []string {
 	if len(b.addresses) == 0 {
 		return []string{":" + strconv.Itoa(int(port))}
 	}
@@ -39,26 +39,26 @@ func (b *binding) hostPorts(port uint16) []string {
 	return slices.Compact(joined)
 }
 
-func (b *binding) config() *net.ListenConfig {
+func (b *binder) config() *net.ListenConfig {
 	config := &net.ListenConfig{Control: freeBind}
 	config.SetMultipathTCP(false) // A Multipath TCP socket cannot take the SYN filter that a drain needs.
 	return config
 }
 
-func (b *binding) listen(spec routing.Listener) ([]*net.TCPListener, error) {
+func (b *binder) listen(spec routing.Listener) ([]*net.TCPListener, error) {
 	return openAll[*net.TCPListener](b, spec, func(address string) (io.Closer, error) {
 		return b.config().Listen(context.Background(), "tcp", address)
 	})
 }
 
-func (b *binding) listenUDP(spec routing.Listener) ([]*net.UDPConn, error) {
+func (b *binder) listenUDP(spec routing.Listener) ([]*net.UDPConn, error) {
 	return openAll[*net.UDPConn](b, spec, func(address string) (io.Closer, error) {
 		return b.config().ListenPacket(context.Background(), "udp", address)
 	})
 }
 
 // openAll opens all of a listener's sockets, or none.
-func openAll[S io.Closer](b *binding, spec routing.Listener, open func(address string) (io.Closer, error)) ([]S, error) {
+func openAll[S io.Closer](b *binder, spec routing.Listener, open func(address string) (io.Closer, error)) ([]S, error) {
 	var sockets []S
 	for _, address := range b.hostPorts(spec.Port) {
 		socket, err := open(address)

@@ -10,7 +10,7 @@ const (
 	// resends its SYN after 1 s and after 3 s, so one of those gets through.
 	maxPause = 2500 * time.Millisecond
 	// minDrainTimeout lets ordinary requests finish even with a drainTimeout of zero.
-	leastTimeout = 600 * time.Millisecond
+	minDrainTimeout = 600 * time.Millisecond
 )
 
 // drainStep is what a stopping proxy does with new clients.
@@ -26,12 +26,12 @@ const (
 )
 
 // activeWork is what a proxy is serving at one moment.
-type work struct {
+type activeWork struct {
 	// startTimes holds the time at which each request or stream began.
-	begun []time.Time
+	startTimes []time.Time
 	// udpActive is true if a UDP listener received a datagram recently. A UDP session has no end to wait for, so the
 	// drain waits for silence.
-	datagrams bool
+	udpActive bool
 }
 
 // drain decides when a stopping proxy gives up its address. It does no I/O and reads no clock.
@@ -47,11 +47,11 @@ type drain struct {
 }
 
 func newDrain(timeout time.Duration, now time.Time) *drain {
-	return &drain{timeout: max(timeout, leastTimeout), deadline: now.Add(2 * timeout), since: now}
+	return &drain{timeout: max(timeout, minDrainTimeout), deadline: now.Add(2 * timeout), since: now}
 }
 
 // next returns the step that the proxy should be in from now on.
-func (d *drain) next(now time.Time, active work) drainStep {
+func (d *drain) next(now time.Time, active activeWork) drainStep {
 	step := d.choose(now, active)
 	if step != d.step {
 		d.step, d.since = step, now
@@ -59,8 +59,8 @@ func (d *drain) next(now time.Time, active work) drainStep {
 	return step
 }
 
-func (d *drain) choose(now time.Time, active work) drainStep {
-	awaited := slices.DeleteFunc(slices.Clone(active.begun), func(began time.Time) bool { return now.Sub(began) >= d.timeout })
+func (d *drain) choose(now time.Time, active activeWork) drainStep {
+	awaited := slices.DeleteFunc(slices.Clone(active.startTimes), func(began time.Time) bool { return now.Sub(began) >= d.timeout })
 	overdue, stepAge := !now.Before(d.deadline), now.Sub(d.since)
 	if d.step == pause {
 		switch {
@@ -77,7 +77,7 @@ func (d *drain) choose(now time.Time, active work) drainStep {
 	// than a pause lasts.
 	hasLongRequest := slices.ContainsFunc(awaited, func(began time.Time) bool { return now.Sub(began) >= maxPause })
 	worthPausing := len(awaited) == 0 || !hasLongRequest && stepAge >= maxPause
-	if overdue || worthPausing && !active.datagrams {
+	if overdue || worthPausing && !active.udpActive {
 		return pause
 	}
 	return accept

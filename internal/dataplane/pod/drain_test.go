@@ -25,7 +25,7 @@ func simulateDrain(timeout, datagramsUntil time.Duration, clients []client) drai
 	var paused time.Duration
 	for step := accept; step != leave; outcome.left += drainPoll {
 		now := outcome.left
-		underWay := work{datagrams: now < datagramsUntil}
+		underWay := activeWork{udpActive: now < datagramsUntil}
 		outcome.cut = nil
 		for i, each := range clients {
 			at, accepted := acceptedAt[i]
@@ -33,7 +33,7 @@ func simulateDrain(timeout, datagramsUntil time.Duration, clients []client) drai
 				at, accepted, acceptedAt[i] = now, true, now
 			}
 			if accepted && now < at+each.needs {
-				underWay.begun = append(underWay.begun, start.Add(at))
+				underWay.startTimes = append(underWay.startTimes, start.Add(at))
 				outcome.cut = append(outcome.cut, at)
 			}
 		}

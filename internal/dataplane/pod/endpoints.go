@@ -21,7 +21,7 @@ type endpointIndex struct {
 	// streams are the backends of the claim's own TCP listeners.
 	streams []string
 	// cachedSample is nil when the table has changed since the last sample.
-	drawn sample
+	cachedSample sample
 }
 
 // routeUse is the part of a route that the index needs.
@@ -40,7 +40,7 @@ func newEndpointIndex() *endpointIndex {
 func (x *endpointIndex) update(delta routing.Delta) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.drawn, x.streams = nil, nil
+	x.cachedSample, x.streams = nil, nil
 	for _, listener := range delta.Listeners {
 		if listener.Protocol == routing.TCP {
 			x.streams = append(x.streams, listener.Backend)
@@ -95,15 +95,15 @@ func (x *endpointIndex) among(wanted map[netip.AddrPort]bool) map[string]netip.A
 func (x *endpointIndex) sample() sample {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.drawn != nil {
-		return x.drawn
+	if x.cachedSample != nil {
+		return x.cachedSample
 	}
 	backends := x.backendsByTeam()
 	teams := reachapi.Lowest[string]{Limit: reachapi.MaxTeams}
 	for team := range backends {
 		teams.Offer(team, []byte(team))
 	}
-	x.drawn = sample{}
+	x.cachedSample = sample{}
 	drawnTeams := teams.Values()
 	for _, team := range drawnTeams {
 		endpoints := reachapi.Lowest[netip.AddrPort]{Limit: sampleSize / len(drawnTeams)}
@@ -115,9 +115,9 @@ func (x *endpointIndex) sample() sample {
 				}
 			}
 		}
-		x.drawn = append(x.drawn, endpoints.Values())
+		x.cachedSample = append(x.cachedSample, endpoints.Values())
 	}
-	return x.drawn
+	return x.cachedSample
 }
 
 // backendsByTeam lists the TCP backends that have a ready endpoint. The claim's own listeners count as a team with no name.

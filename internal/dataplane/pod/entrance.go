@@ -16,20 +16,20 @@ import (
 )
 
 // listenerSet opens and tracks the proxy's listening sockets, so that a drain can pause them.
-type entrance struct {
-	binding
+type listenerSet struct {
+	binder
 	accepted atomic.Uint64
 	// minTTLSet is true once synfilter.ByTTL has been used on the sockets. A half-open connection inherits the minimum
 	// TTL, so Accept must clear it.
-	deaf atomic.Bool
+	minTTLSet atomic.Bool
 
 	mu      sync.Mutex
 	sockets map[uint16][]*net.TCPListener
 	udp     map[uint16][]*net.UDPConn
 }
 
-func (e *entrance) listen(spec routing.Listener) ([]net.Listener, error) {
-	sockets, err := e.binding.listen(spec)
+func (e *listenerSet) listen(spec routing.Listener) ([]net.Listener, error) {
+	sockets, err := e.binder.listen(spec)
 	if err != nil {
 		return nil, err
 	}
@@ -46,8 +46,8 @@ func (e *entrance) listen(spec routing.Listener) ([]net.Listener, error) {
 	return counted, nil
 }
 
-func (e *entrance) listenUDP(spec routing.Listener) ([]*net.UDPConn, error) {
-	sockets, err := e.binding.listenUDP(spec)
+func (e *listenerSet) listenUDP(spec routing.Listener) ([]*net.UDPConn, error) {
+	sockets, err := e.binder.listenUDP(spec)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func (e *entrance) listenUDP(spec routing.Listener) ([]*net.UDPConn, error) {
 
 // lastDatagram returns when a UDP listener last received anything, or the zero time. It asks the kernel, so it works
 // for every provider.
-func (e *entrance) lastDatagram() time.Time {
+func (e *listenerSet) lastDatagram() time.Time {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	var last time.Time
@@ -76,7 +76,7 @@ func (e *entrance) lastDatagram() time.Time {
 }
 
 // answerNewClients undoes ignoreNewClients.
-func (e *entrance) answerNewClients() error {
+func (e *listenerSet) answerNewClients() error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	var err error
@@ -89,7 +89,7 @@ func (e *entrance) answerNewClients() error {
 // ignoreNewClients leaves every SYN unanswered. A refused client fails, whereas an ignored client retries and reaches
 // the address's next holder. Copies of the sockets stay open until release is called, even if the engine closes its
 // own.
-func (e *entrance) ignoreNewClients(filter func(syscall.Conn) error) (release func(), err error) {
+func (e *listenerSet) ignoreNewClients(filter func(syscall.Conn) error) (release func(), err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	var copies []*os.File
@@ -99,7 +99,7 @@ func (e *entrance) ignoreNewClients(filter func(syscall.Conn) error) (release fu
 			continue
 		}
 		if err = errors.Join(err, keepErr); filter(socket) != nil {
-			e.deaf.Store(true)
+			e.minTTLSet.Store(true)
 			err = errors.Join(err, synfilter.ByTTL(socket))
 		}
 		copies = append(copies, kept)
@@ -114,7 +114,7 @@ func (e *entrance) ignoreNewClients(filter func(syscall.Conn) error) (release fu
 // countingListener counts the connections that it accepts.
 type countingListener struct {
 	*net.TCPListener
-	front *entrance
+	owner *listenerSet
 }
 
 func (l countingListener) Accept() (net.Conn, error) {
@@ -122,8 +122,8 @@ func (l countingListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.front.accepted.Add(1)
-	if l.front.deaf.Load() {
+	l.owner.accepted.Add(1)
+	if l.owner.minTTLSet.Load() {
 		_ = synfilter.Release(conn) // If it fails, the connection has ended.
 	}
 	return conn, nil

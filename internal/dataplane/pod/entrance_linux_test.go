@@ -20,7 +20,7 @@ func TestAStoppingProxyIgnoresNewClientsAndRefusesNone(t *testing.T) {
 		"where socket filters are denied": func(syscall.Conn) error { return os.ErrPermission },
 	} {
 		t.Run(name, func(t *testing.T) {
-			front := entrance{binding: binding{addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback()}}}
+			front := listenerSet{binder: binder{addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback()}}}
 			sockets, err := front.listen(routing.Listener{Protocol: routing.HTTP})
 			must(t, err)
 			earlier, err := net.Dial("tcp", sockets[0].Addr().String())
@@ -50,7 +50,7 @@ func TestAStoppingProxyIgnoresNewClientsAndRefusesNone(t *testing.T) {
 
 func TestAProxyAnswersAgainAfterAPause(t *testing.T) {
 	for _, filter := range []func(syscall.Conn) error{synfilter.Filter, func(syscall.Conn) error { return os.ErrPermission }} {
-		front := entrance{binding: binding{addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback()}}}
+		front := listenerSet{binder: binder{addresses: []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback()}}}
 		sockets, err := front.listen(routing.Listener{Protocol: routing.HTTP})
 		must(t, err)
 		release, err := front.ignoreNewClients(filter)
@@ -77,7 +77,7 @@ func TestATakenPortIsNoted(t *testing.T) {
 	must(t, err)
 	defer other.Close()
 	spec := routing.Listener{Protocol: routing.HTTP, Port: netip.MustParseAddrPort(other.Addr().String()).Port()}
-	b := binding{addresses: []netip.Addr{netip.MustParseAddr("127.0.0.3"), netip.MustParseAddr("127.0.0.2")}}
+	b := binder{addresses: []netip.Addr{netip.MustParseAddr("127.0.0.3"), netip.MustParseAddr("127.0.0.2")}}
 	_, err = b.listen(spec)
 	if _, failed := errors.AsType[*net.OpError](err); !failed || !slices.Equal(b.taken, []string{portName(spec)}) {
 		t.Fatalf("got %v, and noted %v", err, b.taken)

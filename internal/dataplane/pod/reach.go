@@ -16,17 +16,17 @@ import (
 
 // reachHandler tells the doctor whether this pod can connect to endpoints. Every metrics scraper has the token to ask.
 // So the handler dials only the table's own endpoints, lists none, and serves one request at a time.
-type reacher struct {
+type reachHandler struct {
 	busy      chan struct{}
 	endpoints *endpointIndex
 }
 
-func newReacher(endpoints *endpointIndex) *reacher {
-	return &reacher{busy: make(chan struct{}, 1), endpoints: endpoints}
+func newReacher(endpoints *endpointIndex) *reachHandler {
+	return &reachHandler{busy: make(chan struct{}, 1), endpoints: endpoints}
 }
 
 // knownEndpoints returns the requested addresses that are endpoints of the table.
-func (h *reacher) own(asked []string) map[string]netip.AddrPort {
+func (h *reachHandler) knownEndpoints(asked []string) map[string]netip.AddrPort {
 	wanted := map[netip.AddrPort]bool{}
 	for _, text := range asked {
 		if address, err := netip.ParseAddrPort(text); err == nil {
@@ -37,10 +37,10 @@ func (h *reacher) own(asked []string) map[string]netip.AddrPort {
 }
 
 // wrap adds the path reachapi.Path to the admin port's handler.
-func (h *reacher) around(admin http.Handler) http.Handler {
+func (h *reachHandler) wrap(admin http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == reachapi.Path && r.Method == http.MethodGet {
-			h.answer(w, r)
+			h.serve(w, r)
 		} else {
 			admin.ServeHTTP(w, r)
 		}
@@ -48,7 +48,7 @@ func (h *reacher) around(admin http.Handler) http.Handler {
 }
 
 // serve dials the requested endpoints in parallel, and writes one outcome for each.
-func (h *reacher) answer(w http.ResponseWriter, r *http.Request) {
+func (h *reachHandler) serve(w http.ResponseWriter, r *http.Request) {
 	asked := r.URL.Query()[reachapi.Parameter]
 	if len(asked) > reachapi.MaxEndpoints {
 		message := fmt.Sprintf("too many endpoints: %d; ask for at most %d at a time", len(asked), reachapi.MaxEndpoints)
@@ -61,7 +61,7 @@ func (h *reacher) answer(w http.ResponseWriter, r *http.Request) {
 	case <-r.Context().Done():
 		return
 	}
-	known := h.own(asked)
+	known := h.knownEndpoints(asked)
 	outcomes := make([]reachapi.Outcome, len(asked))
 	var dials sync.WaitGroup
 	for i, text := range asked {

@@ -30,7 +30,7 @@ func TestAProxyDialsOnlyItsOwnEndpoints(t *testing.T) {
 	}}}})
 	for query, want := range map[string]string{"": "[]\n", "?endpoint=" + strings.Join(places, "&endpoint="): `["Connected","Refused","Unknown"]` + "\n"} {
 		answer := httptest.NewRecorder()
-		h.around(nil).ServeHTTP(answer, httptest.NewRequest(http.MethodGet, reachapi.Path+query, nil))
+		h.wrap(nil).ServeHTTP(answer, httptest.NewRequest(http.MethodGet, reachapi.Path+query, nil))
 		if answer.Body.String() != want {
 			t.Errorf("%s: got %q, want %q", query, answer.Body, want)
 		}

@@ -47,12 +47,12 @@ type Options struct {
 
 // Run serves until the context ends, and then drains.
 func Run(ctx context.Context, options Options) error {
-	adminBinder := &binding{addresses: options.AdminAddresses}
+	adminBinder := &binder{addresses: options.AdminAddresses}
 	adminSockets, err := adminBinder.listen(routing.Listener{Port: cmp.Or(options.AdminPort, routing.AdminPort)})
 	if err != nil {
 		return fmt.Errorf("open the admin port: %w", err)
 	}
-	listeners := entrance{binding: binding{addresses: options.Addresses}}
+	listeners := listenerSet{binder: binder{addresses: options.Addresses}}
 	engine, err := newServer(options, &listeners)
 	if err != nil {
 		return err
@@ -89,7 +89,7 @@ func Run(ctx context.Context, options Options) error {
 	var background sync.WaitGroup
 	defer background.Wait()
 	handler := admin.WithReach(engine.AdminHandler(), monitor.current)
-	handler = requireToken(receiver.AdminPolicy, newReacher(endpoints).around(handler))
+	handler = requireToken(receiver.AdminPolicy, newReacher(endpoints).wrap(handler))
 	adminServer := &http.Server{Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: time.Minute}
 	defer adminServer.Close()
 	for _, socket := range adminSockets {
@@ -105,7 +105,7 @@ func Run(ctx context.Context, options Options) error {
 
 	<-ctx.Done()
 	if len(options.HostPorts) > 0 {
-		vacate(context.WithoutCancel(ctx), engine, &listeners, stopFeed, options)
+		stopOnHostNetwork(context.WithoutCancel(ctx), engine, &listeners, stopFeed, options)
 	} else {
 		stop(context.WithoutCancel(ctx), engine, &listeners, stopFeed, options)
 	}

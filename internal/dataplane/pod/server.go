@@ -30,9 +30,9 @@ type server interface {
 
 type builtinServer struct {
 	*builtin.Proxy
-	front *entrance
+	listeners *listenerSet
 	// hasMemoryLimit is true if the Go runtime has a memory limit, which Update adjusts to the table's size.
-	limited bool
+	hasMemoryLimit bool
 }
 
 func (b builtinServer) Update(delta routing.Delta) error {
@@ -42,13 +42,13 @@ func (b builtinServer) Update(delta routing.Delta) error {
 		debug.SetGCPercent(b.GCPercent())
 	}
 	// Setting the limit pauses all goroutines, so it is set only when it crosses a multiple of 256 KiB.
-	if after := b.RuntimeLimit(); b.limited && after>>18 != before>>18 {
+	if after := b.RuntimeLimit(); b.hasMemoryLimit && after>>18 != before>>18 {
 		debug.SetMemoryLimit(after)
 	}
 	return err
 }
 
-func (b builtinServer) Accepted() uint64 { return b.front.accepted.Load() }
+func (b builtinServer) Accepted() uint64 { return b.listeners.accepted.Load() }
 
 // supervised adapts a supervisor, which takes whole tables, to the server interface.
 type supervised struct {
@@ -65,7 +65,7 @@ func (s *supervised) Update(delta routing.Delta) error {
 	return s.Apply(restricted)
 }
 
-func newServer(options Options, listeners *entrance) (server, error) {
+func newServer(options Options, listeners *listenerSet) (server, error) {
 	if options.Provider == "builtin" || options.Provider == "" {
 		proxy := builtin.New(builtin.Options{
 			Logger:      options.Logger,
@@ -73,7 +73,7 @@ func newServer(options Options, listeners *entrance) (server, error) {
 			ListenUDP:   listeners.listenUDP,
 			MemoryLimit: options.MemoryLimit,
 		})
-		return builtinServer{Proxy: proxy, front: listeners, limited: options.MemoryLimit > 0}, nil
+		return builtinServer{Proxy: proxy, listeners: listeners, hasMemoryLimit: options.MemoryLimit > 0}, nil
 	}
 	capabilities, known := capability.Named(options.Provider)
 	if !known {

@@ -15,16 +15,16 @@ const (
 	// drainPoll is how often a drain checks the active requests.
 	drainPoll = 100 * time.Millisecond
 	// firstRequestWait is the time for connections that were just accepted to send their request.
-	handshakes = 100 * time.Millisecond
+	firstRequestWait = 100 * time.Millisecond
 	// retransmitWait is the time for a client to resend packets that were dropped before its connection was accepted.
-	resend = 400 * time.Millisecond
+	retransmitWait = 400 * time.Millisecond
 	// handoverWait is the time for the speakers to move the address.
-	handover = 2 * time.Second
+	handoverWait = 2 * time.Second
 )
 
 // stop shuts the proxy down without failing a request. Shutdown ends the liveness stream, the address then moves, and
 // the move cuts its connections. So stop drains the connections first.
-func stop(ctx context.Context, engine server, listeners *entrance, stopFeed func(), options Options) {
+func stop(ctx context.Context, engine server, listeners *listenerSet, stopFeed func(), options Options) {
 	options.Logger.Info("stopping: serving until replaced, or until the requests under way have ended")
 	engine.Retire()
 	awaitQuiet(engine)
@@ -32,12 +32,12 @@ func stop(ctx context.Context, engine server, listeners *entrance, stopFeed func
 	defer release()
 	stopFeed()
 	shutDown(ctx, engine, options)
-	time.Sleep(handover)
+	time.Sleep(handoverWait)
 }
 
 // stopOnHostNetwork shuts down a proxy that uses the node's ports. The next proxy cannot start until this one has
 // exited, so this one waits for no replacement and no handover.
-func vacate(ctx context.Context, engine server, listeners *entrance, stopFeed func(), options Options) {
+func stopOnHostNetwork(ctx context.Context, engine server, listeners *listenerSet, stopFeed func(), options Options) {
 	options.Logger.Info("stopping: serving until the requests under way have ended")
 	engine.Retire()
 	release := awaitDrain(ctx, engine, listeners, options)
@@ -58,12 +58,12 @@ func awaitQuiet(engine server) {
 }
 
 // awaitDrain returns when the proxy may give up its address. New clients then go unanswered until release is called.
-func awaitDrain(ctx context.Context, engine server, listeners *entrance, options Options) (release func()) {
+func awaitDrain(ctx context.Context, engine server, listeners *listenerSet, options Options) (release func()) {
 	plan, requests := newDrain(options.DrainTimeout, time.Now()), engine.FollowRequests()
 	release = func() {}
 	for step := accept; ctx.Err() == nil; {
 		now, earlier := time.Now(), step
-		step = plan.next(now, work{begun: requests(now), datagrams: now.Sub(listeners.lastDatagram()) < quietPeriod})
+		step = plan.next(now, activeWork{startTimes: requests(now), udpActive: now.Sub(listeners.lastDatagram()) < quietPeriod})
 		switch step {
 		case leave:
 			return release
@@ -84,21 +84,21 @@ func awaitDrain(ctx context.Context, engine server, listeners *entrance, options
 
 // beginPause starts ignoring new clients. It returns once the clients that were already accepted have had time to send
 // a request.
-func beginPause(listeners *entrance, options Options) (release func()) {
+func beginPause(listeners *listenerSet, options Options) (release func()) {
 	release, err := listeners.ignoreNewClients(synfilter.Filter)
 	if err != nil {
 		options.Logger.Warn("new connections are refused until the address has moved", "error", err)
 	}
 	before := listeners.accepted.Load()
-	time.Sleep(handshakes)
-	if listeners.deaf.Load() && listeners.accepted.Load() != before {
-		time.Sleep(resend)
+	time.Sleep(firstRequestWait)
+	if listeners.minTTLSet.Load() && listeners.accepted.Load() != before {
+		time.Sleep(retransmitWait)
 	}
 	return release
 }
 
 func shutDown(ctx context.Context, engine server, options Options) {
-	last, cancel := context.WithTimeout(ctx, leastTimeout)
+	last, cancel := context.WithTimeout(ctx, minDrainTimeout)
 	defer cancel()
 	err := engine.Shutdown(last)
 	if err != nil {

@@ -22,7 +22,7 @@ import (
 // stoppingProxy is a real engine with an HTTP, a TCP and a UDP listener. Every backend echoes.
 type stoppingProxy struct {
 	engine    server
-	front     *entrance
+	front     *listenerSet
 	options   Options
 	addresses map[routing.Protocol]string
 }
@@ -85,7 +85,7 @@ func startProxy(t *testing.T, provider string) *stoppingProxy {
 	// The proxy has a loopback address of its own, and each of its ports is reserved on the usual one.
 	own := netip.MustParseAddr("127.0.17.1")
 	table := &routing.Table{Backends: map[string]routing.Backend{}}
-	p := &stoppingProxy{front: &entrance{binding: binding{addresses: []netip.Addr{own}}}, addresses: map[routing.Protocol]string{}}
+	p := &stoppingProxy{front: &listenerSet{binder: binder{addresses: []netip.Addr{own}}}, addresses: map[routing.Protocol]string{}}
 	for protocol, backend := range startEchoBackends(t) {
 		reserved, err := net.Listen("tcp", "127.0.0.1:0")
 		must(t, err)

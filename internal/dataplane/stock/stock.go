@@ -34,15 +34,15 @@ func Driver(provider, settings string) supervisor.Driver {
 func driverOf(provider, settings string) (supervisor.Driver, error) {
 	switch provider {
 	case "nginx":
-		return tuned(nginx.Driver, provider, settings)
+		return withSettings(nginx.Driver, provider, settings)
 	case "traefik":
-		return tuned(traefik.Driver, provider, settings)
+		return withSettings(traefik.Driver, provider, settings)
 	}
 	return nil, fmt.Errorf("provider %q is unknown; use builtin, nginx or traefik", provider)
 }
 
 // withSettings decodes an engine's settings, and returns a driver that uses them.
-func tuned[S nginx.Settings | traefik.Settings](newDriver func(string, S) supervisor.Driver, program, encoded string) (supervisor.Driver, error) {
+func withSettings[S nginx.Settings | traefik.Settings](newDriver func(string, S) supervisor.Driver, program, encoded string) (supervisor.Driver, error) {
 	var settings S
 	decoder := json.NewDecoder(strings.NewReader(encoded))
 	decoder.DisallowUnknownFields()

@@ -14,24 +14,24 @@ import (
 func (s *Supervisor) AdminHandler() http.Handler {
 	return admin.Handler(admin.Proxy{
 		Stopping: s.stopping.Done(),
-		Ready:    s.serving,
-		Hung:     s.hung,
+		Ready:    s.isServing,
+		Hung:     s.isHung,
 		Metrics:  http.HandlerFunc(s.serveMetrics),
 	})
 }
 
 // isServing reports whether the proxy is ready for clients. After a hang it is false for handoverPause.
-func (s *Supervisor) serving() bool {
+func (s *Supervisor) isServing() bool {
 	hungAt := s.hungAt.Load()
 	if hungAt != nil && time.Since(*hungAt) < s.handoverPause {
 		return false
 	}
-	return s.ready.Load() && s.running.Load() != nil && !s.hung()
+	return s.ready.Load() && s.running.Load() != nil && !s.isHung()
 }
 
 // isHung reports whether the current engine has hung. That lasts only if the engine cannot be killed, and the kubelet
 // then restarts the container.
-func (s *Supervisor) hung() bool {
+func (s *Supervisor) isHung() bool {
 	current := s.running.Load()
 	return current != nil && current.hung.Load()
 }

@@ -22,7 +22,7 @@ type clients struct {
 }
 
 // setSockets sets the listening sockets whose connections are watched.
-func (c *clients) follow(sockets []Socket) {
+func (c *clients) setSockets(sockets []Socket) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.ports = map[uint16]bool{}

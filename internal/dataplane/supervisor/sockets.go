@@ -82,7 +82,7 @@ func (all sockets) openOne(listener routing.Listener, options Options) error {
 }
 
 // forListeners returns the sockets of the listeners, each labelled with its listener's current name.
-func (all sockets) lend(listeners []routing.Listener) []Socket {
+func (all sockets) forListeners(listeners []routing.Listener) []Socket {
 	var listed []Socket
 	for _, listener := range listeners {
 		for _, each := range all[portOf(listener)] {
@@ -94,7 +94,7 @@ func (all sockets) lend(listeners []routing.Listener) []Socket {
 }
 
 // closeExcept closes every socket that none of the listeners uses.
-func (all sockets) keepOnly(listeners []routing.Listener) {
+func (all sockets) closeExcept(listeners []routing.Listener) {
 	for key, opened := range all {
 		if !slices.ContainsFunc(listeners, func(listener routing.Listener) bool { return portOf(listener) == key }) {
 			closeAll(opened)

@@ -23,8 +23,8 @@ const (
 	// applyTimeout is long, since a large table takes a program seconds, and a small CPU limit multiplies that.
 	applyTimeout = 2 * time.Minute
 	// replacedDrainTimeout is how long a replaced process may keep its connections.
-	replacedDrain = time.Minute
-	restartRest   = time.Second
+	replacedDrainTimeout = time.Minute
+	restartDelay         = time.Second
 	// handoverPause is how long a proxy reports not ready after a hang, even if its engine is back sooner. The pause
 	// lets the speaker hand the address over. The connections are lost anyway, and the cause of the hang may recur.
 	handoverPause = 3 * time.Second
@@ -51,8 +51,8 @@ type Supervisor struct {
 	options                      Options
 	checkInterval, handoverPause time.Duration
 	// stopping is cancelled when Shutdown begins, and lifetime when the drain is over.
-	stopping, lifetime context.Context
-	beginStop, cut     context.CancelFunc
+	stopping, lifetime     context.Context
+	beginStop, endLifetime context.CancelFunc
 	// instances tracks the goroutines that watch and drain the engine's instances.
 	instances sync.WaitGroup
 
@@ -84,7 +84,7 @@ func New(options Options) *Supervisor {
 	options.Logger, options.AccessLog = cmp.Or(options.Logger, slog.Default()), cmp.Or[io.Writer](options.AccessLog, os.Stdout)
 	s := &Supervisor{options: options, checkInterval: CheckInterval, handoverPause: handoverPause, sockets: sockets{}}
 	s.stopping, s.beginStop = context.WithCancel(context.Background())
-	s.lifetime, s.cut = context.WithCancel(context.Background())
+	s.lifetime, s.endLifetime = context.WithCancel(context.Background())
 	return s
 }
 
@@ -110,12 +110,12 @@ func (s *Supervisor) Apply(table *routing.Table) error {
 		if s.table != nil {
 			serving = s.table.Listeners
 		}
-		s.sockets.keepOnly(serving)
+		s.sockets.closeExcept(serving)
 		return errors.Join(listenErr, err)
 	}
 	s.table = served
-	s.sockets.keepOnly(served.Listeners)
-	s.clients.follow(s.sockets.lend(served.Listeners))
+	s.sockets.closeExcept(served.Listeners)
+	s.clients.setSockets(s.sockets.forListeners(served.Listeners))
 	if listenErr == nil {
 		s.ready.Store(true)
 	}
@@ -145,7 +145,7 @@ func (s *Supervisor) start(ctx context.Context, table *routing.Table) error {
 	if err != nil {
 		return fmt.Errorf("make a folder for the engine: %w", err)
 	}
-	launch := Launch{Logger: s.options.Logger, AccessLog: s.options.AccessLog, Dir: dir, Sockets: s.sockets.lend(table.Listeners)}
+	launch := Launch{Logger: s.options.Logger, AccessLog: s.options.AccessLog, Dir: dir, Sockets: s.sockets.forListeners(table.Listeners)}
 	instance, err := s.options.Driver(ctx, launch, table)
 	if err != nil {
 		return errors.Join(err, os.RemoveAll(dir))
@@ -154,7 +154,7 @@ func (s *Supervisor) start(ctx context.Context, table *routing.Table) error {
 	// old is nil if the previous instance has crashed meanwhile. The goroutine that watches it then stops it.
 	if old := s.running.Swap(started); old != nil {
 		s.instances.Go(func() {
-			draining, cancel := context.WithTimeout(s.lifetime, replacedDrain)
+			draining, cancel := context.WithTimeout(s.lifetime, replacedDrainTimeout)
 			defer cancel()
 			old.Stop(draining)
 		})
@@ -175,7 +175,7 @@ func (s *Supervisor) start(ctx context.Context, table *routing.Table) error {
 		}
 		_ = os.RemoveAll(dir) // A leftover costs only space.
 		if crashed {
-			s.revive()
+			s.restart()
 		}
 	})
 	return nil
@@ -196,12 +196,12 @@ func (s *Supervisor) killIfHung(program *running, sockets []Socket) {
 }
 
 // restart starts the engine again after a crash, unless an Apply does so first. It retries until Shutdown.
-func (s *Supervisor) revive() {
+func (s *Supervisor) restart() {
 	for {
 		// Only the first restart is immediate, so that an engine that keeps crashing does not use up the CPU.
 		var delay time.Duration
 		if s.restarts.Add(1) > 1 {
-			delay = restartRest
+			delay = restartDelay
 		}
 		if !wait.For(s.stopping, delay) {
 			return
@@ -246,15 +246,15 @@ func (s *Supervisor) Shutdown(ctx context.Context) error {
 	s.beginStop()
 	s.mu.Lock()
 	current := s.running.Swap(nil)
-	s.sockets.keepOnly(nil)
+	s.sockets.closeExcept(nil)
 	s.mu.Unlock()
 
-	stopAfterFunc := context.AfterFunc(ctx, s.cut)
+	stopAfterFunc := context.AfterFunc(ctx, s.endLifetime)
 	if current != nil {
 		current.Stop(s.lifetime)
 	}
 	s.instances.Wait()
-	defer s.cut()
+	defer s.endLifetime()
 	if !stopAfterFunc() {
 		return ctx.Err()
 	}

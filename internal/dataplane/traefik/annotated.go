@@ -15,7 +15,7 @@ import (
 
 // re2 returns the dialect of Traefik's regular expressions.
 func re2() pathregex.Dialect {
-	return pathregex.Dialect{Wide: `[^\x00-\x7f]|%[89a-f].(?:%[89ab].)*`, Group: func(int) string { return "(" }}
+	return pathregex.Dialect{NonASCII: `[^\x00-\x7f]|%[89a-f].(?:%[89ab].)*`, Group: func(int) string { return "(" }}
 }
 
 // patternRule returns the rule for a path pattern. If the expression cannot be translated, the rule matches every path,
@@ -57,7 +57,7 @@ func rewrite(path routing.PathMatch, change *routing.Rewrite) ([]middleware, err
 }
 
 // basicAuthFor translates a basic auth filter.
-func login(auth *routing.BasicAuth) (*basicAuth, error) {
+func basicAuthFor(auth *routing.BasicAuth) (*basicAuth, error) {
 	result := &basicAuth{Realm: strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(auth.Realm), RemoveHeader: true}
 	for _, user := range slices.Sorted(maps.Keys(auth.Users)) {
 		if strings.Contains(user+string(auth.Users[user]), ":") {

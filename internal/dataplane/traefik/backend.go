@@ -45,7 +45,7 @@ func split(services map[string]service, backends []routing.WeightedBackend, serv
 	}
 	switch len(shares) {
 	case 0:
-		return closed
+		return closedService
 	case 1:
 		return shares[0].Name
 	}
@@ -55,8 +55,8 @@ func split(services map[string]service, backends []routing.WeightedBackend, serv
 }
 
 // httpService returns the name of the service for one kind of a route's requests.
-func (r *renderer) webService(route routing.Route, kind request) string {
-	usual := split(r.out.HTTP.Services, route.Backends, func(backend string) string { return r.webBackend(backend, route.IdleTimeout, kind.upgrade) })
+func (r *renderer) httpService(route routing.Route, kind requestKind) string {
+	usual := split(r.out.HTTP.Services, route.Backends, func(backend string) string { return r.httpBackend(backend, route.IdleTimeout, kind.upgrade) })
 	if canary := r.canaryOf(route); canary != nil {
 		return r.withCanary(usual, route, canary, kind)
 	}
@@ -65,7 +65,7 @@ func (r *renderer) webService(route routing.Route, kind request) string {
 
 // httpBackend adds a backend's service and returns its name. Traefik ties the timeout to the service, so each distinct
 // timeout needs its own service.
-func (r *renderer) webBackend(backendName string, timeout time.Duration, upgrade bool) string {
+func (r *renderer) httpBackend(backendName string, timeout time.Duration, upgrade bool) string {
 	backend, name := r.table.Backends[backendName], label(backendName)
 	if upgrade && isH2C(backend) {
 		backend.HTTP2, name = false, name+"-upgrade"
@@ -89,11 +89,11 @@ func (r *renderer) webBackend(backendName string, timeout time.Duration, upgrade
 		authorities, err := supervisor.CheckBackendTLS(backend.TLS)
 		if err != nil {
 			r.faults = append(r.faults, fault{"backend " + backendName, "it is closed: " + err.Error()})
-			return closed
+			return closedService
 		}
 		serversTransport.InsecureSkipVerify, serversTransport.RootCAs = len(backend.TLS.CA) == 0, authorities
 		if len(backend.TLS.Chain) > 0 {
-			serversTransport.Certificates = []pair{{Chain: string(backend.TLS.Chain), Key: string(backend.TLS.Key)}}
+			serversTransport.Certificates = []keyPair{{Chain: string(backend.TLS.Chain), Key: string(backend.TLS.Key)}}
 		}
 	case backend.HTTP2:
 		scheme = "h2c://"
@@ -114,7 +114,7 @@ func (r *renderer) webBackend(backendName string, timeout time.Duration, upgrade
 	// endpoint. Over HTTP/2 a response can arrive before Traefik has marked the request as sent. A retry would then
 	// give the client an empty 200 and send the request again, so an HTTP/2 backend gets no retries.
 	if len(balancer.Servers) > 1 && !backend.HTTP2 {
-		result.Middlewares = []string{r.use("retry", middleware{Retry: &retry{Attempts: maxAttempts}})}
+		result.Middlewares = []string{r.addMiddleware("retry", middleware{Retry: &retry{Attempts: maxAttempts}})}
 	}
 	r.out.HTTP.Services[name] = result
 	return name

@@ -22,7 +22,7 @@ func (r *renderer) canaryOf(route routing.Route) *routing.Canary {
 
 // splitByCanary divides each kind of request by the canary's header and cookie. The route's check has already shown
 // that the header's name is safe in a rule.
-func sides(kinds []request, canary *routing.Canary) []request {
+func splitByCanary(kinds []requestKind, canary *routing.Canary) []requestKind {
 	type override struct {
 		rule, name string
 		side       side
@@ -40,12 +40,12 @@ func sides(kinds []request, canary *routing.Canary) []request {
 	if canary.Cookie != "" {
 		overrides = append(overrides, override{cookie("always"), "-cookie", toCanary}, override{cookie("never"), "-cookie", toUsual})
 	}
-	var split []request
+	var split []requestKind
 	for _, kind := range kinds {
 		for _, each := range overrides {
 			matched := kind
-			matched.rule, matched.suffix, matched.side = all(kind.rule, each.rule), kind.suffix+each.name+string(each.side), each.side
-			split, kind.rule = append(split, matched), all(kind.rule, "!"+each.rule)
+			matched.rule, matched.suffix, matched.side = allOf(kind.rule, each.rule), kind.suffix+each.name+string(each.side), each.side
+			split, kind.rule = append(split, matched), allOf(kind.rule, "!"+each.rule)
 		}
 		split = append(split, kind)
 	}
@@ -53,8 +53,8 @@ func sides(kinds []request, canary *routing.Canary) []request {
 }
 
 // withCanary returns the name of the service for one kind of request: the canary, the usual service, or a weighted mix.
-func (r *renderer) withCanary(usual string, route routing.Route, canary *routing.Canary, kind request) string {
-	canaryService := r.webBackend(canary.Backend, route.IdleTimeout, kind.upgrade)
+func (r *renderer) withCanary(usual string, route routing.Route, canary *routing.Canary, kind requestKind) string {
+	canaryService := r.httpBackend(canary.Backend, route.IdleTimeout, kind.upgrade)
 	switch {
 	case kind.side == toCanary:
 		return canaryService

@@ -13,17 +13,17 @@ import (
 
 // addCertificates adds the table's key pairs. Traefik chooses a certificate by the names inside it, and takes no list
 // of hosts.
-func (r *renderer) certificates() {
+func (r *renderer) addCertificates() {
 	var fallback routing.Certificate
 	if len(r.table.DefaultCertificates) > 0 {
 		fallback = r.table.Certificates[r.table.DefaultCertificates[0]]
-		r.out.TLS.Stores = map[string]store{"default": {Default: pair{string(fallback.Chain), string(fallback.Key)}}}
+		r.out.TLS.Stores = map[string]store{"default": {Default: keyPair{string(fallback.Chain), string(fallback.Key)}}}
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.table.Certificates)) {
 		switch certificate := r.table.Certificates[name]; {
 		case len(certificate.Hosts) == 0:
 		case namesAHost(certificate):
-			r.out.TLS.Certificates = append(r.out.TLS.Certificates, pair{string(certificate.Chain), string(certificate.Key)})
+			r.out.TLS.Certificates = append(r.out.TLS.Certificates, keyPair{string(certificate.Chain), string(certificate.Key)})
 		case !bytes.Equal(certificate.Chain, fallback.Chain):
 			// Traefik could only ever serve this certificate for other routes' hosts.
 			r.faults = append(r.faults, fault{"certificate " + name, "it is left out: it names none of its hosts; reissue it with them"})
@@ -43,6 +43,8 @@ func namesAHost(certificate routing.Certificate) bool {
 	}
 	return slices.ContainsFunc(append(leaf.DNSNames, leaf.Subject.CommonName), func(name string) bool {
 		name = strings.ToLower(name)
-		return name != "" && slices.ContainsFunc(certificate.Hosts, func(host string) bool { return name == host || name == above(host) || above(name) == host })
+		return name != "" && slices.ContainsFunc(certificate.Hosts, func(host string) bool {
+			return name == host || name == fallbackHost(host) || fallbackHost(name) == host
+		})
 	})
 }

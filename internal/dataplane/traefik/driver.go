@@ -30,9 +30,9 @@ type driver struct {
 	program  string
 	settings Settings
 	// An instance and its replacement run at the same time, so they share these fields.
-	gate       gate
-	dashboard  sharedPort
-	succession succession
+	gate         gate
+	dashboard    sharedPort
+	replacements replacements
 }
 
 // Driver returns a driver that runs Traefik 3.7. program is a path, or a name on PATH.
@@ -117,7 +117,7 @@ func (in *instance) openSockets(inherited []supervisor.Socket, table *routing.Ta
 	}
 	names, sockets = append(names, adminEntry), append(sockets, in.admin)
 	if port := in.settings.DashboardPort; port != 0 {
-		dashboard, err := in.driver.dashboard.take(port)
+		dashboard, err := in.driver.dashboard.acquire(port)
 		if err != nil {
 			// Claims of one class can share a node's network, and so want the same port. Serve traffic without the
 			// dashboard.
@@ -148,7 +148,7 @@ func (in *instance) configure(ctx context.Context, dir string, table *routing.Ta
 	}); err != nil {
 		return err
 	}
-	defer in.driver.gate.hold(in.accepting, in.log)()
+	defer in.driver.gate.pause(in.accepting, in.log)()
 	// Traefik reads the file more than once, so replace the pipe with a regular file.
 	err := errors.Join(os.Remove(path), writeJSON(path, in.static))
 	if err == nil {
@@ -169,7 +169,7 @@ func (in *instance) configure(ctx context.Context, dir string, table *routing.Ta
 	if err := in.apply(ctx, table, false); err != nil {
 		return err
 	}
-	in.driver.succession.join(in)
+	in.driver.replacements.add(in)
 	return nil
 }
 
@@ -183,7 +183,7 @@ func (in *instance) poll(ctx context.Context, done func() (bool, error)) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-in.Done():
-			return in.exited()
+			return in.exitError()
 		case <-time.After(pollInterval):
 		}
 	}

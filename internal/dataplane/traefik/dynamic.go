@@ -11,7 +11,7 @@ type dynamic struct {
 	TCP streams `json:"tcp,omitzero"`
 	UDP streams `json:"udp,omitzero"`
 	TLS struct {
-		Certificates []pair           `json:"certificates,omitempty"`
+		Certificates []keyPair        `json:"certificates,omitempty"`
 		Stores       map[string]store `json:"stores,omitempty"`
 	} `json:"tls,omitzero"`
 }
@@ -125,13 +125,13 @@ type share struct {
 }
 
 type transport struct {
-	ServerName         string   `json:"serverName,omitempty"`
-	InsecureSkipVerify bool     `json:"insecureSkipVerify,omitempty"`
-	RootCAs            []string `json:"rootCAs,omitempty"`
-	Certificates       []pair   `json:"certificates,omitempty"`
-	DisableHTTP2       bool     `json:"disableHTTP2,omitempty"`
-	MaxIdle            int      `json:"maxIdleConnsPerHost"`
-	Timeouts           timeouts `json:"forwardingTimeouts"`
+	ServerName         string    `json:"serverName,omitempty"`
+	InsecureSkipVerify bool      `json:"insecureSkipVerify,omitempty"`
+	RootCAs            []string  `json:"rootCAs,omitempty"`
+	Certificates       []keyPair `json:"certificates,omitempty"`
+	DisableHTTP2       bool      `json:"disableHTTP2,omitempty"`
+	MaxIdle            int       `json:"maxIdleConnsPerHost"`
+	Timeouts           timeouts  `json:"forwardingTimeouts"`
 }
 
 type timeouts struct {
@@ -149,11 +149,11 @@ type streamTransport struct {
 }
 
 // keyPair holds a certificate chain and its key, as PEM. Traefik would read any other text as a file name.
-type pair struct {
+type keyPair struct {
 	Chain string `json:"certFile"`
 	Key   string `json:"keyFile"`
 }
 
 type store struct {
-	Default pair `json:"defaultCertificate"`
+	Default keyPair `json:"defaultCertificate"`
 }

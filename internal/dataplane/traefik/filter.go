@@ -16,7 +16,7 @@ import (
 )
 
 // requestKind is a subset of a route's requests that needs its own router.
-type request struct {
+type requestKind struct {
 	// rule matches these requests, and suffix ends the router's name.
 	rule, suffix string
 	// relayed requests come from a trusted proxy that names the client.
@@ -40,7 +40,7 @@ func (r *renderer) checkFilters(route routing.Route) error {
 		}
 	}
 	for _, filter := range route.Filters {
-		if _, _, err := r.middlewares(route.Path, filter, request{}); err != nil {
+		if _, _, err := r.middlewares(route.Path, filter, requestKind{}); err != nil {
 			return err
 		}
 	}
@@ -59,13 +59,13 @@ func checkHeaders(changes *routing.HeaderChanges) error {
 }
 
 // filters adds the middlewares of a route that has passed checkFilters, and returns their names in order.
-func (r *renderer) filters(route routing.Route, kind request) []string {
+func (r *renderer) filters(route routing.Route, kind requestKind) []string {
 	var names, responses []string
 	for _, filter := range route.Filters {
 		purpose, result, _ := r.middlewares(route.Path, filter, kind)
 		var filterNames []string
 		for _, each := range result {
-			filterNames = append(filterNames, r.use(purpose, each))
+			filterNames = append(filterNames, r.addMiddleware(purpose, each))
 		}
 		if filter.ResponseHeaders != nil { // A response passes the middlewares from last to first.
 			responses = append(filterNames, responses...)
@@ -79,13 +79,13 @@ func (r *renderer) filters(route routing.Route, kind request) []string {
 // middlewares translates a filter for one kind of request. purpose is the prefix for the middlewares' names. After an
 // error the route must be closed.
 func (r *renderer) middlewares(
-	path routing.PathMatch, filter routing.Filter, kind request,
+	path routing.PathMatch, filter routing.Filter, kind requestKind,
 ) (purpose string, result []middleware, err error) {
 	switch {
 	case filter.Canary != nil: // The route's service applies it.
 		return "", nil, nil
 	case filter.Authentication != nil && filter.Authentication.Basic != nil:
-		users, err := login(filter.Authentication.Basic)
+		users, err := basicAuthFor(filter.Authentication.Basic)
 		return "login", []middleware{{BasicAuth: users}}, err
 	case filter.Role() == routing.AddressRule:
 		list := allowList(filter)
@@ -164,7 +164,7 @@ func replacement(with string) (string, error) {
 
 // countSegments returns the number of segments in a prefix. Expressions match the prefix by that count, so its text
 // never enters them.
-func segments(matched string) int { return strings.Count(strings.TrimRight(matched, "/"), "/") }
+func countSegments(matched string) int { return strings.Count(strings.TrimRight(matched, "/"), "/") }
 
 func replacePrefix(matched, with string) (*replacePathRegex, error) {
 	path, err := replacement(with)
@@ -172,7 +172,7 @@ func replacePrefix(matched, with string) (*replacePathRegex, error) {
 	if strings.HasSuffix(path, "/") {
 		rest = "(?:/(.*))?$"
 	}
-	return &replacePathRegex{Regex: fmt.Sprintf("^(?:/[^/]*){%d}%s", segments(matched), rest), Replacement: path + "${1}"}, err
+	return &replacePathRegex{Regex: fmt.Sprintf("^(?:/[^/]*){%d}%s", countSegments(matched), rest), Replacement: path + "${1}"}, err
 }
 
 // redirectTo translates a redirect. Its expression captures the host, the part of the path that is kept, and the query.
@@ -189,7 +189,7 @@ func redirectTo(matched string, to *routing.Redirect) (_ *redirectRegex, err err
 		if path, err = replacement(to.Prefix.With); strings.HasSuffix(path, "/") {
 			rest = `(?:/([^?]*))?`
 		}
-		kept = fmt.Sprintf(`(?:/[^/?]*){%d}%s`, segments(matched), rest)
+		kept = fmt.Sprintf(`(?:/[^/?]*){%d}%s`, countSegments(matched), rest)
 	}
 	return &redirectRegex{
 		replacePathRegex: replacePathRegex{
@@ -202,7 +202,7 @@ func redirectTo(matched string, to *routing.Redirect) (_ *redirectRegex, err err
 
 // addMiddleware adds a middleware and returns its name. The name is derived from the content, so routes share equal
 // middlewares.
-func (r *renderer) use(kind string, m middleware) string {
+func (r *renderer) addMiddleware(kind string, m middleware) string {
 	name := contentName(kind, m)
 	r.out.HTTP.Middlewares[name] = m
 	return name

@@ -25,7 +25,7 @@ const (
 	receiptPrefix = "berth-receipt-"
 	// stopStepDelay is the time for a connection that was just accepted to send its request, and for a signal to close
 	// the listeners.
-	settle = 100 * time.Millisecond
+	stopStepDelay = 100 * time.Millisecond
 )
 
 var errNoRoute = errors.New("no route to Traefik's own service")
@@ -79,7 +79,7 @@ func (in *instance) Retire(ctx context.Context) error {
 // that name in the log.
 func (in *instance) apply(ctx context.Context, table *routing.Table, retiring bool) error {
 	configuration, faults := render(in.layout, table, retiring)
-	in.report(faults)
+	in.logNewFaults(faults)
 	hash := sha256.New()
 	if err := json.NewEncoder(hash).Encode(configuration); err != nil {
 		return err
@@ -91,7 +91,7 @@ func (in *instance) apply(ctx context.Context, table *routing.Table, retiring bo
 	}
 	in.updates++
 	receipt := fmt.Sprint(receiptPrefix, in.updates)
-	configuration.HTTP.Routers["receipt"] = router{EntryPoints: []string{adminEntry}, Rule: "Host(`receipt.invalid`)", Service: closed, TLS: &routerTLS{CertResolver: receipt}}
+	configuration.HTTP.Routers["receipt"] = router{EntryPoints: []string{adminEntry}, Rule: "Host(`receipt.invalid`)", Service: closedService, TLS: &routerTLS{CertResolver: receipt}}
 	body, err := json.Marshal(configuration)
 	if err != nil {
 		return err
@@ -108,7 +108,7 @@ func (in *instance) apply(ctx context.Context, table *routing.Table, retiring bo
 				return nil
 			}
 		case <-in.Done():
-			return in.exited()
+			return in.exitError()
 		case <-ctx.Done():
 			return fmt.Errorf("wait for Traefik to apply its configuration: %w", ctx.Err())
 		}
@@ -116,7 +116,7 @@ func (in *instance) apply(ctx context.Context, table *routing.Table, retiring bo
 }
 
 // logNewFaults logs the faults that the previous table did not have.
-func (in *instance) report(faults []fault) {
+func (in *instance) logNewFaults(faults []fault) {
 	current := map[fault]bool{}
 	for _, each := range faults {
 		if !in.faults[each] && !current[each] {
@@ -141,7 +141,7 @@ func (in *instance) call(ctx context.Context, method, path string, body []byte, 
 	watching.Go(func() {
 		select {
 		case <-in.Done():
-			cancel(in.exited())
+			cancel(in.exitError())
 		case <-ctx.Done():
 		}
 	})
@@ -171,7 +171,7 @@ func (in *instance) call(ctx context.Context, method, path string, body []byte, 
 }
 
 // exitError describes Traefik's exit, with the last error that it logged.
-func (in *instance) exited() error {
+func (in *instance) exitError() error {
 	if last := in.output.lastError.Load(); last != nil {
 		return fmt.Errorf("the program exited; its last error was: %s", *last)
 	}
@@ -190,7 +190,7 @@ func (in *instance) Stop(ctx context.Context) {
 		}
 		_ = in.admin.File.Close()
 		if in.settings.DashboardPort != 0 {
-			in.driver.dashboard.give()
+			in.driver.dashboard.release()
 		}
 	})
 }
@@ -202,17 +202,17 @@ func (in *instance) stopAccepting(ctx context.Context) {
 		select {
 		case <-in.Done():
 		case <-ctx.Done():
-		case <-time.After(settle):
+		case <-time.After(stopStepDelay):
 		}
 	}
 	if in.table == nil {
 		return
 	}
-	defer in.driver.succession.leave(in)
-	defer in.driver.gate.hold(in.accepting, in.log)()
+	defer in.driver.replacements.remove(in)
+	defer in.driver.gate.pause(in.accepting, in.log)()
 	// After Retire, busy clients disconnect by themselves, and are not cut off between two requests. The wait is short,
 	// because the pause also keeps clients from the new instance.
-	brief, cancel := context.WithTimeout(ctx, 5*settle)
+	brief, cancel := context.WithTimeout(ctx, 5*stopStepDelay)
 	defer cancel()
 	_ = in.Retire(brief)
 	waitBriefly()

@@ -25,7 +25,7 @@ type decision struct {
 	route string
 	found bool
 	// byPattern is true for a decision that comes from patternHostDecisions.
-	own bool
+	byPattern bool
 	// rank is higher for the decision that wins.
 	rank int
 }
@@ -34,12 +34,12 @@ type decision struct {
 const ranksPerTier = 1 << 20
 
 // hostTier is 0 for the empty host, 1 for a wildcard and 2 for an exact host.
-func tier(host string) int { return 2 - routing.HostBreadth(host) }
+func hostTier(host string) int { return 2 - routing.HostBreadth(host) }
 
 // fallbackHost returns the host whose routes get the requests that match none of this host's. That is the wildcard over
 // an exact host, and otherwise the empty host.
-func above(host string) string {
-	if dot := strings.IndexByte(host, '.'); dot > 0 && tier(host) == 2 {
+func fallbackHost(host string) string {
+	if dot := strings.IndexByte(host, '.'); dot > 0 && hostTier(host) == 2 {
 		return "*" + host[dot:]
 	}
 	return ""
@@ -83,10 +83,10 @@ func decide(routes map[string]routing.Route, matcher *match.VirtualHost) []decis
 	}
 	if len(hasPattern) > 0 {
 		matcher = match.CompileIngress(plain)
-		decisions = ownRules(routes, hasPattern)
+		decisions = patternHostDecisions(routes, hasPattern)
 	}
 	for _, host := range slices.Sorted(maps.Keys(paths)) {
-		candidates := slices.Concat(paths[host], paths[above(host)], paths[""])
+		candidates := slices.Concat(paths[host], paths[fallbackHost(host)], paths[""])
 		slices.SortFunc(candidates, func(x, y routing.PathMatch) int {
 			return cmp.Or(cmp.Compare(pathRank(x), pathRank(y)), cmp.Compare(x.Value, y.Value))
 		})
@@ -96,11 +96,11 @@ func decide(routes map[string]routing.Route, matcher *match.VirtualHost) []decis
 			if path.Type == routing.PathPrefix {
 				sample += "/\xff" // This path matches the prefix, but no longer prefix.
 			}
-			next := decision{host: host, path: path, rank: tier(host)*ranksPerTier + pathRank(path)}
+			next := decision{host: host, path: path, rank: hostTier(host)*ranksPerTier + pathRank(path)}
 			next.route, next.found = matcher.Match(host, sample)
 			otherwise, covered := longestPrefix(prefixes, sample)
 			if !covered && host != "" {
-				otherwise.route, otherwise.found = matcher.Match(above(host), sample)
+				otherwise.route, otherwise.found = matcher.Match(fallbackHost(host), sample)
 				covered = true
 			}
 			if covered && otherwise.route == next.route && otherwise.found == next.found {
@@ -116,7 +116,7 @@ func decide(routes map[string]routing.Route, matcher *match.VirtualHost) []decis
 
 // patternHostDecisions returns a decision for each route of the hosts that have a pattern. They rank in the matcher's
 // order, above all other decisions for the host.
-func ownRules(routes map[string]routing.Route, hasPattern map[string]bool) []decision {
+func patternHostDecisions(routes map[string]routing.Route, hasPattern map[string]bool) []decision {
 	var decisions []decision
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(routes))) {
 		host, path := routes[name].Host, routes[name].Path
@@ -125,12 +125,12 @@ func ownRules(routes map[string]routing.Route, hasPattern map[string]bool) []dec
 		}
 		matchesByPath := capability.IsPattern(path) || path.Type == routing.PathPrefix || path.Type == routing.PathExact
 		if hasPattern[host] && matchesByPath && utf8.ValidString(path.Value) {
-			decisions = append(decisions, decision{host: host, path: path, route: name, found: true, own: true})
+			decisions = append(decisions, decision{host: host, path: path, route: name, found: true, byPattern: true})
 		}
 	}
 	slices.SortStableFunc(decisions, func(x, y decision) int { return cmp.Compare(pathregex.Rank(x.path), pathregex.Rank(y.path)) })
 	for i := range decisions {
-		decisions[i].rank = tier(decisions[i].host)*ranksPerTier + ranksPerTier/2 + i
+		decisions[i].rank = hostTier(decisions[i].host)*ranksPerTier + ranksPerTier/2 + i
 	}
 	return decisions
 }

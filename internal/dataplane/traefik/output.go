@@ -21,7 +21,7 @@ type output struct {
 }
 
 // logLine is one line of Traefik's log or access log.
-type line struct {
+type logLine struct {
 	Level    string `json:"level"`
 	Message  string `json:"message"`
 	Error    string `json:"error"`
@@ -47,13 +47,13 @@ type line struct {
 }
 
 func (o *output) read(text []byte) {
-	var l line
+	var l logLine
 	if json.Unmarshal(text, &l) != nil {
-		l = line{Level: "error", Message: string(text)} // Text that is not JSON comes from the shell or from a panic.
+		l = logLine{Level: "error", Message: string(text)} // Text that is not JSON comes from the shell or from a panic.
 	}
 	switch {
 	case l.RequestMethod != "":
-		o.request(l)
+		o.logRequest(l)
 	case strings.HasPrefix(l.Resolver, receiptPrefix):
 		select {
 		case <-o.applied:
@@ -79,7 +79,7 @@ func (o *output) read(text []byte) {
 }
 
 // logRequest writes an access log line in the builtin proxy's format, which leaves out the query.
-func (o *output) request(l line) {
+func (o *output) logRequest(l logLine) {
 	for _, each := range o.entries {
 		if each.name == l.Entry {
 			path, _, _ := strings.Cut(l.RequestPath, "?")

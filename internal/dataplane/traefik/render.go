@@ -14,7 +14,7 @@ import (
 
 const (
 	// closedService names the service with no endpoints. It answers 503, or closes the connection.
-	closed = "closed"
+	closedService = "closed"
 	// everyRequest names the middleware that the entry points apply to every request.
 	everyRequest = "every-request"
 )
@@ -22,7 +22,7 @@ const (
 // A decision may need several routers. A router's priority is the decision's rank times steps, plus one of these
 // values.
 const (
-	stepNet = iota + 1
+	stepFallback = iota + 1
 	stepRoute
 	stepHiddenDots
 	steps
@@ -32,7 +32,7 @@ const (
 type fault struct{ subject, cause string }
 
 // httpListener is an HTTP or HTTPS listener.
-type front struct {
+type httpListener struct {
 	entries []string
 	// direct names the middleware for requests that no trusted proxy relays.
 	direct string
@@ -46,10 +46,10 @@ type renderer struct {
 	trusted      []string
 	capabilities capability.Provider
 	// httpEntries holds the entry points of HTTP and HTTPS, and httpsEntries only those of HTTPS.
-	web, secure []string
-	fronts      []front
+	httpEntries, httpsEntries []string
+	httpListeners             []httpListener
 	// hasPassthrough is true if a virtual host passes TLS connections through.
-	streamed bool
+	hasPassthrough bool
 
 	out    dynamic
 	faults []fault
@@ -61,7 +61,7 @@ func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
 	r := &renderer{layout: l, table: table, router: match.Compile(table), trusted: networks(table.TrustedProxies)}
 	r.capabilities, _ = capability.Named("traefik")
 	r.out.HTTP.Routers, r.out.HTTP.Middlewares, r.out.HTTP.Transports = map[string]router{}, map[string]middleware{}, map[string]transport{}
-	r.out.HTTP.Services = map[string]service{closed: {LoadBalancer: &loadBalancer{}}}
+	r.out.HTTP.Services = map[string]service{closedService: {LoadBalancer: &loadBalancer{}}}
 	r.out.TCP, r.out.UDP = newStreams(), newStreams()
 	for _, listener := range table.Listeners {
 		entries := l.entriesOf(listener.Name)
@@ -69,19 +69,19 @@ func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
 			continue
 		}
 		if listener.Protocol == routing.TCP || listener.Protocol == routing.UDP {
-			r.streamListener(listener, entries)
+			r.addStreamListener(listener, entries)
 			continue
 		}
-		next := front{entries, r.direct(listener)}
+		next := httpListener{entries, r.addDirectMiddleware(listener)}
 		if outline := match.Shorten(r.router.Outline(table, listener)); outline != nil {
-			r.virtualHosts(listener, next, outline)
+			r.addVirtualHosts(listener, next, outline)
 		}
 		if listener.OnlyVirtualHosts {
 			continue
 		}
-		r.fronts = append(r.fronts, next)
-		if r.web = append(r.web, entries...); listener.Protocol == routing.HTTPS {
-			r.secure = append(r.secure, entries...)
+		r.httpListeners = append(r.httpListeners, next)
+		if r.httpEntries = append(r.httpEntries, entries...); listener.Protocol == routing.HTTPS {
+			r.httpsEntries = append(r.httpsEntries, entries...)
 		}
 	}
 	changes := &headers{Request: map[string]string{"Proxy": "", "X-Forwarded-Server": ""}}
@@ -89,71 +89,71 @@ func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
 		changes.Response = map[string]string{"Connection": "close"} // In HTTP/2 it becomes a GOAWAY.
 	}
 	r.out.HTTP.Middlewares[everyRequest] = middleware{Headers: changes}
-	if len(r.web) > 0 {
-		r.routes()
+	if len(r.httpEntries) > 0 {
+		r.addIngressRoutes()
 	}
-	if len(r.secure) > 0 {
-		r.passthroughs()
+	if len(r.httpsEntries) > 0 {
+		r.addPassthroughs()
 	}
-	r.certificates()
+	r.addCertificates()
 	return r.out, r.faults
 }
 
 // addDirectMiddleware adds the middleware for requests that no trusted proxy relays, and returns its name. It removes
 // the forwarded headers that backends trust and that Traefik would pass on from any client. It also sets
 // X-Forwarded-Port, which Traefik would take from the Host header.
-func (r *renderer) direct(listener routing.Listener) string {
-	return r.use("direct", middleware{Headers: &headers{Request: map[string]string{
+func (r *renderer) addDirectMiddleware(listener routing.Listener) string {
+	return r.addMiddleware("direct", middleware{Headers: &headers{Request: map[string]string{
 		"Forwarded": "", "X-Forwarded-Scheme": "", "X-Forwarded-Ssl": "", "X-Forwarded-Protocol": "", "X-Forwarded-User": "", "X-Forwarded-Client-Cert": "",
 		"X-Forwarded-Port": strconv.Itoa(int(listener.Port)),
 	}}})
 }
 
 // addIngressRoutes adds the routers for the routes that belong to no virtual host.
-func (r *renderer) routes() {
+func (r *renderer) addIngressRoutes() {
 	// admissions holds, by host and route name, a rule that matches the clients which each protected route admits.
 	admissions, plain := map[string]map[string]string{}, r.table.PlainRoutes()
 	for _, next := range decide(plain, r.router.Ingress) {
 		host := r.plainHostRule(next.host)
-		name, rule := label(next.host+" "+string(next.path.Type)+" "+next.path.Value), all(host, pathRule(next.path))
-		if next.own {
+		name, rule := label(next.host+" "+string(next.path.Type)+" "+next.path.Value), allOf(host, pathRule(next.path))
+		if next.byPattern {
 			name += "-own"
 		}
 		if !next.found {
-			r.answer(name, r.web, rule, next.rank*steps+stepRoute, http.StatusNotFound)
+			r.addStatusRouter(name, r.httpEntries, rule, next.rank*steps+stepRoute, http.StatusNotFound)
 			continue
 		}
 		route := r.table.Routes[next.route]
-		open := r.route(name, rule, next.rank*steps, route)
+		open := r.addRoute(name, rule, next.rank*steps, route)
 		if admits, protected := r.admissionRule(route, open); protected {
 			if admissions[route.Host] == nil {
 				admissions[route.Host] = map[string]string{}
 			}
 			admissions[route.Host][next.route] = admits
 			if next.path.Value != "" {
-				bypasses := all(host, looseRule(next.path), "!("+admits+")")
-				priority := (tier(next.host)+1)*ranksPerTier*steps - 1
-				r.answer(name+"-loose", r.web, bypasses, priority, http.StatusForbidden)
+				bypasses := allOf(host, looseRule(next.path), "!("+admits+")")
+				priority := (hostTier(next.host)+1)*ranksPerTier*steps - 1
+				r.addStatusRouter(name+"-loose", r.httpEntries, bypasses, priority, http.StatusForbidden)
 			}
 		}
 	}
 	for host := range pathsByHost(plain) {
-		r.refuseUnreadablePaths(host, admissions)
+		r.refuseUnsafePaths(host, admissions)
 	}
 }
 
 func (r *renderer) plainHostRule(host string) string {
 	_, passedThrough := r.router.Ingress.Stream(host)
-	return hostRule(host, passedThrough || r.streamed)
+	return hostRule(host, passedThrough || r.hasPassthrough)
 }
 
 // refuseUnsafePaths adds two routers above all others of a host. One refuses a path that is too long to match against
 // the host's expressions. The other applies every access rule that the host can reach to a path with a hidden dot
 // segment.
-func (r *renderer) refuseUnreadablePaths(host string, admissions map[string]map[string]string) {
-	top := (tier(host) + 1) * ranksPerTier * steps
+func (r *renderer) refuseUnsafePaths(host string, admissions map[string]map[string]string) {
+	top := (hostTier(host) + 1) * ranksPerTier * steps
 	if longest := r.router.Ingress.LongestPath(host); longest > 0 {
-		r.answer(label(host+" long"), r.web, all(r.plainHostRule(host), longerThan(longest)), top, http.StatusRequestURITooLong)
+		r.addStatusRouter(label(host+" long"), r.httpEntries, allOf(r.plainHostRule(host), longerThan(longest)), top, http.StatusRequestURITooLong)
 	}
 	var admitted []string
 	reach := r.router.Ingress.Reach(host)
@@ -172,7 +172,7 @@ func (r *renderer) refuseUnreadablePaths(host string, admissions map[string]map[
 func (r *renderer) refuseHiddenDots(name, hosts string, admitted []string, priority int) {
 	if len(admitted) > 0 {
 		slices.Sort(admitted)
-		r.answer(name, r.web, all(hosts, hidesDots, "!("+all(slices.Compact(admitted)...)+")"), priority, http.StatusForbidden)
+		r.addStatusRouter(name, r.httpEntries, allOf(hosts, hidesDots, "!("+allOf(slices.Compact(admitted)...)+")"), priority, http.StatusForbidden)
 	}
 }
 
@@ -192,33 +192,33 @@ func (r *renderer) admissionRule(route routing.Route, open bool) (rule string, p
 	for _, filter := range route.Filters {
 		switch {
 		case filter.SourceRanges != nil:
-			rule = all(rule, clientRule(networks(filter.SourceRanges.Allow)))
+			rule = allOf(rule, clientRule(networks(filter.SourceRanges.Allow)))
 		case filter.DenyRanges != nil:
-			rule = all(rule, "!"+clientRule(networks(filter.DenyRanges.Deny)))
+			rule = allOf(rule, "!"+clientRule(networks(filter.DenyRanges.Deny)))
 		case filter.Authentication != nil: // A request on another route is never asked for this password.
 			return clientRule(nil), true
 		}
 	}
-	return all(rule, "!"+isRelayed), rule != ""
+	return allOf(rule, "!"+isRelayed), rule != ""
 }
 
 // addRoute adds the routers for one decision, and reports whether the route is open.
-func (r *renderer) route(name, rule string, priority int, route routing.Route) (open bool) {
-	closedRouter := router{EntryPoints: r.web, Rule: rule, Priority: priority + stepNet, Service: closed}
+func (r *renderer) addRoute(name, rule string, priority int, route routing.Route) (open bool) {
+	closedRouter := router{EntryPoints: r.httpEntries, Rule: rule, Priority: priority + stepFallback, Service: closedService}
 	if err := r.checkFilters(route); err != nil {
 		r.faults = append(r.faults, fault{"route " + route.Key(), "it is closed: " + err.Error()})
 		r.out.HTTP.Routers[name] = closedRouter
 		return false
 	}
 	// No two kinds match the same request. So if Traefik drops one router, no other kind's router takes its requests.
-	for _, kind := range r.kinds(route) {
-		next := router{EntryPoints: r.web, Rule: all(rule, kind.rule), Priority: priority + stepRoute, Service: r.webService(route, kind), Middlewares: r.filters(route, kind)}
+	for _, kind := range r.requestKinds(route) {
+		next := router{EntryPoints: r.httpEntries, Rule: allOf(rule, kind.rule), Priority: priority + stepRoute, Service: r.httpService(route, kind), Middlewares: r.filters(route, kind)}
 		if kind.relayed {
 			r.out.HTTP.Routers[name+kind.suffix] = next
 			continue
 		}
 		filters := next.Middlewares
-		for _, each := range r.fronts {
+		for _, each := range r.httpListeners {
 			next.EntryPoints, next.Middlewares = each.entries, append([]string{each.direct}, filters...)
 			r.out.HTTP.Routers[name+kind.suffix+"-"+each.entries[0]] = next
 		}
@@ -227,7 +227,7 @@ func (r *renderer) route(name, rule string, priority int, route routing.Route) (
 		return f.ReplacePrefix != nil || f.Redirect != nil && f.Redirect.Prefix != nil
 	}) {
 		// A backend might follow hidden dot segments out of the new prefix.
-		r.answer(name+"-dots", r.web, all(rule, hidesDots), priority+stepHiddenDots, http.StatusBadRequest)
+		r.addStatusRouter(name+"-dots", r.httpEntries, allOf(rule, hidesDots), priority+stepHiddenDots, http.StatusBadRequest)
 	}
 	// Traefik drops a router that it cannot build, and its requests would go to the next router that matches.
 	// A closed router just below catches them. Each router slows every update, so only routes with filters or TLS
@@ -240,34 +240,34 @@ func (r *renderer) route(name, rule string, priority int, route routing.Route) (
 }
 
 // requestKinds divides a route's requests into the kinds that need different middlewares or services.
-func (r *renderer) kinds(route routing.Route) []request {
-	kinds := []request{{}}
+func (r *renderer) requestKinds(route routing.Route) []requestKind {
+	kinds := []requestKind{{}}
 	if len(r.trusted) > 0 {
-		kinds = []request{{rule: "!" + isRelayed}, {rule: isRelayed, suffix: "-relayed", relayed: true}}
+		kinds = []requestKind{{rule: "!" + isRelayed}, {rule: isRelayed, suffix: "-relayed", relayed: true}}
 	}
 	if slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Redirect != nil && f.Redirect.OnlyPlain }) {
 		for i, kind := range kinds {
-			kinds[i].rule = all(kind.rule, isSecure)
-			kinds = append(kinds, request{rule: all(kind.rule, "!"+isSecure), suffix: kind.suffix + "-plain", relayed: kind.relayed, plain: true})
+			kinds[i].rule = allOf(kind.rule, isSecure)
+			kinds = append(kinds, requestKind{rule: allOf(kind.rule, "!"+isSecure), suffix: kind.suffix + "-plain", relayed: kind.relayed, plain: true})
 		}
 	}
 	if slices.ContainsFunc(route.Backends, func(b routing.WeightedBackend) bool { return isH2C(r.table.Backends[b.Name]) }) {
 		for i, kind := range kinds {
-			kinds[i].rule = all(kind.rule, "!"+isUpgrade)
-			kind.rule, kind.suffix, kind.upgrade = all(kind.rule, isUpgrade), kind.suffix+"-upgrade", true
+			kinds[i].rule = allOf(kind.rule, "!"+isUpgrade)
+			kind.rule, kind.suffix, kind.upgrade = allOf(kind.rule, isUpgrade), kind.suffix+"-upgrade", true
 			kinds = append(kinds, kind)
 		}
 	}
 	if canary := r.canaryOf(route); canary != nil {
-		return sides(kinds, canary)
+		return splitByCanary(kinds, canary)
 	}
 	return kinds
 }
 
 // addStatusRouter adds a router that answers with a fixed status. Traefik has no service for that, but an allow list
 // that admits nobody can refuse with any status.
-func (r *renderer) answer(name string, entries []string, rule string, priority, status int) {
+func (r *renderer) addStatusRouter(name string, entries []string, rule string, priority, status int) {
 	refusal := fmt.Sprintf("answer-%d", status)
 	r.out.HTTP.Middlewares[refusal] = middleware{IPAllowList: &ipAllowList{SourceRange: []string{nobody}, RejectStatusCode: status}}
-	r.out.HTTP.Routers[name] = router{EntryPoints: entries, Rule: rule, Priority: priority, Middlewares: []string{refusal}, Service: closed}
+	r.out.HTTP.Routers[name] = router{EntryPoints: entries, Rule: rule, Priority: priority, Middlewares: []string{refusal}, Service: closedService}
 }

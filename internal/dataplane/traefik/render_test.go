@@ -134,7 +134,7 @@ func TestRoutersDecideAsTheMatcherDoes(t *testing.T) {
 						best = each
 					}
 				}
-				want := closed
+				want := closedService
 				if name, found := matcher.Match(host, path); found {
 					want = label(name)
 				}

@@ -109,7 +109,7 @@ func pathRule(path routing.PathMatch) string {
 func looseRule(path routing.PathMatch) string {
 	const gap = "(?:" + looseSlash + looseParameter + ")"
 	if capability.IsPattern(path) { // Any unusual path with the same beginning could match the pattern.
-		return all("PathRegexp(`(?i)^"+gap+"+"+pathregex.Lead(path)+"`)", "PathRegexp(`;|%3B|%2F|\\\\`)")
+		return allOf("PathRegexp(`(?i)^"+gap+"+"+pathregex.LeadingWord(path)+"`)", "PathRegexp(`;|%3B|%2F|\\\\`)")
 	}
 	pattern := "^"
 	for segment := range strings.FieldsFuncSeq(path.Value, func(c rune) bool { return c == '/' }) {
@@ -120,7 +120,7 @@ func looseRule(path routing.PathMatch) string {
 	} else {
 		pattern += "(?:$|" + looseSlash + ")"
 	}
-	return all("PathRegexp(`"+pattern+"`)", "PathRegexp(`;|%3B|%2F|\\\\`)", "!"+pathRule(path))
+	return allOf("PathRegexp(`"+pattern+"`)", "PathRegexp(`;|%3B|%2F|\\\\`)", "!"+pathRule(path))
 }
 
 func clientRule(ranges []string) string {
@@ -128,7 +128,7 @@ func clientRule(ranges []string) string {
 }
 
 // allOf joins the rules that are not empty with &&.
-func all(rules ...string) string {
+func allOf(rules ...string) string {
 	return strings.Join(slices.DeleteFunc(slices.Clone(rules), func(rule string) bool { return rule == "" }), " && ")
 }
 

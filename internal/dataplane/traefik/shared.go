@@ -15,12 +15,12 @@ import (
 // and Go listens with Multipath TCP unless told otherwise.
 type gate struct {
 	mu     sync.Mutex
-	holds  map[*os.File]int
+	pauses map[*os.File]int
 	warned bool
 }
 
 // pause ignores new clients on the sockets until release is called. Pauses may overlap.
-func (g *gate) hold(sockets []*os.File, log *slog.Logger) (release func()) {
+func (g *gate) pause(sockets []*os.File, log *slog.Logger) (release func()) {
 	g.change(sockets, 1, log)
 	return func() { g.change(sockets, -1, log) }
 }
@@ -29,14 +29,14 @@ func (g *gate) hold(sockets []*os.File, log *slog.Logger) (release func()) {
 func (g *gate) change(sockets []*os.File, by int, log *slog.Logger) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.holds == nil {
-		g.holds = map[*os.File]int{}
+	if g.pauses == nil {
+		g.pauses = map[*os.File]int{}
 	}
 	for _, socket := range sockets {
-		g.holds[socket] += by
+		g.pauses[socket] += by
 		var err error
-		if g.holds[socket] <= 0 {
-			delete(g.holds, socket)
+		if g.pauses[socket] <= 0 {
+			delete(g.pauses, socket)
 			err = synfilter.Release(socket)
 		} else if synfilter.Filter(socket) != nil {
 			err = synfilter.ByTTL(socket)
@@ -50,7 +50,7 @@ func (g *gate) change(sockets []*os.File, by int, log *slog.Logger) {
 
 // replacements keeps new clients paused until a replaced instance has stopped accepting. Otherwise that instance would
 // serve new clients with the old table.
-type succession struct {
+type replacements struct {
 	mu sync.Mutex
 	// accepting holds the instances that accept connections. The value ends the instance's pause, and is nil until the
 	// instance is replaced.
@@ -58,7 +58,7 @@ type succession struct {
 }
 
 // add records a new instance, and pauses the sockets of each older instance that shares a socket with it.
-func (s *succession) join(in *instance) {
+func (s *replacements) add(in *instance) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.accepting == nil {
@@ -66,14 +66,14 @@ func (s *succession) join(in *instance) {
 	}
 	for old, release := range s.accepting {
 		if release == nil && slices.ContainsFunc(old.accepting, func(socket *os.File) bool { return slices.Contains(in.accepting, socket) }) {
-			s.accepting[old] = in.driver.gate.hold(old.accepting, in.log)
+			s.accepting[old] = in.driver.gate.pause(old.accepting, in.log)
 		}
 	}
 	s.accepting[in] = nil
 }
 
 // remove forgets an instance that has stopped accepting, and ends its pause.
-func (s *succession) leave(in *instance) {
+func (s *replacements) remove(in *instance) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if release := s.accepting[in]; release != nil {
@@ -90,7 +90,7 @@ type sharedPort struct {
 }
 
 // acquire returns the port's socket, and opens it for the first user.
-func (p *sharedPort) take(port int) (socket supervisor.Socket, err error) {
+func (p *sharedPort) acquire(port int) (socket supervisor.Socket, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.users == 0 {
@@ -103,7 +103,7 @@ func (p *sharedPort) take(port int) (socket supervisor.Socket, err error) {
 }
 
 // release closes the socket when its last user is done.
-func (p *sharedPort) give() {
+func (p *sharedPort) release() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.users--; p.users == 0 {

@@ -11,36 +11,36 @@ import (
 func newStreams() streams {
 	return streams{
 		Routers: map[string]router{}, Middlewares: map[string]middleware{}, Transports: map[string]streamTransport{},
-		Services: map[string]service{closed: {LoadBalancer: &loadBalancer{}}},
+		Services: map[string]service{closedService: {LoadBalancer: &loadBalancer{}}},
 	}
 }
 
 // addStreamListener adds the router of a TCP or UDP listener. Traefik cannot filter UDP clients, so an access rule
 // closes a UDP listener.
-func (r *renderer) streamListener(listener routing.Listener, entries []string) {
+func (r *renderer) addStreamListener(listener routing.Listener, entries []string) {
 	name, _ := r.router.StreamOf(listener)
 	route, servers := r.table.Routes[name], streamServers(r.table.Backends[listener.Backend])
 	if listener.Protocol == routing.TCP {
 		// With no router at all, Traefik would answer in HTTP.
 		tcpRouter := router{EntryPoints: entries, Rule: "HostSNI(`*`)", Service: r.tcpBackend(listener.Backend)}
-		r.out.TCP.Routers[label(listener.Name)] = r.guardStream(route, tcpRouter)
+		r.out.TCP.Routers[label(listener.Name)] = r.withAccessRules(route, tcpRouter)
 	} else if len(servers) > 0 && !slices.ContainsFunc(route.Filters, routing.Filter.Guards) {
 		r.out.UDP.Services[label(listener.Backend)] = service{LoadBalancer: &loadBalancer{Servers: servers}}
 		r.out.UDP.Routers[label(listener.Name)] = router{EntryPoints: entries, Service: label(listener.Backend)}
 	} else {
-		r.out.UDP.Routers[label(listener.Name)] = router{EntryPoints: entries, Service: closed}
+		r.out.UDP.Routers[label(listener.Name)] = router{EntryPoints: entries, Service: closedService}
 	}
 }
 
 // withAccessRules adds a route's address rules to a TCP router. Any other kind of access rule closes the router.
-func (r *renderer) guardStream(route routing.Route, tcpRouter router) router {
+func (r *renderer) withAccessRules(route routing.Route, tcpRouter router) router {
 	for _, filter := range route.Filters {
 		if filter.Role() == routing.AddressRule {
 			allow := middleware{IPAllowList: allowList(filter)}
 			r.out.TCP.Middlewares[contentName("allow", allow)] = allow
 			tcpRouter.Middlewares = append(tcpRouter.Middlewares, contentName("allow", allow))
 		} else if filter.Guards() {
-			tcpRouter.Service = closed
+			tcpRouter.Service = closedService
 		}
 	}
 	return tcpRouter
@@ -59,7 +59,7 @@ func (r *renderer) tcpBackend(name string) string {
 	backend := r.table.Backends[name]
 	servers := streamServers(backend)
 	if len(servers) == 0 || backend.ProxyProtocol > 2 {
-		return closed
+		return closedService
 	}
 	// A negative delay lets a half-closed connection live on.
 	serversTransport := streamTransport{DialTimeout: dialTimeout, TerminationDelay: "-1s"}
@@ -72,7 +72,7 @@ func (r *renderer) tcpBackend(name string) string {
 
 // ingressEntries returns the HTTPS entry points on which Ingress routes serve a host, because no virtual host has taken
 // it.
-func (r *renderer) plainEntries(host string) []string {
+func (r *renderer) ingressEntries(host string) []string {
 	var entries []string
 	for _, listener := range r.table.Listeners {
 		if r.router.Find(listener.Port, listener.Protocol, host).IsIngress() && listener.Protocol == routing.HTTPS {
@@ -83,12 +83,12 @@ func (r *renderer) plainEntries(host string) []string {
 }
 
 // addPassthroughs adds the TCP routers of the Ingress routes that pass TLS through.
-func (r *renderer) passthroughs() {
+func (r *renderer) addPassthroughs() {
 	hosts := slices.Sorted(maps.Keys(pathsByHost(r.table.PlainRoutes())))
 	for _, host := range hosts {
 		routeName, found := r.router.Ingress.Stream(host)
 		route := r.table.Routes[routeName]
-		entries := r.plainEntries(host)
+		entries := r.ingressEntries(host)
 		if !found || route.Host != host || len(entries) == 0 {
 			continue
 		}
@@ -96,21 +96,21 @@ func (r *renderer) passthroughs() {
 		names := func(matcher string) string {
 			rule := matcher + "(`" + hostPattern(host) + "`)"
 			for _, other := range hosts {
-				if above(other) == host {
-					rule = all(rule, "!"+matcher+"(`"+hostPattern(other)+"`)")
+				if fallbackHost(other) == host {
+					rule = allOf(rule, "!"+matcher+"(`"+hostPattern(other)+"`)")
 				}
 			}
 			return rule
 		}
 		name := label(host + " Passthrough")
-		tcpRouter := router{EntryPoints: entries, Rule: names("HostSNIRegexp"), Priority: tier(host), Service: closed, TLS: &routerTLS{Passthrough: true}}
+		tcpRouter := router{EntryPoints: entries, Rule: names("HostSNIRegexp"), Priority: hostTier(host), Service: closedService, TLS: &routerTLS{Passthrough: true}}
 		if err := r.checkFilters(route); err != nil {
 			r.faults = append(r.faults, fault{"route " + route.Key(), "it is closed: " + err.Error()})
 		} else {
 			tcpRouter.Service = split(r.out.TCP.Services, route.Backends, r.tcpBackend)
 		}
-		r.out.TCP.Routers[name] = r.guardStream(route, tcpRouter)
+		r.out.TCP.Routers[name] = r.withAccessRules(route, tcpRouter)
 		// HTTP requests for this host can still arrive on another host's TLS connection. Answer them with 421.
-		r.answer(name, entries, names("HostRegexp"), 3*ranksPerTier*steps+1, http.StatusMisdirectedRequest)
+		r.addStatusRouter(name, entries, names("HostRegexp"), 3*ranksPerTier*steps+1, http.StatusMisdirectedRequest)
 	}
 }

@@ -12,39 +12,39 @@ import (
 
 // addVirtualHosts adds the routers for one port's virtual hosts. These rank above all Ingress routers, so each excludes
 // the names that Ingress routes serve.
-func (r *renderer) virtualHosts(listener routing.Listener, port front, outline []match.Site) {
+func (r *renderer) addVirtualHosts(listener routing.Listener, port httpListener, outline []match.Site) {
 	// Work on a copy of the renderer that knows only this port. The copy shares the output maps.
 	onPort := *r
-	onPort.web, onPort.fronts = port.entries, []front{port}
+	onPort.httpEntries, onPort.httpListeners = port.entries, []httpListener{port}
 	rank := 4 * ranksPerTier
 	for i, hostRules := range slices.Backward(outline) {
 		if hostRules.Plain {
 			continue
 		}
 		name := label(fmt.Sprint(listener.Name, " ", hostRules.Host, " ", hostRules.Deep))
-		hosts := siteRule("HostRegexp", hostRules, outline[:i])
+		hosts := namesRule("HostRegexp", hostRules, outline[:i])
 		if hostRules.Stream {
-			rank, r.streamed = rank+1, true
+			rank, r.hasPassthrough = rank+1, true
 			route := r.table.Routes[hostRules.Rules[0].Route]
-			r.out.TCP.Routers[name] = r.guardStream(route, router{
-				EntryPoints: port.entries, Rule: siteRule("HostSNIRegexp", hostRules, outline[:i]), Priority: rank, TLS: &routerTLS{Passthrough: true},
+			r.out.TCP.Routers[name] = r.withAccessRules(route, router{
+				EntryPoints: port.entries, Rule: namesRule("HostSNIRegexp", hostRules, outline[:i]), Priority: rank, TLS: &routerTLS{Passthrough: true},
 				Service: split(r.out.TCP.Services, route.Backends, r.tcpBackend),
 			})
 			// HTTP requests for this host can still arrive on another host's TLS connection. Answer them with 421.
-			onPort.answer(name, onPort.web, hosts, rank*steps+stepRoute, http.StatusMisdirectedRequest)
+			onPort.addStatusRouter(name, onPort.httpEntries, hosts, rank*steps+stepRoute, http.StatusMisdirectedRequest)
 			continue
 		}
 		if hostRules.Host != "" && routing.IsPlain(hostRules.Host, ".-") {
 			// A Host matcher makes Traefik terminate TLS for this name, even if a wildcard over it is passed through.
 			hosts = hostRule(hostRules.Host, false)
 		}
-		rank = onPort.site(name, hosts, hostRules.Rules, rank)
+		rank = onPort.addHostRules(name, hosts, hostRules.Rules, rank)
 	}
 	r.faults = onPort.faults
 }
 
 // addHostRules adds a router for each rule of one host, all above rank. It returns the highest rank that it used.
-func (r *renderer) site(namePrefix, hosts string, rules []match.Rule, rank int) int {
+func (r *renderer) addHostRules(namePrefix, hosts string, rules []match.Rule, rank int) int {
 	top := rank + len(rules) + 1
 	var admitted []string
 	for _, each := range slices.Backward(rules) {
@@ -53,18 +53,18 @@ func (r *renderer) site(namePrefix, hosts string, rules []match.Rule, rank int) 
 		if each.Exact {
 			path.Type = routing.PathExact
 		}
-		name, rule := namePrefix+"-"+label(string(path.Type)+" "+path.Value), all(hosts, pathRule(path))
+		name, rule := namePrefix+"-"+label(string(path.Type)+" "+path.Value), allOf(hosts, pathRule(path))
 		route, found := r.table.Routes[each.Route]
 		if !found {
-			r.answer(name, r.web, rule, rank*steps+stepRoute, http.StatusNotFound)
+			r.addStatusRouter(name, r.httpEntries, rule, rank*steps+stepRoute, http.StatusNotFound)
 			continue
 		}
-		open := r.route(name, rule, rank*steps, route)
+		open := r.addRoute(name, rule, rank*steps, route)
 		if admits, protected := r.admissionRule(route, open); protected {
 			// Refuse the paths that a lenient backend could read as this protected route's.
 			admitted = append(admitted, admits)
 			if path.Value != "" {
-				r.answer(name+"-loose", r.web, all(hosts, looseRule(path), "!("+admits+")"), top*steps+stepRoute, http.StatusForbidden)
+				r.addStatusRouter(name+"-loose", r.httpEntries, allOf(hosts, looseRule(path), "!("+admits+")"), top*steps+stepRoute, http.StatusForbidden)
 			}
 		}
 	}
@@ -74,23 +74,23 @@ func (r *renderer) site(namePrefix, hosts string, rules []match.Rule, rank int) 
 
 // namesRule returns a rule that matches a host's names. It excludes the more specific hosts in earlier that have no
 // router of a higher rank.
-func siteRule(matcher string, hostRules match.Site, earlier []match.Site) string {
+func namesRule(matcher string, hostRules match.Site, earlier []match.Site) string {
 	var others []string
 	for _, other := range earlier {
 		if hostRules.Covers(other) && (other.Plain || hostRules.Stream && !other.Stream) {
 			// Hosts within the excluded one have routers of their own, which rank higher.
-			others = append(others, "(?:"+sitePattern(other)+")")
+			others = append(others, "(?:"+namesPattern(other)+")")
 		}
 	}
-	rule := matcher + "(`" + sitePattern(hostRules) + "`)"
+	rule := matcher + "(`" + namesPattern(hostRules) + "`)"
 	if len(others) > 0 {
-		rule = all(rule, "!"+matcher+"(`"+strings.Join(others, "|")+"`)")
+		rule = allOf(rule, "!"+matcher+"(`"+strings.Join(others, "|")+"`)")
 	}
 	return rule
 }
 
 // namesPattern returns a regular expression for a host's names.
-func sitePattern(hostRules match.Site) string {
+func namesPattern(hostRules match.Site) string {
 	switch {
 	case hostRules.Host == "":
 		return "^.*$"
