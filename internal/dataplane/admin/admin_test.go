@@ -12,7 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
-func TestThePulseHasTheCurrentReachAndEndsWithReadiness(t *testing.T) {
+func TestTheLivenessStreamHasTheCurrentReachAndEndsWithReadiness(t *testing.T) {
 	var beats atomic.Int32
 	handler := Handler(Proxy{Ready: func() bool { return beats.Load() < 2 }, Metrics: http.NotFoundHandler()})
 	server := httptest.NewServer(WithReach(handler, func() reachapi.Pulse {
@@ -34,6 +34,6 @@ func TestThePulseHasTheCurrentReachAndEndsWithReadiness(t *testing.T) {
 	}
 	err = lines.Decode(&got)
 	if !errors.Is(err, io.EOF) {
-		t.Errorf("the pulse of a proxy that is not ready goes on (error: %v)", err)
+		t.Errorf("the liveness stream of a proxy that is not ready goes on (error: %v)", err)
 	}
 }

@@ -14,7 +14,12 @@ func TestContract(t *testing.T) {
 	driver := Driver(contract.Program(t, "nginx"), Settings{Workers: 2})
 	contract.Run(t, declared, func(t *testing.T, options contract.Options) contract.Server {
 		return supervisor.New(supervisor.Options{
-			Driver: driver, Dir: t.TempDir(), Logger: options.Logger, AccessLog: options.AccessLog, Listen: options.Listen, ListenUDP: options.ListenUDP,
+			Driver:    driver,
+			Dir:       t.TempDir(),
+			Logger:    options.Logger,
+			AccessLog: options.AccessLog,
+			Listen:    options.Listen,
+			ListenUDP: options.ListenUDP,
 		})
 	})
 }

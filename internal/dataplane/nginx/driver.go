@@ -87,11 +87,13 @@ func Driver(program string, settings Settings) supervisor.Driver {
 		if err != nil {
 			return nil, fmt.Errorf("find nginx: %w; install nginx 1.31 or later", err)
 		}
-		if in.settings, err = settings.withDefaults(); err != nil {
+		in.settings, err = settings.withDefaults()
+		if err != nil {
 			return nil, err
 		}
 		if hasListener(table, routing.TCP, routing.UDP) {
-			if in.streamModule, err = findStreamModule(ctx, path); err != nil {
+			in.streamModule, err = findStreamModule(ctx, path)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -142,7 +144,8 @@ func (n *instance) Update(ctx context.Context, table *routing.Table) error {
 }
 
 func (n *instance) Retire(ctx context.Context) error {
-	n.input.retiring, n.reloaded = true, time.Time{}
+	n.input.retiring = true
+	n.reloaded = time.Time{}
 	return n.apply(ctx, n.input)
 }
 
@@ -180,17 +183,19 @@ func (n *instance) apply(ctx context.Context, in input) error {
 			}
 			// Old workers may still be in a TLS handshake, so their files are kept until the next change.
 			removeUnusedFiles(n.launch.Dir, next, n.served)
-			n.input, n.served = in, next
+			n.input = in
+			n.served = next
 			return nil
 		}
 		before := len(in.rejected)
-		if rejectedRoutes, ok := errors.AsType[*routeRejection](err); ok {
-			for _, name := range rejectedRoutes.routes {
-				in.rejected[name], n.rejectedRoutes[name] = true, stateOf(in.table, name)
+		if rejected, ok := errors.AsType[*routeRejection](err); ok {
+			for _, name := range rejected.routes {
+				in.rejected[name] = true
+				n.rejectedRoutes[name] = stateOf(in.table, name)
 				route := in.table.Routes[name]
 				// nginx's own message is left out, since it may quote a header's value.
 				n.launch.Logger.Error("route is closed", "route", clip(route.Key()), "source", route.Source,
-					"error", "nginx rejects its "+rejectedRoutes.directive+"; a value may be at most 4,000 bytes long")
+					"error", "nginx rejects its "+rejected.directive+"; a value may be at most 4,000 bytes long")
 			}
 		}
 		// With no further route to close, another try would fail too. Go back to the earlier endpoints and files.
@@ -245,7 +250,8 @@ func (n *instance) serve(ctx context.Context, in input, next *config) error {
 	var added []string
 	for name := range next.upstreams {
 		if _, known := n.served.upstreams[name]; !known || n.configUncertain {
-			in.seeded[name], added = true, append(added, name)
+			in.seeded[name] = true
+			added = append(added, name)
 		}
 	}
 	if len(added) > 0 {
@@ -260,7 +266,8 @@ func (n *instance) serve(ctx context.Context, in input, next *config) error {
 	if err := n.load(ctx, next); err != nil {
 		return err
 	}
-	n.configUncertain, n.reloaded = false, time.Now()
+	n.configUncertain = false
+	n.reloaded = time.Now()
 	n.workers.stopOldest(n.process)
 	return nil
 }
@@ -295,11 +302,12 @@ func (n *instance) load(ctx context.Context, c *config) error {
 			err = n.workers.await(ctx)
 		}
 	}
-	refusal, rejected := errors.AsType[*rejection](err)
-	if !rejected {
+	refusal, isRejection := errors.AsType[*rejection](err)
+	if !isRejection {
 		n.configUncertain = true
 	} else if line := refusal.line - 1; line >= 0 && line < len(c.routes) {
 		directive, _, _ := strings.Cut(c.text[line], " ")
+		// A line inside a map block starts with a key, which may hold a tenant's text, and not with a directive.
 		if strings.Contains(directive, `"`) || directive == "default" {
 			directive = "new prefix"
 		}
@@ -308,7 +316,8 @@ func (n *instance) load(ctx context.Context, c *config) error {
 	if err != nil {
 		return err
 	}
-	if n.resolver = dns; !starting {
+	n.resolver = dns
+	if !starting {
 		n.reloads.Add(1)
 	}
 	return nil
@@ -322,8 +331,10 @@ func (n *instance) start(ctx context.Context) error {
 		inherited += fmt.Sprint(3+i, ";")
 	}
 	command := exec.Command(n.program, "-p", n.launch.Dir, "-c", configFile, "-e", "stderr")
-	command.Dir, command.Env = n.launch.Dir, append(os.Environ(), "NGINX="+inherited)
-	command.Stdout, command.Stderr = &supervisor.LineWriter{Each: n.access.add}, &supervisor.LineWriter{Each: n.workers.readLogLine}
+	command.Dir = n.launch.Dir
+	command.Env = append(os.Environ(), "NGINX="+inherited)
+	command.Stdout = &supervisor.LineWriter{Each: n.access.add}
+	command.Stderr = &supervisor.LineWriter{Each: n.workers.readLogLine}
 	process, err := supervisor.StartProcess(command, n.launch.Sockets)
 	if err != nil {
 		return fmt.Errorf("start nginx: %w", err)
@@ -334,7 +345,8 @@ func (n *instance) start(ctx context.Context) error {
 	var started atomic.Bool
 	n.goroutines.Go(func() {
 		<-process.Done()
-		if cancel(exited); started.Load() {
+		cancel(exited)
+		if started.Load() {
 			n.exited(exited)
 		}
 	})

@@ -46,7 +46,9 @@ func newRig(t *testing.T) *rig {
 	r.Backends["app"] = routing.Backend{Endpoints: []routing.Endpoint{r.endpoint("first")}}
 	r.route("a.test")
 	r.supervisor = supervisor.New(supervisor.Options{
-		Driver: Driver(contract.Program(t, "nginx"), Settings{Workers: 2}), Dir: r.dir, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		Driver: Driver(contract.Program(t, "nginx"), Settings{Workers: 2}),
+		Dir:    r.dir,
+		Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		Listen: func(routing.Listener) ([]net.Listener, error) { return []net.Listener{socket}, nil },
 	})
 	t.Cleanup(func() { _ = r.supervisor.Shutdown(t.Context()) }) // That has ended, so this cuts.
@@ -56,17 +58,26 @@ func newRig(t *testing.T) *rig {
 // endpoint answers with its name. For /hold it then keeps the response open.
 func (r *rig) endpoint(name string) routing.Endpoint {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		if fmt.Fprintln(w, name); request.URL.Path == "/hold" {
+		fmt.Fprintln(w, name)
+		if request.URL.Path == "/hold" {
 			_ = http.NewResponseController(w).Flush()
 			<-request.Context().Done()
 		}
 	}))
-	r.Cleanup(func() { server.CloseClientConnections(); server.Close() })
+	r.Cleanup(func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
 	return routing.Endpoint{Address: netip.MustParseAddrPort(server.Listener.Addr().String())}
 }
 
 func (r *rig) route(host string, filters ...routing.Filter) {
-	r.Routes[host] = routing.Route{Host: host, Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, Filters: filters, Backends: []routing.WeightedBackend{{Name: "app", Weight: 1}}}
+	r.Routes[host] = routing.Route{
+		Host:     host,
+		Path:     routing.PathMatch{Type: routing.PathPrefix, Value: "/"},
+		Filters:  filters,
+		Backends: []routing.WeightedBackend{{Name: "app", Weight: 1}},
+	}
 }
 
 func (r *rig) apply() {
@@ -119,7 +130,8 @@ func (r *rig) awaitWorkers() (pids []string) {
 	tick := time.NewTicker(10 * time.Millisecond)
 	defer tick.Stop()
 	for deadline := time.Now().Add(20 * time.Second); len(pids) != 2; <-tick.C {
-		if pids = r.accepting(); time.Now().After(deadline) {
+		pids = r.accepting()
+		if time.Now().After(deadline) {
 			r.Fatalf("the workers are %v, want two", pids)
 		}
 	}
@@ -131,10 +143,13 @@ func TestEndpointsAndCertificatesChangeWithNoReload(t *testing.T) {
 	r.apply()
 	before := fmt.Sprint(r.awaitWorkers())
 	r.expect("a.test", "200 first")
-	// So many take DNS over TCP. They are never dialled, since a ready endpoint answers.
+	// This many endpoints need DNS over TCP. They are never dialled, since a ready endpoint answers.
 	many := []routing.Endpoint{r.endpoint("third")}
 	for i := range 400 {
-		many = append(many, routing.Endpoint{Address: netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 1, byte(i >> 8), byte(i)}), many[0].Address.Port()), LastResort: true})
+		many = append(many, routing.Endpoint{
+			Address:    netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 1, byte(i >> 8), byte(i)}), many[0].Address.Port()),
+			LastResort: true,
+		})
 	}
 	for _, step := range []struct {
 		want      string
@@ -169,7 +184,9 @@ func TestEndpointsAndCertificatesChangeWithNoReload(t *testing.T) {
 func TestARouteThatNginxRejectsIsClosedAlone(t *testing.T) {
 	r := newRig(t)
 	header := func(size int) routing.Filter {
-		return routing.Filter{RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "X-Long", Value: strings.Repeat("x", size)}}}}
+		return routing.Filter{
+			RequestHeaders: &routing.HeaderChanges{Set: []routing.Header{{Name: "X-Long", Value: strings.Repeat("x", size)}}},
+		}
 	}
 	r.route("at-start.test", header(5000))
 	r.apply()

@@ -28,9 +28,12 @@ func writeFiles(dir string, c *config) (rotated bool, err error) {
 	}
 	for name, pair := range c.certificates {
 		content := slices.Concat(pair.Chain, []byte(pair.Key))
-		target, link, draft := "pair-"+digest(string(content)), filepath.Join(dir, name), filepath.Join(dir, "draft-link")
+		target := "pair-" + digest(string(content))
+		link := filepath.Join(dir, name)
+		draft := filepath.Join(dir, "draft-link")
 		if was, _ := os.Readlink(link); was != target && err == nil {
-			if err = errors.Join(write(target, content), os.RemoveAll(draft), os.Symlink(target, draft)); err == nil {
+			err = errors.Join(write(target, content), os.RemoveAll(draft), os.Symlink(target, draft))
+			if err == nil {
 				err = os.Rename(draft, link)
 			}
 			rotated = rotated || was != ""
@@ -52,7 +55,8 @@ func removeUnusedFiles(dir string, configs ...*config) {
 		}
 		for name := range c.certificates {
 			target, _ := os.Readlink(filepath.Join(dir, name))
-			needed[name], needed[target] = true, true
+			needed[name] = true
+			needed[target] = true
 		}
 	}
 	entries, _ := os.ReadDir(dir)

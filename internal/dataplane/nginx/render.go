@@ -119,7 +119,8 @@ func unmapIPv4(from, to string) string {
 
 // declareListenerNames declares $listener for the access log.
 func (r *renderer) declareListenerNames(protocols ...routing.Protocol) {
-	streams, subject := protocols[0] == routing.TCP, "$server_port"
+	streams := protocols[0] == routing.TCP
+	subject := "$server_port"
 	if streams {
 		subject += "$protocol"
 	}

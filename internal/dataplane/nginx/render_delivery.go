@@ -42,7 +42,9 @@ func (r *renderer) rateLimit(route string, limit *routing.RateLimit) string {
 // cookieVariable declares a variable with a cookie's value. The variable is empty unless that matches the expression in
 // value.
 func (r *renderer) cookieVariable(route, name, value string) string {
-	return r.variable(route, "map", "$http_cookie", `"~(?:^|;) *`+pattern(name)+"=(?<"+namePlaceholder+"_value>"+value+`) *(?:;|$)" $`+namePlaceholder+"_value;")
+	capture := namePlaceholder + "_value"
+	entry := `"~(?:^|;) *` + pattern(name) + "=(?<" + capture + ">" + value + `) *(?:;|$)" $` + capture + ";"
+	return r.variable(route, "map", "$http_cookie", entry)
 }
 
 // affinity returns the key to hash for session affinity, which is the client's cookie or else a new random value. It
@@ -63,26 +65,37 @@ func (r *renderer) affinity(route string, affinity *routing.Affinity) (key strin
 	} else {
 		attributes += r.variable(route, "map", "$secure", `1 "; Secure";`)
 	}
-	if attributes += "; HttpOnly"; affinity.SameSite != "" {
+	attributes += "; HttpOnly"
+	if affinity.SameSite != "" {
 		attributes += "; SameSite=" + escapeDollars(affinity.SameSite)
 	}
 	absent := r.variable(route, "map", bare(sent), `"" 1;`)
-	return key, headerSetting{name: "Set-Cookie", value: escapeDollars(affinity.Cookie) + "=" + key + attributes, conditions: []string{absent}, appends: true}
+	return key, headerSetting{
+		name:       "Set-Cookie",
+		value:      escapeDollars(affinity.Cookie) + "=" + key + attributes,
+		conditions: []string{absent},
+		appends:    true,
+	}
 }
 
 // withCanary returns a route's backends, with its canary added if the canary has endpoints. index is nginx text that
 // gives the position of the backend chosen for a request.
-func (r *renderer) withCanary(name string, route routing.Route, backends []routing.WeightedBackend) (all []routing.WeightedBackend, index string) {
+func (r *renderer) withCanary(
+	name string, route routing.Route, backends []routing.WeightedBackend,
+) (all []routing.WeightedBackend, index string) {
 	index = r.split(name, backends)
 	var canary *routing.Canary
 	var affinity *routing.Affinity
 	for _, each := range route.Filters {
-		canary, affinity = cmp.Or(each.Canary, canary), cmp.Or(each.Affinity, affinity)
+		canary = cmp.Or(each.Canary, canary)
+		affinity = cmp.Or(each.Affinity, affinity)
 	}
 	if canary == nil || len(route.Backends) == 0 || len(usableEndpoints(r.table.Backends[canary.Backend].Endpoints, true)) == 0 {
 		return backends, index
 	}
-	usual, canaryIndex, splitKey := quote(index), fmt.Sprint(len(backends)), "${request_id}"
+	usual := quote(index)
+	canaryIndex := fmt.Sprint(len(backends))
+	splitKey := "${request_id}"
 	if canary.Sticky && affinity != nil {
 		splitKey, _ = r.affinity(name, affinity)
 	}
@@ -130,7 +143,8 @@ func timeoutsAndRetries(route routing.Route, idle time.Duration) string {
 	var timeouts routing.Timeouts
 	var retries *routing.Retries
 	for _, each := range route.Filters {
-		if retries = cmp.Or(each.Retries, retries); each.Timeouts != nil {
+		retries = cmp.Or(each.Retries, retries)
+		if each.Timeouts != nil {
 			timeouts = *each.Timeouts
 		}
 	}

@@ -60,7 +60,7 @@ func checkSettings(f routing.Filter) error {
 		}
 	}
 	if slices.ContainsFunc(text, hasControl) {
-		return errors.New("one of its filters holds a control character, or a user's name a colon; remove it")
+		return errors.New("one of its filters holds a control character, or a user name with a colon; remove that character")
 	}
 	return nil
 }
@@ -78,7 +78,8 @@ func (r *renderer) redirect(name string, route routing.Route, to *routing.Redire
 	if to.Path != nil {
 		path = r.replacePath(name, to.Path)
 	} else if to.Prefix != nil {
-		text, path = refuseHiddenDots, r.replacePrefix(name, route, to.Prefix, path)
+		text = refuseHiddenDots
+		path = r.replacePrefix(name, route, to.Prefix, path)
 	}
 	location := expand(to.Location)
 	if len(to.Location) == 0 {
@@ -124,14 +125,16 @@ func (r *renderer) basicAuth(auth *routing.BasicAuth) string {
 
 // cors returns the directive that answers preflight requests, and the CORS response headers.
 func (r *renderer) cors(route string, cors *routing.CORS) (text string, settings []headerSetting) {
-	origin, allowed := "*", []string(nil)
+	origin := "*"
+	var allowed []string
 	if !slices.Contains(cors.Origins, "*") {
 		var entries []string
 		for _, each := range cors.Origins {
 			expression := strings.Replace(pattern(each), pattern("://*"), pattern("://")+"[a-z0-9-]+", 1)
 			entries = append(entries, quote("~*^"+expression+"$")+" 1;")
 		}
-		origin, allowed = "${http_origin}", []string{r.variable(route, "map", "$http_origin", strings.Join(entries, "\n"))}
+		origin = "${http_origin}"
+		allowed = []string{r.variable(route, "map", "$http_origin", strings.Join(entries, "\n"))}
 	}
 	add := func(name, value string, wanted bool) {
 		if wanted && value != "" {
@@ -167,9 +170,11 @@ func responseRewrites(route routing.Route) string {
 			if change == nil || change.From.String() == "" {
 				continue
 			}
-			from, to := expand(change.From), expand(change.To)
+			from := expand(change.From)
+			to := expand(change.To)
 			if i == 1 { // nginx overlooks the dot before a cookie's domain.
-				from, to = strings.TrimPrefix(from, "."), strings.TrimPrefix(to, ".")
+				from = strings.TrimPrefix(from, ".")
+				to = strings.TrimPrefix(to, ".")
 			}
 			// The empty variable in front stops nginx from reading the text as a keyword or a regular expression.
 			text += directives[i] + quote("${nothing}"+from) + " " + quote(to) + ";\n"

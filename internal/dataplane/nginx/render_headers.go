@@ -131,7 +131,9 @@ func (r *renderer) responseHeaders(changes []*routing.HeaderChanges, settings []
 	passed := []string{"Server", "Date", "X-Accel-Buffering"}
 	var replacing []headerSetting
 	for i, each := range settings {
-		replaced := slices.ContainsFunc(settings[i:], func(later headerSetting) bool { return !later.appends && strings.EqualFold(later.name, each.name) })
+		replaced := slices.ContainsFunc(settings[i:], func(later headerSetting) bool {
+			return !later.appends && strings.EqualFold(later.name, each.name)
+		})
 		if replaced {
 			replacing = append(replacing, each)
 		} else { // Add a separate header line, since Set-Cookie values cannot be joined.
@@ -201,7 +203,8 @@ func originalHeader(source, name string) string {
 // applySettings applies settings to headers whose values are already configuration words.
 func (r *renderer) applySettings(headers []routing.Header, settings []headerSetting, source string) []routing.Header {
 	for _, each := range settings {
-		before, value := quote(originalHeader(source, each.name)), quote(each.value)
+		before := quote(originalHeader(source, each.name))
+		value := quote(each.value)
 		if i := slices.IndexFunc(headers, func(h routing.Header) bool { return strings.EqualFold(h.Name, each.name) }); i >= 0 {
 			before, headers = headers[i].Value, slices.Delete(headers, i, i+1)
 		}

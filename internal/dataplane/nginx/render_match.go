@@ -52,10 +52,13 @@ func anyEncoding(key string) (expression string, whole bool) {
 		if out.Len() > maxWord*9/10 {
 			return out.String(), false
 		}
-		c, coded := key[i], false
+		c := key[i]
+		coded := false
 		if c == '%' && i+2 < len(key) {
 			if value, err := strconv.ParseUint(key[i+1:i+3], 16, 8); err == nil {
-				c, coded, i = byte(value), true, i+2
+				c = byte(value)
+				coded = true
+				i += 2
 			}
 		}
 		code := "%"
@@ -91,7 +94,8 @@ func normalizePath(path routing.PathMatch) (routing.PathMatch, bool) {
 // matcher on a sample of each path that matters to a host, and writes the answers into maps.
 func (r *renderer) matchIngress(variable string, numbers map[string]int) {
 	const unmatched = "\x00other" // No rule names this label or segment.
-	rules, plain := map[string][]routing.PathMatch{}, r.table.PlainRoutes()
+	rules := map[string][]routing.PathMatch{}
+	plain := r.table.PlainRoutes()
 	own := routesByHost(plain)
 	for name, route := range plain {
 		if path, narrow := normalizePath(route.Path); narrow {

@@ -74,14 +74,16 @@ func (r *renderer) withPatterns(names []string, numbers map[string]int, otherwis
 		answer := fmt.Sprint(numbers[name])
 		switch {
 		case path.Type == routing.PathRegex && (err != nil || r.rejected[name]):
-			closedOwners[route.Owner], otherwise = true, "closed"
+			closedOwners[route.Owner] = true
+			otherwise = "closed"
 			continue
 		case path.Type == routing.PathRegex:
 			// Declare the expression alone too, so that a rejection by nginx points at this route only.
 			r.variable(name, "map", "$path", key+" 1;")
 		case err != nil: // The path is too long, so close every path with the same beginning.
 			beginning, _ := anyEncoding(path.Value)
-			key, answer = quote("~^"+beginning), "closed"
+			key = quote("~^" + beginning)
+			answer = "closed"
 		}
 		if closedOwners[route.Owner] {
 			answer = "closed"

@@ -14,8 +14,9 @@ import (
 // matchPorts declares $route, the number of the request's route, and $refused, which is not empty if the path could
 // bypass an access rule. On a port with virtual hosts, those are tried before the Ingress routes.
 func (r *renderer) matchPorts(numbers map[string]int, checks bypassChecks) {
-	routes, refusals := map[uint16]string{}, map[uint16]string{}
-	plainRefusal := r.ingressRefusal(checks)
+	routes := map[uint16]string{}
+	refusals := map[uint16]string{}
+	ingressRefusal := r.ingressRefusal(checks)
 	for _, listener := range r.table.Listeners {
 		if listener.Protocol != routing.HTTP && listener.Protocol != routing.HTTPS {
 			continue
@@ -27,7 +28,7 @@ func (r *renderer) matchPorts(numbers map[string]int, checks bypassChecks) {
 		route := r.byHost(outline, func(hostRules match.Site) string { return quote(r.matchRules(hostRules, numbers)) })
 		refusal := r.byHost(outline, func(hostRules match.Site) string {
 			if hostRules.Plain {
-				return quote(plainRefusal)
+				return quote(ingressRefusal)
 			}
 			var reached []string
 			for _, each := range hostRules.Rules {
@@ -39,7 +40,7 @@ func (r *renderer) matchPorts(numbers map[string]int, checks bypassChecks) {
 			routes[address.Port()], refusals[address.Port()] = route, refusal
 		}
 	}
-	r.byPort("$refused", refusals, plainRefusal)
+	r.byPort("$refused", refusals, ingressRefusal)
 	if len(routes) == 0 {
 		r.matchIngress("$route", numbers)
 		return
@@ -97,11 +98,13 @@ func numberOf(numbers map[string]int, route string) string {
 func (r *renderer) byPath(rules []match.Rule, numbers map[string]int) string {
 	var body []string
 	for _, each := range rules {
-		answer, end := numberOf(numbers, each.Route), "(?:/|$)"
+		answer := numberOf(numbers, each.Route)
+		end := "(?:/|$)"
 		expression, whole := anyEncoding(each.Path)
 		switch {
 		case !whole: // The path is too long, so close every path with the same beginning.
-			answer, end = "closed", ""
+			answer = "closed"
+			end = ""
 		case each.Exact:
 			end = "$"
 		case each.Path == "":

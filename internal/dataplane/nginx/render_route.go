@@ -17,7 +17,8 @@ import (
 // position of the chosen backend. From $share follow $upstream and $place, the number of the locations that serve the
 // request.
 func (r *renderer) declareRouting() {
-	names, numbers := slices.Sorted(maps.Keys(r.table.Routes)), map[string]int{}
+	names := slices.Sorted(maps.Keys(r.table.Routes))
+	numbers := map[string]int{}
 	names = slices.DeleteFunc(names, func(name string) bool { return r.table.Routes[name].Path.Type == routing.PathStream })
 	var shares, locations, upstreams, keys, sources lines
 	for number, name := range names {
@@ -25,7 +26,8 @@ func (r *renderer) declareRouting() {
 		route := r.table.Routes[name]
 		backends := slices.DeleteFunc(slices.Clone(route.Backends), func(b routing.WeightedBackend) bool { return b.Weight == 0 })
 		if err := r.check(name, route); err != nil {
-			r.closed[name], backends = err, nil
+			r.closed[name] = err
+			backends = nil
 			route.Filters = slices.DeleteFunc(slices.Clone(route.Filters), func(f routing.Filter) bool { return f.SourceRanges == nil })
 		}
 		if len(backends) == 0 {
@@ -95,7 +97,8 @@ func (r *renderer) split(route string, backends []routing.WeightedBackend) strin
 	var total uint64
 	heaviest := 0
 	for i, backend := range backends {
-		if total += uint64(backend.Weight); backend.Weight > backends[heaviest].Weight {
+		total += uint64(backend.Weight)
+		if backend.Weight > backends[heaviest].Weight {
 			heaviest = i
 		}
 	}
@@ -129,7 +132,9 @@ func (r *renderer) declareLocations(name string, route routing.Route, share rout
 	if !found || share.Weight == 0 || err != nil || backend.ProxyProtocol != 0 {
 		return r.locations.number(fixedLocation(body+"return 503;"), name), ""
 	}
-	variant, key, routeKey := share.Name, r.hashKey(backend), ""
+	variant := share.Name
+	key := r.hashKey(backend)
+	routeKey := ""
 	for _, each := range route.Filters {
 		if each.HashBy != nil && routeKey == "" {
 			routeKey = expand(each.HashBy.Key)
@@ -139,7 +144,9 @@ func (r *renderer) declareLocations(name string, route routing.Route, share rout
 	}
 	if routeKey != "" {
 		// The upstream is named after the route's own text, since variables are renumbered when other routes change.
-		variant, key, backend.Balance = share.Name+"\n"+hashKeyID(route), quote(routeKey), routing.ConsistentHash
+		variant = share.Name + "\n" + hashKeyID(route)
+		key = quote(routeKey)
+		backend.Balance = routing.ConsistentHash
 	}
 	upstream = r.upstream(&r.declared, "http", variant, backend, key)
 	scheme := "://${upstream}"
@@ -148,7 +155,8 @@ func (r *renderer) declareLocations(name string, route routing.Route, share rout
 	}
 	var text string
 	for _, requestKind := range []string{"plain", "events", "upgrade", "grpc"} {
-		idle, version := time.Hour, "1.1"
+		idle := time.Hour
+		version := "1.1"
 		if requestKind == "plain" {
 			idle = time.Minute
 		}
@@ -184,13 +192,15 @@ func (r *renderer) filters(name string, route routing.Route) (text, path string,
 			text += r.redirect(name, route, each.Redirect, path)
 		case each.CORS != nil:
 			preflight, settings := r.cors(name, each.CORS)
-			text, responseSettings = text+preflight, append(responseSettings, settings...)
+			text += preflight
+			responseSettings = append(responseSettings, settings...)
 		case each.Authentication != nil && each.Authentication.Basic != nil:
 			text += r.basicAuth(each.Authentication.Basic)
 			requests = append(requests, &routing.HeaderChanges{Remove: []string{"Authorization"}})
 		case each.Rewrite != nil:
 			var refusal string
-			if refusal, path, err = r.rewrite(name, route, each.Rewrite, path); err != nil {
+			refusal, path, err = r.rewrite(name, route, each.Rewrite, path)
+			if err != nil {
 				return "", "", err
 			}
 			text += refusal
@@ -205,13 +215,16 @@ func (r *renderer) filters(name string, route routing.Route) (text, path string,
 		case each.BodyLimit != nil:
 			text += fmt.Sprintf("client_max_body_size %d;\n", max(each.BodyLimit.Bytes, 1)) // To nginx, zero is no limit.
 		case each.ReplacePrefix != nil:
-			text, path = text+refuseHiddenDots, r.replacePrefix(name, route, each.ReplacePrefix, path)
+			text += refuseHiddenDots
+			path = r.replacePrefix(name, route, each.ReplacePrefix, path)
 		case each.ReplacePath != nil:
 			path = r.replacePath(name, each.ReplacePath)
 		case each.RequestHeaders != nil:
-			requests, requestSettings = append(requests, each.RequestHeaders), append(requestSettings, appendSettings(each.RequestHeaders)...)
+			requests = append(requests, each.RequestHeaders)
+			requestSettings = append(requestSettings, appendSettings(each.RequestHeaders)...)
 		case each.ResponseHeaders != nil:
-			responses, responseSettings = append(responses, each.ResponseHeaders), append(responseSettings, appendSettings(each.ResponseHeaders)...)
+			responses = append(responses, each.ResponseHeaders)
+			responseSettings = append(responseSettings, appendSettings(each.ResponseHeaders)...)
 		case each.SourceRanges != nil, each.DenyRanges != nil, each.ResponseRewrite != nil, each.Role() == routing.Delivery:
 		// Address rules are applied above, and declareLocations applies the others.
 		default:

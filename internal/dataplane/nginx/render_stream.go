@@ -19,9 +19,11 @@ func (r *renderer) addStreamBlock() {
 		r.declareListenerNames(routing.TCP, routing.UDP)
 	}
 	for _, listener := range r.table.Listeners {
-		options, timeout := "", "proxy_timeout 1h; proxy_half_close on; proxy_socket_keepalive on;"
+		options := ""
+		timeout := "proxy_timeout 1h; proxy_half_close on; proxy_socket_keepalive on;"
 		if listener.Protocol == routing.UDP {
-			options, timeout = " udp", "proxy_timeout 60s;"
+			options = " udp"
+			timeout = "proxy_timeout 60s;"
 		} else if listener.Protocol != routing.TCP {
 			continue
 		}

@@ -20,8 +20,28 @@ const marker = "smuggled"
 
 func seeds() []string {
 	return []string{
-		"plain", "", "$smuggled", "${smuggled}", `"; smuggled on; #`, `'; smuggled on; #`, `\"; smuggled on; #`, `\`, `a\\`, "a;\nsmuggled on;\n",
-		"} smuggled {", "include", "default", "~(", "\x00", "\xff\xfe", "é %2F%25", "$1", "*.x", "a\tb", strings.Repeat("long/", 900), strings.Repeat("n", 47),
+		"plain",
+		"",
+		"$smuggled",
+		"${smuggled}",
+		`"; smuggled on; #`,
+		`'; smuggled on; #`,
+		`\"; smuggled on; #`,
+		`\`,
+		`a\\`,
+		"a;\nsmuggled on;\n",
+		"} smuggled {",
+		"include",
+		"default",
+		"~(",
+		"\x00",
+		"\xff\xfe",
+		"é %2F%25",
+		"$1",
+		"*.x",
+		"a\tb",
+		strings.Repeat("long/", 900),
+		strings.Repeat("n", 47),
 	}
 }
 
@@ -30,31 +50,54 @@ func seeds() []string {
 func tenantInput(text string) input {
 	table := &routing.Table{Routes: map[string]routing.Route{}, Backends: map[string]routing.Backend{}}
 	table.AccessLog, table.TrustedProxies = true, []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}
-	table.Listeners = []routing.Listener{{Name: "web", Protocol: routing.HTTPS}, {Name: "db" + clip(text), Protocol: routing.TCP, Backend: text}}
+	table.Listeners = []routing.Listener{
+		{Name: "web", Protocol: routing.HTTPS},
+		{Name: "db" + clip(text), Protocol: routing.TCP, Backend: text},
+	}
 	table.Certificates = map[string]routing.Certificate{text: {Hosts: []string{text, "*." + text}}}
 	short := text[:min(len(text), 1000)] // Longer values are left to nginx to reject.
-	guard := routing.Filter{SourceRanges: &routing.SourceRanges{Allow: table.TrustedProxies}}
-	value, name := &routing.HeaderChanges{Set: []routing.Header{{Name: "X-A", Value: clip(text)}}}, &routing.HeaderChanges{Remove: []string{text}}
+	accessRule := routing.Filter{SourceRanges: &routing.SourceRanges{Allow: table.TrustedProxies}}
+	value := &routing.HeaderChanges{Set: []routing.Header{{Name: "X-A", Value: clip(text)}}}
+	name := &routing.HeaderChanges{Remove: []string{text}}
 	for key, route := range map[string]routing.Route{
-		"host":     {Host: text, Filters: []routing.Filter{guard}},
+		"host":     {Host: text, Filters: []routing.Filter{accessRule}},
 		"wildcard": {Host: "*." + text},
-		"prefix":   {Host: "a.test", Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/" + text}, Filters: []routing.Filter{guard}},
-		"exact":    {Path: routing.PathMatch{Type: routing.PathExact, Value: "/" + text}, Filters: []routing.Filter{guard}},
-		"rewrite":  {Host: "b.test", Filters: []routing.Filter{{ReplacePrefix: &routing.ReplacePrefix{With: "/" + clip(text)}}, {Redirect: routing.ToHTTPS(8443)}}},
-		"value":    {Host: "c.test", Filters: []routing.Filter{{RequestHeaders: value}, {ResponseHeaders: value}}, IdleTimeout: time.Second},
-		"name":     {Host: "d.test", Filters: []routing.Filter{{RequestHeaders: name}, {ResponseHeaders: name}}},
+		"prefix": {
+			Host:    "a.test",
+			Path:    routing.PathMatch{Type: routing.PathPrefix, Value: "/" + text},
+			Filters: []routing.Filter{accessRule},
+		},
+		"exact": {Path: routing.PathMatch{Type: routing.PathExact, Value: "/" + text}, Filters: []routing.Filter{accessRule}},
+		"rewrite": {
+			Host:    "b.test",
+			Filters: []routing.Filter{{ReplacePrefix: &routing.ReplacePrefix{With: "/" + clip(text)}}, {Redirect: routing.ToHTTPS(8443)}},
+		},
+		"value": {Host: "c.test", Filters: []routing.Filter{{RequestHeaders: value}, {ResponseHeaders: value}}, IdleTimeout: time.Second},
+		"name":  {Host: "d.test", Filters: []routing.Filter{{RequestHeaders: name}, {ResponseHeaders: name}}},
 	} {
 		if route.Path.Type == "" {
 			route.Path = routing.PathMatch{Type: routing.PathPrefix, Value: "/p"}
 		}
-		route.Source, route.Backends = objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: text}, []routing.WeightedBackend{{Name: text, Weight: 3}, {Name: "by-cookie", Weight: 1}, {Name: "bad-ca", Weight: 1}}
+		route.Source = objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: text}
+		route.Backends = []routing.WeightedBackend{
+			{Name: text, Weight: 3},
+			{Name: "by-cookie", Weight: 1},
+			{Name: "bad-ca", Weight: 1},
+		}
 		table.Routes[key] = route
 	}
 	for i, route := range contract.AnnotatedRoutes(text[:min(len(text), 100)], "by-cookie") {
 		table.Routes[fmt.Sprint("annotated", i)] = route
 	}
-	table.Backends[text] = routing.Backend{Balance: routing.ConsistentHash, HashBy: routing.HashKey{Source: routing.HashHeader, Name: short}, HTTP2: true, TLS: &routing.BackendTLS{ServerName: clip(text)}}
-	table.Backends["by-cookie"] = routing.Backend{Balance: routing.ConsistentHash, HashBy: routing.HashKey{Source: routing.HashCookie, Name: short},
+	table.Backends[text] = routing.Backend{
+		Balance: routing.ConsistentHash,
+		HashBy:  routing.HashKey{Source: routing.HashHeader, Name: short},
+		HTTP2:   true,
+		TLS:     &routing.BackendTLS{ServerName: clip(text)},
+	}
+	table.Backends["by-cookie"] = routing.Backend{
+		Balance:   routing.ConsistentHash,
+		HashBy:    routing.HashKey{Source: routing.HashCookie, Name: short},
 		Endpoints: []routing.Endpoint{{Address: netip.MustParseAddrPort("127.0.0.1:1")}}}
 	table.Backends["bad-ca"] = routing.Backend{TLS: &routing.BackendTLS{CA: []byte(text)}}
 	settings, _ := Settings{}.withDefaults()
@@ -71,7 +114,8 @@ func statements(t *testing.T, text string) (all [][]string) {
 		case '#':
 			t.Fatalf("a comment at %.80q", text[i:])
 		case ';', '{', '}':
-			if depth += strings.Count(string(c), "{") - strings.Count(string(c), "}"); depth < 0 {
+			depth += strings.Count(string(c), "{") - strings.Count(string(c), "}")
+			if depth < 0 {
 				t.Fatal("a block is closed twice")
 			}
 			if len(current) > 0 {
@@ -103,7 +147,7 @@ func FuzzRender(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		// The rest shows whether the fuzzer's part has ended the word, or begun a variable.
+		// The added text shows whether the fuzzer's input has ended the word or begun a variable.
 		for _, text := range []string{text, text + marker, text + ";" + marker + " on;"} {
 			for _, words := range statements(t, render(tenantInput(text)).String()) {
 				if strings.HasPrefix(words[0], marker) {

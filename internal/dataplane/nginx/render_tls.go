@@ -61,7 +61,8 @@ func (r *renderer) backendTLS(settings *routing.BackendTLS) (string, error) {
 		text = fmt.Sprintf("proxy_ssl_certificate \"${nothing}%s\";\nproxy_ssl_certificate_key \"${nothing}%[1]s\";\n", file)
 	}
 	if settings.ServerName != "" {
-		if text += "proxy_ssl_name " + literal(settings.ServerName) + ";\n"; !settings.NoSNI {
+		text += "proxy_ssl_name " + literal(settings.ServerName) + ";\n"
+		if !settings.NoSNI {
 			text += "proxy_ssl_server_name on;\n"
 		}
 	}

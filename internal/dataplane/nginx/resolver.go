@@ -111,7 +111,9 @@ func (r *resolver) set(upstreams map[string][]routing.Endpoint) (changed []strin
 	defer r.mu.Unlock()
 	for name, endpoints := range upstreams {
 		if known := r.records[name]; known != nil && !slices.Equal(known.endpoints, endpoints) {
-			known.endpoints, known.sent, known.confirmed = endpoints, false, false
+			known.endpoints = endpoints
+			known.sent = false
+			known.confirmed = false
 			r.answerPending(known)
 			changed = append(changed, name)
 		}
@@ -134,7 +136,7 @@ func (r *resolver) await(ctx context.Context, names []string) error {
 		select {
 		case <-progress:
 		case <-ctx.Done():
-			return fmt.Errorf("nginx has not taken the endpoints: %w", context.Cause(ctx))
+			return fmt.Errorf("nginx has not confirmed the new endpoints: %w", context.Cause(ctx))
 		}
 	}
 }
@@ -142,7 +144,9 @@ func (r *resolver) await(ctx context.Context, names []string) error {
 // answerPending answers an upstream's pending query, if it has one. The caller holds mu.
 func (r *resolver) answerPending(known *record) {
 	if q := known.pending; q != nil {
-		known.pending, known.sent, known.sentID = nil, true, q.id
+		known.pending = nil
+		known.sent = true
+		known.sentID = q.id
 		r.queueAnswer(*q, known)
 	}
 }
@@ -174,8 +178,10 @@ func (r *resolver) send(ctx context.Context) {
 		r.mu.Unlock()
 		for _, each := range waiting {
 			_, _ = r.datagrams.WriteToUDPAddrPort(each.packet, each.to) // nginx repeats the question.
-			if sent += overhead + len(each.packet); sent > burst {
-				if sent = 0; !wait.For(ctx, pause) {
+			sent += overhead + len(each.packet)
+			if sent > burst {
+				sent = 0
+				if !wait.For(ctx, pause) {
 					return
 				}
 			}
@@ -203,10 +209,12 @@ func (r *resolver) parse(packet []byte) (q question, known *record, ok bool) {
 	if err != nil || header.Response {
 		return q, nil, false
 	}
-	if q.Question, err = parser.Question(); err != nil {
+	q.Question, err = parser.Question()
+	if err != nil {
 		return q, nil, false
 	}
-	if q.id = header.ID; q.Type == dnsmessage.TypeSRV {
+	q.id = header.ID
+	if q.Type == dnsmessage.TypeSRV {
 		known = r.records[strings.TrimSuffix(strings.TrimPrefix(q.Name.String(), "_berth._tcp."), ".")]
 	}
 	return q, known, true
@@ -223,7 +231,8 @@ func (r *resolver) serveDatagrams() {
 		if !ok {
 			continue
 		}
-		q.from, q.at = from, time.Now()
+		q.from = from
+		q.at = time.Now()
 		r.mu.Lock()
 		if known != nil {
 			known.pending = &q
@@ -282,9 +291,15 @@ func (r *resolver) serveStream(conn net.Conn) bool {
 // answer builds the reply to a query: an upstream's SRV records, or the address of an SRV target. A target's name
 // encodes its address, so nginx may cache that address for long.
 func answer(q question, known *record, limit int) []byte {
-	reply := dnsmessage.Message{Header: dnsmessage.Header{ID: q.id, Response: true, Authoritative: true}, Questions: []dnsmessage.Question{q.Question}}
+	reply := dnsmessage.Message{
+		Header:    dnsmessage.Header{ID: q.id, Response: true, Authoritative: true},
+		Questions: []dnsmessage.Question{q.Question},
+	}
 	add := func(ttl uint32, body dnsmessage.ResourceBody) {
-		reply.Answers = append(reply.Answers, dnsmessage.Resource{Header: dnsmessage.ResourceHeader{Name: q.Name, Class: dnsmessage.ClassINET, TTL: ttl}, Body: body})
+		reply.Answers = append(reply.Answers, dnsmessage.Resource{
+			Header: dnsmessage.ResourceHeader{Name: q.Name, Class: dnsmessage.ClassINET, TTL: ttl},
+			Body:   body,
+		})
 	}
 	label, _, _ := strings.Cut(q.Name.String(), "-")
 	switch address, _ := hex.DecodeString(label); {
@@ -309,7 +324,8 @@ func answer(q question, known *record, limit int) []byte {
 	}
 	packet, _ := reply.Pack() // Only a name that nginx did not ask for can fail.
 	if len(packet) > limit {
-		reply.Truncated, reply.Answers = true, nil
+		reply.Truncated = true
+		reply.Answers = nil
 		packet, _ = reply.Pack()
 	}
 	return packet

@@ -76,12 +76,14 @@ func (l *lines) add(text string) { l.addFor(nil, text) }
 
 func (l *lines) addFor(routes []string, text string) {
 	for line := range strings.SplitSeq(strings.Trim(text, "\n"), "\n") {
-		l.text, l.routes = append(l.text, line), append(l.routes, routes)
+		l.text = append(l.text, line)
+		l.routes = append(l.routes, routes)
 	}
 }
 
 func (l *lines) join(other lines) {
-	l.text, l.routes = append(l.text, other.text...), append(l.routes, other.routes...)
+	l.text = append(l.text, other.text...)
+	l.routes = append(l.routes, other.routes...)
 }
 
 // textPool numbers distinct texts, so that similar routes share declarations and nginx uses less memory.
@@ -99,7 +101,9 @@ func (p *textPool) number(text, route string) int {
 			p.numbers = map[string]int{}
 		}
 		number = len(p.texts)
-		p.numbers[text], p.texts, p.routes = number, append(p.texts, text), append(p.routes, nil)
+		p.numbers[text] = number
+		p.texts = append(p.texts, text)
+		p.routes = append(p.routes, nil)
 	}
 	if route != "" {
 		p.routes[number] = append(p.routes[number], route)

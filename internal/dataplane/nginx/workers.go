@@ -68,9 +68,12 @@ func newWorkers(log *slog.Logger) *workers {
 // readLogLine handles one line of nginx's error log. It updates the workers' state, records a rejected configuration,
 // and passes other problems on to Berth's log at a limited rate.
 func (w *workers) readLogLine(line []byte) {
-	level, pid, message := "error", 0, strings.TrimSpace(string(line))
+	level := "error"
+	pid := 0
+	message := strings.TrimSpace(string(line))
 	if parts := w.entry.FindStringSubmatch(message); parts != nil {
-		level, message = parts[1], parts[3]
+		level = parts[1]
+		message = parts[3]
 		pid, _ = strconv.Atoi(parts[2])
 	} else if strings.HasPrefix(message, "nginx: [") {
 		return // During its start nginx writes each message twice, once in this form.
@@ -111,14 +114,16 @@ func (w *workers) trackWorkers(pid int, message string) {
 		return value, found && err == nil
 	}
 	if message == "start worker processes" && w.next != nil {
-		w.generations, w.next = append(w.generations, w.next), nil
+		w.generations = append(w.generations, w.next)
+		w.next = nil
 	} else if worker, ok := number("start worker process "); ok && len(w.generations) > 0 {
 		newest := w.generations[len(w.generations)-1]
 		newest.accepting[worker] = true
 		newest.started++
 	} else if worker, ok := number("worker process "); ok && strings.Contains(message, " exited ") {
 		for i, each := range slices.Backward(w.generations) {
-			if delete(each.accepting, worker); len(each.accepting) == 0 && i < len(w.generations)-1 {
+			delete(each.accepting, worker)
+			if len(each.accepting) == 0 && i < len(w.generations)-1 {
 				each.resolver.close()
 				w.generations = slices.Delete(w.generations, i, i+1)
 			}
@@ -142,7 +147,8 @@ func (w *workers) expect(names *resolver, size int) {
 	if w.next != nil {
 		w.next.resolver.close()
 	}
-	w.next, w.rejected = &generation{resolver: names, size: size, accepting: map[int]bool{}}, nil
+	w.next = &generation{resolver: names, size: size, accepting: map[int]bool{}}
+	w.rejected = nil
 }
 
 // await returns when only the expected generation accepts connections, or when nginx has rejected the configuration.
@@ -171,7 +177,8 @@ func (w *workers) loadResult() (bool, error) {
 	if w.next != nil {
 		return false, nil
 	}
-	old, newest := w.generations[:len(w.generations)-1], w.generations[len(w.generations)-1]
+	old := w.generations[:len(w.generations)-1]
+	newest := w.generations[len(w.generations)-1]
 	for _, each := range old {
 		for _, accepting := range each.accepting {
 			if accepting {

@@ -60,7 +60,8 @@ func LeadingWord(path routing.PathMatch) string {
 // Rewrite translates a rewrite's expression, and returns its number of captures. The result is anchored at the start of
 // the path.
 func (d Dialect) Rewrite(path routing.PathMatch, rewrite *routing.Rewrite) (expression string, captures int, err error) {
-	pattern, skip := rewrite.Pattern, ""
+	pattern := rewrite.Pattern
+	skip := ""
 	if pattern == "" && path.Type == routing.PathRegex {
 		pattern = path.Value
 	} else if pattern != "" {
@@ -87,7 +88,8 @@ func (d Dialect) write(node *syntax.Regexp) (string, error) {
 	parts := make([]string, len(node.Sub))
 	for i, sub := range node.Sub {
 		var err error
-		if parts[i], err = d.write(sub); err != nil {
+		parts[i], err = d.write(sub)
+		if err != nil {
 			return "", err
 		}
 	}
@@ -200,7 +202,8 @@ func asciiClass(has func(rune) bool) string {
 		for c+1 < to && has(c+1) {
 			c++
 		}
-		if text += fmt.Sprintf(format, first); c > first {
+		text += fmt.Sprintf(format, first)
+		if c > first {
 			text += "-" + fmt.Sprintf(format, c)
 		}
 	}

@@ -28,7 +28,8 @@ func FuzzPath(f *testing.F) {
 			t.Fatalf("%q became %q, which could end a string", pattern, restated)
 		}
 		// Only a few letters outside ASCII are the other case of one inside it, and docs/reference/providers.md has the percent sign.
-		if traefik.Check(route, &routing.Table{}) != nil || strings.ContainsFunc(path, func(c rune) bool { return c == '%' || c > 0x7f && c != 'é' }) {
+		if traefik.Check(route, &routing.Table{}) != nil ||
+			strings.ContainsFunc(path, func(c rune) bool { return c == '%' || c > 0x7f && c != 'é' }) {
 			return
 		}
 		original, err := routing.CompilePath(pattern)

@@ -22,10 +22,10 @@ func TestOnlyHealthChecksNeedNoToken(t *testing.T) {
 			}
 		}
 	}
-	guarded := []string{"/metrics", "/reach", "/", "/healthz/../metrics", "/added-later"}
+	protected := []string{"/metrics", "/reach", "/", "/healthz/../metrics", "/added-later"}
 	expect(http.StatusOK, "", "/healthz", "/readyz", "/pulse")
-	expect(http.StatusUnauthorized, "valid", guarded...)
+	expect(http.StatusUnauthorized, "valid", protected...)
 	policy.TokenDigests = []string{adminauth.Digest("valid")}
-	expect(http.StatusUnauthorized, "", guarded...)
-	expect(http.StatusOK, "valid", guarded...)
+	expect(http.StatusUnauthorized, "", protected...)
+	expect(http.StatusOK, "valid", protected...)
 }

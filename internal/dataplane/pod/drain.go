@@ -54,14 +54,16 @@ func newDrain(timeout time.Duration, now time.Time) *drain {
 func (d *drain) next(now time.Time, active activeWork) drainStep {
 	step := d.choose(now, active)
 	if step != d.step {
-		d.step, d.since = step, now
+		d.step = step
+		d.since = now
 	}
 	return step
 }
 
 func (d *drain) choose(now time.Time, active activeWork) drainStep {
 	awaited := slices.DeleteFunc(slices.Clone(active.startTimes), func(began time.Time) bool { return now.Sub(began) >= d.timeout })
-	overdue, stepAge := !now.Before(d.deadline), now.Sub(d.since)
+	overdue := !now.Before(d.deadline)
+	stepAge := now.Sub(d.since)
 	if d.step == pause {
 		switch {
 		case len(awaited) == 0:

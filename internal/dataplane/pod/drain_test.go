@@ -8,7 +8,7 @@ import (
 
 const forever = 100 * time.Hour
 
-// client arrives some time after the drain began, and needs some time.
+// client is one simulated request: when it arrives after the drain began, and how long it takes.
 type client struct{ arrives, needs time.Duration }
 
 type drainOutcome struct {
@@ -61,7 +61,7 @@ func TestWhenADrainEnds(t *testing.T) {
 	for name, each := range map[string]struct {
 		timeout, datagramsUntil time.Duration
 		clients                 []client
-		// The drain ends in the second after leaves.
+		// leaves is the earliest time at which the drain may end. It must end within a second of that.
 		leaves time.Duration
 		cuts   int
 	}{

@@ -40,7 +40,8 @@ func newEndpointIndex() *endpointIndex {
 func (x *endpointIndex) update(delta routing.Delta) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.cachedSample, x.streams = nil, nil
+	x.cachedSample = nil
+	x.streams = nil
 	for _, listener := range delta.Listeners {
 		if listener.Protocol == routing.TCP {
 			x.streams = append(x.streams, listener.Backend)

@@ -59,8 +59,15 @@ func TestOnlyReadyTCPEndpointsInUseAreDrawn(t *testing.T) {
 	backend("unused", routing.Endpoint{Address: podOf(3, 0)})
 	table.Listeners = []routing.Listener{{Protocol: routing.TCP, Backend: "database"}, {Protocol: routing.UDP, Backend: "dns"}}
 	table.VirtualHosts = map[string]routing.VirtualHost{"udp": {Protocol: routing.UDP}}
-	table.Routes["game"] = routing.Route{Owner: "a", VirtualHost: "udp", Backends: backend("game", routing.Endpoint{Address: podOf(4, 0)})}
-	table.Routes["ending"] = routing.Route{Owner: "b", Backends: backend("ending", routing.Endpoint{Address: podOf(5, 0), LastResort: true})}
+	table.Routes["game"] = routing.Route{
+		Owner:       "a",
+		VirtualHost: "udp",
+		Backends:    backend("game", routing.Endpoint{Address: podOf(4, 0)}),
+	}
+	table.Routes["ending"] = routing.Route{
+		Owner:    "b",
+		Backends: backend("ending", routing.Endpoint{Address: podOf(5, 0), LastResort: true}),
+	}
 	table.Routes["no weight"] = routing.Route{Owner: "c", Backends: []routing.WeightedBackend{{Name: "unused"}}}
 	got := slices.Concat(indexOf(table).sample()...)
 	slices.SortFunc(got, netip.AddrPort.Compare)

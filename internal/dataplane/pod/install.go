@@ -26,7 +26,8 @@ func Install(dir string, bindsLowPorts bool) error {
 		return err
 	}
 	_, err = io.Copy(copied, source)
-	if err = errors.Join(err, copied.Close()); err != nil || !bindsLowPorts {
+	err = errors.Join(err, copied.Close())
+	if err != nil || !bindsLowPorts {
 		return err
 	}
 	if err := allowLowPorts(path); err != nil {

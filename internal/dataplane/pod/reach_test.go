@@ -28,7 +28,10 @@ func TestAProxyDialsOnlyItsOwnEndpoints(t *testing.T) {
 	index.update(routing.Delta{Backends: map[string]*routing.Backend{"app": {Endpoints: []routing.Endpoint{
 		{Address: netip.MustParseAddrPort(places[0])}, {Address: netip.MustParseAddrPort(places[1])},
 	}}}})
-	for query, want := range map[string]string{"": "[]\n", "?endpoint=" + strings.Join(places, "&endpoint="): `["Connected","Refused","Unknown"]` + "\n"} {
+	for query, want := range map[string]string{
+		"": "[]\n",
+		"?endpoint=" + strings.Join(places, "&endpoint="): `["Connected","Refused","Unknown"]` + "\n",
+	} {
 		answer := httptest.NewRecorder()
 		h.wrap(nil).ServeHTTP(answer, httptest.NewRequest(http.MethodGet, reachapi.Path+query, nil))
 		if answer.Body.String() != want {

@@ -13,7 +13,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// fault gives the chance that one exchange with an endpoint is lost.
+// fault returns the chance that one exchange with an endpoint is lost.
 type fault func(netip.AddrPort) float64
 
 func loses(chance float64) fault { return func(netip.AddrPort) float64 { return chance } }
@@ -21,7 +21,7 @@ func loses(chance float64) fault { return func(netip.AddrPort) float64 { return 
 // simulatedProxy is a monitor on a simulated network, on synctest's clock.
 type simulatedProxy struct {
 	*reachMonitor
-	guard    sync.Mutex
+	stateMu  sync.Mutex
 	random   *rand.Rand
 	fault    fault
 	instant  reachapi.Outcome
@@ -37,19 +37,19 @@ func startSimulatedProxy(t *testing.T, table *routing.Table, seed uint64) *simul
 	return p
 }
 
-// suffer sets the fault. An outcome other than "" ends every attempt at once.
-func (p *simulatedProxy) suffer(next fault, instant reachapi.Outcome) {
-	p.guard.Lock()
-	defer p.guard.Unlock()
+// setFault sets the fault. An outcome other than "" ends every attempt at once.
+func (p *simulatedProxy) setFault(next fault, instant reachapi.Outcome) {
+	p.stateMu.Lock()
+	defer p.stateMu.Unlock()
 	p.fault, p.instant = next, instant
 }
 
 func (p *simulatedProxy) handshake(_ context.Context, endpoint netip.AddrPort) reachapi.Outcome {
-	p.guard.Lock()
+	p.stateMu.Lock()
 	p.attempts++
 	instant, loss := p.instant, p.fault(endpoint)
 	firstLost, secondLost := p.random.Float64() < loss, p.random.Float64() < loss
-	p.guard.Unlock()
+	p.stateMu.Unlock()
 	switch {
 	case instant != "":
 		return instant
@@ -63,8 +63,8 @@ func (p *simulatedProxy) handshake(_ context.Context, endpoint netip.AddrPort) r
 }
 
 func (p *simulatedProxy) takeAttempts() int {
-	p.guard.Lock()
-	defer p.guard.Unlock()
+	p.stateMu.Lock()
+	defer p.stateMu.Unlock()
 	count := p.attempts
 	p.attempts = 0
 	return count
@@ -109,7 +109,7 @@ func TestAHolderThatIsCutOffShowsWithinFiveSeconds(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				p := startPair(t, tableOfTeams(c.routes...))
-				p.holder.suffer(c.fault, "")
+				p.holder.setFault(c.fault, "")
 				if !p.differWithin(5*time.Second) || p.holder.current().CutOff != c.cutOff {
 					t.Errorf("the holder has %+v, and the standby %+v", p.holder.current(), p.standby.current())
 				}
@@ -135,11 +135,11 @@ func TestWhatMakesNoDifferenceBetweenProxies(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				p := startPair(t, tableOfTeams(c.routes...))
 				for round := range 5 {
-					p.holder.suffer(c.holder, c.instant)
-					p.standby.suffer(c.standby, c.instant)
+					p.holder.setFault(c.holder, c.instant)
+					p.standby.setFault(c.standby, c.instant)
 					during := p.differWithin(75*time.Second + time.Duration(round)*200*time.Millisecond)
-					p.holder.suffer(loses(0), "")
-					p.standby.suffer(loses(0), "")
+					p.holder.setFault(loses(0), "")
+					p.standby.setFault(loses(0), "")
 					if during || p.differWithin(10*time.Second) {
 						t.Fatalf("the holder has %+v, and the standby %+v", p.holder.current(), p.standby.current())
 					}
@@ -152,8 +152,8 @@ func TestWhatMakesNoDifferenceBetweenProxies(t *testing.T) {
 func TestNeitherRefusalsNorLocalErrorsMeanCutOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := startPair(t, tableOfTeams(1))
-		p.holder.suffer(loses(0), reachapi.Unknown)
-		p.standby.suffer(loses(0), reachapi.Refused)
+		p.holder.setFault(loses(0), reachapi.Unknown)
+		p.standby.setFault(loses(0), reachapi.Refused)
 		p.differWithin(time.Minute)
 		short, refused := p.holder.current(), p.standby.current()
 		if short.CutOff || short.AtLeast != reachapi.TeamPoints || refused.CutOff || refused.AtMost != 0 {
@@ -162,11 +162,11 @@ func TestNeitherRefusalsNorLocalErrorsMeanCutOff(t *testing.T) {
 	})
 }
 
-func TestChecksAreFewAndEndWithThePulse(t *testing.T) {
+func TestChecksAreFewAndEndWithTheLivenessStream(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := startPair(t, tableOfTeams(5000))
-		p.holder.suffer(loses(1), "")
-		p.standby.suffer(loses(1), "")
+		p.holder.setFault(loses(1), "")
+		p.standby.setFault(loses(1), "")
 		p.differWithin(10 * time.Second)
 		p.holder.takeAttempts()
 		p.differWithin(10 * time.Second)

@@ -72,7 +72,9 @@ func Run(ctx context.Context, options Options) error {
 				return err
 			}
 			if len(options.HostPorts) > 0 {
-				delta.Listeners = slices.DeleteFunc(delta.Listeners, func(spec routing.Listener) bool { return !slices.Contains(options.HostPorts, portName(spec)) })
+				delta.Listeners = slices.DeleteFunc(delta.Listeners, func(spec routing.Listener) bool {
+					return !slices.Contains(options.HostPorts, portName(spec))
+				})
 			}
 			endpoints.update(delta)
 			before := listeners.taken

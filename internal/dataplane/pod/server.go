@@ -36,7 +36,8 @@ type builtinServer struct {
 }
 
 func (b builtinServer) Update(delta routing.Delta) error {
-	before, percent := b.RuntimeLimit(), b.GCPercent()
+	before := b.RuntimeLimit()
+	percent := b.GCPercent()
 	err := b.Proxy.Update(delta)
 	if b.GCPercent() != percent && os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(b.GCPercent())
@@ -88,6 +89,10 @@ func newServer(options Options, listeners *listenerSet) (server, error) {
 		return nil, err
 	}
 	return &supervised{supervisor.New(supervisor.Options{
-		Driver: stock.Driver(options.Provider, options.EngineSettings), Logger: options.Logger, Dir: dir, Listen: listeners.listen, ListenUDP: listeners.listenUDP,
+		Driver:    stock.Driver(options.Provider, options.EngineSettings),
+		Logger:    options.Logger,
+		Dir:       dir,
+		Listen:    listeners.listen,
+		ListenUDP: listeners.listenUDP,
 	}), capabilities, &routing.Table{}}, nil
 }

@@ -59,23 +59,26 @@ func awaitQuiet(engine server) {
 
 // awaitDrain returns when the proxy may give up its address. New clients then go unanswered until release is called.
 func awaitDrain(ctx context.Context, engine server, listeners *listenerSet, options Options) (release func()) {
-	plan, requests := newDrain(options.DrainTimeout, time.Now()), engine.FollowRequests()
+	draining := newDrain(options.DrainTimeout, time.Now())
+	requests := engine.FollowRequests()
 	release = func() {}
 	for step := accept; ctx.Err() == nil; {
-		now, earlier := time.Now(), step
-		step = plan.next(now, activeWork{startTimes: requests(now), udpActive: now.Sub(listeners.lastDatagram()) < quietPeriod})
+		now := time.Now()
+		previous := step
+		step = draining.next(now, activeWork{startTimes: requests(now), udpActive: now.Sub(listeners.lastDatagram()) < quietPeriod})
 		switch step {
 		case leave:
 			return release
-		case earlier:
+		case previous: // The step has not changed.
 			time.Sleep(drainPoll)
 		case pause:
 			release = beginPause(listeners, options)
-		default:
+		default: // The pause is over, so accept again.
 			release()
 			err := listeners.answerNewClients()
 			if err != nil {
-				options.Logger.Warn("new connections go unanswered until the address has moved", "error", err)
+				options.Logger.Warn("cannot resume the listeners, so new connections go unanswered until the address has moved",
+					"error", err)
 			}
 		}
 	}
@@ -87,7 +90,8 @@ func awaitDrain(ctx context.Context, engine server, listeners *listenerSet, opti
 func beginPause(listeners *listenerSet, options Options) (release func()) {
 	release, err := listeners.ignoreNewClients(synfilter.Filter)
 	if err != nil {
-		options.Logger.Warn("new connections are refused until the address has moved", "error", err)
+		options.Logger.Warn("cannot pause the listeners, so new connections are refused until the address has moved",
+			"error", err)
 	}
 	before := listeners.accepted.Load()
 	time.Sleep(firstRequestWait)

@@ -134,7 +134,7 @@ func (p *stoppingProxy) dial(t *testing.T, network string, protocol routing.Prot
 	return conn
 }
 
-func (p *stoppingProxy) hasPulse() bool {
+func (p *stoppingProxy) hasLivenessStream() bool {
 	answer := httptest.NewRecorder()
 	p.engine.AdminHandler().ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/readyz", nil))
 	return answer.Code == http.StatusOK
@@ -228,8 +228,8 @@ func TestADrainSeesTheDatagramsOfEveryEngine(t *testing.T) {
 	}
 }
 
-// The address moves, and cuts every connection, when the pulse ends.
-func TestAStoppingProxyKeepsItsPulseForWhatItAccepts(t *testing.T) {
+// The address moves, and cuts every connection, when the liveness stream ends.
+func TestAStoppingProxyStaysLiveUntilAcceptedWorkEnds(t *testing.T) {
 	putEnginesOnPath(t)
 	// The cases spend their time waiting, so they all run at once.
 	var cases sync.WaitGroup
@@ -262,8 +262,8 @@ func stopWithLateWork(t *testing.T, p *stoppingProxy, begin longWork) {
 	finishLate := begin(t, p)
 	finishEarly()
 	time.Sleep(4 * time.Second)
-	if !p.hasPulse() {
-		t.Fatal("the pulse ended while work that the proxy had accepted was under way")
+	if !p.hasLivenessStream() {
+		t.Fatal("the liveness stream ended while work that the proxy had accepted was under way")
 	}
 	tcpSession(t, p)()
 

@@ -42,12 +42,14 @@ func driverOf(provider, settings string) (supervisor.Driver, error) {
 }
 
 // withSettings decodes an engine's settings, and returns a driver that uses them.
-func withSettings[S nginx.Settings | traefik.Settings](newDriver func(string, S) supervisor.Driver, program, encoded string) (supervisor.Driver, error) {
+func withSettings[S nginx.Settings | traefik.Settings](
+	newDriver func(string, S) supervisor.Driver, program, encoded string,
+) (supervisor.Driver, error) {
 	var settings S
 	decoder := json.NewDecoder(strings.NewReader(encoded))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&settings); err != nil {
-		return nil, fmt.Errorf("the settings %s of provider %s: %w", encoded, program, err)
+		return nil, fmt.Errorf("cannot read the settings %s of provider %s: %w", encoded, program, err)
 	}
 	return newDriver(program, settings), nil
 }

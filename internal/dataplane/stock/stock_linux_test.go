@@ -39,19 +39,24 @@ func TestTheDashboardOutlivesAChangeThatTakesANewTraefik(t *testing.T) {
 	must(t, free.Close())
 	dir := t.TempDir()
 	supervisor := supervisor.New(supervisor.Options{
-		Driver: Driver("traefik", fmt.Sprintf(`{"dashboardPort":%d}`, dashboard)), Dir: dir, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		Driver: Driver("traefik", fmt.Sprintf(`{"dashboardPort":%d}`, dashboard)),
+		Dir:    dir,
+		Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		Listen: func(routing.Listener) ([]net.Listener, error) { return []net.Listener{web}, nil },
 	})
 	t.Cleanup(func() { _ = supervisor.Shutdown(t.Context()) }) // That has ended, so this cuts.
 	for _, name := range []string{"first", "second"} {
-		must(t, supervisor.Apply(&routing.Table{Frontend: routing.Frontend{Listeners: []routing.Listener{{Name: name, Protocol: routing.HTTP, Port: webPort}}}}))
+		must(t, supervisor.Apply(&routing.Table{
+			Frontend: routing.Frontend{Listeners: []routing.Listener{{Name: name, Protocol: routing.HTTP, Port: webPort}}},
+		}))
 	}
 	// The first Traefik's folder goes when it has exited.
 	tick := time.NewTicker(10 * time.Millisecond)
 	defer tick.Stop()
 	for deadline := time.Now().Add(2 * time.Minute); ; <-tick.C {
 		folders, err := os.ReadDir(dir)
-		if must(t, err); len(folders) == 1 {
+		must(t, err)
+		if len(folders) == 1 {
 			break
 		} else if time.Now().After(deadline) {
 			t.Fatalf("the folders are %v, want one", folders)

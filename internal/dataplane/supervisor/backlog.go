@@ -31,7 +31,8 @@ func (b *backlog) stalled() bool {
 	length := b.length()
 	b.checks++
 	if length == 0 || length < b.lastLength {
-		b.checks, b.first = 0, nil
+		b.checks = 0
+		b.first = nil
 	}
 	b.lastLength = length
 	if b.checks == 2 {

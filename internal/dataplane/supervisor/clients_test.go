@@ -19,7 +19,9 @@ const connectionTable = `  sl  local_address rem_address   st tx_queue rx_queue
 
 func listed(table string, port uint16) map[string]bool {
 	found := map[string]bool{}
-	parseConnections(strings.NewReader(table), map[uint16]bool{port: true}, func(each connection) { found[each.addresses] = each.open })
+	parseConnections(
+		strings.NewReader(table), map[uint16]bool{port: true}, func(each connection) { found[each.addresses] = each.open },
+	)
 	return found
 }
 

@@ -49,7 +49,7 @@ type Socket struct {
 // every certificate has a valid key pair, and DefaultCertificates has exactly one name. Only Done, Kill, Ping and
 // Metrics are called while another method runs.
 type Instance interface {
-	// Update returns once new connections are served with the table. A route that the program
+	// Update returns once new connections are served with the table. A route that the engine
 	// rejects is closed and logged, and is no error. After an error the earlier table still serves.
 	Update(ctx context.Context, table *routing.Table) error
 	// Retire makes the engine close each connection after its next response. The engine keeps accepting.
@@ -57,9 +57,9 @@ type Instance interface {
 	// Stop stops accepting and waits for active requests, or kills the engine when ctx ends. Nothing runs once it
 	// returns.
 	Stop(ctx context.Context)
-	// Done is closed when the program has exited.
+	// Done is closed when the engine has exited.
 	Done() <-chan struct{}
-	// Kill makes the program exit, even if it has hung. It does not wait.
+	// Kill makes the engine exit, even if it has hung. It does not wait.
 	Kill()
 	// Ping sends a request to the part of the engine that serves clients. It returns on any reaction, or when ctx ends.
 	Ping(ctx context.Context)

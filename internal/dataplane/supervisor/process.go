@@ -22,15 +22,18 @@ func StartProcess(command *exec.Cmd, sockets []Socket) (*Process, error) {
 		command.ExtraFiles = append(command.ExtraFiles, socket.File)
 	}
 	// WaitDelay is needed because orphaned children keep the program's output open.
-	command.SysProcAttr, command.WaitDelay = ownGroup(), 100*time.Millisecond
-	p, started := &Process{command, make(chan struct{})}, make(chan error)
+	command.SysProcAttr = ownGroup()
+	command.WaitDelay = 100 * time.Millisecond
+	p := &Process{command, make(chan struct{})}
+	started := make(chan error)
 	go func() { // This goroutine ends by closing p.done.
 		// Linux sends Pdeathsig when the thread that forked exits, so that thread must live as long as the program.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		defer close(p.done)
 		err := command.Start()
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			_ = command.Wait() // The program's log has the reason for its exit.
 			killGroup(command.Process.Pid)
 		}
@@ -71,7 +74,8 @@ type LineWriter struct {
 
 func (w *LineWriter) Write(text []byte) (int, error) {
 	for line := range bytes.Lines(text) {
-		if w.partial = append(w.partial, line...); line[len(line)-1] == '\n' {
+		w.partial = append(w.partial, line...)
+		if line[len(line)-1] == '\n' {
 			w.Each(w.partial)
 			w.partial = w.partial[:0]
 		}

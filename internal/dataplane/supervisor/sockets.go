@@ -54,7 +54,8 @@ func (all sockets) openOne(listener routing.Listener, options Options) error {
 		if conn, isSocket := original.(syscall.Conn); isSocket {
 			each.File, err = DupSocket(conn)
 		}
-		opened, failure = append(opened, each), errors.Join(failure, err)
+		opened = append(opened, each)
+		failure = errors.Join(failure, err)
 	}
 	if listener.Protocol == routing.UDP {
 		conns, err := options.ListenUDP(listener)

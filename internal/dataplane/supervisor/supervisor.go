@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// applyTimeout is long, since a large table takes a program seconds, and a small CPU limit multiplies that.
+	// applyTimeout is long, since a large table takes an engine seconds, and a small CPU limit multiplies that.
 	applyTimeout = 2 * time.Minute
 	// replacedDrainTimeout is how long a replaced process may keep its connections.
 	replacedDrainTimeout = time.Minute
@@ -39,14 +39,14 @@ type Options struct {
 	// Logger defaults to slog's, and AccessLog to standard output.
 	Logger    *slog.Logger
 	AccessLog io.Writer
-	// Dir holds the program's files, TLS keys included, so it belongs on tmpfs. Empty means the system's temporary folder.
+	// Dir holds the engine's files, TLS keys included, so it belongs on tmpfs. Empty means the system's temporary folder.
 	Dir string
 	// Listen and ListenUDP open a listener's sockets, which the supervisor then owns.
 	Listen    func(routing.Listener) ([]net.Listener, error)
 	ListenUDP func(routing.Listener) ([]*net.UDPConn, error)
 }
 
-// Supervisor keeps a program serving the latest table. Its methods are safe for concurrent use.
+// Supervisor keeps an engine serving the latest table. Its methods are safe for concurrent use.
 type Supervisor struct {
 	options                      Options
 	checkInterval, handoverPause time.Duration
@@ -59,7 +59,7 @@ type Supervisor struct {
 	running atomic.Pointer[running]
 	// ready is set from the first table whose listeners all opened.
 	ready atomic.Bool
-	// hungAt is when a program last hung, or nil.
+	// hungAt is when an engine last hung, or nil.
 	hungAt   atomic.Pointer[time.Time]
 	restarts atomic.Uint64
 	clients  clients
@@ -81,7 +81,8 @@ type running struct {
 
 // New returns a supervisor that runs nothing until a table is applied. Its owner calls Shutdown.
 func New(options Options) *Supervisor {
-	options.Logger, options.AccessLog = cmp.Or(options.Logger, slog.Default()), cmp.Or[io.Writer](options.AccessLog, os.Stdout)
+	options.Logger = cmp.Or(options.Logger, slog.Default())
+	options.AccessLog = cmp.Or[io.Writer](options.AccessLog, os.Stdout)
 	s := &Supervisor{options: options, checkInterval: CheckInterval, handoverPause: handoverPause, sockets: sockets{}}
 	s.stopping, s.beginStop = context.WithCancel(context.Background())
 	s.lifetime, s.endLifetime = context.WithCancel(context.Background())
@@ -145,7 +146,12 @@ func (s *Supervisor) start(ctx context.Context, table *routing.Table) error {
 	if err != nil {
 		return fmt.Errorf("make a folder for the engine: %w", err)
 	}
-	launch := Launch{Logger: s.options.Logger, AccessLog: s.options.AccessLog, Dir: dir, Sockets: s.sockets.forListeners(table.Listeners)}
+	launch := Launch{
+		Logger:    s.options.Logger,
+		AccessLog: s.options.AccessLog,
+		Dir:       dir,
+		Sockets:   s.sockets.forListeners(table.Listeners),
+	}
 	instance, err := s.options.Driver(ctx, launch, table)
 	if err != nil {
 		return errors.Join(err, os.RemoveAll(dir))
@@ -185,7 +191,7 @@ func (s *Supervisor) start(ctx context.Context, table *routing.Table) error {
 // waits for the hung engine holds that lock.
 func (s *Supervisor) killIfHung(program *running, sockets []Socket) {
 	cause := watchdog{interval: s.checkInterval, ping: program.Ping, backlogs: backlogsOf(sockets)}.awaitHang(program.Done())
-	// A program that is stopping answers no new request, and its drain has a limit of its own.
+	// An engine that is stopping answers no new request, and its drain has a limit of its own.
 	if cause == nil || s.running.Load() != program {
 		return
 	}
@@ -233,7 +239,7 @@ func (s *Supervisor) retire(instance Instance) {
 	ctx, cancel := context.WithTimeout(s.stopping, applyTimeout)
 	defer cancel()
 	if err := instance.Retire(ctx); err != nil {
-		s.options.Logger.Warn("clients are not asked to reconnect", "error", err)
+		s.options.Logger.Warn("cannot make the engine close keep-alive connections, so the drain may take longer", "error", err)
 	}
 }
 

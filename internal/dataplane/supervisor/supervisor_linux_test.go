@@ -36,9 +36,12 @@ func (p *program) Update(_ context.Context, table *routing.Table) error {
 	return p.rig.updateErr
 }
 
-func (p *program) Ping(context.Context)         {}
-func (p *program) Retire(context.Context) error { p.retired = true; return nil }
-func (p *program) Stop(ctx context.Context)     { p.Process.Stop(ctx, syscall.SIGTERM) }
+func (p *program) Ping(context.Context) {}
+func (p *program) Retire(context.Context) error {
+	p.retired = true
+	return nil
+}
+func (p *program) Stop(ctx context.Context) { p.Process.Stop(ctx, syscall.SIGTERM) }
 func (p *program) Metrics(_ context.Context, to io.Writer) error {
 	_, err := io.WriteString(to, "own 1\n")
 	return err
@@ -51,19 +54,20 @@ type rig struct {
 	updateErr error
 	addresses map[string]string
 
-	guard sync.Mutex
+	stateMu sync.Mutex
 	// failures is how many of the next starts fail.
 	failures int
 }
 
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t, dir: t.TempDir(), addresses: map[string]string{}}
-	r.Supervisor = New(Options{Driver: r.launch, Dir: r.dir, Logger: slog.New(slog.DiscardHandler), Listen: func(listener routing.Listener) ([]net.Listener, error) {
+	listen := func(listener routing.Listener) ([]net.Listener, error) {
 		socket, err := net.Listen("tcp", "127.0.0.1:0")
 		must(t, err)
 		r.addresses[listener.Name] = socket.Addr().String()
 		return []net.Listener{socket}, nil
-	}})
+	}
+	r.Supervisor = New(Options{Driver: r.launch, Dir: r.dir, Logger: slog.New(slog.DiscardHandler), Listen: listen})
 	r.checkInterval = time.Hour // The program accepts no client, which counts as a hang.
 	t.Cleanup(func() {
 		must(t, r.Shutdown(context.Background()))
@@ -75,14 +79,14 @@ func newRig(t *testing.T) *rig {
 }
 
 func (r *rig) failNext(starts int) {
-	r.guard.Lock()
-	defer r.guard.Unlock()
+	r.stateMu.Lock()
+	defer r.stateMu.Unlock()
 	r.failures = starts
 }
 
 func (r *rig) launch(_ context.Context, launch Launch, table *routing.Table) (Instance, error) {
-	r.guard.Lock()
-	defer r.guard.Unlock()
+	r.stateMu.Lock()
+	defer r.stateMu.Unlock()
 	command := exec.Command("sleep", "600")
 	if r.failures > 0 {
 		r.failures--
@@ -159,7 +163,8 @@ func TestACrashedProgramReturnsWithTheLatestTable(t *testing.T) {
 	}
 	r.failNext(0)
 	r.await("a restart", r.ready)
-	if second := r.current(); second == first || !second.table.AccessLog || !second.retired || second.launch.Sockets[0] != first.launch.Sockets[0] {
+	if second := r.current(); second == first || !second.table.AccessLog || !second.retired ||
+		second.launch.Sockets[0] != first.launch.Sockets[0] {
 		t.Errorf("got %+v after %+v", second, first)
 	}
 	if _, metrics := r.get("/metrics"); !strings.Contains(metrics, "\nberth_engine_up 1\n") || !strings.HasSuffix(metrics, "\nown 1\n") {
@@ -236,7 +241,10 @@ func TestOnlySomeChangesTakeANewProcess(t *testing.T) {
 			t.Fatalf("%s: got %v, replaced %t", step.name, err, r.current() != old)
 		}
 		if step.replaced {
-			r.await("the old process to go", func() bool { _, err := os.Stat(old.launch.Dir); return err != nil })
+			r.await("the old process to go", func() bool {
+				_, err := os.Stat(old.launch.Dir)
+				return err != nil
+			})
 		}
 	}
 	if r.restarts.Load() != 0 || r.listens("extra") {

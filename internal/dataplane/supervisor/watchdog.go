@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// CheckInterval is the time between two checks of a program.
+	// CheckInterval is the time between two checks of an engine.
 	CheckInterval = time.Second
 	// HungAfter is how many checks in a row an engine may miss. Checks are counted and not timed, so time in which the
 	// whole container was throttled does not count.
@@ -34,7 +34,7 @@ type watchdog struct {
 	backlogs []*backlog
 }
 
-// awaitHang returns why the program has hung, or nil once done is closed.
+// awaitHang returns why the engine has hung, or nil once done is closed.
 func (w watchdog) awaitHang(done <-chan struct{}) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	var pings sync.WaitGroup

@@ -41,7 +41,7 @@ func TestARequestThatIsLostInOneWorkerIsNoHang(t *testing.T) {
 	})
 }
 
-// The program takes one request and one client every 8 seconds, and its listener's queue is always full.
+// The engine takes one request and one client every 8 seconds, and its listener's queue is always full.
 func TestAnOverloadedProgramHasNotHung(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const turn, full = 8 * time.Second, 511

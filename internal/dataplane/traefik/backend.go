@@ -56,7 +56,9 @@ func split(services map[string]service, backends []routing.WeightedBackend, serv
 
 // httpService returns the name of the service for one kind of a route's requests.
 func (r *renderer) httpService(route routing.Route, kind requestKind) string {
-	usual := split(r.out.HTTP.Services, route.Backends, func(backend string) string { return r.httpBackend(backend, route.IdleTimeout, kind.upgrade) })
+	usual := split(r.out.HTTP.Services, route.Backends, func(backend string) string {
+		return r.httpBackend(backend, route.IdleTimeout, kind.upgrade)
+	})
 	if canary := r.canaryOf(route); canary != nil {
 		return r.withCanary(usual, route, canary, kind)
 	}
@@ -66,9 +68,11 @@ func (r *renderer) httpService(route routing.Route, kind requestKind) string {
 // httpBackend adds a backend's service and returns its name. Traefik ties the timeout to the service, so each distinct
 // timeout needs its own service.
 func (r *renderer) httpBackend(backendName string, timeout time.Duration, upgrade bool) string {
-	backend, name := r.table.Backends[backendName], label(backendName)
+	backend := r.table.Backends[backendName]
+	name := label(backendName)
 	if upgrade && isH2C(backend) {
-		backend.HTTP2, name = false, name+"-upgrade"
+		backend.HTTP2 = false
+		name += "-upgrade"
 	}
 	switch {
 	case timeout > 0:
@@ -82,16 +86,22 @@ func (r *renderer) httpBackend(backendName string, timeout time.Duration, upgrad
 		return name
 	}
 	scheme := "http://"
-	serversTransport := transport{MaxIdle: r.settings.IdleConnectionsPerEndpoint, Timeouts: timeouts{Dial: dialTimeout, ResponseHeader: timeout.String(), Idle: "60s"}}
+	serversTransport := transport{
+		MaxIdle:  r.settings.IdleConnectionsPerEndpoint,
+		Timeouts: timeouts{Dial: dialTimeout, ResponseHeader: timeout.String(), Idle: "60s"},
+	}
 	switch {
 	case backend.TLS != nil:
-		scheme, serversTransport.ServerName, serversTransport.DisableHTTP2 = "https://", backend.TLS.ServerName, !backend.HTTP2
+		scheme = "https://"
+		serversTransport.ServerName = backend.TLS.ServerName
+		serversTransport.DisableHTTP2 = !backend.HTTP2
 		authorities, err := supervisor.CheckBackendTLS(backend.TLS)
 		if err != nil {
 			r.faults = append(r.faults, fault{"backend " + backendName, "it is closed: " + err.Error()})
 			return closedService
 		}
-		serversTransport.InsecureSkipVerify, serversTransport.RootCAs = len(backend.TLS.CA) == 0, authorities
+		serversTransport.InsecureSkipVerify = len(backend.TLS.CA) == 0
+		serversTransport.RootCAs = authorities
 		if len(backend.TLS.Chain) > 0 {
 			serversTransport.Certificates = []keyPair{{Chain: string(backend.TLS.Chain), Key: string(backend.TLS.Key)}}
 		}

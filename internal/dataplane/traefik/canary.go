@@ -44,8 +44,11 @@ func splitByCanary(kinds []requestKind, canary *routing.Canary) []requestKind {
 	for _, kind := range kinds {
 		for _, each := range overrides {
 			matched := kind
-			matched.rule, matched.suffix, matched.side = allOf(kind.rule, each.rule), kind.suffix+each.name+string(each.side), each.side
-			split, kind.rule = append(split, matched), allOf(kind.rule, "!"+each.rule)
+			matched.rule = allOf(kind.rule, each.rule)
+			matched.suffix = kind.suffix + each.name + string(each.side)
+			matched.side = each.side
+			split = append(split, matched)
+			kind.rule = allOf(kind.rule, "!"+each.rule)
 		}
 		split = append(split, kind)
 	}

@@ -61,7 +61,7 @@ func (d *driver) start(ctx context.Context, launch supervisor.Launch, table *rou
 	return in, nil
 }
 
-// spawn starts the program, which then waits to read its static configuration.
+// spawn starts Traefik, which then waits to read its static configuration.
 func (in *instance) spawn(launch supervisor.Launch, table *routing.Table) error {
 	program, err := exec.LookPath(in.driver.program)
 	if err == nil {
@@ -75,17 +75,25 @@ func (in *instance) spawn(launch supervisor.Launch, table *routing.Table) error 
 		return err
 	}
 	in.static = renderStatic(in.layout, table.Frontend)
-	bootstrap, pipe := filepath.Join(launch.Dir, bootstrapFile), filepath.Join(launch.Dir, staticFile)
+	bootstrap := filepath.Join(launch.Dir, bootstrapFile)
+	pipe := filepath.Join(launch.Dir, staticFile)
 	if err := errors.Join(writeJSON(bootstrap, renderBootstrap(in.layout, in.password)), supervisor.MakePipe(pipe)); err != nil {
 		return err
 	}
-	in.output = &output{log: launch.Logger, access: slog.New(slog.NewJSONHandler(launch.AccessLog, nil)), entries: in.entries, applied: make(chan string, 1)}
+	in.output = &output{
+		log:     launch.Logger,
+		access:  slog.New(slog.NewJSONHandler(launch.AccessLog, nil)),
+		entries: in.entries,
+		applied: make(chan string, 1),
+	}
 	// Socket activation needs the process's own ID in LISTEN_PID. Only a shell knows that ID before Traefik starts.
 	command := exec.Command("/bin/sh", "-c", `export LISTEN_PID=$$; exec "$0" "$@"`, program, "--configFile="+staticFile)
 	// Nothing else is inherited: HTTP_PROXY would divert the requests to backends.
 	command.Env = []string{fmt.Sprint("LISTEN_FDS=", len(sockets)), "LISTEN_FDNAMES=" + strings.Join(names, ":")}
 	lines := &supervisor.LineWriter{Each: in.output.read}
-	command.Dir, command.Stdout, command.Stderr = launch.Dir, lines, lines
+	command.Dir = launch.Dir
+	command.Stdout = lines
+	command.Stderr = lines
 	process, err := supervisor.StartProcess(command, sockets)
 	if err == nil {
 		in.process = process
@@ -95,7 +103,9 @@ func (in *instance) spawn(launch supervisor.Launch, table *routing.Table) error 
 
 // openSockets returns the listeners' sockets and Berth's admin and dashboard sockets, with the entry point name of
 // each.
-func (in *instance) openSockets(inherited []supervisor.Socket, table *routing.Table) (names []string, sockets []supervisor.Socket, err error) {
+func (in *instance) openSockets(inherited []supervisor.Socket, table *routing.Table) (
+	names []string, sockets []supervisor.Socket, err error,
+) {
 	for _, listener := range table.Listeners {
 		for _, socket := range inherited {
 			if socket.Listener != listener.Name {
@@ -105,17 +115,21 @@ func (in *instance) openSockets(inherited []supervisor.Socket, table *routing.Ta
 			if earlier := len(in.entriesOf(listener.Name)); earlier > 0 {
 				name += fmt.Sprint("-", earlier+1)
 			}
-			in.entries, names, sockets = append(in.entries, entry{name, listener.Name}), append(names, name), append(sockets, socket)
+			in.entries = append(in.entries, entry{name, listener.Name})
+			names = append(names, name)
+			sockets = append(sockets, socket)
 			if listener.Protocol != routing.UDP {
 				in.accepting = append(in.accepting, socket.File)
 			}
 		}
 	}
 	// The admin socket stays open until Stop, so that no other program can take the port and be sent TLS keys.
-	if in.admin, err = listenLoopback(0); err != nil {
+	in.admin, err = listenLoopback(0)
+	if err != nil {
 		return nil, nil, fmt.Errorf("open a port on 127.0.0.1: %w", err)
 	}
-	names, sockets = append(names, adminEntry), append(sockets, in.admin)
+	names = append(names, adminEntry)
+	sockets = append(sockets, in.admin)
 	if port := in.settings.DashboardPort; port != 0 {
 		dashboard, err := in.driver.dashboard.acquire(port)
 		if err != nil {
@@ -124,7 +138,8 @@ func (in *instance) openSockets(inherited []supervisor.Socket, table *routing.Ta
 			in.log.Warn("Traefik's dashboard is off; free its port, then restart the proxy", "port", port, "error", err)
 			in.settings.DashboardPort = 0
 		} else {
-			names, sockets = append(names, dashboardEntry), append(sockets, dashboard)
+			names = append(names, dashboardEntry)
+			sockets = append(sockets, dashboard)
 		}
 	}
 	return names, sockets, nil

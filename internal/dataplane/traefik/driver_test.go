@@ -18,7 +18,7 @@ import (
 )
 
 func TestNothingIsSentToTraefiksMakers(t *testing.T) {
-	// Checked before the program runs, so that a failure calls nobody either.
+	// This is checked before Traefik runs, so that even a failing test sends nothing out.
 	text, err := json.Marshal(renderStatic(layout{}, routing.Frontend{}))
 	must(t, err)
 	if !strings.Contains(string(text), `"global":{"checkNewVersion":false,"sendAnonymousUsage":false}`) {
@@ -124,7 +124,7 @@ func TestARouteThatTraefikRejectsIsClosed(t *testing.T) {
 	}
 }
 
-func TestOtherSpellingsOfAGuardedPathAreRefused(t *testing.T) {
+func TestOtherSpellingsOfAProtectedPathAreRefused(t *testing.T) {
 	allow := func(cidr string) routing.Filter {
 		return routing.Filter{SourceRanges: &routing.SourceRanges{Allow: []netip.Prefix{netip.MustParsePrefix(cidr)}}}
 	}
@@ -134,7 +134,17 @@ func TestOtherSpellingsOfAGuardedPathAreRefused(t *testing.T) {
 		routeTo("", routing.PathPrefix, "/admin", allow("192.0.2.0/24")),
 		routeTo("", routing.PathPrefix, "/ours", allow("127.0.0.0/8")),
 	)))
-	for _, path := range []string{"/admin", "//admin", "/%61dmin", "/x/%2e%2e/admin", "/admin;a", "/admin%2fx", "/;a/admin", "/x%5C..%5Cadmin", "/x/..;/admin"} {
+	for _, path := range []string{
+		"/admin",
+		"//admin",
+		"/%61dmin",
+		"/x/%2e%2e/admin",
+		"/admin;a",
+		"/admin%2fx",
+		"/;a/admin",
+		"/x%5C..%5Cadmin",
+		"/x/..;/admin",
+	} {
 		expect(t, http.StatusForbidden, r.addresses[0], "any.test", path)
 	}
 	for _, path := range []string{"/admins;a", "/x%2Fadmin", "/ours;a"} {

@@ -107,7 +107,9 @@ func (r *renderer) middlewares(
 		if !filter.Redirect.OnlyPlain {
 			result = []middleware{{RedirectRegex: redirect}}
 		} else if kind.plain {
-			result = []middleware{{RedirectScheme: &redirectScheme{Scheme: "https", Port: strconv.Itoa(int(filter.Redirect.Port)), Permanent: true}}}
+			result = []middleware{
+				{RedirectScheme: &redirectScheme{Scheme: "https", Port: strconv.Itoa(int(filter.Redirect.Port)), Permanent: true}},
+			}
 		}
 		return "redirect", result, err
 	case filter.RequestHeaders != nil:
@@ -120,21 +122,28 @@ func (r *renderer) middlewares(
 
 func headerChanges(changes *routing.HeaderChanges, response bool) (result []middleware) {
 	// The headers middleware removes a header whose value is empty, so setting an empty value needs a headerModifier.
-	values, empty := map[string]string{}, map[string]string{}
+	values := map[string]string{}
+	empty := map[string]string{}
 	for _, name := range changes.Remove {
 		values[http.CanonicalHeaderKey(name)] = ""
 	}
 	for _, header := range changes.Set {
 		name := http.CanonicalHeaderKey(header.Name)
 		delete(empty, name)
-		if values[name] = header.Value; header.Value == "" {
+		values[name] = header.Value
+		if header.Value == "" {
 			empty[name] = ""
 		}
 	}
-	maps.DeleteFunc(values, func(name, _ string) bool { _, isEmpty := empty[name]; return isEmpty })
-	usual, other := middleware{Headers: &headers{Request: values}}, middleware{RequestModifier: &headerModifier{Set: empty}}
+	maps.DeleteFunc(values, func(name, _ string) bool {
+		_, isEmpty := empty[name]
+		return isEmpty
+	})
+	usual := middleware{Headers: &headers{Request: values}}
+	other := middleware{RequestModifier: &headerModifier{Set: empty}}
 	if response {
-		usual, other = middleware{Headers: &headers{Response: values}}, middleware{ResponseModifier: &headerModifier{Set: empty}}
+		usual = middleware{Headers: &headers{Response: values}}
+		other = middleware{ResponseModifier: &headerModifier{Set: empty}}
 	}
 	if len(values) > 0 {
 		result = append(result, usual)
@@ -180,13 +189,15 @@ func redirectTo(matched string, to *routing.Redirect) (_ *redirectRegex, err err
 	if err := to.Check(); err != nil {
 		return nil, err
 	}
-	path, kept := "", `([^?]*)`
+	path := ""
+	kept := `([^?]*)`
 	if to.Path != nil {
 		path, err = replacement(to.Path.With)
 		kept = `[^?]*()`
 	} else if to.Prefix != nil {
 		rest := `(/[^?]*)?`
-		if path, err = replacement(to.Prefix.With); strings.HasSuffix(path, "/") {
+		path, err = replacement(to.Prefix.With)
+		if strings.HasSuffix(path, "/") {
 			rest = `(?:/([^?]*))?`
 		}
 		kept = fmt.Sprintf(`(?:/[^/?]*){%d}%s`, countSegments(matched), rest)

@@ -91,7 +91,12 @@ func (in *instance) apply(ctx context.Context, table *routing.Table, retiring bo
 	}
 	in.updates++
 	receipt := fmt.Sprint(receiptPrefix, in.updates)
-	configuration.HTTP.Routers["receipt"] = router{EntryPoints: []string{adminEntry}, Rule: "Host(`receipt.invalid`)", Service: closedService, TLS: &routerTLS{CertResolver: receipt}}
+	configuration.HTTP.Routers["receipt"] = router{
+		EntryPoints: []string{adminEntry},
+		Rule:        "Host(`receipt.invalid`)",
+		Service:     closedService,
+		TLS:         &routerTLS{CertResolver: receipt},
+	}
 	body, err := json.Marshal(configuration)
 	if err != nil {
 		return err
@@ -104,7 +109,8 @@ func (in *instance) apply(ctx context.Context, table *routing.Table, retiring bo
 		select {
 		case got := <-in.output.applied:
 			if got == receipt {
-				in.table, in.served = table, sum
+				in.table = table
+				in.served = sum
 				return nil
 			}
 		case <-in.Done():

@@ -57,7 +57,8 @@ func pathRank(path routing.PathMatch) int {
 func pathsByHost(routes map[string]routing.Route) map[string][]routing.PathMatch {
 	paths := map[string][]routing.PathMatch{"": {{Type: routing.PathPrefix}}}
 	for _, route := range routes {
-		path, own := route.Path, paths[route.Host]
+		path := route.Path
+		own := paths[route.Host]
 		switch {
 		case !strings.HasPrefix(path.Value, "/") || !utf8.ValidString(path.Value):
 		case path.Type == routing.PathPrefix:
@@ -75,10 +76,12 @@ func decide(routes map[string]routing.Route, matcher *match.VirtualHost) []decis
 	paths := pathsByHost(routes)
 	var decisions []decision
 	// patternHostDecisions handles the patterns. The matcher needs only their hosts and owners.
-	plain, hasPattern := maps.Clone(routes), map[string]bool{}
+	plain := maps.Clone(routes)
+	hasPattern := map[string]bool{}
 	for name, route := range routes {
 		if capability.IsPattern(route.Path) {
-			plain[name], hasPattern[route.Host] = routing.Route{Host: route.Host, Owner: route.Owner}, true
+			plain[name] = routing.Route{Host: route.Host, Owner: route.Owner}
+			hasPattern[route.Host] = true
 		}
 	}
 	if len(hasPattern) > 0 {
@@ -106,7 +109,8 @@ func decide(routes map[string]routing.Route, matcher *match.VirtualHost) []decis
 			if covered && otherwise.route == next.route && otherwise.found == next.found {
 				continue
 			}
-			if decisions = append(decisions, next); path.Type == routing.PathPrefix {
+			decisions = append(decisions, next)
+			if path.Type == routing.PathPrefix {
 				prefixes[path.Value] = next
 			}
 		}
@@ -119,7 +123,8 @@ func decide(routes map[string]routing.Route, matcher *match.VirtualHost) []decis
 func patternHostDecisions(routes map[string]routing.Route, hasPattern map[string]bool) []decision {
 	var decisions []decision
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(routes))) {
-		host, path := routes[name].Host, routes[name].Path
+		host := routes[name].Host
+		path := routes[name].Path
 		if path.Type == routing.PathPrefix {
 			path.Value = strings.TrimRight(path.Value, "/")
 		}

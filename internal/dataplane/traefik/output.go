@@ -71,7 +71,10 @@ func (o *output) read(text []byte) {
 			o.lastError.Store(new(strings.TrimSpace(l.Message + " " + l.Error)))
 		}
 		details := []slog.Attr{
-			slog.String("error", l.Error), slog.String("router", l.Router), slog.String("service", l.Service), slog.String("entryPoint", l.Entry),
+			slog.String("error", l.Error),
+			slog.String("router", l.Router),
+			slog.String("service", l.Service),
+			slog.String("entryPoint", l.Entry),
 		}
 		details = slices.DeleteFunc(details, func(detail slog.Attr) bool { return detail.Value.String() == "" })
 		o.log.LogAttrs(context.Background(), level, strings.TrimSpace("traefik: "+l.Message), details...)

@@ -60,9 +60,12 @@ type renderer struct {
 func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
 	r := &renderer{layout: l, table: table, router: match.Compile(table), trusted: networks(table.TrustedProxies)}
 	r.capabilities, _ = capability.Named("traefik")
-	r.out.HTTP.Routers, r.out.HTTP.Middlewares, r.out.HTTP.Transports = map[string]router{}, map[string]middleware{}, map[string]transport{}
+	r.out.HTTP.Routers = map[string]router{}
+	r.out.HTTP.Middlewares = map[string]middleware{}
+	r.out.HTTP.Transports = map[string]transport{}
 	r.out.HTTP.Services = map[string]service{closedService: {LoadBalancer: &loadBalancer{}}}
-	r.out.TCP, r.out.UDP = newStreams(), newStreams()
+	r.out.TCP = newStreams()
+	r.out.UDP = newStreams()
 	for _, listener := range table.Listeners {
 		entries := l.entriesOf(listener.Name)
 		if len(entries) == 0 {
@@ -72,15 +75,16 @@ func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
 			r.addStreamListener(listener, entries)
 			continue
 		}
-		next := httpListener{entries, r.addDirectMiddleware(listener)}
+		port := httpListener{entries, r.addDirectMiddleware(listener)}
 		if outline := match.Shorten(r.router.Outline(table, listener)); outline != nil {
-			r.addVirtualHosts(listener, next, outline)
+			r.addVirtualHosts(listener, port, outline)
 		}
 		if listener.OnlyVirtualHosts {
 			continue
 		}
-		r.httpListeners = append(r.httpListeners, next)
-		if r.httpEntries = append(r.httpEntries, entries...); listener.Protocol == routing.HTTPS {
+		r.httpListeners = append(r.httpListeners, port)
+		r.httpEntries = append(r.httpEntries, entries...)
+		if listener.Protocol == routing.HTTPS {
 			r.httpsEntries = append(r.httpsEntries, entries...)
 		}
 	}
@@ -104,35 +108,42 @@ func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
 // X-Forwarded-Port, which Traefik would take from the Host header.
 func (r *renderer) addDirectMiddleware(listener routing.Listener) string {
 	return r.addMiddleware("direct", middleware{Headers: &headers{Request: map[string]string{
-		"Forwarded": "", "X-Forwarded-Scheme": "", "X-Forwarded-Ssl": "", "X-Forwarded-Protocol": "", "X-Forwarded-User": "", "X-Forwarded-Client-Cert": "",
-		"X-Forwarded-Port": strconv.Itoa(int(listener.Port)),
+		"Forwarded":               "",
+		"X-Forwarded-Scheme":      "",
+		"X-Forwarded-Ssl":         "",
+		"X-Forwarded-Protocol":    "",
+		"X-Forwarded-User":        "",
+		"X-Forwarded-Client-Cert": "",
+		"X-Forwarded-Port":        strconv.Itoa(int(listener.Port)),
 	}}})
 }
 
 // addIngressRoutes adds the routers for the routes that belong to no virtual host.
 func (r *renderer) addIngressRoutes() {
 	// admissions holds, by host and route name, a rule that matches the clients which each protected route admits.
-	admissions, plain := map[string]map[string]string{}, r.table.PlainRoutes()
-	for _, next := range decide(plain, r.router.Ingress) {
-		host := r.plainHostRule(next.host)
-		name, rule := label(next.host+" "+string(next.path.Type)+" "+next.path.Value), allOf(host, pathRule(next.path))
-		if next.byPattern {
+	admissions := map[string]map[string]string{}
+	plain := r.table.PlainRoutes()
+	for _, decided := range decide(plain, r.router.Ingress) {
+		host := r.ingressHostRule(decided.host)
+		name := label(decided.host + " " + string(decided.path.Type) + " " + decided.path.Value)
+		rule := allOf(host, pathRule(decided.path))
+		if decided.byPattern {
 			name += "-own"
 		}
-		if !next.found {
-			r.addStatusRouter(name, r.httpEntries, rule, next.rank*steps+stepRoute, http.StatusNotFound)
+		if !decided.found {
+			r.addStatusRouter(name, r.httpEntries, rule, decided.rank*steps+stepRoute, http.StatusNotFound)
 			continue
 		}
-		route := r.table.Routes[next.route]
-		open := r.addRoute(name, rule, next.rank*steps, route)
+		route := r.table.Routes[decided.route]
+		open := r.addRoute(name, rule, decided.rank*steps, route)
 		if admits, protected := r.admissionRule(route, open); protected {
 			if admissions[route.Host] == nil {
 				admissions[route.Host] = map[string]string{}
 			}
-			admissions[route.Host][next.route] = admits
-			if next.path.Value != "" {
-				bypasses := allOf(host, looseRule(next.path), "!("+admits+")")
-				priority := (hostTier(next.host)+1)*ranksPerTier*steps - 1
+			admissions[route.Host][decided.route] = admits
+			if decided.path.Value != "" {
+				bypasses := allOf(host, looseRule(decided.path), "!("+admits+")")
+				priority := (hostTier(decided.host)+1)*ranksPerTier*steps - 1
 				r.addStatusRouter(name+"-loose", r.httpEntries, bypasses, priority, http.StatusForbidden)
 			}
 		}
@@ -142,7 +153,8 @@ func (r *renderer) addIngressRoutes() {
 	}
 }
 
-func (r *renderer) plainHostRule(host string) string {
+// ingressHostRule returns the rule that matches a host of the Ingress routes.
+func (r *renderer) ingressHostRule(host string) string {
 	_, passedThrough := r.router.Ingress.Stream(host)
 	return hostRule(host, passedThrough || r.hasPassthrough)
 }
@@ -153,7 +165,13 @@ func (r *renderer) plainHostRule(host string) string {
 func (r *renderer) refuseUnsafePaths(host string, admissions map[string]map[string]string) {
 	top := (hostTier(host) + 1) * ranksPerTier * steps
 	if longest := r.router.Ingress.LongestPath(host); longest > 0 {
-		r.addStatusRouter(label(host+" long"), r.httpEntries, allOf(r.plainHostRule(host), longerThan(longest)), top, http.StatusRequestURITooLong)
+		r.addStatusRouter(
+			label(host+" long"),
+			r.httpEntries,
+			allOf(r.ingressHostRule(host), longerThan(longest)),
+			top,
+			http.StatusRequestURITooLong,
+		)
 	}
 	var admitted []string
 	reach := r.router.Ingress.Reach(host)
@@ -164,7 +182,7 @@ func (r *renderer) refuseUnsafePaths(host string, admissions map[string]map[stri
 			}
 		}
 	}
-	r.refuseHiddenDots(label(host+" dots"), r.plainHostRule(host), admitted, top-1)
+	r.refuseHiddenDots(label(host+" dots"), r.ingressHostRule(host), admitted, top-1)
 }
 
 // refuseHiddenDots adds a router that refuses a path with a hidden dot segment, unless every rule admits the client. A
@@ -172,7 +190,13 @@ func (r *renderer) refuseUnsafePaths(host string, admissions map[string]map[stri
 func (r *renderer) refuseHiddenDots(name, hosts string, admitted []string, priority int) {
 	if len(admitted) > 0 {
 		slices.Sort(admitted)
-		r.addStatusRouter(name, r.httpEntries, allOf(hosts, hidesDots, "!("+allOf(slices.Compact(admitted)...)+")"), priority, http.StatusForbidden)
+		r.addStatusRouter(
+			name,
+			r.httpEntries,
+			allOf(hosts, hidesDots, "!("+allOf(slices.Compact(admitted)...)+")"),
+			priority,
+			http.StatusForbidden,
+		)
 	}
 }
 
@@ -212,15 +236,22 @@ func (r *renderer) addRoute(name, rule string, priority int, route routing.Route
 	}
 	// No two kinds match the same request. So if Traefik drops one router, no other kind's router takes its requests.
 	for _, kind := range r.requestKinds(route) {
-		next := router{EntryPoints: r.httpEntries, Rule: allOf(rule, kind.rule), Priority: priority + stepRoute, Service: r.httpService(route, kind), Middlewares: r.filters(route, kind)}
+		httpRouter := router{
+			EntryPoints: r.httpEntries,
+			Rule:        allOf(rule, kind.rule),
+			Priority:    priority + stepRoute,
+			Service:     r.httpService(route, kind),
+			Middlewares: r.filters(route, kind),
+		}
 		if kind.relayed {
-			r.out.HTTP.Routers[name+kind.suffix] = next
+			r.out.HTTP.Routers[name+kind.suffix] = httpRouter
 			continue
 		}
-		filters := next.Middlewares
+		filters := httpRouter.Middlewares
 		for _, each := range r.httpListeners {
-			next.EntryPoints, next.Middlewares = each.entries, append([]string{each.direct}, filters...)
-			r.out.HTTP.Routers[name+kind.suffix+"-"+each.entries[0]] = next
+			httpRouter.EntryPoints = each.entries
+			httpRouter.Middlewares = append([]string{each.direct}, filters...)
+			r.out.HTTP.Routers[name+kind.suffix+"-"+each.entries[0]] = httpRouter
 		}
 	}
 	if slices.ContainsFunc(route.Filters, func(f routing.Filter) bool {
@@ -248,13 +279,20 @@ func (r *renderer) requestKinds(route routing.Route) []requestKind {
 	if slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Redirect != nil && f.Redirect.OnlyPlain }) {
 		for i, kind := range kinds {
 			kinds[i].rule = allOf(kind.rule, isSecure)
-			kinds = append(kinds, requestKind{rule: allOf(kind.rule, "!"+isSecure), suffix: kind.suffix + "-plain", relayed: kind.relayed, plain: true})
+			kinds = append(kinds, requestKind{
+				rule:    allOf(kind.rule, "!"+isSecure),
+				suffix:  kind.suffix + "-plain",
+				relayed: kind.relayed,
+				plain:   true,
+			})
 		}
 	}
 	if slices.ContainsFunc(route.Backends, func(b routing.WeightedBackend) bool { return isH2C(r.table.Backends[b.Name]) }) {
 		for i, kind := range kinds {
 			kinds[i].rule = allOf(kind.rule, "!"+isUpgrade)
-			kind.rule, kind.suffix, kind.upgrade = allOf(kind.rule, isUpgrade), kind.suffix+"-upgrade", true
+			kind.rule = allOf(kind.rule, isUpgrade)
+			kind.suffix += "-upgrade"
+			kind.upgrade = true
 			kinds = append(kinds, kind)
 		}
 	}
@@ -269,5 +307,11 @@ func (r *renderer) requestKinds(route routing.Route) []requestKind {
 func (r *renderer) addStatusRouter(name string, entries []string, rule string, priority, status int) {
 	refusal := fmt.Sprintf("answer-%d", status)
 	r.out.HTTP.Middlewares[refusal] = middleware{IPAllowList: &ipAllowList{SourceRange: []string{nobody}, RejectStatusCode: status}}
-	r.out.HTTP.Routers[name] = router{EntryPoints: entries, Rule: rule, Priority: priority, Middlewares: []string{refusal}, Service: closedService}
+	r.out.HTTP.Routers[name] = router{
+		EntryPoints: entries,
+		Rule:        rule,
+		Priority:    priority,
+		Middlewares: []string{refusal},
+		Service:     closedService,
+	}
 }

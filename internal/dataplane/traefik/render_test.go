@@ -35,11 +35,17 @@ func hostile(backend routing.Backend, text string) (table *routing.Table, escape
 	if utf8.ValidString(text) && routing.CheckHeader("Text", text) == nil {
 		filters = append(filters, routing.Filter{RequestHeaders: changes})
 	}
-	guarded := routeTo("t"+text+".test", routing.PathExact, "/"+text, routing.Filter{SourceRanges: &routing.SourceRanges{}}, routing.Filter{ResponseHeaders: changes})
-	guarded.Backends = []routing.WeightedBackend{{Name: text, Weight: 1}, {Name: "echo", Weight: 1}}
+	protected := routeTo(
+		"t"+text+".test",
+		routing.PathExact,
+		"/"+text,
+		routing.Filter{SourceRanges: &routing.SourceRanges{}},
+		routing.Filter{ResponseHeaders: changes},
+	)
+	protected.Backends = []routing.WeightedBackend{{Name: text, Weight: 1}, {Name: "echo", Weight: 1}}
 	table = tableOf(backend,
 		routeTo("shop.test", routing.PathPrefix, routing.PathKey(escaped), filters...),
-		guarded,
+		protected,
 		routeTo("*.w"+text+".test", routing.PathPrefix, "/"+text, routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: text}}),
 		routeTo("p"+text+".test", routing.PathPassthrough, ""),
 	)
@@ -49,7 +55,7 @@ func hostile(backend routing.Backend, text string) (table *routing.Table, escape
 		}
 	}
 	table.Backends[text+"-"] = routing.Backend{TLS: &routing.BackendTLS{ServerName: text, CA: []byte(text)}}
-	guarded.Backends[0].Name += "-"
+	protected.Backends[0].Name += "-"
 	return table, escaped
 }
 
@@ -97,7 +103,8 @@ func TestTraefikTakesTheSeedsAsText(t *testing.T) {
 		if seen := got.header.Get("Seen-Path"); seen != "/new"+escaped+"/rest" {
 			t.Errorf("%q: the backend got the path %q", text, seen)
 		}
-		if seen := got.header["Seen-Text"]; utf8.ValidString(text) && routing.CheckHeader("Text", text) == nil && (len(seen) != 1 || seen[0] != text) {
+		if seen := got.header["Seen-Text"]; utf8.ValidString(text) && routing.CheckHeader("Text", text) == nil &&
+			(len(seen) != 1 || seen[0] != text) {
 			t.Errorf("%q: the backend got the header %q", text, seen)
 		}
 		expect(t, http.StatusNotFound, r.addresses[0], "shop.test", "/t-other")
@@ -120,7 +127,11 @@ func TestRoutersDecideAsTheMatcherDoes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		table := tableOf(routing.Backend{})
 		for range rapid.IntRange(0, 10).Draw(t, "routes") {
-			route := routeTo(rapid.SampledFrom(hosts).Draw(t, "host"), rapid.SampledFrom(kinds).Draw(t, "type"), rapid.SampledFrom(paths).Draw(t, "path"))
+			route := routeTo(
+				rapid.SampledFrom(hosts).Draw(t, "host"),
+				rapid.SampledFrom(kinds).Draw(t, "type"),
+				rapid.SampledFrom(paths).Draw(t, "path"),
+			)
 			route.Owner, route.Backends[0].Name = rapid.SampledFrom([]string{"red", "blue"}).Draw(t, "owner"), route.Key()
 			table.Routes[route.Key()] = route
 		}

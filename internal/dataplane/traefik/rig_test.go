@@ -102,7 +102,12 @@ func tableOf(backend routing.Backend, routes ...routing.Route) *routing.Table {
 }
 
 func routeTo(host string, kind routing.PathType, path string, filters ...routing.Filter) routing.Route {
-	return routing.Route{Host: host, Path: routing.PathMatch{Type: kind, Value: path}, Backends: []routing.WeightedBackend{{Name: "echo", Weight: 1}}, Filters: filters}
+	return routing.Route{
+		Host:     host,
+		Path:     routing.PathMatch{Type: kind, Value: path},
+		Backends: []routing.WeightedBackend{{Name: "echo", Weight: 1}},
+		Filters:  filters,
+	}
 }
 
 type answer struct {

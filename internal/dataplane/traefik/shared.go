@@ -94,7 +94,8 @@ func (p *sharedPort) acquire(port int) (socket supervisor.Socket, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.users == 0 {
-		if p.socket, err = listenLoopback(port); err != nil {
+		p.socket, err = listenLoopback(port)
+		if err != nil {
 			return supervisor.Socket{}, err
 		}
 	}
@@ -106,7 +107,8 @@ func (p *sharedPort) acquire(port int) (socket supervisor.Socket, err error) {
 func (p *sharedPort) release() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.users--; p.users == 0 {
+	p.users--
+	if p.users == 0 {
 		_ = p.socket.File.Close()
 	}
 }

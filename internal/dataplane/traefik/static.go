@@ -114,21 +114,25 @@ func (l layout) entriesOf(listener string) []string {
 
 func renderStatic(l layout, frontend routing.Frontend) static {
 	var s static
-	s.Providers.Throttle, s.Providers.File.Filename = "0s", bootstrapFile
+	s.Providers.Throttle = "0s"
+	s.Providers.File.Filename = bootstrapFile
 	s.Metrics.Prometheus.ManualRouting = true
 	s.Log = logging{Level: l.settings.LogLevel, Format: "json"}
 	if frontend.AccessLog {
-		s.AccessLog.Format, s.AccessLog.Fields.Headers.Names = "json", map[string]string{"User-Agent": "keep"}
+		s.AccessLog.Format = "json"
+		s.AccessLog.Fields.Headers.Names = map[string]string{"User-Agent": "keep"}
 	}
 	// Traefik binds this address only if it inherits no socket with the entry point's name.
 	base := entryPoint{Address: "127.0.0.1:0"}
 	base.Transport.LifeCycle.Grace = "1ms"
 	// The read timeout is off, because it would limit a whole upload even while data keeps coming.
-	base.Transport.Timeouts.Read, base.Transport.Timeouts.Idle = "0s", fmt.Sprintf("%ds", l.settings.KeepAliveSeconds)
+	base.Transport.Timeouts.Read = "0s"
+	base.Transport.Timeouts.Idle = fmt.Sprintf("%ds", l.settings.KeepAliveSeconds)
 	s.EntryPoints = map[string]entryPoint{adminEntry: base}
 	if l.settings.DashboardPort != 0 {
 		s.EntryPoints[dashboardEntry] = base
-		s.API.Dashboard, s.API.DisableDashboardAd = true, true
+		s.API.Dashboard = true
+		s.API.DisableDashboardAd = true
 	}
 	trusted := networks(frontend.TrustedProxies)
 	for _, listener := range frontend.Listeners {
@@ -136,7 +140,8 @@ func renderStatic(l layout, frontend routing.Frontend) static {
 		if listener.Protocol == routing.UDP {
 			// UDP gets no grace period. A draining Traefik would read and drop datagrams that are meant for its
 			// replacement.
-			point.Address, point.UDP.Timeout = base.Address+"/udp", "60s"
+			point.Address = base.Address + "/udp"
+			point.UDP.Timeout = "60s"
 		} else {
 			point.Transport.LifeCycle.Grace = "720h" // Stop's context is the limit.
 			if listener.ProxyProtocol {
@@ -146,7 +151,9 @@ func renderStatic(l layout, frontend routing.Frontend) static {
 		if listener.Protocol == routing.HTTP || listener.Protocol == routing.HTTPS {
 			point.ForwardedHeaders.TrustedIPs = trusted
 			point.HTTP.Middlewares = []string{everyRequest + "@rest"}
-			point.HTTP.EncodeQuerySemicolons, point.HTTP.SanitizePath, point.HTTP.MaxHeaderBytes = true, true, 32<<10
+			point.HTTP.EncodeQuerySemicolons = true
+			point.HTTP.SanitizePath = true
+			point.HTTP.MaxHeaderBytes = 32 << 10
 		}
 		if listener.Protocol == routing.HTTPS {
 			point.HTTP.TLS = &struct{}{}
@@ -169,12 +176,21 @@ func renderBootstrap(l layout, password string) dynamic {
 		"password": {BasicAuth: &basicAuth{Users: []string{adminUser + ":{SHA}" + base64.StdEncoding.EncodeToString(sum[:])}}},
 	}
 	d.HTTP.Routers = map[string]router{
-		"configure": {EntryPoints: []string{adminEntry}, Rule: "Path(`" + restPath + "`)", Service: "rest@internal", Middlewares: requirePassword},
-		"metrics":   {EntryPoints: []string{adminEntry}, Rule: "Path(`/metrics`)", Service: "prometheus@internal", Middlewares: requirePassword},
+		"configure": {
+			EntryPoints: []string{adminEntry},
+			Rule:        "Path(`" + restPath + "`)",
+			Service:     "rest@internal",
+			Middlewares: requirePassword,
+		},
+		"metrics": {EntryPoints: []string{adminEntry}, Rule: "Path(`/metrics`)", Service: "prometheus@internal", Middlewares: requirePassword},
 	}
 	if l.settings.DashboardPort != 0 {
 		// The Host rule keeps out a web page whose own DNS name points at loopback.
-		d.HTTP.Routers["dashboard"] = router{EntryPoints: []string{dashboardEntry}, Rule: "Host(`localhost`) || Host(`127.0.0.1`)", Service: "api@internal"}
+		d.HTTP.Routers["dashboard"] = router{
+			EntryPoints: []string{dashboardEntry},
+			Rule:        "Host(`localhost`) || Host(`127.0.0.1`)",
+			Service:     "api@internal",
+		}
 	}
 	return d
 }

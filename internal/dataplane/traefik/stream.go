@@ -19,7 +19,8 @@ func newStreams() streams {
 // closes a UDP listener.
 func (r *renderer) addStreamListener(listener routing.Listener, entries []string) {
 	name, _ := r.router.StreamOf(listener)
-	route, servers := r.table.Routes[name], streamServers(r.table.Backends[listener.Backend])
+	route := r.table.Routes[name]
+	servers := streamServers(r.table.Backends[listener.Backend])
 	if listener.Protocol == routing.TCP {
 		// With no router at all, Traefik would answer in HTTP.
 		tcpRouter := router{EntryPoints: entries, Rule: "HostSNI(`*`)", Service: r.tcpBackend(listener.Backend)}
@@ -103,7 +104,13 @@ func (r *renderer) addPassthroughs() {
 			return rule
 		}
 		name := label(host + " Passthrough")
-		tcpRouter := router{EntryPoints: entries, Rule: names("HostSNIRegexp"), Priority: hostTier(host), Service: closedService, TLS: &routerTLS{Passthrough: true}}
+		tcpRouter := router{
+			EntryPoints: entries,
+			Rule:        names("HostSNIRegexp"),
+			Priority:    hostTier(host),
+			Service:     closedService,
+			TLS:         &routerTLS{Passthrough: true},
+		}
 		if err := r.checkFilters(route); err != nil {
 			r.faults = append(r.faults, fault{"route " + route.Key(), "it is closed: " + err.Error()})
 		} else {

@@ -15,7 +15,8 @@ import (
 func (r *renderer) addVirtualHosts(listener routing.Listener, port httpListener, outline []match.Site) {
 	// Work on a copy of the renderer that knows only this port. The copy shares the output maps.
 	onPort := *r
-	onPort.httpEntries, onPort.httpListeners = port.entries, []httpListener{port}
+	onPort.httpEntries = port.entries
+	onPort.httpListeners = []httpListener{port}
 	rank := 4 * ranksPerTier
 	for i, hostRules := range slices.Backward(outline) {
 		if hostRules.Plain {
@@ -24,11 +25,15 @@ func (r *renderer) addVirtualHosts(listener routing.Listener, port httpListener,
 		name := label(fmt.Sprint(listener.Name, " ", hostRules.Host, " ", hostRules.Deep))
 		hosts := namesRule("HostRegexp", hostRules, outline[:i])
 		if hostRules.Stream {
-			rank, r.hasPassthrough = rank+1, true
+			rank++
+			r.hasPassthrough = true
 			route := r.table.Routes[hostRules.Rules[0].Route]
 			r.out.TCP.Routers[name] = r.withAccessRules(route, router{
-				EntryPoints: port.entries, Rule: namesRule("HostSNIRegexp", hostRules, outline[:i]), Priority: rank, TLS: &routerTLS{Passthrough: true},
-				Service: split(r.out.TCP.Services, route.Backends, r.tcpBackend),
+				EntryPoints: port.entries,
+				Rule:        namesRule("HostSNIRegexp", hostRules, outline[:i]),
+				Priority:    rank,
+				TLS:         &routerTLS{Passthrough: true},
+				Service:     split(r.out.TCP.Services, route.Backends, r.tcpBackend),
 			})
 			// HTTP requests for this host can still arrive on another host's TLS connection. Answer them with 421.
 			onPort.addStatusRouter(name, onPort.httpEntries, hosts, rank*steps+stepRoute, http.StatusMisdirectedRequest)
@@ -53,7 +58,8 @@ func (r *renderer) addHostRules(namePrefix, hosts string, rules []match.Rule, ra
 		if each.Exact {
 			path.Type = routing.PathExact
 		}
-		name, rule := namePrefix+"-"+label(string(path.Type)+" "+path.Value), allOf(hosts, pathRule(path))
+		name := namePrefix + "-" + label(string(path.Type)+" "+path.Value)
+		rule := allOf(hosts, pathRule(path))
 		route, found := r.table.Routes[each.Route]
 		if !found {
 			r.addStatusRouter(name, r.httpEntries, rule, rank*steps+stepRoute, http.StatusNotFound)
@@ -64,7 +70,13 @@ func (r *renderer) addHostRules(namePrefix, hosts string, rules []match.Rule, ra
 			// Refuse the paths that a lenient backend could read as this protected route's.
 			admitted = append(admitted, admits)
 			if path.Value != "" {
-				r.addStatusRouter(name+"-loose", r.httpEntries, allOf(hosts, looseRule(path), "!("+admits+")"), top*steps+stepRoute, http.StatusForbidden)
+				r.addStatusRouter(
+					name+"-loose",
+					r.httpEntries,
+					allOf(hosts, looseRule(path), "!("+admits+")"),
+					top*steps+stepRoute,
+					http.StatusForbidden,
+				)
 			}
 		}
 	}

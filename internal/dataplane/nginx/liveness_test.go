@@ -12,7 +12,7 @@ import (
 func TestAWorkerIsKilledOnlyWhenItAloneIsSilent(t *testing.T) {
 	for _, c := range []struct {
 		name string
-		// answersEvery says, for the workers 1 and 2, at every how many calls each answers.
+		// answersEvery holds a number n for each of the workers 1 and 2. The worker answers every nth check.
 		answersEvery [2]int
 		want         []int
 	}{

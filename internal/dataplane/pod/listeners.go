@@ -98,7 +98,8 @@ func (e *listenerSet) ignoreNewClients(filter func(syscall.Conn) error) (release
 		if errors.Is(keepErr, net.ErrClosed) {
 			continue
 		}
-		if err = errors.Join(err, keepErr); filter(socket) != nil {
+		err = errors.Join(err, keepErr)
+		if filter(socket) != nil {
 			e.minTTLSet.Store(true)
 			err = errors.Join(err, synfilter.ByTTL(socket))
 		}

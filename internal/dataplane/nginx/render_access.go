@@ -33,16 +33,16 @@ func geoEntries(ranges []netip.Prefix) string {
 // denialVariables declares a variable for each of a route's address rules. The variable is 1 if the rule denies the
 // client.
 func (r *renderer) denialVariables(route routing.Route) []string {
-	var outside []string
+	var denials []string
 	for _, each := range route.Filters {
 		if each.SourceRanges != nil {
 			inside := r.variable("", "geo", "$client", geoEntries(each.SourceRanges.Allow))
-			outside = append(outside, r.variable("", "map", bare(inside), `1 ""; default 1;`))
+			denials = append(denials, r.variable("", "map", bare(inside), `1 ""; default 1;`))
 		} else if each.DenyRanges != nil {
-			outside = append(outside, r.variable("", "geo", "$client", geoEntries(each.DenyRanges.Deny)))
+			denials = append(denials, r.variable("", "geo", "$client", geoEntries(each.DenyRanges.Deny)))
 		}
 	}
-	return outside
+	return denials
 }
 
 // accessGroup identifies a group of protected routes. A request's host can reach either all routes of a group or none.
@@ -70,7 +70,8 @@ func (r *renderer) bypassChecks(names []string) bypassChecks {
 	var order []accessGroup
 	for _, name := range names {
 		route := r.table.Routes[name]
-		denials, group := r.denialVariables(route), groupOf(route)
+		denials := r.denialVariables(route)
+		group := groupOf(route)
 		// A request that matches another route is never asked for a password, so a route with a login denies every
 		// client here.
 		hasLogin := slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Authentication != nil })
@@ -78,7 +79,8 @@ func (r *renderer) bypassChecks(names []string) bypassChecks {
 			denials = []string{"1"}
 		}
 		if len(denials) > 0 && groups[group] == nil {
-			groups[group], order = map[string][]string{}, append(order, group)
+			groups[group] = map[string][]string{}
+			order = append(order, group)
 		}
 		for _, denial := range denials {
 			entry := ""
@@ -160,7 +162,8 @@ func (r *renderer) refusal(denials bypassChecks, names []string) string {
 // route as it was sent, but could match as a lenient backend reads it.
 func lenientPathKey(route routing.Route, path routing.PathMatch) string {
 	const separator, maxLength = `(?:[/\x5c]|;[^/]*+)++`, 80
-	hosts, star := `\S*`, `[^. ]+`
+	hosts := `\S*`
+	star := `[^. ]+`
 	if route.VirtualHost != "" {
 		star = `\S+`
 	}
@@ -170,17 +173,22 @@ func lenientPathKey(route routing.Route, path routing.PathMatch) string {
 	if capability.IsPattern(path) { // Any path with the same beginning could match the pattern.
 		return `~^\S* ` + hosts + " " + separator + "(?i)" + pathregex.LeadingWord(path)
 	}
-	plain, end := `(?!`+pattern(path.Value)+`[/ ])`, `(?:[/\x5c;]|$)`
+	plain := `(?!` + pattern(path.Value) + `[/ ])`
+	end := `(?:[/\x5c;]|$)`
 	if path.Type == routing.PathExact {
-		plain, end = `(?!`+pattern(path.Value)+` )`, `(?:`+separator+`)?$`
+		plain = `(?!` + pattern(path.Value) + ` )`
+		end = `(?:` + separator + `)?$`
 	}
 	if len(path.Value) > maxLength { // Matching only the beginning protects more paths, never fewer.
-		path.Value, plain, end = path.Value[:maxLength], "", ""
+		path.Value = path.Value[:maxLength]
+		plain = ""
+		end = ""
 	}
 	expression := "~^" + plain + `\S* ` + hosts + " "
 	decoded := strings.NewReplacer("%2F", "/", `\`, "/", "%25", "%").Replace(path.Value)
 	for segment := range strings.SplitSeq(decoded, "/") {
-		if segment, _, _ = strings.Cut(segment, ";"); segment != "" {
+		segment, _, _ = strings.Cut(segment, ";")
+		if segment != "" {
 			expression += separator + pattern(segment)
 		}
 	}
