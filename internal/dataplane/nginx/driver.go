@@ -22,9 +22,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// reloadRest is the least time between two tables that reload. What changes meanwhile comes as one.
-const reloadRest = 500 * time.Millisecond
+// minReloadInterval is the shortest time between two updates that reload nginx. Changes in between are batched.
+const minReloadInterval = 500 * time.Millisecond
 
+// instance is one running nginx. It implements supervisor.Instance.
 type instance struct {
 	program string
 	launch  supervisor.Launch
@@ -33,22 +34,25 @@ type instance struct {
 	reloads atomic.Uint64
 
 	process *supervisor.Process
-	// alive ends when nginx has exited. helpers owns the goroutines that end with it.
-	alive   context.Context
-	exited  context.CancelCauseFunc
-	helpers sync.WaitGroup
+	// alive is cancelled when nginx has exited. goroutines tracks the goroutines that end with it.
+	alive      context.Context
+	exited     context.CancelCauseFunc
+	goroutines sync.WaitGroup
 
-	// in has the table that is served, and served is its rendering. names is the resolver of the workers that accept.
-	in       input
+	// input holds the table that nginx serves, and served is its rendering. resolver is the DNS server of the workers
+	// that accept connections now.
+	input    input
 	served   *config
-	names    *resolver
+	resolver *resolver
 	reloaded time.Time
-	// unsure means that nginx may have other than served, after a change that failed half-way.
-	unsure bool
-	// refused routes stay closed until they or their backends change.
-	refused map[string]routeState
+	// configUncertain is set after a change failed half-way, when nginx may run a configuration other than served.
+	configUncertain bool
+	// rejectedRoutes holds the routes that nginx rejected. Each stays closed until it or its backends' TLS settings
+	// change.
+	rejectedRoutes map[string]routeState
 }
 
+// routeState is everything that can make nginx reject a route. It shows when a rejected route is worth another try.
 type routeState struct {
 	route routing.Route
 	tls   []*routing.BackendTLS
@@ -62,13 +66,14 @@ func stateOf(table *routing.Table, name string) routeState {
 	return state
 }
 
-// Driver runs the nginx at a path, or of that name on PATH.
+// Driver returns a driver that runs nginx. program is a path, or a name on PATH.
 func Driver(program string, settings Settings) supervisor.Driver {
 	return func(ctx context.Context, launch supervisor.Launch, table *routing.Table) (supervisor.Instance, error) {
 		in := input{table: table, addresses: map[string][]netip.AddrPort{}, root: os.Geteuid() == 0}
 		for _, socket := range launch.Sockets {
 			if supervisor.Multipath(socket.File) {
-				return nil, fmt.Errorf("listener %q has a Multipath TCP socket, which nginx cannot inherit; open it with plain TCP", socket.Listener)
+				return nil, fmt.Errorf("listener %q has a Multipath TCP socket, which nginx cannot inherit; open it with plain TCP",
+					socket.Listener)
 			}
 			in.addresses[socket.Listener] = append(in.addresses[socket.Listener], socket.Address)
 		}
@@ -82,40 +87,43 @@ func Driver(program string, settings Settings) supervisor.Driver {
 		if err != nil {
 			return nil, fmt.Errorf("find nginx: %w; install nginx 1.31 or later", err)
 		}
-		if in.settings, err = settings.withDefaults(); err != nil {
+		in.settings, err = settings.withDefaults()
+		if err != nil {
 			return nil, err
 		}
-		if has(table, routing.TCP, routing.UDP) {
-			if in.streamModule, err = streamModule(ctx, path); err != nil {
+		if hasListener(table, routing.TCP, routing.UDP) {
+			in.streamModule, err = findStreamModule(ctx, path)
+			if err != nil {
 				return nil, err
 			}
 		}
 		n := &instance{
 			program: path, launch: launch, workers: newWorkers(launch.Logger), access: accessLog{backlog: make(chan []byte, 2048)},
-			in: in, served: &config{}, refused: map[string]routeState{},
+			input: in, served: &config{}, rejectedRoutes: map[string]routeState{},
 		}
 		n.alive, n.exited = context.WithCancelCause(context.Background())
-		n.helpers.Go(func() { n.access.run(n.alive, launch.AccessLog) })
+		n.goroutines.Go(func() { n.access.run(n.alive, launch.AccessLog) })
 		if err := n.apply(ctx, in); err != nil {
-			now, cancel := context.WithCancel(ctx)
+			cancelled, cancel := context.WithCancel(ctx)
 			cancel()
-			n.Stop(now)
+			n.Stop(cancelled)
 			return nil, err
 		}
 		n.reloaded = time.Time{}
-		n.helpers.Go(func() { n.workers.watch(n.alive, n.process) })
+		n.goroutines.Go(func() { n.workers.killHungWorkers(n.alive, n.process) })
 		return n, nil
 	}
 }
 
-// streamModule finds the module for TCP and UDP, in a build that keeps it in a file.
-func streamModule(ctx context.Context, program string) (string, error) {
-	said, err := exec.CommandContext(ctx, program, "-V").CombinedOutput()
+// findStreamModule returns the file of nginx's module for TCP and UDP. It returns "" unless nginx was built to load
+// that module from a file.
+func findStreamModule(ctx context.Context, program string) (string, error) {
+	output, err := exec.CommandContext(ctx, program, "-V").CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("run %s -V: %w", program, err)
 	}
 	options := map[string]string{}
-	for word := range strings.FieldsSeq(string(said)) {
+	for word := range strings.FieldsSeq(string(output)) {
 		name, value, _ := strings.Cut(word, "=")
 		options[name] = value
 	}
@@ -130,14 +138,15 @@ func streamModule(ctx context.Context, program string) (string, error) {
 }
 
 func (n *instance) Update(ctx context.Context, table *routing.Table) error {
-	in := n.in
+	in := n.input
 	in.table = table
 	return n.apply(ctx, in)
 }
 
 func (n *instance) Retire(ctx context.Context) error {
-	n.in.retiring, n.reloaded = true, time.Time{}
-	return n.apply(ctx, n.in)
+	n.input.retiring = true
+	n.reloaded = time.Time{}
+	return n.apply(ctx, n.input)
 }
 
 func (n *instance) Stop(ctx context.Context) {
@@ -145,7 +154,7 @@ func (n *instance) Stop(ctx context.Context) {
 		n.process.Stop(ctx, syscall.SIGQUIT)
 	}
 	n.exited(nil)
-	n.helpers.Wait()
+	n.goroutines.Wait()
 	n.workers.close()
 }
 
@@ -153,14 +162,14 @@ func (n *instance) Done() <-chan struct{} { return n.process.Done() }
 
 func (n *instance) Kill() { n.process.Kill() }
 
-// apply closes each route that nginx rejects, and tries again without it.
+// apply renders a table and makes nginx serve it. If nginx rejects some routes, apply closes them and tries again.
 func (n *instance) apply(ctx context.Context, in input) error {
 	in.rejected = map[string]bool{}
-	for name, state := range n.refused {
+	for name, state := range n.rejectedRoutes {
 		if reflect.DeepEqual(state, stateOf(in.table, name)) {
 			in.rejected[name] = true
 		} else {
-			delete(n.refused, name)
+			delete(n.rejectedRoutes, name)
 		}
 	}
 	for {
@@ -172,87 +181,94 @@ func (n *instance) apply(ctx context.Context, in input) error {
 					n.launch.Logger.Error("route is closed", "route", clip(route.Key()), "source", route.Source, "error", cause)
 				}
 			}
-			// Old workers may still be in a handshake, so their files outlive them by a change.
-			sweep(n.launch.Dir, next, n.served)
-			n.in, n.served = in, next
+			// Old workers may still be in a TLS handshake, so their files are kept until the next change.
+			removeUnusedFiles(n.launch.Dir, next, n.served)
+			n.input = in
+			n.served = next
 			return nil
 		}
 		before := len(in.rejected)
-		if blame, ok := errors.AsType[*blameError](err); ok {
-			for _, name := range blame.routes {
-				in.rejected[name], n.refused[name] = true, stateOf(in.table, name)
+		if rejected, ok := errors.AsType[*routeRejection](err); ok {
+			for _, name := range rejected.routes {
+				in.rejected[name] = true
+				n.rejectedRoutes[name] = stateOf(in.table, name)
 				route := in.table.Routes[name]
-				// nginx's words are left out, since they may quote a header's value.
+				// nginx's own message is left out, since it may quote a header's value.
 				n.launch.Logger.Error("route is closed", "route", clip(route.Key()), "source", route.Source,
-					"error", "nginx rejects its "+blame.directive+"; a value may be at most 4,000 bytes long")
+					"error", "nginx rejects its "+rejected.directive+"; a value may be at most 4,000 bytes long")
 			}
 		}
+		// With no further route to close, another try would fail too. Go back to the earlier endpoints and files.
 		if len(in.rejected) == before {
-			if n.names != nil {
-				n.names.set(n.served.upstreams)
-				_, _ = store(n.launch.Dir, n.served) // The first error says more.
+			if n.resolver != nil {
+				n.resolver.set(n.served.upstreams)
+				_, _ = writeFiles(n.launch.Dir, n.served) // The first error says more.
 			}
 			return err
 		}
 	}
 }
 
-// blameError is a rejection that some routes caused.
-type blameError struct {
+// routeRejection is nginx's rejection of a configuration line that belongs to known routes.
+type routeRejection struct {
 	error
 	directive string
 	routes    []string
 }
 
-// serve takes nginx to a configuration, by the least that does it.
+// serve makes nginx serve a configuration. New endpoints and certificates need no reload, so serve reloads only if the
+// configuration's text has changed.
 func (n *instance) serve(ctx context.Context, in input, next *config) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(n.alive, func() { cancel(context.Cause(n.alive)) })()
 
-	rotated, err := store(n.launch.Dir, next)
+	rotated, err := writeFiles(n.launch.Dir, next)
 	if err != nil {
 		return err
 	}
-	fresh := time.Now().Truncate(time.Second).Add(time.Second + 20*time.Millisecond)
-	// New workers begin with the endpoints that the present ones have.
-	if n.names != nil {
-		if err := n.names.await(ctx, n.names.set(next.upstreams)); err != nil {
+	// nginx checks its cached certificates against their files once in each second.
+	cacheExpiry := time.Now().Truncate(time.Second).Add(time.Second + 20*time.Millisecond)
+	// Update the current workers first, because new workers begin with their endpoints.
+	if n.resolver != nil {
+		if err := n.resolver.await(ctx, n.resolver.set(next.upstreams)); err != nil {
 			return err
 		}
 	}
-	if !n.unsure && slices.Equal(next.text, n.served.text) {
+	if !n.configUncertain && slices.Equal(next.text, n.served.text) {
 		if rotated {
-			return sleepUntil(ctx, fresh)
+			return sleepUntil(ctx, cacheExpiry)
 		}
 		return nil
 	}
-	if err := sleepUntil(ctx, n.reloaded.Add(reloadRest)); err != nil {
+	if err := sleepUntil(ctx, n.reloaded.Add(minReloadInterval)); err != nil {
 		return err
 	}
-	// A new upstream is empty until nginx has asked for it, and would fail the first requests. So its
-	// endpoints are written into the file for one generation, and a second reload takes them out.
+	// A new upstream is empty until nginx has resolved it, and would fail the first requests. So the first reload has
+	// its endpoints written into the file, and a second reload takes them out.
 	in.seeded = map[string]bool{}
 	var added []string
 	for name := range next.upstreams {
-		if _, known := n.served.upstreams[name]; !known || n.unsure {
-			in.seeded[name], added = true, append(added, name)
+		if _, known := n.served.upstreams[name]; !known || n.configUncertain {
+			in.seeded[name] = true
+			added = append(added, name)
 		}
 	}
 	if len(added) > 0 {
 		if err := n.load(ctx, render(in)); err != nil {
 			return err
 		}
-		n.unsure = true
-		if err := n.names.await(ctx, added); err != nil {
+		n.configUncertain = true
+		if err := n.resolver.await(ctx, added); err != nil {
 			return err
 		}
 	}
 	if err := n.load(ctx, next); err != nil {
 		return err
 	}
-	n.unsure, n.reloaded = false, time.Now()
-	n.workers.trim(n.process)
+	n.configUncertain = false
+	n.reloaded = time.Now()
+	n.workers.stopOldest(n.process)
 	return nil
 }
 
@@ -263,15 +279,16 @@ func sleepUntil(ctx context.Context, moment time.Time) error {
 	return nil
 }
 
-// load starts or reloads nginx, and returns when only the new workers accept.
+// load starts or reloads nginx, and returns when only the new workers accept connections.
 func (n *instance) load(ctx context.Context, c *config) error {
-	names, err := newResolver(c.upstreams)
+	dns, err := newResolver(c.upstreams)
 	if err != nil {
 		return err
 	}
-	n.workers.expect(names, c.workers)
+	n.workers.expect(dns, c.workers)
+	resolverConfig := fmt.Appendf(nil, "resolver %s;\nresolver_timeout 12s;\n", dns.streams.Addr())
 	if err := errors.Join(
-		os.WriteFile(filepath.Join(n.launch.Dir, resolverFile), fmt.Appendf(nil, "resolver %s;\nresolver_timeout 12s;\n", names.streams.Addr()), 0o600),
+		os.WriteFile(filepath.Join(n.launch.Dir, resolverFile), resolverConfig, 0o600),
 		os.WriteFile(filepath.Join(n.launch.Dir, configFile), []byte(c.String()), 0o600),
 	); err != nil {
 		return fmt.Errorf("write nginx's configuration: %w", err)
@@ -279,37 +296,45 @@ func (n *instance) load(ctx context.Context, c *config) error {
 	starting := n.process == nil
 	if starting {
 		err = n.start(ctx)
-	} else if err = n.process.Signal(syscall.SIGHUP); err == nil {
-		err = n.workers.await(ctx)
+	} else {
+		err = n.process.Signal(syscall.SIGHUP)
+		if err == nil {
+			err = n.workers.await(ctx)
+		}
 	}
-	refusal, rejected := errors.AsType[*rejection](err)
-	if !rejected {
-		n.unsure = true
+	refusal, isRejection := errors.AsType[*rejection](err)
+	if !isRejection {
+		n.configUncertain = true
 	} else if line := refusal.line - 1; line >= 0 && line < len(c.routes) {
 		directive, _, _ := strings.Cut(c.text[line], " ")
+		// A line inside a map block starts with a key, which may hold a tenant's text, and not with a directive.
 		if strings.Contains(directive, `"`) || directive == "default" {
 			directive = "new prefix"
 		}
-		return &blameError{err, directive, c.routes[line]}
+		return &routeRejection{err, directive, c.routes[line]}
 	}
 	if err != nil {
 		return err
 	}
-	if n.names = names; !starting {
+	n.resolver = dns
+	if !starting {
 		n.reloads.Add(1)
 	}
 	return nil
 }
 
+// start runs nginx on the supervisor's sockets, and waits for its workers.
 func (n *instance) start(ctx context.Context) error {
-	// This is how an old nginx hands its sockets to a new one.
+	// The variable NGINX lists inherited sockets. nginx uses it to pass them on during a binary upgrade.
 	inherited := ""
 	for i := range n.launch.Sockets {
 		inherited += fmt.Sprint(3+i, ";")
 	}
 	command := exec.Command(n.program, "-p", n.launch.Dir, "-c", configFile, "-e", "stderr")
-	command.Dir, command.Env = n.launch.Dir, append(os.Environ(), "NGINX="+inherited)
-	command.Stdout, command.Stderr = &supervisor.LineWriter{Each: n.access.add}, &supervisor.LineWriter{Each: n.workers.read}
+	command.Dir = n.launch.Dir
+	command.Env = append(os.Environ(), "NGINX="+inherited)
+	command.Stdout = &supervisor.LineWriter{Each: n.access.add}
+	command.Stderr = &supervisor.LineWriter{Each: n.workers.readLogLine}
 	process, err := supervisor.StartProcess(command, n.launch.Sockets)
 	if err != nil {
 		return fmt.Errorf("start nginx: %w", err)
@@ -318,9 +343,10 @@ func (n *instance) start(ctx context.Context) error {
 	defer cancel(nil)
 	exited := errors.New("nginx exited; its log says why")
 	var started atomic.Bool
-	n.helpers.Go(func() {
+	n.goroutines.Go(func() {
 		<-process.Done()
-		if cancel(exited); started.Load() {
+		cancel(exited)
+		if started.Load() {
 			n.exited(exited)
 		}
 	})

@@ -9,10 +9,11 @@ import (
 	"strings"
 )
 
-// store writes the files that a configuration names. A host's file is a link to its
-// pair, and is replaced in one step. It reports whether a host that had a pair got another.
-func store(dir string, c *config) (rotated bool, err error) {
-	write := func(name string, content []byte) error { // A name follows from the content.
+// writeFiles writes the files that a configuration names. Each host's certificate file is a symbolic link to a key
+// pair, and is replaced atomically. rotated reports whether a host's existing key pair was replaced.
+func writeFiles(dir string, c *config) (rotated bool, err error) {
+	// A file is named after its content, so one that exists is already right.
+	write := func(name string, content []byte) error {
 		if _, err := os.Stat(filepath.Join(dir, name)); err == nil {
 			return nil
 		}
@@ -27,9 +28,12 @@ func store(dir string, c *config) (rotated bool, err error) {
 	}
 	for name, pair := range c.certificates {
 		content := slices.Concat(pair.Chain, []byte(pair.Key))
-		target, link, draft := "pair-"+digest(string(content)), filepath.Join(dir, name), filepath.Join(dir, "draft-link")
+		target := "pair-" + digest(string(content))
+		link := filepath.Join(dir, name)
+		draft := filepath.Join(dir, "draft-link")
 		if was, _ := os.Readlink(link); was != target && err == nil {
-			if err = errors.Join(write(target, content), os.RemoveAll(draft), os.Symlink(target, draft)); err == nil {
+			err = errors.Join(write(target, content), os.RemoveAll(draft), os.Symlink(target, draft))
+			if err == nil {
 				err = os.Rename(draft, link)
 			}
 			rotated = rotated || was != ""
@@ -41,8 +45,9 @@ func store(dir string, c *config) (rotated bool, err error) {
 	return rotated, nil
 }
 
-// sweep removes the keys and authorities that none of the configurations needs. A leftover costs only space.
-func sweep(dir string, configs ...*config) {
+// removeUnusedFiles removes the keys, CAs and password files that none of the configurations needs. It ignores errors,
+// since a leftover file costs only space.
+func removeUnusedFiles(dir string, configs ...*config) {
 	needed := map[string]bool{}
 	for _, c := range configs {
 		for name := range c.files {
@@ -50,12 +55,15 @@ func sweep(dir string, configs ...*config) {
 		}
 		for name := range c.certificates {
 			target, _ := os.Readlink(filepath.Join(dir, name))
-			needed[name], needed[target] = true, true
+			needed[name] = true
+			needed[target] = true
 		}
 	}
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if kind, _, _ := strings.Cut(entry.Name(), "-"); !needed[entry.Name()] && (kind == "host" || kind == "pair" || kind == "ca" || kind == "users") {
+		kind, _, _ := strings.Cut(entry.Name(), "-")
+		isGenerated := kind == "host" || kind == "pair" || kind == "ca" || kind == "users"
+		if isGenerated && !needed[entry.Name()] {
 			_ = os.Remove(filepath.Join(dir, entry.Name()))
 		}
 	}

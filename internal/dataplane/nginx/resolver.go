@@ -20,17 +20,19 @@ import (
 )
 
 const (
-	// holdTime is under the 5 s after which nginx repeats a question.
-	holdTime = 3 * time.Second
-	// maxDatagram is what nginx reads. It asks again over TCP for more, and maxRecords fit there.
+	// maxAnswerDelay is how long a query may wait for a change. nginx repeats a query after 5 s.
+	maxAnswerDelay = 3 * time.Second
+	// maxDatagram is the largest UDP answer that nginx reads. For a larger answer nginx asks again over TCP, where
+	// maxRecords fit.
 	maxDatagram = 4096
 	maxRecords  = 1000
 	maxOutbox   = 16384
 )
 
-// resolver tells one generation of workers the endpoints of its upstreams, as SRV records.
-// nginx asks a second after it has taken in each answer. That question is the proof
-// that it has, and is held until there is news, so that a change seldom waits for a poll.
+// resolver is a DNS server that gives one generation of workers the endpoints of its upstreams, as SRV records.
+//
+// nginx queries again one second after it has applied an answer, so the next query confirms that answer. The resolver
+// leaves that query pending until the endpoints change, so most changes reach nginx at once.
 type resolver struct {
 	datagrams *net.UDPConn
 	streams   net.Listener
@@ -41,7 +43,7 @@ type resolver struct {
 	records map[string]*record
 	outbox  []datagram
 	wake    chan struct{}
-	// progress is closed and replaced whenever a record is taken.
+	// progress is closed and replaced whenever a record is confirmed.
 	progress chan struct{}
 }
 
@@ -50,12 +52,14 @@ type datagram struct {
 	to     netip.AddrPort
 }
 
+// record is the state of one upstream.
 type record struct {
 	endpoints []routing.Endpoint
-	// told and taken are about these endpoints. toldID is the question that was answered with them.
-	told, taken bool
-	toldID      uint16
-	held        *question
+	// sent means that these endpoints were sent to nginx, in answer to the query sentID. confirmed means that nginx has
+	// queried again since.
+	sent, confirmed bool
+	sentID          uint16
+	pending         *question
 }
 
 type question struct {
@@ -76,8 +80,11 @@ func newResolver(upstreams map[string][]routing.Endpoint) (*resolver, error) {
 			return nil, fmt.Errorf("open a loopback port for nginx's endpoints: %w", err)
 		}
 		r.streams = streams
-		if r.datagrams, err = net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.MustParseAddrPort(streams.Addr().String()))); err != nil {
-			if _ = streams.Close(); tries > 20 {
+		address := net.UDPAddrFromAddrPort(netip.MustParseAddrPort(streams.Addr().String()))
+		r.datagrams, err = net.ListenUDP("udp4", address)
+		if err != nil {
+			_ = streams.Close()
+			if tries > 20 {
 				return nil, fmt.Errorf("open a loopback port for nginx's endpoints: %w", err)
 			}
 		}
@@ -87,7 +94,7 @@ func newResolver(upstreams map[string][]routing.Endpoint) (*resolver, error) {
 	r.stop = stop
 	r.running.Go(r.serveDatagrams)
 	r.running.Go(func() { r.serveStreams(ctx) })
-	r.running.Go(func() { r.release(ctx) })
+	r.running.Go(func() { r.answerOverdue(ctx) })
 	r.running.Go(func() { r.send(ctx) })
 	return r, nil
 }
@@ -98,14 +105,16 @@ func (r *resolver) close() {
 	r.running.Wait()
 }
 
-// set changes the endpoints of the upstreams that it has, and names those that differ.
+// set updates the endpoints of the upstreams that the resolver knows, and returns the names of those that changed.
 func (r *resolver) set(upstreams map[string][]routing.Endpoint) (changed []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for name, endpoints := range upstreams {
 		if known := r.records[name]; known != nil && !slices.Equal(known.endpoints, endpoints) {
-			known.endpoints, known.told, known.taken = endpoints, false, false
-			r.tell(known)
+			known.endpoints = endpoints
+			known.sent = false
+			known.confirmed = false
+			r.answerPending(known)
 			changed = append(changed, name)
 		}
 	}
@@ -116,7 +125,7 @@ func (r *resolver) set(upstreams map[string][]routing.Endpoint) (changed []strin
 func (r *resolver) await(ctx context.Context, names []string) error {
 	for {
 		r.mu.Lock()
-		for len(names) > 0 && r.records[names[0]].taken {
+		for len(names) > 0 && r.records[names[0]].confirmed {
 			names = names[1:]
 		}
 		progress := r.progress
@@ -127,19 +136,23 @@ func (r *resolver) await(ctx context.Context, names []string) error {
 		select {
 		case <-progress:
 		case <-ctx.Done():
-			return fmt.Errorf("nginx has not taken the endpoints: %w", context.Cause(ctx))
+			return fmt.Errorf("nginx has not confirmed the new endpoints: %w", context.Cause(ctx))
 		}
 	}
 }
 
-func (r *resolver) tell(known *record) {
-	if q := known.held; q != nil {
-		known.held, known.told, known.toldID = nil, true, q.id
-		r.post(*q, known)
+// answerPending answers an upstream's pending query, if it has one. The caller holds mu.
+func (r *resolver) answerPending(known *record) {
+	if q := known.pending; q != nil {
+		known.pending = nil
+		known.sent = true
+		known.sentID = q.id
+		r.queueAnswer(*q, known)
 	}
 }
 
-func (r *resolver) post(q question, known *record) {
+// queueAnswer queues the answer to a query for send. The caller holds mu.
+func (r *resolver) queueAnswer(q question, known *record) {
 	if len(r.outbox) < maxOutbox {
 		r.outbox = append(r.outbox, datagram{answer(q, known, maxDatagram), q.from})
 	}
@@ -149,9 +162,10 @@ func (r *resolver) post(q question, known *record) {
 	}
 }
 
-// send paces the answers. A burst would overflow nginx's socket, and each one that is lost costs 5 s.
+// send writes the queued answers at a limited rate. A burst would overflow nginx's socket, and each lost answer costs 5
+// s.
 func (r *resolver) send(ctx context.Context) {
-	const burst, overhead, rest = 32 << 10, 1 << 10, 10 * time.Millisecond
+	const burst, overhead, pause = 32 << 10, 1 << 10, 10 * time.Millisecond
 	for sent := 0; ; {
 		select {
 		case <-ctx.Done():
@@ -164,8 +178,10 @@ func (r *resolver) send(ctx context.Context) {
 		r.mu.Unlock()
 		for _, each := range waiting {
 			_, _ = r.datagrams.WriteToUDPAddrPort(each.packet, each.to) // nginx repeats the question.
-			if sent += overhead + len(each.packet); sent > burst {
-				if sent = 0; !wait.For(ctx, rest) {
+			sent += overhead + len(each.packet)
+			if sent > burst {
+				sent = 0
+				if !wait.For(ctx, pause) {
 					return
 				}
 			}
@@ -173,28 +189,32 @@ func (r *resolver) send(ctx context.Context) {
 	}
 }
 
-func (r *resolver) release(ctx context.Context) {
+// answerOverdue answers the queries that have been pending for maxAnswerDelay, until ctx ends.
+func (r *resolver) answerOverdue(ctx context.Context) {
 	for wait.For(ctx, time.Second) {
 		r.mu.Lock()
 		for _, known := range r.records {
-			if known.held != nil && time.Since(known.held.at) > holdTime {
-				r.tell(known)
+			if known.pending != nil && time.Since(known.pending.at) > maxAnswerDelay {
+				r.answerPending(known)
 			}
 		}
 		r.mu.Unlock()
 	}
 }
 
+// parse decodes a query. known is the upstream that it asks for, or nil if it asks for anything else.
 func (r *resolver) parse(packet []byte) (q question, known *record, ok bool) {
 	var parser dnsmessage.Parser
 	header, err := parser.Start(packet)
 	if err != nil || header.Response {
 		return q, nil, false
 	}
-	if q.Question, err = parser.Question(); err != nil {
+	q.Question, err = parser.Question()
+	if err != nil {
 		return q, nil, false
 	}
-	if q.id = header.ID; q.Type == dnsmessage.TypeSRV {
+	q.id = header.ID
+	if q.Type == dnsmessage.TypeSRV {
 		known = r.records[strings.TrimSuffix(strings.TrimPrefix(q.Name.String(), "_berth._tcp."), ".")]
 	}
 	return q, known, true
@@ -211,14 +231,19 @@ func (r *resolver) serveDatagrams() {
 		if !ok {
 			continue
 		}
-		q.from, q.at = from, time.Now()
+		q.from = from
+		q.at = time.Now()
 		r.mu.Lock()
-		if known == nil {
-			r.post(q, nil)
-		} else if known.held = &q; !known.told || known.toldID == q.id {
-			r.tell(known)
-		} else if !known.taken {
-			known.taken = true
+		if known != nil {
+			known.pending = &q
+		}
+		switch {
+		case known == nil:
+			r.queueAnswer(q, nil)
+		case !known.sent || known.sentID == q.id: // The same ID again means that the answer was lost.
+			r.answerPending(known)
+		case !known.confirmed:
+			known.confirmed = true
 			close(r.progress)
 			r.progress = make(chan struct{})
 		}
@@ -241,6 +266,7 @@ func (r *resolver) serveStreams(ctx context.Context) {
 	}
 }
 
+// serveStream answers one query over TCP, and reports whether the connection can take another.
 func (r *resolver) serveStream(conn net.Conn) bool {
 	_ = conn.SetDeadline(time.Now().Add(time.Minute))
 	var size uint16
@@ -262,21 +288,28 @@ func (r *resolver) serveStream(conn net.Conn) bool {
 	return err == nil
 }
 
-// answer gives an upstream's SRV records, or the address of a target. A target's name spells its address, so nginx may keep that.
+// answer builds the reply to a query: an upstream's SRV records, or the address of an SRV target. A target's name
+// encodes its address, so nginx may cache that address for long.
 func answer(q question, known *record, limit int) []byte {
-	reply := dnsmessage.Message{Header: dnsmessage.Header{ID: q.id, Response: true, Authoritative: true}, Questions: []dnsmessage.Question{q.Question}}
+	reply := dnsmessage.Message{
+		Header:    dnsmessage.Header{ID: q.id, Response: true, Authoritative: true},
+		Questions: []dnsmessage.Question{q.Question},
+	}
 	add := func(ttl uint32, body dnsmessage.ResourceBody) {
-		reply.Answers = append(reply.Answers, dnsmessage.Resource{Header: dnsmessage.ResourceHeader{Name: q.Name, Class: dnsmessage.ClassINET, TTL: ttl}, Body: body})
+		reply.Answers = append(reply.Answers, dnsmessage.Resource{
+			Header: dnsmessage.ResourceHeader{Name: q.Name, Class: dnsmessage.ClassINET, TTL: ttl},
+			Body:   body,
+		})
 	}
 	label, _, _ := strings.Cut(q.Name.String(), "-")
 	switch address, _ := hex.DecodeString(label); {
 	case known != nil:
 		endpoints := known.endpoints[:min(len(known.endpoints), maxRecords)]
 		if len(endpoints) == 0 {
-			endpoints = []routing.Endpoint{{Address: nowhere()}}
+			endpoints = []routing.Endpoint{{Address: placeholderEndpoint()}}
 		}
 		for _, endpoint := range endpoints {
-			// A consistent hash goes by this name, so it holds the port too.
+			// nginx's consistent hash uses this name, so the name includes the port.
 			target := fmt.Sprintf("%x-%x.", endpoint.Address.Addr().AsSlice(), endpoint.Address.Port())
 			service := &dnsmessage.SRVResource{Weight: 1, Port: endpoint.Address.Port(), Target: dnsmessage.MustNewName(target)}
 			if endpoint.LastResort {
@@ -291,7 +324,8 @@ func answer(q question, known *record, limit int) []byte {
 	}
 	packet, _ := reply.Pack() // Only a name that nginx did not ask for can fail.
 	if len(packet) > limit {
-		reply.Truncated, reply.Answers = true, nil
+		reply.Truncated = true
+		reply.Answers = nil
 		packet, _ = reply.Pack()
 	}
 	return packet

@@ -17,7 +17,8 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/supervisor"
 )
 
-// maxOldGenerations bounds the memory of workers that only finish long connections. Beyond it the oldest are cut.
+// maxOldGenerations limits the memory of old workers, which only finish long connections. Beyond this many generations,
+// the oldest workers are stopped.
 const maxOldGenerations = 8
 
 // generation is the workers of one configuration.
@@ -25,20 +26,21 @@ type generation struct {
 	resolver *resolver
 	size     int
 	started  int
-	// accepting has the workers that live, and whether each still takes connections.
+	// accepting holds the PID of each running worker, and whether that worker still accepts connections.
 	accepting map[int]bool
 }
 
 // rejection is nginx's refusal of a configuration.
 type rejection struct {
 	message string
-	// line is zero if it names none.
+	// line is the line number in nginx.conf, or zero if the message names none.
 	line int
 }
 
 func (r *rejection) Error() string { return "nginx rejects its configuration: " + r.message }
 
-// workers follows nginx's log, which alone says when a reload has failed, or the old workers have stopped accepting.
+// workers tracks nginx's worker processes by reading its log. Only the log shows that a reload has failed, or that the
+// old workers have stopped accepting connections.
 type workers struct {
 	log     *slog.Logger
 	limit   *rate.Limiter
@@ -51,7 +53,7 @@ type workers struct {
 	rejected    *rejection
 	unlogged    int
 	changed     chan struct{}
-	// missed counts, for each worker, the roll calls since it last answered one.
+	// missed counts, for each worker, the liveness checks since it last answered one.
 	missed map[int]int
 }
 
@@ -63,13 +65,18 @@ func newWorkers(log *slog.Logger) *workers {
 	}
 }
 
-func (w *workers) read(line []byte) {
-	level, pid, message := "error", 0, strings.TrimSpace(string(line))
+// readLogLine handles one line of nginx's error log. It updates the workers' state, records a rejected configuration,
+// and passes other problems on to Berth's log at a limited rate.
+func (w *workers) readLogLine(line []byte) {
+	level := "error"
+	pid := 0
+	message := strings.TrimSpace(string(line))
 	if parts := w.entry.FindStringSubmatch(message); parts != nil {
-		level, message = parts[1], parts[3]
+		level = parts[1]
+		message = parts[3]
 		pid, _ = strconv.Atoi(parts[2])
 	} else if strings.HasPrefix(message, "nginx: [") {
-		return // While it starts, it says everything twice.
+		return // During its start nginx writes each message twice, once in this form.
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -79,7 +86,7 @@ func (w *workers) read(line []byte) {
 		default:
 		}
 	}()
-	w.follow(pid, message)
+	w.trackWorkers(pid, message)
 	switch {
 	case level == "notice":
 	case level == "emerg" && w.next != nil && w.rejected == nil:
@@ -97,7 +104,9 @@ func (w *workers) read(line []byte) {
 	}
 }
 
-func (w *workers) follow(pid int, message string) {
+// trackWorkers updates the generations from a log message about a worker's start, stop or liveness. The caller holds
+// mu.
+func (w *workers) trackWorkers(pid int, message string) {
 	number := func(prefix string) (int, bool) {
 		rest, found := strings.CutPrefix(message, prefix)
 		digits, _, _ := strings.Cut(rest, " ")
@@ -105,19 +114,21 @@ func (w *workers) follow(pid int, message string) {
 		return value, found && err == nil
 	}
 	if message == "start worker processes" && w.next != nil {
-		w.generations, w.next = append(w.generations, w.next), nil
+		w.generations = append(w.generations, w.next)
+		w.next = nil
 	} else if worker, ok := number("start worker process "); ok && len(w.generations) > 0 {
 		newest := w.generations[len(w.generations)-1]
 		newest.accepting[worker] = true
 		newest.started++
 	} else if worker, ok := number("worker process "); ok && strings.Contains(message, " exited ") {
 		for i, each := range slices.Backward(w.generations) {
-			if delete(each.accepting, worker); len(each.accepting) == 0 && i < len(w.generations)-1 {
+			delete(each.accepting, worker)
+			if len(each.accepting) == 0 && i < len(w.generations)-1 {
 				each.resolver.close()
 				w.generations = slices.Delete(w.generations, i, i+1)
 			}
 		}
-	} else if message == rollCallAnswer {
+	} else if message == livenessReply {
 		w.missed[pid] = 0
 	} else if message == "gracefully shutting down" {
 		for _, each := range w.generations {
@@ -128,21 +139,23 @@ func (w *workers) follow(pid int, message string) {
 	}
 }
 
-// expect announces the generation that nginx is about to start, and takes over its resolver.
+// expect records the generation that nginx is about to start. The generation's resolver is closed when its workers are
+// gone.
 func (w *workers) expect(names *resolver, size int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.next != nil {
 		w.next.resolver.close()
 	}
-	w.next, w.rejected = &generation{resolver: names, size: size, accepting: map[int]bool{}}, nil
+	w.next = &generation{resolver: names, size: size, accepting: map[int]bool{}}
+	w.rejected = nil
 }
 
-// await returns when only the expected generation accepts.
+// await returns when only the expected generation accepts connections, or when nginx has rejected the configuration.
 func (w *workers) await(ctx context.Context) error {
 	for {
 		ended := ctx.Err() != nil
-		if done, err := w.settled(); done {
+		if done, err := w.loadResult(); done {
 			return err
 		} else if ended {
 			return fmt.Errorf("nginx has not started its workers: %w", context.Cause(ctx))
@@ -154,7 +167,8 @@ func (w *workers) await(ctx context.Context) error {
 	}
 }
 
-func (w *workers) settled() (bool, error) {
+// loadResult reports whether the start or reload has finished, and returns nginx's rejection if it failed.
+func (w *workers) loadResult() (bool, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.rejected != nil {
@@ -163,7 +177,8 @@ func (w *workers) settled() (bool, error) {
 	if w.next != nil {
 		return false, nil
 	}
-	old, newest := w.generations[:len(w.generations)-1], w.generations[len(w.generations)-1]
+	old := w.generations[:len(w.generations)-1]
+	newest := w.generations[len(w.generations)-1]
 	for _, each := range old {
 		for _, accepting := range each.accepting {
 			if accepting {
@@ -174,8 +189,8 @@ func (w *workers) settled() (bool, error) {
 	return newest.started >= newest.size, nil
 }
 
-// trim cuts the connections of the oldest workers, if there are too many.
-func (w *workers) trim(master *supervisor.Process) {
+// stopOldest stops the workers beyond maxOldGenerations, which cuts their connections.
+func (w *workers) stopOldest(master *supervisor.Process) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, each := range w.generations[:max(0, len(w.generations)-1-maxOldGenerations)] {
@@ -186,7 +201,8 @@ func (w *workers) trim(master *supervisor.Process) {
 	}
 }
 
-func (w *workers) old() (count int) {
+// countOld returns the number of running workers from before the last reload.
+func (w *workers) countOld() (count int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, each := range w.generations[:max(0, len(w.generations)-1)] {

@@ -8,7 +8,7 @@ import (
 
 const forever = 100 * time.Hour
 
-// client arrives some time after the drain began, and needs some time.
+// client is one simulated request: when it arrives after the drain began, and how long it takes.
 type client struct{ arrives, needs time.Duration }
 
 type drainOutcome struct {
@@ -25,7 +25,7 @@ func simulateDrain(timeout, datagramsUntil time.Duration, clients []client) drai
 	var paused time.Duration
 	for step := accept; step != leave; outcome.left += drainPoll {
 		now := outcome.left
-		underWay := work{datagrams: now < datagramsUntil}
+		underWay := activeWork{udpActive: now < datagramsUntil}
 		outcome.cut = nil
 		for i, each := range clients {
 			at, accepted := acceptedAt[i]
@@ -33,7 +33,7 @@ func simulateDrain(timeout, datagramsUntil time.Duration, clients []client) drai
 				at, accepted, acceptedAt[i] = now, true, now
 			}
 			if accepted && now < at+each.needs {
-				underWay.begun = append(underWay.begun, start.Add(at))
+				underWay.startTimes = append(underWay.startTimes, start.Add(at))
 				outcome.cut = append(outcome.cut, at)
 			}
 		}
@@ -61,7 +61,7 @@ func TestWhenADrainEnds(t *testing.T) {
 	for name, each := range map[string]struct {
 		timeout, datagramsUntil time.Duration
 		clients                 []client
-		// The drain ends in the second after leaves.
+		// leaves is the earliest time at which the drain may end. It must end within a second of that.
 		leaves time.Duration
 		cuts   int
 	}{

@@ -14,19 +14,19 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
-// reacher tells the doctor whether this pod can connect to endpoints. Every scraper may
-// ask, so it dials only the table's own, lists none, and takes one question at a time.
-type reacher struct {
+// reachHandler tells the doctor whether this pod can connect to endpoints. Every metrics scraper has the token to ask.
+// So the handler dials only the table's own endpoints, lists none, and serves one request at a time.
+type reachHandler struct {
 	busy      chan struct{}
 	endpoints *endpointIndex
 }
 
-func newReacher(endpoints *endpointIndex) *reacher {
-	return &reacher{busy: make(chan struct{}, 1), endpoints: endpoints}
+func newReacher(endpoints *endpointIndex) *reachHandler {
+	return &reachHandler{busy: make(chan struct{}, 1), endpoints: endpoints}
 }
 
-// own picks the table's endpoints from those that were asked for.
-func (h *reacher) own(asked []string) map[string]netip.AddrPort {
+// knownEndpoints returns the requested addresses that are endpoints of the table.
+func (h *reachHandler) knownEndpoints(asked []string) map[string]netip.AddrPort {
 	wanted := map[netip.AddrPort]bool{}
 	for _, text := range asked {
 		if address, err := netip.ParseAddrPort(text); err == nil {
@@ -36,21 +36,23 @@ func (h *reacher) own(asked []string) map[string]netip.AddrPort {
 	return h.endpoints.among(wanted)
 }
 
-// around adds the question to the admin port.
-func (h *reacher) around(admin http.Handler) http.Handler {
+// wrap adds the path reachapi.Path to the admin port's handler.
+func (h *reachHandler) wrap(admin http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == reachapi.Path && r.Method == http.MethodGet {
-			h.answer(w, r)
+			h.serve(w, r)
 		} else {
 			admin.ServeHTTP(w, r)
 		}
 	})
 }
 
-func (h *reacher) answer(w http.ResponseWriter, r *http.Request) {
+// serve dials the requested endpoints in parallel, and writes one outcome for each.
+func (h *reachHandler) serve(w http.ResponseWriter, r *http.Request) {
 	asked := r.URL.Query()[reachapi.Parameter]
 	if len(asked) > reachapi.MaxEndpoints {
-		http.Error(w, fmt.Sprintf("too many endpoints: %d; ask for at most %d at a time", len(asked), reachapi.MaxEndpoints), http.StatusBadRequest)
+		message := fmt.Sprintf("too many endpoints: %d; ask for at most %d at a time", len(asked), reachapi.MaxEndpoints)
+		http.Error(w, message, http.StatusBadRequest)
 		return
 	}
 	select {
@@ -59,7 +61,7 @@ func (h *reacher) answer(w http.ResponseWriter, r *http.Request) {
 	case <-r.Context().Done():
 		return
 	}
-	known := h.own(asked)
+	known := h.knownEndpoints(asked)
 	outcomes := make([]reachapi.Outcome, len(asked))
 	var dials sync.WaitGroup
 	for i, text := range asked {
@@ -70,7 +72,7 @@ func (h *reacher) answer(w http.ResponseWriter, r *http.Request) {
 	}
 	dials.Wait()
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(outcomes) // The asker has gone.
+	_ = json.NewEncoder(w).Encode(outcomes) // An error means that the client has disconnected.
 }
 
 func dial(ctx context.Context, endpoint netip.AddrPort) reachapi.Outcome {

@@ -13,7 +13,8 @@ const (
 	maxAttempts = 8
 )
 
-// addresses are the ready endpoints, or else the last resorts: Traefik has no order of choice.
+// addresses returns a backend's ready endpoints, or its last-resort endpoints if none is ready. Traefik has no backup
+// servers.
 func addresses(backend routing.Backend) []netip.AddrPort {
 	var ready, lastResorts []netip.AddrPort
 	for _, endpoint := range backend.Endpoints {
@@ -33,17 +34,18 @@ func addresses(backend routing.Backend) []netip.AddrPort {
 
 func isH2C(backend routing.Backend) bool { return backend.HTTP2 && backend.TLS == nil }
 
-// split names the service that shares a route's traffic among those that serve names.
-func split(services map[string]service, backends []routing.WeightedBackend, serve func(backend string) string) string {
+// split returns the name of a service that divides traffic among backends by weight, and adds that service if needed.
+// serviceOf returns the name of one backend's service.
+func split(services map[string]service, backends []routing.WeightedBackend, serviceOf func(backend string) string) string {
 	var shares []share
 	for _, backend := range backends {
 		if backend.Weight > 0 {
-			shares = append(shares, share{Name: serve(backend.Name), Weight: backend.Weight})
+			shares = append(shares, share{Name: serviceOf(backend.Name), Weight: backend.Weight})
 		}
 	}
 	switch len(shares) {
 	case 0:
-		return closed
+		return closedService
 	case 1:
 		return shares[0].Name
 	}
@@ -52,19 +54,25 @@ func split(services map[string]service, backends []routing.WeightedBackend, serv
 	return name
 }
 
-func (r *renderer) webService(route routing.Route, kind request) string {
-	usual := split(r.out.HTTP.Services, route.Backends, func(backend string) string { return r.webBackend(backend, route.IdleTimeout, kind.upgrade) })
+// httpService returns the name of the service for one kind of a route's requests.
+func (r *renderer) httpService(route routing.Route, kind requestKind) string {
+	usual := split(r.out.HTTP.Services, route.Backends, func(backend string) string {
+		return r.httpBackend(backend, route.IdleTimeout, kind.upgrade)
+	})
 	if canary := r.canaryOf(route); canary != nil {
 		return r.withCanary(usual, route, canary, kind)
 	}
 	return usual
 }
 
-// webBackend names a backend's service. Traefik keeps the timeout there, so each timeout takes one.
-func (r *renderer) webBackend(backendName string, timeout time.Duration, upgrade bool) string {
-	backend, name := r.table.Backends[backendName], label(backendName)
+// httpBackend adds a backend's service and returns its name. Traefik ties the timeout to the service, so each distinct
+// timeout needs its own service.
+func (r *renderer) httpBackend(backendName string, timeout time.Duration, upgrade bool) string {
+	backend := r.table.Backends[backendName]
+	name := label(backendName)
 	if upgrade && isH2C(backend) {
-		backend.HTTP2, name = false, name+"-upgrade"
+		backend.HTTP2 = false
+		name += "-upgrade"
 	}
 	switch {
 	case timeout > 0:
@@ -78,24 +86,30 @@ func (r *renderer) webBackend(backendName string, timeout time.Duration, upgrade
 		return name
 	}
 	scheme := "http://"
-	carrier := transport{MaxIdle: r.settings.IdleConnectionsPerEndpoint, Timeouts: timeouts{Dial: dialTimeout, ResponseHeader: timeout.String(), Idle: "60s"}}
+	serversTransport := transport{
+		MaxIdle:  r.settings.IdleConnectionsPerEndpoint,
+		Timeouts: timeouts{Dial: dialTimeout, ResponseHeader: timeout.String(), Idle: "60s"},
+	}
 	switch {
 	case backend.TLS != nil:
-		scheme, carrier.ServerName, carrier.DisableHTTP2 = "https://", backend.TLS.ServerName, !backend.HTTP2
+		scheme = "https://"
+		serversTransport.ServerName = backend.TLS.ServerName
+		serversTransport.DisableHTTP2 = !backend.HTTP2
 		authorities, err := supervisor.CheckBackendTLS(backend.TLS)
 		if err != nil {
 			r.faults = append(r.faults, fault{"backend " + backendName, "it is closed: " + err.Error()})
-			return closed
+			return closedService
 		}
-		carrier.InsecureSkipVerify, carrier.RootCAs = len(backend.TLS.CA) == 0, authorities
+		serversTransport.InsecureSkipVerify = len(backend.TLS.CA) == 0
+		serversTransport.RootCAs = authorities
 		if len(backend.TLS.Chain) > 0 {
-			carrier.Certificates = []pair{{Chain: string(backend.TLS.Chain), Key: string(backend.TLS.Key)}}
+			serversTransport.Certificates = []keyPair{{Chain: string(backend.TLS.Chain), Key: string(backend.TLS.Key)}}
 		}
 	case backend.HTTP2:
 		scheme = "h2c://"
 	}
-	balancer := &loadBalancer{Transport: contentName("transport", carrier)}
-	r.out.HTTP.Transports[balancer.Transport] = carrier
+	balancer := &loadBalancer{Transport: contentName("transport", serversTransport)}
+	r.out.HTTP.Transports[balancer.Transport] = serversTransport
 	switch backend.Balance {
 	case routing.LeastRequests:
 		balancer.Strategy = "p2c"
@@ -105,13 +119,13 @@ func (r *renderer) webBackend(backendName string, timeout time.Duration, upgrade
 	for _, address := range addresses(backend) {
 		balancer.Servers = append(balancer.Servers, server{URL: scheme + address.String()})
 	}
-	made := service{LoadBalancer: balancer}
-	// Traefik retries only what it has not sent. Requests share one rotation, so an attempt may meet the same endpoint.
-	// Over HTTP/2 an answer can arrive before Traefik has noted the request as sent. Its retry would then give the client
-	// an empty 200 and send the request again, so an HTTP/2 backend gets no retry.
+	result := service{LoadBalancer: balancer}
+	// Traefik retries only requests that it has not sent. All requests share one rotation, so a retry may get the same
+	// endpoint. Over HTTP/2 a response can arrive before Traefik has marked the request as sent. A retry would then
+	// give the client an empty 200 and send the request again, so an HTTP/2 backend gets no retries.
 	if len(balancer.Servers) > 1 && !backend.HTTP2 {
-		made.Middlewares = []string{r.use("retry", middleware{Retry: &retry{Attempts: maxAttempts}})}
+		result.Middlewares = []string{r.addMiddleware("retry", middleware{Retry: &retry{Attempts: maxAttempts}})}
 	}
-	r.out.HTTP.Services[name] = made
+	r.out.HTTP.Services[name] = result
 	return name
 }

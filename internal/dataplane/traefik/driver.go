@@ -25,16 +25,17 @@ const (
 	pollInterval  = 2 * time.Millisecond
 )
 
+// driver starts instances of Traefik.
 type driver struct {
 	program  string
 	settings Settings
-	// Instances overlap, so they share these.
-	gate       gate
-	dashboard  sharedPort
-	succession succession
+	// An instance and its replacement run at the same time, so they share these fields.
+	gate         gate
+	dashboard    sharedPort
+	replacements replacements
 }
 
-// Driver runs program, which is Traefik 3.7: a path, or a name on PATH.
+// Driver returns a driver that runs Traefik 3.7. program is a path, or a name on PATH.
 func Driver(program string, settings Settings) supervisor.Driver {
 	return (&driver{program: program, settings: settings.withDefaults()}).start
 }
@@ -60,7 +61,7 @@ func (d *driver) start(ctx context.Context, launch supervisor.Launch, table *rou
 	return in, nil
 }
 
-// spawn starts the program, which then waits to read its static configuration.
+// spawn starts Traefik, which then waits to read its static configuration.
 func (in *instance) spawn(launch supervisor.Launch, table *routing.Table) error {
 	program, err := exec.LookPath(in.driver.program)
 	if err == nil {
@@ -74,17 +75,25 @@ func (in *instance) spawn(launch supervisor.Launch, table *routing.Table) error 
 		return err
 	}
 	in.static = renderStatic(in.layout, table.Frontend)
-	bootstrap, pipe := filepath.Join(launch.Dir, bootstrapFile), filepath.Join(launch.Dir, staticFile)
+	bootstrap := filepath.Join(launch.Dir, bootstrapFile)
+	pipe := filepath.Join(launch.Dir, staticFile)
 	if err := errors.Join(writeJSON(bootstrap, renderBootstrap(in.layout, in.password)), supervisor.MakePipe(pipe)); err != nil {
 		return err
 	}
-	in.output = &output{log: launch.Logger, access: slog.New(slog.NewJSONHandler(launch.AccessLog, nil)), entries: in.entries, applied: make(chan string, 1)}
-	// Only a shell knows the process's ID before the program starts.
+	in.output = &output{
+		log:     launch.Logger,
+		access:  slog.New(slog.NewJSONHandler(launch.AccessLog, nil)),
+		entries: in.entries,
+		applied: make(chan string, 1),
+	}
+	// Socket activation needs the process's own ID in LISTEN_PID. Only a shell knows that ID before Traefik starts.
 	command := exec.Command("/bin/sh", "-c", `export LISTEN_PID=$$; exec "$0" "$@"`, program, "--configFile="+staticFile)
 	// Nothing else is inherited: HTTP_PROXY would divert the requests to backends.
 	command.Env = []string{fmt.Sprint("LISTEN_FDS=", len(sockets)), "LISTEN_FDNAMES=" + strings.Join(names, ":")}
 	lines := &supervisor.LineWriter{Each: in.output.read}
-	command.Dir, command.Stdout, command.Stderr = launch.Dir, lines, lines
+	command.Dir = launch.Dir
+	command.Stdout = lines
+	command.Stderr = lines
 	process, err := supervisor.StartProcess(command, sockets)
 	if err == nil {
 		in.process = process
@@ -92,10 +101,13 @@ func (in *instance) spawn(launch supervisor.Launch, table *routing.Table) error 
 	return err
 }
 
-// openSockets adds Berth's own to the listeners', and gives each the name of its entry point.
-func (in *instance) openSockets(lent []supervisor.Socket, table *routing.Table) (names []string, sockets []supervisor.Socket, err error) {
+// openSockets returns the listeners' sockets and Berth's admin and dashboard sockets, with the entry point name of
+// each.
+func (in *instance) openSockets(inherited []supervisor.Socket, table *routing.Table) (
+	names []string, sockets []supervisor.Socket, err error,
+) {
 	for _, listener := range table.Listeners {
-		for _, socket := range lent {
+		for _, socket := range inherited {
 			if socket.Listener != listener.Name {
 				continue
 			}
@@ -103,33 +115,41 @@ func (in *instance) openSockets(lent []supervisor.Socket, table *routing.Table) 
 			if earlier := len(in.entriesOf(listener.Name)); earlier > 0 {
 				name += fmt.Sprint("-", earlier+1)
 			}
-			in.entries, names, sockets = append(in.entries, entry{name, listener.Name}), append(names, name), append(sockets, socket)
+			in.entries = append(in.entries, entry{name, listener.Name})
+			names = append(names, name)
+			sockets = append(sockets, socket)
 			if listener.Protocol != routing.UDP {
 				in.accepting = append(in.accepting, socket.File)
 			}
 		}
 	}
-	// It stays open until Stop, so that no other program can take the port and be sent keys.
-	if in.admin, err = listenLoopback(0); err != nil {
+	// The admin socket stays open until Stop, so that no other program can take the port and be sent TLS keys.
+	in.admin, err = listenLoopback(0)
+	if err != nil {
 		return nil, nil, fmt.Errorf("open a port on 127.0.0.1: %w", err)
 	}
-	names, sockets = append(names, adminEntry), append(sockets, in.admin)
+	names = append(names, adminEntry)
+	sockets = append(sockets, in.admin)
 	if port := in.settings.DashboardPort; port != 0 {
-		dashboard, err := in.driver.dashboard.take(port)
+		dashboard, err := in.driver.dashboard.acquire(port)
 		if err != nil {
-			// Claims of one class can share a host's network, and traffic matters more.
+			// Claims of one class can share a node's network, and so want the same port. Serve traffic without the
+			// dashboard.
 			in.log.Warn("Traefik's dashboard is off; free its port, then restart the proxy", "port", port, "error", err)
 			in.settings.DashboardPort = 0
 		} else {
-			names, sockets = append(names, dashboardEntry), append(sockets, dashboard)
+			names = append(names, dashboardEntry)
+			sockets = append(sockets, dashboard)
 		}
 	}
 	return names, sockets, nil
 }
 
-// configure takes the program from its start to serving the table. Traefik accepts before it has
-// routes, and would answer 404, so new clients are held back meanwhile. Most of its start comes
-// before it reads the static configuration; that is a pipe, so that the hold can begin just then.
+// configure takes a Traefik that has just been spawned to the point where it serves the table.
+//
+// Traefik accepts connections before it has routes, and would answer 404, so new clients are paused meanwhile. Most of
+// Traefik's start-up time passes before it reads its static configuration. That file is a named pipe, so the pause can
+// begin just when Traefik opens it.
 func (in *instance) configure(ctx context.Context, dir string, table *routing.Table) error {
 	path := filepath.Join(dir, staticFile)
 	var pipe *os.File
@@ -143,8 +163,8 @@ func (in *instance) configure(ctx context.Context, dir string, table *routing.Ta
 	}); err != nil {
 		return err
 	}
-	defer in.driver.gate.hold(in.accepting, in.log)()
-	// Traefik reads it more than once.
+	defer in.driver.gate.pause(in.accepting, in.log)()
+	// Traefik reads the file more than once, so replace the pipe with a regular file.
 	err := errors.Join(os.Remove(path), writeJSON(path, in.static))
 	if err == nil {
 		err = json.NewEncoder(pipe).Encode(in.static)
@@ -164,10 +184,11 @@ func (in *instance) configure(ctx context.Context, dir string, table *routing.Ta
 	if err := in.apply(ctx, table, false); err != nil {
 		return err
 	}
-	in.driver.succession.join(in)
+	in.driver.replacements.add(in)
 	return nil
 }
 
+// poll calls done until it reports true or fails, ctx ends, or Traefik exits.
 func (in *instance) poll(ctx context.Context, done func() (bool, error)) error {
 	for {
 		if finished, err := done(); finished || err != nil {
@@ -177,7 +198,7 @@ func (in *instance) poll(ctx context.Context, done func() (bool, error)) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-in.Done():
-			return in.exited()
+			return in.exitError()
 		case <-time.After(pollInterval):
 		}
 	}

@@ -11,7 +11,7 @@ type dynamic struct {
 	TCP streams `json:"tcp,omitzero"`
 	UDP streams `json:"udp,omitzero"`
 	TLS struct {
-		Certificates []pair           `json:"certificates,omitempty"`
+		Certificates []keyPair        `json:"certificates,omitempty"`
 		Stores       map[string]store `json:"stores,omitempty"`
 	} `json:"tls,omitzero"`
 }
@@ -24,7 +24,7 @@ type streams struct {
 }
 
 type router struct {
-	// EntryPoints is never empty, which Traefik would take for all of them.
+	// EntryPoints must not be empty, which to Traefik means all entry points.
 	EntryPoints []string   `json:"entryPoints"`
 	Rule        string     `json:"rule,omitempty"`
 	Priority    int        `json:"priority,omitempty"`
@@ -82,7 +82,7 @@ type replacePathRegex struct {
 	Replacement string `json:"replacement"`
 }
 
-// headers removes those whose value is empty.
+// headers is Traefik's middleware that sets headers. An empty value removes the header.
 type headers struct {
 	Request  map[string]string `json:"customRequestHeaders,omitempty"`
 	Response map[string]string `json:"customResponseHeaders,omitempty"`
@@ -125,13 +125,13 @@ type share struct {
 }
 
 type transport struct {
-	ServerName         string   `json:"serverName,omitempty"`
-	InsecureSkipVerify bool     `json:"insecureSkipVerify,omitempty"`
-	RootCAs            []string `json:"rootCAs,omitempty"`
-	Certificates       []pair   `json:"certificates,omitempty"`
-	DisableHTTP2       bool     `json:"disableHTTP2,omitempty"`
-	MaxIdle            int      `json:"maxIdleConnsPerHost"`
-	Timeouts           timeouts `json:"forwardingTimeouts"`
+	ServerName         string    `json:"serverName,omitempty"`
+	InsecureSkipVerify bool      `json:"insecureSkipVerify,omitempty"`
+	RootCAs            []string  `json:"rootCAs,omitempty"`
+	Certificates       []keyPair `json:"certificates,omitempty"`
+	DisableHTTP2       bool      `json:"disableHTTP2,omitempty"`
+	MaxIdle            int       `json:"maxIdleConnsPerHost"`
+	Timeouts           timeouts  `json:"forwardingTimeouts"`
 }
 
 type timeouts struct {
@@ -148,12 +148,12 @@ type streamTransport struct {
 	} `json:"proxyProtocol,omitzero"`
 }
 
-// pair is PEM. Traefik would take any other text for the name of a file.
-type pair struct {
+// keyPair holds a certificate chain and its key, as PEM. Traefik would read any other text as a file name.
+type keyPair struct {
 	Chain string `json:"certFile"`
 	Key   string `json:"keyFile"`
 }
 
 type store struct {
-	Default pair `json:"defaultCertificate"`
+	Default keyPair `json:"defaultCertificate"`
 }

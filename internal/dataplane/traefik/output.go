@@ -10,17 +10,18 @@ import (
 	"time"
 )
 
-// output reads what Traefik writes, which is a JSON object to a line. One goroutine calls read.
+// output reads Traefik's log, which has one JSON object on each line. Only one goroutine may call read.
 type output struct {
 	log, access *slog.Logger
 	entries     []entry
-	// applied has the latest receipt.
+	// applied holds the latest receipt that Traefik has logged; see instance.apply.
 	applied chan string
 	// lastError explains an exit.
 	lastError atomic.Pointer[string]
 }
 
-type line struct {
+// logLine is one line of Traefik's log or access log.
+type logLine struct {
 	Level    string `json:"level"`
 	Message  string `json:"message"`
 	Error    string `json:"error"`
@@ -29,7 +30,8 @@ type line struct {
 	Resolver string `json:"certificateResolver"`
 	Entry    string `json:"entryPointName"`
 
-	// The rest is the access log's. These two are spelled out so that they do not match the two above.
+	// The remaining fields are from the access log. The next two need their own tags, or encoding/json, which ignores
+	// case, would store them in Router and Service.
 	RequestRouter  string `json:"RouterName"`
 	RequestService string `json:"ServiceName"`
 	RequestMethod  string
@@ -45,13 +47,13 @@ type line struct {
 }
 
 func (o *output) read(text []byte) {
-	var l line
+	var l logLine
 	if json.Unmarshal(text, &l) != nil {
-		l = line{Level: "error", Message: string(text)} // The shell's, or a panic.
+		l = logLine{Level: "error", Message: string(text)} // Text that is not JSON comes from the shell or from a panic.
 	}
 	switch {
 	case l.RequestMethod != "":
-		o.request(l)
+		o.logRequest(l)
 	case strings.HasPrefix(l.Resolver, receiptPrefix):
 		select {
 		case <-o.applied:
@@ -69,15 +71,18 @@ func (o *output) read(text []byte) {
 			o.lastError.Store(new(strings.TrimSpace(l.Message + " " + l.Error)))
 		}
 		details := []slog.Attr{
-			slog.String("error", l.Error), slog.String("router", l.Router), slog.String("service", l.Service), slog.String("entryPoint", l.Entry),
+			slog.String("error", l.Error),
+			slog.String("router", l.Router),
+			slog.String("service", l.Service),
+			slog.String("entryPoint", l.Entry),
 		}
 		details = slices.DeleteFunc(details, func(detail slog.Attr) bool { return detail.Value.String() == "" })
 		o.log.LogAttrs(context.Background(), level, strings.TrimSpace("traefik: "+l.Message), details...)
 	}
 }
 
-// request writes the builtin proxy's line, which leaves out the query.
-func (o *output) request(l line) {
+// logRequest writes an access log line in the builtin proxy's format, which leaves out the query.
+func (o *output) logRequest(l logLine) {
 	for _, each := range o.entries {
 		if each.name == l.Entry {
 			path, _, _ := strings.Cut(l.RequestPath, "?")

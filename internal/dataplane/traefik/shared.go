@@ -11,31 +11,32 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/synfilter"
 )
 
-// gate holds new clients back: the kernel drops their SYN, and they send it again a second later.
-// It takes a plain TCP socket; Go listens with Multipath TCP unless told not to.
+// gate pauses new clients: the kernel drops their SYN, and they resend it a second later. It needs plain TCP sockets,
+// and Go listens with Multipath TCP unless told otherwise.
 type gate struct {
 	mu     sync.Mutex
-	holds  map[*os.File]int
+	pauses map[*os.File]int
 	warned bool
 }
 
-// hold lasts until its result is called. Holds may overlap.
-func (g *gate) hold(sockets []*os.File, log *slog.Logger) (release func()) {
+// pause ignores new clients on the sockets until release is called. Pauses may overlap.
+func (g *gate) pause(sockets []*os.File, log *slog.Logger) (release func()) {
 	g.change(sockets, 1, log)
 	return func() { g.change(sockets, -1, log) }
 }
 
+// change adds to each socket's count of pauses, and filters the socket while that count is positive.
 func (g *gate) change(sockets []*os.File, by int, log *slog.Logger) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.holds == nil {
-		g.holds = map[*os.File]int{}
+	if g.pauses == nil {
+		g.pauses = map[*os.File]int{}
 	}
 	for _, socket := range sockets {
-		g.holds[socket] += by
+		g.pauses[socket] += by
 		var err error
-		if g.holds[socket] <= 0 {
-			delete(g.holds, socket)
+		if g.pauses[socket] <= 0 {
+			delete(g.pauses, socket)
 			err = synfilter.Release(socket)
 		} else if synfilter.Filter(socket) != nil {
 			err = synfilter.ByTTL(socket)
@@ -47,15 +48,17 @@ func (g *gate) change(sockets []*os.File, by int, log *slog.Logger) {
 	}
 }
 
-// succession keeps a new instance's hold up until the one that it replaces has stopped
-// accepting. Otherwise that one would serve new clients with the earlier table.
-type succession struct {
+// replacements keeps new clients paused until a replaced instance has stopped accepting. Otherwise that instance would
+// serve new clients with the old table.
+type replacements struct {
 	mu sync.Mutex
-	// accepting has the release of each instance's hold, or nil while it has no successor.
+	// accepting holds the instances that accept connections. The value ends the instance's pause, and is nil until the
+	// instance is replaced.
 	accepting map[*instance]func()
 }
 
-func (s *succession) join(in *instance) {
+// add records a new instance, and pauses the sockets of each older instance that shares a socket with it.
+func (s *replacements) add(in *instance) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.accepting == nil {
@@ -63,13 +66,14 @@ func (s *succession) join(in *instance) {
 	}
 	for old, release := range s.accepting {
 		if release == nil && slices.ContainsFunc(old.accepting, func(socket *os.File) bool { return slices.Contains(in.accepting, socket) }) {
-			s.accepting[old] = in.driver.gate.hold(old.accepting, in.log)
+			s.accepting[old] = in.driver.gate.pause(old.accepting, in.log)
 		}
 	}
 	s.accepting[in] = nil
 }
 
-func (s *succession) leave(in *instance) {
+// remove forgets an instance that has stopped accepting, and ends its pause.
+func (s *replacements) remove(in *instance) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if release := s.accepting[in]; release != nil {
@@ -78,18 +82,20 @@ func (s *succession) leave(in *instance) {
 	delete(s.accepting, in)
 }
 
-// sharedPort is a loopback port that is open while any instance has it.
+// sharedPort is a loopback port that stays open while any instance uses it.
 type sharedPort struct {
 	mu     sync.Mutex
 	socket supervisor.Socket
 	users  int
 }
 
-func (p *sharedPort) take(port int) (socket supervisor.Socket, err error) {
+// acquire returns the port's socket, and opens it for the first user.
+func (p *sharedPort) acquire(port int) (socket supervisor.Socket, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.users == 0 {
-		if p.socket, err = listenLoopback(port); err != nil {
+		p.socket, err = listenLoopback(port)
+		if err != nil {
 			return supervisor.Socket{}, err
 		}
 	}
@@ -97,10 +103,12 @@ func (p *sharedPort) take(port int) (socket supervisor.Socket, err error) {
 	return p.socket, nil
 }
 
-func (p *sharedPort) give() {
+// release closes the socket when its last user is done.
+func (p *sharedPort) release() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.users--; p.users == 0 {
+	p.users--
+	if p.users == 0 {
 		_ = p.socket.File.Close()
 	}
 }
@@ -111,7 +119,7 @@ func listenLoopback(port int) (supervisor.Socket, error) {
 		return supervisor.Socket{}, err
 	}
 	defer listener.Close()
-	file, err := supervisor.Lendable(listener)
+	file, err := supervisor.DupSocket(listener)
 	if err != nil {
 		return supervisor.Socket{}, err
 	}

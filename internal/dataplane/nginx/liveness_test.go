@@ -12,7 +12,7 @@ import (
 func TestAWorkerIsKilledOnlyWhenItAloneIsSilent(t *testing.T) {
 	for _, c := range []struct {
 		name string
-		// answersEvery says, for the workers 1 and 2, at every how many calls each answers.
+		// answersEvery holds a number n for each of the workers 1 and 2. The worker answers every nth check.
 		answersEvery [2]int
 		want         []int
 	}{
@@ -24,13 +24,13 @@ func TestAWorkerIsKilledOnlyWhenItAloneIsSilent(t *testing.T) {
 		w.generations = []*generation{{accepting: map[int]bool{1: true, 2: true}}}
 		var killed []int
 		for call := 1; call <= 2*supervisor.HungAfter; call++ {
-			called, hung := w.rollCall()
+			called, hung := w.beginLivenessCheck()
 			killed = append(killed, hung...)
 			for _, pid := range called {
 				// The signal's handler writes this line even in a worker that is stuck in a loop.
-				w.read(fmt.Appendf(nil, "2026/01/01 00:00:00 [notice] %d#0: signal 10 (SIGUSR1) received from 7, reopening logs", pid))
+				w.readLogLine(fmt.Appendf(nil, "2026/01/01 00:00:00 [notice] %d#0: signal 10 (SIGUSR1) received from 7, reopening logs", pid))
 				if call%c.answersEvery[pid-1] == 0 {
-					w.read(fmt.Appendf(nil, "2026/01/01 00:00:00 [notice] %d#0: reopening logs", pid))
+					w.readLogLine(fmt.Appendf(nil, "2026/01/01 00:00:00 [notice] %d#0: reopening logs", pid))
 				}
 			}
 		}
