@@ -16,8 +16,8 @@ import (
 
 const retryManifest = "test/conformance/testdata/retry.yaml"
 
-// retryFailedAttempts covers HTTPRouteRetryConnectionError and HTTPRouteRetryBackendTimeout. The suite has no test of
-// either, so its report would list them on the class's word alone.
+// retryFailedAttempts tests HTTPRouteRetryConnectionError and HTTPRouteRetryBackendTimeout. The suite tests neither, so
+// its report would list them only because the class advertises them.
 func retryFailedAttempts(t *testing.T, run *suite.ConformanceTestSuite) {
 	run.Applier.MustApplyWithCleanup(t, run.Client, run.TimeoutConfig, retryManifest, true)
 	inInfra := func(name string) types.NamespacedName {
@@ -26,7 +26,9 @@ func retryFailedAttempts(t *testing.T, run *suite.ConformanceTestSuite) {
 	address := kubernetes.GatewayAndHTTPRoutesMustBeAccepted(t, run.Client, run.TimeoutConfig, run.ControllerName,
 		kubernetes.NewGatewayRef(inInfra("same-namespace")), inInfra("failed-attempts"))
 	suitehttp.MakeRequestAndExpectEventuallyConsistentResponse(t, run.RoundTripper, run.TimeoutConfig, address, suitehttp.ExpectedResponse{
-		Request: suitehttp.Request{Path: "/retry/on?uuid=ready&succeedAfter=0"}, Backend: "infra-backend-v3", Namespace: suite.InfrastructureNamespace,
+		Request:   suitehttp.Request{Path: "/retry/on?uuid=ready&succeedAfter=0"},
+		Backend:   "infra-backend-v3",
+		Namespace: suite.InfrastructureNamespace,
 	})
 
 	// The backend fails the first attempts that have a uuid: by a reset, unless it is given a code to answer with.

@@ -17,12 +17,13 @@ func (c *cluster) callsByBerth(since time.Time) []onlab.Call {
 	return calls
 }
 
-// spans are the times in which Berth has no roles: a starting API server has yet to read them, or an uninstall has deleted them.
-type spans [][2]time.Time
+// timeSpans lists the periods in which Berth has no roles: a starting API server has not read them yet, or an uninstall
+// has deleted them.
+type timeSpans [][2]time.Time
 
-func (s *spans) add(from, to time.Time) { *s = append(*s, [2]time.Time{from, to}) }
+func (s *timeSpans) add(from, to time.Time) { *s = append(*s, [2]time.Time{from, to}) }
 
-func (s *spans) contain(at time.Time) bool {
+func (s *timeSpans) contain(at time.Time) bool {
 	return slices.ContainsFunc(*s, func(span [2]time.Time) bool { return at.After(span[0]) && at.Before(span[1]) })
 }
 

@@ -163,7 +163,7 @@ func (c *cluster) leader() corev1.Pod {
 	return leader
 }
 
-// kill is kill -9 for a pod's container. Deleting the pod would let it say goodbye.
+// kill sends SIGKILL to a pod's container. Deleting the pod would let it shut down gracefully.
 func (c *cluster) kill(pod corev1.Pod) {
 	c.t.Helper()
 	must(c.t, onlab.Signal(pod, "SIGKILL"))

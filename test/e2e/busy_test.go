@@ -23,9 +23,9 @@ import (
 	"github.com/berth-lb/berth/test/traffic"
 )
 
-// busySite is a dual-stack claim under continuous traffic. Its proxies are on node2 and node3, whose kube-proxies
+// appUnderLoad is a dual-stack claim under continuous traffic. Its proxies are on node2 and node3, whose kube-proxies
 // use different modes, so each move crosses from one to the other. Every node has a backend, and node1's is in use.
-type busySite struct {
+type appUnderLoad struct {
 	*cluster
 	team      *team
 	web       *berthv1.LoadBalancerClaim
@@ -40,16 +40,17 @@ func otherProxyNode(node string) string {
 	return map[string]string{"node2": "node3", "node3": "node2"}[node]
 }
 
-// newBusySite takes the addresses that end in the number, so that no test waits for another's.
-func (c *cluster) newBusySite(name string, number int) *busySite {
+// newAppUnderLoad uses the addresses that end in the given number. Each test passes its own number, so that no test
+// waits for another test's addresses.
+func (c *cluster) newAppUnderLoad(name string, number int) *appUnderLoad {
 	c.t.Helper()
 	m := c.newTeam(name, "edit")
-	b := &busySite{cluster: c, team: m, addresses: lanAddresses(number)}
+	b := &appUnderLoad{cluster: c, team: m, addresses: lanAddresses(number)}
 	pool := c.newProxyNodePool(m.namespace, b.addresses)
 
 	// One proxy at first, so that a fault of one node hits both addresses.
 	b.web = m.claim("web", berthv1.Settings{PoolName: pool.Name, IPFamilies: bothFamilies(), Replicas: new(int32(1))})
-	m.create(m.ingress("app", "web", rule(siteHost, prefix("/", "app"))))
+	m.create(m.ingress("app", "web", rule(appHost, prefix("/", "app"))))
 	for _, node := range labHosts()[1:] {
 		pod := onlab.EchoPod("app")
 		pod.Labels["node"] = node
@@ -62,10 +63,15 @@ func (c *cluster) newBusySite(name string, number int) *busySite {
 	m.expose("app", "app", reply.FirstPort, 3)
 	m.awaitReady(b.web)
 	m.edit(b.web, func() { b.web.Spec.Replicas = new(int32(2)) })
-	b.settle()
+	b.awaitHealthy()
 	b.useBackendsOn("node1")
 	for _, address := range b.addresses {
-		run := traffic.Start(c.t.Context(), traffic.Options{To: netip.AddrPortFrom(address, 80), URL: "http://" + siteHost + "/", KeepAlive: 1, Limit: 30 * time.Minute})
+		run := traffic.Start(c.t.Context(), traffic.Options{
+			To:        netip.AddrPortFrom(address, 80),
+			URL:       "http://" + appHost + "/",
+			KeepAlive: 1,
+			Limit:     30 * time.Minute,
+		})
 		c.t.Cleanup(func() { run.Stop() })
 		b.clients = append(b.clients, run)
 	}
@@ -80,7 +86,8 @@ func bothFamilies() []corev1.IPFamily {
 	return []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol}
 }
 
-// newPool makes a pool that only those who name it use. It keeps no released address, since the next run names it from a new namespace.
+// newPool makes a pool without autoAssign. The pool does not reserve released addresses, since the next run uses a new
+// namespace.
 func (c *cluster) newPool(name string, addresses ...string) *berthv1.AddressPool {
 	c.t.Helper()
 	pool := &berthv1.AddressPool{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: berthv1.AddressPoolSpec{
@@ -103,8 +110,9 @@ func (c *cluster) newProxyNodePool(name string, addresses []netip.Addr) *berthv1
 	return pool
 }
 
-// step runs a subtest, and ends the test if that fails, since each starts from what the last one left.
-func (b *busySite) step(name string, run func(*busySite)) {
+// step runs a subtest, and ends the test if the subtest fails, since each step starts from the state that the previous
+// step left.
+func (b *appUnderLoad) step(name string, run func(*appUnderLoad)) {
 	b.t.Helper()
 	passed := b.t.Run(name, func(t *testing.T) {
 		sub := *b
@@ -122,7 +130,7 @@ func (b *busySite) step(name string, run func(*busySite)) {
 }
 
 // useBackendsOn points the Service at some nodes' backends, and waits for every address to be served by just those.
-func (b *busySite) useBackendsOn(nodes ...string) {
+func (b *appUnderLoad) useBackendsOn(nodes ...string) {
 	b.t.Helper()
 	service := &corev1.Service{ObjectMeta: b.team.named("app")}
 	b.team.refresh(service)
@@ -136,14 +144,15 @@ func (b *busySite) useBackendsOn(nodes ...string) {
 		for _, address := range b.addresses {
 			var seen []string
 			for range 20 {
-				got, err := get(address, "http://"+siteHost+"/").echo()
+				got, err := get(address, "http://"+appHost+"/").echo()
 				if err != nil {
 					return err
 				}
 				node, _, _ := strings.Cut(got.Pod, "-")
 				seen = append(seen, node)
 			}
-			if seen = slices.Compact(slices.Sorted(slices.Values(seen))); !slices.Equal(seen, nodes) {
+			seen = slices.Compact(slices.Sorted(slices.Values(seen)))
+			if !slices.Equal(seen, nodes) {
 				return fmt.Errorf("%s is served from %v", address, seen)
 			}
 		}
@@ -152,10 +161,10 @@ func (b *busySite) useBackendsOn(nodes ...string) {
 }
 
 // holderOf waits until exactly one host answers for an address and the client sends to it.
-func (b *busySite) holderOf(address netip.Addr) (holder string) {
+func (b *appUnderLoad) holderOf(address netip.Addr) (holder string) {
 	b.t.Helper()
 	eventually(b.t, "one node to answer for "+address.String(), func() error {
-		hosts, used := answerers(b.t, "client", address), nextHop(b.t, address)
+		hosts, used := responders(b.t, "client", address), nextHop(b.t, address)
 		if len(hosts) != 1 || hosts[0] != used {
 			return fmt.Errorf("%v answer, and the client sends to %q", hosts, used)
 		}
@@ -165,14 +174,14 @@ func (b *busySite) holderOf(address netip.Addr) (holder string) {
 	return holder
 }
 
-// holder is the node that holds the IPv4 address, and as a rule the other too.
-func (b *busySite) holder() string {
+// holder returns the node that holds the IPv4 address. That node usually holds the IPv6 address too.
+func (b *appUnderLoad) holder() string {
 	b.t.Helper()
 	return b.holderOf(b.addresses[0])
 }
 
 // awaitService waits for a run of successes, at each address, among the requests sent from now on.
-func (b *busySite) awaitService() {
+func (b *appUnderLoad) awaitService() {
 	b.t.Helper()
 	from := time.Now()
 	eventually(b.t, "both addresses to serve", func() error {
@@ -186,7 +195,7 @@ func (b *busySite) awaitService() {
 }
 
 // awaitServiceFrom also waits for a node to be the only one that answers for either address.
-func (b *busySite) awaitServiceFrom(node string) {
+func (b *appUnderLoad) awaitServiceFrom(node string) {
 	b.t.Helper()
 	eventually(b.t, node+" to hold both addresses", func() error {
 		for _, address := range b.addresses {
@@ -200,7 +209,7 @@ func (b *busySite) awaitServiceFrom(node string) {
 }
 
 // moves lists the messages of the claim's HolderChanged events.
-func (b *busySite) moves(since time.Time) []string {
+func (b *appUnderLoad) moves(since time.Time) []string {
 	b.t.Helper()
 	var events corev1.EventList
 	must(b.t, b.team.List(b.t.Context(), &events, client.InNamespace(b.team.namespace),
@@ -215,11 +224,12 @@ func (b *busySite) moves(since time.Time) []string {
 }
 
 // awaitMoveReported waits for the claim's status and an event to say where the IPv4 address went, and why.
-func (b *busySite) awaitMoveReported(since time.Time, node, reason string) {
+func (b *appUnderLoad) awaitMoveReported(since time.Time, node, reason string) {
 	b.t.Helper()
 	want := berthv1.Holder{Address: b.addresses[0].String(), Node: node, Interface: "eth0", Reason: reason}
 	eventually(b.t, "the move to be reported", func() error {
-		if b.team.refresh(b.web); !slices.Contains(b.web.Status.Holders, want) {
+		b.team.refresh(b.web)
+		if !slices.Contains(b.web.Status.Holders, want) {
 			return fmt.Errorf("the holders are %+v, want %+v", b.web.Status.Holders, want)
 		}
 		moves := b.moves(since)
@@ -230,14 +240,14 @@ func (b *busySite) awaitMoveReported(since time.Time, node, reason string) {
 	})
 }
 
-// settle waits until nothing is left of a fault, and the claim's status agrees with the LAN.
-func (b *busySite) settle() {
+// awaitHealthy waits until the cluster has recovered from a fault, and the claim's status agrees with the LAN.
+func (b *appUnderLoad) awaitHealthy() {
 	b.t.Helper()
-	b.settleAfterBoot(time.Time{})
+	b.awaitHealthyAfterBoot(time.Time{})
 }
 
-// settleAfterBoot also waits for the pods of the nodes to have started since a time.
-func (b *busySite) settleAfterBoot(booted time.Time, nodes ...string) {
+// awaitHealthyAfterBoot is like awaitHealthy, and also waits for the nodes' pods to have started since the given time.
+func (b *appUnderLoad) awaitHealthyAfterBoot(booted time.Time, nodes ...string) {
 	b.t.Helper()
 	eventually(b.t, "the nodes and pods to be ready", func() error { return b.checkPods(booted, nodes) })
 	eventually(b.t, "the claim's status to be healthy", func() error {
@@ -252,7 +262,7 @@ func (b *busySite) settleAfterBoot(booted time.Time, nodes ...string) {
 			if status.Addresses[i] != address.String() {
 				b.t.Fatalf("the claim's addresses changed from %v to %v", b.addresses, status.Addresses)
 			}
-			if hosts := answerers(b.t, "client", address); !slices.Equal(hosts, []string{status.Holders[i].Node}) {
+			if hosts := responders(b.t, "client", address); !slices.Equal(hosts, []string{status.Holders[i].Node}) {
 				return fmt.Errorf("it has the holder %+v, but %v answer", status.Holders[i], hosts)
 			}
 		}
@@ -260,7 +270,7 @@ func (b *busySite) settleAfterBoot(booted time.Time, nodes ...string) {
 	})
 }
 
-func (b *busySite) checkPods(booted time.Time, rebooted []string) error {
+func (b *appUnderLoad) checkPods(booted time.Time, rebooted []string) error {
 	b.t.Helper()
 	if nodes := b.nodes(); len(nodes) != 3 || slices.ContainsFunc(nodes, func(node corev1.Node) bool { return !onlab.NodeIsReady(node) }) {
 		return errors.New("a node is missing or not ready")
@@ -270,7 +280,12 @@ func (b *busySite) checkPods(booted time.Time, rebooted []string) error {
 	for kind, group := range map[string]struct {
 		pods []corev1.Pod
 		want int
-	}{"backends": {backends.Items, 3}, "speakers": {b.component("speaker"), 3}, "operators": {b.component("operator"), 2}, "proxies": {b.proxies(b.web), 2}} {
+	}{
+		"backends":  {backends.Items, 3},
+		"speakers":  {b.component("speaker"), 3},
+		"operators": {b.component("operator"), 2},
+		"proxies":   {b.proxies(b.web), 2},
+	} {
 		if len(group.pods) != group.want {
 			return fmt.Errorf("there are %d %s, want %d", len(group.pods), kind, group.want)
 		}
@@ -288,7 +303,7 @@ func (b *busySite) checkPods(booted time.Time, rebooted []string) error {
 }
 
 // expectUnnoticed fails the test if, during change or just after it, a request fails or a second node claims an address.
-func (b *busySite) expectUnnoticed(change func()) {
+func (b *appUnderLoad) expectUnnoticed(change func()) {
 	b.t.Helper()
 	holders := map[netip.Addr]string{}
 	for _, address := range b.addresses {
@@ -297,9 +312,9 @@ func (b *busySite) expectUnnoticed(change func()) {
 	began, wire := time.Now(), tap(b.t, "client")
 	change()
 	b.awaitService()
-	must(b.t, wire.Ask(b.addresses...))
+	must(b.t, wire.Query(b.addresses...))
 	for i, address := range b.addresses {
-		if heard := wire.Heard(address); !slices.Equal(heard, []string{holders[address]}) {
+		if heard := wire.Claimants(address); !slices.Equal(heard, []string{holders[address]}) {
 			b.t.Errorf("%s held %s, and then %v claimed it", holders[address], address, heard)
 		}
 		if err := b.clients[i].Drained(began).Err(); err != nil {

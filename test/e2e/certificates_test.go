@@ -31,17 +31,20 @@ func TestCertificatesNameTheAddressesThatClientsUse(t *testing.T) {
 	pool := &berthv1.AddressPool{ObjectMeta: own, Spec: berthv1.AddressPoolSpec{
 		Addresses: []string{"198.18.0.96-198.18.0.97"}, AutoAssign: new(false), AddressesPerNamespace: new(int32(2)),
 	}}
-	class := &berthv1.LoadBalancerClass{ObjectMeta: own, Spec: berthv1.LoadBalancerClassSpec{AllowedCertificateNames: []string{"*.{namespace}.test"}}}
+	class := &berthv1.LoadBalancerClass{
+		ObjectMeta: own,
+		Spec:       berthv1.LoadBalancerClassSpec{AllowedCertificateNames: []string{"*.{namespace}.test"}},
+	}
 	must(t, c.Create(t.Context(), pool))
 	c.deleteAtEnd(pool)
 	must(t, c.Create(t.Context(), class))
 	c.deleteAtEnd(class)
 
 	m.deployEcho("app", 1)
-	ingress := m.ingress("app", "web", rule("", prefix("/", "app")), rule(siteHost, prefix("/", "app")))
-	ingress.Spec.TLS = []networkingv1.IngressTLS{{Hosts: []string{siteHost}, SecretName: "late"}}
+	ingress := m.ingress("app", "web", rule("", prefix("/", "app")), rule(appHost, prefix("/", "app")))
+	ingress.Spec.TLS = []networkingv1.IngressTLS{{Hosts: []string{appHost}, SecretName: "late"}}
 	m.create(ingress)
-	s := site{team: m, web: &berthv1.LoadBalancerClaim{ObjectMeta: m.named("web"), Spec: berthv1.LoadBalancerClaimSpec{
+	s := webApp{team: m, web: &berthv1.LoadBalancerClaim{ObjectMeta: m.named("web"), Spec: berthv1.LoadBalancerClaimSpec{
 		ClassName: class.Name, Addresses: []string{"198.18.0.96"}, Settings: berthv1.Settings{Replicas: new(int32(1))},
 	}}}
 	m.create(s.web)
@@ -53,7 +56,9 @@ func TestCertificatesNameTheAddressesThatClientsUse(t *testing.T) {
 	must(t, os.WriteFile(caFile, []byte(root), 0o600))
 	curl := func(args ...string) {
 		t.Helper()
-		if got := c.run("curl", append([]string{"--silent", "--show-error", "--fail", "--max-time", "10", "--noproxy", "*", "--cacert", caFile}, args...)...); !strings.Contains(got, m.namespace) {
+		if got := c.run("curl", append([]string{
+			"--silent", "--show-error", "--fail", "--max-time", "10", "--noproxy", "*", "--cacert", caFile,
+		}, args...)...); !strings.Contains(got, m.namespace) {
 			t.Fatalf("curl %s printed %q", args, got)
 		}
 	}
@@ -72,22 +77,22 @@ func TestCertificatesNameTheAddressesThatClientsUse(t *testing.T) {
 	if named := conn.ConnectionState().PeerCertificates[0].IPAddresses; len(named) != 1 {
 		t.Errorf("the certificate names %v", named)
 	}
-	askOver(t, conn)
+	requestOver(t, conn)
 	awaitTrusted := func(what, host string, trusted *x509.CertPool) {
 		t.Helper()
 		eventually(t, what, func() error {
-			askOver(t, conn)
+			requestOver(t, conn)
 			_, err := getTLS(s.address, "https://"+host+"/", trusted).echo()
 			return err
 		})
-		askOver(t, conn)
+		requestOver(t, conn)
 	}
 
 	name := "www." + m.namespace + ".test"
 	m.edit(s.web, func() { s.web.Spec.CertificateNames = []string{name} })
 	m.awaitReady(s.web)
 	curl("--resolve", name+":443:198.18.0.97", "https://"+name+"/")
-	askOver(t, conn)
+	requestOver(t, conn)
 
 	corp := certtest.NewCA(t, "Corp", nil, nil)
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: systemNamespace, Name: "corp-ca"}, Data: map[string][]byte{
@@ -98,17 +103,18 @@ func TestCertificatesNameTheAddressesThatClientsUse(t *testing.T) {
 	c.kubectl("patch", "loadbalancerclass", class.Name, "--type", "merge", "--patch", `{"spec":{"caSecretName":"corp-ca"}}`)
 	awaitTrusted("the admin's CA to sign", "198.18.0.97", trusting(corp.Certificate))
 
-	late, claims := m.certify("late", siteHost), m.certify("own", name)
+	late, claims := m.certify("late", appHost), m.certify("own", name)
 	m.edit(s.web, func() { s.web.Spec.DefaultCertificate = &berthv1.CertificateRef{SecretName: "own"} })
 	awaitTrusted("the claim's own certificate", name, claims)
-	awaitTrusted("the Ingress's certificate to win", siteHost, late)
+	awaitTrusted("the Ingress's certificate to win", appHost, late)
 }
 
-// askOver cannot dial again, so it fails if the connection was dropped.
-func askOver(t *testing.T, conn *tls.Conn) {
+// requestOver sends a request on an existing connection. It cannot dial again, so it fails if the connection was
+// dropped.
+func requestOver(t *testing.T, conn *tls.Conn) {
 	t.Helper()
 	must(t, conn.SetDeadline(time.Now().Add(patience)))
-	_, err := io.WriteString(conn, "GET / HTTP/1.1\r\nHost: "+siteHost+"\r\n\r\n")
+	_, err := io.WriteString(conn, "GET / HTTP/1.1\r\nHost: "+appHost+"\r\n\r\n")
 	must(t, err)
 	incoming, err := http.ReadResponse(bufio.NewReader(conn), nil)
 	must(t, err)

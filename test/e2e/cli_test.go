@@ -19,38 +19,39 @@ import (
 	"github.com/berth-lb/berth/test/onlab"
 )
 
-// clinic is a cluster that the CLI has installed, with one healthy site.
-type clinic struct {
+// cliFixture is a cluster that the CLI has installed, with one healthy web app.
+type cliFixture struct {
 	*cluster
-	site site
-	// dns resolves siteHost to the site's address, and no other name.
+	app webApp
+	// dns resolves appHost to the web app's address, and no other name.
 	dns *nameServer
 }
 
-// The operators are kept to node1, and the site's backend to node3.
+// The operators are kept to node1, and the web app's backend to node3.
 func TestTheCLIFromInstallToUninstall(t *testing.T) {
-	c := &clinic{cluster: withoutBerth(t), dns: startNameServer(t)}
-	c.mendAtEnd()
+	c := &cliFixture{cluster: withoutBerth(t), dns: startNameServer(t)}
+	c.repairAtEnd()
 	c.awaitNoFinding()
 	c.installAtBoot()
 	c.claimAsATenant()
 	c.awaitNoFinding()
-	expectLines(t, c.berth(0, "explain", "http://"+siteHost+"/", "--probe", "--dns-server", c.dns.address), c.site.address.String(), c.site.namespace+"/app", "node3", "200")
-	expectLines(t, c.berth(0, "dns"), c.site.address.String()+" "+siteHost)
+	expectLines(t, c.berth(0, "explain", "http://"+appHost+"/", "--probe", "--dns-server", c.dns.address),
+		c.app.address.String(), c.app.namespace+"/app", "node3", "200")
+	expectLines(t, c.berth(0, "dns"), c.app.address.String()+" "+appHost)
 
 	c.causeEachFault()
-	c.tellTheOpeningStory()
+	c.diagnoseNetworkConflicts()
 
-	expectLines(t, c.berth(1, "uninstall"), c.site.namespace+"/web", c.site.address.String(), "--force")
-	if !c.exists(&berthv1.LoadBalancerClaim{}, c.site.namespace, "web") {
+	expectLines(t, c.berth(1, "uninstall"), c.app.namespace+"/web", c.app.address.String(), "--force")
+	if !c.exists(&berthv1.LoadBalancerClaim{}, c.app.namespace, "web") {
 		t.Fatal("a refused uninstall deleted the claim")
 	}
 	c.berth(0, "uninstall", "--force")
-	c.expectNoTrace(c.site)
+	c.expectNoTrace(c.app)
 }
 
 // installAtBoot runs the installer on three hosts at once, before the API server is up.
-func (c *clinic) installAtBoot() {
+func (c *cliFixture) installAtBoot() {
 	c.kubectl("cordon", "node2", "node3")
 	c.t.Cleanup(func() { c.kubectl("uncordon", "node2", "node3") })
 	c.lab("poweroff", "cp")
@@ -72,7 +73,7 @@ func (c *clinic) installAtBoot() {
 }
 
 // claimAsATenant uses the CLI as a plugin of kubectl, with rights to one namespace.
-func (c *clinic) claimAsATenant() {
+func (c *cliFixture) claimAsATenant() {
 	m, other := c.newTeam("cli", "edit"), c.newTeam("cli-other", "edit")
 	folder := c.t.TempDir()
 	program, err := filepath.Abs(filepath.Join(repoRoot, berthProgram))
@@ -80,11 +81,15 @@ func (c *clinic) claimAsATenant() {
 	plugin := func(as *team, args ...string) (string, error) {
 		kubeconfig := filepath.Join(folder, as.namespace)
 		must(c.t, clientcmd.WriteToFile(clientcmdapi.Config{
-			Clusters:  map[string]*clientcmdapi.Cluster{"lab": {Server: c.config.Host, CertificateAuthority: c.config.CAFile, CertificateAuthorityData: c.config.CAData}},
+			Clusters: map[string]*clientcmdapi.Cluster{
+				"lab": {Server: c.config.Host, CertificateAuthority: c.config.CAFile, CertificateAuthorityData: c.config.CAData},
+			},
 			AuthInfos: map[string]*clientcmdapi.AuthInfo{"lab": {Token: as.token}},
 			Contexts:  map[string]*clientcmdapi.Context{"lab": {Cluster: "lab", AuthInfo: "lab", Namespace: as.namespace}}, CurrentContext: "lab",
 		}, kubeconfig))
-		return onlab.Run("env", append([]string{"PATH=" + folder + ":" + os.Getenv("PATH"), "KUBECONFIG=" + kubeconfig, "kubectl", "berth"}, args...)...)
+		return onlab.Run("env", append([]string{
+			"PATH=" + folder + ":" + os.Getenv("PATH"), "KUBECONFIG=" + kubeconfig, "kubectl", "berth",
+		}, args...)...)
 	}
 	succeeds := func(args ...string) string {
 		output, err := plugin(m, args...)
@@ -93,38 +98,41 @@ func (c *clinic) claimAsATenant() {
 	}
 
 	m.deployEchoOn("app", "node3")
-	m.create(m.ingress("app", "web", rule(siteHost, prefix("/", "app"))))
+	m.create(m.ingress("app", "web", rule(appHost, prefix("/", "app"))))
 	claimed := succeeds("claim", "web", "--wait")
-	c.site = site{team: m, web: &berthv1.LoadBalancerClaim{ObjectMeta: m.named("web")}}
-	m.refresh(c.site.web)
-	c.site = c.site.at(c.site.web.Status.Addresses[0])
-	c.dns.address4.Store(&c.site.address)
-	expectLines(c.t, claimed, c.site.address.String(), m.namespace+".web")
-	must(c.t, c.site.serves())
+	c.app = webApp{team: m, web: &berthv1.LoadBalancerClaim{ObjectMeta: m.named("web")}}
+	m.refresh(c.app.web)
+	c.app = c.app.at(c.app.web.Status.Addresses[0])
+	c.dns.address4.Store(&c.app.address)
+	expectLines(c.t, claimed, c.app.address.String(), m.namespace+".web")
+	must(c.t, c.app.serves())
 
-	m.edit(c.site.web, func() { c.site.web.Spec.AccessLog, c.site.web.Spec.NodeAffinity = new(true), onNodes("node1", "node2") })
+	m.edit(c.app.web, func() { c.app.web.Spec.AccessLog, c.app.web.Spec.NodeAffinity = new(true), onNodes("node1", "node2") })
 	eventually(c.t, "two proxies on node1 and node2", func() error {
 		deployment := &appsv1.Deployment{}
-		proxies := c.proxies(c.site.web)
+		proxies := c.proxies(c.app.web)
 		c.exists(deployment, systemNamespace, proxies[0].Labels[berthv1.LabelLoadBalancer])
-		if status := deployment.Status; deployment.Generation < 2 || status.ObservedGeneration < deployment.Generation || status.Replicas != 2 || status.UpdatedReplicas != 2 || status.ReadyReplicas != 2 {
+		status := deployment.Status
+		if deployment.Generation < 2 || status.ObservedGeneration < deployment.Generation ||
+			status.Replicas != 2 || status.UpdatedReplicas != 2 || status.ReadyReplicas != 2 {
 			return fmt.Errorf("the Deployment's status is %+v", status)
 		}
 		return nil
 	})
 	eventually(c.t, "the tenant to read its proxies' access log", func() error {
 		output, err := plugin(m, "logs", "web")
-		if err = errors.Join(err, c.site.serves()); err == nil && !strings.Contains(output, siteHost) {
+		err = errors.Join(err, c.app.serves())
+		if err == nil && !strings.Contains(output, appHost) {
 			return fmt.Errorf("the log is %q", output)
 		}
 		return err
 	})
-	if output, err := plugin(other, "logs", "web", "--namespace", m.namespace); err == nil || strings.Contains(output, siteHost) {
+	if output, err := plugin(other, "logs", "web", "--namespace", m.namespace); err == nil || strings.Contains(output, appHost) {
 		c.t.Errorf("another team read the logs:\n%s", output)
 	}
-	m.awaitReady(c.site.web)
+	m.awaitReady(c.app.web)
 	tree := succeeds("status")
 	c.t.Log("\n" + tree)
-	expectLines(c.t, tree, c.site.address.String(), c.site.web.Status.Holders[0].Node, siteHost, "node3")
+	expectLines(c.t, tree, c.app.address.String(), c.app.web.Status.Holders[0].Node, appHost, "node3")
 	expectLines(c.t, succeeds("--help"), "kubectl berth")
 }

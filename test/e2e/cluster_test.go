@@ -27,7 +27,7 @@ const (
 	repoRoot        = "../.."
 	systemNamespace = onlab.SystemNamespace
 	clientAddress   = onlab.ClientAddress
-	// patience bounds every wait. It is generous, since only a failing test spends it.
+	// patience is the timeout of every wait. It is generous, since only a failing test waits that long.
 	patience = 3 * time.Minute
 )
 
@@ -46,7 +46,7 @@ type cluster struct {
 	client.WithWatch
 	t        *testing.T
 	config   *rest.Config
-	roleless *spans
+	roleless *timeSpans
 	dumped   sync.Once
 }
 
@@ -54,7 +54,7 @@ func connect(t *testing.T) *cluster {
 	t.Helper()
 	config, err := onlab.AdminConfig()
 	must(t, err)
-	c := &cluster{WithWatch: newClient(t, config), t: t, config: config, roleless: &spans{}}
+	c := &cluster{WithWatch: newClient(t, config), t: t, config: config, roleless: &timeSpans{}}
 	t.Cleanup(c.dumpIfFailed)
 	return c
 }
@@ -84,8 +84,8 @@ func (c *cluster) lab(args ...string) {
 	must(c.t, onlab.Lab(args...))
 }
 
-// dumpIfFailed saves once, so that the first cleanup to run shows the state before any is undone.
-// In the log, a dump would bury the line that says what failed.
+// dumpIfFailed saves the cluster's state to a file if the test has failed. It saves only once, so the file shows the
+// state before any cleanup. In the test's log, a dump would bury the line that says what failed.
 func (c *cluster) dumpIfFailed() {
 	if !c.t.Failed() {
 		return
@@ -122,7 +122,8 @@ func eventually(t *testing.T, what string, check func() error) {
 
 func (c *cluster) portForward(pod corev1.Pod, port int) (local netip.AddrPort, stop func()) {
 	c.t.Helper()
-	command := exec.CommandContext(c.t.Context(), "kubectl", "port-forward", "--address", "127.0.0.1", "--namespace", pod.Namespace, pod.Name, fmt.Sprint(":", port))
+	command := exec.CommandContext(c.t.Context(), "kubectl", "port-forward", "--address", "127.0.0.1",
+		"--namespace", pod.Namespace, pod.Name, fmt.Sprint(":", port))
 	output, err := command.StdoutPipe()
 	must(c.t, err)
 	must(c.t, command.Start())

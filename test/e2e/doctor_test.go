@@ -20,8 +20,9 @@ import (
 	"github.com/berth-lb/berth/test/onlab"
 )
 
-// examine holds every run to the promised form: evidence and a remedy for each finding, and an exit code that tells.
-func (c *clinic) examine() []doctor.Finding {
+// runDoctor runs the doctor and checks the form of its output: each finding has evidence and a remedy, and the exit
+// code matches the findings.
+func (c *cliFixture) runDoctor() []doctor.Finding {
 	c.t.Helper()
 	command := exec.CommandContext(c.t.Context(), berthProgram, "doctor", "--dns-server", c.dns.address, "-o", "json")
 	command.Dir = repoRoot
@@ -38,11 +39,11 @@ func (c *clinic) examine() []doctor.Finding {
 	return report.Findings
 }
 
-func (c *clinic) awaitNoFinding() {
+func (c *cliFixture) awaitNoFinding() {
 	c.t.Helper()
 	eventually(c.t, "the doctor to find nothing", func() error {
 		began := time.Now()
-		if findings := c.examine(); len(findings) > 0 {
+		if findings := c.runDoctor(); len(findings) > 0 {
 			return fmt.Errorf("it finds %+v", findings)
 		}
 		c.t.Logf("the doctor found nothing, in %s", time.Since(began).Round(10*time.Millisecond))
@@ -50,11 +51,12 @@ func (c *clinic) awaitNoFinding() {
 	})
 }
 
-// awaitFindings waits for one run to have them all. Each is a check's name, then words that its finding must hold.
-func (c *clinic) awaitFindings(wanted ...[]string) {
+// awaitFindings waits for one run of the doctor to report all the findings. Each is a check's name, followed by words
+// that the finding must contain.
+func (c *cliFixture) awaitFindings(wanted ...[]string) {
 	c.t.Helper()
 	eventually(c.t, "the doctor to name every fault", func() error {
-		findings := c.examine()
+		findings := c.runDoctor()
 		missing := slices.DeleteFunc(slices.Clone(wanted), func(want []string) bool {
 			return slices.ContainsFunc(findings, func(f doctor.Finding) bool {
 				text := fmt.Sprint(f.Object, " ", f.Summary, " ", f.Evidence)
@@ -71,15 +73,19 @@ func (c *clinic) awaitFindings(wanted ...[]string) {
 	c.t.Logf("in %s the doctor says:\n%s", time.Since(began).Round(10*time.Millisecond), output)
 }
 
-func (c *clinic) causeEachFault() {
+func (c *cliFixture) causeEachFault() {
 	m := c.newTeam("faults", "admin")
 	m.deployEchoOn("app", "node1")
 	m.expose("wrong", "app", 8999, 1)
 	m.expose("empty", "nothing", reply.FirstPort, 0)
 	m.certify("short", "short.test")
 	m.certify("other", "other.test")
-	faulty := m.ingress("faulty", "single", rule("short.test", prefix("/wrong", "wrong"), prefix("/empty", "empty")), rule("uncovered.test", prefix("/", "app")))
-	faulty.Spec.TLS = []networkingv1.IngressTLS{{Hosts: []string{"short.test"}, SecretName: "short"}, {Hosts: []string{"uncovered.test"}, SecretName: "other"}}
+	faulty := m.ingress("faulty", "single",
+		rule("short.test", prefix("/wrong", "wrong"), prefix("/empty", "empty")), rule("uncovered.test", prefix("/", "app")))
+	faulty.Spec.TLS = []networkingv1.IngressTLS{
+		{Hosts: []string{"short.test"}, SecretName: "short"},
+		{Hosts: []string{"uncovered.test"}, SecretName: "other"},
+	}
 	m.create(faulty)
 	m.create(m.ingress("orphan", "misspelt", rule("orphan.test", prefix("/", "app"))))
 	m.claim("single", berthv1.Settings{Replicas: new(int32(1)), NodeAffinity: onNodes("node1")})
@@ -97,13 +103,14 @@ func (c *clinic) causeEachFault() {
 	// An office network behind the second LAN's router, within the pods' range.
 	const office = "10.244.3.240/28 via 198.19.0.1"
 	c.ipOn("node1", "route add "+office)
-	c.block(fmt.Sprint("udp dport ", speakerapi.HeartbeatPort), "iifname node2 ip daddr 10.244.3.0/24", "iifname node1 ip daddr 10.244.3.0/24", "iifname cp ip daddr 10.244.2.0/24", "iifname cp ip daddr 10.244.3.0/24")
+	c.block(fmt.Sprint("udp dport ", speakerapi.HeartbeatPort), "iifname node2 ip daddr 10.244.3.0/24",
+		"iifname node1 ip daddr 10.244.3.0/24", "iifname cp ip daddr 10.244.2.0/24", "iifname cp ip daddr 10.244.3.0/24")
 	c.awaitFindings(
 		[]string{"PodCIDROverlap", "10.244.3.240/28", "node1"},
 		[]string{"PoolOverlap", "gateway", clientAddress},
 		[]string{"PodUnreachable", "proxy", "node1", "node3"},
 		[]string{"PodUnreachable", "API server", "node2"},
-		[]string{"PodUnreachable", "API server", c.site.namespace + "/app-", "node3"}, // That pod has no HTTP probe.
+		[]string{"PodUnreachable", "API server", c.app.namespace + "/app-", "node3"}, // That pod has no HTTP probe.
 		[]string{"NoReadyEndpoint", m.namespace + "/empty"},
 		[]string{"WrongPort", m.namespace + "/wrong", "8999"},
 		[]string{"PortClash", "node1", fmt.Sprint(reply.FirstPort)},
@@ -115,7 +122,7 @@ func (c *clinic) causeEachFault() {
 		[]string{"CertificateExpiring", "short"},
 		[]string{"CertificateHostMismatch", "uncovered.test"},
 	)
-	expectLines(c.t, c.berth(1, "explain", "http://"+siteHost+"/", "--probe", "--dns-server", c.dns.address), "node3")
+	expectLines(c.t, c.berth(1, "explain", "http://"+appHost+"/", "--probe", "--dns-server", c.dns.address), "node3")
 	c.unblock()
 	c.ipOn("node1", "route delete "+office)
 	must(c.t, c.Delete(c.t.Context(), gateway))
@@ -123,7 +130,7 @@ func (c *clinic) causeEachFault() {
 }
 
 // After a power cut the workers have new leases, and the office has a network and a DNS server within the Service range.
-func (c *clinic) tellTheOpeningStory() {
+func (c *cliFixture) diagnoseNetworkConflicts() {
 	resolver := onlab.File("node2/resolv.conf")
 	usual, err := os.ReadFile(resolver)
 	must(c.t, err)
@@ -154,7 +161,7 @@ func (c *clinic) tellTheOpeningStory() {
 	for _, host := range []string{"cp", "node1", "node2"} {
 		c.ipOn(host, "neighbour flush to 198.18.0.13")
 	}
-	if c.site.serves() == nil {
+	if c.app.serves() == nil {
 		c.t.Error("the site serves, so this is not the story")
 	}
 	c.awaitFindings(

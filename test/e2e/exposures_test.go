@@ -22,17 +22,25 @@ func TestOneClaimThroughEveryExposure(t *testing.T) {
 	const port = 8200
 	// The cluster's load balancer is Berth here, through the same Service fields as any other.
 	class := c.newClass("every", berthv1.LoadBalancerClassSpec{
-		AllowedExposures: []berthv1.Exposure{berthv1.ExposureNodePort, berthv1.ExposureClusterLoadBalancer, berthv1.ExposureHostNetwork, berthv1.ExposureVirtualIP},
-		Service:          berthv1.ServiceTemplate{LoadBalancerClass: berthv1.ServiceClass, Annotations: map[string]string{berthv1.AnnotationPool: "cloud"}},
+		AllowedExposures: []berthv1.Exposure{
+			berthv1.ExposureNodePort,
+			berthv1.ExposureClusterLoadBalancer,
+			berthv1.ExposureHostNetwork,
+			berthv1.ExposureVirtualIP,
+		},
+		Service: berthv1.ServiceTemplate{
+			LoadBalancerClass: berthv1.ServiceClass,
+			Annotations:       map[string]string{berthv1.AnnotationPool: "cloud"},
+		},
 	})
 	listeners := httpOn(port)
 	listeners[0].NodePort = 30200
-	s := c.newTeam("exposures", "edit").startSite(class, berthv1.Settings{Listeners: listeners, NodeAffinity: onNodes("node1", "node3")})
+	s := c.newTeam("exposures", "edit").startWebApp(class, berthv1.Settings{Listeners: listeners, NodeAffinity: onNodes("node1", "node3")})
 	expectServed := func(port uint16) {
 		t.Helper()
 		s.awaitCondition(s.web, berthv1.ConditionReady, metav1.ConditionTrue)
 		for _, address := range s.web.Status.Addresses {
-			got, err := request{to: netip.AddrPortFrom(netip.MustParseAddr(address), port), url: "http://" + siteHost + "/"}.echo()
+			got, err := request{to: netip.AddrPortFrom(netip.MustParseAddr(address), port), url: "http://" + appHost + "/"}.echo()
 			must(t, err)
 			if from := got.Header.Get("X-Real-IP"); from != clientAddress {
 				t.Errorf("through %s the backend saw client %s, want %s", address, from, clientAddress)
@@ -60,7 +68,7 @@ func TestOneClaimThroughEveryExposure(t *testing.T) {
 	expose(berthv1.ExposureHostNetwork)
 	s.awaitAddresses("198.18.0.11", "198.18.0.13")
 	expectServed(port)
-	awaitSilence(t, netip.MustParseAddr("198.18.0.90"))
+	awaitNoResponder(t, netip.MustParseAddr("198.18.0.90"))
 
 	expose(berthv1.ExposureVirtualIP)
 	s.awaitAddresses(s.awaitReady(s.web).String())
@@ -81,9 +89,12 @@ func TestANamedNetworkHoldsTheProxies(t *testing.T) {
 	c := withBerth(t)
 	const port = 8300
 	hostsOn := func(network berthv1.Network) string {
-		return c.newClass("network", berthv1.LoadBalancerClassSpec{AllowedExposures: []berthv1.Exposure{berthv1.ExposureHostNetwork}, Network: &network})
+		return c.newClass("network", berthv1.LoadBalancerClassSpec{
+			AllowedExposures: []berthv1.Exposure{berthv1.ExposureHostNetwork},
+			Network:          &network,
+		})
 	}
-	s := c.newTeam("second-lan", "edit").startSite(hostsOn(berthv1.Network{CIDRs: []string{"198.19.0.0/24", "fd19::/64"}}),
+	s := c.newTeam("second-lan", "edit").startWebApp(hostsOn(berthv1.Network{CIDRs: []string{"198.19.0.0/24", "fd19::/64"}}),
 		berthv1.Settings{Listeners: httpOn(port), IPFamilies: bothFamilies()})
 	s.awaitAddresses("198.19.0.11", "198.19.0.12", "fd19::11", "fd19::12")
 	for _, address := range s.web.Status.Addresses {
@@ -95,7 +106,10 @@ func TestANamedNetworkHoldsTheProxies(t *testing.T) {
 	}
 
 	t.Log("the same port on the other network")
-	first := c.newTeam("first-lan", "edit").startSite(hostsOn(berthv1.Network{Interface: "eth0"}), berthv1.Settings{Listeners: httpOn(port), NodeAffinity: onNodes("node1")})
+	first := c.newTeam("first-lan", "edit").startWebApp(hostsOn(berthv1.Network{Interface: "eth0"}), berthv1.Settings{
+		Listeners:    httpOn(port),
+		NodeAffinity: onNodes("node1"),
+	})
 	first.awaitAddresses("198.18.0.11")
 	must(t, first.at("198.18.0.11").servesOn(port))
 	must(t, s.at("198.19.0.11").servesOn(port))
@@ -121,8 +135,9 @@ func TestANamedNetworkHoldsTheProxies(t *testing.T) {
 
 	t.Log("a virtual IP")
 	pool := c.newPool("second-lan", "198.19.0.100")
-	must(t, c.Patch(t.Context(), pool, client.RawPatch("application/merge-patch+json", []byte(`{"spec": {"network": {"interface": "eth1"}}}`))))
-	virtual := c.newTeam("second-vip", "edit").newSite(berthv1.Settings{PoolName: pool.Name, Replicas: new(int32(3))})
+	useEth1 := []byte(`{"spec": {"network": {"interface": "eth1"}}}`)
+	must(t, c.Patch(t.Context(), pool, client.RawPatch("application/merge-patch+json", useEth1)))
+	virtual := c.newTeam("second-vip", "edit").newWebApp(berthv1.Settings{PoolName: pool.Name, Replicas: new(int32(3))})
 	virtual.awaitCondition(virtual.web, berthv1.ConditionHighlyAvailable, metav1.ConditionTrue)
 	virtual.awaitMessage(virtual.web, berthv1.ConditionReady, "serving 198.19.0.100", "Left out: node node3 is not on interface eth1")
 	proxies := c.proxies(virtual.web)
@@ -132,7 +147,7 @@ func TestANamedNetworkHoldsTheProxies(t *testing.T) {
 	if holder := virtual.web.Status.Holders[0]; holder.Interface != "eth1" {
 		t.Errorf("the address is held as %+v, want it on eth1", holder)
 	}
-	if answers := answerers(t, "client", virtual.address); len(answers) > 0 {
+	if answers := responders(t, "client", virtual.address); len(answers) > 0 {
 		t.Errorf("%v answer for %s on the first LAN", answers, virtual.address)
 	}
 }

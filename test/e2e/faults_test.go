@@ -18,8 +18,8 @@ import (
 // labHosts are the hosts of the default lab, in the order that they boot.
 func labHosts() []string { return []string{"cp", "node1", "node2", "node3"} }
 
-// mendAtEnd leaves the lab as later tests expect it, wherever this one stops.
-func (c *cluster) mendAtEnd() {
+// repairAtEnd registers a cleanup that restores the lab for later tests, wherever this test stops.
+func (c *cluster) repairAtEnd() {
 	c.t.Cleanup(func() {
 		c.dumpIfFailed()
 		c.unblock()
@@ -35,7 +35,8 @@ func (c *cluster) mendAtEnd() {
 	})
 }
 
-// powerOn boots hosts at their usual addresses, and returns when that began. If the control plane is one, it waits for its API.
+// powerOn boots hosts at their usual addresses, and returns the time at which it started. If the control plane is among
+// them, it waits for the API server.
 func (c *cluster) powerOn(hosts ...string) time.Time {
 	c.t.Helper()
 	began := time.Now()
@@ -47,7 +48,7 @@ func (c *cluster) powerOn(hosts ...string) time.Time {
 			if _, err := onlab.Run("kubectl", "get", "--raw", "/readyz", "--request-timeout", "5s"); err != nil {
 				return err
 			}
-			// This uses up the connection that the power cut broke.
+			// This request discards the connection that the power cut broke.
 			ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 			defer cancel()
 			return c.List(ctx, &corev1.NodeList{})
@@ -79,14 +80,14 @@ func (c *cluster) ipOn(host, arguments string) {
 	c.run("ip", append([]string{"-n", "lab-" + host}, strings.Fields(arguments)...)...)
 }
 
-// inflict makes a fault, which lasts until mend is called or the test ends.
-func (c *cluster) inflict(fault onlab.Fault) (mend func()) {
+// inject injects a fault, which lasts until the returned function is called or the test ends.
+func (c *cluster) inject(fault onlab.Fault) (repair func()) {
 	c.t.Helper()
-	mend = sync.OnceFunc(func() {
+	repair = sync.OnceFunc(func() {
 		c.dumpIfFailed()
-		must(c.t, fault.Mend())
+		must(c.t, fault.Repair())
 	})
-	c.t.Cleanup(mend)
-	must(c.t, fault.Strike())
-	return mend
+	c.t.Cleanup(repair)
+	must(c.t, fault.Inject())
+	return repair
 }

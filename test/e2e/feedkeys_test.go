@@ -10,7 +10,7 @@ import (
 
 func TestRotatingTheKeysGoesUnnoticed(t *testing.T) {
 	c := withBerth(t)
-	b := c.newBusySite("rotation", 77)
+	b := c.newAppUnderLoad("rotation", 77)
 	before, oldToken, began := c.storedSecret("berth-feed"), c.metricsToken(), time.Now()
 	b.expectUnnoticed(func() {
 		output := c.berth(0, "rotate-keys", "--scraper-grace", "0s", "--timeout", "170s")
@@ -35,5 +35,5 @@ func TestRotatingTheKeysGoesUnnoticed(t *testing.T) {
 	}
 	// The feed still carries changes.
 	b.useBackendsOn("node2")
-	b.settle()
+	b.awaitHealthy()
 }

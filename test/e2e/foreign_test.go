@@ -25,10 +25,10 @@ func TestAForeignMachineKeepsItsAddress(t *testing.T) {
 
 	m := c.newTeam("foreign", "edit")
 	pool := c.newPool(m.namespace, addresses[0].String(), addresses[1].String())
-	m.create(m.ingress("app", "web", rule(siteHost, prefix("/", "app"))))
+	m.create(m.ingress("app", "web", rule(appHost, prefix("/", "app"))))
 	web := m.claim("web", berthv1.Settings{PoolName: pool.Name, IPFamilies: bothFamilies()})
 	m.deployEcho("app", 1)
-	// With both proxies serving, nothing but the machine is in the way.
+	// Once both proxies serve, only the other machine keeps Berth from announcing the address.
 	m.awaitCondition(web, berthv1.ConditionHighlyAvailable, metav1.ConditionTrue)
 
 	for _, address := range addresses {
@@ -40,12 +40,12 @@ func TestAForeignMachineKeepsItsAddress(t *testing.T) {
 			}
 			return nil
 		})
-		must(t, wire.Ask(address))
-		if heard := wire.Heard(address); !slices.Equal(heard, []string{mac}) {
+		must(t, wire.Query(address))
+		if heard := wire.Claimants(address); !slices.Equal(heard, []string{mac}) {
 			t.Fatalf("%v claimed %s, want only the machine %s", heard, address, mac)
 		}
 		c.run("ip", "-n", "lab-foreign", "address", "flush", "to", address.String())
-		eventually(t, address.String()+" to be served", get(address, "http://"+siteHost+"/").echoes)
+		eventually(t, address.String()+" to be served", get(address, "http://"+appHost+"/").echoes)
 	}
 	m.awaitReady(web)
 }

@@ -25,7 +25,8 @@ func (c *cluster) installGatewayAPI() {
 	module := strings.TrimSpace(c.run("go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api"))
 	c.kubectl("apply", "--server-side", "-f", module+"/config/crd/standard")
 	c.kubectl("wait", "--for=condition=Established", "-f", module+"/config/crd/standard/gateway.networking.k8s.io_gatewayclasses.yaml",
-		"-f", module+"/config/crd/standard/gateway.networking.k8s.io_gateways.yaml", "-f", module+"/config/crd/standard/gateway.networking.k8s.io_httproutes.yaml")
+		"-f", module+"/config/crd/standard/gateway.networking.k8s.io_gateways.yaml",
+		"-f", module+"/config/crd/standard/gateway.networking.k8s.io_httproutes.yaml")
 }
 
 // newGateway is on port 80, of a class of its own, and gives its address once it is programmed.
@@ -64,7 +65,9 @@ func (m *team) markedRoute(name, host string, matches ...gatewayv1.HTTPRouteMatc
 				Type:                  gatewayv1.HTTPRouteFilterRequestHeaderModifier,
 				RequestHeaderModifier: &gatewayv1.HTTPHeaderFilter{Set: []gatewayv1.HTTPHeader{{Name: "X-Route", Value: name}}},
 			}},
-			BackendRefs: []gatewayv1.HTTPBackendRef{{BackendRef: gatewayv1.BackendRef{BackendObjectReference: gatewayv1.BackendObjectReference{Name: "app", Port: new(int32(80))}}}},
+			BackendRefs: []gatewayv1.HTTPBackendRef{
+				{BackendRef: gatewayv1.BackendRef{BackendObjectReference: gatewayv1.BackendObjectReference{Name: "app", Port: new(int32(80))}}},
+			},
 		}},
 	}}
 }
@@ -83,24 +86,31 @@ func TestAHostMovesToAnHTTPRouteAndBackWithNoFailedRequest(t *testing.T) {
 	t.Parallel()
 	c := withBerth(t)
 	c.installGatewayAPI()
-	s := c.newTeam("moving", "edit").newSite(berthv1.Settings{Replicas: new(int32(1))})
+	s := c.newTeam("moving", "edit").newWebApp(berthv1.Settings{Replicas: new(int32(1))})
 	const stays = "other.example.test"
 	s.create(s.ingress("other", "web", rule(stays, prefix("/", "app"))))
-	load := traffic.Start(t.Context(), traffic.Options{To: netip.AddrPortFrom(s.address, 80), URL: "http://" + siteHost + "/?delay=20ms", Body: "order", KeepAlive: 2})
+	load := traffic.Start(t.Context(), traffic.Options{
+		To:        netip.AddrPortFrom(s.address, 80),
+		URL:       "http://" + appHost + "/?delay=20ms",
+		Body:      "order",
+		KeepAlive: 2,
+	})
 	defer load.Stop()
 
-	shared := &gatewayv1.GatewayInfrastructure{ParametersRef: &gatewayv1.LocalParametersReference{Group: berthv1.Group, Kind: berthv1.KindLoadBalancerClaim, Name: "web"}}
+	shared := &gatewayv1.GatewayInfrastructure{
+		ParametersRef: &gatewayv1.LocalParametersReference{Group: berthv1.Group, Kind: berthv1.KindLoadBalancerClaim, Name: "web"},
+	}
 	if address := c.newGateway(s.team, berthv1.DefaultClassName, shared); address != s.address {
 		t.Fatalf("the Gateway has address %s, and the claim %s", address, s.address)
 	}
-	must(t, servedByRoute(s.address, siteHost, "")())
-	route := s.markedRoute("site", siteHost)
+	must(t, servedByRoute(s.address, appHost, "")())
+	route := s.markedRoute("site", appHost)
 	must(t, c.Create(t.Context(), route))
-	eventually(t, "the host to move", servedByRoute(s.address, siteHost, "site"))
+	eventually(t, "the host to move", servedByRoute(s.address, appHost, "site"))
 	eventually(t, "the other host to stay", servedByRoute(s.address, stays, ""))
 	c.expectRouteRestricted(s.team, s.address)
 	must(t, c.Delete(t.Context(), route))
-	eventually(t, "the host to move back", servedByRoute(s.address, siteHost, ""))
+	eventually(t, "the host to move back", servedByRoute(s.address, appHost, ""))
 
 	back := time.Now()
 	eventually(t, "more requests", func() error {
@@ -110,7 +120,8 @@ func TestAHostMovesToAnHTTPRouteAndBackWithNoFailedRequest(t *testing.T) {
 		return nil
 	})
 	report := load.Stop()
-	if must(t, report.Err()); report.Redials > 0 {
+	must(t, report.Err())
+	if report.Redials > 0 {
 		t.Errorf("%d connections were closed", report.Redials)
 	}
 }
@@ -122,17 +133,20 @@ func TestAGatewayOnNginxServesWhatItCanAndRefusesTheRest(t *testing.T) {
 	m := c.newTeam("gateway-nginx", "edit")
 	m.deployEcho("app", 1)
 	address := c.newGateway(m, "nginx", nil)
-	must(t, c.Create(t.Context(), m.markedRoute("site", siteHost)))
-	picky := m.markedRoute("picky", "picky.example.test", gatewayv1.HTTPRouteMatch{QueryParams: []gatewayv1.HTTPQueryParamMatch{{Name: "a", Value: "b"}}})
+	must(t, c.Create(t.Context(), m.markedRoute("site", appHost)))
+	picky := m.markedRoute("picky", "picky.example.test", gatewayv1.HTTPRouteMatch{
+		QueryParams: []gatewayv1.HTTPQueryParamMatch{{Name: "a", Value: "b"}},
+	})
 	must(t, c.Create(t.Context(), picky))
-	eventually(t, "nginx to serve the route", servedByRoute(address, siteHost, "site"))
+	eventually(t, "nginx to serve the route", servedByRoute(address, appHost, "site"))
 	c.expectRouteRestricted(m, address)
 	eventually(t, "the other route to be refused", func() error {
 		must(t, c.Get(t.Context(), client.ObjectKeyFromObject(picky), picky))
 		if len(picky.Status.Parents) == 0 {
 			return errors.New("it has no status")
 		}
-		if accepted := meta.FindStatusCondition(picky.Status.Parents[0].Conditions, "Accepted"); accepted.Reason != "UnsupportedValue" || !strings.Contains(accepted.Message, "provider nginx") {
+		accepted := meta.FindStatusCondition(picky.Status.Parents[0].Conditions, "Accepted")
+		if accepted.Reason != "UnsupportedValue" || !strings.Contains(accepted.Message, "provider nginx") {
 			return fmt.Errorf("it has %+v", accepted)
 		}
 		return nil

@@ -30,7 +30,7 @@ func TestAGreedyTeamsAccessRulesAndExpressionsAffectOnlyItsOwnHosts(t *testing.T
 	c := withBerth(t)
 	n := c.newNeighboursOnOneClaim()
 	address := n.neighbour.address
-	n.keepAsking(get(address, "http://"+siteHost+"/files/a%2F..%2Fb"))
+	n.keepAsking(get(address, "http://"+appHost+"/files/a%2F..%2Fb"))
 	n.greedy.deployEcho("app", 1)
 
 	const nobody = "192.0.2.0/24"

@@ -22,9 +22,9 @@ func TestAGreedyTeamTakesNoHost(t *testing.T) {
 	c.installGatewayAPI()
 	n := c.newNeighboursOnOneClaim()
 	greedy, neighbour := n.greedy, n.neighbour
-	n.keepAsking(get(neighbour.address, "http://"+siteHost+"/login"))
+	n.keepAsking(get(neighbour.address, "http://"+appHost+"/login"))
 	greedy.deployEcho("app", 1)
-	greedy.certify("forged", siteHost)
+	greedy.certify("forged", appHost)
 	servedBy := func(m *team, url string) func() error {
 		return func() error {
 			got, err := get(neighbour.address, url).echo()
@@ -50,11 +50,11 @@ func TestAGreedyTeamTakesNoHost(t *testing.T) {
 	}
 
 	// The greedy team adds a path and a certificate to the neighbour's host.
-	older := n.sharedIngress("older", rule(siteHost, prefix("/login", "app")), rule("greedy.example.test", prefix("/", "app")))
-	older.Spec.TLS = []networkingv1.IngressTLS{{Hosts: []string{siteHost}, SecretName: "forged"}}
+	older := n.sharedIngress("older", rule(appHost, prefix("/login", "app")), rule("greedy.example.test", prefix("/", "app")))
+	older.Spec.TLS = []networkingv1.IngressTLS{{Hosts: []string{appHost}, SecretName: "forged"}}
 	greedy.create(older)
 	eventually(t, "the greedy team's own host to be served", servedBy(greedy, "http://greedy.example.test/"))
-	awaitRefusal("Ingress", "older", siteHost)
+	awaitRefusal("Ingress", "older", appHost)
 
 	// It adds the host of a newer Ingress to its older one.
 	const late = "late.example.test"
@@ -79,10 +79,10 @@ func TestAGreedyTeamTakesNoHost(t *testing.T) {
 	c.newGateway(neighbour.team, berthv1.DefaultClassName, &gatewayv1.GatewayInfrastructure{ParametersRef: onClaim})
 	c.kubectl("patch", "gateway", "front", "--namespace", neighbour.namespace, "--type=json",
 		"--patch", `[{"op": "add", "path": "/spec/listeners/0/allowedRoutes", "value": {"namespaces": {"from": "All"}}}]`)
-	route := greedy.markedRoute("news", siteHost)
+	route := greedy.markedRoute("news", appHost)
 	route.Spec.ParentRefs[0].Namespace = new(gatewayv1.Namespace(neighbour.namespace))
 	must(t, c.Create(t.Context(), route))
-	awaitRefusal("HTTPRoute", "news", siteHost)
+	awaitRefusal("HTTPRoute", "news", appHost)
 
 	// The neighbour's grant opens one host.
 	greedy.edit(older, func() { older.Spec.Rules[2] = rule(late, prefix("/news", "app")) })

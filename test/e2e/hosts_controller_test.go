@@ -24,16 +24,22 @@ func TestHostNetworkBesideAnotherController(t *testing.T) {
 	t.Cleanup(func() { c.kubectl("label", "nodes", "--all", "role-", "controller-") })
 	other := c.newTeam("other-controller", "admin")
 	pod := onlab.EchoPod("controller")
-	pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: reply.FirstPort, HostPort: 80}, {ContainerPort: reply.FirstPort + 1, HostPort: 443}}
+	pod.Spec.Containers[0].Ports = []corev1.ContainerPort{
+		{ContainerPort: reply.FirstPort, HostPort: 80},
+		{ContainerPort: reply.FirstPort + 1, HostPort: 443},
+	}
 	pod.Spec.NodeSelector = map[string]string{"controller": "other"}
 	c.kubectl("label", "--overwrite", "nodes", "--all", "controller=other")
-	other.create(&appsv1.DaemonSet{ObjectMeta: other.named("controller"), Spec: appsv1.DaemonSetSpec{Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}, Template: pod}})
+	other.create(&appsv1.DaemonSet{
+		ObjectMeta: other.named("controller"),
+		Spec:       appsv1.DaemonSetSpec{Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}, Template: pod},
+	})
 	for _, address := range []string{"198.18.0.11", "198.18.0.12", "198.18.0.13"} {
-		eventually(t, "the other controller to serve", site{team: other}.at(address).serves)
+		eventually(t, "the other controller to serve", webApp{team: other}.at(address).serves)
 	}
 
 	class := c.newClass("hosts", berthv1.LoadBalancerClassSpec{AllowedExposures: []berthv1.Exposure{berthv1.ExposureHostNetwork}})
-	s := c.newTeam("hosts", "edit").startSite(class, berthv1.Settings{NodeSelector: map[string]string{"role": "ingress"}})
+	s := c.newTeam("hosts", "edit").startWebApp(class, berthv1.Settings{NodeSelector: map[string]string{"role": "ingress"}})
 	for _, node := range []string{"node1", "node2", "node3"} {
 		s.awaitMessage(s.web, berthv1.ConditionStalled, "on node "+node+", ports 80/TCP, 443/TCP are taken by a pod of another namespace")
 	}
@@ -42,9 +48,9 @@ func TestHostNetworkBesideAnotherController(t *testing.T) {
 	c.kubectl("label", "nodes", "node2", "node3", "controller-")
 	s.awaitAddresses("198.18.0.12", "198.18.0.13")
 	for _, address := range s.web.Status.Addresses {
-		s.expectForwarded(get(netip.MustParseAddr(address), "http://"+siteHost+"/"), "http", "80")
+		s.expectForwarded(get(netip.MustParseAddr(address), "http://"+appHost+"/"), "http", "80")
 	}
-	must(t, site{team: other}.at("198.18.0.11").serves())
+	must(t, webApp{team: other}.at("198.18.0.11").serves())
 	s.awaitMessage(s.web, berthv1.ConditionReady, "Left out: on node node1, ports 80/TCP, 443/TCP are taken by a pod of another namespace")
 	s.awaitCondition(s.web, berthv1.ConditionHighlyAvailable, metav1.ConditionTrue)
 	c.expectOnlyBindsPorts(c.podOn("node2", c.proxies(s.web)))
@@ -86,9 +92,10 @@ func TestHostNetworkBesideAnotherController(t *testing.T) {
 // expectOnlyBindsPorts reads the kernel's account of a proxy's privileges.
 func (c *cluster) expectOnlyBindsPorts(pod corev1.Pod) {
 	c.t.Helper()
-	// A proxy serves before its kubelet has told of it.
+	// A proxy can serve before its kubelet has reported the container in the pod's status.
 	eventually(c.t, "the proxy's container ID", func() error {
-		if c.exists(&pod, pod.Namespace, pod.Name); len(pod.Status.ContainerStatuses) == 0 || pod.Status.ContainerStatuses[0].ContainerID == "" {
+		c.exists(&pod, pod.Namespace, pod.Name)
+		if len(pod.Status.ContainerStatuses) == 0 || pod.Status.ContainerStatuses[0].ContainerID == "" {
 			return fmt.Errorf("proxy %s has none", pod.Name)
 		}
 		return nil

@@ -19,10 +19,12 @@ func TestHostNetworkBesideAProcess(t *testing.T) {
 	process := m.listenOnNode1()
 
 	class := c.newClass("process", berthv1.LoadBalancerClassSpec{
-		AllowedExposures: []berthv1.Exposure{berthv1.ExposureHostNetwork}, AddressTypes: berthv1.AddressTypes{corev1.NodeExternalIP, corev1.NodeHostName},
+		AllowedExposures: []berthv1.Exposure{berthv1.ExposureHostNetwork},
+		AddressTypes:     berthv1.AddressTypes{corev1.NodeExternalIP, corev1.NodeHostName},
 	})
-	s := m.startSite(class, berthv1.Settings{Listeners: httpOn(reply.FirstPort), NodeAffinity: onNodes("node1", "node3")})
-	s.awaitMessage(s.web, berthv1.ConditionReady, fmt.Sprintf("serving node3. Left out: on node node1, port %d/TCP is taken by a process on the host", reply.FirstPort))
+	s := m.startWebApp(class, berthv1.Settings{Listeners: httpOn(reply.FirstPort), NodeAffinity: onNodes("node1", "node3")})
+	s.awaitMessage(s.web, berthv1.ConditionReady,
+		fmt.Sprintf("serving node3. Left out: on node node1, port %d/TCP is taken by a process on the host", reply.FirstPort))
 	s.awaitAddresses("node3")
 	must(t, m.Delete(t.Context(), process))
 	s.awaitAddresses("node1", "node3")

@@ -21,16 +21,16 @@ func TestAHungEngineLosesItsAddress(t *testing.T) {
 			t.Parallel()
 			c := withBerth(t)
 			name := "hung-" + string(provider)
-			s := c.newTeam(name, "edit").startSite(c.newClass(name, berthv1.LoadBalancerClassSpec{Provider: provider}), berthv1.Settings{})
+			s := c.newTeam(name, "edit").startWebApp(c.newClass(name, berthv1.LoadBalancerClassSpec{Provider: provider}), berthv1.Settings{})
 			s.address = s.awaitReady(s.web)
 			s.awaitCondition(s.web, berthv1.ConditionHighlyAvailable, metav1.ConditionTrue)
 			must(t, s.serves())
 
 			first := s.web.Status.Holders[0].Node
-			c.inflict(onlab.HungEngine(c.podOn(first, c.proxies(s.web))))
+			c.inject(onlab.HungEngine(c.podOn(first, c.proxies(s.web))))
 			eventually(t, "the other node to serve", func() error {
 				s.refresh(s.web)
-				hosts, holders := answerers(t, "cp", s.address), s.web.Status.Holders
+				hosts, holders := responders(t, "cp", s.address), s.web.Status.Holders
 				if len(holders) != 1 || holders[0].Node == first || !slices.Equal(hosts, []string{holders[0].Node}) {
 					return fmt.Errorf("%v answer, and the status is %+v", hosts, s.web.Status)
 				}

@@ -25,14 +25,14 @@ func TestManifestAppliesTwiceAndIsRemoved(t *testing.T) {
 		}
 	}
 	c.finishInstall()
-	s := c.newTeam("manifest", "edit").newSite(berthv1.Settings{})
+	s := c.newTeam("manifest", "edit").newWebApp(berthv1.Settings{})
 
 	before := c.generations()
 	c.followDoc("Install with kubectl")
 	if after := c.generations(); after != before {
 		t.Errorf("applying again changed%s\nto%s", before, after)
 	}
-	// This conflicts with the first apply if an atomic field leaves a default unsaid.
+	// This apply conflicts with the first if the manifest omits a default inside an atomic field.
 	c.kubectl("apply", "--server-side", "-f", "deploy/install.yaml")
 	must(t, s.serves())
 
@@ -58,15 +58,15 @@ func applyTwiceAtOnce() (outputs [2]string) {
 	return outputs
 }
 
-func (c *cluster) expectNoTrace(s site) {
+func (c *cluster) expectNoTrace(s webApp) {
 	c.t.Helper()
 	eventually(c.t, "every object of Berth's to go", func() error {
 		return c.checkNoObject(func(line string) bool { return strings.Contains(line, "berth") })
 	})
-	awaitSilence(c.t, s.address)
+	awaitNoResponder(c.t, s.address)
 }
 
-// generations changes if any of the shipped objects is replaced, or its spec is written.
+// generations returns a value that changes when any shipped object is replaced or its spec is written.
 func (c *cluster) generations() string {
 	c.t.Helper()
 	return c.kubectl("get", "-f", "deploy/install.yaml", "-o", "custom-columns=:kind,:metadata.name,:metadata.uid,:metadata.generation")

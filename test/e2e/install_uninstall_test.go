@@ -22,11 +22,11 @@ func TestHelmReinstallKeepsAddresses(t *testing.T) {
 	c.followDoc("Install with Helm", "REGISTRY="+registry)
 	c.finishInstall()
 
-	// The site skips the pool's first address, which is what a fresh start would hand it.
+	// The web app skips the pool's first address, which is what a fresh start would hand it.
 	m := c.newTeam("helm", "edit")
 	first := m.claim("first", berthv1.Settings{Replicas: new(int32(1))})
 	m.awaitReady(first)
-	s := m.newSite(berthv1.Settings{})
+	s := m.newWebApp(berthv1.Settings{})
 	must(t, m.Delete(t.Context(), first))
 	eventually(t, "the first claim to go", func() error {
 		if c.exists(first, first.Namespace, first.Name) {
@@ -46,7 +46,7 @@ func TestHelmReinstallKeepsAddresses(t *testing.T) {
 	if c.exists(&appsv1.Deployment{}, systemNamespace, "berth-operator") {
 		t.Fatal("the operator is still installed")
 	}
-	awaitSilence(t, s.address)
+	awaitNoResponder(t, s.address)
 	kept := &berthv1.LoadBalancerClaim{}
 	if !c.exists(kept, s.namespace, s.web.Name) || kept.DeletionTimestamp != nil {
 		t.Fatal("uninstalling deleted the claim")
@@ -81,7 +81,7 @@ func TestHelmReinstallKeepsAddresses(t *testing.T) {
 
 func TestWayOutWhenTheOperatorWentFirst(t *testing.T) {
 	c := withBerth(t)
-	s := c.newTeam("way-out", "edit").newSite(berthv1.Settings{})
+	s := c.newTeam("way-out", "edit").newWebApp(berthv1.Settings{})
 	c.kubectl("delete", "--cascade=foreground", "--namespace", systemNamespace, "deployment/berth-operator")
 	c.kubectl("delete", "--wait=false", "--ignore-not-found", "-f", "deploy/install.yaml")
 	eventually(t, "the claim to hang in deletion", func() error {

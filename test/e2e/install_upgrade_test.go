@@ -29,9 +29,9 @@ import (
 
 // upgrade is a cluster that the last release installed and filled.
 type upgrade struct {
-	*busySite
+	*appUnderLoad
 	// shop has a claim of the builtin provider, which a Gateway and other namespaces share.
-	shop site
+	shop webApp
 	// engines has the claims nginx and traefik.
 	engines *team
 	loads   []*load
@@ -41,12 +41,12 @@ type upgrade struct {
 func TestUpgradeFromTheLastRelease(t *testing.T) {
 	c := withoutBerth(t)
 	release := c.installLastRelease()
-	u := &upgrade{busySite: c.newBusySite("upgrade", 65)}
+	u := &upgrade{appUnderLoad: c.newAppUnderLoad("upgrade", 65)}
 	u.releaseAnAddress()
 	u.addShop()
 	u.addEngines()
 	affected := u.addAffectedObjects()
-	before := u.identity()
+	before := u.stableState()
 
 	findings := u.awaitFindings(affected)
 	began := time.Now()
@@ -58,16 +58,16 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 	})
 	u.expectNothingForbidden(began)
 	u.expectNoClientNoticed("the upgrade")
-	u.expectIdentity(before, "the upgrade")
+	u.expectStableState(before, "the upgrade")
 	u.expectChangesToApply()
 
-	before = u.identity()
+	before = u.stableState()
 	u.expectUnnoticed(func() {
 		u.followDocOf(repoRoot, release, "Roll back")
 		u.awaitVersion(strings.TrimSpace(u.run("make", "--silent", "--no-print-directory", "-C", release, "version")))
 	})
 	u.expectNoClientNoticed("the rollback")
-	u.expectIdentity(before, "the rollback")
+	u.expectStableState(before, "the rollback")
 }
 
 // installLastRelease follows the release's own manual, and returns the folder with its source.
@@ -106,15 +106,15 @@ func (u *upgrade) addShop() {
 	u.t.Helper()
 	m := u.newTeam("upgrade-shop", "edit")
 	m.deployEcho("app", 1)
-	trusted := m.certify("tls", siteHost)
-	ingress := m.ingress("app", "web", rule(siteHost, prefix("/", "app")), rule("", prefix("/", "app")))
-	ingress.Spec.TLS = []networkingv1.IngressTLS{{Hosts: []string{siteHost}, SecretName: "tls"}}
+	trusted := m.certify("tls", appHost)
+	ingress := m.ingress("app", "web", rule(appHost, prefix("/", "app")), rule("", prefix("/", "app")))
+	ingress.Spec.TLS = []networkingv1.IngressTLS{{Hosts: []string{appHost}, SecretName: "tls"}}
 	m.create(ingress)
-	guarded := m.ingress("guarded", "web", rule(siteHost, prefix("/admin", "app")))
+	guarded := m.ingress("guarded", "web", rule(appHost, prefix("/admin", "app")))
 	guarded.Annotations = map[string]string{"berth.dev/source-ranges": "192.0.2.0/24"}
 	m.create(guarded)
 	class := u.newClass("upgrade", berthv1.LoadBalancerClassSpec{AllowSharing: true})
-	u.shop = site{team: m, web: m.claimOf(class, "web", berthv1.Settings{
+	u.shop = webApp{team: m, web: m.claimOf(class, "web", berthv1.Settings{
 		Replicas: new(int32(1)), IngressNamespaces: &metav1.LabelSelector{}, Tolerations: edgeTolerations(),
 	})}
 	services := []*corev1.Service{
@@ -129,10 +129,10 @@ func (u *upgrade) addShop() {
 	must(u.t, u.Create(u.t.Context(), m.markedRoute("route", "route.example.test")))
 	eventually(u.t, "the claim's Gateway to serve", servedByRoute(address, "route.example.test", "route"))
 
-	u.keepAsking(m, getTLS(address, "https://"+siteHost+"/", trusted))
+	u.keepAsking(m, getTLS(address, "https://"+appHost+"/", trusted))
 	u.keepAsking(m, getTLS(address, "https://"+address.String()+"/", trusting([]byte(u.shop.web.Status.CACertificate))))
 	u.keepAsking(m, get(address, "http://route.example.test/"))
-	u.keepBeingRefused(get(address, "http://"+siteHost+"/admin"))
+	u.keepBeingRefused(get(address, "http://"+appHost+"/admin"))
 	for _, service := range services {
 		u.keepAsking(m, get(m.awaitAnyAddress(service), "http://any.test/"))
 	}
@@ -144,7 +144,7 @@ func (u *upgrade) addEngines() {
 	m := u.newTeam("upgrade-engines", "edit")
 	u.engines = m
 	m.deployEcho("app", 1)
-	trusted := m.certify("tls", siteHost)
+	trusted := m.certify("tls", appHost)
 	var claims []*berthv1.LoadBalancerClaim
 	// The last release's proxy dies of SIGQUIT, the official nginx image's stop signal, and no new version can change a running pod.
 	// So this claim's image stops with SIGTERM. TestMovingBetweenProvidersFailsNoRequest stops a proxy with SIGQUIT.
@@ -152,16 +152,16 @@ func (u *upgrade) addEngines() {
 	nginx.Nginx = &berthv1.Nginx{Image: "lab.test/nginx-sigterm:1.31"}
 	classes := map[string]string{"nginx": u.newClass("upgrade-nginx", nginx), "traefik": "traefik"}
 	for name, tolerations := range map[string][]corev1.Toleration{"nginx": edgeTolerations(), "traefik": nil} {
-		ingress := m.ingress(name, name, rule(siteHost, prefix("/", "app")))
-		ingress.Spec.TLS = []networkingv1.IngressTLS{{Hosts: []string{siteHost}, SecretName: "tls"}}
+		ingress := m.ingress(name, name, rule(appHost, prefix("/", "app")))
+		ingress.Spec.TLS = []networkingv1.IngressTLS{{Hosts: []string{appHost}, SecretName: "tls"}}
 		m.create(ingress)
 		claims = append(claims, m.claimOf(classes[name], name, berthv1.Settings{Replicas: new(int32(1)), Tolerations: tolerations}))
 	}
 	address := u.newGateway(m, berthv1.DefaultClassName, nil)
-	must(u.t, u.Create(u.t.Context(), m.markedRoute("route", siteHost)))
-	u.keepAsking(m, get(address, "http://"+siteHost+"/"))
+	must(u.t, u.Create(u.t.Context(), m.markedRoute("route", appHost)))
+	u.keepAsking(m, get(address, "http://"+appHost+"/"))
 	for _, claim := range claims {
-		u.keepAsking(m, getTLS(m.awaitReady(claim), "https://"+siteHost+"/", trusted))
+		u.keepAsking(m, getTLS(m.awaitReady(claim), "https://"+appHost+"/", trusted))
 	}
 }
 
@@ -246,7 +246,7 @@ func (u *upgrade) awaitVersion(tag string) {
 		}
 		return nil
 	})
-	u.settle()
+	u.awaitHealthy()
 }
 
 // expectNoClientNoticed ends the test if any request has failed, so that the rollback is not blamed for the upgrade.
@@ -303,8 +303,9 @@ func (c *cluster) ledger() map[netip.Addr]ledgerEntry {
 	return ledger
 }
 
-// identity lists what no change of version may alter: the addresses of every object, the ledger, and the CA.
-func (u *upgrade) identity() map[string]string {
+// stableState lists what an upgrade or a rollback must not change: the addresses of every object, the ledger, and the
+// CA.
+func (u *upgrade) stableState() map[string]string {
 	u.t.Helper()
 	ctx := u.t.Context()
 	facts := map[string]string{}
@@ -337,9 +338,9 @@ func (u *upgrade) identity() map[string]string {
 	return facts
 }
 
-func (u *upgrade) expectIdentity(before map[string]string, change string) {
+func (u *upgrade) expectStableState(before map[string]string, change string) {
 	u.t.Helper()
-	after := u.identity()
+	after := u.stableState()
 	for what, value := range before {
 		if after[what] != value {
 			u.t.Errorf("%s changed %s from %q to %q", change, what, value, after[what])

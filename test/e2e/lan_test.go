@@ -81,7 +81,7 @@ func (r request) echo() (reply.Reply, error) {
 	return got.echoed()
 }
 
-// echoes is echo for a wait.
+// echoes is like echo, but returns only the error, for use with eventually.
 func (r request) echoes() error {
 	_, err := r.echo()
 	return err
@@ -123,7 +123,7 @@ func whoHas(t *testing.T, address netip.Addr) net.HardwareAddr {
 	return nil
 }
 
-func awaitSilence(t *testing.T, address netip.Addr) {
+func awaitNoResponder(t *testing.T, address netip.Addr) {
 	t.Helper()
 	eventually(t, address.String()+" to be silent", func() error {
 		if mac := whoHas(t, address); mac != nil {

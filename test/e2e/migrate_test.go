@@ -30,7 +30,10 @@ func TestCuttingOverFromIngressNginx(t *testing.T) {
 	c := withBerth(t)
 	edge, shop := c.newTeam("ingress-nginx", "admin"), c.newTeam("shop", "edit")
 	address := lanAddresses(64)[0]
-	oldClass := &networkingv1.IngressClass{ObjectMeta: metav1.ObjectMeta{Name: "nginx"}, Spec: networkingv1.IngressClassSpec{Controller: "k8s.io/ingress-nginx"}}
+	oldClass := &networkingv1.IngressClass{
+		ObjectMeta: metav1.ObjectMeta{Name: "nginx"},
+		Spec:       networkingv1.IngressClassSpec{Controller: "k8s.io/ingress-nginx"},
+	}
 	must(t, c.Create(t.Context(), oldClass))
 	c.deleteAtEnd(oldClass)
 	old := &corev1.Pod{ObjectMeta: edge.named("controller"), Spec: onlab.EchoPod("controller").Spec}
@@ -38,11 +41,11 @@ func TestCuttingOverFromIngressNginx(t *testing.T) {
 	edge.create(old)
 	stopKeepalived := c.startKeepalived("node3", address)
 	shop.deployEcho("app", 1)
-	ingress := shop.ingress("echo", "", rule(siteHost, prefix("/echo", "app")))
+	ingress := shop.ingress("echo", "", rule(appHost, prefix("/echo", "app")))
 	ingress.Spec.IngressClassName, ingress.Annotations = new("nginx"), map[string]string{rewriteTarget: "/"}
 	shop.create(ingress)
 	answeredBy := func(to netip.Addr, namespace, path string) error {
-		got, err := get(to, "http://"+siteHost+"/echo/anything").echo()
+		got, err := get(to, "http://"+appHost+"/echo/anything").echo()
 		if err == nil && (got.Namespace != namespace || got.URI != path) {
 			return fmt.Errorf("namespace %s answered for %s, want %s and %s", got.Namespace, got.URI, namespace, path)
 		}
@@ -50,7 +53,8 @@ func TestCuttingOverFromIngressNginx(t *testing.T) {
 	}
 	eventually(t, "the old system to serve", func() error { return answeredBy(address, edge.namespace, "/echo/anything") })
 
-	command := exec.CommandContext(t.Context(), berthProgram, "migrate", "--claim", edge.namespace+"/public", "--address", address.String(), "-o", "yaml")
+	command := exec.CommandContext(t.Context(), berthProgram, "migrate", "--claim", edge.namespace+"/public",
+		"--address", address.String(), "-o", "yaml")
 	var report strings.Builder
 	command.Dir, command.Stderr = repoRoot, &report
 	manifests, err := command.Output()
@@ -69,11 +73,11 @@ func TestCuttingOverFromIngressNginx(t *testing.T) {
 	claim := &berthv1.LoadBalancerClaim{ObjectMeta: edge.named("public")}
 	edge.awaitCondition(claim, berthv1.ConditionHighlyAvailable, metav1.ConditionTrue)
 	edge.awaitMessage(claim, berthv1.ConditionReady, "already answers for address "+address.String())
-	// The proxies are warm, and can be compared through a port-forward, as the how-to says.
+	// The proxies already have the routes, and can be compared through a port-forward, as the guide says.
 	eventually(t, "a waiting proxy to serve the Ingress", func() error {
 		forwarded, stop := c.portForward(c.proxies(claim)[0], 80)
 		defer stop()
-		got, err := request{to: forwarded, url: "http://" + siteHost + "/echo/anything"}.echo()
+		got, err := request{to: forwarded, url: "http://" + appHost + "/echo/anything"}.echo()
 		if err == nil && got.URI != "/" {
 			return fmt.Errorf("the backend got %s", got.URI)
 		}
@@ -104,12 +108,12 @@ func TestCuttingOverFromIngressNginx(t *testing.T) {
 
 func TestRewriteTargetNeedsNoCompatibility(t *testing.T) {
 	t.Parallel()
-	s := withBerth(t).newTeam("rewrite", "edit").newSite(berthv1.Settings{Replicas: new(int32(1))})
-	ingress := s.ingress("echo", "web", rule(siteHost, prefix("/echo", "app")))
+	s := withBerth(t).newTeam("rewrite", "edit").newWebApp(berthv1.Settings{Replicas: new(int32(1))})
+	ingress := s.ingress("echo", "web", rule(appHost, prefix("/echo", "app")))
 	ingress.Annotations = map[string]string{rewriteTarget: "/"}
 	s.create(ingress)
 	eventually(t, "the path to be rewritten", func() error {
-		got, err := get(s.address, "http://"+siteHost+"/echo/anything").echo()
+		got, err := get(s.address, "http://"+appHost+"/echo/anything").echo()
 		if err == nil && got.URI != "/" {
 			return fmt.Errorf("the backend got %s", got.URI)
 		}
@@ -123,7 +127,8 @@ func (c *cluster) startKeepalived(node string, address netip.Addr) (stop func())
 	folder := c.t.TempDir()
 	file := func(name string) string { return filepath.Join(folder, name) }
 	must(c.t, os.WriteFile(file("keepalived.conf"), fmt.Appendf(nil,
-		"vrrp_instance old {\n interface eth0\n virtual_router_id 64\n state MASTER\n priority 255\n virtual_ipaddress {\n  %s\n }\n}\n", address), 0o600))
+		"vrrp_instance old {\n interface eth0\n virtual_router_id 64\n state MASTER\n"+
+			" priority 255\n virtual_ipaddress {\n  %s\n }\n}\n", address), 0o600))
 	command := exec.Command("nsenter", "--net=/run/netns/lab-"+node, "keepalived", "--vrrp", "--dont-fork", "--log-console", "--no-syslog",
 		"--use-file", file("keepalived.conf"), "--pid", file("main.pid"), "--vrrp_pid", file("vrrp.pid"))
 	must(c.t, command.Start())

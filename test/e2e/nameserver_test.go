@@ -10,7 +10,7 @@ import (
 	"github.com/berth-lb/berth/test/nameserver"
 )
 
-// nameServer knows siteHost alone.
+// nameServer is a DNS server that resolves only appHost.
 type nameServer struct {
 	address  string
 	address4 atomic.Pointer[netip.Addr]
@@ -19,7 +19,7 @@ type nameServer struct {
 func startNameServer(t *testing.T) *nameServer {
 	server := &nameServer{}
 	server.address = nameserver.Start(t, func(name string) netip.Addr {
-		if address := server.address4.Load(); address != nil && name == siteHost {
+		if address := server.address4.Load(); address != nil && name == appHost {
 			return *address
 		}
 		return netip.Addr{}

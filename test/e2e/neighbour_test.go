@@ -29,8 +29,8 @@ import (
 //	n.greedy.create(somethingHarmful)
 //	n.awaitRequests()
 type neighbours struct {
-	// neighbour serves siteHost over HTTP and HTTPS through its Ingress app and its Ready claim web, which has one proxy.
-	neighbour site
+	// neighbour serves appHost over HTTP and HTTPS through its Ingress app and its Ready claim web, which has one proxy.
+	neighbour webApp
 	// trusted holds the certificate of the neighbour's Secret tls.
 	trusted *x509.CertPool
 	// greedy starts with an empty namespace.
@@ -58,17 +58,17 @@ func (c *cluster) startNeighbours(greedy *team, class string, settings berthv1.S
 	c.t.Helper()
 	m := c.newTeam("neighbour", "edit")
 	m.deployEcho("app", 1)
-	trusted := m.certify("tls", siteHost)
-	ingress := m.ingress("app", "web", rule(siteHost, prefix("/", "app")))
-	ingress.Spec.TLS = []networkingv1.IngressTLS{{Hosts: []string{siteHost}, SecretName: "tls"}}
+	trusted := m.certify("tls", appHost)
+	ingress := m.ingress("app", "web", rule(appHost, prefix("/", "app")))
+	ingress.Spec.TLS = []networkingv1.IngressTLS{{Hosts: []string{appHost}, SecretName: "tls"}}
 	m.create(ingress)
 	settings.Replicas = new(int32(1))
-	s := site{team: m, web: m.claimOf(class, "web", settings)}
+	s := webApp{team: m, web: m.claimOf(class, "web", settings)}
 	s.address = m.awaitReady(s.web)
 
 	n := &neighbours{neighbour: s, trusted: trusted, greedy: greedy}
-	n.keepAsking(get(s.address, "http://"+siteHost+"/"))
-	n.keepAsking(getTLS(s.address, "https://"+siteHost+"/", trusted))
+	n.keepAsking(get(s.address, "http://"+appHost+"/"))
+	n.keepAsking(getTLS(s.address, "https://"+appHost+"/", trusted))
 	// Cleanups run last to first, so this one runs before the namespaces are deleted.
 	c.t.Cleanup(n.expectUnharmed)
 	return n

@@ -86,7 +86,10 @@ func (m *team) ingress(name, claim string, rules ...networkingv1.IngressRule) *n
 }
 
 func rule(host string, paths ...networkingv1.HTTPIngressPath) networkingv1.IngressRule {
-	return networkingv1.IngressRule{Host: host, IngressRuleValue: networkingv1.IngressRuleValue{HTTP: &networkingv1.HTTPIngressRuleValue{Paths: paths}}}
+	return networkingv1.IngressRule{
+		Host:             host,
+		IngressRuleValue: networkingv1.IngressRuleValue{HTTP: &networkingv1.HTTPIngressRuleValue{Paths: paths}},
+	}
 }
 
 func prefix(path, service string) networkingv1.HTTPIngressPath {
@@ -98,7 +101,9 @@ func exact(path, service string) networkingv1.HTTPIngressPath {
 }
 
 func backend(service string) networkingv1.IngressBackend {
-	return networkingv1.IngressBackend{Service: &networkingv1.IngressServiceBackend{Name: service, Port: networkingv1.ServiceBackendPort{Number: 80}}}
+	return networkingv1.IngressBackend{
+		Service: &networkingv1.IngressServiceBackend{Name: service, Port: networkingv1.ServiceBackendPort{Number: 80}},
+	}
 }
 
 // awaitIngressAddresses waits for an Ingress's status to list these addresses and no others.
@@ -155,9 +160,10 @@ func httpOn(port int32) []berthv1.Listener {
 }
 
 func onNodes(names ...string) *corev1.NodeAffinity {
-	return &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+	selector := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
 		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: names}},
-	}}}}
+	}}}
+	return &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: selector}
 }
 
 // listenOnNode1 takes reply.FirstPort there. The pod declares no port, so to Kubernetes it is just a process on the host.
@@ -166,6 +172,6 @@ func (m *team) listenOnNode1() *corev1.Pod {
 	process := &corev1.Pod{ObjectMeta: m.named("process"), Spec: onlab.EchoPod("process").Spec}
 	process.Spec.HostNetwork, process.Spec.NodeName = true, "node1"
 	m.create(process)
-	eventually(m.t, "the process to listen", func() error { return site{team: m}.at("198.18.0.11").servesOn(reply.FirstPort) })
+	eventually(m.t, "the process to listen", func() error { return webApp{team: m}.at("198.18.0.11").servesOn(reply.FirstPort) })
 	return process
 }

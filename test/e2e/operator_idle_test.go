@@ -18,8 +18,8 @@ import (
 
 func TestIdleMinuteWritesNothing(t *testing.T) {
 	c := withBerth(t)
-	s := c.newTeam("idle", "edit").newSite(berthv1.Settings{})
-	// Faults that stand must be as quiet as health.
+	s := c.newTeam("idle", "edit").newWebApp(berthv1.Settings{})
+	// A lasting error must cause no more writes than a healthy object does.
 	s.create(s.ingress("broken", "web", rule("broken.test", prefix("/", "missing"))))
 	stalled := &berthv1.LoadBalancerClaim{ObjectMeta: s.named("stalled"), Spec: berthv1.LoadBalancerClaimSpec{ClassName: "missing"}}
 	s.create(stalled)
@@ -54,9 +54,9 @@ func (c *cluster) writesByBerth(since time.Time) (writes []onlab.Call, leaseRene
 	c.t.Helper()
 	for _, call := range c.callsByBerth(since) {
 		switch {
-		case call.Stores() && call.ObjectRef.Resource == "leases":
+		case call.IsWrite() && call.ObjectRef.Resource == "leases":
 			leaseRenewals++
-		case call.Stores():
+		case call.IsWrite():
 			writes = append(writes, call)
 		}
 	}

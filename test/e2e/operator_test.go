@@ -20,7 +20,7 @@ func TestFiftyClaimsSurviveAKilledLeader(t *testing.T) {
 	const count = 50
 	c := withBerth(t)
 	m := c.newTeam("fifty", "edit")
-	// The pool has no address to spare, so one that the crash loses fails the test too.
+	// The pool has no spare address, so the test also fails if the crash leaks an address.
 	pool := c.newPool(m.namespace, "198.18.0.200-198.18.0.249")
 	c.kubectl("patch", "addresspool", pool.Name, "--type=merge", fmt.Sprintf(`--patch={"spec":{"addressesPerNamespace":%d}}`, count))
 	c.kubectl("annotate", "namespace", m.namespace, berthv1.AnnotationMaxLoadBalancers+"=50", berthv1.AnnotationMaxProxies+"=100",
@@ -58,7 +58,8 @@ func TestFiftyClaimsSurviveAKilledLeader(t *testing.T) {
 
 	var told map[string]string
 	eventually(t, "every claim to have an address", func() error {
-		if told = m.claimAddresses(); len(told) != count {
+		told = m.claimAddresses()
+		if len(told) != count {
 			return fmt.Errorf("%d have one", len(told))
 		}
 		return nil
@@ -77,7 +78,8 @@ func TestFiftyClaimsSurviveAKilledLeader(t *testing.T) {
 
 	must(t, m.DeleteAllOf(t.Context(), &berthv1.LoadBalancerClaim{}, client.InNamespace(m.namespace)))
 	eventually(t, "the pool to be free again", func() error {
-		if c.exists(pool, "", pool.Name); pool.Status.Used != 0 || len(c.storedAddresses(m.namespace)) > 0 {
+		c.exists(pool, "", pool.Name)
+		if pool.Status.Used != 0 || len(c.storedAddresses(m.namespace)) > 0 {
 			return fmt.Errorf("%d addresses are used", pool.Status.Used)
 		}
 		return nil

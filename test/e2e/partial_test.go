@@ -18,13 +18,14 @@ import (
 	"github.com/berth-lb/berth/test/onlab"
 )
 
-// quietSpell is how long a step watches for what must not happen. It outlasts the 10 s between a holder's announcements,
-// the 10 s in which an address follows its backends, and the 10 s that a speaker waits for a health check port.
-const quietSpell = 12 * time.Second
+// observationTime is how long a step watches for what must not happen. It is longer than the 10 s between a holder's
+// announcements, the 10 s in which an address follows its backends, and the 10 s that a speaker waits for a health
+// check port.
+const observationTime = 12 * time.Second
 
 // In each step a node works in part, so that some sign of its health is still good.
 func TestPartialFaults(t *testing.T) {
-	b := withBerth(t).newBusySite("partial", 68)
+	b := withBerth(t).newAppUnderLoad("partial", 68)
 	b.step("a hung kube-proxy and a rollout", hungKubeProxy)
 	b.step("no working kube-proxy and a rollout", everyKubeProxyHung)
 	b.step("isolated pods", isolatedPods)
@@ -37,12 +38,12 @@ func TestPartialFaults(t *testing.T) {
 }
 
 // The holder's rules go on leading to the old proxy. Either that proxy stays, or the address moves.
-func hungKubeProxy(b *busySite) {
-	// An old proxy that is still there after this long is being kept.
+func hungKubeProxy(b *appUnderLoad) {
+	// If an old proxy still exists after this long, Berth is keeping it on purpose.
 	const kept = 45 * time.Second
 	holder := b.holder()
 	old := b.podOn(holder, b.proxies(b.web))
-	mend := b.inflict(onlab.HungKubeProxy(holder))
+	repair := b.inject(onlab.HungKubeProxy(holder))
 	began := time.Now()
 	b.team.edit(b.web, func() { b.web.Spec.DrainTimeout = "50s" })
 	eventually(b.t, "the holder's old proxy to go, or to be kept", func() error {
@@ -52,21 +53,21 @@ func hungKubeProxy(b *busySite) {
 		return nil
 	})
 	b.awaitService()
-	mend()
+	repair()
 	eventually(b.t, "the rollout to end", func() error {
 		if b.exists(&corev1.Pod{}, old.Namespace, old.Name) {
 			return fmt.Errorf("pod %s is still there", old.Name)
 		}
 		return nil
 	})
-	b.settle()
+	b.awaitHealthy()
 	b.awaitService()
 }
 
 // No node learns of a new proxy, so the rollout must keep the last old one.
-func everyKubeProxyHung(b *busySite) {
+func everyKubeProxyHung(b *appUnderLoad) {
 	old := b.proxies(b.web)
-	mendFirst, mendSecond := b.inflict(onlab.HungKubeProxy("node2")), b.inflict(onlab.HungKubeProxy("node3"))
+	repairFirst, repairSecond := b.inject(onlab.HungKubeProxy("node2")), b.inject(onlab.HungKubeProxy("node3"))
 	b.team.edit(b.web, func() { b.web.Spec.DrainTimeout = "45s" })
 	awaitOldProxies := func(want int) {
 		eventually(b.t, fmt.Sprint(want, " of the old proxies to be left"), func() error {
@@ -89,26 +90,26 @@ func everyKubeProxyHung(b *busySite) {
 	}
 	awaitOldProxies(1)
 	b.awaitService()
-	mendFirst()
-	mendSecond()
+	repairFirst()
+	repairSecond()
 	awaitOldProxies(0)
-	b.settle()
+	b.awaitHealthy()
 	b.awaitService()
 }
 
 // The backend in use is on node1, so only the standby's proxy reaches it.
-func isolatedPods(b *busySite) {
+func isolatedPods(b *appUnderLoad) {
 	holder := b.holder()
-	mend := b.inflict(onlab.IsolatedPods(holder))
+	repair := b.inject(onlab.IsolatedPods(holder))
 	b.awaitServiceFrom(otherProxyNode(holder))
 	b.expectUnnoticed(func() {
-		mend()
-		b.settle()
+		repair()
+		b.awaitHealthy()
 	})
 }
 
 // A Service has no proxy, so the nodes must check each other. The claim's traffic takes neither broken path.
-func serviceHolderDoesNotForward(b *busySite) {
+func serviceHolderDoesNotForward(b *appUnderLoad) {
 	addresses := lanAddresses(69)
 	pool := b.newProxyNodePool(b.team.namespace+"-service", addresses)
 	service := &corev1.Service{ObjectMeta: b.team.named("direct"), Spec: corev1.ServiceSpec{
@@ -128,16 +129,16 @@ func serviceHolderDoesNotForward(b *busySite) {
 			address := addresses[i]
 			awaitReply(b.t, address, askTCP)
 			holder := b.holderOf(address)
-			mend := b.inflict(fault(holder))
+			repair := b.inject(fault(holder))
 			awaitReply(b.t, address, askTCP)
 			if b.holderOf(address) == holder {
 				b.t.Errorf("%s still holds %s, so the fault had no effect", holder, address)
 			}
-			mend()
+			repair()
 		}
 
 		expectUnreachable := func(fault onlab.Fault) {
-			mend := b.inflict(fault)
+			repair := b.inject(fault)
 			eventually(b.t, "the Service to say that no backend answers", func() error {
 				b.team.refresh(service)
 				ready := meta.FindStatusCondition(service.Status.Conditions, berthv1.ConditionServiceReady)
@@ -146,7 +147,7 @@ func serviceHolderDoesNotForward(b *busySite) {
 				}
 				return nil
 			})
-			mend()
+			repair()
 			b.team.awaitService(service, addresses[0].String(), addresses[1].String())
 		}
 		expectUnreachable(onlab.Blocked(fmt.Sprint("oifname node1 ip saddr 198.18.0.0/24 tcp dport ", reply.FirstPort)))
@@ -159,31 +160,31 @@ func serviceHolderDoesNotForward(b *busySite) {
 	})
 }
 
-func backendDownForEveryone(b *busySite) {
+func backendDownForEveryone(b *appUnderLoad) {
 	b.expectNoMove(onlab.Blocked(fmt.Sprint("oifname node1 tcp dport ", reply.FirstPort)))
 }
 
 // The standby's link loses nothing, so the holder looks the worse of the two.
-func packetLoss(b *busySite) {
+func packetLoss(b *appUnderLoad) {
 	b.expectNoMove(onlab.PacketLoss(b.holder(), 30))
 }
 
 // expectNoMove fails the test if a second node claims an address during a fault, or as it ends. Requests may fail meanwhile.
-func (b *busySite) expectNoMove(fault onlab.Fault) {
+func (b *appUnderLoad) expectNoMove(fault onlab.Fault) {
 	b.t.Helper()
 	var holders []string
 	for _, address := range b.addresses {
 		holders = append(holders, b.holderOf(address))
 	}
 	wire := tap(b.t, "cp")
-	mend := b.inflict(fault)
-	time.Sleep(quietSpell)
-	mend()
+	repair := b.inject(fault)
+	time.Sleep(observationTime)
+	repair()
 	b.awaitService()
-	b.settle()
-	must(b.t, wire.Ask(b.addresses...))
+	b.awaitHealthy()
+	must(b.t, wire.Query(b.addresses...))
 	for i, address := range b.addresses {
-		heard := wire.Heard(address)
+		heard := wire.Claimants(address)
 		if !slices.Equal(heard, holders[i:i+1]) {
 			b.t.Errorf("%s held %s, and then %v claimed it", holders[i], address, heard)
 		}
@@ -191,24 +192,24 @@ func (b *busySite) expectNoMove(fault onlab.Fault) {
 }
 
 // Neither node can tell that the other lives, so both may hold an address until the operator has settled it.
-func nodesCutFromEachOther(b *busySite) {
-	mend := b.inflict(onlab.CutPaths(b.component("operator"), onlab.Path{From: "node2", To: "node3"}, onlab.Path{From: "node3", To: "node2"}))
+func nodesCutFromEachOther(b *appUnderLoad) {
+	repair := b.inject(onlab.CutPaths(b.component("operator"), onlab.Path{From: "node2", To: "node3"}, onlab.Path{From: "node3", To: "node2"}))
 	eventually(b.t, "one holder, and a status that tells of the cut", b.checkOneHolderAndNoStandby)
 	b.awaitService()
-	b.expectUnnoticed(func() { time.Sleep(quietSpell) })
+	b.expectUnnoticed(func() { time.Sleep(observationTime) })
 	must(b.t, b.checkOneHolderAndNoStandby())
-	mend()
-	b.settle()
+	repair()
+	b.awaitHealthy()
 	b.awaitService()
 }
 
-func (b *busySite) checkOneHolderAndNoStandby() error {
+func (b *appUnderLoad) checkOneHolderAndNoStandby() error {
 	b.t.Helper()
 	b.team.refresh(b.web)
 	status := b.web.Status
 	for _, address := range b.addresses {
-		// Asking from the client would teach it the answer.
-		hosts, used := answerers(b.t, "cp", address), nextHop(b.t, address)
+		// Query from another host, because a query from the client would update the client's neighbour table.
+		hosts, used := responders(b.t, "cp", address), nextHop(b.t, address)
 		if !slices.Equal(hosts, []string{used}) {
 			return fmt.Errorf("%v answer for %s, and the client sends to %q", hosts, address, used)
 		}
@@ -223,23 +224,23 @@ func (b *busySite) checkOneHolderAndNoStandby() error {
 	return nil
 }
 
-func standbyCannotReceive(b *busySite) {
+func standbyCannotReceive(b *appUnderLoad) {
 	standby := otherProxyNode(b.holder())
 	b.expectUnnoticed(func() {
-		mend := b.inflict(onlab.CannotReceive(standby))
-		time.Sleep(quietSpell)
-		mend()
-		b.settle()
+		repair := b.inject(onlab.CannotReceive(standby))
+		time.Sleep(observationTime)
+		repair()
+		b.awaitHealthy()
 	})
 }
 
 // No node that may hold the new claim's address learns of its Service, so none has rules for it.
-func staleKubeProxy(b *busySite) {
+func staleKubeProxy(b *appUnderLoad) {
 	nodes := []string{"node2", "node3"}
-	b.team.create(b.team.ingress("late", "late", rule(siteHost, prefix("/", "app"))))
-	late := site{team: b.team}
+	b.team.create(b.team.ingress("late", "late", rule(appHost, prefix("/", "app"))))
+	late := webApp{team: b.team}
 	b.expectUnnoticed(func() {
-		mend := b.inflict(onlab.StaleKubeProxies(nodes...))
+		repair := b.inject(onlab.StaleKubeProxies(nodes...))
 		late.web = b.team.claim("late", berthv1.Settings{Replicas: new(int32(1)), NodeAffinity: onNodes(nodes...)})
 		b.deleteAtEnd(late.web)
 		eventually(b.t, "the new claim's proxy to run", func() error {
@@ -249,13 +250,13 @@ func staleKubeProxy(b *busySite) {
 			}
 			return onlab.CheckRunning(proxies[0], time.Time{})
 		})
-		for end := time.Now().Add(quietSpell); time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
+		for end := time.Now().Add(observationTime); time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
 			b.team.refresh(late.web)
 			if meta.IsStatusConditionTrue(late.web.Status.Conditions, berthv1.ConditionReady) {
 				b.t.Fatalf("the claim is Ready, though no node has rules for it: %+v", late.web.Status)
 			}
 		}
-		mend()
+		repair()
 		// TCP has backed off by now, and a new kube-proxy catches up sooner.
 		for _, node := range nodes {
 			b.lab("restart", node, "kube-proxy")

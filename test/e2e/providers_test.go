@@ -31,8 +31,8 @@ func TestTheAnnotationFormGetsNginx(t *testing.T) {
 	c := withBerth(t)
 	m := c.newTeam("legacy", "edit")
 	m.deployEcho("app", 1)
-	m.create(m.ingress("app", "web", rule(siteHost, prefix("/", "app"))))
-	s := site{team: m, web: &berthv1.LoadBalancerClaim{ObjectMeta: m.named("web")}}
+	m.create(m.ingress("app", "web", rule(appHost, prefix("/", "app"))))
+	s := webApp{team: m, web: &berthv1.LoadBalancerClaim{ObjectMeta: m.named("web")}}
 	s.web.Annotations = map[string]string{
 		berthv1.AnnotationClass: "ingress.alpha.k8s.io/ingress-nginx", berthv1.AnnotationProvisioning: "required",
 		berthv1.AnnotationCPU: "50m", berthv1.AnnotationMemory: "50Mi",
@@ -40,7 +40,7 @@ func TestTheAnnotationFormGetsNginx(t *testing.T) {
 	m.create(s.web)
 	s.address = m.awaitReady(s.web)
 	s.expectHTTPAndHTTPS()
-	if got, err := get(s.address, "http://"+siteHost+"/").send(); err != nil || !slices.Equal(got.header.Values("Server"), []string{"nginx"}) {
+	if got, err := get(s.address, "http://"+appHost+"/").send(); err != nil || !slices.Equal(got.header.Values("Server"), []string{"nginx"}) {
 		t.Errorf("a reply whose backend names no server has the headers %v: %v", got.header, err)
 	}
 	s.awaitCondition(s.web, berthv1.ConditionHighlyAvailable, metav1.ConditionTrue)
@@ -59,7 +59,8 @@ func TestTheAnnotationFormGetsNginx(t *testing.T) {
 	first := s.web.Status.Holders[0].Node
 	c.kill(c.podOn(first, c.proxies(s.web)))
 	eventually(t, "the other node to serve", func() error {
-		if s.refresh(s.web); len(s.web.Status.Holders) == 0 || s.web.Status.Holders[0].Node == first {
+		s.refresh(s.web)
+		if len(s.web.Status.Holders) == 0 || s.web.Status.Holders[0].Node == first {
 			return fmt.Errorf("the holders are %+v", s.web.Status.Holders)
 		}
 		return s.serves()
@@ -70,9 +71,14 @@ func TestMovingBetweenProvidersFailsNoRequest(t *testing.T) {
 	t.Parallel()
 	c := withBerth(t)
 	class := c.newClass("moving", berthv1.LoadBalancerClassSpec{})
-	s := c.newTeam("moving", "edit").startSite(class, berthv1.Settings{Replicas: new(int32(1))})
+	s := c.newTeam("moving", "edit").startWebApp(class, berthv1.Settings{Replicas: new(int32(1))})
 	s.address = s.awaitReady(s.web)
-	run := traffic.Start(t.Context(), traffic.Options{To: netip.AddrPortFrom(s.address, 80), URL: "http://" + siteHost + "/", Every: 20 * time.Millisecond, KeepAlive: 2})
+	run := traffic.Start(t.Context(), traffic.Options{
+		To:        netip.AddrPortFrom(s.address, 80),
+		URL:       "http://" + appHost + "/",
+		Every:     20 * time.Millisecond,
+		KeepAlive: 2,
+	})
 	defer run.Stop()
 	editClass := func(spec string) {
 		c.kubectl("patch", "loadbalancerclass", class, "--type=merge", "--patch", `{"spec": `+spec+`}`)
@@ -109,8 +115,11 @@ func (c *cluster) expectTraefikOnHosts(registry string) {
 	}
 	c.kubectl("label", "--overwrite", "nodes", "node1", "node3", "role=ingress")
 	defer c.kubectl("label", "nodes", "node1", "node3", "role-")
-	class := c.newClass("traefik", berthv1.LoadBalancerClassSpec{Provider: berthv1.ProviderTraefik, AllowedExposures: []berthv1.Exposure{berthv1.ExposureHostNetwork}})
-	s := c.newTeam("traefik", "edit").startSite(class, berthv1.Settings{NodeSelector: map[string]string{"role": "ingress"}})
+	class := c.newClass("traefik", berthv1.LoadBalancerClassSpec{
+		Provider:         berthv1.ProviderTraefik,
+		AllowedExposures: []berthv1.Exposure{berthv1.ExposureHostNetwork},
+	})
+	s := c.newTeam("traefik", "edit").startWebApp(class, berthv1.Settings{NodeSelector: map[string]string{"role": "ingress"}})
 	s.awaitAddresses("198.18.0.11", "198.18.0.13")
 	s.awaitReady(s.web)
 	must(c.t, c.checkEngine(s.web, image))
@@ -126,10 +135,10 @@ func (c *cluster) expectTraefikOnHosts(registry string) {
 	})
 }
 
-func (s site) expectHTTPAndHTTPS() {
+func (s webApp) expectHTTPAndHTTPS() {
 	s.t.Helper()
 	trusted := trusting([]byte(s.web.Status.CACertificate))
-	s.expectForwarded(get(s.address, "http://"+siteHost+"/"), "http", "80")
+	s.expectForwarded(get(s.address, "http://"+appHost+"/"), "http", "80")
 	// The issued certificate names the bare address, which has no route.
 	getTLS(s.address, "https://"+s.address.String()+"/", trusted).expectNotFound(s.t)
 }
@@ -138,7 +147,10 @@ func (s site) expectHTTPAndHTTPS() {
 func (c *cluster) checkEngine(claim *berthv1.LoadBalancerClaim, image string) error {
 	c.t.Helper()
 	var pods corev1.PodList
-	must(c.t, c.List(c.t.Context(), &pods, client.MatchingLabels{berthv1.LabelClaimNamespace: claim.Namespace, berthv1.LabelClaimName: claim.Name}))
+	must(c.t, c.List(c.t.Context(), &pods, client.MatchingLabels{
+		berthv1.LabelClaimNamespace: claim.Namespace,
+		berthv1.LabelClaimName:      claim.Name,
+	}))
 	for _, pod := range pods.Items {
 		if got := pod.Spec.Containers[0].Image; got != image {
 			return fmt.Errorf("proxy %s runs %s", pod.Name, got)

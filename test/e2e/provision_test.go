@@ -20,7 +20,7 @@ import (
 func TestEditsApply(t *testing.T) {
 	t.Parallel()
 	c := withBerth(t)
-	s := c.newTeam("edits", "edit").newSite(berthv1.Settings{})
+	s := c.newTeam("edits", "edit").newWebApp(berthv1.Settings{})
 
 	ingress := &networkingv1.Ingress{ObjectMeta: s.named("app")}
 	s.refresh(ingress)
@@ -48,7 +48,7 @@ func TestEditsApply(t *testing.T) {
 func TestChildrenAreRepaired(t *testing.T) {
 	t.Parallel()
 	c := withBerth(t)
-	s := c.newTeam("repair", "edit").newSite(berthv1.Settings{Replicas: ptr.To[int32](2)})
+	s := c.newTeam("repair", "edit").newWebApp(berthv1.Settings{Replicas: ptr.To[int32](2)})
 	s.awaitCondition(s.web, berthv1.ConditionHighlyAvailable, metav1.ConditionTrue)
 	selector := c.childSelector(s.web)
 
@@ -98,7 +98,7 @@ func TestOneNodeIsEnough(t *testing.T) {
 	t.Parallel()
 	c := withBerth(t)
 	node := c.nodes()[0]
-	s := c.newTeam("one-node", "edit").newSite(berthv1.Settings{
+	s := c.newTeam("one-node", "edit").newWebApp(berthv1.Settings{
 		NodeSelector: map[string]string{corev1.LabelHostname: node.Name},
 		Resources:    limits("100m", "50Mi"),
 	})
@@ -107,7 +107,8 @@ func TestOneNodeIsEnough(t *testing.T) {
 	if holders := s.web.Status.Holders; len(holders) != 1 || holders[0].Node != node.Name {
 		t.Errorf("the holders are %+v, want %s", holders, node.Name)
 	}
-	if got, want := whoHas(t, s.address), whoHas(t, netip.MustParseAddr(node.Status.Addresses[0].Address)); want == nil || got.String() != want.String() {
+	got, want := whoHas(t, s.address), whoHas(t, netip.MustParseAddr(node.Status.Addresses[0].Address))
+	if want == nil || got.String() != want.String() {
 		t.Errorf("%s answers for %s, want %s of %s", got, s.address, want, node.Name)
 	}
 

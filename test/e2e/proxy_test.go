@@ -45,12 +45,17 @@ func TestABackendsRollingUpdateFailsNoRequest(t *testing.T) {
 		Strategy: appsv1.DeploymentStrategy{RollingUpdate: &appsv1.RollingUpdateDeployment{MaxUnavailable: new(intstr.FromInt32(0))}},
 	}}
 	m.create(app)
-	m.create(m.ingress("app", "web", rule(siteHost, prefix("/", "app"))))
+	m.create(m.ingress("app", "web", rule(appHost, prefix("/", "app"))))
 	m.expose("app", "app", reply.FirstPort, replicas)
 	address := m.awaitReady(m.claim("web", berthv1.Settings{Replicas: new(int32(1))}))
 
 	// The delay keeps some request at a backend at every moment.
-	options := traffic.Options{To: netip.AddrPortFrom(address, 80), URL: "http://" + siteHost + "/?delay=50ms", Every: 25 * time.Millisecond, KeepAlive: 2}
+	options := traffic.Options{
+		To:        netip.AddrPortFrom(address, 80),
+		URL:       "http://" + appHost + "/?delay=50ms",
+		Every:     25 * time.Millisecond,
+		KeepAlive: 2,
+	}
 	gets := traffic.Start(t.Context(), options)
 	defer gets.Stop()
 	options.Body = strings.Repeat("order ", 1000)
@@ -61,7 +66,8 @@ func TestABackendsRollingUpdateFailsNoRequest(t *testing.T) {
 	eventually(t, "the old backends to be gone", func() error {
 		var pods corev1.PodList
 		must(t, m.List(t.Context(), &pods, client.InNamespace(m.namespace)))
-		if len(pods.Items) != replicas || slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Annotations["release"] != "next" }) {
+		if len(pods.Items) != replicas ||
+			slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Annotations["release"] != "next" }) {
 			return fmt.Errorf("there are %d pods, and some are old", len(pods.Items))
 		}
 		return nil
@@ -137,11 +143,11 @@ func expectStreams(t *testing.T, class string) {
 func TestTheAdminPortIsOutOfReach(t *testing.T) {
 	t.Parallel()
 	c := withBerth(t)
-	s := c.newTeam("admin-port", "edit").newSite(berthv1.Settings{Replicas: new(int32(1)), Listeners: []berthv1.Listener{
+	s := c.newTeam("admin-port", "edit").newWebApp(berthv1.Settings{Replicas: new(int32(1)), Listeners: []berthv1.Listener{
 		{Name: "http", Protocol: berthv1.ProtocolHTTP, Port: 80},
 		streamListener("tcp", berthv1.ProtocolTCP, 81, "inward"),
 	}})
-	// Its startup probe is of the admin port, so a proxy that is ready answers there.
+	// The proxy's startup probe uses the admin port, so a ready proxy answers on that port.
 	var proxy corev1.Pod
 	eventually(t, "the proxy to be ready", func() error {
 		proxy = c.proxies(s.web)[0]
@@ -160,13 +166,14 @@ func TestTheAdminPortIsOutOfReach(t *testing.T) {
 		Ports:       []discoveryv1.EndpointPort{{Name: new("http"), Port: new(int32(routing.AdminPort))}},
 		Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{proxy.Status.PodIP}}},
 	}))
-	// The route comes after the slice is seen, so that a 503 cannot be for want of it.
+	// The route is created after Berth has seen the EndpointSlice, so that a 503 cannot mean that the slice is missing.
 	s.awaitRouteFault(s.web, "AdminPort", "listener tcp")
 	s.create(s.ingress("inward", "web", rule("inward.test", prefix("/", "inward"))))
 	s.awaitRouteFault(s.web, "AdminPort", "Ingress "+s.namespace+"/inward")
 	var got response
 	eventually(t, "the route to be served", func() (err error) {
-		if got, err = get(s.address, "http://inward.test/healthz").send(); err == nil && got.status == http.StatusNotFound {
+		got, err = get(s.address, "http://inward.test/healthz").send()
+		if err == nil && got.status == http.StatusNotFound {
 			return errors.New("it is not found")
 		}
 		return err

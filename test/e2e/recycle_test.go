@@ -40,7 +40,7 @@ func (c *cluster) list(kind schema.GroupVersionKind, selector client.MatchingLab
 func TestDeletingAClaimLeavesNothing(t *testing.T) {
 	t.Parallel()
 	c := withBerth(t)
-	s := c.newTeam("recycle", "edit").newSite(berthv1.Settings{})
+	s := c.newTeam("recycle", "edit").newWebApp(berthv1.Settings{})
 	s.awaitIngressAddresses("app", s.address.String())
 	c.expectRecycled(s, func() { must(t, s.Delete(t.Context(), s.web)) })
 	s.awaitIngressAddresses("app")
@@ -49,11 +49,11 @@ func TestDeletingAClaimLeavesNothing(t *testing.T) {
 func TestDeletingANamespaceLeavesNothing(t *testing.T) {
 	t.Parallel()
 	c := withBerth(t)
-	s := c.newTeam("recycle", "edit").newSite(berthv1.Settings{})
+	s := c.newTeam("recycle", "edit").newWebApp(berthv1.Settings{})
 	c.expectRecycled(s, func() { c.kubectl("delete", "namespace", s.namespace) })
 }
 
-func (c *cluster) expectRecycled(s site, remove func()) {
+func (c *cluster) expectRecycled(s webApp, remove func()) {
 	c.t.Helper()
 	if whoHas(c.t, s.address) == nil {
 		c.t.Fatalf("%s is silent while it serves", s.address)
@@ -75,7 +75,8 @@ func (c *cluster) expectRecycled(s site, remove func()) {
 	remove()
 
 	eventually(c.t, "the claim and its load balancer to go", func() error {
-		if c.exists(&berthv1.LoadBalancerClaim{}, s.namespace, s.web.Name) || c.exists(&berthv1.LoadBalancer{}, "", s.web.Status.LoadBalancerName) {
+		if c.exists(&berthv1.LoadBalancerClaim{}, s.namespace, s.web.Name) ||
+			c.exists(&berthv1.LoadBalancer{}, "", s.web.Status.LoadBalancerName) {
 			return fmt.Errorf("%s or its claim is left", s.web.Status.LoadBalancerName)
 		}
 		return nil
@@ -87,7 +88,7 @@ func (c *cluster) expectRecycled(s site, remove func()) {
 		return nil
 	})
 	eventually(c.t, "every other object to go", func() error { return c.checkNoObject(madeForClaim) })
-	awaitSilence(c.t, s.address)
+	awaitNoResponder(c.t, s.address)
 }
 
 var errLeft = errors.New("these are left")
@@ -102,7 +103,8 @@ func (c *cluster) checkNoObject(matches func(line string) bool) error {
 	}
 	var left []string
 	for line := range strings.Lines(everything) {
-		if line = strings.Join(strings.Fields(line), " "); matches(line) {
+		line = strings.Join(strings.Fields(line), " ")
+		if matches(line) {
 			left = append(left, line)
 		}
 	}

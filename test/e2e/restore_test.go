@@ -24,15 +24,18 @@ import (
 )
 
 const (
-	restorePool = `{apiVersion: berth.dev/v1, kind: AddressPool, metadata: {name: restore}, spec: {addressesPerNamespace: 20, autoAssign: false, addresses: [%s]}}`
-	// The owners take their addresses while the pool has only its upper half, so a fresh start would give each another.
+	restorePool = `{apiVersion: berth.dev/v1, kind: AddressPool, metadata: {name: restore},
+  spec: {addressesPerNamespace: 20, autoAssign: false, addresses: [%s]}}`
+	// The claims and Services get their addresses while the pool has only its upper half. Without the restored
+	// reservations, each would get a different address.
 	restoreUpperHalf = `198.18.0.76-198.18.0.79, "fd18::76-fd18::79"`
 	restoreWhole     = `198.18.0.70-198.18.0.79, "fd18::70-fd18::79"`
 
 	restoreClaim = `{apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {name: %s},
   spec: {poolName: restore, replicas: 1, ipFamilies: [%s], defaultBackend: {service: {name: app, port: {number: 80}}}}}`
 	restoreService = `{apiVersion: v1, kind: Service, metadata: {name: %s, annotations: {berth.dev/pool: restore}},
-  spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ipFamilyPolicy: %s, selector: {app: app}, ports: [{port: 80, targetPort: 8080}]}}`
+  spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ipFamilyPolicy: %s,
+    selector: {app: app}, ports: [{port: 80, targetPort: 8080}]}}`
 )
 
 func TestRestoreReturnsEveryAddress(t *testing.T) {
@@ -55,7 +58,9 @@ func TestRestoreReturnsEveryAddress(t *testing.T) {
 		t.Fatalf("the export has status or UIDs:\n%s", export)
 	}
 	// An earlier test's load balancer may be on its way out.
-	reservations := slices.DeleteFunc(strings.Split(export, "---\n"), func(document string) bool { return !strings.Contains(document, m.namespace) })
+	reservations := slices.DeleteFunc(strings.Split(export, "---\n"), func(document string) bool {
+		return !strings.Contains(document, m.namespace)
+	})
 	if len(reservations) != len(owners) {
 		t.Fatalf("the export has %d reservations for %d owners:\n%s", len(reservations), len(owners), export)
 	}
@@ -79,13 +84,16 @@ func TestRestoreReturnsEveryAddress(t *testing.T) {
 	t.Logf("shuffling with the seed %d", seed)
 	random := rand.New(rand.NewPCG(seed, 0))
 	late := random.IntN(len(reservations))
-	documents := slices.Concat(owners, reservations[:late], reservations[late+1:], []string{pool, fmt.Sprintf(restoreClaim, "newcomer", "IPv4")})
+	documents := slices.Concat(owners, reservations[:late], reservations[late+1:], []string{
+		pool, fmt.Sprintf(restoreClaim, "newcomer", "IPv4"),
+	})
 	random.Shuffle(len(documents), func(i, j int) { documents[i], documents[j] = documents[j], documents[i] })
 	c.applyInOrder(m.namespace, documents)
 	eventually(t, "the newcomer to be told of the pause", func() error {
 		newcomer := &berthv1.LoadBalancerClaim{ObjectMeta: m.named("newcomer")}
 		m.refresh(newcomer)
-		if ready := meta.FindStatusCondition(newcomer.Status.Conditions, berthv1.ConditionReady); ready == nil || ready.Reason != "AllocationPaused" {
+		ready := meta.FindStatusCondition(newcomer.Status.Conditions, berthv1.ConditionReady)
+		if ready == nil || ready.Reason != "AllocationPaused" {
 			return fmt.Errorf("its status is %+v", newcomer.Status)
 		}
 		return nil
@@ -97,7 +105,8 @@ func TestRestoreReturnsEveryAddress(t *testing.T) {
 	if got := after["claim newcomer"]; got != "198.18.0.70" {
 		t.Errorf("the newcomer got %s; if a fresh start does not begin with the lower half, this test proves nothing", got)
 	}
-	if delete(after, "claim newcomer"); !maps.Equal(after, before) {
+	delete(after, "claim newcomer")
+	if !maps.Equal(after, before) {
 		t.Errorf("the addresses were %v, and are %v", before, after)
 	}
 }

@@ -56,7 +56,8 @@ func TestServicesOfTypeLoadBalancer(t *testing.T) {
 	})
 	clusterUDP := service("cluster-udp", corev1.ProtocolUDP, func(*corev1.Service) {})
 	old := service("old", corev1.ProtocolTCP, func(s *corev1.Service) { s.Spec.LoadBalancerClass = nil })
-	must(t, c.Status().Patch(t.Context(), old, client.RawPatch(types.MergePatchType, []byte(`{"status":{"loadBalancer":{"ingress":[{"ip":"198.18.0.245"}]}}}`))))
+	oldStatus := []byte(`{"status":{"loadBalancer":{"ingress":[{"ip":"198.18.0.245"}]}}}`)
+	must(t, c.Status().Patch(t.Context(), old, client.RawPatch(types.MergePatchType, oldStatus)))
 
 	shared := m.awaitService(tcp, "198.18.0.240", "fd18::5:40")
 	m.awaitService(udp, "198.18.0.240", "fd18::5:40")
@@ -104,14 +105,14 @@ func TestServicesOfTypeLoadBalancer(t *testing.T) {
 		}
 		return nil
 	})
-	must(t, wire.Ask(adopted))
-	if heard := wire.Heard(adopted); !slices.Equal(heard, []string{oldSpeaker}) {
+	must(t, wire.Query(adopted))
+	if heard := wire.Claimants(adopted); !slices.Equal(heard, []string{oldSpeaker}) {
 		t.Errorf("%v claimed %s, want only the old speaker %s", heard, adopted, oldSpeaker)
 	}
 	c.setCable("metallb", "down")
 	awaitReply(t, m.awaitService(old, adopted.String())[0], askTCP)
 	must(t, m.Delete(t.Context(), old))
-	awaitSilence(t, adopted)
+	awaitNoResponder(t, adopted)
 }
 
 // awaitService waits for a Service to be ready with these addresses.
@@ -148,7 +149,8 @@ func askUDP(address netip.Addr) (got reply.Reply, err error) {
 		return got, err
 	}
 	defer conn.Close()
-	if err = conn.SetDeadline(time.Now().Add(time.Second)); err == nil {
+	err = conn.SetDeadline(time.Now().Add(time.Second))
+	if err == nil {
 		_, err = conn.Write([]byte("hello"))
 	}
 	if err == nil {

@@ -22,7 +22,8 @@ func TestTheStaticPodNeedsNoAPIServer(t *testing.T) {
 	nodes := []string{"node1", "node2"}
 	folder := onlab.File("static-pod")
 	must(t, os.MkdirAll(folder, 0o755))
-	forLab := strings.NewReplacer("192.0.2.100", address, "addressType: FQDN", "addressType: IPv4", "cp1.example.com", apiServer, "  - addresses: [cp2.example.com]\n", "")
+	forLab := strings.NewReplacer("192.0.2.100", address, "addressType: FQDN", "addressType: IPv4",
+		"cp1.example.com", apiServer, "  - addresses: [cp2.example.com]\n", "")
 	for _, name := range []string{"claim.yaml", "api-servers.yaml"} {
 		text, err := os.ReadFile(filepath.Join(repoRoot, "examples/api-server/manifests", name))
 		must(t, err)
@@ -48,13 +49,14 @@ func TestTheStaticPodNeedsNoAPIServer(t *testing.T) {
 		})
 		must(t, os.RemoveAll(folder))
 	})
-	c.mendAtEnd()
+	c.repairAtEnd()
 	for _, node := range nodes {
 		c.run(berthProgram, "generate", "static-pod", "-f", folder, "--key-file", filepath.Join(folder, "key"),
 			"--peer", "198.18.0.11,198.18.0.12", "-o", onlab.File(node+"/manifests/berth.yaml"))
 	}
 	throughAddress := func() error {
-		_, err := onlab.Run("kubectl", "--server", "https://"+address+":8443", "--tls-server-name", apiServer, "--request-timeout", "5s", "get", "namespace", "default")
+		_, err := onlab.Run("kubectl", "--server", "https://"+address+":8443", "--tls-server-name", apiServer,
+			"--request-timeout", "5s", "get", "namespace", "default")
 		return err
 	}
 	eventually(t, "kubectl to work through the address", throughAddress)

@@ -13,42 +13,42 @@ import (
 
 // These are the three commonest ways to lose a holder. TestServiceReturnsAfter has them too, among many more.
 func TestTheStandbyTakesOverAfter(t *testing.T) {
-	b := withBerth(t).newBusySite("takeover", 59)
-	b.mendAtEnd()
+	b := withBerth(t).newAppUnderLoad("takeover", 59)
+	b.repairAtEnd()
 	b.step("a killed proxy", killedProxy)
 	b.step("a pulled cable", pulledCable)
 	b.step("a power cut", powerCut)
 }
 
-func killedProxy(b *busySite) {
+func killedProxy(b *appUnderLoad) {
 	holder, began := b.holder(), time.Now()
 	b.kill(b.podOn(holder, b.proxies(b.web)))
 	b.awaitServiceFrom(otherProxyNode(holder))
 	b.awaitMoveReported(began, otherProxyNode(holder), holder+" lost its proxy")
 	b.awaitRestart(holder, began, func() []corev1.Pod { return b.proxies(b.web) })
-	b.settle()
+	b.awaitHealthy()
 }
 
-func (b *busySite) awaitRestart(node string, since time.Time, among func() []corev1.Pod) {
+func (b *appUnderLoad) awaitRestart(node string, since time.Time, among func() []corev1.Pod) {
 	b.t.Helper()
 	eventually(b.t, "the container to start again", func() error { return onlab.CheckRunning(b.podOn(node, among()), since) })
 }
 
-func pulledCable(b *busySite) {
+func pulledCable(b *appUnderLoad) {
 	holder, began := b.holder(), time.Now()
 	b.setCable(holder, "down")
 	b.awaitServiceFrom(otherProxyNode(holder))
 	b.awaitMoveReported(began, otherProxyNode(holder), holder+" went silent")
 	b.expectUnnoticed(func() {
 		b.setCable(holder, "up")
-		b.settle()
+		b.awaitHealthy()
 	})
 }
 
-func powerCut(b *busySite) {
+func powerCut(b *appUnderLoad) {
 	holder, began := b.holder(), time.Now()
 	b.lab("poweroff", holder)
 	b.awaitServiceFrom(otherProxyNode(holder))
 	b.awaitMoveReported(began, otherProxyNode(holder), holder+" went silent")
-	b.expectUnnoticed(func() { b.settleAfterBoot(b.powerOn(holder), holder) })
+	b.expectUnnoticed(func() { b.awaitHealthyAfterBoot(b.powerOn(holder), holder) })
 }

@@ -32,36 +32,36 @@ func TestTwoTeamsServeTheSameHost(t *testing.T) {
 	c := withBerth(t)
 	otherControllerServes := c.holdHostPort80()
 
-	var sites []site
+	var apps []webApp
 	trusted := map[string]*x509.CertPool{}
 	for _, role := range []string{"edit", "admin"} {
 		m := c.newTeam("team", role)
 		m.deployEcho("app", 1)
-		trusted[m.namespace] = m.certify("tls", siteHost)
-		ingress := m.ingress("app", "web", rule(siteHost, prefix("/", "app")), rule(m.namespace+".test", prefix("/", "app")))
-		ingress.Spec.TLS = []networkingv1.IngressTLS{{Hosts: []string{siteHost}, SecretName: "tls"}}
+		trusted[m.namespace] = m.certify("tls", appHost)
+		ingress := m.ingress("app", "web", rule(appHost, prefix("/", "app")), rule(m.namespace+".test", prefix("/", "app")))
+		ingress.Spec.TLS = []networkingv1.IngressTLS{{Hosts: []string{appHost}, SecretName: "tls"}}
 		m.create(ingress)
-		s := site{team: m, web: m.claim("web", berthv1.Settings{Resources: limits("50m", "50Mi")})}
+		s := webApp{team: m, web: m.claim("web", berthv1.Settings{Resources: limits("50m", "50Mi")})}
 		s.address = m.awaitReady(s.web)
 		if err := s.serves(); err != nil {
 			t.Fatalf("the first request after Ready: %v", err)
 		}
-		sites = append(sites, s)
+		apps = append(apps, s)
 	}
-	if sites[0].address == sites[1].address {
-		t.Fatalf("both teams got %s", sites[0].address)
+	if apps[0].address == apps[1].address {
+		t.Fatalf("both teams got %s", apps[0].address)
 	}
 
-	for i, s := range sites {
-		s.expectForwarded(get(s.address, "http://"+siteHost+"/"), "http", "80")
-		s.expectForwarded(getTLS(s.address, "https://"+siteHost+"/", trusted[s.namespace]), "https", "443")
-		get(s.address, "http://"+sites[1-i].namespace+".test/").expectNotFound(t)
+	for i, s := range apps {
+		s.expectForwarded(get(s.address, "http://"+appHost+"/"), "http", "80")
+		s.expectForwarded(getTLS(s.address, "https://"+appHost+"/", trusted[s.namespace]), "https", "443")
+		get(s.address, "http://"+apps[1-i].namespace+".test/").expectNotFound(t)
 		s.awaitIngressAddresses("app", s.address.String())
 		s.awaitCondition(s.web, berthv1.ConditionHighlyAvailable, metav1.ConditionTrue)
 		must(t, c.checkProxies(s.web, 2, "50m", "50Mi"))
 	}
 	must(t, otherControllerServes())
-	c.expectExamplePolicyAdmitsOnly(sites[0], sites[1])
+	c.expectExamplePolicyAdmitsOnly(apps[0], apps[1])
 }
 
 // holdHostPort80 runs another controller on port 80 of every node, and returns a check that it still serves.
@@ -76,7 +76,7 @@ func (c *cluster) holdHostPort80() func() error {
 	})
 	serves := func() error {
 		for _, node := range c.nodes() {
-			if err := (site{team: other, address: netip.MustParseAddr(node.Status.Addresses[0].Address)}).serves(); err != nil {
+			if err := (webApp{team: other, address: netip.MustParseAddr(node.Status.Addresses[0].Address)}).serves(); err != nil {
 				return err
 			}
 		}
@@ -86,9 +86,9 @@ func (c *cluster) holdHostPort80() func() error {
 	return serves
 }
 
-func (s site) expectForwarded(r request, scheme, port string) {
+func (s webApp) expectForwarded(r request, scheme, port string) {
 	s.t.Helper()
-	// What a client says of itself must not be passed off as its address.
+	// Forwarding headers that a client sends must not be trusted as its address.
 	r.header = http.Header{"X-Forwarded-For": {"192.0.2.1"}, "X-Real-Ip": {"192.0.2.1"}}
 	got, err := r.echo()
 	must(s.t, err)
@@ -97,7 +97,7 @@ func (s site) expectForwarded(r request, scheme, port string) {
 	}
 	for name, want := range map[string]string{
 		"X-Forwarded-For": clientAddress, "X-Real-IP": clientAddress,
-		"X-Forwarded-Host": siteHost, "X-Forwarded-Port": port, "X-Forwarded-Proto": scheme,
+		"X-Forwarded-Host": appHost, "X-Forwarded-Port": port, "X-Forwarded-Proto": scheme,
 	} {
 		if value := strings.Join(got.Header.Values(name), ", "); value != want {
 			s.t.Errorf("%s: the backend got %s: %q, want %q", r.url, name, value, want)
@@ -127,8 +127,8 @@ func (c *cluster) checkProxies(claim *berthv1.LoadBalancerClaim, count int, cpu,
 	return nil
 }
 
-// The lab enforces no NetworkPolicy, so this holds the example's selectors against real proxies.
-func (c *cluster) expectExamplePolicyAdmitsOnly(own, other site) {
+// The lab enforces no NetworkPolicy, so this only matches the example's selectors against real proxy pods.
+func (c *cluster) expectExamplePolicyAdmitsOnly(own, other webApp) {
 	c.t.Helper()
 	file, err := os.ReadFile(filepath.Join(repoRoot, "examples/network-policies.yaml"))
 	must(c.t, err)

@@ -18,15 +18,15 @@ import (
 )
 
 func TestClientsDoNotNotice(t *testing.T) {
-	b := withBerth(t).newBusySite("unnoticed", 61)
-	b.mendAtEnd()
+	b := withBerth(t).newAppUnderLoad("unnoticed", 61)
+	b.repairAtEnd()
 	b.useBackendsOn("node1", "node2", "node3")
-	b.step("90 s without the API server", func(b *busySite) { b.expectUnnoticed(b.cutOffAPIServer) })
+	b.step("90 s without the API server", func(b *appUnderLoad) { b.expectUnnoticed(b.cutOffAPIServer) })
 }
 
 // The backends are ordinary pods, so Kubernetes marks them not ready as well as the proxies.
 // Nodes and operators learn that only when the cut heals, which is the dangerous moment.
-func (b *busySite) cutOffAPIServer() {
+func (b *appUnderLoad) cutOffAPIServer() {
 	b.t.Helper()
 	healAt := time.Now().Add(90 * time.Second)
 	b.block(onlab.Between("cp", "node1", "node2", "node3")...)
@@ -41,16 +41,16 @@ func (b *busySite) cutOffAPIServer() {
 	time.Sleep(time.Until(healAt))
 	b.unblock()
 
-	b.settle()
+	b.awaitHealthy()
 	// Each of these shows that its watchers have caught up with all that they missed.
 	b.awaitKubeProxies()
 	b.useBackendsOn("node1")
 	b.team.edit(b.web, func() { b.web.Spec.TrustedProxies = []string{"192.0.2.0/24"} })
-	b.settle()
+	b.awaitHealthy()
 }
 
 // awaitKubeProxies waits for every node to serve a new Service.
-func (b *busySite) awaitKubeProxies() {
+func (b *appUnderLoad) awaitKubeProxies() {
 	b.t.Helper()
 	service := &corev1.Service{ObjectMeta: b.team.named("canary"), Spec: corev1.ServiceSpec{
 		Type: corev1.ServiceTypeNodePort, Selector: map[string]string{"app": "app"},

@@ -50,10 +50,10 @@ func (u *upgrade) addWrongPort() affectedObject {
 // addSharedHost has another team serve a path of the shop's host.
 func (u *upgrade) addSharedHost() affectedObject {
 	u.t.Helper()
-	ingress := u.shop.ingress("news", "web", rule(siteHost, prefix("/news", "app")))
+	ingress := u.shop.ingress("news", "web", rule(appHost, prefix("/news", "app")))
 	ingress.Namespace = u.team.namespace
 	u.team.create(ingress)
-	u.keepAsking(u.team, get(u.shop.address, "http://"+siteHost+"/news"))
+	u.keepAsking(u.team, get(u.shop.address, "http://"+appHost+"/news"))
 	return affectedObject{check: doctor.HostNotGranted, object: "Ingress " + u.team.namespace + "/news", grant: u.addToShopClass}
 }
 

@@ -19,7 +19,7 @@ import (
 
 func main() {
 	failed := make(chan error)
-	// The first TCP port opens last, so that a probe of it vouches for them all.
+	// The first TCP port opens last, so a successful probe of that port means that all ports are open.
 	for port := reply.FirstPort + reply.Ports - 1; port >= reply.FirstPort; port-- {
 		socket, err := net.ListenUDP("udp", &net.UDPAddr{Port: port})
 		if err != nil {
@@ -69,7 +69,11 @@ func echoRequests(port int) http.HandlerFunc {
 		// A TCP listener's peers always parse.
 		peer, _ := netip.ParseAddrPort(r.RemoteAddr)
 		answer := newReply(port, peer)
-		answer.Method, answer.Host, answer.URI, answer.Proto, answer.Header = r.Method, r.Host, r.RequestURI, r.Proto, r.Header
+		answer.Method = r.Method
+		answer.Host = r.Host
+		answer.URI = r.RequestURI
+		answer.Proto = r.Proto
+		answer.Header = r.Header
 		answer.BodyLength, answer.BodySum = length, sum.Sum32()
 		w.Header().Set("Content-Type", "application/json")
 		// An error means that the client has gone.

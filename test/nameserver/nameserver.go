@@ -51,7 +51,9 @@ func answer(query []byte, lookup Lookup) []byte {
 		return nil
 	}
 	question := message.Questions[0]
-	message.Response, message.Authoritative, message.Additionals = true, true, nil
+	message.Response = true
+	message.Authoritative = true
+	message.Additionals = nil
 	if address := lookup(strings.TrimSuffix(question.Name.String(), ".")); !address.IsValid() {
 		message.RCode = dnsmessage.RCodeNameError
 	} else if question.Type == dnsmessage.TypeA {

@@ -18,14 +18,14 @@ type Call struct {
 	User       struct{ Username string }
 	ObjectRef  struct{ Resource, Subresource, Namespace, Name string }
 	Received   time.Time `json:"requestReceivedTimestamp"`
-	// Annotations hold RBAC's decision, which tells its refusals from those of admission.
+	// Annotations hold RBAC's decision, which shows whether RBAC or an admission check refused the request.
 	Annotations map[string]string
 }
 
 func (c Call) String() string { return c.User.Username + ": " + c.Verb + " " + c.RequestURI }
 
-// Stores leaves out TokenReviews, which are created only in name.
-func (c Call) Stores() bool {
+// IsWrite reports whether the request changes a stored object. Creating a TokenReview stores nothing.
+func (c Call) IsWrite() bool {
 	return !slices.Contains([]string{"get", "list", "watch"}, c.Verb) && c.ObjectRef.Resource != "tokenreviews"
 }
 

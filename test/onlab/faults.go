@@ -9,15 +9,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Witness is a host that no fault cuts off. Asking from it teaches the client nothing.
+// Witness is an extra host on the LAN that no fault cuts off. Tests send ARP and NDP queries from the witness, because
+// the replies then leave the client's neighbour table unchanged.
 const (
 	Witness      = "witness"
 	witnessOctet = "3"
 )
 
-// PlugWitness adds the Witness to the LAN, in place of any that an earlier run left.
+// PlugWitness adds the Witness to the LAN. It replaces a witness that an earlier run left behind.
 func PlugWitness() error {
-	_ = UnplugWitness() // as a rule there is none
+	_ = UnplugWitness() // usually there is none
 	_, err := Run("sh", "-ec", `ip netns add lab-$0
 		ip -n lab-lan link add $0 type veth peer name eth0 netns lab-$0
 		ip -n lab-lan link set $0 master br0 up
@@ -27,7 +28,7 @@ func PlugWitness() error {
 	return err
 }
 
-// UnplugWitness removes it.
+// UnplugWitness removes the Witness from the LAN.
 func UnplugWitness() error {
 	_, linkErr := Run("ip", "-n", "lab-lan", "link", "del", Witness)
 	_, err := Run("ip", "netns", "del", "lab-"+Witness)
@@ -42,20 +43,21 @@ func SetCable(host, state string) error {
 
 // Block has the switch drop the frames that match any of these nftables expressions.
 func Block(matches ...string) error {
-	return onSwitch("add table bridge faults; add chain bridge faults forward { type filter hook forward priority 0; }; " +
+	return runNftOnSwitch("add table bridge faults; add chain bridge faults forward { type filter hook forward priority 0; }; " +
 		"add rule bridge faults forward " + strings.Join(matches, " drop; add rule bridge faults forward ") + " drop")
 }
 
-// Between matches every frame, either way, between one host and the others.
+// Between returns expressions for Block that match all frames between host and the other hosts, in both directions.
 func Between(host string, others ...string) []string {
 	set := "{ " + strings.Join(others, ", ") + " }"
 	return []string{"iifname " + host + " oifname " + set, "oifname " + host + " iifname " + set}
 }
 
 // Unblock undoes every Block.
-func Unblock() error { return onSwitch("add table bridge faults; delete table bridge faults") }
+func Unblock() error { return runNftOnSwitch("add table bridge faults; delete table bridge faults") }
 
-func onSwitch(commands string) error {
+// runNftOnSwitch runs nftables commands in the network namespace of the LAN's switch.
+func runNftOnSwitch(commands string) error {
 	_, err := Run("nsenter", "--net=/run/netns/lab-lan", "nft", commands)
 	return err
 }

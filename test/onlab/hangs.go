@@ -14,10 +14,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// HungEngine stops nginx's workers, or Traefik, in a proxy's container. berth-proxy and nginx's master run on.
+// HungEngine returns a fault that suspends nginx's workers, or Traefik, in a proxy's container. berth-proxy and nginx's
+// master process keep running.
 func HungEngine(pod corev1.Pod) Fault {
-	return hung(func() ([]string, error) {
-		engines := running(ProcessesOf(pod), "nginx: worker", "traefik")
+	return suspendedProcesses(func() ([]string, error) {
+		engines := filterByProgram(ProcessesOf(pod), "nginx: worker", "traefik")
 		if len(engines) == 0 {
 			return nil, fmt.Errorf("pod %s runs neither nginx's workers nor Traefik", pod.Name)
 		}
@@ -25,21 +26,22 @@ func HungEngine(pod corev1.Pod) Fault {
 	})
 }
 
-// HungKubeProxy stops a node's kube-proxy. Its rules stay as they are, and its ports accept connections but answer none.
+// HungKubeProxy returns a fault that suspends a node's kube-proxy. The node keeps its forwarding rules. kube-proxy's
+// ports accept connections but never answer.
 func HungKubeProxy(node string) Fault {
-	return hung(func() ([]string, error) {
+	return suspendedProcesses(func() ([]string, error) {
 		process, err := kubeProxyOn(node)
 		return []string{process}, err
 	})
 }
 
-// StaleKubeProxies leaves the nodes' kube-proxies as an outage of the API server does: they run, and answer on their
-// ports, but their watches are dead. The kubelets keep the connections that they have.
+// StaleKubeProxies returns a fault that cuts the nodes' kube-proxies off from the API server. They keep running and
+// answer on their ports, but their watches receive nothing. The kubelets keep their existing connections.
 func StaleKubeProxies(nodes ...string) Fault {
-	strike := func() error {
+	inject := func() error {
 		var matches []string
 		for _, node := range nodes {
-			ports, err := kubeProxysPortsToAPI(node)
+			ports, err := kubeProxySourcePorts(node)
 			if err != nil {
 				return err
 			}
@@ -49,13 +51,13 @@ func StaleKubeProxies(nodes ...string) Fault {
 		}
 		return Block(matches...)
 	}
-	return Fault{Strike: strike, Mend: Unblock}
+	return Fault{Inject: inject, Repair: Unblock}
 }
 
 const apiPort = "6443"
 
-// kubeProxysPortsToAPI lists the source ports of the connections from a node's kube-proxy to the API server.
-func kubeProxysPortsToAPI(node string) ([]string, error) {
+// kubeProxySourcePorts lists the source ports of the connections from a node's kube-proxy to the API server.
+func kubeProxySourcePorts(node string) ([]string, error) {
 	sockets, err := Run("nsenter", "--net=/run/netns/lab-"+node,
 		"ss", "--no-header", "--numeric", "--tcp", "--processes", "state", "established", "dport", "=", ":"+apiPort)
 	if err != nil {
@@ -75,13 +77,13 @@ func kubeProxysPortsToAPI(node string) ([]string, error) {
 	return ports, nil
 }
 
-// kubeProxyOn is the folder in /proc of the kube-proxy in a node's network namespace.
+// kubeProxyOn returns the /proc folder of the kube-proxy in a node's network namespace.
 func kubeProxyOn(node string) (string, error) {
 	network, err := os.Stat("/run/netns/lab-" + node)
 	if err != nil {
 		return "", err
 	}
-	for _, process := range running(FindProcesses("cmdline", File("kubeconfig")), "kube-proxy") {
+	for _, process := range filterByProgram(FindProcesses("cmdline", File("kubeconfig")), "kube-proxy") {
 		own, err := os.Stat(process + "/ns/net")
 		if err == nil && os.SameFile(own, network) {
 			return process, nil
@@ -90,11 +92,11 @@ func kubeProxyOn(node string) (string, error) {
 	return "", fmt.Errorf("%s runs no kube-proxy", node)
 }
 
-// running keeps the processes whose program's name, or title, begins with one of the names.
-func running(processes []string, names ...string) []string {
+// filterByProgram returns the processes whose program name or title begins with one of the names.
+func filterByProgram(processes []string, names ...string) []string {
 	var found []string
 	for _, process := range processes {
-		// A process that has ended is no match.
+		// A process that has ended has no command line, so it does not match.
 		commandLine, _ := os.ReadFile(process + "/cmdline")
 		program, _, _ := strings.Cut(string(commandLine), "\x00")
 		for _, name := range names {
@@ -106,11 +108,12 @@ func running(processes []string, names ...string) []string {
 	return found
 }
 
-// hung stops the processes whose folders in /proc find lists, and resumes those that still exist.
-// It keeps a handle on each, so that no signal reaches a later process with the same ID.
-func hung(find func() ([]string, error)) Fault {
+// suspendedProcesses returns a fault that sends SIGSTOP to processes, and SIGCONT when it is repaired. find returns the
+// processes' folders in /proc. The fault keeps a handle on each process, so that no signal reaches a later process with
+// the same ID.
+func suspendedProcesses(find func() ([]string, error)) Fault {
 	var stopped []*os.Process
-	strike := func() error {
+	inject := func() error {
 		folders, err := find()
 		if err != nil {
 			return err
@@ -128,7 +131,7 @@ func hung(find func() ([]string, error)) Fault {
 		}
 		return signalAll(stopped, syscall.SIGSTOP)
 	}
-	return Fault{Strike: strike, Mend: func() error { return signalAll(stopped, syscall.SIGCONT) }}
+	return Fault{Inject: inject, Repair: func() error { return signalAll(stopped, syscall.SIGCONT) }}
 }
 
 func signalAll(processes []*os.Process, signal syscall.Signal) error {

@@ -1,7 +1,9 @@
 //go:build linux
 
-// Package onlab is for programs that run on the lab's client: it makes faults, and sees what the LAN and the
-// API server's audit log show. Commands run from the repository's root.
+// Package onlab has helpers for programs that run on the lab's client host: the end-to-end tests, the soak test, the
+// conformance tests and the benchmarks. Commands run from the repository's root. Start in onlab.go, which connects to
+// the cluster and runs commands. faults.go, partial.go and hangs.go inject faults. arp.go watches ARP and NDP on the
+// LAN, and audit.go reads the API server's audit log.
 package onlab
 
 import (
@@ -35,17 +37,18 @@ const (
 // Script starts and stops the lab and its hosts.
 const Script = "test/lab/lab"
 
-// Inside says whether this process is on the lab's LAN. Nothing that makes faults or sends traffic may run elsewhere.
+// Inside reports whether this process is on the lab's LAN. Code that injects faults or sends traffic must not run
+// anywhere else.
 func Inside() bool {
 	addresses, err := net.InterfaceAddrs()
 	return err == nil && os.Getenv("LAB_DIR") != "" &&
 		slices.ContainsFunc(addresses, func(a net.Addr) bool { return a.String() == ClientAddress+"/24" })
 }
 
-// File is the path of one of the lab's files.
+// File returns the path of a file in the lab's folder.
 func File(name string) string { return filepath.Join(os.Getenv("LAB_DIR"), name) }
 
-// AdminConfig has the admin's credentials, and never holds a request back.
+// AdminConfig returns a client configuration with the admin's credentials and no rate limit.
 func AdminConfig() (*rest.Config, error) {
 	config, err := clientcmd.BuildConfigFromFlags("", File("kubeconfig"))
 	if err != nil {
@@ -55,7 +58,7 @@ func AdminConfig() (*rest.Config, error) {
 	return config, nil
 }
 
-// NewClient knows the kinds of Kubernetes, Berth and Gateway API.
+// NewClient returns a client for the kinds of Kubernetes, Berth and Gateway API.
 func NewClient(config *rest.Config) (client.WithWatch, error) {
 	scheme := runtime.NewScheme()
 	if err := errors.Join(clientgoscheme.AddToScheme(scheme), berthv1.AddToScheme(scheme), gatewayv1.Install(scheme)); err != nil {
@@ -69,7 +72,7 @@ func Run(program string, args ...string) (string, error) {
 	return RunWithin(context.Background(), 3*time.Minute, program, args...)
 }
 
-// RunWithin returns all that a program printed, which is in its error too.
+// RunWithin runs a program with a time limit, and returns its stdout and stderr. An error includes that output too.
 func RunWithin(ctx context.Context, limit time.Duration, program string, args ...string) (string, error) {
 	root, err := repositoryRoot()
 	if err != nil {
@@ -100,7 +103,7 @@ func repositoryRoot() (string, error) {
 	return "", fmt.Errorf("%s is outside Berth's repository; run this from a clone", start)
 }
 
-// Lab runs Script.
+// Lab runs the lab's script with the arguments.
 func Lab(args ...string) error {
 	_, err := Run(Script, args...)
 	return err
@@ -120,7 +123,7 @@ func Dump() string {
 		logs + "speaker --tail=40",
 		logs + "proxy --tail=20",
 	} {
-		// A command's failure is in its output, and is part of the picture.
+		// If a command fails, its error message belongs in the dump.
 		output, _ := Run("sh", "-c", command)
 		fmt.Fprintf(&dump, "$ %s\n%s\n", command, output)
 	}

@@ -12,20 +12,21 @@ import (
 	"github.com/berth-lb/berth/test/echo/reply"
 )
 
-// Fault is a fault that lasts from Strike until Mend. Neither needs the API server.
-// Mend is safe after a Strike that failed. The Mend of a fault of the network also undoes every other Block.
-type Fault struct{ Strike, Mend func() error }
+// Fault is a failure that lasts from Inject until Repair. Neither function needs the API server. Repair is safe to call
+// after Inject has failed. Repairing a fault on the switch also undoes every other Block.
+type Fault struct{ Inject, Repair func() error }
 
-// Blocked has the switch drop the frames that match any of these nftables expressions.
+// Blocked returns a fault in which the switch drops the frames that match any of these nftables expressions.
 func Blocked(matches ...string) Fault {
-	return Fault{Strike: func() error { return Block(matches...) }, Mend: Unblock}
+	return Fault{Inject: func() error { return Block(matches...) }, Repair: Unblock}
 }
 
+// setOf formats the elements as an nftables set.
 func setOf(elements ...string) string { return "{ " + strings.Join(elements, ", ") + " }" }
 
 func numberOf(node string) string { return strings.TrimPrefix(node, "node") }
 
-// AddressOf is a node's usual IPv4 address.
+// AddressOf returns a node's default IPv4 address.
 func AddressOf(node string) string { return "198.18.0.1" + numberOf(node) }
 
 // IsolatedPods cuts a node's pods off from the pods of other nodes, as a broken overlay network does.
@@ -40,7 +41,8 @@ func IsolatedPods(node string) Fault {
 	return Blocked(matches...)
 }
 
-// CannotReachPods cuts a node off from the backends on other nodes, for IPv6. That stops the clients of a Service, whose packets get the node's address.
+// CannotReachPods drops the IPv6 packets from a node's own address to the backends on other nodes. This also cuts off
+// the clients of a Service, because the node forwards their packets with its own address as the source.
 func CannotReachPods(node string) Fault {
 	return Blocked(fmt.Sprintf("iifname %s ip6 saddr fd18::1%s ip6 daddr fd18:244::/48 tcp dport %d", node, numberOf(node), reply.FirstPort))
 }
@@ -53,7 +55,7 @@ func SilentBackends(node string) Fault {
 	return firewall(node, "postrouting", fmt.Sprint("oifname cni0 tcp dport ", reply.FirstPort))
 }
 
-// firewall has a node drop the IPv4 packets that match an nftables expression at a hook.
+// firewall returns a fault in which a node drops the IPv4 packets that match an nftables expression at a hook.
 func firewall(node, hook, match string) Fault {
 	nft := func(command string) func() error {
 		return func() error {
@@ -62,8 +64,8 @@ func firewall(node, hook, match string) Fault {
 		}
 	}
 	return Fault{
-		Strike: nft(fmt.Sprintf("table ip fault { chain drops { type filter hook %s priority 0; %s drop; }; }", hook, match)),
-		Mend:   nft("table ip fault; delete table ip fault"),
+		Inject: nft(fmt.Sprintf("table ip fault { chain drops { type filter hook %s priority 0; %s drop; }; }", hook, match)),
+		Repair: nft("table ip fault; delete table ip fault"),
 	}
 }
 
@@ -84,8 +86,8 @@ type Path struct{ From, To string }
 
 // CutPaths drops the frames on some paths between nodes, which still reach every other host.
 //
-// The operators may run on those very nodes, so their packets pass, as if they ran on a third one.
-// ARP does not pass, so each node is given the other's MAC for those packets.
+// The operators may run on the same nodes. Their packets are let through, as if they ran on a third node. ARP is
+// dropped, so each node gets a permanent neighbour entry for its peer, which the operators' packets need.
 func CutPaths(operators []corev1.Pod, paths ...Path) Fault {
 	var spared, matches []string
 	for _, operator := range operators {
@@ -107,10 +109,10 @@ func CutPaths(operators []corev1.Pod, paths ...Path) Fault {
 		return errors.Join(failures...)
 	}
 	return Fault{
-		Strike: func() error { return errors.Join(setNeighbours("permanent"), Block(matches...)) },
-		Mend:   func() error { return errors.Join(Unblock(), setNeighbours("stale")) },
+		Inject: func() error { return errors.Join(setNeighbours("permanent"), Block(matches...)) },
+		Repair: func() error { return errors.Join(Unblock(), setNeighbours("stale")) },
 	}
 }
 
-// macOf is the inverse of HostWith.
+// macOf returns a node's MAC address. It is the inverse of HostWith.
 func macOf(node string) string { return fmt.Sprintf("02:18:00:00:00:%02x", 10+numberOf(node)[0]-'0') }

@@ -15,7 +15,7 @@ import (
 	"github.com/berth-lb/berth/test/echo/reply"
 )
 
-// EchoPod runs test/echo, with the label app.
+// EchoPod returns a template for a pod that runs test/echo. The argument is the value of its "app" label.
 func EchoPod(app string) corev1.PodTemplateSpec {
 	fromField := func(name, path string) corev1.EnvVar {
 		return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: path}}}
@@ -38,15 +38,15 @@ func EchoPod(app string) corev1.PodTemplateSpec {
 	}
 }
 
-// NodeIsReady reads the node's condition.
+// NodeIsReady reports whether the node's Ready condition is true.
 func NodeIsReady(node corev1.Node) bool {
 	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	})
 }
 
-// CheckRunning passes a pod that is ready, and whose container has started since a time. After
-// a power cut a pod's status stays as it was, so only the second shows that it is back.
+// CheckRunning returns an error unless the pod is ready and its container started at or after since. A pod's status
+// stays ready after a power cut, so only the start time shows that the pod is running again.
 func CheckRunning(pod corev1.Pod, since time.Time) error {
 	ready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue

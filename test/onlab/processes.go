@@ -11,15 +11,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// ContainerID is that of a started pod's first container.
+// ContainerID returns the ID of a started pod's first container.
 func ContainerID(pod corev1.Pod) string {
 	return strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
 }
 
-// FindProcesses lists the folders in /proc that have the text in one of their files.
+// FindProcesses returns the folder /proc/PID of each process for which /proc/PID/file contains the text.
 func FindProcesses(file, text string) []string {
 	var found []string
-	// The pattern is sound, and a process that has ended is no match.
+	// Errors are ignored: the pattern is valid, and a process that has ended should not match.
 	paths, _ := filepath.Glob("/proc/[0-9]*/" + file)
 	for _, path := range paths {
 		if content, _ := os.ReadFile(path); strings.Contains(string(content), text) {
@@ -32,7 +32,7 @@ func FindProcesses(file, text string) []string {
 // ProcessesOf lists the folders in /proc of the processes in a started pod's container.
 func ProcessesOf(pod corev1.Pod) []string { return FindProcesses("cgroup", ContainerID(pod)) }
 
-// ProcessOf is the folder in /proc of the only process in a started pod's container.
+// ProcessOf returns the /proc folder of the only process in a started pod's container.
 func ProcessOf(pod corev1.Pod) (string, error) {
 	found := ProcessesOf(pod)
 	if len(found) != 1 {

@@ -19,7 +19,8 @@ import (
 	"github.com/berth-lb/berth/test/soak/schedule"
 )
 
-// createTenants writes what the sites stand on.
+// createTenants creates what the frontends need: the classes, the pool, and each tenant's namespace, Secret and
+// backends.
 func (s *soak) createTenants(ctx context.Context) error {
 	if err := s.apply(ctx, append(classManifests(), poolManifest(schedule.Initial(schedule.EditPool)))...); err != nil {
 		return err
@@ -30,7 +31,8 @@ func (s *soak) createTenants(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := s.apply(ctx, namespaceManifest(tenant), secret, appManifest(tenant, schedule.Initial(schedule.Endpoints)), portsManifest(tenant)); err != nil {
+		app := appManifest(tenant, schedule.Initial(schedule.Endpoints))
+		if err := s.apply(ctx, namespaceManifest(tenant), secret, app, portsManifest(tenant)); err != nil {
 			return err
 		}
 		for _, name := range []string{schedule.Blue, schedule.Green} {
@@ -46,53 +48,55 @@ func (s *soak) createTenants(ctx context.Context) error {
 	return nil
 }
 
-// change makes an edit, and waits for nothing.
+// change applies a change and records it with the judge. It does not wait for the change to take effect.
 func (s *soak) change(ctx context.Context, change schedule.Change) error {
-	s.step("%s", change)
+	s.logStep("%s", change)
 	began := time.Now()
 	err := s.write(ctx, change)
-	s.judge.Changed(change, judge.Span{From: began, To: time.Now()})
+	s.judge.RecordChange(change, judge.Span{From: began, To: time.Now()})
 	return err
 }
 
 func (s *soak) write(ctx context.Context, change schedule.Change) error {
-	site, absent := change.Site, change.Value == schedule.Absent
+	frontend := change.Frontend
+	absent := change.Value == schedule.Absent
 	switch change.Action {
 	case schedule.AddClaim, schedule.AddGateway:
-		return s.add(ctx, site)
+		return s.add(ctx, frontend)
 	case schedule.Remove:
-		return s.remove(ctx, site)
+		return s.remove(ctx, frontend)
 	case schedule.Route:
 		if absent {
-			return s.delete(ctx, routeManifest(site, changingHost, "", 0))
+			return s.delete(ctx, routeManifest(frontend, changingHost, "", 0))
 		}
 		port, err := strconv.Atoi(change.Value)
 		if err != nil {
 			return err
 		}
-		return s.apply(ctx, routeManifest(site, changingHost, "ports", port))
+		return s.apply(ctx, routeManifest(frontend, changingHost, "ports", port))
 	case schedule.Endpoints:
-		return s.apply(ctx, appManifest(site.Tenant, change.Value))
+		return s.apply(ctx, appManifest(frontend.Tenant, change.Value))
 	case schedule.Certificate:
-		return s.renew(ctx, site.Tenant, change.Value)
+		return s.renewCertificate(ctx, frontend.Tenant, change.Value)
 	case schedule.BadRule:
 		if absent {
-			return s.delete(ctx, badRuleManifest(site))
+			return s.delete(ctx, badRuleManifest(frontend))
 		}
-		return s.applyBad(ctx, badRuleManifest(site), "InvalidAccessRule")
+		return s.applyInvalid(ctx, badRuleManifest(frontend), "InvalidAccessRule")
 	case schedule.Intrude:
-		return s.intrude(ctx, site, absent)
+		return s.setIntruder(ctx, frontend, absent)
 	case schedule.EditPool:
 		return s.apply(ctx, poolManifest(change.Value))
 	case schedule.Roll:
-		return s.apply(ctx, ownerManifest(site, change.Value, s.secrets[site.Tenant]))
+		return s.apply(ctx, ownerManifest(frontend, change.Value, s.secrets[frontend.Tenant]))
 	default:
 		return fmt.Errorf("the schedule has the unknown change %q", change)
 	}
 }
 
-// renew rewrites a tenant's Secret for an odd serial number. For an even one, its hosts move to a new Secret, which the operators have to fetch.
-func (s *soak) renew(ctx context.Context, tenant, serial string) error {
+// renewCertificate gives a tenant a new certificate. For an odd serial number it rewrites the current Secret. For an
+// even number it moves the tenant's hosts to a new Secret, which the operators have to fetch.
+func (s *soak) renewCertificate(ctx context.Context, tenant, serial string) error {
 	number, err := strconv.Atoi(serial)
 	if err != nil {
 		return err
@@ -105,53 +109,57 @@ func (s *soak) renew(ctx context.Context, tenant, serial string) error {
 		return err
 	}
 	manifests := []string{secret}
-	for site := range s.sites {
+	for frontend := range s.frontends {
 		switch {
-		case site.Tenant != tenant:
-		case site.Gateway:
-			manifests = append(manifests, ownerManifest(site, "", s.secrets[tenant]))
+		case frontend.Tenant != tenant:
+		case frontend.Gateway:
+			manifests = append(manifests, ownerManifest(frontend, "", s.secrets[tenant]))
 		default:
-			manifests = append(manifests, steadyManifest(site, s.secrets[tenant]))
+			manifests = append(manifests, steadyManifest(frontend, s.secrets[tenant]))
 		}
 	}
 	return s.apply(ctx, manifests...)
 }
 
-func (s *soak) intrude(ctx context.Context, victim schedule.Site, leave bool) error {
-	manifests := intruderManifests(victim, s.sites[victim].addresses[0])
+// setIntruder makes the other tenant ask for the victim's address and host, which Berth must refuse. If leave is set,
+// it deletes those objects instead.
+func (s *soak) setIntruder(ctx context.Context, victim schedule.Frontend, leave bool) error {
+	manifests := intruderManifests(victim, s.frontends[victim].addresses[0])
 	if leave {
 		return s.delete(ctx, manifests...)
 	}
-	if err := s.applyBad(ctx, manifests[1], "NamespaceNotAllowed"); err != nil {
+	if err := s.applyInvalid(ctx, manifests[1], "NamespaceNotAllowed"); err != nil {
 		return err
 	}
 	key, _, err := parse(manifests[0])
 	if err != nil {
 		return err
 	}
-	// The last intruder's finalizer may be waiting for an operator, and a write to that claim would go with it.
+	// The previous intruder's claim may still be waiting for its finalizer to be removed. A write to that claim would
+	// be deleted with it, so skip the write.
 	last := key.object()
-	if err := retry(ctx, func() error { return client.IgnoreNotFound(s.api.Get(ctx, key.name, last)) }); err != nil || last.GetDeletionTimestamp() != nil {
+	err = retry(ctx, func() error { return client.IgnoreNotFound(s.api.Get(ctx, key.name, last)) })
+	if err != nil || last.GetDeletionTimestamp() != nil {
 		return err
 	}
-	return s.applyBad(ctx, manifests[0], "AddressTaken")
+	return s.applyInvalid(ctx, manifests[0], "AddressTaken")
 }
 
-// changeInCalm makes an edit, and waits for its effect.
-func (s *soak) changeInCalm(ctx context.Context, change schedule.Change) error {
+// changeAndWait applies a change while there is no fault, and waits for it to take effect.
+func (s *soak) changeAndWait(ctx context.Context, change schedule.Change) error {
 	began := time.Now()
 	if err := s.change(ctx, change); err != nil {
 		return err
 	}
 	switch {
 	case change.Action == schedule.Roll:
-		err := s.settle(ctx, restarts{proxiesOf(change.Site): began})
-		s.judge.Changed(change, judge.Span{From: began, To: time.Now()})
+		err := s.awaitHealthy(ctx, restartTimes{proxiesOf(change.Frontend): began})
+		s.judge.RecordChange(change, judge.Span{From: began, To: time.Now()})
 		return err
 	case slices.Contains([]schedule.Action{schedule.Route, schedule.Endpoints, schedule.Certificate, schedule.BadRule}, change.Action):
-		// The judge reports a change that is late, from the requests that show it.
+		// A timeout is ignored here. The judge reports a late change from the responses that still show the old value.
 		if await(ctx, judge.Lag+judge.Slack, 50*time.Millisecond, func() error { return s.checkServed(change) }) == nil {
-			s.judge.Served(change, time.Now())
+			s.judge.RecordServed(change, time.Now())
 		}
 		return context.Cause(ctx)
 	default:
@@ -160,9 +168,9 @@ func (s *soak) changeInCalm(ctx context.Context, change schedule.Change) error {
 }
 
 func (s *soak) checkServed(change schedule.Change) error {
-	for _, site := range s.sites {
-		concerned := schedule.Change{Action: change.Action, Site: site.Site}.Subject() == change.Subject()
-		if concerned && site.shows(change.Action) != change.Value {
+	for _, frontend := range s.frontends {
+		concerned := schedule.Change{Action: change.Action, Frontend: frontend.Frontend}.Subject() == change.Subject()
+		if concerned && frontend.lastSeen(change.Action) != change.Value {
 			return errors.New("it is not served yet")
 		}
 	}

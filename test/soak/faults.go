@@ -22,54 +22,58 @@ import (
 	"github.com/berth-lb/berth/test/soak/schedule"
 )
 
-// suffer makes a round's faults and changes, mends the faults, and waits for the cluster to recover.
-func (s *soak) suffer(ctx context.Context, round schedule.Round) error {
-	var blows []*blow
+// runFaults injects a round's faults, makes its changes, repairs the faults, and waits for the cluster to recover.
+func (s *soak) runFaults(ctx context.Context, round schedule.Round) error {
+	var faults []*plannedFault
 	for _, kind := range round.Faults {
-		var b *blow
-		if err := retry(ctx, func() (err error) { b, err = s.aim(ctx, kind, s.sites[round.Target]); return err }); err != nil {
+		var fault *plannedFault
+		err := retry(ctx, func() (err error) {
+			fault, err = s.planFault(ctx, kind, s.frontends[round.Target])
+			return err
+		})
+		if err != nil {
 			return fmt.Errorf("cannot %s: %w", kind, err)
 		}
-		blows = append(blows, b)
+		faults = append(faults, fault)
 	}
-	struck, err := s.strike(ctx, blows, round)
-	// A lab that is kept must be left whole, whatever went wrong.
-	restarted := restarts{}
-	for _, b := range slices.Backward(blows[:struck]) {
-		b.Mend.From = time.Now()
-		if b.mend != nil {
-			s.step("mending: %s", b.Kind)
-			err = errors.Join(err, b.mend())
+	injected, err := s.injectFaults(ctx, faults, round)
+	// Repair the faults even after an error, because the lab may be kept for another run.
+	restarted := restartTimes{}
+	for _, fault := range slices.Backward(faults[:injected]) {
+		fault.Repair.From = time.Now()
+		if fault.repair != nil {
+			s.logStep("mending: %s", fault.Kind)
+			err = errors.Join(err, fault.repair())
 		}
-		b.Mend.To = time.Now()
-		if b.restarts != "" {
-			restarted[b.restarts] = b.Strike.From
+		fault.Repair.To = time.Now()
+		if fault.restartKey != "" {
+			restarted[fault.restartKey] = fault.Injection.From
 		}
 	}
 	rolls := slices.DeleteFunc(slices.Clone(round.AtOnce), func(change schedule.Change) bool { return change.Action != schedule.Roll })
 	for _, roll := range rolls {
-		restarted[proxiesOf(roll.Site)] = blows[0].Strike.From
+		restarted[proxiesOf(roll.Frontend)] = faults[0].Injection.From
 	}
 	if err == nil && slices.ContainsFunc(round.Faults, delaysKubeProxy) {
 		err = s.awaitKubeProxies(ctx)
 	}
 	if err == nil {
-		err = s.settle(ctx, restarted)
+		err = s.awaitHealthy(ctx, restarted)
 	}
-	for _, b := range blows[:struck] {
-		b.Settled = time.Now()
-		s.judge.Suffered(b.Fault)
+	for _, fault := range faults[:injected] {
+		fault.Recovered = time.Now()
+		s.judge.RecordFault(fault.Fault)
 	}
 	for _, roll := range rolls {
-		s.judge.Changed(roll, judge.Span{From: blows[0].Strike.From, To: time.Now()})
+		s.judge.RecordChange(roll, judge.Span{From: faults[0].Injection.From, To: time.Now()})
 	}
 	if err == nil {
-		s.step("recovered")
+		s.logStep("recovered")
 	}
 	return err
 }
 
-// delaysKubeProxy says that a kube-proxy may be behind the API server when the fault has been mended.
+// delaysKubeProxy reports whether a kube-proxy may still lag behind the API server after the fault is repaired.
 func delaysKubeProxy(fault schedule.Fault) bool {
 	return slices.Contains([]schedule.Fault{
 		schedule.KillAPI, schedule.CutAPI, schedule.HangKubeProxy, schedule.StaleKubeProxy,
@@ -77,29 +81,31 @@ func delaysKubeProxy(fault schedule.Fault) bool {
 	}, fault)
 }
 
-// strike returns how many of the blows it tried.
-func (s *soak) strike(ctx context.Context, blows []*blow, round schedule.Round) (int, error) {
-	for i, b := range blows {
-		s.step("FAULT: %s (%s)", b.Kind, b.victim)
-		b.Strike.From = time.Now()
-		err := b.strike()
-		if b.Strike.To = time.Now(); err != nil {
+// injectFaults injects the faults, makes the round's changes, and waits until the faults have lasted long enough. It
+// returns how many faults it tried to inject, which the caller must repair.
+func (s *soak) injectFaults(ctx context.Context, faults []*plannedFault, round schedule.Round) (int, error) {
+	for i, fault := range faults {
+		s.logStep("FAULT: %s (%s)", fault.Kind, fault.victim)
+		fault.Injection.From = time.Now()
+		err := fault.inject()
+		fault.Injection.To = time.Now()
+		if err != nil {
 			return i + 1, err
 		}
 	}
-	end := time.Now().Add(round.Hold)
+	end := time.Now().Add(round.FaultDuration)
 	for _, change := range round.AtOnce {
 		err := s.change(ctx, change)
 		if err != nil {
-			return len(blows), err
+			return len(faults), err
 		}
 	}
 	for _, change := range round.During {
-		if err := errors.Join(sleep(ctx, round.Hold/time.Duration(len(round.During)+1)), s.change(ctx, change)); err != nil {
-			return len(blows), err
+		if err := errors.Join(sleep(ctx, round.FaultDuration/time.Duration(len(round.During)+1)), s.change(ctx, change)); err != nil {
+			return len(faults), err
 		}
 	}
-	return len(blows), sleep(ctx, time.Until(end))
+	return len(faults), sleep(ctx, time.Until(end))
 }
 
 // awaitKubeProxies waits for every node to serve a new node port. A kube-proxy can take 45 s to notice that
@@ -109,12 +115,12 @@ func (s *soak) awaitKubeProxies(ctx context.Context) error {
 		Type: corev1.ServiceTypeNodePort, Selector: map[string]string{"app": schedule.Blue},
 		Ports: []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt(reply.FirstPort)}},
 	}}
-	if err := await(ctx, recovery, time.Second, func() error { return s.api.Create(ctx, service) }); err != nil {
+	if err := await(ctx, recoveryTimeout, time.Second, func() error { return s.api.Create(ctx, service) }); err != nil {
 		return fmt.Errorf("the API server did not return: %w", err)
 	}
 	for _, node := range append(edgeNodes(), backendNode) {
 		to := netip.AddrPortFrom(netip.MustParseAddr(onlab.AddressOf(node)), uint16(service.Spec.Ports[0].NodePort))
-		if err := await(ctx, recovery, 500*time.Millisecond, func() error {
+		if err := await(ctx, recoveryTimeout, 500*time.Millisecond, func() error {
 			conn, err := (&net.Dialer{Timeout: time.Second}).DialContext(ctx, "tcp", to.String())
 			if err != nil {
 				return err

@@ -1,7 +1,8 @@
 //go:build linux
 
-// Command soak changes claims, routes, endpoints and certificates under traffic while it makes faults,
-// and holds Berth to its invariants. Run it with `make soak`; docs/soak.md describes it.
+// Command soak is a long-running test. Under traffic, it changes claims, routes, endpoints and certificates, injects
+// faults, and checks Berth's invariants. Run it with `make soak`. Start in soak.go. Package schedule decides what
+// happens in each round, and package judge checks what was observed.
 package main
 
 import (
@@ -24,7 +25,7 @@ import (
 type options struct {
 	seed     uint64
 	duration time.Duration
-	// faultNames is the flag's text, and faults is what it chose.
+	// faultNames is the value of the -faults flag, and faults is the parsed list.
 	faultNames string
 	faults     []schedule.Fault
 	evidence   string
@@ -86,5 +87,5 @@ func run(o options) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	s := newSoak(o, api)
-	return s.conclude(s.run(ctx, rounds))
+	return s.summarize(s.run(ctx, rounds))
 }

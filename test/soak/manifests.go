@@ -20,23 +20,25 @@ import (
 	"github.com/berth-lb/berth/test/soak/schedule"
 )
 
-// Every site has the same hosts, so that a table or a connection that reaches the wrong one is answered, and seen.
+// Every frontend has the same hosts. A routing table or a connection that reaches the wrong frontend therefore gets an
+// answer from the wrong tenant, which the judge notices.
 const (
-	steadyHost, changingHost, guardedHost = "www", "changing", "guarded"
-	domain                                = ".soak.test"
-	// adminsName is that of the pool, the GatewayClass and the builtin provider's class.
-	adminsName = "soak"
-	// backendNode has the backends. No fault of a node strikes it, so a failed request is always Berth's.
+	steadyHost, changingHost, protectedHost = "www", "changing", "guarded"
+	domain                                  = ".soak.test"
+	// sharedName is the name of the pool, the GatewayClass and the builtin provider's class.
+	sharedName = "soak"
+	// backendNode runs the backends. No node fault targets it, so a failed request is always Berth's fault.
 	backendNode = "node1"
 	firstSecret = "tls"
 )
 
 func tenants() []string { return []string{schedule.TenantA, schedule.TenantB} }
 
-// edgeNodes may hold addresses. Their kube-proxies use different modes.
+// edgeNodes returns the nodes that may hold addresses. Their kube-proxies use different modes.
 func edgeNodes() []string { return []string{"node2", "node3"} }
 
-// poolAddresses are few, so that they are soon reused. For the same reason the pool keeps none for its last namespace.
+// poolAddresses returns the pool's addresses. There are few, so that they are soon reused. For the same reason the pool
+// does not reserve a released address for its last namespace.
 func poolAddresses() []netip.Addr {
 	addresses := []netip.Addr{netip.MustParseAddr("fd18::70")}
 	for last := range byte(8) {
@@ -53,26 +55,27 @@ func poolManifest(shape string) string {
 	return fmt.Sprintf(`{apiVersion: berth.dev/v1, kind: AddressPool, metadata: {name: %s}, spec: {
 		addresses: [%s, "fd18::70"], autoAssign: false, keepReleasedFor: 0s, addressesPerNamespace: 9,
 		nodeSelector: {matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%s, %s]}]}}}`,
-		adminsName, ranges, edgeNodes()[0], edgeNodes()[1])
+		sharedName, ranges, edgeNodes()[0], edgeNodes()[1])
 }
 
-// classOf names the class of a site's provider.
+// classOf names the class of a frontend's provider.
 func classOf(provider string) string {
 	if provider == "" {
-		return adminsName
+		return sharedName
 	}
-	return adminsName + "-" + provider
+	return sharedName + "-" + provider
 }
 
 func classManifests() []string {
 	class := func(provider string) string {
 		return fmt.Sprintf(`{apiVersion: berth.dev/v1, kind: LoadBalancerClass, metadata: {name: %s}, spec: {
-			provider: %s, defaults: {poolName: %s}}}`, classOf(provider), cmp.Or(provider, "builtin"), adminsName)
+			provider: %s, defaults: {poolName: %s}}}`, classOf(provider), cmp.Or(provider, "builtin"), sharedName)
 	}
 	return []string{
 		class(""), class(schedule.Nginx), class(schedule.Traefik),
 		fmt.Sprintf(`{apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: %[1]s}, spec: {
-			controllerName: %[2]s, parametersRef: {group: berth.dev, kind: LoadBalancerClass, name: %[1]s}}}`, adminsName, berthv1.GatewayController),
+			controllerName: %[2]s, parametersRef: {group: berth.dev, kind: LoadBalancerClass, name: %[1]s}}}`,
+			sharedName, berthv1.GatewayController),
 	}
 }
 
@@ -80,73 +83,109 @@ func namespaceManifest(tenant string) string {
 	return fmt.Sprintf(`{apiVersion: v1, kind: Namespace, metadata: {name: %s}}`, tenant)
 }
 
-// appManifest is the steady host's Service. Its endpoints change while both pods run, as test/echo has no graceful stop.
+// appManifest returns the steady host's Service, which selects one pod. The soak changes endpoints by changing the
+// selector while both pods keep running, because test/echo has no graceful stop.
 func appManifest(tenant, pod string) string {
 	return fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {namespace: %s, name: app}, spec: {
 		selector: {app: %s}, ports: [{name: http, port: 80, targetPort: 8080}]}}`, tenant, pod)
 }
 
-// portsManifest is the changing host's Service. The port that answers shows the route.
+// portsManifest returns the changing host's Service. The port that answers shows which version of the route is in
+// effect.
 func portsManifest(tenant string) string {
 	return fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {namespace: %s, name: ports}, spec: {
 		selector: {app: %s}, ports: [{name: a, port: 8081}, {name: b, port: 8082}, {name: c, port: 8083}]}}`, tenant, schedule.Blue)
 }
 
-func ownerManifest(site schedule.Site, drainTimeout, secret string) string {
-	if site.Gateway {
+// ownerManifest returns the frontend's claim or Gateway.
+func ownerManifest(frontend schedule.Frontend, drainTimeout, secret string) string {
+	if frontend.Gateway {
 		return fmt.Sprintf(`{apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {namespace: %s, name: %s}, spec: {
 			gatewayClassName: %s, listeners: [
 				{name: http, protocol: HTTP, port: 80},
-				{name: https, protocol: HTTPS, port: 443, tls: {certificateRefs: [{name: %s}]}}]}}`, site.Tenant, site.Name, adminsName, secret)
+				{name: https, protocol: HTTPS, port: 443, tls: {certificateRefs: [{name: %s}]}}]}}`, frontend.Tenant, frontend.Name, sharedName, secret)
 	}
 	families := "IPv4"
-	if site.DualStack {
+	if frontend.DualStack {
 		families += ", IPv6"
 	}
 	return fmt.Sprintf(`{apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {namespace: %s, name: %s}, spec: {
-		className: %s, ipFamilies: [%s], drainTimeout: %q}}`, site.Tenant, site.Name, classOf(site.Provider), families, drainTimeout)
+		className: %s, ipFamilies: [%s], drainTimeout: %q}}`, frontend.Tenant, frontend.Name, classOf(frontend.Provider), families, drainTimeout)
 }
 
-func routeManifest(site schedule.Site, host, service string, port int) string {
-	if site.Gateway {
+func routeManifest(frontend schedule.Frontend, host, service string, port int) string {
+	if frontend.Gateway {
 		return fmt.Sprintf(`{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {namespace: %s, name: %[2]s-%[3]s}, spec: {
 			parentRefs: [{name: %[2]s}], hostnames: [%[3]s%[4]s], rules: [{backendRefs: [{name: %[5]q, port: %[6]d}]}]}}`,
-			site.Tenant, site.Name, host, domain, service, port)
-	}
-	return ingress{site: site, namespace: site.Tenant, name: site.Name + "-" + host, host: host, pathType: "Prefix", service: service, port: port}.manifest()
-}
-
-func steadyManifest(site schedule.Site, secret string) string {
-	if site.Gateway {
-		return routeManifest(site, steadyHost, "app", 80)
+			frontend.Tenant, frontend.Name, host, domain, service, port)
 	}
 	return ingress{
-		site: site, namespace: site.Tenant, name: site.Name + "-" + steadyHost, host: steadyHost, pathType: "Prefix", service: "app", port: 80, secret: secret,
+		frontend:  frontend,
+		namespace: frontend.Tenant,
+		name:      frontend.Name + "-" + host,
+		host:      host,
+		pathType:  "Prefix",
+		service:   service,
+		port:      port,
 	}.manifest()
 }
 
-func badRuleManifest(site schedule.Site) string {
+func steadyManifest(frontend schedule.Frontend, secret string) string {
+	if frontend.Gateway {
+		return routeManifest(frontend, steadyHost, "app", 80)
+	}
 	return ingress{
-		site: site, namespace: site.Tenant, name: site.Name + "-" + guardedHost, host: guardedHost, pathType: "Prefix", service: "app", port: 80,
+		frontend:  frontend,
+		namespace: frontend.Tenant,
+		name:      frontend.Name + "-" + steadyHost,
+		host:      steadyHost,
+		pathType:  "Prefix",
+		service:   "app",
+		port:      80,
+		secret:    secret,
+	}.manifest()
+}
+
+// badRuleManifest returns an Ingress with an invalid access rule. No request may reach its backend.
+func badRuleManifest(frontend schedule.Frontend) string {
+	return ingress{
+		frontend:    frontend,
+		namespace:   frontend.Tenant,
+		name:        frontend.Name + "-" + protectedHost,
+		host:        protectedHost,
+		pathType:    "Prefix",
+		service:     "app",
+		port:        80,
 		annotations: "berth.dev/source-ranges: the-office",
 	}.manifest()
 }
 
-// intruderManifests are the other tenant's claim for a site's address, and its Ingress, whose exact path would beat the site's prefix.
-func intruderManifests(site schedule.Site, address netip.Addr) []string {
+// intruderManifests returns two objects of the other tenant: a claim for the frontend's address, and an Ingress for the
+// frontend's host. If Berth accepted the Ingress, its exact path would win over the frontend's prefix.
+func intruderManifests(frontend schedule.Frontend, address netip.Addr) []string {
 	other := schedule.TenantA
-	if site.Tenant == other {
+	if frontend.Tenant == other {
 		other = schedule.TenantB
 	}
-	name := "intruder-" + site.Name
+	name := "intruder-" + frontend.Name
 	return []string{
-		fmt.Sprintf(`{apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {namespace: %s, name: %s}, spec: {className: %s, addresses: [%q]}}`, other, name, adminsName, address),
-		ingress{site: site, namespace: other, name: name, host: steadyHost, pathType: "Exact", service: "app", port: 80, secret: firstSecret}.manifest(),
+		fmt.Sprintf(`{apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {namespace: %s, name: %s}, spec: {
+			className: %s, addresses: [%q]}}`, other, name, sharedName, address),
+		ingress{
+			frontend:  frontend,
+			namespace: other,
+			name:      name,
+			host:      steadyHost,
+			pathType:  "Exact",
+			service:   "app",
+			port:      80,
+			secret:    firstSecret,
+		}.manifest(),
 	}
 }
 
 type ingress struct {
-	site                                                          schedule.Site
+	frontend                                                      schedule.Frontend
 	namespace, name, annotations, host, pathType, service, secret string
 	port                                                          int
 }
@@ -159,10 +198,10 @@ func (i ingress) manifest() string {
 	return fmt.Sprintf(`{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {namespace: %s, name: %s, annotations: {%s}}, spec: {
 		ingressClassName: %s.%s, tls: [%s],
 		rules: [{host: %s, http: {paths: [{path: /, pathType: %s, backend: {service: {name: %q, port: {number: %d}}}}]}}]}}`,
-		i.namespace, i.name, i.annotations, i.site.Tenant, i.site.Name, tls, i.host+domain, i.pathType, i.service, i.port)
+		i.namespace, i.name, i.annotations, i.frontend.Tenant, i.frontend.Name, tls, i.host+domain, i.pathType, i.service, i.port)
 }
 
-// secretManifest has a new certificate that names its tenant.
+// secretManifest returns a TLS Secret with a new certificate, whose common name is the tenant.
 func secretManifest(tenant, name, serial string) (string, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -184,6 +223,7 @@ func secretManifest(tenant, name, serial string) (string, error) {
 	encode := func(kind string, der []byte) string {
 		return base64.StdEncoding.EncodeToString(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 	}
-	return fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {namespace: %s, name: %s}, type: kubernetes.io/tls, data: {tls.crt: %q, tls.key: %q}}`,
+	return fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {namespace: %s, name: %s}, type: kubernetes.io/tls,
+		data: {tls.crt: %q, tls.key: %q}}`,
 		tenant, name, encode("CERTIFICATE", certificate), encode("PRIVATE KEY", keyDER)), err
 }

@@ -40,7 +40,8 @@ func (k objectKey) object() *unstructured.Unstructured {
 
 func parse(manifest string) (key objectKey, encoded []byte, err error) {
 	var object unstructured.Unstructured
-	if encoded, err = yaml.YAMLToJSON([]byte(strings.ReplaceAll(manifest, "\t", " "))); err == nil {
+	encoded, err = yaml.YAMLToJSON([]byte(strings.ReplaceAll(manifest, "\t", " ")))
+	if err == nil {
 		err = object.UnmarshalJSON(encoded)
 	}
 	if err != nil {
@@ -53,7 +54,7 @@ func stored(object client.Object) judge.Stored {
 	return judge.Stored{UID: string(object.GetUID()), Generation: object.GetGeneration()}
 }
 
-// apply writes objects, and remembers how it left them.
+// apply writes objects with server-side apply, and remembers their UID and generation for checkObjects.
 func (s *soak) apply(ctx context.Context, manifests ...string) error {
 	for _, manifest := range manifests {
 		key, encoded, err := parse(manifest)
@@ -71,7 +72,7 @@ func (s *soak) apply(ctx context.Context, manifests ...string) error {
 	return nil
 }
 
-// delete removes those of the objects that were written.
+// delete deletes the objects. It skips any that the soak has not written.
 func (s *soak) delete(ctx context.Context, manifests ...string) error {
 	for _, manifest := range manifests {
 		key, _, err := parse(manifest)
@@ -85,18 +86,18 @@ func (s *soak) delete(ctx context.Context, manifests ...string) error {
 			return fmt.Errorf("deleting %s: %w", key, err)
 		}
 		delete(s.written, key)
-		delete(s.untold, key)
+		delete(s.expectedReasons, key)
 	}
 	return nil
 }
 
-// applyBad writes an object whose author must be given a reason.
-func (s *soak) applyBad(ctx context.Context, manifest, reason string) error {
+// applyInvalid writes an object that Berth must refuse with the given reason. checkReasonsReported checks that later.
+func (s *soak) applyInvalid(ctx context.Context, manifest, reason string) error {
 	key, _, err := parse(manifest)
 	if err != nil {
 		return err
 	}
-	s.untold[key] = reason
+	s.expectedReasons[key] = reason
 	return s.apply(ctx, manifest)
 }
 
@@ -107,16 +108,17 @@ func (s *soak) checkObjects(ctx context.Context) error {
 		if err := retry(ctx, func() error { return client.IgnoreNotFound(s.api.Get(ctx, key.name, found)) }); err != nil {
 			return err
 		}
-		s.judge.Object(time.Now(), key.String(), wrote, stored(found))
+		s.judge.CheckObject(time.Now(), key.String(), wrote, stored(found))
 		s.written[key] = stored(found)
 	}
 	return nil
 }
 
-// checkTold waits for each bad claim to be stalled, and for each bad Ingress to have its event.
-func (s *soak) checkTold(ctx context.Context) error {
-	for key, reason := range s.untold {
-		delete(s.untold, key)
+// checkReasonsReported waits for Berth to report why it refused each invalid object. A claim must be Stalled with the
+// expected reason, and an Ingress must have an event with it.
+func (s *soak) checkReasonsReported(ctx context.Context) error {
+	for key, reason := range s.expectedReasons {
+		delete(s.expectedReasons, key)
 		check := func() error { return s.hasEvent(ctx, key, reason) }
 		if key.kind.Kind == berthv1.KindLoadBalancerClaim {
 			check = func() error { return s.isStalled(ctx, key, reason) }
@@ -141,7 +143,8 @@ func (s *soak) isStalled(ctx context.Context, key objectKey, reason string) erro
 
 func (s *soak) hasEvent(ctx context.Context, key objectKey, reason string) error {
 	var events corev1.EventList
-	if err := s.api.List(ctx, &events, client.InNamespace(key.name.Namespace), client.MatchingFields{"involvedObject.uid": s.written[key].UID}); err != nil {
+	aboutObject := client.MatchingFields{"involvedObject.uid": s.written[key].UID}
+	if err := s.api.List(ctx, &events, client.InNamespace(key.name.Namespace), aboutObject); err != nil {
 		return err
 	}
 	if !slices.ContainsFunc(events.Items, func(event corev1.Event) bool { return event.Reason == reason }) {

@@ -17,11 +17,11 @@ import (
 	"github.com/berth-lb/berth/test/traffic"
 )
 
-// readyAddresses names the tenants' claims and Gateways that tell their users that they serve, by address.
-// One that is being deleted is left out, since its routes go with it.
+// readyAddresses maps each address to the name of the tenant's claim or Gateway that is Ready with it. An object that
+// is being deleted is left out, because its routes are deleted with it.
 func readyAddresses(claims []berthv1.LoadBalancerClaim, gateways []gatewayv1.Gateway) map[netip.Addr]string {
 	ready := map[netip.Addr]string{}
-	note := func(o owner, namespace string) {
+	note := func(o ownerStatus, namespace string) {
 		for _, address := range o.Addresses {
 			if slices.Contains(tenants(), namespace) && slices.Contains(poolAddresses(), address) {
 				ready[address] = o.Name
@@ -29,13 +29,13 @@ func readyAddresses(claims []berthv1.LoadBalancerClaim, gateways []gatewayv1.Gat
 		}
 	}
 	for _, claim := range claims {
-		// A user reads the condition whichever generation it is of.
+		// The condition counts even if it is of an older generation, because a user would still read it as Ready.
 		if claim.DeletionTimestamp == nil && meta.IsStatusConditionTrue(claim.Status.Conditions, berthv1.ConditionReady) {
-			note(claimAsOwner(&claim), claim.Namespace)
+			note(claimStatus(&claim), claim.Namespace)
 		}
 	}
 	for _, gateway := range gateways {
-		o := gatewayAsOwner(&gateway)
+		o := gatewayStatus(&gateway)
 		if gateway.DeletionTimestamp == nil && o.ready {
 			note(o, gateway.Namespace)
 		}
@@ -43,15 +43,16 @@ func readyAddresses(claims []berthv1.LoadBalancerClaim, gateways []gatewayv1.Gat
 	return ready
 }
 
-// readyClients send to each address for as long as it is Ready. Unlike a site's clients, they also start during a fault.
+// readyClients send requests to each address for as long as it is Ready. Unlike a frontend's clients, they also start
+// during a fault.
 type readyClients struct {
-	sights *sights
-	limit  time.Duration
-	stops  map[netip.Addr]context.CancelFunc
-	runs   []*traffic.Run
+	observed *observations
+	limit    time.Duration
+	stops    map[netip.Addr]context.CancelFunc
+	runs     []*traffic.Run
 }
 
-// follow starts and stops clients, and waits for none.
+// follow starts a client for each new Ready address, and cancels the clients of the other addresses. It does not block.
 func (r *readyClients) follow(ctx context.Context, ready map[netip.Addr]string) {
 	for address, stop := range r.stops {
 		if ready[address] == "" {
@@ -73,7 +74,7 @@ func (r *readyClients) start(ctx context.Context, address netip.Addr) {
 		Every: 500 * time.Millisecond, Timeout: judge.RequestTimeout, Limit: r.limit,
 		Observe: func(exchange traffic.Exchange) {
 			if exchange.Err == nil && exchange.Status == http.StatusOK {
-				r.sights.add(func(j *judge.Judge) { j.Reached(address, exchange.Ended) })
+				r.observed.add(func(j *judge.Judge) { j.RecordSuccess(address, exchange.Ended) })
 			}
 		},
 	}))

@@ -19,16 +19,18 @@ const (
 	maxDumps    = 10
 )
 
-func (s *soak) step(format string, args ...any) {
+// logStep prints a line of progress, and keeps it for the report of a breach.
+func (s *soak) logStep(format string, args ...any) {
 	line := fmt.Sprintf("%s %6.1f s  %s", time.Now().Format("15:04:05.000"), time.Since(s.began).Seconds(), fmt.Sprintf(format, args...))
 	s.steps = append(s.steps, line)
 	fmt.Println(line)
 }
 
-// review shows the judge what has been seen, and reports any breach. Every fault so far must have been noted.
-func (s *soak) review() {
-	for _, show := range s.sights.take() {
-		show(s.judge)
+// reportBreaches passes the queued observations to the judge, and prints any breaches. Every fault so far must already
+// have been recorded with the judge.
+func (s *soak) reportBreaches() {
+	for _, check := range s.observed.take() {
+		check(s.judge)
 	}
 	breaches := s.judge.Report()
 	if len(breaches) == 0 {
@@ -39,14 +41,16 @@ func (s *soak) review() {
 	for _, breach := range breaches {
 		fmt.Fprintln(&report, breach)
 	}
-	fmt.Fprintf(&report, "  in %s, after these steps:\n    %s\n", s.options, strings.Join(s.steps[max(0, len(s.steps)-recentSteps):], "\n    "))
+	fmt.Fprintf(&report, "  in %s, after these steps:\n    %s\n",
+		s.options, strings.Join(s.steps[max(0, len(s.steps)-recentSteps):], "\n    "))
 	fmt.Print(report.String())
 	s.dump(report.String())
 }
 
-// dump saves what would be lost when the lab goes down.
+// dump saves the cluster's state and logs, which are lost when the lab goes down.
 func (s *soak) dump(cause string) {
-	if s.dumps++; s.dumps > maxDumps {
+	s.dumps++
+	if s.dumps > maxDumps {
 		return
 	}
 	file := filepath.Join(s.evidence, fmt.Sprintf("evidence-%d.txt", s.dumps))
@@ -57,16 +61,21 @@ func (s *soak) dump(cause string) {
 	fmt.Println("  the cluster's state and logs are in", file)
 }
 
-// conclude sums the run up, given why it ended early, if it did.
-func (s *soak) conclude(ended error) error {
-	s.review()
+// summarize prints the result of the run. ended is the error that ended the run early, or nil.
+func (s *soak) summarize(ended error) error {
+	s.reportBreaches()
 	if ended != nil {
 		s.dump(ended.Error())
 		ended = fmt.Errorf("the run ended early: %w", ended)
 	}
 	fmt.Printf("\n%s: %d rounds in %s; judged %d requests, %d looks at the LAN and %d lists of load balancers\n",
-		s.options, len(s.played), time.Since(s.began).Round(time.Second), s.sights.requests.Load(), s.sights.looks.Load(), s.sights.lists.Load())
-	if left := schedule.LeftOut(s.played, s.faults); len(left) > 0 {
+		s.options,
+		len(s.finishedRounds),
+		time.Since(s.began).Round(time.Second),
+		s.observed.requests.Load(),
+		s.observed.lanQueries.Load(),
+		s.observed.lists.Load())
+	if left := schedule.LeftOut(s.finishedRounds, s.faults); len(left) > 0 {
 		fmt.Printf("Faults left out: %s\n", strings.Join(left, ","))
 	} else {
 		fmt.Println("No fault was left out.")

@@ -32,7 +32,8 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// There is no lab here, and so no traffic. This finds a manifest that the API server refuses before an hour's run does.
+// This test needs no lab and sends no traffic. It finds a manifest that the API server refuses, before that can end an
+// hour's run.
 func TestTheAPIServerTakesEveryChangeAndAnotherWriterIsNoticed(t *testing.T) {
 	ctx, server := t.Context(), apiserver.Start(t, true)
 	server.InstallGatewayAPI(t)
@@ -41,11 +42,11 @@ func TestTheAPIServerTakesEveryChangeAndAnotherWriterIsNoticed(t *testing.T) {
 	s := newSoak(options{}, api)
 	must(t, s.createTenants(ctx))
 	rounds := schedule.New(1, 20*time.Minute, nil)
-	for _, site := range schedule.Lasting(rounds) {
-		must(t, s.add(ctx, site))
+	for _, frontend := range schedule.Lasting(rounds) {
+		must(t, s.add(ctx, frontend))
 	}
-	for _, site := range s.sites {
-		site.addresses = []netip.Addr{poolAddresses()[1]}
+	for _, frontend := range s.frontends {
+		frontend.addresses = []netip.Addr{poolAddresses()[1]}
 	}
 	for _, round := range rounds {
 		for _, change := range round.Changes() {
@@ -66,17 +67,17 @@ func TestTheAPIServerTakesEveryChangeAndAnotherWriterIsNoticed(t *testing.T) {
 		t.Errorf("after an edit and a deletion: %v", breaches)
 	}
 
-	for name := range s.sites {
+	for name := range s.frontends {
 		must(t, s.remove(ctx, name))
 	}
 	for key := range s.written {
 		if slices.Contains([]string{"LoadBalancerClaim", "Gateway", "Ingress", "HTTPRoute"}, key.kind.Kind) {
-			t.Errorf("%s outlives its site", key)
+			t.Errorf("%s outlives its frontend", key)
 		}
 	}
 }
 
-// The child is this test, which starts goroutines and waits for its signal.
+// The test runs itself as a child process, which starts goroutines and waits for a signal.
 func TestGoroutinesAreCountedFromATraceback(t *testing.T) {
 	const variable, started = "SOAK_TEST_CHILD", 200
 	if os.Getenv(variable) != "" {
@@ -103,7 +104,8 @@ func TestGoroutinesAreCountedFromATraceback(t *testing.T) {
 	// A container runtime puts this before each line.
 	stored := strings.ReplaceAll(log.String(), "\n", "\n2026-01-01T00:00:00Z stderr F ")
 	count, err := goroutinesIn(stored)
-	if must(t, err); count < started || count >= 2*started {
+	must(t, err)
+	if count < started || count >= 2*started {
 		t.Errorf("counted %d goroutines, want %d and the runtime's own", count, started)
 	}
 	if count, err := goroutinesIn(stored[:len(stored)/2]); err == nil {

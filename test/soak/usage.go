@@ -19,7 +19,7 @@ import (
 	"github.com/berth-lb/berth/test/soak/judge"
 )
 
-// measure tells note what each of Berth's processes has.
+// measure calls note with the goroutines, open files and memory of each of Berth's processes.
 func (s *soak) measure(ctx context.Context, note func(judge.Usage)) error {
 	var usages []judge.Usage
 	err := retry(ctx, func() error {
@@ -48,11 +48,11 @@ func (s *soak) measure(ctx context.Context, note func(judge.Usage)) error {
 	return err
 }
 
-// runsEngine says that a pod runs nginx or Traefik, whose processes are not measured.
+// runsEngine reports whether a pod runs nginx or Traefik, whose processes are not measured.
 func (s *soak) runsEngine(pod corev1.Pod) bool {
-	for site := range s.sites {
-		if groupOf(pod) == proxiesOf(site) {
-			return site.Provider != ""
+	for frontend := range s.frontends {
+		if groupOf(pod) == proxiesOf(frontend) {
+			return frontend.Provider != ""
 		}
 	}
 	return false
@@ -77,7 +77,8 @@ func usageOf(pod corev1.Pod, token string) (judge.Usage, error) {
 	if err != nil {
 		return usage, err
 	}
-	if usage.MemoryKiB, err = numberAfter("RssAnon:", string(status)); err != nil || usage.Role == "speaker" {
+	usage.MemoryKiB, err = numberAfter("RssAnon:", string(status))
+	if err != nil || usage.Role == "speaker" {
 		return usage, err
 	}
 	port := map[string]int{"operator": 8080, "proxy": 9254}[usage.Role]
@@ -101,12 +102,16 @@ func numberAfter(key, text string) (int, error) {
 	return 0, fmt.Errorf("no line begins with %s", key)
 }
 
-// countSpeakersGoroutines ends the speakers, so it is for when there is no site. They have no
-// port to ask, but the Go runtime lists every goroutine on SIGQUIT.
-func (s *soak) countSpeakersGoroutines(ctx context.Context, note func(judge.Usage)) (restarts, error) {
-	restarted := restarts{"speaker": time.Now()}
+// countSpeakersGoroutines calls note with each speaker's goroutine count. Speakers have no metrics port, so it sends
+// SIGQUIT and reads the traceback from the log. That kills the speakers, so call it only when no frontend exists.
+func (s *soak) countSpeakersGoroutines(ctx context.Context, note func(judge.Usage)) (restartTimes, error) {
+	restarted := restartTimes{"speaker": time.Now()}
 	var pods []corev1.Pod
-	if err := retry(ctx, func() (err error) { pods, err = s.pods(ctx); return err }); err != nil {
+	listPods := func() (err error) {
+		pods, err = s.pods(ctx)
+		return err
+	}
+	if err := retry(ctx, listPods); err != nil {
 		return nil, err
 	}
 	for _, pod := range pods {
@@ -134,7 +139,8 @@ func (s *soak) countSpeakersGoroutines(ctx context.Context, note func(judge.Usag
 	return restarted, nil
 }
 
-// goroutinesIn counts those of a whole traceback, which ends with the processor's registers.
+// goroutinesIn counts the goroutines in a Go traceback. It returns an error until the traceback is complete, which the
+// dump of the CPU registers at its end shows.
 func goroutinesIn(log string) (int, error) {
 	if !regexp.MustCompile(`(?m)(^| )(rip|pc) +0x`).MatchString(log) {
 		return 0, fmt.Errorf("its log of %d bytes has no whole traceback", len(log))

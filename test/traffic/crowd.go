@@ -15,26 +15,28 @@ import (
 )
 
 const (
-	// crowdAtOnce keeps the crowd inside a listener's backlog, where the server sees it and can refuse it.
+	// crowdAtOnce limits concurrent dials to fit a listener's backlog, so that the server sees each connection and can
+	// refuse it.
 	crowdAtOnce  = 100
 	crowdTimeout = 30 * time.Second
-	// crowdRest is well inside a server's idle timeout.
-	crowdRest = 20 * time.Second
+	// crowdInterval is the pause between requests on an open connection. It is well below a server's idle timeout.
+	crowdInterval = 20 * time.Second
 )
 
 var errBusy = errors.New("status 503")
 
 // CrowdReport says what became of each connection.
 type CrowdReport struct {
-	// Served were answered from their start until every other had been offered, and once more after that.
+	// Served counts the connections that were answered until all connections had been tried, and once more after that.
 	Served int
-	// Refused got a 503, a refusal or a close.
+	// Refused counts the connections that got a 503, were refused or were closed.
 	Refused int
-	// Failures got another status, or nothing in time.
+	// Failures has an error for each connection that got another status or timed out.
 	Failures []error
 }
 
-// Crowd offers connections, keeps each open for as long as it is answered, and closes them all before it returns.
+// Crowd opens many connections, keeps each open for as long as the server answers on it, and closes them all before it
+// returns.
 func Crowd(ctx context.Context, to netip.AddrPort, host string, connections int) CrowdReport {
 	c := &crowd{to: to, host: host, turns: make(chan struct{}, crowdAtOnce), laterTurns: make(chan struct{}, crowdAtOnce)}
 	c.offered.Add(connections)
@@ -45,7 +47,7 @@ func Crowd(ctx context.Context, to netip.AddrPort, host string, connections int)
 	defer close(allAsked)
 	for range connections {
 		members.Go(func() {
-			conn, err := c.attend(ctx, allOffered)
+			conn, err := c.serveUntilAllTried(ctx, allOffered)
 			if err == nil {
 				defer conn.Close()
 			}
@@ -63,7 +65,7 @@ func Crowd(ctx context.Context, to netip.AddrPort, host string, connections int)
 		switch err := <-outcomes; {
 		case err == nil:
 			report.Served++
-		case errors.Is(err, errBusy), hungUp(err):
+		case errors.Is(err, errBusy), isRefusal(err):
 			report.Refused++
 		default:
 			report.Failures = append(report.Failures, err)
@@ -72,21 +74,25 @@ func Crowd(ctx context.Context, to netip.AddrPort, host string, connections int)
 	return report
 }
 
-// hungUp tells the server's refusal from a fault of the client, such as running out of files.
-func hungUp(err error) bool {
-	return errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+// isRefusal reports whether the server refused or closed the connection. A client's own failure, such as running out of
+// files, does not count.
+func isRefusal(err error) bool {
+	return errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNREFUSED) ||
+		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 type crowd struct {
 	to   netip.AddrPort
 	host string
-	// laterTurns are apart, so that an open connection does not fall idle behind those yet to be offered.
+	// turns and laterTurns are semaphores for first and later requests. They are separate, so that an open connection
+	// does not time out while it waits behind connections that are still to be dialled.
 	turns, laterTurns chan struct{}
 	offered           sync.WaitGroup
 }
 
-// attend returns a connection that has been answered since all were offered.
-func (c *crowd) attend(ctx context.Context, allOffered <-chan struct{}) (net.Conn, error) {
+// serveUntilAllTried opens a connection and keeps it in use. It returns the connection once it has been answered after
+// allOffered is closed.
+func (c *crowd) serveUntilAllTried(ctx context.Context, allOffered <-chan struct{}) (net.Conn, error) {
 	c.turns <- struct{}{}
 	conn, err := (&net.Dialer{Timeout: crowdTimeout}).DialContext(ctx, "tcp", c.to.String())
 	if err == nil {
@@ -98,7 +104,7 @@ func (c *crowd) attend(ctx context.Context, allOffered <-chan struct{}) (net.Con
 		select {
 		case <-allOffered:
 			last = true
-		case <-time.After(crowdRest):
+		case <-time.After(crowdInterval):
 		}
 		c.laterTurns <- struct{}{}
 		err = c.ask(ctx, conn)

@@ -28,8 +28,12 @@ func TestObserveSeesAnswersCertificatesAndRedials(t *testing.T) {
 	trusted.AddCert(server.Certificate())
 	seen := make(chan traffic.Exchange, 1000)
 	run := traffic.Start(t.Context(), traffic.Options{
-		To: netip.MustParseAddrPort(server.Listener.Addr().String()), URL: server.URL, KeepAlive: 1, Timeout: time.Minute, Limit: 20 * time.Second,
-		TLS: &tls.Config{RootCAs: trusted}, Observe: func(exchange traffic.Exchange) { seen <- exchange },
+		To:        netip.MustParseAddrPort(server.Listener.Addr().String()),
+		URL:       server.URL,
+		KeepAlive: 1,
+		Timeout:   time.Minute,
+		Limit:     20 * time.Second,
+		TLS:       &tls.Config{RootCAs: trusted}, Observe: func(exchange traffic.Exchange) { seen <- exchange },
 	})
 	defer run.Stop()
 

@@ -24,7 +24,7 @@ type Failure struct {
 // Report is what the clients saw over some time.
 type Report struct {
 	To netip.AddrPort
-	// Sent counts the requests that have ended, well or badly.
+	// Sent counts the requests that have ended, whether they succeeded or failed.
 	Sent     int
 	Failures []Failure
 	// Streak counts the requests that have succeeded since the last one failed.
@@ -55,7 +55,8 @@ func (r *Run) Since(from time.Time) Report {
 	return report
 }
 
-// Drained is Since, once the requests that are now in flight have ended: one that hangs is a failure yet to be counted.
+// Drained waits for the requests in flight to end, and then reports like Since. A request that hangs is thus counted as
+// a failure.
 func (r *Run) Drained(from time.Time) Report {
 	r.mu.Lock()
 	for o := range maps.Clone(r.inFlight) {

@@ -41,7 +41,7 @@ type Options struct {
 	Limit time.Duration
 	// TLS is for a URL that begins with https.
 	TLS *tls.Config
-	// Observe is told of each request as it ends, from any goroutine.
+	// Observe is called when each request ends. It may be called from any goroutine.
 	Observe func(Exchange)
 }
 
@@ -50,7 +50,7 @@ type Exchange struct {
 	Sent, Ended time.Time
 	// Redialed is set if the connection of a keep-alive client's last request had failed, or been closed by the server.
 	Redialed bool
-	// Lost says why, as far as the client saw.
+	// Lost is the reason that the previous connection ended, as far as the client saw.
 	Lost string
 	// Certificate is the server's, if this request made a TLS connection.
 	Certificate *x509.Certificate
@@ -96,7 +96,7 @@ func Start(ctx context.Context, options Options) *Run {
 	})
 	for range options.KeepAlive {
 		r.clients.Go(func() {
-			end := &ending{}
+			end := &closeReason{}
 			transport := r.transport(r.redialCounter(), end)
 			defer transport.CloseIdleConnections()
 			connected := false
@@ -128,7 +128,7 @@ func (r *Run) repeat(ctx context.Context, do func()) {
 	}
 }
 
-func (r *Run) transport(onDial func(), end *ending) *http.Transport {
+func (r *Run) transport(onDial func(), end *closeReason) *http.Transport {
 	return &http.Transport{
 		DisableCompression: true,
 		TLSClientConfig:    r.options.TLS,
@@ -164,8 +164,8 @@ func (r *Run) redialCounter() func() {
 	}
 }
 
-// send has an ending only for a keep-alive client.
-func (r *Run) send(transport *http.Transport, end *ending, wasConnected bool) {
+// send makes one request and records the result. end is nil unless the client uses keep-alive.
+func (r *Run) send(transport *http.Transport, end *closeReason, wasConnected bool) {
 	o := &outcome{sent: time.Now(), keepAlive: end != nil}
 	r.mu.Lock()
 	r.inFlight[o] = true
@@ -198,9 +198,9 @@ func (r *Run) send(transport *http.Transport, end *ending, wasConnected bool) {
 	r.ended.Broadcast()
 }
 
-// exchange puts the answer in seen.
+// exchange makes one request and stores the response in seen.
 func (r *Run) exchange(transport *http.Transport, seen *Exchange) (reused, closing bool, err error) {
-	// Stopping the run must not fail the requests in flight, so this is not its context.
+	// The request does not use the run's context, because stopping the run must not fail the requests in flight.
 	ctx, cancel := context.WithTimeout(context.Background(), r.options.Timeout)
 	defer cancel()
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(conn httptrace.GotConnInfo) { reused = conn.Reused }})

@@ -10,9 +10,9 @@ import (
 
 // The times of docs/reference/failover.md.
 const (
-	silence       = 320 * time.Millisecond
-	kernelAnswers = 2 * time.Second
-	// operatorSettles is how long two nodes that the operator hears may both hold an address.
+	heartbeatTimeout = 320 * time.Millisecond
+	kernelAnswers    = 2 * time.Second
+	// operatorSettles is how long two nodes that can both reach the operator may hold the same address.
 	operatorSettles       = 4 * time.Second
 	operatorSettlesOneWay = 6 * time.Second
 	receivesNothing       = 2500 * time.Millisecond
@@ -20,28 +20,31 @@ const (
 	engineHangs           = 12 * time.Second
 )
 
-// Fault is a fault that has been made and mended.
+// Fault is a fault that has been injected and repaired.
 type Fault struct {
 	Kind schedule.Fault
-	// Held lists the addresses that the stricken node held. For a fault of one load balancer, it lists only that one's.
+	// Held lists the addresses that the affected node held. For a fault of one load balancer, it lists only that load
+	// balancer's addresses.
 	Held []netip.Addr
-	// Strike and Mend are how long the commands took.
-	Strike, Mend Span
-	Settled      time.Time
+	// Injection and Repair are the spans in which the commands ran.
+	Injection, Repair Span
+	Recovered         time.Time
 }
 
-func (f Fault) whole() Span { return Span{f.Strike.From, f.Settled} }
+// activeSpan returns the time from the injection until the cluster had recovered.
+func (f Fault) activeSpan() Span { return Span{f.Injection.From, f.Recovered} }
 
-// window lasts from the strike for a documented time.
+// window returns the span from the injection until a documented time, plus Slack, has passed.
 func (f Fault) window(documented time.Duration) Span {
-	return Span{f.Strike.From, f.Strike.To.Add(documented + Slack)}
+	return Span{f.Injection.From, f.Injection.To.Add(documented + Slack)}
 }
 
-// splits says whether two nodes may answer for any address at some time in a span. Either may be the one that is left.
-func (f Fault) splits(span Span) bool {
+// maySplit reports whether the fault allows two nodes to answer for an address at some time in a span. Either node may
+// keep the address afterwards.
+func (f Fault) maySplit(span Span) bool {
 	switch f.Kind {
 	case schedule.Partition:
-		return span.overlaps(Span{f.Strike.From, f.Mend.To.Add(Slack)})
+		return span.overlaps(Span{f.Injection.From, f.Repair.To.Add(Slack)})
 	case schedule.CutPeers:
 		return span.overlaps(f.window(operatorSettles))
 	case schedule.CutOneWay:
@@ -51,40 +54,47 @@ func (f Fault) splits(span Span) bool {
 	}
 }
 
-// failsOver says whether an address may be without a holder that serves it at some time in a span.
-// It may then move, and its requests may fail.
-func (f Fault) failsOver(address netip.Addr, span Span) bool {
+// mayFailOver reports whether the fault may leave an address without a working holder at some time in a span. The
+// address may then move, and its requests may fail.
+func (f Fault) mayFailOver(address netip.Addr, span Span) bool {
 	switch {
-	case f.Kind == schedule.Partition && span.overlaps(Span{f.Mend.From, f.Mend.To.Add(Slack)}):
+	case f.Kind == schedule.Partition && span.overlaps(Span{f.Repair.From, f.Repair.To.Add(Slack)}):
 		return true // each side had a holder of every address, and one of the two loses
 	case f.Kind == schedule.CutPeers || f.Kind == schedule.CutOneWay:
-		return f.splits(span) // the client hears both holders
+		return f.maySplit(span) // the client receives announcements from both holders
 	}
 	cost, costs := map[schedule.Fault]time.Duration{
 		schedule.KillProxy: 0, schedule.KillSpeaker: kernelAnswers,
-		schedule.KillNode: silence, schedule.PullCable: silence, schedule.Partition: silence, schedule.HolderCannotSend: silence,
+		schedule.KillNode:            heartbeatTimeout,
+		schedule.PullCable:           heartbeatTimeout,
+		schedule.Partition:           heartbeatTimeout,
+		schedule.HolderCannotSend:    heartbeatTimeout,
 		schedule.HolderCannotReceive: receivesNothing, schedule.StandbyCannotReceive: receivesNothing,
 		schedule.IsolatePods: reachesNoBackend, schedule.HangNginx: engineHangs, schedule.HangTraefik: engineHangs,
 	}[f.Kind]
 	return costs && slices.Contains(f.Held, address) && span.overlaps(f.window(cost))
 }
 
-// mayMove also allows the planned move that ends a rollout beside a hung kube-proxy. That one may fail no request.
+// mayMove reports whether the fault allows an address to move during a span. Besides a split and a failover, it allows
+// the planned move that ends a rollout on a node whose kube-proxy hangs. That move must fail no request.
 func (f Fault) mayMove(address netip.Addr, span Span) bool {
-	drains := f.Kind == schedule.HangKubeProxy && slices.Contains(f.Held, address) && span.overlaps(f.whole())
-	return drains || f.splits(span) || f.failsOver(address, span)
+	drains := f.Kind == schedule.HangKubeProxy && slices.Contains(f.Held, address) && span.overlaps(f.activeSpan())
+	return drains || f.maySplit(span) || f.mayFailOver(address, span)
 }
 
-// mayOverlap also allows for a holder that received nothing, and learns of its successor only when the fault ends.
-// Until its next heartbeat it answers too. The address must still stay with the successor, and no request may fail.
+// mayOverlap reports whether the fault allows two nodes to claim an address during a span. Besides a move, it allows
+// for an old holder that could not receive. That node learns of the new holder only after the repair, and answers until
+// the next heartbeat. The address must still stay with the new holder, and no request may fail.
 func (f Fault) mayOverlap(address netip.Addr, span Span) bool {
-	deaf := f.Kind == schedule.HolderCannotReceive || f.Kind == schedule.StandbyCannotReceive
-	learns := deaf && slices.Contains(f.Held, address) && span.overlaps(Span{f.Mend.From, f.Mend.To.Add(time.Second)})
+	cannotReceive := f.Kind == schedule.HolderCannotReceive || f.Kind == schedule.StandbyCannotReceive
+	learns := cannotReceive && slices.Contains(f.Held, address) && span.overlaps(Span{f.Repair.From, f.Repair.To.Add(time.Second)})
 	return learns || f.mayMove(address, span)
 }
 
-// mayFail also allows for the requests whose own packets are lost. Those may move no address.
+// mayFail reports whether the fault allows a request to fail during a span. Besides a failover, it allows for packet
+// loss, which must not move any address.
 func (f Fault) mayFail(address netip.Addr, span Span) bool {
-	lossy := f.Kind == schedule.LosePackets && slices.Contains(f.Held, address) && span.overlaps(Span{f.Strike.From, f.Mend.To.Add(Slack)})
-	return lossy || f.failsOver(address, span)
+	lossy := f.Kind == schedule.LosePackets && slices.Contains(f.Held, address) &&
+		span.overlaps(Span{f.Injection.From, f.Repair.To.Add(Slack)})
+	return lossy || f.mayFailOver(address, span)
 }

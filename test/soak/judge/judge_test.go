@@ -17,30 +17,38 @@ func span(from, to float64) Span { return Span{at(from), at(to)} }
 
 func address(last byte) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, last}) }
 
-func numbered(name string, last byte) Numbered {
-	return Numbered{Name: name, UID: name, Addresses: []netip.Addr{address(last)}}
+func numbered(name string, last byte) AddressOwner {
+	return AddressOwner{Name: name, UID: name, Addresses: []netip.Addr{address(last)}}
 }
 
-// scene has one site, Ready at address 1 since second 0.
+// scene has one frontend, Ready at address 1 since second 0.
 type scene struct{ *Judge }
 
-func site() schedule.Site { return schedule.Steady()[0] }
+func frontend() schedule.Frontend { return schedule.Steady()[0] }
 
-// fault strikes at 100, is mended at 120, and has settled by 130.
+// fault records a fault that is injected at second 100 and repaired at 120. The cluster has recovered by 130.
 func (s scene) fault(kind schedule.Fault, held byte) scene {
-	s.Suffered(Fault{Kind: kind, Held: []netip.Addr{address(held)}, Strike: span(100, 100), Mend: span(120, 120), Settled: at(130)})
+	s.RecordFault(Fault{Kind: kind, Held: []netip.Addr{address(held)}, Injection: span(100, 100), Repair: span(120, 120), Recovered: at(130)})
 	return s
 }
 
 func (s scene) change(action schedule.Action, value string, second float64) scene {
-	s.Changed(schedule.Change{Action: action, Site: site(), Value: value}, span(second, second+1))
+	s.RecordChange(schedule.Change{Action: action, Frontend: frontend(), Value: value}, span(second, second+1))
 	return s
 }
 
 func (s scene) request(second float64, edit func(*Request)) {
-	r := Request{Span: span(second, second+0.01), Site: site(), Address: address(1), Probes: schedule.Endpoints, Status: 200, Tenant: site().Tenant, Pod: schedule.Blue}
+	r := Request{
+		Span:     span(second, second+0.01),
+		Frontend: frontend(),
+		Address:  address(1),
+		Probes:   schedule.Endpoints,
+		Status:   200,
+		Tenant:   frontend().Tenant,
+		Pod:      schedule.Blue,
+	}
 	edit(&r)
-	s.Request(r)
+	s.CheckRequest(r)
 }
 
 func good(*Request)       {}
@@ -53,28 +61,31 @@ func answered(probes schedule.Action, status int) func(*Request) {
 
 func (s scene) answers(last byte, from, to float64, hosts ...string) scene {
 	for second := from; second <= to; second += 0.5 {
-		s.Answers(span(second, second+0.3), address(last), hosts)
+		s.CheckResponders(span(second, second+0.3), address(last), hosts)
 	}
 	return s
 }
 
-func (s scene) list(second float64, more ...Numbered) scene {
-	s.Balancers(at(second), append(more, numbered("web", 1)))
+func (s scene) list(second float64, more ...AddressOwner) scene {
+	s.CheckBalancers(at(second), append(more, numbered("web", 1)))
 	return s
 }
 
-// write happens at a second, and a rest lasts from 50 to 60.
+// write checks one write at the given second, with an idle period from second 50 to 60.
 func (s scene) write(second float64, verb, resource, subresource string) {
-	s.Writes([]Write{{At: at(55), Resource: "leases"}, {At: at(second), Verb: verb, Namespace: schedule.TenantA, Resource: resource, Subresource: subresource}}, span(50, 60))
+	s.CheckWrites([]Write{
+		{At: at(55), Resource: "leases"},
+		{At: at(second), Verb: verb, Namespace: schedule.TenantA, Resource: resource, Subresource: subresource},
+	}, span(50, 60))
 }
 
 func (s scene) uses(goroutines, files, memory int) {
-	s.Usual(Usage{Role: "proxy", Goroutines: 30, Files: 20, MemoryKiB: 8 << 10})
-	s.Usual(Usage{Role: "proxy", Goroutines: 10})
-	s.Uses(at(9), Usage{Role: "proxy", Goroutines: goroutines, Files: files, MemoryKiB: memory << 10})
+	s.RecordBaseline(Usage{Role: "proxy", Goroutines: 30, Files: 20, MemoryKiB: 8 << 10})
+	s.RecordBaseline(Usage{Role: "proxy", Goroutines: 10})
+	s.CheckUsage(at(9), Usage{Role: "proxy", Goroutines: goroutines, Files: files, MemoryKiB: memory << 10})
 }
 
-func TestVerdicts(t *testing.T) {
+func TestEachRuleIsChecked(t *testing.T) {
 	const none Rule = ""
 	for _, test := range []struct {
 		name string
@@ -125,7 +136,7 @@ func TestVerdicts(t *testing.T) {
 		}},
 		{"old endpoints once the new were served", ReadyIsTrue, func(s scene) {
 			s.fault(schedule.KillProxy, 1).change(schedule.Endpoints, schedule.Green, 95)
-			s.Served(schedule.Change{Action: schedule.Endpoints, Site: site()}, at(96))
+			s.RecordServed(schedule.Change{Action: schedule.Endpoints, Frontend: frontend()}, at(96))
 			s.request(103, good)
 		}},
 		{"a route yet to be written", none, func(s scene) { s.change(schedule.Route, "8081", 50).request(40, answered(schedule.Route, 404)) }},
@@ -144,8 +155,8 @@ func TestVerdicts(t *testing.T) {
 		{"another's certificate", Isolation, func(s scene) { s.request(50, func(r *Request) { r.CertificateOf = schedule.TenantB }) }},
 
 		{"a shared address", OneOwner, func(s scene) { s.list(5, numbered("other", 1)) }},
-		{"a new address", NoRenumber, func(s scene) { s.Owners(at(5), []Numbered{numbered("web", 2)}) }},
-		{"a lost address", NoRenumber, func(s scene) { s.Owners(at(5), []Numbered{{Name: "web", UID: "web"}}) }},
+		{"a new address", NoRenumber, func(s scene) { s.CheckOwners(at(5), []AddressOwner{numbered("web", 2)}) }},
+		{"a lost address", NoRenumber, func(s scene) { s.CheckOwners(at(5), []AddressOwner{{Name: "web", UID: "web"}}) }},
 		{"an early reuse", ReusedLast, func(s scene) { s.list(5, numbered("a", 2)).list(6).list(7, numbered("b", 2)) }},
 		{"reuse in order", none, func(s scene) {
 			s.list(5, numbered("a", 2)).list(6, numbered("b", 3)).list(600).list(601, numbered("c", 2))
@@ -187,7 +198,10 @@ func TestVerdicts(t *testing.T) {
 			s.fault(schedule.HangKubeProxy, 1).answers(1, 99, 118, "x").answers(1, 119, 130, "y")
 		}},
 		{"silence", ReadyIsTrue, func(s scene) { s.answers(1, 50, 54) }},
-		{"silence after deletion", none, func(s scene) { s.Retired(address(1)); s.answers(1, 50, 90) }},
+		{"silence after deletion", none, func(s scene) {
+			s.RecordRemoval(address(1))
+			s.answers(1, 50, 90)
+		}},
 		{"an answer for a freed address", NothingLeft, func(s scene) { s.answers(2, 50, 70, "x") }},
 		{"one from a speaker that is out of touch", none, func(s scene) { s.fault(schedule.CutFeed, 1).answers(2, 101, 130, "x") }},
 
@@ -197,12 +211,15 @@ func TestVerdicts(t *testing.T) {
 		{"a written Secret", UsersSpec, func(s scene) { s.write(9, "update", "secrets", "") }},
 		{"a written Service", UsersSpec, func(s scene) { s.write(9, "patch", "services", "") }},
 		{"a Gateway's alias", none, func(s scene) {
-			s.Writes([]Write{{At: at(55), Resource: "leases"}, {Verb: "create", Namespace: schedule.TenantA, Resource: "services", Name: "front-berth"}}, span(50, 60))
+			s.CheckWrites([]Write{
+				{At: at(55), Resource: "leases"},
+				{Verb: "create", Namespace: schedule.TenantA, Resource: "services", Name: "front-berth"},
+			}, span(50, 60))
 		}},
-		{"a write at rest", QuietAtRest, func(s scene) { s.write(51, "create", "events", "") }},
-		{"an empty audit log", QuietAtRest, func(s scene) { s.Writes(nil, span(50, 60)) }},
-		{"an edited spec", UsersSpec, func(s scene) { s.Object(at(9), "web", Stored{"u", 1}, Stored{"u", 2}) }},
-		{"an untouched spec", none, func(s scene) { s.Object(at(9), "web", Stored{"u", 1}, Stored{"u", 1}) }},
+		{"a write at rest", NoIdleWrites, func(s scene) { s.write(51, "create", "events", "") }},
+		{"an empty audit log", NoIdleWrites, func(s scene) { s.CheckWrites(nil, span(50, 60)) }},
+		{"an edited spec", UsersSpec, func(s scene) { s.CheckObject(at(9), "web", Stored{"u", 1}, Stored{"u", 2}) }},
+		{"an untouched spec", none, func(s scene) { s.CheckObject(at(9), "web", Stored{"u", 1}, Stored{"u", 1}) }},
 
 		{"modest growth", none, func(s scene) { s.uses(50, 120, 24) }},
 		{"leaked goroutines", NoLeak, func(s scene) { s.uses(51, 20, 8) }},
@@ -211,7 +228,7 @@ func TestVerdicts(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			s := scene{New([]netip.Addr{address(1), address(2), address(3)})}
-			s.list(0).Serving(address(1), at(0))
+			s.list(0).RecordReady(address(1), at(0))
 			test.play(s)
 			got := s.Report()
 			if test.want == none && len(got) > 0 || test.want != none && (len(got) != 1 || got[0].Rule != test.want) {
@@ -231,7 +248,7 @@ func TestRepeatsAreCountedAndReportedOnce(t *testing.T) {
 }
 
 func TestLeft(t *testing.T) {
-	got := Left([]string{"service/feed"}, []string{"service/feed", "secret/berth-ca", "secret/web"})
+	got := LeftoverObjects([]string{"service/feed"}, []string{"service/feed", "secret/berth-ca", "secret/web"})
 	if !slices.Equal(got, []string{"secret/web"}) {
 		t.Errorf("got %q", got)
 	}

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Usage is what one process has. Zero means that it was not measured.
+// Usage is the resource usage of one process. A zero field was not measured.
 type Usage struct {
 	// Role is "operator", "speaker" or "proxy".
 	Role, Pod         string
@@ -26,33 +26,45 @@ func (u Usage) String() string {
 	return text
 }
 
-// Usual notes what a process had near the start. Pods come and go, so each is later held to the largest of its role.
-func (j *Judge) Usual(u Usage) {
-	most := j.usual[u.Role]
-	j.usual[u.Role] = Usage{Goroutines: max(most.Goroutines, u.Goroutines), Files: max(most.Files, u.Files), MemoryKiB: max(most.MemoryKiB, u.MemoryKiB)}
+// RecordBaseline records a process's usage near the start of the run. Pods are replaced during a run, so the baseline
+// is kept for each role, as the largest value seen.
+func (j *Judge) RecordBaseline(u Usage) {
+	highest := j.baseline[u.Role]
+	j.baseline[u.Role] = Usage{
+		Goroutines: max(highest.Goroutines, u.Goroutines),
+		Files:      max(highest.Files, u.Files),
+		MemoryKiB:  max(highest.MemoryKiB, u.MemoryKiB),
+	}
 }
 
-// Uses judges a process at rest. Memory may double, as Go's heap does between two collections.
-func (j *Judge) Uses(at time.Time, u Usage) {
-	usual, spare, spareFiles, spareKiB := j.usual[u.Role], 20, 20, 8<<10
+// CheckUsage records a breach if an idle process uses much more than its role's baseline. Memory may double, as Go's
+// heap does between two collections.
+func (j *Judge) CheckUsage(at time.Time, u Usage) {
+	baseline := j.baseline[u.Role]
+	spareGoroutines := 20
+	spareFiles := 20
+	spareKiB := 8 << 10
 	switch u.Role {
 	case "operator":
 		// Every speaker and proxy may by now be fed by one replica.
-		spare, spareFiles, spareKiB = 80, 40, 16<<10
+		spareGoroutines = 80
+		spareFiles = 40
+		spareKiB = 16 << 10
 	case "proxy":
 		// The clients that waited out a failover arrive at once, and their backend connections are kept for a minute.
 		spareFiles = 100
 	}
 	for _, measure := range []struct {
-		unit             string
-		got, usual, most int
+		unit                   string
+		got, baseline, highest int
 	}{
-		{"goroutines", u.Goroutines, usual.Goroutines, usual.Goroutines + spare},
-		{"open files", u.Files, usual.Files, usual.Files + spareFiles},
-		{"KiB", u.MemoryKiB, usual.MemoryKiB, 2*usual.MemoryKiB + spareKiB},
+		{"goroutines", u.Goroutines, baseline.Goroutines, baseline.Goroutines + spareGoroutines},
+		{"open files", u.Files, baseline.Files, baseline.Files + spareFiles},
+		{"KiB", u.MemoryKiB, baseline.MemoryKiB, 2*baseline.MemoryKiB + spareKiB},
 	} {
-		if measure.got > measure.most {
-			j.Broke(NoLeak, at, u.Pod+"'s "+measure.unit, "it has %d; a %s had %d at the start, and may have %d", measure.got, u.Role, measure.usual, measure.most)
+		if measure.got > measure.highest {
+			j.RecordBreach(NoLeak, at, u.Pod+"'s "+measure.unit, "it has %d; a %s had %d at the start, and may have %d",
+				measure.got, u.Role, measure.baseline, measure.highest)
 		}
 	}
 }

@@ -12,11 +12,11 @@ import (
 	"github.com/berth-lb/berth/test/soak/schedule"
 )
 
-// Request is one exchange with a site that has been Ready.
+// Request is one exchange with a frontend that has been Ready.
 type Request struct {
 	Span
-	Site    schedule.Site
-	Address netip.Addr
+	Frontend schedule.Frontend
+	Address  netip.Addr
 	// Probes is the kind of change that the answer shows: Endpoints, Certificate, Route or BadRule.
 	Probes schedule.Action
 	// Redialed is set if a keep-alive client found its connection gone, and Lost says why.
@@ -31,8 +31,9 @@ type Request struct {
 	CertificateOf, Serial string
 }
 
-// Shows is the value of the probed subject that the answer shows, which may be none. It is not ok if the request failed.
-func (r Request) Shows() (value string, ok bool) {
+// ObservedValue returns the value that the response shows for the probed kind of change, such as a pod's name or a
+// serial number. The value may be empty. ok is false if the request failed.
+func (r Request) ObservedValue() (value string, ok bool) {
 	switch {
 	case r.Error != "":
 		return "", false
@@ -51,70 +52,75 @@ func (r Request) Shows() (value string, ok bool) {
 	}
 }
 
+// version is one value that a change gave to a subject.
 type version struct {
 	value   string
 	written Span
-	// served is when it was first seen in calm, if it was looked for.
+	// served is when a response first showed the value. It is set only for changes made while there was no fault.
 	served time.Time
 }
 
-// Changed notes a change, and how long its write took. For a Roll, that is until the old proxies had gone.
-func (j *Judge) Changed(change schedule.Change, written Span) {
+// RecordChange records a change and the span of its write. For a Roll, the span lasts until the old proxies have gone.
+func (j *Judge) RecordChange(change schedule.Change, written Span) {
 	if change.Action == schedule.Roll {
-		j.rolls[change.Site.String()] = append(j.rolls[change.Site.String()], Span{written.From, written.To.Add(Slack)})
+		j.rolls[change.Frontend.String()] = append(j.rolls[change.Frontend.String()], Span{written.From, written.To.Add(Slack)})
 	}
 	j.versions[change.Subject()] = append(j.versions[change.Subject()], version{value: change.Value, written: written})
 }
 
-// Served notes that the latest change of a subject has been seen. From then on no fault excuses the value before it.
-func (j *Judge) Served(change schedule.Change, at time.Time) {
+// RecordServed records that a response has shown a subject's latest change. From then on no fault excuses the previous
+// value.
+func (j *Judge) RecordServed(change schedule.Change, at time.Time) {
 	versions := j.versions[change.Subject()]
 	versions[len(versions)-1].served = at
 }
 
-// Request judges an exchange.
-func (j *Judge) Request(r Request) {
-	subject := fmt.Sprintf("%s at %s (%s)", r.Site, r.Address, r.Probes)
-	value, ok := r.Shows()
+// CheckRequest checks that a request succeeded, reached the right tenant, and was served with a current configuration.
+func (j *Judge) CheckRequest(r Request) {
+	subject := fmt.Sprintf("%s at %s (%s)", r.Frontend, r.Address, r.Probes)
+	value, ok := r.ObservedValue()
 	switch {
-	case r.Tenant != "" && r.Tenant != r.Site.Tenant:
-		j.Broke(Isolation, r.From, subject, "pod %s/%s answered", r.Tenant, r.Pod)
-	case r.CertificateOf != "" && r.CertificateOf != r.Site.Tenant:
-		j.Broke(Isolation, r.From, subject, "it served the certificate of %q", r.CertificateOf)
+	case r.Tenant != "" && r.Tenant != r.Frontend.Tenant:
+		j.RecordBreach(Isolation, r.From, subject, "pod %s/%s answered", r.Tenant, r.Pod)
+	case r.CertificateOf != "" && r.CertificateOf != r.Frontend.Tenant:
+		j.RecordBreach(Isolation, r.From, subject, "it served the certificate of %q", r.CertificateOf)
 	case r.Probes == schedule.BadRule && r.Tenant != "":
-		j.Broke(Closed, r.From, subject, "pod %s/%s answered", r.Tenant, r.Pod)
+		j.RecordBreach(Closed, r.From, subject, "pod %s/%s answered", r.Tenant, r.Pod)
 	case !ok:
-		j.dropped(r, subject, fmt.Sprintf("a request failed after %s: %s", r.To.Sub(r.From).Round(time.Millisecond), cmp.Or(r.Error, fmt.Sprint("status ", r.Status))))
-	case r.Redialed && !slices.ContainsFunc(j.rolls[r.Site.String()], r.overlaps):
-		// The connection was lost some time before this request: it may be the one after a request that timed out.
+		j.recordDrop(r, subject,
+			fmt.Sprintf("a request failed after %s: %s", r.To.Sub(r.From).Round(time.Millisecond), cmp.Or(r.Error, fmt.Sprint("status ", r.Status))))
+	case r.Redialed && !slices.ContainsFunc(j.rolls[r.Frontend.String()], r.overlaps):
+		// The connection was lost at some time before this request, perhaps when the previous request timed out.
 		r.From = r.From.Add(-RequestTimeout)
-		j.dropped(r, subject, "a connection in use was closed ("+r.Lost+")")
+		j.recordDrop(r, subject, "a connection in use was closed ("+r.Lost+")")
 	}
 	if !ok || value == "" {
 		return
 	}
-	if current := j.current(schedule.Change{Action: r.Probes, Site: r.Site}, r.Span); !slices.Contains(current, value) {
-		j.Broke(ReadyIsTrue, r.From, subject, "it served %q, and should serve one of %q", value, current)
+	if current := j.allowedValues(schedule.Change{Action: r.Probes, Frontend: r.Frontend}, r.Span); !slices.Contains(current, value) {
+		j.RecordBreach(ReadyIsTrue, r.From, subject, "it served %q, and should serve one of %q", value, current)
 	}
 }
 
 // RequestTimeout is how long the clients wait for an answer.
 const RequestTimeout = 5 * time.Second
 
-func (j *Judge) dropped(r Request, subject, evidence string) {
+// recordDrop records a failed request or a closed connection as a breach, unless a fault excuses it.
+func (j *Judge) recordDrop(r Request, subject, evidence string) {
 	switch faults := j.faultsIn(r.Span); {
-	case j.excused(Fault.mayFail, r.Address, r.Span):
+	case j.isExcused(Fault.mayFail, r.Address, r.Span):
 	case r.From.Before(j.lan[r.Address].ready.Add(time.Second)):
-		j.Broke(ReadyIsTrue, r.To, subject, "just after Ready, %s", evidence)
+		j.RecordBreach(ReadyIsTrue, r.To, subject, "just after Ready, %s", evidence)
 	case len(faults) > 0:
-		j.Broke(FaultCost, r.To, subject, "%s, outside the window of %q", evidence, faults)
+		j.RecordBreach(FaultCost, r.To, subject, "%s, outside the window of %q", evidence, faults)
 	default:
-		j.Broke(NoDrop, r.To, subject, "with no fault, %s", evidence)
+		j.RecordBreach(NoDrop, r.To, subject, "with no fault, %s", evidence)
 	}
 }
 
-// current lists the values that a subject may show in a span: each from the start of its write until the next is due.
-func (j *Judge) current(subject schedule.Change, span Span) []string {
+// allowedValues lists the values that a subject may show during a span. A value is allowed from the start of its write
+// until the deadline of the next value.
+func (j *Judge) allowedValues(subject schedule.Change, span Span) []string {
 	versions := append([]version{{value: schedule.Initial(subject.Action)}}, j.versions[subject.Subject()]...)
 	var values []string
 	for i := len(versions) - 1; i >= 0; i-- {
@@ -122,9 +128,9 @@ func (j *Judge) current(subject schedule.Change, span Span) []string {
 			continue
 		}
 		values = append(values, versions[i].value)
-		due := j.due(versions[i].written.To)
+		due := j.deadline(versions[i].written.To)
 		if served := versions[i].served; !served.IsZero() {
-			due = served.Add(takeUpdate + Slack)
+			due = served.Add(maxProxyLag + Slack)
 		}
 		if due.Before(span.From) {
 			break

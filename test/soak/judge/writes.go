@@ -17,27 +17,29 @@ type Write struct {
 	Verb, Namespace, Resource, Subresource, Name, URI string
 }
 
-// Writes judges a part of the audit log that ends with a rest.
-func (j *Judge) Writes(writes []Write, rest Span) {
+// CheckWrites checks Berth's writes in a part of the audit log. Berth must never write a tenant's objects, except for
+// status, events, finalizers and a Gateway's Service. During the idle span it may write only leases.
+func (j *Judge) CheckWrites(writes []Write, idle Span) {
 	renewals := 0
 	for _, w := range writes {
 		tenants := w.Namespace == schedule.TenantA || w.Namespace == schedule.TenantB
-		// The log cannot tell a claim's finalizer from its spec. Object does.
+		// The audit log does not show whether a write changed a claim's finalizer or its spec. CheckObject catches a
+		// changed spec.
 		finalizer := w.Resource == "loadbalancerclaims" && (w.Verb == "patch" || w.Verb == "update")
 		alias := w.Resource == "services" && strings.HasSuffix(w.Name, AliasSuffix)
 		if tenants && w.Subresource != "status" && w.Resource != "events" && !finalizer && !alias {
-			j.Broke(UsersSpec, w.At, w.Resource+" in "+w.Namespace, "%s %s", w.Verb, w.URI)
+			j.RecordBreach(UsersSpec, w.At, w.Resource+" in "+w.Namespace, "%s %s", w.Verb, w.URI)
 		}
 		switch {
-		case !rest.overlaps(instant(w.At)):
+		case !idle.overlaps(instant(w.At)):
 		case w.Resource == "leases":
 			renewals++
 		default:
-			j.Broke(QuietAtRest, w.At, w.Resource, "%s %s", w.Verb, w.URI)
+			j.RecordBreach(NoIdleWrites, w.At, w.Resource, "%s %s", w.Verb, w.URI)
 		}
 	}
 	if renewals == 0 {
-		j.Broke(QuietAtRest, rest.From, "the audit log", "it shows no leader election, so its silence proves nothing")
+		j.RecordBreach(NoIdleWrites, idle.From, "the audit log", "it shows no leader election, so its silence proves nothing")
 	}
 }
 
@@ -48,16 +50,18 @@ type Stored struct {
 	Generation int64
 }
 
-// Object compares a user's object with what the user last wrote.
-func (j *Judge) Object(at time.Time, name string, wrote, found Stored) {
+// CheckObject records a breach if a user's object differs from what the user last wrote.
+func (j *Judge) CheckObject(at time.Time, name string, wrote, found Stored) {
 	if wrote != found {
-		j.Broke(UsersSpec, at, name, "its author left it as %+v, and it is %+v", wrote, found)
+		j.RecordBreach(UsersSpec, at, name, "its author left it as %+v, and it is %+v", wrote, found)
 	}
 }
 
-// Left lists the objects that exist once every site is gone, and did not before the first.
-func Left(before, after []string) []string {
+// LeftoverObjects lists the objects that exist after every frontend was deleted, and did not exist before the run.
+func LeftoverObjects(before, after []string) []string {
 	// The operator makes these when it first needs them, and keeps them until Berth is removed.
 	kept := []string{"secret/berth-ca", "configmap/berth-addresses", "configmap/berth-nodes"}
-	return slices.DeleteFunc(slices.Clone(after), func(name string) bool { return slices.Contains(before, name) || slices.Contains(kept, name) })
+	return slices.DeleteFunc(slices.Clone(after), func(name string) bool {
+		return slices.Contains(before, name) || slices.Contains(kept, name)
+	})
 }

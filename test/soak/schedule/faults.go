@@ -10,7 +10,7 @@ import (
 // Fault is a kind of fault.
 type Fault string
 
-// Faults of the control plane, which may cost no request.
+// Faults of the control plane. No request may fail because of them.
 const (
 	KillOperator Fault = "kill the leading operator"
 	CutOperator  Fault = "cut the leading operator off from the API server"
@@ -44,34 +44,35 @@ const (
 	LosePackets          Fault = "lose 30% of the packets on the holder's link"
 )
 
-// layer says which faults can strike together: one of the control plane, and one of a node.
+// layer decides which faults can be injected together: one of the control plane, and one of a node.
 type layer int
 
 const (
 	ofControlPlane layer = iota
 	ofNode
-	// ofNodeAlone is for a fault that Berth needs the operator to deal with.
+	// ofNodeAlone is a node fault that is never paired, because Berth needs the operator to recover from it.
 	ofNodeAlone
 )
 
-// kind is what the schedule knows of a Fault.
-type kind struct {
+// faultSpec describes how to schedule a Fault.
+type faultSpec struct {
 	fault Fault
 	// name chooses the fault on the command line.
 	name  string
 	layer layer
-	// shortestHold outlasts the time that Berth may take over the fault. It is zero if any hold does.
-	shortestHold time.Duration
-	// provider is that of the site that the fault needs, if it needs one that is not builtin.
+	// minDuration is longer than Berth may take to react to the fault. It is zero if any duration is enough.
+	minDuration time.Duration
+	// provider is the provider that the target must run. It is empty for the builtin provider.
 	provider string
 	// atOnce is the change without which the fault does no harm, if there is one.
 	atOnce Action
 }
 
-func kinds() []kind {
-	// The first outlasts the 15 s for which a Ready address may be dark. The second also leaves time to start and stop proxies.
-	const outlastsDark, outlastsRollout = 25 * time.Second, 50 * time.Second
-	return []kind{
+func faultSpecs() []faultSpec {
+	// outlastsOutage is longer than the 15 s for which a Ready address may go unanswered. outlastsRollout also leaves
+	// time to start and stop proxies.
+	const outlastsOutage, outlastsRollout = 25 * time.Second, 50 * time.Second
+	return []faultSpec{
 		{fault: KillOperator, name: "kill-operator", layer: ofControlPlane},
 		{fault: CutOperator, name: "cut-operator", layer: ofControlPlane},
 		{fault: CutFeed, name: "cut-feed", layer: ofControlPlane},
@@ -83,29 +84,29 @@ func kinds() []kind {
 		{fault: PullCable, name: "pull-cable", layer: ofNode},
 		{fault: Partition, name: "partition", layer: ofNode},
 		{fault: CutHeartbeats, name: "cut-heartbeats", layer: ofNode},
-		{fault: HangKubeProxy, name: "hang-kube-proxy", layer: ofNodeAlone, shortestHold: outlastsRollout, atOnce: Roll},
-		{fault: StaleKubeProxy, name: "stale-kube-proxy", layer: ofNodeAlone, shortestHold: outlastsRollout, atOnce: AddClaim},
-		{fault: IsolatePods, name: "isolate-pods", layer: ofNode, shortestHold: outlastsDark},
-		{fault: HangNginx, name: "hang-nginx", layer: ofNode, shortestHold: outlastsDark, provider: Nginx},
-		{fault: HangTraefik, name: "hang-traefik", layer: ofNode, shortestHold: outlastsDark, provider: Traefik},
-		{fault: CutPeers, name: "cut-peers", layer: ofNodeAlone, shortestHold: outlastsDark},
-		{fault: CutOneWay, name: "cut-one-way", layer: ofNodeAlone, shortestHold: outlastsDark},
-		{fault: StandbyCannotReceive, name: "standby-cannot-receive", layer: ofNodeAlone, shortestHold: outlastsDark},
-		{fault: HolderCannotReceive, name: "holder-cannot-receive", layer: ofNodeAlone, shortestHold: outlastsDark},
-		{fault: HolderCannotSend, name: "holder-cannot-send", layer: ofNode, shortestHold: outlastsDark},
-		{fault: LosePackets, name: "lose-packets", layer: ofNode, shortestHold: outlastsDark},
+		{fault: HangKubeProxy, name: "hang-kube-proxy", layer: ofNodeAlone, minDuration: outlastsRollout, atOnce: Roll},
+		{fault: StaleKubeProxy, name: "stale-kube-proxy", layer: ofNodeAlone, minDuration: outlastsRollout, atOnce: AddClaim},
+		{fault: IsolatePods, name: "isolate-pods", layer: ofNode, minDuration: outlastsOutage},
+		{fault: HangNginx, name: "hang-nginx", layer: ofNode, minDuration: outlastsOutage, provider: Nginx},
+		{fault: HangTraefik, name: "hang-traefik", layer: ofNode, minDuration: outlastsOutage, provider: Traefik},
+		{fault: CutPeers, name: "cut-peers", layer: ofNodeAlone, minDuration: outlastsOutage},
+		{fault: CutOneWay, name: "cut-one-way", layer: ofNodeAlone, minDuration: outlastsOutage},
+		{fault: StandbyCannotReceive, name: "standby-cannot-receive", layer: ofNodeAlone, minDuration: outlastsOutage},
+		{fault: HolderCannotReceive, name: "holder-cannot-receive", layer: ofNodeAlone, minDuration: outlastsOutage},
+		{fault: HolderCannotSend, name: "holder-cannot-send", layer: ofNode, minDuration: outlastsOutage},
+		{fault: LosePackets, name: "lose-packets", layer: ofNode, minDuration: outlastsOutage},
 	}
 }
 
-// kindsOf gives the kinds of the chosen faults, or every kind if none is chosen.
-func kindsOf(chosen []Fault) []kind {
-	return slices.DeleteFunc(kinds(), func(k kind) bool { return len(chosen) > 0 && !slices.Contains(chosen, k.fault) })
+// specsOf returns the specs of the chosen faults, or every spec if no fault is chosen.
+func specsOf(chosen []Fault) []faultSpec {
+	return slices.DeleteFunc(faultSpecs(), func(k faultSpec) bool { return len(chosen) > 0 && !slices.Contains(chosen, k.fault) })
 }
 
 // ParseFaults reads names that are separated by commas. An empty text chooses none.
 func ParseFaults(text string) ([]Fault, error) {
 	var names []string
-	for _, k := range kinds() {
+	for _, k := range faultSpecs() {
 		names = append(names, k.name)
 	}
 	var chosen []Fault
@@ -114,15 +115,15 @@ func ParseFaults(text string) ([]Fault, error) {
 		if i < 0 {
 			return nil, fmt.Errorf("there is no fault named %q; choose from %s", name, strings.Join(names, ", "))
 		}
-		chosen = append(chosen, kinds()[i].fault)
+		chosen = append(chosen, faultSpecs()[i].fault)
 	}
 	return chosen, nil
 }
 
-// LeftOut names the faults that none of the rounds has, among the chosen ones or else among all.
+// LeftOut names the chosen faults that occur in none of the rounds. If chosen is empty, it considers every fault.
 func LeftOut(rounds []Round, chosen []Fault) []string {
 	var names []string
-	for _, k := range kindsOf(chosen) {
+	for _, k := range specsOf(chosen) {
 		if !slices.ContainsFunc(rounds, func(r Round) bool { return slices.Contains(r.Faults, k.fault) }) {
 			names = append(names, k.name)
 		}

@@ -44,7 +44,7 @@ func TestTwoMinutesHaveEveryBriefFaultAndEveryChange(t *testing.T) {
 
 func TestAShorterRunSaysWhatItLeavesOut(t *testing.T) {
 	rounds := New(1, time.Second, nil)
-	if left := LeftOut(rounds, nil); len(rounds) != 1 || len(left)+len(rounds[0].Faults) != len(kinds()) {
+	if left := LeftOut(rounds, nil); len(rounds) != 1 || len(left)+len(rounds[0].Faults) != len(faultSpecs()) {
 		t.Errorf("%v leaves out %q", rounds, left)
 	}
 }
@@ -57,13 +57,13 @@ func TestAnHourHasEveryFault(t *testing.T) {
 			t.Fatalf("seed %d leaves out %q", seed, left)
 		}
 		if len(Lasting(rounds)) != len(Steady())+2 {
-			t.Fatalf("seed %d has the sites %v, want an nginx and a Traefik claim among them", seed, Lasting(rounds))
+			t.Fatalf("seed %d has the frontends %v, want an nginx and a Traefik claim among them", seed, Lasting(rounds))
 		}
 	}
 }
 
 func TestAChosenFaultComesAtOnceAndAlone(t *testing.T) {
-	for _, k := range kinds() {
+	for _, k := range faultSpecs() {
 		chosen, err := ParseFaults(k.name)
 		if err != nil {
 			t.Fatal(err)
@@ -97,10 +97,10 @@ func TestAPartialFaultHasWhatItNeedsToDoHarm(t *testing.T) {
 			if len(round.Faults) == 0 {
 				continue
 			}
-			sound, long := true, round.Hold > 15*time.Second
+			sound, long := true, round.FaultDuration > 15*time.Second
 			switch round.Faults[len(round.Faults)-1] {
 			case HangKubeProxy:
-				sound = long && len(round.Faults) == 1 && round.AtOnce[0].Action == Roll && round.AtOnce[0].Site == round.Target
+				sound = long && len(round.Faults) == 1 && round.AtOnce[0].Action == Roll && round.AtOnce[0].Frontend == round.Target
 			case StaleKubeProxy:
 				sound = long && len(round.Faults) == 1 && round.AtOnce[0].Action == AddClaim && len(round.During) == 0
 			case HangNginx:
@@ -122,7 +122,7 @@ func TestAPartialFaultHasWhatItNeedsToDoHarm(t *testing.T) {
 
 func TestEveryStepCanBeTaken(t *testing.T) {
 	for seed := range uint64(50) {
-		sites, values := Steady(), map[string]string{}
+		frontends, values := Steady(), map[string]string{}
 		for _, round := range New(seed, time.Hour, nil) {
 			if slices.Contains(round.Faults, KillAPI) && len(round.AtOnce)+len(round.During) > 0 {
 				t.Fatalf("seed %d writes with no API server: %s", seed, round)
@@ -133,18 +133,18 @@ func TestEveryStepCanBeTaken(t *testing.T) {
 			for _, change := range round.Changes() {
 				adds := change.Action == AddClaim || change.Action == AddGateway
 				switch {
-				case adds == slices.Contains(sites, change.Site):
-					t.Fatalf("seed %d: %s, but the sites are %v", seed, change, sites)
+				case adds == slices.Contains(frontends, change.Frontend):
+					t.Fatalf("seed %d: %s, but the frontends are %v", seed, change, frontends)
 				case adds:
-					sites = append(sites, change.Site)
+					frontends = append(frontends, change.Frontend)
 				case change.Action == Remove:
-					sites = slices.DeleteFunc(sites, func(s Site) bool { return s == change.Site })
+					frontends = slices.DeleteFunc(frontends, func(s Frontend) bool { return s == change.Frontend })
 				case change.Value == cmp.Or(values[change.Subject()], Initial(change.Action)):
 					t.Fatalf("seed %d: %s changes nothing", seed, change)
 				}
 				values[change.Subject()] = change.Value
-				if len(sites) > len(Steady())+maxPassing {
-					t.Fatalf("seed %d has the sites %v", seed, sites)
+				if len(frontends) > len(Steady())+maxTemporary {
+					t.Fatalf("seed %d has the frontends %v", seed, frontends)
 				}
 			}
 		}

@@ -21,7 +21,8 @@ func inexpressibleFeatures(channel string) suite.FeaturesSet {
 	if channel != "standard" {
 		return nil
 	}
-	return sets.New(features.SupportHTTPRouteRetry, features.SupportHTTPRouteRetryBackendTimeout, features.SupportHTTPRouteRetryConnectionError)
+	return sets.New(features.SupportHTTPRouteRetry, features.SupportHTTPRouteRetryBackendTimeout,
+		features.SupportHTTPRouteRetryConnectionError)
 }
 
 // coreTests are the tests that are core in at least one of the profiles.

@@ -18,13 +18,14 @@ type stretch struct {
 	noAPI, noLeader bool
 }
 
-// live plays stretches from second 100 on, with a reading twice a second and a renewal of the lease every 2 s.
+// live feeds the stretches to the judge from second 100 on, with a reading twice a second and a lease renewal every 2
+// s.
 func (s scene) live(stretches []stretch) {
 	now, renewed := 100.0, 100.0
 	for _, part := range stretches {
 		for end := now + part.seconds; now < end; now += 0.5 {
 			if part.answered {
-				s.Reached(address(1), at(now))
+				s.RecordSuccess(address(1), at(now))
 			}
 			if part.noAPI {
 				continue
@@ -37,8 +38,8 @@ func (s scene) live(stretches []stretch) {
 			if part.owner != "" {
 				ready[address(1)] = part.owner
 			}
-			s.Reached(address(2), at(now))
-			s.Statuses(Statuses{At: at(now), Ready: ready, LeaseRenewed: at(renewed)})
+			s.RecordSuccess(address(2), at(now))
+			s.CheckStatuses(Statuses{At: at(now), Ready: ready, LeaseRenewed: at(renewed)})
 		}
 	}
 }
@@ -72,7 +73,7 @@ func TestReadyAndDark(t *testing.T) {
 			// The kind of fault excuses nothing, not even this one.
 			s.fault(schedule.KillAPI, 1).live(test.stretches)
 			got := s.Report()
-			if !test.breach && len(got) > 0 || test.breach && (len(got) != 1 || got[0].Rule != NotDark) {
+			if !test.breach && len(got) > 0 || test.breach && (len(got) != 1 || got[0].Rule != NoReadyOutage) {
 				t.Errorf("got %v, want a breach: %t", got, test.breach)
 			}
 		})

@@ -18,32 +18,32 @@ import (
 	"github.com/berth-lb/berth/test/soak/judge"
 )
 
-// lull is how long Berth must have written nothing for a rest to begin.
-const lull = 5 * time.Second
+// minWriteGap is how long Berth must have written nothing before an idle period begins.
+const minWriteGap = 5 * time.Second
 
-// rest changes nothing for a while, and then judges the audit log and the processes.
-func (s *soak) rest(ctx context.Context, length time.Duration) error {
-	// If the writes never stop, the rest shows them.
+// checkIdle changes nothing for a while. It then checks that Berth wrote nothing in that time, and leaked nothing.
+func (s *soak) checkIdle(ctx context.Context, length time.Duration) error {
+	// A timeout is ignored here. If the writes never stop, the judge reports them below.
 	_ = await(ctx, time.Minute, 2*time.Second, func() error {
-		writes, err := writesByBerth(time.Now().Add(-lull))
+		writes, err := writesByBerth(time.Now().Add(-minWriteGap))
 		if slices.ContainsFunc(writes, func(w judge.Write) bool { return w.Resource != "leases" }) {
 			return errors.New("writes go on")
 		}
 		return err
 	})
-	s.step("resting for %s", length)
-	rest := judge.Span{From: time.Now(), To: time.Now().Add(length)}
+	s.logStep("resting for %s", length)
+	idle := judge.Span{From: time.Now(), To: time.Now().Add(length)}
 	if err := sleep(ctx, length); err != nil {
 		return err
 	}
-	writes, err := writesByBerth(s.audited)
+	writes, err := writesByBerth(s.auditedUntil)
 	if err != nil {
 		return err
 	}
-	s.audited = rest.To
-	s.judge.Writes(writes, rest)
-	err = s.measure(ctx, func(usage judge.Usage) { s.judge.Uses(time.Now(), usage) })
-	s.review()
+	s.auditedUntil = idle.To
+	s.judge.CheckWrites(writes, idle)
+	err = s.measure(ctx, func(usage judge.Usage) { s.judge.CheckUsage(time.Now(), usage) })
+	s.reportBreaches()
 	return err
 }
 
@@ -51,7 +51,7 @@ func writesByBerth(since time.Time) ([]judge.Write, error) {
 	calls, err := onlab.CallsByBerth(since)
 	var writes []judge.Write
 	for _, call := range calls {
-		if call.Stores() {
+		if call.IsWrite() {
 			writes = append(writes, judge.Write{
 				At: call.Received, Verb: call.Verb, URI: call.RequestURI, Name: call.ObjectRef.Name,
 				Namespace: call.ObjectRef.Namespace, Resource: call.ObjectRef.Resource, Subresource: call.ObjectRef.Subresource,
@@ -61,9 +61,9 @@ func writesByBerth(since time.Time) ([]judge.Write, error) {
 	return writes, err
 }
 
-// census names every object in Berth's namespace but events, and those of the kinds that Berth makes outside it.
-// Operators' and speakers' pods, and their EndpointSlices, are left out, as Kubernetes may replace them.
-func (s *soak) census(ctx context.Context) ([]string, error) {
+// listObjects names the objects in Berth's namespace, and all LoadBalancers and IngressClasses. It leaves out events.
+// It also leaves out the operators' and speakers' pods and their EndpointSlices, which Kubernetes may replace.
+func (s *soak) listObjects(ctx context.Context) ([]string, error) {
 	var listed string
 	err := retry(ctx, func() (err error) {
 		listed, err = onlab.Run("sh", "-ec", `
@@ -76,16 +76,17 @@ func (s *soak) census(ctx context.Context) ([]string, error) {
 	return strings.Split(listed, "\n"), err
 }
 
+// checkNothingLeft returns an error if an address or an object of a deleted frontend remains.
 func (s *soak) checkNothingLeft(ctx context.Context, before []string) error {
 	var pool berthv1.AddressPool
-	if err := s.api.Get(ctx, client.ObjectKey{Name: adminsName}, &pool); err != nil {
+	if err := s.api.Get(ctx, client.ObjectKey{Name: sharedName}, &pool); err != nil {
 		return err
 	}
 	if pool.Status.Used != 0 {
 		return fmt.Errorf("the pool has %d addresses in use", pool.Status.Used)
 	}
 	for _, address := range poolAddresses() {
-		if hosts := s.sights.answerers(address); len(hosts) > 0 {
+		if hosts := s.observed.responders(address); len(hosts) > 0 {
 			return fmt.Errorf("%v answer for %s", hosts, address)
 		}
 	}
@@ -107,8 +108,8 @@ func (s *soak) checkNothingLeft(ctx context.Context, before []string) error {
 			return fmt.Errorf("a Gateway's Service, %s/%s, is left", service.Namespace, service.Name)
 		}
 	}
-	after, err := s.census(ctx)
-	if left := judge.Left(before, after); err == nil && len(left) > 0 {
+	after, err := s.listObjects(ctx)
+	if left := judge.LeftoverObjects(before, after); err == nil && len(left) > 0 {
 		return fmt.Errorf("these are left: %q", left)
 	}
 	return err

@@ -28,7 +28,8 @@ const (
 	ipv6NextHeader = 6
 )
 
-// Wiretap notes who claims each address, by ARP or NDP, as one of the lab's hosts hears it. It owes nothing to Berth's status.
+// Wiretap captures ARP and NDP on one of the lab's hosts, and records which hosts claim each address. Tests use it to
+// find an address's holder without trusting Berth's status.
 type Wiretap struct {
 	conn   *packet.Conn
 	mac    net.HardwareAddr
@@ -39,7 +40,7 @@ type Wiretap struct {
 	claimed map[netip.Addr][]string
 }
 
-// Tap listens on the host "client", "cp" or Witness until it is closed.
+// Tap starts a Wiretap on the host "client", "cp" or Witness. The caller must close it.
 func Tap(host string) (*Wiretap, error) {
 	octet := map[string]string{"client": "1", "cp": "2", Witness: witnessOctet}[host]
 	w := &Wiretap{v4: netip.MustParseAddr("198.18.0." + octet), v6: netip.MustParseAddr("fd18::" + octet), claimed: map[netip.Addr][]string{}}
@@ -52,7 +53,8 @@ func Tap(host string) (*Wiretap, error) {
 	return w, nil
 }
 
-// open never unlocks its thread, so the thread ends with the goroutine and nothing else runs in the namespace.
+// open opens the capture socket in a network namespace. It must run in a goroutine of its own. It never unlocks its
+// thread, so the thread ends with the goroutine and no other code runs in the namespace.
 func (w *Wiretap) open(namespace string) error {
 	runtime.LockOSThread()
 	handle, err := netns.GetFromName(namespace)
@@ -84,7 +86,7 @@ func (w *Wiretap) open(namespace string) error {
 	return err
 }
 
-// Close may be called again.
+// Close stops the capture. It is safe to call more than once.
 func (w *Wiretap) Close() {
 	_ = w.conn.Close() // it may be closed already
 	w.reader.Wait()
@@ -101,7 +103,8 @@ func (w *Wiretap) read() {
 		if frame.UnmarshalBinary(buffer[:size]) != nil {
 			continue
 		}
-		address, host := claimedBy(frame), HostWith(frame.Source)
+		address := claimedBy(frame)
+		host := HostWith(frame.Source)
 		w.mu.Lock()
 		if !slices.Contains(w.claimed[address], host) {
 			w.claimed[address] = append(w.claimed[address], host)
@@ -110,14 +113,14 @@ func (w *Wiretap) read() {
 	}
 }
 
-// claimedBy is the address that a frame's sender says is its own, or the zero address.
+// claimedBy returns the address that a frame's sender claims as its own, or the zero address.
 func claimedBy(frame ethernet.Frame) netip.Addr {
 	var message arp.Packet
 	if frame.EtherType == ethernet.EtherTypeARP && message.UnmarshalBinary(frame.Payload) == nil {
 		return message.SenderIP
 	}
 	if frame.EtherType == ethernet.EtherTypeIPv6 && len(frame.Payload) > ipv6Header {
-		// What does not parse is no advertisement.
+		// A message that does not parse is not an advertisement, so the error is ignored.
 		parsed, _ := ndp.ParseMessage(frame.Payload[ipv6Header:])
 		if advertisement, ok := parsed.(*ndp.NeighborAdvertisement); ok {
 			return advertisement.TargetAddress
@@ -126,7 +129,7 @@ func claimedBy(frame ethernet.Frame) netip.Addr {
 	return netip.Addr{}
 }
 
-// HostWith names the node that has a MAC, and gives any other MAC as it is.
+// HostWith returns the name of the node that has a MAC address. If no node has it, HostWith returns the MAC as text.
 func HostWith(mac net.HardwareAddr) string {
 	if len(mac) == 6 && bytes.HasPrefix(mac, []byte{2, 0x18, 0, 0, 0}) && mac[5] > 10 && mac[5] < 20 {
 		return fmt.Sprint("node", mac[5]-10)
@@ -134,25 +137,25 @@ func HostWith(mac net.HardwareAddr) string {
 	return mac.String()
 }
 
-// Heard lists, sorted, every host that has claimed the address since the tap was opened or told to forget.
-func (w *Wiretap) Heard(address netip.Addr) []string {
+// Claimants returns, sorted, the hosts that have claimed the address since the tap was opened or last reset.
+func (w *Wiretap) Claimants(address netip.Addr) []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return slices.Sorted(slices.Values(w.claimed[address]))
 }
 
-// Forget drops what has been heard so far.
-func (w *Wiretap) Forget() {
+// Reset discards the claims recorded so far.
+func (w *Wiretap) Reset() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	clear(w.claimed)
 }
 
-// Ask asks the whole LAN a few times, and leaves time for every answer.
-func (w *Wiretap) Ask(addresses ...netip.Addr) error {
+// Query sends three ARP or NDP queries for each address, and waits for the replies. Read them with Claimants.
+func (w *Wiretap) Query(addresses ...netip.Addr) error {
 	for range 3 {
 		for _, address := range addresses {
-			frame, err := w.question(address)
+			frame, err := w.queryFrame(address)
 			if err != nil {
 				return err
 			}
@@ -169,7 +172,8 @@ func (w *Wiretap) Ask(addresses ...netip.Addr) error {
 	return nil
 }
 
-func (w *Wiretap) question(address netip.Addr) (ethernet.Frame, error) {
+// queryFrame builds an ARP request or a neighbour solicitation for the address.
+func (w *Wiretap) queryFrame(address netip.Addr) (ethernet.Frame, error) {
 	if address.Is4() {
 		message, err := arp.NewPacket(arp.OperationRequest, w.mac, w.v4, make(net.HardwareAddr, 6), address)
 		if err != nil {

@@ -22,49 +22,54 @@ import (
 )
 
 const (
-	// recovery outlasts the kubelet's longest wait before it restarts a container.
-	recovery = 6 * time.Minute
-	// steady is how long health must last. It outlasts a speaker's hold-down.
-	steady = 1500 * time.Millisecond
+	// recoveryTimeout is longer than the kubelet's longest wait before it restarts a container.
+	recoveryTimeout = 6 * time.Minute
+	// minHealthyTime is how long the cluster must stay healthy to count as recovered. It is longer than a speaker's
+	// hold-down.
+	minHealthyTime = 1500 * time.Millisecond
 )
 
-// restarts says since when containers must have started, by the name of their pod, node or group.
-// After a fault their status stays as it was for a while, so nothing else shows that they are back.
-type restarts map[string]time.Time
+// restartTimes maps the name of a pod, node or group to the time after which its containers must have started. A pod's
+// status stays ready for a while after a fault, so only the start time shows that the pod is running again.
+type restartTimes map[string]time.Time
 
-func (r restarts) of(pod corev1.Pod) time.Time {
+func (r restartTimes) of(pod corev1.Pod) time.Time {
 	return slices.MaxFunc([]time.Time{r[pod.Name], r[pod.Spec.NodeName], r[groupOf(pod)]}, time.Time.Compare)
 }
 
-func proxiesOf(site schedule.Site) string { return "proxy of " + site.String() }
+// proxiesOf returns the name of the group that a frontend's proxy pods belong to.
+func proxiesOf(frontend schedule.Frontend) string { return "proxy of " + frontend.String() }
 
 func roleOf(pod corev1.Pod) string { return pod.Labels["app.kubernetes.io/component"] }
 
-// groupOf is "operator", "speaker", "backend", or what proxiesOf gives.
+// groupOf returns a pod's group: "operator", "speaker", "backend", or a result of proxiesOf.
 func groupOf(pod corev1.Pod) string {
 	switch {
 	case pod.Namespace != onlab.SystemNamespace:
 		return "backend"
 	case roleOf(pod) == "proxy":
-		return proxiesOf(schedule.Site{Tenant: pod.Labels[berthv1.LabelClaimNamespace], Name: strings.TrimPrefix(pod.Labels[berthv1.LabelClaimName], "gateway.")})
+		return proxiesOf(schedule.Frontend{
+			Tenant: pod.Labels[berthv1.LabelClaimNamespace],
+			Name:   strings.TrimPrefix(pod.Labels[berthv1.LabelClaimName], "gateway."),
+		})
 	default:
 		return roleOf(pod)
 	}
 }
 
-// groups says how many pods each group should have.
+// groups returns how many pods each group should have.
 func (s *soak) groups() map[string]int {
 	groups := map[string]int{"operator": 2, "speaker": 3}
 	if len(s.written) > 0 {
 		groups["backend"] = 2 * len(tenants())
 	}
-	for site := range s.sites {
-		groups[proxiesOf(site)] = 2
+	for frontend := range s.frontends {
+		groups[proxiesOf(frontend)] = 2
 	}
 	return groups
 }
 
-// pods lists the operators, the speakers, the backends, and the proxies of the sites that exist.
+// pods lists the operators, the speakers, the backends, and the proxies of the frontends that exist.
 func (s *soak) pods(ctx context.Context) ([]corev1.Pod, error) {
 	var all corev1.PodList
 	err := s.api.List(ctx, &all)
@@ -94,34 +99,36 @@ func (s *soak) leader(ctx context.Context, pods []corev1.Pod) (corev1.Pod, error
 	return corev1.Pod{}, fmt.Errorf("the lease is held by %q", holder)
 }
 
-// settle waits until nothing is left of a fault or a change. If that never comes, later verdicts would mean nothing, so the run ends.
-func (s *soak) settle(ctx context.Context, restarted restarts) error {
+// awaitHealthy waits until the cluster has fully recovered from a fault or a change. If it never does, later checks
+// would be meaningless, so awaitHealthy returns an error that ends the run.
+func (s *soak) awaitHealthy(ctx context.Context, restarted restartTimes) error {
 	began := time.Now()
 	err := s.startTraffic(ctx)
 	if err == nil {
 		var healthy time.Time
-		err = await(ctx, recovery, 500*time.Millisecond, func() error {
-			if err := errors.Join(s.checkPods(ctx, restarted), s.checkSites(ctx)); err != nil {
+		err = await(ctx, recoveryTimeout, 500*time.Millisecond, func() error {
+			if err := errors.Join(s.checkPods(ctx, restarted), s.checkFrontends(ctx)); err != nil {
 				healthy = time.Time{}
 				return err
 			}
 			if healthy.IsZero() {
 				healthy = time.Now()
 			}
-			if time.Since(healthy) < steady {
+			if time.Since(healthy) < minHealthyTime {
 				return errors.New("health comes and goes")
 			}
-			return s.checkLed(ctx, began)
+			return s.checkLeaseRenewed(ctx, began)
 		})
 	}
 	if err != nil && ctx.Err() == nil {
-		s.judge.Broke(judge.Recovers, time.Now(), "the cluster", "%v", err)
+		s.judge.RecordBreach(judge.Recovers, time.Now(), "the cluster", "%v", err)
 	}
 	return err
 }
 
-// checkLed tells a status that is true from one that nobody has been there to change.
-func (s *soak) checkLed(ctx context.Context, since time.Time) error {
+// checkLeaseRenewed returns an error unless an operator has renewed the lease since the given time. Without a leader, a
+// healthy status may simply be stale.
+func (s *soak) checkLeaseRenewed(ctx context.Context, since time.Time) error {
 	lease, err := s.lease(ctx)
 	if err == nil && (lease.RenewTime == nil || lease.RenewTime.Time.Before(since)) {
 		return errors.New("no operator renews the lease")
@@ -129,7 +136,7 @@ func (s *soak) checkLed(ctx context.Context, since time.Time) error {
 	return err
 }
 
-func (s *soak) checkPods(ctx context.Context, restarted restarts) error {
+func (s *soak) checkPods(ctx context.Context, restarted restartTimes) error {
 	var nodes corev1.NodeList
 	if err := s.api.List(ctx, &nodes); err != nil {
 		return err
@@ -156,8 +163,9 @@ func (s *soak) checkPods(ctx context.Context, restarted restarts) error {
 	return nil
 }
 
-// checkSites passes if every site is highly available, and its status agrees with the LAN.
-func (s *soak) checkSites(ctx context.Context) error {
+// checkFrontends returns an error unless every frontend is highly available and its holders are the nodes that answer
+// on the LAN.
+func (s *soak) checkFrontends(ctx context.Context) error {
 	var balancers berthv1.LoadBalancerList
 	if err := s.api.List(ctx, &balancers); err != nil {
 		return err
@@ -168,17 +176,17 @@ func (s *soak) checkSites(ctx context.Context) error {
 			holders[holder.Address] = holder.Node
 		}
 	}
-	for _, site := range s.sites {
-		o, err := s.owner(ctx, site.Site)
+	for _, frontend := range s.frontends {
+		o, err := s.readStatus(ctx, frontend.Frontend)
 		if err != nil {
 			return err
 		}
 		if !o.ready || !o.highlyAvailable {
 			return fmt.Errorf("%s has %+v", o.Name, o.conditions)
 		}
-		for _, address := range site.addresses {
-			if hosts, said := s.sights.answerers(address), holders[address.String()]; !slices.Equal(hosts, []string{said}) {
-				return fmt.Errorf("the status says that %q holds %s, and %v answer", said, address, hosts)
+		for _, address := range frontend.addresses {
+			if hosts, reported := s.observed.responders(address), holders[address.String()]; !slices.Equal(hosts, []string{reported}) {
+				return fmt.Errorf("the status says that %q holds %s, and %v answer", reported, address, hosts)
 			}
 		}
 	}

@@ -20,13 +20,13 @@ func tap(t *testing.T, host string) *onlab.Wiretap {
 	return w
 }
 
-// answerers lists the hosts that answer for an address when a host asks.
-func answerers(t *testing.T, host string, address netip.Addr) []string {
+// responders lists the hosts that answer an ARP or NDP query for an address.
+func responders(t *testing.T, host string, address netip.Addr) []string {
 	t.Helper()
 	w := tap(t, host)
 	defer w.Close()
-	must(t, w.Ask(address))
-	return w.Heard(address)
+	must(t, w.Query(address))
+	return w.Claimants(address)
 }
 
 // nextHop is the host that the client's neighbour table sends an address's packets to, or empty.
