@@ -145,5 +145,17 @@ func Compare(a, b Fault) int {
 	return cmp.Or(
 		objectref.Compare(a.Object, b.Object), objectref.Compare(a.Parent, b.Parent),
 		cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Message(), b.Message()),
+		cmp.Compare(a.Part, b.Part), cmp.Compare(a.Other, b.Other),
+		trueFirst(a.Closes, b.Closes), trueFirst(a.Waiting, b.Waiting),
 	)
+}
+
+func trueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
+	}
+	return 1
 }

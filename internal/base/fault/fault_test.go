@@ -54,3 +54,12 @@ func FuzzAConditionKeepsItsText(f *testing.F) {
 		}
 	})
 }
+
+// Callers sort faults and then drop equal neighbours, which is repeatable only if Compare sees every field.
+func TestCompareTellsAllDifferentFaultsApart(t *testing.T) {
+	for _, other := range []Fault{{Part: "a"}, {Closes: true}, {Waiting: true}, {Other: "a"}} {
+		if Compare(Fault{}, other) == 0 || Compare(Fault{}, other) != -Compare(other, Fault{}) {
+			t.Errorf("%#v has no order against the zero fault", other)
+		}
+	}
+}

@@ -206,7 +206,8 @@ func (r *renderer) applySettings(headers []routing.Header, settings []headerSett
 		before := quote(originalHeader(source, each.name))
 		value := quote(each.value)
 		if i := slices.IndexFunc(headers, func(h routing.Header) bool { return strings.EqualFold(h.Name, each.name) }); i >= 0 {
-			before, headers = headers[i].Value, slices.Delete(headers, i, i+1)
+			before = headers[i].Value
+			headers = slices.Delete(headers, i, i+1)
 		}
 		if each.appends {
 			earlier := r.variable("", "map", "$host", "default "+before+";")

@@ -192,3 +192,12 @@ func must(t *testing.T, err error) {
 		t.Fatal(err)
 	}
 }
+
+func TestAConditionalHeaderFallsBackToItsOwnEarlierValue(t *testing.T) {
+	var r renderer
+	earlier := []routing.Header{{Name: "X-A", Value: "first"}, {Name: "X-B", Value: "second"}}
+	r.applySettings(earlier, []headerSetting{{name: "X-A", value: "secure", conditions: []string{"${secure}"}}}, "http_")
+	if declared := fmt.Sprint(r.variables); !strings.Contains(declared, "default first;") {
+		t.Errorf("without TLS, X-A must keep the value first, but the variables are %s", declared)
+	}
+}
