@@ -41,7 +41,7 @@ func TestEveryExampleHasATest(t *testing.T) {
 	for _, other := range []struct{ pattern, file, test, mention string }{
 		{"standalone/*.yaml", "internal/standalone/run_test.go", "TestTheExampleServes", `examples/standalone/*.yaml"`},
 		{"api-server/manifests/*.yaml", "internal/cli/apiserver_e2e_test.go", "TestKubectlThroughTheAddress", `DirFS(example+"/manifests")`},
-		{"apps/hello.yaml", "test/e2e/tutorial_test.go", "TestTheTutorial", `docs/get-started/tutorial.md`},
+		{"apps/hello.yaml", "test/e2e/install_tutorial_test.go", "TestTheTutorial", `docs/get-started/tutorial.md`},
 		{"api-server/berth.service", "internal/cli/apiserver_e2e_test.go", "TestSystemdAcceptsTheUnit", `example + "/berth.service"`},
 	} {
 		source, err := os.ReadFile(path.Join(root, other.file))
