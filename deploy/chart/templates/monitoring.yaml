@@ -62,7 +62,7 @@ spec:
 {{- $_ := set $group "rules" $kept }}
 {{- end }}
 {{- with $unknown }}
-{{- fail (printf "monitoring.prometheusRule.disabledAlerts has %s, which is not one of Berth's alerts; use a name that docs/guides/monitoring.md lists" (first .)) }}
+{{- fail (printf "monitoring.prometheusRule.disabledAlerts has %s, which is not one of Berth's alerts; use a name that docs/reference/alerts.md lists" (first .)) }}
 {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1
