@@ -42,7 +42,8 @@ func TestMonitoringNeedsNoCRDUnlessAskedFor(t *testing.T) {
 }
 
 func TestServiceMonitorReachesOperatorsAndProxies(t *testing.T) {
-	rendered, _ := template("monitoring.serviceMonitor.enabled=true", "monitoring.serviceMonitor.labels.release=prom", "monitoring.serviceMonitor.interval=10s").CombinedOutput()
+	rendered, _ := template("monitoring.serviceMonitor.enabled=true", "monitoring.serviceMonitor.labels.release=prom",
+		"monitoring.serviceMonitor.interval=10s").CombinedOutput()
 	monitor := find[struct {
 		Metadata metav1.ObjectMeta
 		Spec     struct {
@@ -62,12 +63,17 @@ func TestServiceMonitorReachesOperatorsAndProxies(t *testing.T) {
 		t.Errorf("the ServiceMonitor sends %+v, and not the metrics token", token)
 	}
 	for i, label := range []string{berthv1.LabelClaimNamespace, berthv1.LabelClaimName} {
-		if want := "__meta_kubernetes_pod_label_" + strings.NewReplacer(".", "_", "/", "_", "-", "_").Replace(label); endpoint.Relabelings[i].SourceLabels[0] != want {
+		if want := "__meta_kubernetes_pod_label_" +
+			strings.NewReplacer(".", "_", "/", "_", "-", "_").Replace(label); endpoint.Relabelings[i].SourceLabels[0] != want {
 			t.Errorf("relabeling %d reads %s, want %s", i, endpoint.Relabelings[i].SourceLabels, want)
 		}
 	}
 
-	balancer := &plan.Balancer{Object: &berthv1.LoadBalancer{}, Claim: &plan.Claim{Stored: &berthv1.LoadBalancerClaim{}}, Serving: &plan.Serving{}}
+	balancer := &plan.Balancer{
+		Object:  &berthv1.LoadBalancer{},
+		Claim:   &plan.Claim{Stored: &berthv1.LoadBalancerClaim{}},
+		Serving: &plan.Serving{},
+	}
 	balancer.Serving.Settings = berthv1.Settings{Replicas: new(int32(2)), Resources: &berthv1.Resources{}}
 	for name, pod := range map[string]corev1.PodTemplateSpec{
 		"berth-operator": find[object](t, rendered, "Deployment", "berth-operator").Spec.Template,
@@ -89,7 +95,8 @@ func TestAlertsAndDashboardArriveWhole(t *testing.T) {
 	rendered, _ := template("monitoring.prometheusRule.enabled=true", "monitoring.prometheusRule.disabledAlerts={BerthNoLeader}",
 		"monitoring.dashboard.enabled=true", "monitoring.dashboard.namespace=grafana").CombinedOutput()
 	rules := string(find[struct{ Spec json.RawMessage }](t, rendered, "PrometheusRule", "berth").Spec)
-	if strings.Contains(rules, "BerthNoLeader") || !strings.Contains(rules, "BerthProxyDown") || !strings.Contains(rules, "{{ $labels.pool }}") {
+	if strings.Contains(rules, "BerthNoLeader") || !strings.Contains(rules, "BerthProxyDown") ||
+		!strings.Contains(rules, "{{ $labels.pool }}") {
 		t.Errorf("want every alert but BerthNoLeader, with its own templates, in %s", rules)
 	}
 	dashboard := find[corev1.ConfigMap](t, rendered, "ConfigMap", "berth-dashboard")

@@ -25,7 +25,7 @@ import (
 // Every client must finish an exchange between one change and the next, on the one connection that it may open.
 // The changes take away the very routes, endpoints and certificate that the clients began with.
 func TestClientsStayBusyThroughAThousandChanges(t *testing.T) {
-	s := newSite(t)
+	s := newChangingConfig(t)
 	r := newRig(t, s.table())
 	ctx, fail := context.WithCancelCause(t.Context())
 	stalled := time.AfterFunc(patience, func() { fail(errors.New("nothing came")) })
@@ -76,15 +76,15 @@ func TestClientsStayBusyThroughAThousandChanges(t *testing.T) {
 	check(t, context.Cause(ctx))
 }
 
-// site is what changes. Its numbers count the changes of each kind.
-type site struct {
+// changingConfig is what changes. Its numbers count the changes of each kind.
+type changingConfig struct {
 	web, rpc          []routing.Backend
 	routes, endpoints int
 	certificate       routing.Certificate
 }
 
-func newSite(t *testing.T) *site {
-	s := &site{certificate: newCertificate(host)}
+func newChangingConfig(t *testing.T) *changingConfig {
+	s := &changingConfig{certificate: newCertificate(host)}
 	for i := range 3 {
 		_, rpc := serveGRPC(t, false)
 		s.web, s.rpc = append(s.web, serve(t, echo(fmt.Sprint(i)))), append(s.rpc, rpc)
@@ -92,9 +92,9 @@ func newSite(t *testing.T) *site {
 	return s
 }
 
-func (s *site) serving() int { return s.endpoints % len(s.web) }
+func (s *changingConfig) serving() int { return s.endpoints % len(s.web) }
 
-func (s *site) table() *routing.Table {
+func (s *changingConfig) table() *routing.Table {
 	table := tableTo(s.web[s.serving()], s.certificate)
 	table.Backends["rpc"] = s.rpc[s.serving()]
 	table.Routes = map[string]routing.Route{}
@@ -107,10 +107,11 @@ func (s *site) table() *routing.Table {
 }
 
 // confirm shows that a new client gets the latest certificate, route and endpoint.
-func (s *site) confirm(ctx context.Context, r *rig) error {
+func (s *changingConfig) confirm(ctx context.Context, r *rig) error {
 	transport := &http.Transport{DialContext: dialOnce(r.secure), TLSClientConfig: trusting(s.certificate), DisableKeepAlives: true}
 	transport.TLSClientConfig.CurvePreferences = []tls.CurveID{tls.X25519}
-	response, err := transport.RoundTrip(must(http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprint("https://", host, "/new", s.routes), nil)))
+	response, err := transport.RoundTrip(must(http.NewRequestWithContext(ctx,
+		http.MethodGet, fmt.Sprint("https://", host, "/new", s.routes), nil)))
 	if err != nil {
 		return err
 	}
@@ -179,7 +180,8 @@ func posting(client *http.Client, scheme string, major int) echoer {
 }
 
 func chatting(t *testing.T, client *http.Client, scheme string) echoer {
-	socket, _, err := websocket.Dial(bounded(t), scheme+"://"+host+"/socket", &websocket.DialOptions{HTTPClient: client}) //nolint:bodyclose // The socket owns the body.
+	socket, _, err := websocket.Dial(bounded(t), scheme+"://"+host+"/socket",
+		&websocket.DialOptions{HTTPClient: client}) //nolint:bodyclose // The socket owns the body.
 	check(t, err)
 	t.Cleanup(func() { _ = socket.CloseNow() })
 	return func(ctx context.Context, message []byte) error {
@@ -196,7 +198,8 @@ func chatting(t *testing.T, client *http.Client, scheme string) echoer {
 
 func streaming(ctx context.Context, t *testing.T, address string, trust *tls.Config) echoer {
 	dial := dialOnce(address)
-	client := dialGRPC(t, address, credentials.NewTLS(trust), grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx, "", "") }))
+	client := dialGRPC(t, address, credentials.NewTLS(trust),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx, "", "") }))
 	stream, err := client.FullDuplexCall(ctx)
 	check(t, err)
 	return func(_ context.Context, message []byte) error { return exchange(stream, message) }

@@ -35,7 +35,9 @@ func exampleClaim(namespace string) string {
 func exampleApp(namespace, name, host, path string, number int, ready ...bool) string {
 	var endpoints []string
 	for i, is := range ready {
-		endpoints = append(endpoints, fmt.Sprintf("{addresses: [10.%d.%d.%d], nodeName: node%d, conditions: {ready: %t}, targetRef: {kind: Pod, name: %s-%d}}", 244+number/200, i+1, 10+number%200, i+1, is, name, i))
+		endpoints = append(endpoints,
+			fmt.Sprintf("{addresses: [10.%d.%d.%d], nodeName: node%d, conditions: {ready: %t}, targetRef: {kind: Pod, name: %s-%d}}",
+				244+number/200, i+1, 10+number%200, i+1, is, name, i))
 	}
 	return fmt.Sprintf(`
 ---
@@ -62,15 +64,21 @@ func exampleCluster(t *testing.T, manifests string) (*dashboard.State, doctor.Re
 		status.ObservedGeneration = claim.Stored.Generation
 		status.Conditions = []metav1.Condition{{Type: berthv1.ConditionReady, Status: metav1.ConditionTrue}}
 		status.Holders = []berthv1.Holder{{Address: address, Node: node, Interface: "eth0"}}
-		status.Proxies = []berthv1.Proxy{{Name: claim.Stored.Namespace + "-web-7d9c4-x2kfp", Node: node, Serving: true}, {Name: claim.Stored.Namespace + "-web-7d9c4-m8qzt", Node: "node3", Serving: true}}
+		status.Proxies = []berthv1.Proxy{
+			{Name: claim.Stored.Namespace + "-web-7d9c4-x2kfp", Node: node, Serving: true},
+			{Name: claim.Stored.Namespace + "-web-7d9c4-m8qzt", Node: "node3", Serving: true},
+		}
 		live[claim.Key()] = overview.Live{Status: status}
 	}
 	view := overview.Build(world, resolution, live)
-	return &dashboard.State{Name: "https://cluster.example.com:6443", Overview: view}, doctor.Report{Findings: doctor.FromObjects(world, resolution, time.Now())}
+	return &dashboard.State{Name: "https://cluster.example.com:6443", Overview: view},
+		doctor.Report{Findings: doctor.FromObjects(world, resolution, time.Now())}
 }
 
 // openDashboard shows whatever current holds; nil is a cluster that cannot be reached.
-func openDashboard(t *testing.T, state *dashboard.State, report doctor.Report) (b *tab, current *atomic.Pointer[dashboard.State], stop func()) {
+func openDashboard(
+	t *testing.T, state *dashboard.State, report doctor.Report,
+) (b *tab, current *atomic.Pointer[dashboard.State], stop func()) {
 	current = &atomic.Pointer[dashboard.State]{}
 	current.Store(state)
 	url, stop, err := dashboard.Start(netip.MustParseAddrPort("127.0.0.1:0"), dashboard.Source{
@@ -105,7 +113,8 @@ func TestDashboardDrawsThePathAndSaysWhenItIsStale(t *testing.T) {
 		exampleApp("shop", "api", "api.example.com", "/v1", 3, true, true)+
 		exampleApp("wiki", "pages", "wiki.example.com", "/", 4, true, true))
 	b, current, stop := openDashboard(t, state, report)
-	b.awaitText("used in pool lan", "18 free", "192.0.2.100", "eth0", "shop-web-7d9c4-x2kfp", "shop.example.com/checkout", "0 of 2 ready", "checkout-1 on node2", "not ready", "Evidence", "Remedy")
+	b.awaitText("used in pool lan", "18 free", "192.0.2.100", "eth0", "shop-web-7d9c4-x2kfp", "shop.example.com/checkout",
+		"0 of 2 ready", "checkout-1 on node2", "not ready", "Evidence", "Remedy")
 	b.await(`document.querySelectorAll('.wires path').length === 18 && document.querySelectorAll('.finding').length === 1`)
 	backgrounds := map[string]bool{}
 	for _, scheme := range []string{"dark", "light"} {
@@ -148,7 +157,8 @@ spec:
   - {matches: [{path: {value: /v1}, method: POST}], backendRefs: [{name: store, port: 80, weight: 9}, {name: stroe, port: 80}]}
   - {filters: [{type: RequestRedirect, requestRedirect: {scheme: https}}]}`)
 	b, _, _ := openDashboard(t, state, report)
-	b.awaitText("shop/own", "POST api.example.com/v1", "HTTPRoute shop/api · Gateway own · weight 9", "Redirect", "BackendNotFound", "TCPRoute shop/db · Gateway shared", "store-0 on node1", "Remedy")
+	b.awaitText("shop/own", "POST api.example.com/v1", "HTTPRoute shop/api · Gateway own · weight 9", "Redirect",
+		"BackendNotFound", "TCPRoute shop/db · Gateway shared", "store-0 on node1", "Remedy")
 	b.await(`!/undefined|null/.test(document.body.innerText)`)
 	if folder := os.Getenv("SCREENSHOTS"); folder != "" {
 		check(t, os.WriteFile(filepath.Join(folder, "gateways.png"), b.call("Page.captureScreenshot", `{}`).Data, 0o644))
@@ -164,15 +174,38 @@ func TestDashboardKeepsNamesAsText(t *testing.T) {
 			Kind: name, Namespace: name, Name: name, Class: name, Reason: name, Health: overview.Down, Faults: faults,
 			Addresses: []overview.Address{{Address: name, Pool: name, Holder: name, Interface: name}},
 			Proxies:   []overview.Proxy{{Name: name, Node: name}}, Listeners: []overview.Listener{{Name: name, Protocol: name, Backend: name}},
-			Ingresses: []overview.Ingress{{Name: name, Faults: faults, Routes: []overview.Route{{Host: name, Path: name, Backend: name, Health: overview.Down}}}},
+			Ingresses: []overview.Ingress{
+				{Name: name, Faults: faults, Routes: []overview.Route{{Host: name, Path: name, Backend: name, Health: overview.Down}}},
+			},
 			Gateways: []overview.Gateway{{
-				Namespace: name, Name: name, Class: name, Faults: faults, Listeners: []overview.GatewayListener{{Name: name, Protocol: name, Host: name}},
-				Routes: []overview.GatewayRoute{{Kind: name, Name: name, Faults: faults, Rules: []overview.Rule{{Match: name, Health: overview.Down, Backends: []overview.Share{{Backend: name}}}}}},
+				Namespace: name,
+				Name:      name,
+				Class:     name,
+				Faults:    faults,
+				Listeners: []overview.GatewayListener{{Name: name, Protocol: name, Host: name}},
+				Routes: []overview.GatewayRoute{
+					{
+						Kind:   name,
+						Name:   name,
+						Faults: faults,
+						Rules:  []overview.Rule{{Match: name, Health: overview.Down, Backends: []overview.Share{{Backend: name}}}},
+					},
+				},
 			}},
-			Backends: []overview.Backend{{Name: name, Health: overview.Down, Faults: faults, Endpoints: []overview.Endpoint{{Address: name, Pod: name, Node: name, State: overview.Ready}}}},
+			Backends: []overview.Backend{
+				{
+					Name:      name,
+					Health:    overview.Down,
+					Faults:    faults,
+					Endpoints: []overview.Endpoint{{Address: name, Pod: name, Node: name, State: overview.Ready}},
+				},
+			},
 		}},
 	}}
-	b, _, _ := openDashboard(t, state, doctor.Report{NotChecked: []string{name}, Findings: []doctor.Finding{{Check: name, Object: name, Summary: name, Evidence: []string{name}, Remedy: name}}})
+	b, _, _ := openDashboard(t, state, doctor.Report{
+		NotChecked: []string{name},
+		Findings:   []doctor.Finding{{Check: name, Object: name, Summary: name, Evidence: []string{name}, Remedy: name}},
+	})
 	b.awaitText("Not checked: "+name, name+" on "+name, "used in pool "+name, "Gateway "+name+"/"+name)
 	b.await(`!window.planted && !document.querySelector('.planted') && document.scripts.length === 1`)
 }
@@ -181,7 +214,8 @@ func TestDashboardWithAThousandRoutes(t *testing.T) {
 	build := func(lastIsReady bool) *dashboard.State {
 		manifests := []string{exampleClaim("shop"), exampleClaim("wiki")}
 		for i := range 1000 {
-			manifests = append(manifests, exampleApp("shop", fmt.Sprintf("app%03d", i), fmt.Sprintf("app%03d.example.com", i), "/", i, i < 999 || lastIsReady))
+			manifests = append(manifests,
+				exampleApp("shop", fmt.Sprintf("app%03d", i), fmt.Sprintf("app%03d.example.com", i), "/", i, i < 999 || lastIsReady))
 		}
 		state, _ := exampleCluster(t, strings.Join(manifests, ""))
 		return state

@@ -117,7 +117,11 @@ func (c call) unaryError(t *testing.T) {
 
 func (c call) serverStream(t *testing.T) {
 	body, sizes := noise(300_000), []*pb.ResponseParameters{{Size: 1}, {Size: 300_000}, {Size: 0}, {Size: 16_384}}
-	stream, err := c.StreamingOutputCall(marked(t), &pb.StreamingOutputCallRequest{Payload: &pb.Payload{Body: body}, ResponseParameters: sizes, ResponseStatus: failure()})
+	stream, err := c.StreamingOutputCall(marked(t), &pb.StreamingOutputCallRequest{
+		Payload:            &pb.Payload{Body: body},
+		ResponseParameters: sizes,
+		ResponseStatus:     failure(),
+	})
 	check(t, err)
 	for _, each := range sizes {
 		reply, err := stream.Recv()

@@ -91,7 +91,8 @@ func (s *service) FullDuplexCall(stream pb.TestService_FullDuplexCallServer) err
 	err := stream.SendHeader(mirrored(stream.Context()))
 	for err == nil {
 		var request *pb.StreamingOutputCallRequest
-		if request, err = stream.Recv(); err == nil {
+		request, err = stream.Recv()
+		if err == nil {
 			if failure := asked(request.ResponseStatus); failure != nil {
 				return failure
 			}

@@ -46,12 +46,15 @@ func TestCurl(t *testing.T) {
 	}
 	const plain, secure, expect, noExpect = "http://" + host, "https://" + host, "-HExpect: 100-continue", "-HExpect:"
 	for name, c := range map[string]struct{ args, log []string }{
-		"HTTP/1.0":              {[]string{"--http1.0", noExpect, plain}, []string{"> POST / HTTP/1.0"}},
-		"HTTP/1.1":              {[]string{"--http1.1", noExpect, plain}, []string{"< HTTP/1.1 200"}},
-		"chunked":               {[]string{"--http1.1", noExpect, "-HTransfer-Encoding: chunked", plain}, []string{"< HTTP/1.1 200"}},
-		"h2c":                   {[]string{"--http2-prior-knowledge", plain}, []string{"< HTTP/2 200"}},
-		"offer of h2c":          {[]string{"--http2", noExpect, plain}, []string{"> Upgrade: h2c", "< HTTP/1.1 200"}},
-		"HTTP/1.1 over TLS 1.2": {[]string{"--http1.1", noExpect, "--tlsv1.2", "--tls-max", "1.2", secure}, []string{"using TLSv1.2", "< HTTP/1.1 200"}},
+		"HTTP/1.0":     {[]string{"--http1.0", noExpect, plain}, []string{"> POST / HTTP/1.0"}},
+		"HTTP/1.1":     {[]string{"--http1.1", noExpect, plain}, []string{"< HTTP/1.1 200"}},
+		"chunked":      {[]string{"--http1.1", noExpect, "-HTransfer-Encoding: chunked", plain}, []string{"< HTTP/1.1 200"}},
+		"h2c":          {[]string{"--http2-prior-knowledge", plain}, []string{"< HTTP/2 200"}},
+		"offer of h2c": {[]string{"--http2", noExpect, plain}, []string{"> Upgrade: h2c", "< HTTP/1.1 200"}},
+		"HTTP/1.1 over TLS 1.2": {
+			[]string{"--http1.1", noExpect, "--tlsv1.2", "--tls-max", "1.2", secure},
+			[]string{"using TLSv1.2", "< HTTP/1.1 200"},
+		},
 		"HTTP/1.1 over TLS 1.3": {[]string{"--http1.1", noExpect, "--tlsv1.3", secure}, []string{"using TLSv1.3", "< HTTP/1.1 200"}},
 		"HTTP/2 over TLS 1.2":   {[]string{"--http2", "--tlsv1.2", "--tls-max", "1.2", secure}, []string{"using TLSv1.2", "< HTTP/2 200"}},
 		"HTTP/2 over TLS 1.3":   {[]string{"--http2", "--tlsv1.3", secure}, []string{"using TLSv1.3", "< HTTP/2 200"}},

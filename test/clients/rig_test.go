@@ -108,8 +108,11 @@ func newCertificate(name string) routing.Certificate {
 	template.Subject.CommonName = name
 	return routing.Certificate{
 		Hosts: []string{name},
-		Chain: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: must(x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key))}),
-		Key:   pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(key))}),
+		Chain: pem.EncodeToMemory(&pem.Block{
+			Type:  "CERTIFICATE",
+			Bytes: must(x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)),
+		}),
+		Key: pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(key))}),
 	}
 }
 
@@ -139,7 +142,10 @@ func echo(name string) *http.ServeMux {
 		_, _ = w.Write(body)
 	})
 	mux.HandleFunc("/socket", func(w http.ResponseWriter, r *http.Request) {
-		socket, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{"echo"}, CompressionMode: websocket.CompressionContextTakeover})
+		socket, err := websocket.Accept(w, r, &websocket.AcceptOptions{
+			Subprotocols:    []string{"echo"},
+			CompressionMode: websocket.CompressionContextTakeover,
+		})
 		if err != nil {
 			return
 		}

@@ -18,13 +18,17 @@ import (
 )
 
 // Hashes of "password", by openssl.
-const apr1Hash, sha1Hash, cryptHash = "$apr1$saltsalt$yAAkm4libquA.ZWLHbSBq/", "{SHA}W6ph5Mm5Pz8GgiULbPgzG37mj9g=", "$5$saltsalt$gOjOtoMpVhru2uyjeJSEc/JaLQWOXMNmlOnj6T4AtC."
+const (
+	apr1Hash  = "$apr1$saltsalt$yAAkm4libquA.ZWLHbSBq/"
+	sha1Hash  = "{SHA}W6ph5Mm5Pz8GgiULbPgzG37mj9g="
+	cryptHash = "$5$saltsalt$gOjOtoMpVhru2uyjeJSEc/JaLQWOXMNmlOnj6T4AtC."
+)
 
-func accessTrials() []annotated {
+func accessCases() []annotationCase {
 	basic, secured := []features.Feature{features.BasicAuth}, []features.Feature{features.BackendTLS}
-	return []annotated{
-		{features.DenyRanges, func(on trial) check {
-			on.app(routing.Filter{DenyRanges: &routing.DenyRanges{Deny: append(only(anyone), only("192.0.2.7")...)}})
+	return []annotationCase{
+		{features.DenyRanges, func(on annotationHost) check {
+			on.app(routing.Filter{DenyRanges: &routing.DenyRanges{Deny: append(singleAddressRange(anyone), singleAddressRange("192.0.2.7")...)}})
 			on.rule(routing.PathPrefix, "/")
 			return func(t *testing.T) {
 				on.served(t, request{host: on.name, target: "/app", from: insider})
@@ -32,42 +36,46 @@ func accessTrials() []annotated {
 				for client, status := range map[string]int{"192.0.2.7": http.StatusForbidden, "192.0.2.6": http.StatusOK} {
 					on.expect(t, status, request{host: on.name, target: "/app", from: trusted, header: []string{"X-Forwarded-For: " + client}})
 				}
-				on.keepsOut(t)
+				on.expectNoBypass(t)
 			}
 		}, nil},
-		{features.BasicAuth, func(on trial) check { return on.logsIn(apr1Hash, sha1Hash) }, nil},
-		{features.Bcrypt, func(on trial) check {
+		{features.BasicAuth, func(on annotationHost) check { return on.checkLogin(apr1Hash, sha1Hash) }, nil},
+		{features.Bcrypt, func(on annotationHost) check {
 			hash, err := bcrypt.GenerateFromPassword([]byte("password"), bcrypt.MinCost)
 			must(on.t, err)
-			return on.logsIn(string(hash))
+			return on.checkLogin(string(hash))
 		}, basic},
-		{features.RareHashes, func(on trial) check { return on.logsIn(cryptHash) }, basic},
-		{features.AnyAuth, filtered(func(t *testing.T, on trial) {
+		{features.RareHashes, func(on annotationHost) check { return on.checkLogin(cryptHash) }, basic},
+		{features.AnyAuth, filtered(func(t *testing.T, on annotationHost) {
 			on.served(t, request{host: on.name, target: "/app", from: insider})
 			on.expect(t, http.StatusUnauthorized, on.get("/app"))
-		}, routing.Filter{Authentication: &routing.Authentication{Basic: users(sha1Hash), Any: true, Ranges: only(insider)}}), basic},
+		}, routing.Filter{
+			Authentication: &routing.Authentication{Basic: users(sha1Hash), Any: true, Ranges: singleAddressRange(insider)},
+		}), basic},
 		{features.ExternalAuth, externalAuth, nil},
 		{features.ClientCertificates, clientCertificates, nil},
-		{features.BackendCertificate, func(on trial) check {
-			pair := issue(on.t, nil, "proxy")
-			return on.handshakes(routing.BackendTLS{Chain: pair.Chain, Key: pair.Key}, "proxy inner.test TLS 1.3")
+		{features.BackendCertificate, func(on annotationHost) check {
+			pair := issueCertificate(on.t, nil, "proxy")
+			return on.checkBackendHandshake(routing.BackendTLS{Chain: pair.Chain, Key: pair.Key}, "proxy inner.test TLS 1.3")
 		}, secured},
-		{features.BackendHandshake, func(on trial) check { return on.handshakes(routing.BackendTLS{NoSNI: true, Depth: 1}, "  TLS 1.3") }, secured},
-		{features.BackendCiphers, func(on trial) check {
-			return on.handshakes(routing.BackendTLS{MaxVersion: tls.VersionTLS12}, " inner.test TLS 1.2")
+		{features.BackendHandshake, func(on annotationHost) check {
+			return on.checkBackendHandshake(routing.BackendTLS{NoSNI: true, Depth: 1}, "  TLS 1.3")
 		}, secured},
-		{features.BackendRoots, func(on trial) check {
-			on.handshakes(routing.BackendTLS{PublicRoots: true}, "")
+		{features.BackendCiphers, func(on annotationHost) check {
+			return on.checkBackendHandshake(routing.BackendTLS{MaxVersion: tls.VersionTLS12}, " inner.test TLS 1.2")
+		}, secured},
+		{features.BackendRoots, func(on annotationHost) check {
+			on.checkBackendHandshake(routing.BackendTLS{PublicRoots: true}, "")
 			return func(t *testing.T) { on.expect(t, http.StatusBadGateway, on.get("/app")) }
 		}, secured},
 	}
 }
 
 // A pattern is guarded or closed, whichever the provider can do.
-func guardedPatterns(s *site) check {
-	var trials []trial
+func protectedPatterns(s *fixture) check {
+	var trials []annotationHost
 	for kind, path := range map[routing.PathType]string{routing.PathRegex: "/a.p", routing.PathBegins: "/app"} {
-		on := trial{s, "guarded-" + strings.ToLower(string(kind)) + ".test"}
+		on := annotationHost{s, "guarded-" + strings.ToLower(string(kind)) + ".test"}
 		s.draft.Backends[on.name] = s.draft.Backends["echo"]
 		on.rule(kind, path, allow(insider))
 		on.rule(routing.PathPrefix, "/")
@@ -96,7 +104,7 @@ func guardedPatterns(s *site) check {
 }
 
 // Whatever a provider makes of one namespace's paths, it serves another's on that host.
-func neighboursPatterns(s *site) check {
+func neighboursPatterns(s *fixture) check {
 	paths := []routing.PathMatch{
 		{Type: routing.PathRegex, Value: `/blue/\d\b`},
 		{Type: routing.PathRegex, Value: `/blue/.{900}`}, // Too large for PCRE.
@@ -119,8 +127,8 @@ func neighboursPatterns(s *site) check {
 	}
 }
 
-// keepsOut checks that no other spelling of /app gets past its guard by the rule for /.
-func (on trial) keepsOut(t *testing.T) {
+// expectNoBypass checks that no other spelling of /app gets past its guard by the rule for /.
+func (on annotationHost) expectNoBypass(t *testing.T) {
 	for _, target := range []string{"/%61pp", "//app", "/app%2F1", "/app;a", "/x/..%2Fapp"} {
 		if got := on.send(t, on.get(target)).seen; got.Backend != "" {
 			t.Errorf("%s reached the backend as %s", target, got.Target)
@@ -138,7 +146,7 @@ func users(hashes ...string) *routing.BasicAuth {
 	return auth
 }
 
-func (on trial) logsIn(hashes ...string) check {
+func (on annotationHost) checkLogin(hashes ...string) check {
 	login := routing.Filter{Authentication: &routing.Authentication{Basic: users(hashes...)}}
 	on.app(login)
 	on.rule(routing.PathPrefix, "/")
@@ -154,13 +162,14 @@ func (on trial) logsIn(hashes ...string) check {
 			on.expect(t, http.StatusUnauthorized, as(fmt.Sprint("user", i, ":other")))
 		}
 		on.expect(t, http.StatusUnauthorized, as("other:password"))
-		on.keepsOut(t)
+		on.expectNoBypass(t)
 	}
 }
 
-func externalAuth(on trial) check {
+func externalAuth(on annotationHost) check {
 	on.draft.Backends["judge"] = on.web(func(w http.ResponseWriter, r *http.Request) {
-		if w.Header().Set("X-User", "judged"); r.Header.Get("X-Token") != "good" {
+		w.Header().Set("X-User", "judged")
+		if r.Header.Get("X-Token") != "good" {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 	})
@@ -173,27 +182,29 @@ func externalAuth(on trial) check {
 	}
 }
 
-func clientCertificates(on trial) check {
+func clientCertificates(on annotationHost) check {
 	ca := certtest.NewCA(on.t, "clients", nil, func(c *x509.Certificate) { c.ExtKeyUsage = nil })
 	leaf := certtest.NewCA(on.t, "client", ca, func(c *x509.Certificate) {
-		c.IsCA, c.KeyUsage, c.ExtKeyUsage = false, x509.KeyUsageDigitalSignature, []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
+		c.IsCA = false
+		c.KeyUsage = x509.KeyUsageDigitalSignature
+		c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
 	})
 	on.app(routing.Filter{ClientCertificate: &routing.ClientCertificate{CA: ca.Certificate, Depth: 1}})
 	return func(t *testing.T) {
 		on.expect(t, http.StatusBadRequest, request{host: on.name, target: "/app", secure: true})
 		pair, err := tls.X509KeyPair(leaf.Certificate, leaf.Key)
 		must(t, err)
-		config := unverified(on.name)
+		config := insecureTLSConfig(on.name)
 		config.Certificates = []tls.Certificate{pair}
-		got, err := on.get("/app").over(tls.Client(on.connect(t, anyone, on.secure), config))
+		got, err := on.get("/app").sendOn(tls.Client(on.connect(t, anyone, on.secure), config))
 		must(t, err)
 		equal(t, "ssl-client-verify", got.seen.Header.Get("Ssl-Client-Verify"), "SUCCESS")
 	}
 }
 
-// handshakes checks the client's name, the server name and the version that a backend sees.
-func (on trial) handshakes(settings routing.BackendTLS, want string) check {
-	own := issue(on.t, nil, "inner", "inner.test")
+// checkBackendHandshake checks the client's name, the server name and the version that a backend sees.
+func (on annotationHost) checkBackendHandshake(settings routing.BackendTLS, want string) check {
+	own := issueCertificate(on.t, nil, "inner", "inner.test")
 	pair, err := tls.X509KeyPair(own.Chain, own.Key)
 	must(on.t, err)
 	listener := tls.NewListener(on.listen(), &tls.Config{Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequestClientCert})

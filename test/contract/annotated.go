@@ -11,36 +11,36 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// trial is the host on which one feature of the annotations is tried. Its backend has its name.
-type trial struct {
-	*site
+// annotationHost is the host on which one feature of the annotations is tried. Its backend has its name.
+type annotationHost struct {
+	*fixture
 	name string
 }
 
-// annotated is the check of such a feature. Its routes must take /app/1.
-type annotated struct {
+// annotationCase is the check of such a feature. Its routes must take /app/1.
+type annotationCase struct {
 	feature features.Feature
-	prepare func(trial) check
+	prepare func(annotationHost) check
 	// after are the features that its routes need too, in the order that a provider finds them missing.
 	after []features.Feature
 }
 
-func annotationUses() map[features.Feature]func(*site) use {
-	uses := map[features.Feature]func(*site) use{features.IngressNginx: ingressNginx}
-	for i, each := range slices.Concat(pathTrials(), accessTrials(), changeTrials(), deliveryTrials()) {
-		uses[each.feature] = func(s *site) use {
-			on := trial{s, fmt.Sprintf("annotated%d.test", i)}
+func annotationUses() map[features.Feature]func(*fixture) featureUse {
+	uses := map[features.Feature]func(*fixture) featureUse{features.IngressNginx: ingressNginx}
+	for i, each := range slices.Concat(pathCases(), accessCases(), changeCases(), deliveryCases()) {
+		uses[each.feature] = func(s *fixture) featureUse {
+			on := annotationHost{s, fmt.Sprintf("annotated%d.test", i)}
 			s.draft.Backends[on.name] = s.draft.Backends["echo"]
-			return use{works: each.prepare(on), instead: func(t *testing.T) { on.lacks(t, append(each.after, each.feature)) }}
+			return featureUse{works: each.prepare(on), instead: func(t *testing.T) { on.expectUnsupported(t, append(each.after, each.feature)) }}
 		}
 	}
 	return uses
 }
 
-// lacks checks that the first missing feature is named, and that the route is closed unless that only tunes it.
-func (on trial) lacks(t *testing.T, needs []features.Feature) {
+// expectUnsupported checks that the first missing feature is named, and that the route is closed unless that only tunes it.
+func (on annotationHost) expectUnsupported(t *testing.T, needs []features.Feature) {
 	feature := needs[slices.IndexFunc(needs, func(f features.Feature) bool { return !on.provider.Has(f) })]
-	on.toldOf(t, sourceOf(on.name), "", feature)
+	on.expectFault(t, sourceOf(on.name), "", feature)
 	status, host := http.StatusServiceUnavailable, on.name
 	if feature.Tunes() {
 		status = http.StatusOK
@@ -50,19 +50,21 @@ func (on trial) lacks(t *testing.T, needs []features.Feature) {
 	on.expect(t, status, request{host: host, target: "/app/1", secure: true})
 }
 
-func (on trial) rule(kind routing.PathType, path string, filters ...routing.Filter) {
+func (on annotationHost) rule(kind routing.PathType, path string, filters ...routing.Filter) {
 	on.add(routing.Route{Host: on.name, Path: routing.PathMatch{Type: kind, Value: path}, Backends: to(on.name), Filters: filters})
 }
 
-func (on trial) app(filters ...routing.Filter) { on.rule(routing.PathPrefix, "/app", filters...) }
+func (on annotationHost) app(filters ...routing.Filter) {
+	on.rule(routing.PathPrefix, "/app", filters...)
+}
 
-func (on trial) get(target string, header ...string) request {
+func (on annotationHost) get(target string, header ...string) request {
 	return request{host: on.name, target: target, header: header}
 }
 
 // filtered is a trial of filters on /app.
-func filtered(works func(*testing.T, trial), filters ...routing.Filter) func(trial) check {
-	return func(on trial) check {
+func filtered(works func(*testing.T, annotationHost), filters ...routing.Filter) func(annotationHost) check {
+	return func(on annotationHost) check {
 		on.app(filters...)
 		return func(t *testing.T) { works(t, on) }
 	}
@@ -81,12 +83,12 @@ func template(text string) routing.Template {
 	return parts
 }
 
-func ingressNginx(s *site) use {
+func ingressNginx(s *fixture) featureUse {
 	const host = "compatible.test"
 	s.route(host, "/")
 	scheme := func(t *testing.T) string { return s.served(t, request{host: host}).Header.Get("X-Scheme") }
 	off := func(t *testing.T) { equal(t, "X-Scheme", scheme(t), "") }
-	return use{instead: off, works: func(t *testing.T) {
+	return featureUse{instead: off, works: func(t *testing.T) {
 		off(t)
 		s.draft.IngressNginx = true
 		s.apply(t)
@@ -96,34 +98,48 @@ func ingressNginx(s *site) use {
 	}}
 }
 
-func pathTrials() []annotated {
+func pathCases() []annotationCase {
 	regex, rewriting := []features.Feature{features.RegexPaths}, []features.Feature{features.Rewrite}
-	return []annotated{
-		{features.BeginsPaths, func(on trial) check {
-			return on.chooses(map[string]string{"Begins": "/ap", "Prefix": "/app/long", "Exact": "/ape"},
-				map[string]string{"/app/1": "Begins", "/%61px": "Begins", "/app/long/1": "Prefix", "/app/longer": "Begins", "/ape": "Exact", "/Ap": "root", "/a": "root"})
+	return []annotationCase{
+		{features.BeginsPaths, func(on annotationHost) check {
+			return on.checkPathChoice(map[string]string{"Begins": "/ap", "Prefix": "/app/long", "Exact": "/ape"},
+				map[string]string{
+					"/app/1":      "Begins",
+					"/%61px":      "Begins",
+					"/app/long/1": "Prefix",
+					"/app/longer": "Begins",
+					"/ape":        "Exact",
+					"/Ap":         "root",
+					"/a":          "root",
+				})
 		}, nil},
-		{features.RegexPaths, func(on trial) check {
-			return on.chooses(map[string]string{"Regex": `/app/([0-9]+|a.b)$`, "Prefix": "/app", "Exact": "/app/7"}, map[string]string{
-				"/app/1": "Regex", "/APP/%312?x": "Regex", "/app/a%C3%A9b": "Regex", "/app/a%20b": "Regex", "/app/1x": "Prefix", "/app/7": "Exact", "/x/app/1": "root",
+		{features.RegexPaths, func(on annotationHost) check {
+			return on.checkPathChoice(map[string]string{"Regex": `/app/([0-9]+|a.b)$`, "Prefix": "/app", "Exact": "/app/7"}, map[string]string{
+				"/app/1":        "Regex",
+				"/APP/%312?x":   "Regex",
+				"/app/a%C3%A9b": "Regex",
+				"/app/a%20b":    "Regex",
+				"/app/1x":       "Prefix",
+				"/app/7":        "Exact",
+				"/x/app/1":      "root",
 			})
 		}, nil},
-		{features.IntricatePatterns, func(on trial) check {
-			return on.chooses(map[string]string{"Regex": `/app/\d\b`}, map[string]string{"/app/1": "Regex", "/app/12": "root"})
+		{features.IntricatePatterns, func(on annotationHost) check {
+			return on.checkPathChoice(map[string]string{"Regex": `/app/\d\b`}, map[string]string{"/app/1": "Regex", "/app/12": "root"})
 		}, regex},
-		{features.WidePatterns, func(on trial) check {
+		{features.WidePatterns, func(on annotationHost) check {
 			on.add(routing.Route{Host: "*." + on.name, Path: routing.PathMatch{Type: routing.PathRegex, Value: "/a.p"}, Backends: to(on.name)})
 			return func(t *testing.T) { on.served(t, request{host: "a." + on.name, target: "/app/1"}) }
 		}, regex},
 		{features.Rewrite, rewrites, nil},
-		{features.RewriteVariables, filtered(func(t *testing.T, on trial) {
+		{features.RewriteVariables, filtered(func(t *testing.T, on annotationHost) {
 			equal(t, "the target", on.served(t, on.get("/app/1?b")).Target, "/GET?a&b")
 		}, routing.Filter{Rewrite: &routing.Rewrite{To: template("/|request_method|?a")}}), rewriting},
 	}
 }
 
-// chooses has a rule of each type beside one for /, and checks which of them takes each target.
-func (on trial) chooses(rules, want map[string]string) check {
+// checkPathChoice has a rule of each type beside one for /, and checks which of them takes each target.
+func (on annotationHost) checkPathChoice(rules, want map[string]string) check {
 	on.rule(routing.PathPrefix, "/", routing.Filter{RequestHeaders: set("X-Rule", "root")})
 	for kind, path := range rules {
 		on.rule(routing.PathType(kind), path, routing.Filter{RequestHeaders: set("X-Rule", kind)})
@@ -135,7 +151,7 @@ func (on trial) chooses(rules, want map[string]string) check {
 	}
 }
 
-func rewrites(on trial) check {
+func rewrites(on annotationHost) check {
 	rewrite := func(pattern, to string) routing.Filter {
 		return routing.Filter{Rewrite: &routing.Rewrite{Pattern: pattern, To: template(to)}}
 	}
@@ -162,12 +178,12 @@ func rewrites(on trial) check {
 	}
 }
 
-func changeTrials() []annotated {
+func changeCases() []annotationCase {
 	headers := func(request, response []routing.TemplatedHeader) routing.Filter {
 		return routing.Filter{TemplatedHeaders: &routing.TemplatedHeaders{Request: request, Response: response}}
 	}
-	return []annotated{
-		{features.Redirect, func(on trial) check {
+	return []annotationCase{
+		{features.Redirect, func(on annotationHost) check {
 			on.app(routing.Filter{Redirect: &routing.Redirect{Status: 301, Location: template(`|scheme|://www.|host|/$a;|request_uri|`)}})
 			on.rule(routing.PathPrefix, "/", routing.Filter{Redirect: &routing.Redirect{Status: 302, Location: template("/start"), OnlyPath: "/"}})
 			return func(t *testing.T) {
@@ -176,7 +192,7 @@ func changeTrials() []annotated {
 				on.served(t, on.get("/start"))
 			}
 		}, nil},
-		{features.RequestTemplates, filtered(func(t *testing.T, on trial) {
+		{features.RequestTemplates, filtered(func(t *testing.T, on annotationHost) {
 			got := on.served(t, on.get("/app/1?a=1", "X-In: in", "X-List: one", "X-Kept: own", "X-Gone: own", "Cookie: c=2")).Header
 			for name, want := range map[string]string{
 				"X-Made": `"$host"; in GET 1 2 ` + anyone, "X-List": "one, two", "X-Kept": "own", "X-New": "new", "X-Gone": "", "X-Secure": "",
@@ -189,40 +205,69 @@ func changeTrials() []annotated {
 			{Name: "X-Kept", Value: template("new"), IfAbsent: true}, {Name: "X-New", Value: template("new"), IfAbsent: true},
 			{Name: "X-Secure", Value: template("yes"), OnlySecure: true},
 		}, nil)), nil},
-		{features.RareVariables, filtered(func(t *testing.T, on trial) {
+		{features.RareVariables, filtered(func(t *testing.T, on annotationHost) {
 			equal(t, "X-Path", on.served(t, on.get("/app/1?a")).Header.Get("X-Path"), "/app/1")
 		}, headers([]routing.TemplatedHeader{{Name: "X-Path", Value: template("|uri|")}}, nil)), []features.Feature{features.RequestTemplates}},
-		{features.ResponseTemplates, filtered(func(t *testing.T, on trial) {
-			for secure, want := range map[bool]string{false: "[http] [echo more] [application/json] []", true: "[https] [echo more] [application/json] [yes]"} {
+		{features.ResponseTemplates, filtered(func(t *testing.T, on annotationHost) {
+			for secure, want := range map[bool]string{
+				false: "[http] [echo more] [application/json] []",
+				true:  "[https] [echo more] [application/json] [yes]",
+			} {
 				got := on.expect(t, http.StatusOK, request{host: on.name, target: "/app", secure: secure}).header
-				equal(t, "the headers", fmt.Sprint(got["X-Backend"], slices.Sorted(slices.Values(got["X-Powered-By"])), got["Content-Type"], got["X-Secure"]), want)
+				equal(t, "the headers",
+					fmt.Sprint(got["X-Backend"], slices.Sorted(slices.Values(got["X-Powered-By"])), got["Content-Type"], got["X-Secure"]), want)
 			}
 		}, headers(nil, []routing.TemplatedHeader{
 			{Name: "X-Backend", Value: template("|scheme|"), OnlySuccess: true}, {Name: "X-Powered-By", Value: template("more"), Append: true},
 			{Name: "Content-Type", Value: template("text/plain"), IfAbsent: true}, {Name: "X-Secure", Value: template("yes"), OnlySecure: true},
 		})), nil},
-		{features.CORS, filtered(func(t *testing.T, on trial) {
+		{features.CORS, filtered(func(t *testing.T, on annotationHost) {
 			preflight := on.get("/app", "Origin: https://a.shop.test")
 			preflight.method = http.MethodOptions
 			got := on.expect(t, http.StatusNoContent, preflight).header
-			for name, want := range map[string]string{"Allow-Origin": "https://a.shop.test", "Allow-Methods": "GET, PUT", "Allow-Credentials": "true", "Max-Age": "60"} {
+			for name, want := range map[string]string{
+				"Allow-Origin":      "https://a.shop.test",
+				"Allow-Methods":     "GET, PUT",
+				"Allow-Credentials": "true",
+				"Max-Age":           "60",
+			} {
 				equal(t, name, got.Get("Access-Control-"+name), want)
 			}
-			for origin, want := range map[string]string{"https://b.shop.test": "https://b.shop.test", "https://a.b.shop.test": "", "https://a.shop.test.other.test": ""} {
+			for origin, want := range map[string]string{
+				"https://b.shop.test":            "https://b.shop.test",
+				"https://a.b.shop.test":          "",
+				"https://a.shop.test.other.test": "",
+			} {
 				got := on.expect(t, http.StatusOK, on.get("/app", "Origin: "+origin)).header
 				equal(t, "the allowed origin and Vary", got.Get("Access-Control-Allow-Origin")+" "+got.Get("Vary"), want+" Origin")
 			}
-		}, routing.Filter{CORS: &routing.CORS{IngressNginx: true, Origins: []string{"https://*.shop.test"}, Methods: []string{"GET", "PUT"}, Credentials: true, MaxAge: 60e9}}), nil},
-		{features.ResponseRewrite, corrects(routing.Replacement{From: template("http://inner/"), To: template("https://outer.test/")}), nil},
-		{features.ResponsePatterns, corrects(routing.Replacement{Pattern: "^http://[a-z]+/(.*)", To: template("https://outer.test/|capture_:1|")}), []features.Feature{features.ResponseRewrite}},
-		{features.RedirectOptions, filtered(func(t *testing.T, on trial) {
+		}, routing.Filter{
+			CORS: &routing.CORS{
+				IngressNginx: true,
+				Origins:      []string{"https://*.shop.test"},
+				Methods:      []string{"GET", "PUT"},
+				Credentials:  true,
+				MaxAge:       60e9,
+			},
+		}), nil},
+		{
+			features.ResponseRewrite, rewritesLocation(routing.Replacement{
+				From: template("http://inner/"),
+				To:   template("https://outer.test/"),
+			}), nil,
+		},
+		{
+			features.ResponsePatterns, rewritesLocation(routing.Replacement{Pattern: "^http://[a-z]+/(.*)",
+				To: template("https://outer.test/|capture_:1|")}), []features.Feature{features.ResponseRewrite},
+		},
+		{features.RedirectOptions, filtered(func(t *testing.T, on annotationHost) {
 			equal(t, "Location", on.expect(t, http.StatusPermanentRedirect, on.get("/app/")).header.Get("Location"), "https://"+on.name+"/app")
 		}, routing.Filter{Redirect: &routing.Redirect{Status: 308, Scheme: "https", Port: 443, OnlyPlain: true, StripSlash: true}}), nil},
 	}
 }
 
-func corrects(location routing.Replacement) func(trial) check {
-	return func(on trial) check {
+func rewritesLocation(location routing.Replacement) func(annotationHost) check {
+	return func(on annotationHost) check {
 		on.draft.Backends[on.name] = on.web(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Location", "http://inner/next")
 			w.Header().Set("Set-Cookie", "a=1; Domain=inner; Path=/in/side")
@@ -233,7 +278,8 @@ func corrects(location routing.Replacement) func(trial) check {
 		}})
 		return func(t *testing.T) {
 			got := on.expect(t, http.StatusOK, on.get("/app")).header
-			equal(t, "Location and the cookie", got.Get("Location")+" "+got.Get("Set-Cookie"), "https://outer.test/next a=1; Domain=outer.test; Path=/out/side")
+			equal(t, "Location and the cookie", got.Get("Location")+" "+got.Get("Set-Cookie"),
+				"https://outer.test/next a=1; Domain=outer.test; Path=/out/side")
 		}
 	}
 }

@@ -16,13 +16,13 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// seen is a request as an echo backend got it.
-type seen struct {
+// echoedRequest is a request as an echo backend got it.
+type echoedRequest struct {
 	Backend, Method, Target, Host, Proto, Peer, ServerName, Body string
 	Header                                                       http.Header
 }
 
-func (s *site) listen() net.Listener {
+func (s *fixture) listen() net.Listener {
 	listener, err := net.Listen("tcp4", s.backendHost+":0")
 	must(s.t, err)
 	s.t.Cleanup(func() { _ = listener.Close() })
@@ -52,7 +52,7 @@ func join(first routing.Backend, others ...routing.Backend) routing.Backend {
 }
 
 // background runs a loop until the site's test ends, when closing its socket stops it.
-func (s *site) background(socket io.Closer, loop func()) {
+func (s *fixture) background(socket io.Closer, loop func()) {
 	var running sync.WaitGroup
 	running.Go(loop)
 	s.t.Cleanup(func() {
@@ -61,7 +61,7 @@ func (s *site) background(socket io.Closer, loop func()) {
 	})
 }
 
-func (s *site) webOn(listener net.Listener, handler http.HandlerFunc) routing.Backend {
+func (s *fixture) webOn(listener net.Listener, handler http.HandlerFunc) routing.Backend {
 	server := &http.Server{Handler: handler, Protocols: new(http.Protocols), ErrorLog: log.New(io.Discard, "", 0)}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetHTTP2(true)
@@ -70,19 +70,28 @@ func (s *site) webOn(listener net.Listener, handler http.HandlerFunc) routing.Ba
 	return backendAt(listener.Addr())
 }
 
-func (s *site) web(handler http.HandlerFunc) routing.Backend { return s.webOn(s.listen(), handler) }
+func (s *fixture) web(handler http.HandlerFunc) routing.Backend { return s.webOn(s.listen(), handler) }
 
-func (s *site) echo(name string) routing.Backend { return s.web(echoing(name)) }
+func (s *fixture) echo(name string) routing.Backend { return s.web(echoHandler(name)) }
 
-// echoing answers with what it has seen, and sends a WebSocket's messages back.
-func echoing(name string) http.HandlerFunc {
+// echoHandler answers with what it has seen, and sends a WebSocket's messages back.
+func echoHandler(name string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Upgrade") == "websocket" {
 			echoMessages(w, r)
 			return
 		}
 		body, _ := io.ReadAll(r.Body) // A short body fails the check.
-		got := seen{Backend: name, Method: r.Method, Target: r.RequestURI, Host: r.Host, Proto: r.Proto, Peer: r.RemoteAddr, Body: string(body), Header: r.Header}
+		got := echoedRequest{
+			Backend: name,
+			Method:  r.Method,
+			Target:  r.RequestURI,
+			Host:    r.Host,
+			Proto:   r.Proto,
+			Peer:    r.RemoteAddr,
+			Body:    string(body),
+			Header:  r.Header,
+		}
 		if r.TLS != nil {
 			got.ServerName = r.TLS.ServerName
 		}
@@ -108,7 +117,7 @@ func echoMessages(w http.ResponseWriter, r *http.Request) {
 }
 
 // tcpOn greets each client with a line, and then sends its bytes back.
-func (s *site) tcpOn(listener net.Listener, greeting func(net.Conn) string) routing.Backend {
+func (s *fixture) tcpOn(listener net.Listener, greeting func(net.Conn) string) routing.Backend {
 	s.background(listener, func() {
 		var clients sync.WaitGroup
 		defer clients.Wait()
@@ -128,12 +137,12 @@ func (s *site) tcpOn(listener net.Listener, greeting func(net.Conn) string) rout
 	return backendAt(listener.Addr())
 }
 
-func (s *site) tcp(name string) routing.Backend {
+func (s *fixture) tcp(name string) routing.Backend {
 	return s.tcpOn(s.listen(), func(net.Conn) string { return name })
 }
 
 // udp answers each datagram with its name, a space and the datagram.
-func (s *site) udp(name string) routing.Backend {
+func (s *fixture) udp(name string) routing.Backend {
 	socket := listenUDP(s.t)
 	s.background(socket, func() {
 		for buffer := make([]byte, 2048); ; {
@@ -147,8 +156,8 @@ func (s *site) udp(name string) routing.Backend {
 	return backendAt(socket.LocalAddr())
 }
 
-// refusing is an endpoint that refuses connections. Its port is a client's, so no other program can listen there.
-func (s *site) refusing() routing.Backend {
+// refusingBackend is an endpoint that refuses connections. Its port is a client's, so no other program can listen there.
+func (s *fixture) refusingBackend() routing.Backend {
 	conn, err := net.Dial("tcp4", s.listen().Addr().String())
 	must(s.t, err)
 	s.t.Cleanup(func() { _ = conn.Close() })
@@ -156,8 +165,11 @@ func (s *site) refusing() routing.Backend {
 }
 
 // secureEcho speaks TLS with a pair, and HTTP/1.1 or HTTP/2 inside.
-func (s *site) secureEcho(name string, pair routing.Certificate) routing.Backend {
+func (s *fixture) secureEcho(name string, pair routing.Certificate) routing.Backend {
 	parsed, err := tls.X509KeyPair(pair.Chain, pair.Key)
 	must(s.t, err)
-	return s.webOn(tls.NewListener(s.listen(), &tls.Config{Certificates: []tls.Certificate{parsed}, NextProtos: []string{"h2", "http/1.1"}}), echoing(name))
+	return s.webOn(tls.NewListener(s.listen(), &tls.Config{
+		Certificates: []tls.Certificate{parsed},
+		NextProtos:   []string{"h2", "http/1.1"},
+	}), echoHandler(name))
 }

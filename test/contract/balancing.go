@@ -12,16 +12,16 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-func leastRequests(s *site) use {
+func leastRequests(s *fixture) featureUse {
 	const host, requests = "least.test", 24
 	arrived, release := make(chan string, requests), make(chan struct{})
 	backend := join(s.echo("quick"), s.web(func(_ http.ResponseWriter, r *http.Request) {
 		arrived <- "busy"
-		_, _ = gate{r.Context(), release}.Read(nil)
+		_, _ = blockingReader{r.Context(), release}.Read(nil)
 	}))
 	backend.Balance = routing.LeastRequests
 	s.host(host, backend)
-	return use{hosts: []string{host}, works: func(t *testing.T) {
+	return featureUse{hosts: []string{host}, works: func(t *testing.T) {
 		var clients sync.WaitGroup
 		defer clients.Wait()
 		defer close(release)
@@ -40,8 +40,8 @@ func leastRequests(s *site) use {
 	}}
 }
 
-// sticky checks that each of many keys stays with one endpoint, and that they do not all have the same.
-func sticky(t *testing.T, what string, endpoint func(key, round int) string) {
+// expectSticky checks that each of many keys stays with one endpoint, and that they do not all have the same.
+func expectSticky(t *testing.T, what string, endpoint func(key, round int) string) {
 	t.Helper()
 	used := map[string]bool{}
 	for key := range 24 {
@@ -61,88 +61,92 @@ func sticky(t *testing.T, what string, endpoint func(key, round int) string) {
 
 func clientNumber(n int) string { return fmt.Sprintf("127.1.%d.%d", n, n+1) }
 
-func hashed(by routing.HashKey, endpoint func(name string) routing.Backend) routing.Backend {
+func hashedBackend(by routing.HashKey, endpoint func(name string) routing.Backend) routing.Backend {
 	backend := join(endpoint("a"), endpoint("b"), endpoint("c"))
 	backend.Balance, backend.HashBy = routing.ConsistentHash, by
 	return backend
 }
 
-func hashClient(s *site) use {
+func hashClient(s *fixture) featureUse {
 	const host = "by-client.test"
-	s.host(host, hashed(routing.HashKey{}, s.echo))
-	return use{hosts: []string{host}, works: func(t *testing.T) {
-		sticky(t, "client", func(key, round int) string {
+	s.host(host, hashedBackend(routing.HashKey{}, s.echo))
+	return featureUse{hosts: []string{host}, works: func(t *testing.T) {
+		expectSticky(t, "client", func(key, round int) string {
 			return s.served(t, request{host: host, from: clientNumber(key), target: fmt.Sprint("/", round)}).Backend
 		})
 	}}
 }
 
-func hashRequest(s *site) use {
-	s.host("by-path.test", hashed(routing.HashKey{Source: routing.HashPath}, s.echo))
-	s.host("by-header.test", hashed(routing.HashKey{Source: routing.HashHeader, Name: "X-User"}, s.echo))
-	s.host("by-cookie.test", hashed(routing.HashKey{Source: routing.HashCookie, Name: "user-id"}, s.echo))
-	return use{hosts: []string{"by-path.test", "by-header.test", "by-cookie.test"}, works: func(t *testing.T) {
-		sticky(t, "path", func(key, round int) string {
+func hashRequest(s *fixture) featureUse {
+	s.host("by-path.test", hashedBackend(routing.HashKey{Source: routing.HashPath}, s.echo))
+	s.host("by-header.test", hashedBackend(routing.HashKey{Source: routing.HashHeader, Name: "X-User"}, s.echo))
+	s.host("by-cookie.test", hashedBackend(routing.HashKey{Source: routing.HashCookie, Name: "user-id"}, s.echo))
+	return featureUse{hosts: []string{"by-path.test", "by-header.test", "by-cookie.test"}, works: func(t *testing.T) {
+		expectSticky(t, "path", func(key, round int) string {
 			return s.served(t, request{host: "by-path.test", from: clientNumber(round), target: fmt.Sprintf("/%d?%d", key, round)}).Backend
 		})
-		sticky(t, "header", func(key, round int) string {
+		expectSticky(t, "header", func(key, round int) string {
 			return s.served(t, request{host: "by-header.test", from: clientNumber(round), header: []string{fmt.Sprint("X-User: ", key)}}).Backend
 		})
-		sticky(t, "cookie", func(key, round int) string {
-			return s.served(t, request{host: "by-cookie.test", from: clientNumber(round), header: []string{fmt.Sprintf("Cookie: other=%d; user-id=%d", round, key)}}).Backend
+		expectSticky(t, "cookie", func(key, round int) string {
+			return s.served(t, request{
+				host:   "by-cookie.test",
+				from:   clientNumber(round),
+				header: []string{fmt.Sprintf("Cookie: other=%d; user-id=%d", round, key)},
+			}).Backend
 		})
-		sticky(t, "client, for want of the header", func(key, _ int) string {
+		expectSticky(t, "client, for want of the header", func(key, _ int) string {
 			return s.served(t, request{host: "by-header.test", from: clientNumber(key)}).Backend
 		})
 	}}
 }
 
-func streamBalance(s *site) use {
-	stream := s.stream("hashed-tcp", routing.TCP, hashed(routing.HashKey{}, s.tcp))
-	datagram := s.stream("hashed-udp", routing.UDP, hashed(routing.HashKey{}, s.udp))
-	return use{listeners: []uint16{stream}, works: func(t *testing.T) {
-		sticky(t, "TCP client", func(key, _ int) string {
+func streamBalance(s *fixture) featureUse {
+	stream := s.stream("hashed-tcp", routing.TCP, hashedBackend(routing.HashKey{}, s.tcp))
+	datagram := s.stream("hashed-udp", routing.UDP, hashedBackend(routing.HashKey{}, s.udp))
+	return featureUse{listeners: []uint16{stream}, works: func(t *testing.T) {
+		expectSticky(t, "TCP client", func(key, _ int) string {
 			conn := s.connect(t, clientNumber(key), stream)
 			defer conn.Close()
 			return greeting(t, conn)
 		})
-		sticky(t, "UDP client", func(key, _ int) string { return exchange(t, connectUDP(t, clientNumber(key), datagram), "x") })
+		expectSticky(t, "UDP client", func(key, _ int) string { return exchange(t, connectUDP(t, clientNumber(key), datagram), "x") })
 	}}
 }
 
-// checked is a backend whose second endpoint serves requests, but fails its health check until the check mends it.
-func (s *site) checked() (routing.Backend, func(*testing.T, request)) {
+// healthCheckedBackend is a backend whose second endpoint serves requests, but fails its health check until the check mends it.
+func (s *fixture) healthCheckedBackend() (routing.Backend, func(*testing.T, request)) {
 	var mended atomic.Bool
 	backend := join(s.echo("well"), s.web(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/healthz" && !mended.Load() {
 			w.WriteHeader(http.StatusInternalServerError)
 			return
 		}
-		echoing("ill")(w, r)
+		echoHandler("ill")(w, r)
 	}))
 	backend.Check = &routing.HealthCheck{Path: "/healthz", Interval: time.Second}
 	return backend, func(t *testing.T, r request) {
 		t.Parallel()
-		s.await(t, "the failing endpoint to be passed over", func() bool { return s.tally(t, 20, r)["well"] == 20 })
+		s.await(t, "the failing endpoint to be passed over", func() bool { return s.countByBackend(t, 20, r)["well"] == 20 })
 		mended.Store(true)
 		s.await(t, "the mended endpoint to return", func() bool { return s.served(t, r).Backend == "ill" })
 	}
 }
 
-func healthCheckHTTP(s *site) use {
+func healthCheckHTTP(s *fixture) featureUse {
 	const host = "checked.test"
-	backend, follows := s.checked()
+	backend, follows := s.healthCheckedBackend()
 	s.host(host, backend)
-	return use{hosts: []string{host}, works: func(t *testing.T) { follows(t, request{host: host}) }}
+	return featureUse{hosts: []string{host}, works: func(t *testing.T) { follows(t, request{host: host}) }}
 }
 
-func healthCheckStream(s *site) use {
-	backend, follows := s.checked()
+func healthCheckStream(s *fixture) featureUse {
+	backend, follows := s.healthCheckedBackend()
 	port := s.stream("checked-tcp", routing.TCP, backend)
-	return use{listeners: []uint16{port}, works: func(t *testing.T) { follows(t, request{host: "any.test", port: port}) }}
+	return featureUse{listeners: []uint16{port}, works: func(t *testing.T) { follows(t, request{host: "any.test", port: port}) }}
 }
 
-func servesWhileAllFail(s *site) use {
+func servesWhileAllFail(s *fixture) featureUse {
 	const host = "all-ill.test"
 	var asked atomic.Int32
 	backend := s.web(func(w http.ResponseWriter, r *http.Request) {
@@ -155,7 +159,7 @@ func servesWhileAllFail(s *site) use {
 		backend.Check = &routing.HealthCheck{Path: "/healthz", Interval: time.Second}
 	}
 	s.host(host, backend)
-	return use{works: func(t *testing.T) {
+	return featureUse{works: func(t *testing.T) {
 		t.Parallel()
 		s.await(t, "several checks to fail", func() bool { return backend.Check == nil || asked.Load() > 3 })
 		s.served(t, request{host: host})

@@ -14,5 +14,10 @@ func TestBuiltin(t *testing.T) {
 }
 
 func startBuiltin(_ *testing.T, options contract.Options) contract.Server {
-	return builtin.New(builtin.Options{Logger: options.Logger, AccessLog: options.AccessLog, Listen: options.Listen, ListenUDP: options.ListenUDP})
+	return builtin.New(builtin.Options{
+		Logger:    options.Logger,
+		AccessLog: options.AccessLog,
+		Listen:    options.Listen,
+		ListenUDP: options.ListenUDP,
+	})
 }

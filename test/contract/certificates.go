@@ -10,15 +10,17 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// issue makes a pair for hosts, which is known by its common name. With no CA it signs itself.
-func issue(t *testing.T, ca *certtest.CA, name string, hosts ...string) routing.Certificate {
+// issueCertificate makes a pair for hosts, which is known by its common name. With no CA it signs itself.
+func issueCertificate(t *testing.T, ca *certtest.CA, name string, hosts ...string) routing.Certificate {
 	leaf := certtest.NewCA(t, name, ca, func(template *x509.Certificate) {
-		template.DNSNames, template.IsCA, template.KeyUsage = hosts, false, x509.KeyUsageDigitalSignature
+		template.DNSNames = hosts
+		template.IsCA = false
+		template.KeyUsage = x509.KeyUsageDigitalSignature
 	})
 	return routing.Certificate{Hosts: hosts, Chain: leaf.Certificate, Key: leaf.Key}
 }
 
-func (s *site) handshake(t *testing.T, config *tls.Config) (tls.ConnectionState, error) {
+func (s *fixture) handshake(t *testing.T, config *tls.Config) (tls.ConnectionState, error) {
 	t.Helper()
 	conn := tls.Client(s.connect(t, anyone, s.secure), config)
 	defer conn.Close()
@@ -26,33 +28,33 @@ func (s *site) handshake(t *testing.T, config *tls.Config) (tls.ConnectionState,
 	return conn.ConnectionState(), err
 }
 
-func (s *site) shown(t *testing.T, serverName string) *x509.Certificate {
+func (s *fixture) servedCertificate(t *testing.T, serverName string) *x509.Certificate {
 	t.Helper()
-	state, err := s.handshake(t, unverified(serverName))
+	state, err := s.handshake(t, insecureTLSConfig(serverName))
 	if err != nil {
 		t.Fatalf("handshake for %q: %v", serverName, err)
 	}
 	return state.PeerCertificates[0]
 }
 
-func (s *site) shows(t *testing.T, want map[string]string) {
+func (s *fixture) expectCertificates(t *testing.T, want map[string]string) {
 	t.Helper()
 	for serverName, name := range want {
-		equal(t, "the certificate for "+serverName, s.shown(t, serverName).Subject.CommonName, name)
+		equal(t, "the certificate for "+serverName, s.servedCertificate(t, serverName).Subject.CommonName, name)
 	}
 }
 
-func certificates(t *testing.T, s *site) {
+func certificates(t *testing.T, s *fixture) {
 	root := certtest.NewCA(t, "root", nil, nil)
 	middle := certtest.NewCA(t, "middle", root, nil)
-	exact, pairs := issue(t, middle, "exact", "shop.example.test"), s.draft.Certificates
+	exact, pairs := issueCertificate(t, middle, "exact", "shop.example.test"), s.draft.Certificates
 	exact.Chain = slices.Concat(exact.Chain, middle.Certificate)
-	pairs["shop/exact"], pairs["shop/wildcard"] = exact, issue(t, nil, "wildcard", "*.example.test")
+	pairs["shop/exact"], pairs["shop/wildcard"] = exact, issueCertificate(t, nil, "wildcard", "*.example.test")
 	pairs["shop/never-good"] = routing.Certificate{Hosts: []string{"broken.test"}}
 	s.route("shop.example.test", "/")
 	s.apply(t)
 
-	t.Run("SelfSigned", func(t *testing.T) { must(t, s.shown(t, "other.test").VerifyHostname("default.test")) })
+	t.Run("SelfSigned", func(t *testing.T) { must(t, s.servedCertificate(t, "other.test").VerifyHostname("default.test")) })
 	t.Run("WholeChain", func(t *testing.T) {
 		roots := x509.NewCertPool()
 		roots.AppendCertsFromPEM(root.Certificate)
@@ -64,30 +66,30 @@ func certificates(t *testing.T, s *site) {
 		}
 	})
 
-	fallback := issue(t, nil, "default", "default.test")
+	fallback := issueCertificate(t, nil, "default", "default.test")
 	fallback.Hosts = nil
 	pairs["shop/default"], s.draft.DefaultCertificates = fallback, []string{"shop/never-good", "shop/default"}
 	s.apply(t)
 	t.Run("ByServerName", func(t *testing.T) {
-		s.shows(t, map[string]string{
+		s.expectCertificates(t, map[string]string{
 			"shop.example.test": "exact", "SHOP.example.test": "exact", "blog.example.test": "wildcard",
 			"a.b.example.test": "default", "example.test": "default", "broken.test": "default", "": "default",
 		})
 	})
 
 	// One pair is reported broken, and the other has a key that is not its own.
-	mismatched := issue(t, nil, "mismatched", "*.example.test")
+	mismatched := issueCertificate(t, nil, "mismatched", "*.example.test")
 	mismatched.Key = exact.Key
 	pairs["shop/exact"], pairs["shop/wildcard"] = routing.Certificate{Hosts: exact.Hosts}, mismatched
 	s.apply(t)
 	t.Run("LastGoodPair", func(t *testing.T) {
-		s.shows(t, map[string]string{"shop.example.test": "exact", "blog.example.test": "wildcard"})
+		s.expectCertificates(t, map[string]string{"shop.example.test": "exact", "blog.example.test": "wildcard"})
 	})
 
 	delete(pairs, "shop/exact")
-	pairs["shop/wildcard"] = issue(t, nil, "renewed", "*.example.test")
+	pairs["shop/wildcard"] = issueCertificate(t, nil, "renewed", "*.example.test")
 	s.apply(t)
 	t.Run("RenewedAndRemoved", func(t *testing.T) {
-		s.shows(t, map[string]string{"shop.example.test": "renewed", "blog.example.test": "renewed"})
+		s.expectCertificates(t, map[string]string{"shop.example.test": "renewed", "blog.example.test": "renewed"})
 	})
 }

@@ -18,9 +18,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// traffic repeats a step until the function that it returns is called, or the step fails, which fails the test.
-func (s *site) traffic(t *testing.T, step func() error) (stop func()) {
-	ctx, cancel := context.WithTimeout(t.Context(), 3*s.patience)
+// startTraffic repeats a step until the function that it returns is called, or the step fails, which fails the test.
+func (s *fixture) startTraffic(t *testing.T, step func() error) (stop func()) {
+	ctx, cancel := context.WithTimeout(t.Context(), 3*s.waitLimit)
 	var running sync.WaitGroup
 	running.Go(func() {
 		tick := time.NewTicker(3 * time.Millisecond)
@@ -30,7 +30,8 @@ func (s *site) traffic(t *testing.T, step func() error) (stop func()) {
 				t.Errorf("request %d of the traffic: %v", sent, err)
 				return
 			}
-			if <-tick.C; ctx.Err() != nil {
+			<-tick.C
+			if ctx.Err() != nil {
 				return
 			}
 		}
@@ -50,10 +51,10 @@ func succeeded(got response, err error) error {
 }
 
 // changes makes every kind of change under traffic, and with a WebSocket and a TCP connection held open.
-func changes(t *testing.T, s *site) {
+func changes(t *testing.T, s *fixture) {
 	const host = "busy.test"
 	s.host(host, s.echo("old"))
-	s.draft.Certificates["shop/busy"] = issue(t, nil, "old", host)
+	s.draft.Certificates["shop/busy"] = issueCertificate(t, nil, "old", host)
 	stream, datagram := s.stream("db", routing.TCP, s.tcp("old")), s.stream("dns", routing.UDP, s.udp("old"))
 	s.apply(t)
 
@@ -64,14 +65,15 @@ func changes(t *testing.T, s *site) {
 		equal(t, "the greeting", greeting(t, held), "old")
 	}
 	for _, secure := range []bool{false, true} {
-		defer s.traffic(t, func() error {
+		defer s.startTraffic(t, func() error {
 			return succeeded(s.try(request{method: "POST", host: host, body: "order", secure: secure}))
 		})()
 	}
 	step := func(name string, change check) {
 		t.Run(name, func(t *testing.T) {
 			change(t)
-			if socket(t); hasTCP {
+			socket(t)
+			if hasTCP {
 				equal(t, "the echo on a held connection", exchange(t, held, "x"), "x")
 			}
 		})
@@ -94,9 +96,11 @@ func changes(t *testing.T, s *site) {
 		s.expect(t, http.StatusNotFound, added)
 	})
 	step("Endpoints", func(t *testing.T) {
-		s.draft.Backends[host], s.draft.Backends["db"], s.draft.Backends["dns"] = s.echo("new"), s.tcp("new"), s.udp("new")
+		s.draft.Backends[host] = s.echo("new")
+		s.draft.Backends["db"] = s.tcp("new")
+		s.draft.Backends["dns"] = s.udp("new")
 		s.apply(t)
-		s.await(t, "requests to leave the old endpoint", func() bool { return s.tally(t, 10, request{host: host})["new"] == 10 })
+		s.await(t, "requests to leave the old endpoint", func() bool { return s.countByBackend(t, 10, request{host: host})["new"] == 10 })
 		s.await(t, "connections to leave the old endpoint", func() bool {
 			if !hasTCP {
 				return true
@@ -110,9 +114,9 @@ func changes(t *testing.T, s *site) {
 		})
 	})
 	step("Certificate", func(t *testing.T) {
-		s.draft.Certificates["shop/busy"] = issue(t, nil, "new", host)
+		s.draft.Certificates["shop/busy"] = issueCertificate(t, nil, "new", host)
 		s.apply(t)
-		s.shows(t, map[string]string{host: "new"})
+		s.expectCertificates(t, map[string]string{host: "new"})
 	})
 	step("Listeners", func(t *testing.T) {
 		before := slices.Clone(s.draft.Listeners)
@@ -128,7 +132,7 @@ func changes(t *testing.T, s *site) {
 	}
 }
 
-func (s *site) awaitRefusal(t *testing.T, port uint16) {
+func (s *fixture) awaitRefusal(t *testing.T, port uint16) {
 	t.Helper()
 	s.await(t, fmt.Sprint("port ", port, " to close"), func() bool {
 		conn, err := s.dial(anyone, port)
@@ -140,17 +144,17 @@ func (s *site) awaitRefusal(t *testing.T, port uint16) {
 }
 
 // Changes turns the log on, since that may replace the process.
-func accessLogOff(s *site) use {
+func accessLogOff(s *fixture) featureUse {
 	s.route("unlogged.test", "/")
 	silent := func(t *testing.T) {
 		s.served(t, request{host: "unlogged.test"})
 		equal(t, "the access log while it is off", s.accessLog.String(), "")
 	}
-	return use{works: silent, instead: func(t *testing.T) { s.served(t, request{host: "unlogged.test"}) }}
+	return featureUse{works: silent, instead: func(t *testing.T) { s.served(t, request{host: "unlogged.test"}) }}
 }
 
 // The names of the fields are the engine's own.
-func accessLog(t *testing.T, s *site) {
+func accessLog(t *testing.T, s *fixture) {
 	const host = "logged.test"
 	s.route(host, "/")
 	equal(t, "the access log while it is off", s.accessLog.String(), "")

@@ -40,11 +40,11 @@ type response struct {
 	close  bool
 	body   string
 	// seen is empty unless an echo backend answered.
-	seen seen
+	seen echoedRequest
 }
 
-func (s *site) dial(from string, port uint16) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: patience}
+func (s *fixture) dial(from string, port uint16) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: waitLimit}
 	if from != "" && s.address.IsLoopback() {
 		dialer.LocalAddr = &net.TCPAddr{IP: net.ParseIP(from)}
 	}
@@ -52,10 +52,10 @@ func (s *site) dial(from string, port uint16) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return conn, conn.SetDeadline(time.Now().Add(s.patience))
+	return conn, conn.SetDeadline(time.Now().Add(s.waitLimit))
 }
 
-func (s *site) connect(t *testing.T, from string, port uint16) net.Conn {
+func (s *fixture) connect(t *testing.T, from string, port uint16) net.Conn {
 	t.Helper()
 	conn, err := s.dial(from, port)
 	must(t, err)
@@ -63,12 +63,12 @@ func (s *site) connect(t *testing.T, from string, port uint16) net.Conn {
 	return conn
 }
 
-// unverified takes any certificate. The checks of certificates look at the one that was shown.
-func unverified(serverName string) *tls.Config {
+// insecureTLSConfig takes any certificate. The checks of certificates look at the one that was shown.
+func insecureTLSConfig(serverName string) *tls.Config {
 	return &tls.Config{ServerName: serverName, InsecureSkipVerify: true}
 }
 
-func (r request) over(conn net.Conn) (response, error) {
+func (r request) sendOn(conn net.Conn) (response, error) {
 	head := append([]string{cmp.Or(r.method, "GET") + " " + cmp.Or(r.target, "/") + " HTTP/1.1", "Host: " + r.host}, r.header...)
 	if r.body != "" {
 		head = append(head, fmt.Sprint("Content-Length: ", len(r.body)))
@@ -90,7 +90,7 @@ func (r request) over(conn net.Conn) (response, error) {
 }
 
 // try sends a request on a new connection, once.
-func (s *site) try(r request) (response, error) {
+func (s *fixture) try(r request) (response, error) {
 	port := s.plain
 	if r.secure {
 		port = s.secure
@@ -104,12 +104,12 @@ func (s *site) try(r request) (response, error) {
 	_ = conn.(*net.TCPConn).SetLinger(0)
 	if r.secure {
 		name, _, _ := strings.Cut(r.host, ":")
-		return r.over(tls.Client(conn, unverified(name)))
+		return r.sendOn(tls.Client(conn, insecureTLSConfig(name)))
 	}
-	return r.over(conn)
+	return r.sendOn(conn)
 }
 
-func (s *site) send(t *testing.T, r request) response {
+func (s *fixture) send(t *testing.T, r request) response {
 	t.Helper()
 	got, err := s.try(r)
 	if err != nil {
@@ -118,7 +118,7 @@ func (s *site) send(t *testing.T, r request) response {
 	return got
 }
 
-func (s *site) expect(t *testing.T, status int, r request) response {
+func (s *fixture) expect(t *testing.T, status int, r request) response {
 	t.Helper()
 	got := s.send(t, r)
 	if got.status != status {
@@ -128,13 +128,13 @@ func (s *site) expect(t *testing.T, status int, r request) response {
 }
 
 // served returns what the backend saw of a request that must succeed.
-func (s *site) served(t *testing.T, r request) seen {
+func (s *fixture) served(t *testing.T, r request) echoedRequest {
 	t.Helper()
 	return s.expect(t, http.StatusOK, r).seen
 }
 
-// fails checks a request that no endpoint takes. A device may cut the connection in place of a 502.
-func (s *site) fails(t *testing.T, r request) {
+// expectFailure checks a request that no endpoint takes. A device may cut the connection in place of a 502.
+func (s *fixture) expectFailure(t *testing.T, r request) {
 	t.Helper()
 	if s.provider.Has(features.RetryRefused) {
 		s.expect(t, http.StatusBadGateway, r)
@@ -144,7 +144,7 @@ func (s *site) fails(t *testing.T, r request) {
 }
 
 // withPort gives a host a port that the provider must overlook: any, or at least the listener's own.
-func (s *site) withPort(host string, secure bool) string {
+func (s *fixture) withPort(host string, secure bool) string {
 	switch {
 	case s.provider.Has(features.AnyPortInHost):
 		return host + ":8080"
@@ -155,15 +155,15 @@ func (s *site) withPort(host string, secure bool) string {
 }
 
 // withDot gives a host a final dot, unless the provider compares the Host header as text.
-func (s *site) withDot(host string) string {
+func (s *fixture) withDot(host string) string {
 	if s.provider.Has(features.AnyPortInHost) {
 		return host + "."
 	}
 	return host
 }
 
-// tally counts the answers to n requests by backend.
-func (s *site) tally(t *testing.T, n int, r request) map[string]int {
+// countByBackend counts the answers to n requests by backend.
+func (s *fixture) countByBackend(t *testing.T, n int, r request) map[string]int {
 	t.Helper()
 	counts := map[string]int{}
 	for range n {
@@ -173,8 +173,8 @@ func (s *site) tally(t *testing.T, n int, r request) map[string]int {
 }
 
 // client takes every URL to the site, and speaks only HTTP/2 or only HTTP/1.1.
-func (s *site) client(t *testing.T, http2 bool) *http.Client {
-	transport := &http.Transport{TLSClientConfig: unverified(""), Protocols: new(http.Protocols), DisableCompression: true}
+func (s *fixture) client(t *testing.T, http2 bool) *http.Client {
+	transport := &http.Transport{TLSClientConfig: insecureTLSConfig(""), Protocols: new(http.Protocols), DisableCompression: true}
 	transport.Protocols.SetHTTP1(!http2)
 	transport.Protocols.SetHTTP2(http2)
 	transport.DialContext = func(_ context.Context, _, address string) (net.Conn, error) {
@@ -188,16 +188,17 @@ func (s *site) client(t *testing.T, http2 bool) *http.Client {
 }
 
 // webSocket opens one, and returns a function that checks that it still echoes.
-func (s *site) webSocket(t *testing.T, url string) check {
+func (s *fixture) webSocket(t *testing.T, url string) check {
 	t.Helper()
 	client := s.client(t, false)
-	socket, _, err := websocket.Dial(bounded(t), url, &websocket.DialOptions{HTTPClient: client}) //nolint:bodyclose // The socket owns it.
+	socket, _, err := websocket.Dial(timeoutContext(t), url,
+		&websocket.DialOptions{HTTPClient: client}) //nolint:bodyclose // The socket owns it.
 	must(t, err)
 	t.Cleanup(func() { _ = socket.CloseNow() })
 	return func(t *testing.T) {
 		t.Helper()
-		must(t, socket.Write(bounded(t), websocket.MessageText, []byte("hello")))
-		_, message, err := socket.Read(bounded(t))
+		must(t, socket.Write(timeoutContext(t), websocket.MessageText, []byte("hello")))
+		_, message, err := socket.Read(timeoutContext(t))
 		must(t, err)
 		equal(t, "the message from "+url, string(message), "hello")
 	}
@@ -227,7 +228,7 @@ func connectUDP(t *testing.T, from string, port uint16) net.Conn {
 // exchange sends a message, and reads a short answer.
 func exchange(t *testing.T, conn net.Conn, message string) string {
 	t.Helper()
-	must(t, conn.SetDeadline(time.Now().Add(patience)))
+	must(t, conn.SetDeadline(time.Now().Add(waitLimit)))
 	_, err := io.WriteString(conn, message)
 	must(t, err)
 	buffer := make([]byte, 2048)
@@ -236,8 +237,8 @@ func exchange(t *testing.T, conn net.Conn, message string) string {
 	return string(buffer[:n])
 }
 
-// later sends a request in the background, and returns a function that waits for its response.
-func (s *site) later(t *testing.T, r request) func() response {
+// sendInBackground sends a request in the background, and returns a function that waits for its response.
+func (s *fixture) sendInBackground(t *testing.T, r request) func() response {
 	var got response
 	var err error
 	var running sync.WaitGroup

@@ -16,8 +16,8 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-func passthrough(s *site) use {
-	s.draft.Backends["inner"] = s.secureEcho("inner", issue(s.t, nil, "inner", "through.test"))
+func passthrough(s *fixture) featureUse {
+	s.draft.Backends["inner"] = s.secureEcho("inner", issueCertificate(s.t, nil, "inner", "through.test"))
 	pass := func(host string, filters ...routing.Filter) {
 		s.add(routing.Route{Host: host, Path: routing.PathMatch{Type: routing.PathPassthrough}, Backends: to("inner"), Filters: filters})
 	}
@@ -25,9 +25,9 @@ func passthrough(s *site) use {
 	pass("*.through.test")
 	pass("narrow.test", allow(insider))
 	s.route("own.through.test", "/")
-	return use{hosts: []string{"through.test", "narrow.test"}, works: func(t *testing.T) {
+	return featureUse{hosts: []string{"through.test", "narrow.test"}, works: func(t *testing.T) {
 		for _, host := range []string{"through.test", "a.through.test"} {
-			equal(t, "the certificate of "+host, s.shown(t, host).Subject.CommonName, "inner")
+			equal(t, "the certificate of "+host, s.servedCertificate(t, host).Subject.CommonName, "inner")
 			got := s.served(t, request{host: host, secure: true})
 			equal(t, "the backend, and what the proxy added", got.Backend+got.Header.Get("X-Forwarded-For"), "inner")
 		}
@@ -40,14 +40,14 @@ func passthrough(s *site) use {
 	}}
 }
 
-func proxyProtocolIn(s *site) use {
+func proxyProtocolIn(s *fixture) featureUse {
 	const host, client = "behind.test", "192.0.2.7"
 	s.route(host, "/", allow(client))
 	s.draft.Backends["behind"] = s.tcp("behind")
 	plain := s.listener(routing.Listener{Name: "behind-http", Protocol: routing.HTTP, ProxyProtocol: true})
 	secure := s.listener(routing.Listener{Name: "behind-https", Protocol: routing.HTTPS, ProxyProtocol: true})
 	stream := s.listener(routing.Listener{Name: "behind-tcp", Protocol: routing.TCP, ProxyProtocol: true, Backend: "behind"})
-	return use{listeners: []uint16{plain, secure, stream}, works: func(t *testing.T) {
+	return featureUse{listeners: []uint16{plain, secure, stream}, works: func(t *testing.T) {
 		announce := func(from string, port uint16, version byte) net.Conn {
 			conn := s.connect(t, from, port)
 			// A client that is turned away may fail here already, and then fails to read too.
@@ -55,29 +55,31 @@ func proxyProtocolIn(s *site) use {
 			return conn
 		}
 		for _, version := range []byte{1, 2} {
-			for _, conn := range []net.Conn{announce(trusted, plain, version), tls.Client(announce(trusted, secure, version), unverified(host))} {
-				got, err := request{host: host}.over(conn)
+			for _, conn := range []net.Conn{
+				announce(trusted, plain, version), tls.Client(announce(trusted, secure, version), insecureTLSConfig(host)),
+			} {
+				got, err := request{host: host}.sendOn(conn)
 				must(t, err)
 				equal(t, "the status and the client", fmt.Sprint(got.status, " ", got.seen.Header.Get("X-Real-IP")), "200 "+client)
 			}
 			conn := announce(trusted, stream, version)
 			equal(t, "the greeting", greeting(t, conn), "behind")
 			equal(t, "the first bytes after the header", exchange(t, conn, "x"), "x")
-			if got, _ := (request{host: host}).over(announce(anyone, plain, version)); got.seen.Backend != "" {
+			if got, _ := (request{host: host}).sendOn(announce(anyone, plain, version)); got.seen.Backend != "" {
 				t.Errorf("a version %d header from an untrusted peer was believed", version)
 			}
 		}
 	}}
 }
 
-func proxyProtocolToHTTP(s *site) use {
+func proxyProtocolToHTTP(s *fixture) featureUse {
 	hosts := []string{"announced1.test", "announced2.test"}
 	for i, host := range hosts {
-		backend := s.webOn(&proxyproto.Listener{Listener: s.listen()}, echoing(host))
+		backend := s.webOn(&proxyproto.Listener{Listener: s.listen()}, echoHandler(host))
 		backend.ProxyProtocol = uint8(i + 1)
 		s.host(host, backend)
 	}
-	return use{hosts: hosts, works: func(t *testing.T) {
+	return featureUse{hosts: hosts, works: func(t *testing.T) {
 		for _, host := range hosts {
 			// A pooled connection would name the client before.
 			for _, from := range []string{insider, "127.0.0.3"} {
@@ -88,7 +90,7 @@ func proxyProtocolToHTTP(s *site) use {
 	}}
 }
 
-func proxyProtocolToTCP(s *site, version uint8) use {
+func proxyProtocolToTCP(s *fixture, version uint8) featureUse {
 	backend := s.tcpOn(&proxyproto.Listener{Listener: s.listen()}, func(conn net.Conn) string {
 		if header := conn.(*proxyproto.Conn).ProxyHeader(); header != nil {
 			return fmt.Sprint(header.Version, " ", header.SourceAddr)
@@ -97,7 +99,7 @@ func proxyProtocolToTCP(s *site, version uint8) use {
 	})
 	backend.ProxyProtocol = version
 	port := s.stream(fmt.Sprint("announced", version), routing.TCP, backend)
-	return use{listeners: []uint16{port}, works: func(t *testing.T) {
+	return featureUse{listeners: []uint16{port}, works: func(t *testing.T) {
 		conn := s.connect(t, insider, port)
 		_, err := io.WriteString(conn, "hello")
 		must(t, err)
@@ -105,14 +107,16 @@ func proxyProtocolToTCP(s *site, version uint8) use {
 	}}
 }
 
-func backendTLS(s *site) use {
+func backendTLS(s *fixture) featureUse {
 	const name = "store.shop.svc"
 	ca, other := certtest.NewCA(s.t, "ours", nil, nil), certtest.NewCA(s.t, "theirs", nil, nil)
 	// One endpoint serves them all, so a connection that was pooled unverified must not serve a route that verifies.
-	backend := s.secureEcho("secure", issue(s.t, ca, "store", name))
+	backend := s.secureEcho("secure", issueCertificate(s.t, ca, "store", name))
 	var hosts []string
 	add := func(host string, http2 bool, settings routing.BackendTLS) {
-		backend.TLS, backend.HTTP2, hosts = &settings, http2, append(hosts, host)
+		backend.TLS = &settings
+		backend.HTTP2 = http2
+		hosts = append(hosts, host)
 		s.host(host, backend)
 	}
 	add("unverified.test", false, routing.BackendTLS{ServerName: name})
@@ -120,7 +124,7 @@ func backendTLS(s *site) use {
 	add("verified2.test", s.provider.Has(features.HTTP2Backends), routing.BackendTLS{ServerName: name, CA: ca.Certificate})
 	add("wrong-ca.test", false, routing.BackendTLS{ServerName: name, CA: other.Certificate})
 	add("wrong-name.test", false, routing.BackendTLS{ServerName: "other.shop.svc", CA: ca.Certificate})
-	return use{hosts: hosts, works: func(t *testing.T) {
+	return featureUse{hosts: hosts, works: func(t *testing.T) {
 		for host, proto := range map[string]string{"unverified.test": "HTTP/1.1", "verified.test": "HTTP/1.1", "verified2.test": "HTTP/2.0"} {
 			got := s.served(t, request{host: host})
 			equal(t, "the protocol, server name and Host", got.Proto+" "+got.ServerName+" "+got.Host, proto+" "+name+" "+host)
@@ -134,10 +138,12 @@ func backendTLS(s *site) use {
 }
 
 // On loopback only the guard can be shown: a provider that follows names must not follow one to the node itself.
-func externalName(s *site) use {
+func externalName(s *fixture) featureUse {
 	const host = "external.test"
-	s.host(host, routing.Backend{External: &routing.ExternalName{Host: "localhost", Port: s.draft.Backends["echo"].Endpoints[0].Address.Port()}})
-	return use{hosts: []string{host}, works: func(t *testing.T) {
+	s.host(host, routing.Backend{
+		External: &routing.ExternalName{Host: "localhost", Port: s.draft.Backends["echo"].Endpoints[0].Address.Port()},
+	})
+	return featureUse{hosts: []string{host}, works: func(t *testing.T) {
 		s.await(t, "the log to say why the name is not followed", func() bool {
 			s.expect(t, http.StatusServiceUnavailable, request{host: host})
 			return t.Failed() || strings.Contains(s.log.String(), "loopback")

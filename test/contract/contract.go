@@ -38,41 +38,41 @@ type Start func(t *testing.T, options Options) Server
 
 // A clause adds what it needs to a table that it shares with the others, and returns its check.
 // One Apply serves them all, since it may take a stock engine a second.
-type clause struct {
+type testCase struct {
 	name    string
-	prepare func(s *site) check
+	prepare func(s *fixture) check
 }
 
 type check func(t *testing.T)
 
-type group struct {
+type testGroup struct {
 	name string
-	run  func(*testing.T, *site)
+	run  func(*testing.T, *fixture)
 }
 
 // commonGroups hold for every provider. Each has a load balancer of its own.
-func commonGroups() []group {
-	return []group{
-		{"Serving", sharing(protocolClauses(), answerClauses(), filterClauses())},
-		{"Features", sharing(featureClauses())},
-		{"TenantText", sharing(textClauses())},
+func commonGroups() []testGroup {
+	return []testGroup{
+		{"Serving", withSharedTable(protocolCases(), responseCases(), filterCases())},
+		{"Features", withSharedTable(featureCases())},
+		{"TenantText", withSharedTable(textCases())},
 		{"Matching", matching},
 		{"Certificates", certificates},
 		{"Changes", changes},
-		{"Gateways", sharing(gatewayClauses())},
+		{"Gateways", withSharedTable(gatewayCases())},
 		{"SharedPorts", sharedPorts},
 	}
 }
 
 // Run checks the whole contract of a provider that has proxies.
 func Run(t *testing.T, p capability.Provider, start Start) {
-	for _, each := range append(commonGroups(), group{"Lifetime", lifetime}, group{"CutShort", cutShort}) {
-		t.Run(each.name, func(t *testing.T) { each.run(t, newProxySite(t, p, start)) })
+	for _, each := range append(commonGroups(), testGroup{"Lifetime", lifetime}, testGroup{"CutShort", drainDeadline}) {
+		t.Run(each.name, func(t *testing.T) { each.run(t, newProxyFixture(t, p, start)) })
 	}
 }
 
-func sharing(groups ...[]clause) func(*testing.T, *site) {
-	return func(t *testing.T, s *site) {
+func withSharedTable(groups ...[]testCase) func(*testing.T, *fixture) {
+	return func(t *testing.T, s *fixture) {
 		clauses := slices.Concat(groups...)
 		checks := make([]check, len(clauses))
 		for i, each := range clauses {

@@ -14,8 +14,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// use is what a table asks of a feature. Without the feature, its hosts and listeners must be closed.
-type use struct {
+// featureUse is what a table asks of a feature. Without the feature, its hosts and listeners must be closed.
+type featureUse struct {
 	hosts []string
 	// target is the path to ask the hosts for, if not /.
 	target    string
@@ -27,13 +27,13 @@ type use struct {
 	always check
 }
 
-func featureClauses() []clause {
-	uses := map[features.Feature]func(*site) use{
+func featureCases() []testCase {
+	uses := map[features.Feature]func(*fixture) featureUse{
 		features.Passthrough:          passthrough,
 		features.ProxyProtocolIn:      proxyProtocolIn,
 		features.ProxyProtocolToHTTP:  proxyProtocolToHTTP,
-		features.ProxyProtocol1Stream: func(s *site) use { return proxyProtocolToTCP(s, 1) },
-		features.ProxyProtocol2Stream: func(s *site) use { return proxyProtocolToTCP(s, 2) },
+		features.ProxyProtocol1Stream: func(s *fixture) featureUse { return proxyProtocolToTCP(s, 1) },
+		features.ProxyProtocol2Stream: func(s *fixture) featureUse { return proxyProtocolToTCP(s, 2) },
 		features.BackendTLS:           backendTLS,
 		features.ExternalName:         externalName,
 		features.LeastRequests:        leastRequests,
@@ -50,10 +50,10 @@ func featureClauses() []clause {
 		features.UDPListeners:         udpListeners,
 		features.HTTP2Backends:        http2Backends,
 		features.SourceRanges:         sourceRanges,
-		features.ReplacePrefix:        closing("rewrite.test", "/api", replacePrefix),
-		features.Weights:              closing("weights.test", "/", weights),
-		features.IdleTimeouts:         closing("idle.test", "/silent", idleTimeout),
-		features.RedirectPort:         closing("high.test", "/", redirectPort),
+		features.ReplacePrefix:        closedWithoutFeature("rewrite.test", "/api", replacePrefix),
+		features.Weights:              closedWithoutFeature("weights.test", "/", weights),
+		features.IdleTimeouts:         closedWithoutFeature("idle.test", "/silent", idleTimeout),
+		features.RedirectPort:         closedWithoutFeature("high.test", "/", redirectPort),
 		features.AnyText:              anyText,
 		features.TrustedProxies:       trustedProxies,
 		features.AccessLog:            accessLogOff,
@@ -66,9 +66,9 @@ func featureClauses() []clause {
 	}
 	maps.Copy(uses, annotationUses())
 	maps.Copy(uses, gatewayUses())
-	var clauses []clause
+	var clauses []testCase
 	for _, feature := range features.All() {
-		clauses = append(clauses, clause{string(feature), func(s *site) check {
+		clauses = append(clauses, testCase{string(feature), func(s *fixture) check {
 			if uses[feature] == nil {
 				return func(t *testing.T) { t.Errorf("the suite has no check of %q; add one to featureClauses", feature) }
 			}
@@ -81,7 +81,8 @@ func featureClauses() []clause {
 			}
 			if !s.provider.Has(feature) {
 				return func(t *testing.T) {
-					if s.refuses(t, feature, asked); asked.always != nil {
+					s.expectRefused(t, feature, asked)
+					if asked.always != nil {
 						asked.always(t)
 					}
 				}
@@ -99,12 +100,14 @@ func featureClauses() []clause {
 	return clauses
 }
 
-// closing is a check whose route on a host is closed without the feature.
-func closing(host, target string, prepare func(*site) check) func(*site) use {
-	return func(s *site) use { return use{hosts: []string{host}, target: target, works: prepare(s)} }
+// closedWithoutFeature is a check whose route on a host is closed without the feature.
+func closedWithoutFeature(host, target string, prepare func(*fixture) check) func(*fixture) featureUse {
+	return func(s *fixture) featureUse {
+		return featureUse{hosts: []string{host}, target: target, works: prepare(s)}
+	}
 }
 
-func (s *site) refuses(t *testing.T, feature features.Feature, asked use) {
+func (s *fixture) expectRefused(t *testing.T, feature features.Feature, asked featureUse) {
 	told := func(source objectref.Ref, subject string) {
 		t.Helper()
 		// A provider that has no such listeners says that, and not what else it lacks.
@@ -130,7 +133,7 @@ func (s *site) refuses(t *testing.T, feature features.Feature, asked use) {
 	for _, listener := range s.draft.Listeners {
 		if listener.Protocol != routing.UDP && slices.Contains(asked.listeners, listener.Port) {
 			told(objectref.Ref{}, listener.Name)
-			s.turnedAway(t, listener.Port)
+			s.expectClosedConnection(t, listener.Port)
 		} else if feature == features.UDPListeners && slices.Contains(asked.listeners, listener.Port) {
 			told(objectref.Ref{}, listener.Name)
 		}

@@ -12,47 +12,47 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-func filterClauses() []clause {
-	return []clause{
+func filterCases() []testCase {
+	return []testCase{
 		{"Redirect", redirect}, {"HeaderChanges", headerChanges}, {"PathsPastARange", pathsPastARange},
-		{"GuardedPatterns", guardedPatterns}, {"NeighboursPatterns", neighboursPatterns},
-		{"GuardsStayOnTheirHosts", guardsStayOnTheirHosts}, {"CostlyPaths", costlyPaths},
+		{"GuardedPatterns", protectedPatterns}, {"NeighboursPatterns", neighboursPatterns},
+		{"GuardsStayOnTheirHosts", accessRulesStayOnTheirHosts}, {"CostlyPaths", costlyPaths},
 	}
 }
 
-func (s *site) redirects(t *testing.T, host, target, want string) {
+func (s *fixture) expectRedirect(t *testing.T, host, target, want string) {
 	for _, method := range []string{"PUT", "POST"} {
 		got := s.expect(t, http.StatusPermanentRedirect, request{method: method, host: s.withPort(host, false), target: target})
 		equal(t, "Location", got.header.Get("Location"), want)
 	}
 }
 
-func redirect(s *site) check {
+func redirect(s *fixture) check {
 	const host = "redirect.test"
 	s.route(host, "/", routing.Filter{Redirect: routing.ToHTTPS(443)})
 	return func(t *testing.T) {
-		s.redirects(t, host, "/a%20b?c=d&e", "https://redirect.test/a%20b?c=d&e")
+		s.expectRedirect(t, host, "/a%20b?c=d&e", "https://redirect.test/a%20b?c=d&e")
 		s.served(t, request{host: host, secure: true})
 		s.expect(t, http.StatusPermanentRedirect, request{method: "POST", host: host, header: []string{"X-Forwarded-Proto: https"}})
 	}
 }
 
-func redirectPort(s *site) check {
+func redirectPort(s *fixture) check {
 	s.route("high.test", "/", routing.Filter{Redirect: routing.ToHTTPS(8443)})
-	return func(t *testing.T) { s.redirects(t, "high.test", "/high", "https://high.test:8443/high") }
+	return func(t *testing.T) { s.expectRedirect(t, "high.test", "/high", "https://high.test:8443/high") }
 }
 
-func trustedProxies(s *site) use {
+func trustedProxies(s *fixture) featureUse {
 	s.route("outer.test", "/", routing.Filter{Redirect: routing.ToHTTPS(443)})
 	answers := func(status int) check {
 		return func(t *testing.T) {
 			s.expect(t, status, request{method: "POST", host: "outer.test", header: []string{"X-Forwarded-Proto: https"}, from: trusted})
 		}
 	}
-	return use{works: answers(http.StatusOK), instead: answers(http.StatusPermanentRedirect)}
+	return featureUse{works: answers(http.StatusOK), instead: answers(http.StatusPermanentRedirect)}
 }
 
-func redirectKeepsGET(s *site) use {
+func redirectKeepsGET(s *fixture) featureUse {
 	s.route("moved.test", "/", routing.Filter{Redirect: routing.ToHTTPS(443)})
 	answers := func(status int) check {
 		return func(t *testing.T) {
@@ -60,15 +60,20 @@ func redirectKeepsGET(s *site) use {
 			equal(t, "Location", got.header.Get("Location"), "https://moved.test/a%20b?c=d&e")
 		}
 	}
-	return use{works: answers(http.StatusPermanentRedirect), instead: answers(http.StatusMovedPermanently)}
+	return featureUse{works: answers(http.StatusPermanentRedirect), instead: answers(http.StatusMovedPermanently)}
 }
 
-func replacePrefix(s *site) check {
+func replacePrefix(s *fixture) check {
 	const host = "rewrite.test"
 	s.route(host, "/api", replace("/v2"))
 	s.route(host, "/strip/", replace("/"))
 	s.route(host, "/", replace("/root/"))
-	s.add(routing.Route{Host: host, Path: routing.PathMatch{Type: routing.PathExact, Value: "/old"}, Backends: to("echo"), Filters: []routing.Filter{replace("/new")}})
+	s.add(routing.Route{
+		Host:     host,
+		Path:     routing.PathMatch{Type: routing.PathExact, Value: "/old"},
+		Backends: to("echo"),
+		Filters:  []routing.Filter{replace("/new")},
+	})
 	return func(t *testing.T) {
 		for target, want := range map[string]string{
 			"/api": "/v2", "/api/": "/v2/", "/api/cart": "/v2/cart", "/api/api?a=1&b=%2F": "/v2/api?a=1&b=%2F", "/api?a": "/v2?a",
@@ -79,7 +84,7 @@ func replacePrefix(s *site) check {
 	}
 }
 
-func headerChanges(s *site) check {
+func headerChanges(s *fixture) check {
 	in, out := set("X-Team", "shop"), set("X-Backend", "hidden")
 	in.Remove, out.Remove = []string{"x-secret"}, []string{"X-Powered-By"}
 	out.Set = append(out.Set, routing.Header{Name: "Strict-Transport-Security", Value: "max-age=60"})
@@ -101,27 +106,40 @@ func headerChanges(s *site) check {
 	}
 }
 
-func sourceRanges(s *site) use {
+func sourceRanges(s *fixture) featureUse {
 	const host = "ranges.test"
 	s.draft.Backends[host] = s.echo(host)
-	for path, filters := range map[string][]routing.Filter{"/": {allow(insider)}, "/both": {allow(insider), allow(anyone)}, "/far": {allow("192.0.2.7")}} {
+	for path, filters := range map[string][]routing.Filter{
+		"/":     {allow(insider)},
+		"/both": {allow(insider), allow(anyone)},
+		"/far":  {allow("192.0.2.7")},
+	} {
 		s.add(routing.Route{Host: host, Path: prefix(path), Backends: to(host), Filters: filters})
 	}
-	return use{hosts: []string{host}, works: func(t *testing.T) {
+	return featureUse{hosts: []string{host}, works: func(t *testing.T) {
 		for _, secure := range []bool{false, true} {
 			s.served(t, request{host: host, from: insider, secure: secure})
 			s.expect(t, http.StatusForbidden, request{host: host, secure: secure})
 		}
 		s.expect(t, http.StatusForbidden, request{host: host, target: "/both"})
 		s.expect(t, http.StatusForbidden, request{host: host, target: "/both", from: insider})
-		s.expect(t, http.StatusForbidden, request{host: host, target: "/far", header: []string{"X-Forwarded-For: 192.0.2.7", "X-Real-IP: 192.0.2.7"}})
+		s.expect(t, http.StatusForbidden, request{
+			host:   host,
+			target: "/far",
+			header: []string{"X-Forwarded-For: 192.0.2.7", "X-Real-IP: 192.0.2.7"},
+		})
 		s.served(t, request{host: host, target: "/far", from: trusted, header: []string{"X-Forwarded-For: 192.0.2.8, 192.0.2.7"}})
-		s.expect(t, http.StatusForbidden, request{host: host, target: "/far", from: trusted, header: []string{"X-Forwarded-For: 192.0.2.7, 192.0.2.8"}})
+		s.expect(t, http.StatusForbidden, request{
+			host:   host,
+			target: "/far",
+			from:   trusted,
+			header: []string{"X-Forwarded-For: 192.0.2.7, 192.0.2.8"},
+		})
 	}}
 }
 
 // An engine may refuse such a path or clean it, but no backend may get what it could read as the guarded one.
-func pathsPastARange(s *site) check {
+func pathsPastARange(s *fixture) check {
 	const host = "guarded.test"
 	s.route(host, "/")
 	s.route(host, "/admin", allow(insider))
@@ -158,7 +176,7 @@ func readsAsAdmin(target string) bool {
 	return strings.HasPrefix(path.Join("/", path.Join(segments...))+"/", "/admin/")
 }
 
-func forwardedHeaders(s *site) use {
+func forwardedHeaders(s *fixture) featureUse {
 	const host = "forwarded.test"
 	s.route(host, "/")
 	added := func(t *testing.T) {
@@ -170,7 +188,7 @@ func forwardedHeaders(s *site) use {
 			}
 		}
 	}
-	return use{instead: added, works: func(t *testing.T) {
+	return featureUse{instead: added, works: func(t *testing.T) {
 		claims := []string{
 			"X-Forwarded-For: 192.0.2.8, 192.0.2.7", "X-Real-IP: 192.0.2.9", "X-Forwarded-Host: outer.test", "X-Forwarded-Port: 444",
 			"X-Forwarded-Proto: https", "Forwarded: for=192.0.2.7", "X-Forwarded-Prefix: /outer",
@@ -182,13 +200,23 @@ func forwardedHeaders(s *site) use {
 				equal(t, name+" from "+r.from, strings.Join(got.Values(name), ", "), value)
 			}
 		}
-		has(request{host: host, from: insider, header: append(claims, "X_Forwarded_For: 192.0.2.7", "Proxy: http://outer.test")}, map[string]string{
+		has(request{
+			host:   host,
+			from:   insider,
+			header: append(claims, "X_Forwarded_For: 192.0.2.7", "Proxy: http://outer.test"),
+		}, map[string]string{
 			"X-Forwarded-For": insider, "X-Real-IP": insider, "X-Forwarded-Host": host, "X-Forwarded-Port": fmt.Sprint(s.plain),
 			"X-Forwarded-Proto": "http", "Forwarded": "", "X-Forwarded-Prefix": "", "X_Forwarded_For": "", "Proxy": "",
 		})
-		has(request{host: host, from: insider, secure: true}, map[string]string{"X-Forwarded-Proto": "https", "X-Forwarded-Port": fmt.Sprint(s.secure)})
+		has(request{host: host, from: insider, secure: true}, map[string]string{
+			"X-Forwarded-Proto": "https",
+			"X-Forwarded-Port":  fmt.Sprint(s.secure),
+		})
 		has(request{host: host, from: trusted, header: claims}, map[string]string{
-			"X-Forwarded-For": "192.0.2.8, 192.0.2.7, " + trusted, "X-Forwarded-Host": "outer.test", "X-Forwarded-Port": "444", "X-Forwarded-Proto": "https",
+			"X-Forwarded-For":   "192.0.2.8, 192.0.2.7, " + trusted,
+			"X-Forwarded-Host":  "outer.test",
+			"X-Forwarded-Port":  "444",
+			"X-Forwarded-Proto": "https",
 		})
 		has(request{host: host, from: trusted}, map[string]string{"X-Forwarded-For": trusted, "X-Real-IP": trusted, "X-Forwarded-Proto": "http"})
 	}}

@@ -19,12 +19,19 @@ func AnnotatedRoutes(text, backend string) []routing.Route {
 		return routing.Filter{TemplatedHeaders: &routing.TemplatedHeaders{Request: both, Response: both}}
 	}
 	login := func(realm, user string) routing.Filter {
-		return routing.Filter{Authentication: &routing.Authentication{Basic: &routing.BasicAuth{Realm: realm, Users: map[string]secret.Bytes{user: []byte(sha1Hash)}}}}
+		return routing.Filter{
+			Authentication: &routing.Authentication{Basic: &routing.BasicAuth{Realm: realm, Users: map[string]secret.Bytes{user: []byte(sha1Hash)}}},
+		}
 	}
 	change := &routing.Replacement{From: literal, To: literal}
 	var routes []routing.Route
 	add := func(path routing.PathMatch, filter routing.Filter) {
-		routes = append(routes, routing.Route{Host: fmt.Sprintf("text%d.test", len(routes)), Path: path, Backends: to(backend), Filters: []routing.Filter{filter}})
+		routes = append(routes, routing.Route{
+			Host:     fmt.Sprintf("text%d.test", len(routes)),
+			Path:     path,
+			Backends: to(backend),
+			Filters:  []routing.Filter{filter},
+		})
 	}
 	for _, kind := range []routing.PathType{routing.PathBegins, routing.PathRegex} {
 		add(routing.PathMatch{Type: kind, Value: "/" + text}, allow(insider))
@@ -40,7 +47,15 @@ func AnnotatedRoutes(text, backend string) []routing.Route {
 		headers(routing.TemplatedHeader{Name: "X-A", Value: named(routing.VarCookie)}),
 		login(text, "user"), login("realm", text),
 		{CORS: &routing.CORS{IngressNginx: true, Origins: []string{"https://" + text}}},
-		{CORS: &routing.CORS{IngressNginx: true, Origins: []string{"*"}, Methods: []string{text}, Headers: []string{text}, Expose: []string{text}}},
+		{
+			CORS: &routing.CORS{
+				IngressNginx: true,
+				Origins:      []string{"*"},
+				Methods:      []string{text},
+				Headers:      []string{text},
+				Expose:       []string{text},
+			},
+		},
 		{ResponseRewrite: &routing.ResponseRewrite{Location: change, CookieDomain: change, CookiePath: change}},
 		{Affinity: &routing.Affinity{Cookie: text, Path: text, Domain: text, SameSite: text}},
 		{HashBy: &routing.HashBy{Key: literal}},

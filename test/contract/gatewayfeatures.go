@@ -17,328 +17,378 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// told checks that the author of a host's routes hears which feature is missing.
-func (s *site) told(t *testing.T, host string, feature features.Feature) {
+// expectRouteFault checks that the author of a host's routes hears which feature is missing.
+func (s *fixture) expectRouteFault(t *testing.T, host string, feature features.Feature) {
 	t.Helper()
-	s.toldOf(t, httpRouteOf(host), "", feature)
+	s.expectFault(t, httpRouteOf(host), "", feature)
 }
 
-func (s *site) toldOfListener(t *testing.T, name string, feature features.Feature) {
+func (s *fixture) expectListenerFault(t *testing.T, name string, feature features.Feature) {
 	t.Helper()
-	s.toldOf(t, s.draft.VirtualHosts[name].Source, name, feature)
+	s.expectFault(t, s.draft.VirtualHosts[name].Source, name, feature)
 }
 
-func (s *site) toldOf(t *testing.T, source objectref.Ref, part string, feature features.Feature) {
+func (s *fixture) expectFault(t *testing.T, source objectref.Ref, part string, feature features.Feature) {
 	t.Helper()
 	if !slices.ContainsFunc(s.refusals, func(r fault.Fault) bool {
-		return r.Object == source && r.Part == part && r.Closes != feature.Tunes() && strings.Contains(r.Message(), s.provider.Explain(feature).Message())
+		return r.Object == source && r.Part == part && r.Closes != feature.Tunes() &&
+			strings.Contains(r.Message(), s.provider.Explain(feature).Message())
 	}) {
 		t.Errorf("no refusal of %s names %q", source, feature)
 	}
 }
 
-// attempt is a route that takes /app/1 on a host of its own, beside one that takes the rest.
-type attempt struct {
+// gatewayCase is a route that takes /app/1 on a host of its own, beside one that takes the rest.
+type gatewayCase struct {
 	route routing.Route
 	works func(t *testing.T, r request)
 	// after is a feature that the route needs too, and that a provider finds missing first.
 	after features.Feature
 }
 
-func (s *site) attempting(feature features.Feature, host string, a attempt) use {
-	name := s.virtual(routing.VirtualHost{Port: s.plain, Protocol: routing.HTTP, Host: host})
-	if a.route.Host = host; a.route.Path.Type == "" {
+func (s *fixture) useGatewayCase(feature features.Feature, host string, a gatewayCase) featureUse {
+	name := s.addVirtualHost(routing.VirtualHost{Port: s.plain, Protocol: routing.HTTP, Host: host})
+	a.route.Host = host
+	if a.route.Path.Type == "" {
 		a.route.Path = prefix("/app")
 	}
 	if a.route.Backends == nil && a.route.Shut() {
 		a.route.Backends = to("echo")
 	}
 	s.attach(name, a.route)
-	s.attach(name, routing.Route{Host: host, Backends: s.named("rest")})
+	s.attach(name, routing.Route{Host: host, Backends: s.namedBackend("rest")})
 	r := request{host: host, target: "/app/1?q=1"}
-	return use{works: func(t *testing.T) { a.works(t, r) }, instead: func(t *testing.T) {
+	return featureUse{works: func(t *testing.T) { a.works(t, r) }, instead: func(t *testing.T) {
 		if a.after != "" && !s.provider.Has(a.after) {
 			feature = a.after
 		}
-		if s.told(t, host, feature); feature.Tunes() {
-			s.reaches(t, "echo", r)
+		s.expectRouteFault(t, host, feature)
+		if feature.Tunes() {
+			s.expectBackend(t, "echo", r)
 		} else {
 			s.expect(t, http.StatusServiceUnavailable, r)
 		}
-		s.reaches(t, "rest", request{host: host, target: "/other"})
+		s.expectBackend(t, "rest", request{host: host, target: "/other"})
 	}}
 }
 
 func with(filters ...routing.Filter) routing.Route { return routing.Route{Filters: filters} }
 
-func (s *site) redirecting(to routing.Redirect, location string, more ...routing.Filter) attempt {
-	return attempt{route: with(append(more, routing.Filter{Redirect: &to})...), works: func(t *testing.T, r request) {
+func (s *fixture) redirecting(to routing.Redirect, location string, more ...routing.Filter) gatewayCase {
+	return gatewayCase{route: with(append(more, routing.Filter{Redirect: &to})...), works: func(t *testing.T, r request) {
 		equal(t, "the location", s.expect(t, to.Status, r).header.Get("Location"), strings.Replace(location, "HOST", r.host, 1))
 	}}
 }
 
-func gatewayUses() map[features.Feature]func(*site) use {
-	uses := map[features.Feature]func(*site) use{
+func gatewayUses() map[features.Feature]func(*fixture) featureUse {
+	uses := map[features.Feature]func(*fixture) featureUse{
 		features.Conditions: conditions, features.ClientValidation: clientValidation, features.TLSTermination: tlsTermination,
 		features.StreamWeights: streamWeights, features.CertificatesByPort: certificatesByPort, features.RedirectStatus: redirectStatus,
 		features.InvalidIs500: invalidBackend, features.Misdirected: misdirected, features.UDPSourceRanges: udpSourceRanges,
 	}
-	for feature, prepare := range map[features.Feature]func(*site) attempt{
+	for feature, prepare := range map[features.Feature]func(*fixture) gatewayCase{
 		features.WholeRegexPaths: wholeRegex, features.AddHeaders: addHeaders, features.ReplacePath: replaceWholePath,
 		features.RedirectPaths: redirectPaths, features.RedirectHeaders: redirectHeaders, features.BackendFilters: backendFilters,
-		features.BackendNames: backendNames, features.CORSPolicies: corsPolicy, features.Deadlines: deadlines, features.RetryOptions: retryOptions,
-		features.RedirectToHTTP: func(s *site) attempt {
-			return s.redirecting(routing.Redirect{Status: http.StatusFound, Scheme: "http", Host: "else.test", Port: 8080}, "http://else.test:8080/app/1?q=1")
+		features.BackendNames: backendNames,
+		features.CORSPolicies: corsPolicy,
+		features.Deadlines:    deadlines,
+		features.RetryOptions: retryOptions,
+		features.RedirectToHTTP: func(s *fixture) gatewayCase {
+			return s.redirecting(routing.Redirect{
+				Status: http.StatusFound,
+				Scheme: "http",
+				Host:   "else.test",
+				Port:   8080,
+			}, "http://else.test:8080/app/1?q=1")
 		},
-		features.SeeOther: func(s *site) attempt {
-			return s.redirecting(routing.Redirect{Status: http.StatusSeeOther, Scheme: "https", Host: "else.test", Port: 443}, "https://else.test/app/1?q=1")
+		features.SeeOther: func(s *fixture) gatewayCase {
+			return s.redirecting(routing.Redirect{
+				Status: http.StatusSeeOther,
+				Scheme: "https",
+				Host:   "else.test",
+				Port:   443,
+			}, "https://else.test/app/1?q=1")
 		},
 	} {
 		host := fmt.Sprintf("gateway%d.test", slices.Index(features.All(), feature))
-		uses[feature] = func(s *site) use { return s.attempting(feature, host, prepare(s)) }
+		uses[feature] = func(s *fixture) featureUse { return s.useGatewayCase(feature, host, prepare(s)) }
 	}
 	return uses
 }
 
-func conditions(s *site) use {
+func conditions(s *fixture) featureUse {
 	const host = "conditions.test"
-	name := s.virtual(routing.VirtualHost{Port: s.plain, Protocol: routing.HTTP, Host: host})
-	s.attach(name, routing.Route{Host: host, Backends: s.named("rest")})
-	s.attach(name, routing.Route{Host: host, Path: prefix("/app/"), Backends: s.named("rest")})
-	s.attach(name, routing.Route{Host: host, Path: prefix("/app/deeper"), Backends: s.named("rest")})
+	name := s.addVirtualHost(routing.VirtualHost{Port: s.plain, Protocol: routing.HTTP, Host: host})
+	s.attach(name, routing.Route{Host: host, Backends: s.namedBackend("rest")})
+	s.attach(name, routing.Route{Host: host, Path: prefix("/app/"), Backends: s.namedBackend("rest")})
+	s.attach(name, routing.Route{Host: host, Path: prefix("/app/deeper"), Backends: s.namedBackend("rest")})
 	match := []routing.ValueMatch{{Name: "side", Value: "b"}}
 	for _, when := range []routing.Conditions{{Method: http.MethodDelete}, {Headers: match}, {Query: match}} {
 		s.attach(name, routing.Route{Host: host, Path: prefix("/app"), When: when, Backends: to("echo")})
 	}
-	matching := []request{{host: host, target: "/app", method: http.MethodDelete}, {host: host, target: "/app", header: []string{"Side: b"}}, {host: host, target: "/app?side=b"}}
-	return use{works: func(t *testing.T) {
+	matching := []request{
+		{host: host, target: "/app", method: http.MethodDelete},
+		{host: host, target: "/app", header: []string{"Side: b"}},
+		{host: host, target: "/app?side=b"},
+	}
+	return featureUse{works: func(t *testing.T) {
 		for _, r := range matching {
-			s.reaches(t, "echo", r)
+			s.expectBackend(t, "echo", r)
 		}
-		s.reaches(t, "rest", request{host: host, target: "/app"})
+		s.expectBackend(t, "rest", request{host: host, target: "/app"})
 	}, instead: func(t *testing.T) {
-		s.told(t, host, features.Conditions)
+		s.expectRouteFault(t, host, features.Conditions)
 		for _, r := range matching {
 			s.expect(t, http.StatusServiceUnavailable, r)
 		}
-		s.reaches(t, "rest", request{host: host, target: "/app/deeper"})
-		s.reaches(t, "rest", request{host: host})
+		s.expectBackend(t, "rest", request{host: host, target: "/app/deeper"})
+		s.expectBackend(t, "rest", request{host: host})
 	}}
 }
 
-func wholeRegex(s *site) attempt {
-	return attempt{route: routing.Route{Path: routing.PathMatch{Type: routing.PathWholeRegex, Value: `/app/\d+`}}, works: func(t *testing.T, r request) {
-		s.reaches(t, "echo", r)
-		s.reaches(t, "rest", request{host: r.host, target: "/app/1x"})
+func wholeRegex(s *fixture) gatewayCase {
+	return gatewayCase{route: routing.Route{
+		Path: routing.PathMatch{Type: routing.PathWholeRegex, Value: `/app/\d+`},
+	}, works: func(t *testing.T, r request) {
+		s.expectBackend(t, "echo", r)
+		s.expectBackend(t, "rest", request{host: r.host, target: "/app/1x"})
 	}}
 }
 
-func addHeaders(s *site) attempt {
+func addHeaders(s *fixture) gatewayCase {
 	add := func(name string) *routing.HeaderChanges {
 		return &routing.HeaderChanges{Add: []routing.Header{{Name: name, Value: "Added"}}}
 	}
 	joined := func(values []string) string { return strings.ReplaceAll(strings.Join(values, ","), " ", "") }
-	return attempt{route: with(routing.Filter{RequestHeaders: add("X-Tag")}, routing.Filter{ResponseHeaders: add("X-Powered-By")}), works: func(t *testing.T, r request) {
-		equal(t, "the header alone", joined(s.served(t, r).Header.Values("X-Tag")), "Added")
-		r.header = []string{"X-Tag: sent"}
-		got := s.expect(t, http.StatusOK, r)
-		equal(t, "the request's header", joined(got.seen.Header.Values("X-Tag")), "sent,Added")
-		equal(t, "the response's header", joined(got.header.Values("X-Powered-By")), "echo,Added")
-	}}
+	return gatewayCase{route: with(routing.Filter{RequestHeaders: add("X-Tag")}, routing.Filter{ResponseHeaders: add("X-Powered-By")}),
+		works: func(t *testing.T, r request) {
+			equal(t, "the header alone", joined(s.served(t, r).Header.Values("X-Tag")), "Added")
+			r.header = []string{"X-Tag: sent"}
+			got := s.expect(t, http.StatusOK, r)
+			equal(t, "the request's header", joined(got.seen.Header.Values("X-Tag")), "sent,Added")
+			equal(t, "the response's header", joined(got.header.Values("X-Powered-By")), "echo,Added")
+		}}
 }
 
-func replaceWholePath(s *site) attempt {
-	return attempt{route: with(routing.Filter{ReplacePath: &routing.ReplacePath{With: "/new$1%20x"}}), works: func(t *testing.T, r request) {
-		equal(t, "the target", s.served(t, r).Target, "/new$1%20x?q=1")
-	}}
+func replaceWholePath(s *fixture) gatewayCase {
+	return gatewayCase{route: with(routing.Filter{ReplacePath: &routing.ReplacePath{With: "/new$1%20x"}}),
+		works: func(t *testing.T, r request) {
+			equal(t, "the target", s.served(t, r).Target, "/new$1%20x?q=1")
+		}}
 }
 
-func redirectPaths(s *site) attempt {
+func redirectPaths(s *fixture) gatewayCase {
 	const host = "whole.test"
-	name := s.virtual(routing.VirtualHost{Port: s.plain, Protocol: routing.HTTP, Host: host})
-	for path, to := range map[string]routing.Redirect{"/whole": {Path: &routing.ReplacePath{With: "/new$1"}}, "/strip": {Prefix: &routing.ReplacePrefix{With: "/"}}} {
-		to.Status, to.Scheme, to.Port = http.StatusFound, "https", 443
+	name := s.addVirtualHost(routing.VirtualHost{Port: s.plain, Protocol: routing.HTTP, Host: host})
+	for path, to := range map[string]routing.Redirect{
+		"/whole": {Path: &routing.ReplacePath{With: "/new$1"}},
+		"/strip": {Prefix: &routing.ReplacePrefix{With: "/"}},
+	} {
+		to.Status = http.StatusFound
+		to.Scheme = "https"
+		to.Port = 443
 		s.attach(name, routing.Route{Host: host, Path: prefix(path), Filters: []routing.Filter{{Redirect: &to}}})
 	}
-	first := s.redirecting(routing.Redirect{Status: http.StatusFound, Scheme: "https", Port: 443, Prefix: &routing.ReplacePrefix{With: "/v2"}}, "https://HOST/v2/1?q=1")
-	return attempt{route: first.route, works: func(t *testing.T, r request) {
+	first := s.redirecting(routing.Redirect{
+		Status: http.StatusFound,
+		Scheme: "https",
+		Port:   443,
+		Prefix: &routing.ReplacePrefix{With: "/v2"},
+	}, "https://HOST/v2/1?q=1")
+	return gatewayCase{route: first.route, works: func(t *testing.T, r request) {
 		first.works(t, r)
 		for target, want := range map[string]string{"/whole/a?b": "/new$1?b", "/strip": "/", "/strip/a/": "/a/"} {
-			equal(t, "the location for "+target, s.expect(t, http.StatusFound, request{host: host, target: target}).header.Get("Location"), "https://"+host+want)
+			equal(t, "the location for "+target,
+				s.expect(t, http.StatusFound, request{host: host, target: target}).header.Get("Location"), "https://"+host+want)
 		}
 	}}
 }
 
-func redirectHeaders(s *site) attempt {
+func redirectHeaders(s *fixture) gatewayCase {
 	to := &routing.Redirect{Status: http.StatusFound, Scheme: "https", Port: 443}
-	return attempt{route: with(routing.Filter{ResponseHeaders: set("X-Moved", "Yes")}, routing.Filter{Redirect: to}), works: func(t *testing.T, r request) {
-		equal(t, "the header", s.expect(t, http.StatusFound, r).header.Get("X-Moved"), "Yes")
-	}}
+	return gatewayCase{route: with(routing.Filter{ResponseHeaders: set("X-Moved", "Yes")}, routing.Filter{Redirect: to}),
+		works: func(t *testing.T, r request) {
+			equal(t, "the header", s.expect(t, http.StatusFound, r).header.Get("X-Moved"), "Yes")
+		}}
 }
 
-func redirectStatus(s *site) use {
+func redirectStatus(s *fixture) featureUse {
 	const host = "status.test"
 	to := &routing.Redirect{Status: http.StatusTemporaryRedirect, Scheme: "https", Port: 443}
-	s.attach(s.virtual(routing.VirtualHost{Port: s.plain, Protocol: routing.HTTP, Host: host}), routing.Route{Host: host, Filters: []routing.Filter{{Redirect: to}}})
+	s.attach(s.addVirtualHost(routing.VirtualHost{Port: s.plain, Protocol: routing.HTTP, Host: host}),
+		routing.Route{Host: host, Filters: []routing.Filter{{Redirect: to}}})
 	answers := func(get int) check {
 		return func(t *testing.T) {
 			s.expect(t, get, request{host: host})
 			s.expect(t, to.Status, request{host: host, method: http.MethodPost, body: "x"})
 		}
 	}
-	return use{works: answers(to.Status), instead: answers(http.StatusFound)}
+	return featureUse{works: answers(to.Status), instead: answers(http.StatusFound)}
 }
 
-func backendFilters(s *site) attempt {
+func backendFilters(s *fixture) gatewayCase {
 	shares := []routing.WeightedBackend{{Name: "echo", Weight: 1, Filters: []routing.Filter{{RequestHeaders: set("X-Share", "One")}}}}
-	return attempt{route: routing.Route{Backends: shares}, works: func(t *testing.T, r request) {
+	return gatewayCase{route: routing.Route{Backends: shares}, works: func(t *testing.T, r request) {
 		equal(t, "the header", s.served(t, r).Header.Get("X-Share"), "One")
 	}}
 }
 
-func backendNames(s *site) attempt {
+func backendNames(s *fixture) gatewayCase {
 	ca := certtest.NewCA(s.t, "ours", nil, nil)
-	backend := s.secureEcho("alias", issue(s.t, ca, "store", "alias.test"))
+	backend := s.secureEcho("alias", issueCertificate(s.t, ca, "store", "alias.test"))
 	backend.TLS = &routing.BackendTLS{ServerName: "store.test", CA: ca.Certificate, DNSNames: []string{"alias.test"}}
 	s.draft.Backends["alias"] = backend
-	return attempt{route: routing.Route{Backends: to("alias")}, after: features.BackendTLS, works: func(t *testing.T, r request) { s.reaches(t, "alias", r) }}
+	return gatewayCase{
+		route: routing.Route{Backends: to("alias")},
+		after: features.BackendTLS,
+		works: func(t *testing.T, r request) { s.expectBackend(t, "alias", r) },
+	}
 }
 
-func corsPolicy(s *site) attempt {
+func corsPolicy(s *fixture) gatewayCase {
 	const origin = "https://shop.test"
-	return attempt{route: with(routing.Filter{CORS: &routing.CORS{Origins: []string{origin}}}), works: func(t *testing.T, r request) {
+	return gatewayCase{route: with(routing.Filter{CORS: &routing.CORS{Origins: []string{origin}}}), works: func(t *testing.T, r request) {
 		r.header = []string{"Origin: " + origin}
 		equal(t, "the allowed origin", s.expect(t, http.StatusOK, r).header.Get("Access-Control-Allow-Origin"), origin)
 	}}
 }
 
-// troubled is a backend that answers as echo does, but for requests with the header Trouble that it has dealt with.
-func (s *site) troubled(name string, deals func(http.ResponseWriter, *http.Request) bool) []routing.WeightedBackend {
+// faultyBackend is a backend that answers as echo does, but for requests with the header Trouble that it has dealt with.
+func (s *fixture) faultyBackend(name string, deals func(http.ResponseWriter, *http.Request) bool) []routing.WeightedBackend {
 	s.draft.Backends[name] = s.web(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Trouble") == "" || !deals(w, r) {
-			echoing("echo")(w, r)
+			echoHandler("echo")(w, r)
 		}
 	})
 	return to(name)
 }
 
-func deadlines(s *site) attempt {
+func deadlines(s *fixture) gatewayCase {
 	route := with(routing.Filter{Timeouts: &routing.Timeouts{Request: new(200 * time.Millisecond)}})
-	route.Backends = s.troubled("late", func(_ http.ResponseWriter, r *http.Request) bool { <-r.Context().Done(); return true })
-	return attempt{route: route, works: func(t *testing.T, r request) {
+	route.Backends = s.faultyBackend("late", func(_ http.ResponseWriter, r *http.Request) bool {
+		<-r.Context().Done()
+		return true
+	})
+	return gatewayCase{route: route, works: func(t *testing.T, r request) {
 		r.header = []string{"Trouble: yes"}
 		s.expect(t, http.StatusGatewayTimeout, r)
 	}}
 }
 
-func retryOptions(s *site) attempt {
+func retryOptions(s *fixture) gatewayCase {
 	var tries atomic.Int32
-	route := with(routing.Filter{Retries: &routing.Retries{Tries: 2, OnStatus: []int{http.StatusNotImplemented}, SameEndpoint: true, Backoff: time.Millisecond}})
-	route.Backends = s.troubled("flaky", func(w http.ResponseWriter, _ *http.Request) bool {
+	route := with(routing.Filter{
+		Retries: &routing.Retries{Tries: 2, OnStatus: []int{http.StatusNotImplemented}, SameEndpoint: true, Backoff: time.Millisecond},
+	})
+	route.Backends = s.faultyBackend("flaky", func(w http.ResponseWriter, _ *http.Request) bool {
 		first := tries.Add(1) == 1
 		if first {
 			w.WriteHeader(http.StatusNotImplemented)
 		}
 		return first
 	})
-	return attempt{route: route, after: features.Retries, works: func(t *testing.T, r request) {
+	return gatewayCase{route: route, after: features.Retries, works: func(t *testing.T, r request) {
 		r.header = []string{"Trouble: yes"}
-		s.reaches(t, "echo", r)
+		s.expectBackend(t, "echo", r)
 		equal(t, "the tries", tries.Load(), 2)
 	}}
 }
 
-func invalidBackend(s *site) use {
+func invalidBackend(s *fixture) featureUse {
 	const host = "invalid.test"
-	s.attach(s.virtual(routing.VirtualHost{Port: s.plain, Protocol: routing.HTTP, Host: host}), routing.Route{Host: host, Backends: to("")})
-	return use{
+	s.attach(s.addVirtualHost(routing.VirtualHost{Port: s.plain, Protocol: routing.HTTP, Host: host}),
+		routing.Route{Host: host, Backends: to("")})
+	return featureUse{
 		works:   func(t *testing.T) { s.expect(t, http.StatusInternalServerError, request{host: host}) },
 		instead: func(t *testing.T) { s.expect(t, http.StatusServiceUnavailable, request{host: host}) },
 	}
 }
 
-// secured serves a host on an HTTPS port, with a certificate of that common name.
-func (s *site) secured(port uint16, host, certificate string, clients *routing.ClientValidation) string {
-	name := s.virtual(routing.VirtualHost{Port: port, Protocol: routing.HTTPS, Host: host, Clients: clients}, issue(s.t, nil, certificate, host))
+// addHTTPSHost serves a host on an HTTPS port, with a certificate of that common name.
+func (s *fixture) addHTTPSHost(port uint16, host, certificate string, clients *routing.ClientValidation) string {
+	name := s.addVirtualHost(routing.VirtualHost{Port: port, Protocol: routing.HTTPS, Host: host, Clients: clients},
+		issueCertificate(s.t, nil, certificate, host))
 	s.attach(name, routing.Route{Host: host, Backends: to("echo")})
 	return name
 }
 
-// across sends a request for a host on a connection that was made for another name.
-func (s *site) across(t *testing.T, config *tls.Config, host string) response {
+// sendWithOtherSNI sends a request for a host on a connection that was made for another name.
+func (s *fixture) sendWithOtherSNI(t *testing.T, config *tls.Config, host string) response {
 	t.Helper()
-	got, err := request{host: host}.over(tls.Client(s.connect(t, anyone, s.secure), config))
+	got, err := request{host: host}.sendOn(tls.Client(s.connect(t, anyone, s.secure), config))
 	must(t, err)
 	return got
 }
 
-func clientValidation(s *site) use {
+func clientValidation(s *fixture) featureUse {
 	const host, open = "clients.test", "open.clients.test"
 	client := certtest.NewCA(s.t, "client", nil, nil)
-	name := s.secured(s.secure, host, "clients", &routing.ClientValidation{CA: client.Certificate})
-	s.secured(s.secure, open, "open", nil)
-	return use{works: func(t *testing.T) {
+	name := s.addHTTPSHost(s.secure, host, "clients", &routing.ClientValidation{CA: client.Certificate})
+	s.addHTTPSHost(s.secure, open, "open", nil)
+	return featureUse{works: func(t *testing.T) {
 		if got, err := s.try(request{host: host, secure: true}); err == nil || timedOut(err) {
 			t.Errorf("a client with no certificate got %d, %v", got.status, err)
 		}
 		pair, err := tls.X509KeyPair(client.Certificate, client.Key)
 		must(t, err)
-		config := unverified(host)
+		config := insecureTLSConfig(host)
 		config.Certificates = []tls.Certificate{pair}
-		equal(t, "the status with a certificate", s.across(t, config, host).status, http.StatusOK)
+		equal(t, "the status with a certificate", s.sendWithOtherSNI(t, config, host).status, http.StatusOK)
 	}, instead: func(t *testing.T) {
-		s.toldOfListener(t, name, features.ClientValidation)
+		s.expectListenerFault(t, name, features.ClientValidation)
 		for _, serverName := range []string{host, open} {
-			equal(t, "the status by way of "+serverName, s.across(t, unverified(serverName), host).status, http.StatusServiceUnavailable)
+			equal(t, "the status by way of "+serverName,
+				s.sendWithOtherSNI(t, insecureTLSConfig(serverName), host).status, http.StatusServiceUnavailable)
 		}
 	}}
 }
 
-func misdirected(s *site) use {
-	s.secured(s.secure, "here.test", "here", nil)
-	s.secured(s.secure, "there.test", "there", nil)
+func misdirected(s *fixture) featureUse {
+	s.addHTTPSHost(s.secure, "here.test", "here", nil)
+	s.addHTTPSHost(s.secure, "there.test", "there", nil)
 	answers := func(status int) check {
 		return func(t *testing.T) {
-			equal(t, "the status", s.across(t, unverified("here.test"), "there.test").status, status)
+			equal(t, "the status", s.sendWithOtherSNI(t, insecureTLSConfig("here.test"), "there.test").status, status)
 		}
 	}
-	return use{works: answers(http.StatusMisdirectedRequest), instead: answers(http.StatusOK)}
+	return featureUse{works: answers(http.StatusMisdirectedRequest), instead: answers(http.StatusOK)}
 }
 
-func certificatesByPort(s *site) use {
+func certificatesByPort(s *fixture) featureUse {
 	const host = "ports.test"
 	port := s.gatewayPort(routing.HTTPS)
-	s.secured(s.secure, host, "first", nil)
-	second := s.secured(port, host, "second", nil)
+	s.addHTTPSHost(s.secure, host, "first", nil)
+	second := s.addHTTPSHost(port, host, "second", nil)
 	shows := func(t *testing.T, name string) {
-		equal(t, "the certificates", s.shownOn(t, s.secure, host)+" "+s.shownOn(t, port, host), "first "+name)
+		equal(t, "the certificates", s.certificateNameOn(t, s.secure, host)+" "+s.certificateNameOn(t, port, host), "first "+name)
 	}
-	return use{works: func(t *testing.T) { shows(t, "second") }, instead: func(t *testing.T) {
-		s.toldOfListener(t, second, features.CertificatesByPort)
+	return featureUse{works: func(t *testing.T) { shows(t, "second") }, instead: func(t *testing.T) {
+		s.expectListenerFault(t, second, features.CertificatesByPort)
 		shows(t, "first")
 	}}
 }
 
-func tlsTermination(s *site) use {
+func tlsTermination(s *fixture) featureUse {
 	const host = "ended.test"
-	name := s.virtual(routing.VirtualHost{Port: s.secure, Protocol: routing.TLS, Host: host}, issue(s.t, nil, "ended", host))
+	name := s.addVirtualHost(routing.VirtualHost{Port: s.secure, Protocol: routing.TLS, Host: host}, issueCertificate(s.t, nil, "ended", host))
 	s.attach(name, routing.Route{Host: host, Path: streamPath(), Backends: to("echo")})
-	return use{works: func(t *testing.T) {
+	return featureUse{works: func(t *testing.T) {
 		got := s.served(t, request{host: host, secure: true})
 		equal(t, "the backend, and what the proxy added", got.Backend+got.Header.Get("X-Forwarded-For"), "echo")
 	}, instead: func(t *testing.T) {
-		s.toldOfListener(t, name, features.TLSTermination)
+		s.expectListenerFault(t, name, features.TLSTermination)
 		if got, err := s.try(request{host: host, secure: true}); timedOut(err) || err == nil && got.status != http.StatusServiceUnavailable {
 			t.Errorf("got %d and error %v, want a 503 or a cut connection", got.status, err)
 		}
 	}}
 }
 
-func streamWeights(s *site) use {
+func streamWeights(s *fixture) featureUse {
 	port := s.gatewayPort(routing.TCP)
 	s.draft.Backends["left"], s.draft.Backends["right"] = s.tcp("left"), s.tcp("right")
-	s.attach(s.virtual(routing.VirtualHost{Port: port, Protocol: routing.TCP}), routing.Route{Path: streamPath(), Backends: append(to("left"), to("right")...)})
-	return use{works: func(t *testing.T) {
+	s.attach(s.addVirtualHost(routing.VirtualHost{Port: port, Protocol: routing.TCP}),
+		routing.Route{Path: streamPath(), Backends: append(to("left"), to("right")...)})
+	return featureUse{works: func(t *testing.T) {
 		met := map[string]bool{}
 		s.await(t, "both backends", func() bool {
 			met[greeting(t, s.connect(t, anyone, port))] = true
@@ -346,10 +396,10 @@ func streamWeights(s *site) use {
 		})
 	}, instead: func(t *testing.T) {
 		if s.provider.Has(features.TCPListeners) {
-			s.told(t, "", features.StreamWeights)
+			s.expectRouteFault(t, "", features.StreamWeights)
 		} else {
-			s.told(t, "", features.TCPListeners)
+			s.expectRouteFault(t, "", features.TCPListeners)
 		}
-		s.turnedAway(t, port)
+		s.expectClosedConnection(t, port)
 	}}
 }

@@ -16,23 +16,23 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-func (s *site) probe(path string) int {
+func (s *fixture) probe(path string) int {
 	answer := httptest.NewRecorder()
 	s.server.AdminHandler().ServeHTTP(answer, httptest.NewRequest(http.MethodGet, path, nil))
 	return answer.Code
 }
 
 // slowHost adds a host that answers when told to. What it returns sends a request, and waits until the backend has it.
-func (s *site) slowHost() (hold func(*testing.T) (finish func() response)) {
+func (s *fixture) slowHost() (hold func(*testing.T) (finish func() response)) {
 	const host = "slow.test"
 	arrived, release := make(chan struct{}, 1), make(chan struct{}, 1)
 	s.host(host, s.web(func(w http.ResponseWriter, r *http.Request) {
 		arrived <- struct{}{}
-		_, _ = gate{r.Context(), release}.Read(nil)
-		echoing("slow")(w, r)
+		_, _ = blockingReader{r.Context(), release}.Read(nil)
+		echoHandler("slow")(w, r)
 	}))
 	return func(t *testing.T) func() response {
-		answer := s.later(t, request{host: host})
+		answer := s.sendInBackground(t, request{host: host})
 		receive(t, "the request to arrive", arrived)
 		return func() response {
 			release <- struct{}{}
@@ -45,15 +45,15 @@ func receive[T any](t *testing.T, what string, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-bounded(t).Done():
+	case <-timeoutContext(t).Done():
 		t.Fatalf("waited in vain for %s", what)
 	}
 	return value
 }
 
-// meanwhile runs a call that ends with its context, at the latest.
-func meanwhile(t *testing.T, call func(context.Context) error) <-chan error {
-	ctx, result := bounded(t), make(chan error, 1)
+// runInBackground runs a call that ends with its context, at the latest.
+func runInBackground(t *testing.T, call func(context.Context) error) <-chan error {
+	ctx, result := timeoutContext(t), make(chan error, 1)
 	var running sync.WaitGroup
 	running.Go(func() { result <- call(ctx) })
 	t.Cleanup(running.Wait)
@@ -61,7 +61,7 @@ func meanwhile(t *testing.T, call func(context.Context) error) <-chan error {
 }
 
 // lifetime follows a server from before its first table until it has shut down.
-func lifetime(t *testing.T, s *site) {
+func lifetime(t *testing.T, s *fixture) {
 	quick, hold := request{host: "quick.test"}, s.slowHost()
 	s.route(quick.host, "/")
 	equal(t, "/readyz before a table", s.probe("/readyz"), http.StatusServiceUnavailable)
@@ -90,7 +90,7 @@ func lifetime(t *testing.T, s *site) {
 		underWay, began := s.server.FollowRequests(), time.Unix(1, 0)
 		finish := hold(t)
 		s.await(t, "the request to be seen", func() bool { return len(underWay(began)) > 0 })
-		s.tally(t, 20, quick)
+		s.countByBackend(t, 20, quick)
 		isOpen := func() bool { return slices.Contains(underWay(time.Unix(2, 0)), began) }
 		equal(t, "an open request keeps its date", isOpen(), true)
 		equal(t, "the status", finish().status, http.StatusOK)
@@ -98,7 +98,7 @@ func lifetime(t *testing.T, s *site) {
 	})
 	t.Run("Shutdown", func(t *testing.T) {
 		finish := hold(t)
-		over := meanwhile(t, s.server.Shutdown)
+		over := runInBackground(t, s.server.Shutdown)
 		s.awaitRefusal(t, s.plain)
 		equal(t, "/readyz", s.probe("/readyz"), http.StatusServiceUnavailable)
 		equal(t, "returns while a request is open", len(over), 0)
@@ -111,17 +111,18 @@ func lifetime(t *testing.T, s *site) {
 }
 
 // The client never retries, so a connection that closes without a word fails a request.
-func retire(t *testing.T, s *site, r request) {
+func retire(t *testing.T, s *fixture, r request) {
 	r.method, r.body = http.MethodPost, "order"
 	var conn net.Conn
 	var closes atomic.Int32
 	keepAlive := func() (err error) {
 		if conn == nil {
-			if conn, err = s.dial(anyone, s.plain); err != nil {
+			conn, err = s.dial(anyone, s.plain)
+			if err != nil {
 				return err
 			}
 		}
-		got, err := r.over(conn)
+		got, err := r.sendOn(conn)
 		if got.close {
 			closes.Add(1)
 			_, conn = conn.Close(), nil
@@ -130,7 +131,7 @@ func retire(t *testing.T, s *site, r request) {
 	}
 	must(t, keepAlive())
 	equal(t, "connections closed before Retire", closes.Load(), 0)
-	stop := s.traffic(t, keepAlive)
+	stop := s.startTraffic(t, keepAlive)
 	s.server.Retire()
 	s.await(t, "the client to be asked to reconnect, and served again", func() bool { return closes.Load() >= 3 || t.Failed() })
 	stop()
@@ -141,15 +142,15 @@ func retire(t *testing.T, s *site, r request) {
 	equal(t, "/readyz", s.probe("/readyz"), http.StatusOK)
 }
 
-// cutShort checks that a client cannot hold a server past the end of its drain.
-func cutShort(t *testing.T, s *site) {
+// drainDeadline checks that a client cannot hold a server past the end of its drain.
+func drainDeadline(t *testing.T, s *fixture) {
 	port := s.stream("db", routing.TCP, s.tcp("db"))
 	s.apply(t)
 	conn := s.connect(t, anyone, port)
 	equal(t, "the greeting", greeting(t, conn), "db")
 	drain, cut := context.WithCancel(t.Context())
 	defer cut()
-	over := meanwhile(t, func(context.Context) error { return s.server.Shutdown(drain) })
+	over := runInBackground(t, func(context.Context) error { return s.server.Shutdown(drain) })
 	s.awaitRefusal(t, port)
 	equal(t, "the echo while draining", exchange(t, conn, "x"), "x")
 	cut()

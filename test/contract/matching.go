@@ -14,7 +14,7 @@ import (
 )
 
 // matching compares the server with match.Router. A table has several domains, so that few Applies cover many layouts.
-func matching(t *testing.T, s *site) {
+func matching(t *testing.T, s *fixture) {
 	const tables, domains = 6, 5
 	hosts := []string{"a.%s", "b.%s", "c.%s", "%s", "x.a.%s", "y.x.a.%s", "A.%s:", s.withDot("B.%s"), "xa.%s"}
 	targets := []string{"/", "/a", "/a/", "/A", "/ab", "/a/b", "/a/b/", "/a/bc", "/a/b/c?/a", "/a.b", "/axb", "/%61/b", "/z?a"}
@@ -43,7 +43,8 @@ func matching(t *testing.T, s *site) {
 							r.host = s.withPort(name, r.secure)
 						}
 						if !s.matches(t, matcher, r) {
-							if wrong++; wrong == 5 {
+							wrong++
+							if wrong == 5 {
 								t.Fatalf("and perhaps more, in:\n%s", s.describeRoutes(domainName(domain)))
 							}
 						}
@@ -57,11 +58,13 @@ func matching(t *testing.T, s *site) {
 func domainName(i int) string { return fmt.Sprintf("d%d.test", i) }
 
 // randomRoutes adds up to four routes to a host. Each tells the backend its name.
-func (s *site) randomRoutes(random *rand.Rand, host string) {
+func (s *fixture) randomRoutes(random *rand.Rand, host string) {
 	values := []string{"/", "/a", "/a/", "/A", "/a/b", "/a/b/", "/a.b", "/ab"}
 	for range random.IntN(5) {
 		route := routing.Route{Host: host, Owner: []string{"shop", "blog"}[random.IntN(2)], Backends: to("echo")}
-		route.Path.Type = []routing.PathType{routing.PathExact, routing.PathExact, routing.PathPrefix, routing.PathPrefix, routing.PathFallback}[random.IntN(5)]
+		route.Path.Type = []routing.PathType{
+			routing.PathExact, routing.PathExact, routing.PathPrefix, routing.PathPrefix, routing.PathFallback,
+		}[random.IntN(5)]
 		if route.Path.Type != routing.PathFallback {
 			route.Path.Value = values[random.IntN(len(values))]
 		}
@@ -70,10 +73,10 @@ func (s *site) randomRoutes(random *rand.Rand, host string) {
 	}
 }
 
-func (s *site) matches(t *testing.T, matcher *match.VirtualHost, r request) bool {
+func (s *fixture) matches(t *testing.T, matcher *match.VirtualHost, r request) bool {
 	t.Helper()
 	path, _, _ := strings.Cut(r.target, "?")
-	want, found := matcher.Match(s.takenFor(r.host), routing.PathKey(path))
+	want, found := matcher.Match(s.matchedHost(r.host), routing.PathKey(path))
 	status := http.StatusNotFound
 	if found {
 		status = http.StatusOK
@@ -86,8 +89,8 @@ func (s *site) matches(t *testing.T, matcher *match.VirtualHost, r request) bool
 	return true
 }
 
-// takenFor is the host whose routes a request gets. Where wildcards match deeper names, it may be the nearest of those.
-func (s *site) takenFor(authority string) string {
+// matchedHost is the host whose routes a request gets. Where wildcards match deeper names, it may be the nearest of those.
+func (s *fixture) matchedHost(authority string) string {
 	if s.provider.Has(features.OneLabelWildcards) {
 		return authority
 	}
@@ -104,7 +107,7 @@ func (s *site) takenFor(authority string) string {
 	return authority
 }
 
-func oneLabelWildcards(s *site) use {
+func oneLabelWildcards(s *fixture) featureUse {
 	s.route("*.wild.test", "/")
 	answers := func(status int) check {
 		return func(t *testing.T) {
@@ -113,10 +116,10 @@ func oneLabelWildcards(s *site) use {
 			s.expect(t, status, request{host: "b.a.wild.test"})
 		}
 	}
-	return use{works: answers(http.StatusNotFound), instead: answers(http.StatusOK)}
+	return featureUse{works: answers(http.StatusNotFound), instead: answers(http.StatusOK)}
 }
 
-func anyPortInHost(s *site) use {
+func anyPortInHost(s *fixture) featureUse {
 	s.route("port.test", "/")
 	answers := func(status int) check {
 		return func(t *testing.T) {
@@ -124,10 +127,10 @@ func anyPortInHost(s *site) use {
 			s.expect(t, status, request{host: "port.test:1"})
 		}
 	}
-	return use{works: answers(http.StatusOK), instead: answers(http.StatusNotFound)}
+	return featureUse{works: answers(http.StatusOK), instead: answers(http.StatusNotFound)}
 }
 
-func (s *site) describeRoutes(domain string) string {
+func (s *fixture) describeRoutes(domain string) string {
 	var lines []string
 	for name, route := range s.draft.Routes {
 		if route.Host == "" || strings.HasSuffix(route.Host, domain) {

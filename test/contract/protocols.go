@@ -22,14 +22,14 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-func protocolClauses() []clause {
-	return []clause{
+func protocolCases() []testCase {
+	return []testCase{
 		{"HTTP1", http1}, {"HTTP2", http2}, {"WebSocket", webSockets},
 		{"LargeBodies", largeBodies}, {"ServerSentEvents", events},
 	}
 }
 
-func http1(s *site) check {
+func http1(s *fixture) check {
 	s.route("http1.test", "/")
 	s.host("teapot.test", s.web(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header()["Set-Cookie"] = []string{"a=1", "b=2"}
@@ -40,14 +40,22 @@ func http1(s *site) check {
 		const target = "/a%20b/c?x=1&y=%2F+z&x"
 		for _, secure := range []bool{false, true} {
 			for _, method := range []string{"GET", "POST", "PUT", "PATCH", "DELETE"} {
-				got := s.served(t, request{method: method, host: s.withPort("http1.test", secure), target: target, body: "text", header: []string{"X-Own: kept"}, secure: secure})
-				equal(t, "the request", fmt.Sprint(got.Method, " ", got.Host, got.Target, " ", got.Body), method+" "+s.withPort("http1.test", secure)+target+" text")
+				got := s.served(t, request{
+					method: method,
+					host:   s.withPort("http1.test", secure),
+					target: target,
+					body:   "text",
+					header: []string{"X-Own: kept"},
+					secure: secure,
+				})
+				equal(t, "the request", fmt.Sprint(got.Method, " ", got.Host, got.Target, " ", got.Body),
+					method+" "+s.withPort("http1.test", secure)+target+" text")
 				equal(t, "X-Own", got.Header.Get("X-Own"), "kept")
 			}
 		}
 		conn := s.connect(t, anyone, s.plain)
 		for _, method := range []string{"GET", "HEAD", "GET"} {
-			got, err := request{method: method, host: "http1.test"}.over(conn)
+			got, err := request{method: method, host: "http1.test"}.sendOn(conn)
 			must(t, err)
 			equal(t, method+" on a kept connection", got.status, http.StatusOK)
 		}
@@ -58,24 +66,24 @@ func http1(s *site) check {
 	}
 }
 
-func http2(s *site) check {
+func http2(s *fixture) check {
 	s.route("to-http1.test", "/")
 	return func(t *testing.T) { s.servesHTTP2(t, "to-http1.test") }
 }
 
-func (s *site) servesHTTP2(t *testing.T, host string) {
+func (s *fixture) servesHTTP2(t *testing.T, host string) {
 	answer, err := s.client(t, true).Get("https://" + host)
 	must(t, err)
 	_ = answer.Body.Close()
 	equal(t, host, answer.Proto+" "+answer.Status, "HTTP/2.0 200 OK")
 }
 
-func http2Backends(s *site) use {
+func http2Backends(s *fixture) featureUse {
 	const host = "to-http2.test"
-	backend, calls := s.echo("http2"), remoteCalls(s)
+	backend, calls := s.echo("http2"), grpcCalls(s)
 	backend.HTTP2 = true
 	s.host(host, backend)
-	return use{hosts: []string{host, "grpc.test"}, works: func(t *testing.T) {
+	return featureUse{hosts: []string{host, "grpc.test"}, works: func(t *testing.T) {
 		s.servesHTTP2(t, host)
 		got := s.served(t, request{host: host, target: "/a?b"})
 		equal(t, "at an HTTP/2 backend", got.Proto+" "+got.Host+got.Target, "HTTP/2.0 to-http2.test/a?b")
@@ -83,11 +91,12 @@ func http2Backends(s *site) use {
 	}}
 }
 
-func remoteCalls(s *site) check {
-	server := grpc.NewServer(grpc.UnaryInterceptor(func(ctx context.Context, in any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
-		_ = grpc.SetTrailer(ctx, metadata.Pairs("x-cost", "7")) // The check misses it otherwise.
-		return next(ctx, in)
-	}))
+func grpcCalls(s *fixture) check {
+	server := grpc.NewServer(grpc.UnaryInterceptor(
+		func(ctx context.Context, in any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+			_ = grpc.SetTrailer(ctx, metadata.Pairs("x-cost", "7")) // The check misses it otherwise.
+			return next(ctx, in)
+		}))
 	states, listener := health.NewServer(), s.listen()
 	healthpb.RegisterHealthServer(server, states)
 	s.t.Cleanup(server.Stop)
@@ -96,20 +105,20 @@ func remoteCalls(s *site) check {
 	backend.HTTP2 = true
 	s.host("grpc.test", backend)
 	return func(t *testing.T) {
-		conn, err := grpc.NewClient("passthrough:///grpc.test", grpc.WithTransportCredentials(credentials.NewTLS(unverified(""))),
+		conn, err := grpc.NewClient("passthrough:///grpc.test", grpc.WithTransportCredentials(credentials.NewTLS(insecureTLSConfig(""))),
 			grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return s.dial(anyone, s.secure) }))
 		must(t, err)
 		defer conn.Close()
 		client := healthpb.NewHealthClient(conn)
 		var trailer metadata.MD
-		_, err = client.Check(bounded(t), &healthpb.HealthCheckRequest{}, grpc.Trailer(&trailer))
+		_, err = client.Check(timeoutContext(t), &healthpb.HealthCheckRequest{}, grpc.Trailer(&trailer))
 		must(t, err)
 		equal(t, "the trailer", fmt.Sprint(trailer.Get("x-cost")), "[7]")
-		_, err = client.Check(bounded(t), &healthpb.HealthCheckRequest{Service: "absent"})
+		_, err = client.Check(timeoutContext(t), &healthpb.HealthCheckRequest{Service: "absent"})
 		equal(t, "a failed call's code", status.Code(err), codes.NotFound)
 
 		states.SetServingStatus("shop", healthpb.HealthCheckResponse_SERVING)
-		stream, err := client.Watch(bounded(t), &healthpb.HealthCheckRequest{Service: "shop"})
+		stream, err := client.Watch(timeoutContext(t), &healthpb.HealthCheckRequest{Service: "shop"})
 		must(t, err)
 		for _, want := range []string{"SERVING", "NOT_SERVING"} {
 			message, err := stream.Recv()
@@ -120,7 +129,7 @@ func remoteCalls(s *site) check {
 	}
 }
 
-func webSockets(s *site) check {
+func webSockets(s *fixture) check {
 	s.route("socket.test", "/")
 	return func(t *testing.T) {
 		s.webSocket(t, "ws://socket.test/chat")(t)
@@ -129,7 +138,7 @@ func webSockets(s *site) check {
 }
 
 // Each side holds its second half back until the other has the first byte, so a proxy that buffers whole bodies stalls.
-func largeBodies(s *site) check {
+func largeBodies(s *fixture) check {
 	half := make([]byte, 6<<20)
 	_, _ = rand.Read(half) // It never fails.
 	whole := bytes.Repeat(half, 2)
@@ -142,12 +151,13 @@ func largeBodies(s *site) check {
 			http.Error(w, "the upload differs", http.StatusBadRequest)
 			return
 		}
-		_, _ = io.Copy(w, io.MultiReader(bytes.NewReader(half), gate{r.Context(), downloading}, bytes.NewReader(half)))
+		_, _ = io.Copy(w, io.MultiReader(bytes.NewReader(half), blockingReader{r.Context(), downloading}, bytes.NewReader(half)))
 	}))
 	return func(t *testing.T) {
 		for url, http2 := range map[string]bool{"http://large.test": false, "https://large.test": true} {
-			ctx := bounded(t)
-			upload, err := http.NewRequestWithContext(ctx, http.MethodPost, url, io.MultiReader(bytes.NewReader(half), gate{ctx, uploading}, bytes.NewReader(half)))
+			ctx := timeoutContext(t)
+			upload, err := http.NewRequestWithContext(ctx, http.MethodPost, url,
+				io.MultiReader(bytes.NewReader(half), blockingReader{ctx, uploading}, bytes.NewReader(half)))
 			must(t, err)
 			answer, err := s.client(t, http2).Do(upload)
 			must(t, err)
@@ -164,13 +174,13 @@ func largeBodies(s *site) check {
 	}
 }
 
-// gate is an empty reader that ends when it is told to.
-type gate struct {
+// blockingReader is an empty reader that ends when it is told to.
+type blockingReader struct {
 	ctx  context.Context
 	open <-chan struct{}
 }
 
-func (g gate) Read([]byte) (int, error) {
+func (g blockingReader) Read([]byte) (int, error) {
 	select {
 	case <-g.open:
 		return 0, io.EOF
@@ -179,14 +189,14 @@ func (g gate) Read([]byte) (int, error) {
 	}
 }
 
-func events(s *site) check {
+func events(s *fixture) check {
 	next := make(chan struct{}, 8)
 	s.host("events.test", s.web(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")
 		for i := range 3 {
 			fmt.Fprintf(w, "data: %d\n\n", i)
 			_ = http.NewResponseController(w).Flush()
-			_, _ = gate{r.Context(), next}.Read(nil)
+			_, _ = blockingReader{r.Context(), next}.Read(nil)
 		}
 	}))
 	return func(t *testing.T) {
@@ -207,10 +217,11 @@ func events(s *site) check {
 	}
 }
 
-func tcpListeners(s *site) use {
+func tcpListeners(s *fixture) featureUse {
 	port := s.stream("tcp", routing.TCP, s.tcp("db"))
-	empty, closed := s.stream("tcp-empty", routing.TCP, routing.Backend{}), s.listener(routing.Listener{Name: "tcp-closed", Protocol: routing.TCP})
-	return use{listeners: []uint16{port}, works: func(t *testing.T) {
+	empty, closed := s.stream("tcp-empty", routing.TCP, routing.Backend{}),
+		s.listener(routing.Listener{Name: "tcp-closed", Protocol: routing.TCP})
+	return featureUse{listeners: []uint16{port}, works: func(t *testing.T) {
 		conn := s.connect(t, anyone, port)
 		equal(t, "the greeting of a server that speaks first", greeting(t, conn), "db")
 		_, err := io.WriteString(conn, "\x00\xffbytes")
@@ -219,13 +230,13 @@ func tcpListeners(s *site) use {
 		rest, err := io.ReadAll(conn)
 		must(t, err)
 		equal(t, "the answer after a half-close", string(rest), "\x00\xffbytes")
-		s.turnedAway(t, empty)
-		s.turnedAway(t, closed)
+		s.expectClosedConnection(t, empty)
+		s.expectClosedConnection(t, closed)
 	}}
 }
 
-// turnedAway checks that a TCP listener closes a connection without a byte.
-func (s *site) turnedAway(t *testing.T, port uint16) {
+// expectClosedConnection checks that a TCP listener closes a connection without a byte.
+func (s *fixture) expectClosedConnection(t *testing.T, port uint16) {
 	t.Helper()
 	conn, err := s.dial(anyone, port)
 	if err != nil {
@@ -237,9 +248,9 @@ func (s *site) turnedAway(t *testing.T, port uint16) {
 	equal(t, "what a closed listener says", greeting(t, conn), "")
 }
 
-func udpListeners(s *site) use {
+func udpListeners(s *fixture) featureUse {
 	port := s.stream("udp", routing.UDP, join(s.udp("a"), s.udp("b")))
-	return use{listeners: []uint16{port}, works: func(t *testing.T) {
+	return featureUse{listeners: []uint16{port}, works: func(t *testing.T) {
 		for client := range 4 {
 			conn := connectUDP(t, anyone, port)
 			endpoint := exchange(t, conn, "first")[:1]

@@ -36,13 +36,13 @@ const backendAddressVariable = "BERTH_TEST_BACKEND_ADDRESS"
 // RunRemote checks the whole contract of a provider outside the cluster. It connects once for each group, and removes what it has made.
 func RunRemote(t *testing.T, p capability.Provider, connect func(*testing.T) Remote) {
 	for _, each := range commonGroups() {
-		t.Run(each.name, func(t *testing.T) { each.run(t, newRemoteSite(t, p, connect(t)).site) })
+		t.Run(each.name, func(t *testing.T) { each.run(t, newRemoteFixture(t, p, connect(t)).fixture) })
 	}
-	t.Run("Recycling", func(t *testing.T) { recycling(t, newRemoteSite(t, p, connect(t))) })
+	t.Run("Recycling", func(t *testing.T) { removal(t, newRemoteFixture(t, p, connect(t))) })
 }
 
-type remoteSite struct {
-	*site
+type remoteFixture struct {
+	*fixture
 	Remote
 	owner remoteapi.Owner
 	keys  keyring.Keyring
@@ -50,42 +50,54 @@ type remoteSite struct {
 	version int
 }
 
-func newRemoteSite(t *testing.T, p capability.Provider, there Remote) *remoteSite {
+func newRemoteFixture(t *testing.T, p capability.Provider, there Remote) *remoteFixture {
 	backendHost := anyone
 	if there.Real {
-		if backendHost = os.Getenv(backendAddressVariable); backendHost == "" {
+		backendHost = os.Getenv(backendAddressVariable)
+		if backendHost == "" {
 			t.Fatalf("%s is not set; give the IPv4 address of this machine that the provider can reach", backendAddressVariable)
 		}
 	}
-	s := &remoteSite{site: newSite(t, p, backendHost), Remote: there}
+	s := &remoteFixture{fixture: newFixture(t, p, backendHost), Remote: there}
 	s.owner = remoteapi.Owner{Cluster: "contract", LoadBalancer: "loadbalancerclaim.test." + strings.ToLower(rand.Text()[:8])}
-	if s.serve = s.sync; there.Real {
-		s.patience = 15 * time.Minute
+	s.serve = s.sync
+	if there.Real {
+		s.waitLimit = 15 * time.Minute
 	}
 	t.Cleanup(func() { must(t, s.remove()) })
 	return s
 }
 
-func (s *remoteSite) remove() error {
-	ctx, cancel := context.WithTimeout(context.Background(), 6*s.patience)
+func (s *remoteFixture) remove() error {
+	ctx, cancel := context.WithTimeout(context.Background(), 6*s.waitLimit)
 	defer cancel()
 	return s.Driver.Remove(ctx, s.owner)
 }
 
 // sync adds a route that tells this table from the last, since a provider may serve a change some time after it has taken it.
-func (s *remoteSite) sync(table *routing.Table) error {
+func (s *remoteFixture) sync(table *routing.Table) error {
 	s.version++
-	marker := routing.Route{Host: "marker.test", Path: prefix("/"), Backends: to("marker"), Filters: []routing.Filter{{RequestHeaders: set("X-Version", fmt.Sprint(s.version))}}}
+	marker := routing.Route{
+		Host:     "marker.test",
+		Path:     prefix("/"),
+		Backends: to("marker"),
+		Filters:  []routing.Filter{{RequestHeaders: set("X-Version", fmt.Sprint(s.version))}},
+	}
 	table.Routes[marker.Key()], table.Backends["marker"] = marker, s.draft.Backends["echo"]
 	complete, err := s.keys.Complete(table, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return err
 	}
-	desired := remoteapi.Desired{Owner: s.owner, IPv4: true, Table: complete, Machines: map[netip.Addr]remoteapi.Machine{netip.MustParseAddr(s.backendHost): s.Machine}}
+	desired := remoteapi.Desired{
+		Owner:    s.owner,
+		IPv4:     true,
+		Table:    complete,
+		Machines: map[netip.Addr]remoteapi.Machine{netip.MustParseAddr(s.backendHost): s.Machine},
+	}
 	if s.Address.IsValid() {
 		desired.Addresses = []netip.Addr{s.Address}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 6*s.patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 6*s.waitLimit)
 	defer cancel()
 	result, err := s.Driver.Sync(ctx, desired)
 	if err != nil {
@@ -99,7 +111,7 @@ func (s *remoteSite) sync(table *routing.Table) error {
 	}
 	s.refusals = append(s.refusals, result.Refusals...)
 	for _, secure := range []bool{false, true} {
-		for deadline := time.Now().Add(s.patience); ; <-time.After(10 * time.Millisecond) {
+		for deadline := time.Now().Add(s.waitLimit); ; <-time.After(10 * time.Millisecond) {
 			got, err := s.try(request{host: marker.Host, secure: secure})
 			if got.seen.Header.Get("X-Version") == fmt.Sprint(s.version) {
 				break
@@ -112,7 +124,7 @@ func (s *remoteSite) sync(table *routing.Table) error {
 	return nil
 }
 
-func recycling(t *testing.T, s *remoteSite) {
+func removal(t *testing.T, s *remoteFixture) {
 	must(t, s.remove()) // There is nothing yet.
 	s.route("recycled.test", "/")
 	s.apply(t)

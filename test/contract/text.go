@@ -13,8 +13,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-func textClauses() []clause {
-	return []clause{{"Paths", textInPaths}, {"HeaderValues", textInHeaders}, {"HeaderNames", textInNames}, {"Rewrites", textInRewrites}}
+func textCases() []testCase {
+	return []testCase{{"Paths", textInPaths}, {"HeaderValues", textInHeaders}, {"HeaderNames", textInNames}, {"Rewrites", textInRewrites}}
 }
 
 // texts mean something in the configuration of one engine or another.
@@ -25,12 +25,13 @@ func texts() []string {
 	}
 }
 
-// literal checks a route with a tenant's text. A 503 is a failure too, since that is how a wrong escape shows.
-func (s *site) literal(t *testing.T, text string, r request, arrived func(response) string, want string) {
+// expectLiteralText checks a route with a tenant's text. A 503 is a failure too, since that is how a wrong escape shows.
+func (s *fixture) expectLiteralText(t *testing.T, text string, r request, arrived func(response) string, want string) {
 	t.Helper()
 	got := s.send(t, r)
 	// A provider that takes no unusual text closes the route, or leaves out a path that it cannot name.
-	withheld := !s.provider.Has(features.AnyText) && (got.status == http.StatusServiceUnavailable || got.status == http.StatusOK && arrived(got) == "") &&
+	withheld := !s.provider.Has(features.AnyText) &&
+		(got.status == http.StatusServiceUnavailable || got.status == http.StatusOK && arrived(got) == "") &&
 		slices.ContainsFunc(s.refusals, func(refusal fault.Fault) bool { return refusal.Object == sourceOf(r.host) })
 	if !withheld {
 		equal(t, fmt.Sprintf("%q in %s", text, r.host), fmt.Sprint(got.status, " ", arrived(got)), "200 "+want)
@@ -41,7 +42,7 @@ func (s *site) literal(t *testing.T, text string, r request, arrived func(respon
 
 func textOf(got response) string { return got.seen.Header.Get("X-Text") }
 
-func textInPaths(s *site) check {
+func textInPaths(s *fixture) check {
 	hosts := map[routing.PathType]string{routing.PathPrefix: "prefixes.test", routing.PathExact: "exact.test"}
 	all := append(texts(), "a\nb", "a b", "a?b")
 	escaped := func(i int) string { return fmt.Sprintf("/%d-%s", i, url.PathEscape(all[i])) }
@@ -57,27 +58,31 @@ func textInPaths(s *site) check {
 	return func(t *testing.T) {
 		for _, host := range hosts {
 			for i, text := range all {
-				s.literal(t, text, request{host: host, target: escaped(i)}, textOf, fmt.Sprint(i))
-				equal(t, "the route of a path that is not "+text, s.served(t, request{host: host, target: fmt.Sprintf("/%d-aa", i)}).Header.Get("X-Text"), "")
+				s.expectLiteralText(t, text, request{host: host, target: escaped(i)}, textOf, fmt.Sprint(i))
+				equal(t, "the route of a path that is not "+text,
+					s.served(t, request{host: host, target: fmt.Sprintf("/%d-aa", i)}).Header.Get("X-Text"), "")
 			}
 		}
 	}
 }
 
-func textInHeaders(s *site) check {
+func textInHeaders(s *fixture) check {
 	const host = "values.test"
 	s.route(host, "/")
 	for i, text := range texts() {
-		s.route(host, fmt.Sprint("/", i), routing.Filter{RequestHeaders: set("X-Text", text)}, routing.Filter{ResponseHeaders: set("X-Text", text)})
+		s.route(host, fmt.Sprint("/", i), routing.Filter{RequestHeaders: set("X-Text", text)},
+			routing.Filter{ResponseHeaders: set("X-Text", text)})
 	}
 	return func(t *testing.T) {
 		for i, text := range texts() {
-			s.literal(t, text, request{host: host, target: fmt.Sprint("/", i)}, func(got response) string { return textOf(got) + " and " + got.header.Get("X-Text") }, text+" and "+text)
+			s.expectLiteralText(t, text, request{host: host, target: fmt.Sprint("/", i)}, func(got response) string {
+				return textOf(got) + " and " + got.header.Get("X-Text")
+			}, text+" and "+text)
 		}
 	}
 }
 
-func textInNames(s *site) check {
+func textInNames(s *fixture) check {
 	const host = "names.test"
 	names := []string{"X-$host", "X-`a", "X-'a", "#a", "X-a.b", "X-*"}
 	s.route(host, "/")
@@ -87,12 +92,14 @@ func textInNames(s *site) check {
 	}
 	return func(t *testing.T) {
 		for i, name := range names {
-			s.literal(t, name, request{host: host, target: fmt.Sprint("/", i)}, func(got response) string { return got.seen.Header.Get(name) + got.header.Get(name) }, "inout")
+			s.expectLiteralText(t, name, request{host: host, target: fmt.Sprint("/", i)}, func(got response) string {
+				return got.seen.Header.Get(name) + got.header.Get(name)
+			}, "inout")
 		}
 	}
 }
 
-func textInRewrites(s *site) check {
+func textInRewrites(s *fixture) check {
 	const host = "rewrites.test"
 	// A replacement is an escaped path, in which these may stand as they are.
 	all := []string{"$host", "$1", "$$", "a;b", "'", "(a", "a&b=c", "*"}
@@ -106,19 +113,24 @@ func textInRewrites(s *site) check {
 	// Backends take an escape for its character, so an engine may choose either.
 	return func(t *testing.T) {
 		for i, text := range all {
-			s.literal(t, text, request{host: host, target: fmt.Sprintf("/%d/rest", i)}, func(got response) string { return routing.PathKey(got.seen.Target) }, routing.PathKey("/to-"+text+"/rest"))
+			s.expectLiteralText(t, text, request{host: host, target: fmt.Sprintf("/%d/rest", i)}, func(got response) string {
+				return routing.PathKey(got.seen.Target)
+			}, routing.PathKey("/to-"+text+"/rest"))
 		}
 	}
 }
 
 // TenantText tries the characters themselves.
-func anyText(s *site) use {
+func anyText(s *fixture) featureUse {
 	const host = "unusual.test"
 	s.route(host, "/", routing.Filter{RequestHeaders: set("X-Text", "[a]")})
-	return use{hosts: []string{host}, works: func(t *testing.T) { equal(t, "X-Text", textOf(s.expect(t, http.StatusOK, request{host: host})), "[a]") }}
+	return featureUse{
+		hosts: []string{host},
+		works: func(t *testing.T) { equal(t, "X-Text", textOf(s.expect(t, http.StatusOK, request{host: host})), "[a]") },
+	}
 }
 
-func longPaths(s *site) use {
+func longPaths(s *fixture) featureUse {
 	const host = "long-path.test"
 	// Of all characters, this takes an engine the most room to match.
 	longest, long := "/"+strings.Repeat("*", 199), "/"+strings.Repeat("a", 200)
@@ -128,13 +140,20 @@ func longPaths(s *site) use {
 	s.route(host, long)
 	s.route("longest-path.test", longest)
 	fits := func(t *testing.T) { s.served(t, request{host: "longest-path.test", target: longest}) }
-	return use{hosts: []string{host}, target: long, always: fits, works: func(t *testing.T) { s.served(t, request{host: host, target: long}) }}
+	return featureUse{
+		hosts:  []string{host},
+		target: long,
+		always: fits,
+		works:  func(t *testing.T) { s.served(t, request{host: host, target: long}) },
+	}
 }
 
-func longHeaders(s *site) use {
+func longHeaders(s *fixture) featureUse {
 	name, value := strings.Repeat("N", 46), strings.Repeat("v", 4000)
 	headers := map[string]routing.Header{
-		"long-name.test": {Name: name + "n", Value: "v"}, "long-value.test": {Name: "X-Text", Value: value + "v"}, "longest.test": {Name: name, Value: value},
+		"long-name.test":  {Name: name + "n", Value: "v"},
+		"long-value.test": {Name: "X-Text", Value: value + "v"},
+		"longest.test":    {Name: name, Value: value},
 	}
 	for host, header := range headers {
 		s.route(host, "/", routing.Filter{RequestHeaders: set(header.Name, header.Value)})
@@ -147,5 +166,5 @@ func longHeaders(s *site) use {
 		}
 	}
 	over := []string{"long-name.test", "long-value.test"}
-	return use{hosts: over, always: arrive("longest.test"), works: arrive(over...)}
+	return featureUse{hosts: over, always: arrive("longest.test"), works: arrive(over...)}
 }

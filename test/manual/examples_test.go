@@ -65,7 +65,7 @@ func TestEveryExampleHasATest(t *testing.T) {
 
 // Each is stored by a real API server, and then put through the operator's plan and translation, which must find no fault.
 func TestExamplesApply(t *testing.T) {
-	api := newSite(t)
+	api := newExampleCluster(t)
 	buildsOn := map[string][]string{"annotations.yaml": {"claim.yaml"}, "gateway-on-claim.yaml": {"claim.yaml", "gateway.yaml"}}
 	for _, file := range forClusters(t) {
 		t.Run(file, func(t *testing.T) {
@@ -85,7 +85,7 @@ func TestExamplesApply(t *testing.T) {
 	}
 }
 
-func newSite(t *testing.T) client.WithWatch {
+func newExampleCluster(t *testing.T) client.WithWatch {
 	server := apiserver.Start(t, true)
 	server.InstallGatewayAPI(t)
 	api, err := client.NewWithWatch(server.Admin, client.Options{Scheme: cache.NewScheme()})
@@ -137,7 +137,8 @@ func faults(t *testing.T, api client.WithWatch) (found []string) {
 		}
 	}
 	for _, each := range resolved.Plan.Claims {
-		if note(each.Stored, each.Problem); each.Balancer == nil || each.Balancer.Serving == nil {
+		note(each.Stored, each.Problem)
+		if each.Balancer == nil || each.Balancer.Serving == nil {
 			found = append(found, "claim "+each.Stored.Name+" is not served")
 		}
 	}

@@ -48,7 +48,8 @@ func anchors(text string) (all []string) {
 	seen, punctuation := map[string]int{}, regexp.MustCompile(`[^\pL\pN_ -]`)
 	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(text, -1) {
 		anchor := strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-")
-		if seen[anchor]++; seen[anchor] > 1 {
+		seen[anchor]++
+		if seen[anchor] > 1 {
 			anchor += fmt.Sprint("-", seen[anchor]-1)
 		}
 		all = append(all, anchor)

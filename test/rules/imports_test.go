@@ -119,7 +119,10 @@ func TestPackagesKeepOutWhatTheyMustNotUse(t *testing.T) {
 		importers, forbidden, why string
 		imports                   func(goPackage) []string
 	}{
-		{`^(cmd/berth-(proxy|speaker)|internal/(dataplane|speaker|feed|routing|base)(/.*)?|internal/control/ipam)$`, kubernetes, "it must work without Kubernetes", indirect},
+		{
+			`^(cmd/berth-(proxy|speaker)|internal/(dataplane|speaker|feed|routing|base)(/.*)?|internal/control/ipam)$`,
+			kubernetes, "it must work without Kubernetes", indirect,
+		},
 		{`^(cmd|internal)/`, `^test/`, "test code stays out of the product", indirect},
 		{`^cmd/berth-operator$`, `^internal/(dataplane|speaker)`, "the operator carries no traffic", indirect},
 		{`^cmd/berth-(operator|proxy|speaker)$`, `k8s\.io/apiserver/`, "only the CLI validates manifests", indirect},

@@ -63,7 +63,7 @@ func (b *bench) measureCuts(ctx context.Context, cuts int) error {
 // cutHolder times one power cut of the node that holds everything, and brings that node back.
 func (b *bench) cutHolder(ctx context.Context, sets [][]netip.Addr) ([]time.Duration, node, error) {
 	addresses := slices.Concat(sets...)
-	holder, err := b.gather(ctx, addresses)
+	holder, err := b.gatherOnOneNode(ctx, addresses)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -74,15 +74,16 @@ func (b *bench) cutHolder(ctx context.Context, sets [][]netip.Addr) ([]time.Dura
 	return outages, holder, errors.Join(err, b.powerOn(ctx, holder))
 }
 
-// gather returns the node that holds every address. Neither contender takes an address back, so a power cut makes one.
-func (b *bench) gather(ctx context.Context, addresses []netip.Addr) (node, error) {
+// gatherOnOneNode returns the node that holds every address. Neither contender takes an address back, so a power cut makes one.
+func (b *bench) gatherOnOneNode(ctx context.Context, addresses []netip.Addr) (node, error) {
 	for range gatheringCuts {
 		var held map[node]int
 		err := rig.Await(ctx, "every address to serve", func() (err error) {
 			held, err = holders(ctx, addresses)
 			return err
 		})
-		if err = errors.Join(err, b.noteMemory(ctx)); err != nil {
+		err = errors.Join(err, b.recordPeakMemory(ctx))
+		if err != nil {
 			return 0, err
 		}
 		for n, count := range held {
@@ -96,7 +97,8 @@ func (b *bench) gather(ctx context.Context, addresses []netip.Addr) (node, error
 			return 0, err
 		}
 		err = rig.Await(ctx, "every address to serve from "+emptied.other().String(), func() error { return checkAllServe(ctx, addresses) })
-		if err = errors.Join(err, b.powerOn(ctx, emptied)); err != nil {
+		err = errors.Join(err, b.powerOn(ctx, emptied))
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -123,5 +125,6 @@ func reportCuts(rows []row) error {
 		highest = max(highest, r.ratio())
 	}
 	fmt.Println()
-	return rig.Verdict(highest <= ratioTarget, "over %d power cuts the highest ratio is %.2f; the target is at most %.1f", len(rows[0].berth), highest, ratioTarget)
+	return rig.ReportTarget(highest <= ratioTarget,
+		"over %d power cuts the highest ratio is %.2f; the target is at most %.1f", len(rows[0].berth), highest, ratioTarget)
 }

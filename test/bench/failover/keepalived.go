@@ -53,7 +53,9 @@ func startOn(ctx context.Context, n node, logFile string, program ...string) err
 	}
 	defer log.Close()
 	namespaces := "/proc/" + strings.TrimSpace(string(pid)) + "/ns/"
-	enter := []string{"--net=" + namespaces + "net", "--mount=" + namespaces + "mnt", "--pid=" + namespaces + "pid_for_children", "setsid", "--fork"}
+	enter := []string{
+		"--net=" + namespaces + "net", "--mount=" + namespaces + "mnt", "--pid=" + namespaces + "pid_for_children", "setsid", "--fork",
+	}
 	command := exec.CommandContext(ctx, "nsenter", append(enter, program...)...)
 	command.Stdout, command.Stderr = log, log
 	if err := command.Run(); err != nil {

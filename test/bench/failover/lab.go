@@ -43,7 +43,8 @@ func proxyLabels(claim string) client.MatchingLabels {
 // readyPod finds the node's pod of Berth's that has the labels, if its container is ready and no older than since.
 func (b *bench) readyPod(ctx context.Context, n node, labels client.MatchingLabels, since time.Time) (corev1.Pod, error) {
 	var pods corev1.PodList
-	if err := b.List(ctx, &pods, client.InNamespace(onlab.SystemNamespace), labels, client.MatchingFields{"spec.nodeName": n.String()}); err != nil {
+	if err := b.List(ctx, &pods, client.InNamespace(onlab.SystemNamespace), labels,
+		client.MatchingFields{"spec.nodeName": n.String()}); err != nil {
 		return corev1.Pod{}, err
 	}
 	for _, pod := range pods.Items {

@@ -42,8 +42,9 @@ func run(ctx context.Context, cuts int, saturation time.Duration, diagnosis stri
 	if err != nil {
 		return err
 	}
-	b := &bench{Lab: l, contests: contests()}
-	if err = b.setUp(ctx); err == nil {
+	b := &bench{Lab: l, contests: addressCases()}
+	err = b.setUp(ctx)
+	if err == nil {
 		// Each section prints its own result, and one that fails does not stop the next.
 		err = errors.Join(b.measureCuts(ctx, cuts), b.measureSaturation(ctx, saturation), b.reportMemory(ctx))
 	}
@@ -56,7 +57,7 @@ func run(ctx context.Context, cuts int, saturation time.Duration, diagnosis stri
 // bench is one run.
 type bench struct {
 	*rig.Lab
-	contests []contest
+	contests []addressCase
 	// speakerPeak is the highest peak RSS, in bytes, of any speaker so far.
 	speakerPeak int64
 }

@@ -15,8 +15,8 @@ const (
 	memoryTarget = 30 * mebibyte
 )
 
-// noteMemory reads the speakers' high-water marks, which a power cut would lose.
-func (b *bench) noteMemory(ctx context.Context) error {
+// recordPeakMemory reads the speakers' high-water marks, which a power cut would lose.
+func (b *bench) recordPeakMemory(ctx context.Context) error {
 	for _, n := range edgeNodes() {
 		speaker, err := b.readyPod(ctx, n, speakerLabels(), time.Time{})
 		if err != nil {
@@ -32,9 +32,9 @@ func (b *bench) noteMemory(ctx context.Context) error {
 }
 
 func (b *bench) reportMemory(ctx context.Context) error {
-	if err := b.noteMemory(ctx); err != nil {
+	if err := b.recordPeakMemory(ctx); err != nil {
 		return fmt.Errorf("memory: %w", err)
 	}
-	return rig.Verdict(b.speakerPeak < memoryTarget, "the highest peak RSS of any speaker is %.1f MiB; the target is under %d MiB",
+	return rig.ReportTarget(b.speakerPeak < memoryTarget, "the highest peak RSS of any speaker is %.1f MiB; the target is under %d MiB",
 		float64(b.speakerPeak)/mebibyte, memoryTarget/mebibyte)
 }

@@ -56,7 +56,8 @@ func changesSince(ctx context.Context, speakers []corev1.Pod, moment time.Time, 
 	}
 	// Logs that were cut short, or a message that was reworded, must not pass for calm.
 	if h.takenBefore < held {
-		return nil, fmt.Errorf("the speakers' logs show %d earlier takeovers for %d addresses, so they cannot show that nothing moved", h.takenBefore, held)
+		return nil, fmt.Errorf("the speakers' logs show %d earlier takeovers for %d addresses, so they cannot show that nothing moved",
+			h.takenBefore, held)
 	}
 	return h.changes, nil
 }

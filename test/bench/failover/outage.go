@@ -27,9 +27,9 @@ const (
 	recoveryLimit  = 15 * time.Second
 )
 
-// gauge times the outage of a set of addresses. A stream of connections to each of a hundred would load the machine
+// outageTimer times the outage of a set of addresses. A stream of connections to each of a hundred would load the machine
 // more than the failover does. So one stream shows when the set went dark, and the last address to move is asked as it arrives.
-type gauge struct {
+type outageTimer struct {
 	addresses []netip.Addr
 	stream    *traffic.Run
 	recovered time.Time
@@ -45,11 +45,11 @@ func timeCut(ctx context.Context, holder node, sets [][]netip.Addr) ([]time.Dura
 	defer moves.close()
 	ctx, cancel := context.WithTimeout(ctx, recoveryLimit)
 	defer cancel()
-	var gauges []*gauge
+	var gauges []*outageTimer
 	for _, addresses := range sets {
 		stream := traffic.Start(ctx, traffic.Options{To: netip.AddrPortFrom(addresses[0], 80), Every: connectEvery, Timeout: requestTimeout})
 		defer stream.Stop()
-		gauges = append(gauges, &gauge{addresses: addresses, stream: stream})
+		gauges = append(gauges, &outageTimer{addresses: addresses, stream: stream})
 	}
 	if err := rig.Sleep(ctx, margin+rand.N(timerPeriod)); err != nil {
 		return nil, err
@@ -70,7 +70,7 @@ func timeCut(ctx context.Context, holder node, sets [][]netip.Addr) ([]time.Dura
 	return outages, err
 }
 
-func (g *gauge) awaitRecovery(ctx context.Context, moves *arrivals, cut time.Time) error {
+func (g *outageTimer) awaitRecovery(ctx context.Context, moves *arrivals, cut time.Time) error {
 	last, err := moves.awaitLast(ctx, g.addresses, cut)
 	if err != nil {
 		return err

@@ -46,7 +46,7 @@ type load struct {
 	failed   int
 }
 
-func (l load) real() bool {
+func (l load) isSaturated() bool {
 	return l.busy >= saturatedShare && l.answered > 0 && l.answered < offered/2
 }
 
@@ -77,8 +77,9 @@ func (b *bench) measureSaturation(ctx context.Context, duration time.Duration) e
 		return fmt.Errorf("saturation: %w", err)
 	}
 	fmt.Printf("\nLoad: %s\nkeepalived's takeovers under the same load: %d\n", borne, rivalAfter-rivalBefore)
-	err = rig.Verdict(len(changes) == 0, "in %s of load the speakers took or released %d addresses; the target is none", duration, len(changes))
-	if !borne.real() {
+	err = rig.ReportTarget(len(changes) == 0,
+		"in %s of load the speakers took or released %d addresses; the target is none", duration, len(changes))
+	if !borne.isSaturated() {
 		err = errors.Join(err, fmt.Errorf("the load was too light to prove anything: %s", borne))
 	}
 	return errors.Join(err, b.checkNoRestart(ctx, o))
@@ -90,7 +91,8 @@ func (b *bench) setUpOverload(ctx context.Context) (overload, error) {
 		return o, err
 	}
 	err := rig.Await(ctx, "both small proxies to serve", func() (err error) {
-		if o.speakers, o.proxies, err = b.overloadPods(ctx); err != nil {
+		o.speakers, o.proxies, err = b.overloadPods(ctx)
+		if err != nil {
 			return err
 		}
 		held, err := holders(ctx, []netip.Addr{o.address})
@@ -115,7 +117,9 @@ func (b *bench) overloadPods(ctx context.Context) (speakers, proxies []corev1.Po
 	for _, n := range edgeNodes() {
 		speaker, speakerErr := b.readyPod(ctx, n, speakerLabels(), time.Time{})
 		proxy, proxyErr := b.readyPod(ctx, n, proxyLabels(overloadedClaim), time.Time{})
-		speakers, proxies, err = append(speakers, speaker), append(proxies, proxy), errors.Join(err, speakerErr, proxyErr)
+		speakers = append(speakers, speaker)
+		proxies = append(proxies, proxy)
+		err = errors.Join(err, speakerErr, proxyErr)
 	}
 	return speakers, proxies, err
 }

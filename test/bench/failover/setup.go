@@ -30,8 +30,8 @@ const (
 //go:embed templates
 var templates embed.FS
 
-// contest is a row of the results: like addresses of Berth's and of keepalived's.
-type contest struct {
+// addressCase is a row of the results: like addresses of Berth's and of keepalived's.
+type addressCase struct {
 	name              string
 	berth, keepalived []netip.Addr
 }
@@ -48,9 +48,9 @@ func dualStack(first, count int) []netip.Addr {
 	return addresses
 }
 
-// contests must agree with the pool and the claim in templates/workload.yaml.
-func contests() []contest {
-	return []contest{
+// addressCases must agree with the pool and the claim in templates/workload.yaml.
+func addressCases() []addressCase {
+	return []addressCase{
 		{name: "IPv4", berth: []netip.Addr{v4(140)}, keepalived: []netip.Addr{v4(40)}},
 		{name: "IPv6", berth: []netip.Addr{v6(140)}, keepalived: []netip.Addr{v6(40)}},
 		{name: "Last of 100", berth: dualStack(150, bulkServices), keepalived: dualStack(50, bulkServices)},

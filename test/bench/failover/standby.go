@@ -49,7 +49,8 @@ func (b *bench) prepare(ctx context.Context, n node, booted time.Time) error {
 
 // checkRules passes if kube-proxy, in either mode, has rules on the node that name each of the addresses.
 func checkRules(ctx context.Context, n node, addresses []netip.Addr) error {
-	rules, err := rig.Output(ctx, "nsenter", "--net=/run/netns/lab-"+n.String(), "sh", "-ec", "iptables-save; ip6tables-save; nft list ruleset")
+	rules, err := rig.Output(ctx, "nsenter", "--net=/run/netns/lab-"+n.String(),
+		"sh", "-ec", "iptables-save; ip6tables-save; nft list ruleset")
 	if err != nil {
 		return err
 	}

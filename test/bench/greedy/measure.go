@@ -46,7 +46,8 @@ func measure(ctx context.Context, o options) (_ results, err error) {
 	if o.shared {
 		t.claimNamespace = neighbour
 	}
-	if t.api, err = client.NewWithWatch(config, client.Options{Scheme: cache.NewScheme()}); err != nil {
+	t.api, err = client.NewWithWatch(config, client.Options{Scheme: cache.NewScheme()})
+	if err != nil {
 		return results{}, err
 	}
 	if err := controlplane.Install(ctx, t.api); err != nil {
@@ -73,7 +74,8 @@ func measure(ctx context.Context, o options) (_ results, err error) {
 		return results{}, err
 	}
 	parts.Go(func() { stop(errors.Join(errors.New("the operator has stopped"), operator.Wait())) })
-	if t.operator, err = procfs.NewProc(operator.Process.Pid); err != nil {
+	t.operator, err = procfs.NewProc(operator.Process.Pid)
+	if err != nil {
 		return results{}, err
 	}
 	for _, team := range []string{greedy, neighbour} {
@@ -100,12 +102,13 @@ func (t *trial) run(ctx context.Context) (r results, err error) {
 	if err != nil {
 		return r, err
 	}
-	if r.quiet, err = t.timeNeighbour(ctx, t.changes/2); err != nil {
+	r.quiet, err = t.timeNeighbour(ctx, t.changes/2)
+	if err != nil {
 		return r, err
 	}
 	r.quiet.name = "none"
 	for _, f := range t.fills {
-		filled, err := t.timeBeside(ctx, f, *empty)
+		filled, err := t.timeWithFill(ctx, f, *empty)
 		if err != nil {
 			return r, fmt.Errorf("fill %s: %w", f.name, err)
 		}
@@ -154,7 +157,7 @@ func (t *trial) awaitRoutes(ctx context.Context, want int) error {
 	})
 }
 
-func (t *trial) timeBeside(ctx context.Context, f fill, empty snapshot.World) (series, error) {
+func (t *trial) timeWithFill(ctx context.Context, f fill, empty snapshot.World) (series, error) {
 	units, err := t.unitsThatFit(f, empty)
 	if err != nil {
 		return series{}, err
@@ -179,7 +182,7 @@ func (t *trial) timeBeside(ctx context.Context, f fill, empty snapshot.World) (s
 	var greedyTeam errgroup.Group
 	var changes int
 	greedyTeam.Go(func() (err error) {
-		changes, err = t.keepChanging(changing, f, units)
+		changes, err = t.runChanges(changing, f, units)
 		return err
 	})
 	timed, err := t.timeNeighbour(ctx, t.changes)
@@ -187,7 +190,9 @@ func (t *trial) timeBeside(ctx context.Context, f fill, empty snapshot.World) (s
 	if err := errors.Join(err, greedyTeam.Wait()); err != nil {
 		return series{}, err
 	}
-	timed.name, timed.routes, timed.greedyChanges = f.name, units*f.routes, changes
+	timed.name = f.name
+	timed.routes = units * f.routes
+	timed.greedyChanges = changes
 
 	// A fill that was refused meanwhile would have cost the operator too little.
 	if err := t.awaitRoutes(ctx, timed.routes); err != nil {
@@ -204,8 +209,8 @@ func (t *trial) timeBeside(ctx context.Context, f fill, empty snapshot.World) (s
 	return timed, t.awaitIdle(ctx)
 }
 
-// keepChanging changes the greedy team's objects in turn, and its endpoints with each, until the context ends.
-func (t *trial) keepChanging(ctx context.Context, f fill, units int) (changes int, _ error) {
+// runChanges changes the greedy team's objects in turn, and its endpoints with each, until the context ends.
+func (t *trial) runChanges(ctx context.Context, f fill, units int) (changes int, _ error) {
 	for version := 1; ; version++ {
 		for _, object := range f.objects(t.claimNamespace, units, version) {
 			changes++

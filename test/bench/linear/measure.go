@@ -91,7 +91,8 @@ type trial struct {
 
 func (t *trial) run(ctx context.Context, pid int) (err error) {
 	began := time.Now()
-	if t.operator, err = procfs.NewProc(pid); err != nil {
+	t.operator, err = procfs.NewProc(pid)
+	if err != nil {
 		return err
 	}
 	if err := wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(context.Context) (bool, error) {
@@ -100,7 +101,8 @@ func (t *trial) run(ctx context.Context, pid int) (err error) {
 		return fmt.Errorf("it never converged: %w", err)
 	}
 	t.converge = time.Since(began)
-	if t.cpu, err = t.cpuTime(); err != nil {
+	t.cpu, err = t.cpuTime()
+	if err != nil {
 		return err
 	}
 	select {
@@ -178,7 +180,8 @@ func (t *trial) awaitIdle(ctx context.Context) error {
 
 func (t *trial) timeChange(ctx context.Context, ingress *networkingv1.Ingress) (time.Duration, error) {
 	cached := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
-	watcher, err := t.api.Watch(ctx, &networkingv1.IngressList{}, cached, client.InNamespace(ingress.Namespace), client.MatchingFields{"metadata.name": ingress.Name})
+	watcher, err := t.api.Watch(ctx, &networkingv1.IngressList{}, cached,
+		client.InNamespace(ingress.Namespace), client.MatchingFields{"metadata.name": ingress.Name})
 	if err != nil {
 		return 0, err
 	}

@@ -60,7 +60,8 @@ func judge(results []result) error {
 		growth := float64(r.claims) / float64(results[0].claims)
 		for i, each := range r.figures() {
 			if ratio := each.value / base[i].value; ratio > tolerance*growth {
-				failures = append(failures, fmt.Errorf("%q grows %.1f times for %.1f times the claims, which is worse than linear", each.name, ratio, growth))
+				failures = append(failures,
+					fmt.Errorf("%q grows %.1f times for %.1f times the claims, which is worse than linear", each.name, ratio, growth))
 			}
 		}
 	}

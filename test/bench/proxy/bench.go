@@ -17,7 +17,7 @@ import (
 // bench is one run: the site, its backend and the feed.
 type bench struct {
 	options
-	*site
+	*workload
 	feed      *feed.Server
 	proxyCore string
 	withTCP   bool
@@ -44,7 +44,8 @@ func (b *bench) setUp(ctx context.Context) (err error) {
 	if err := prepareNetwork(); err != nil {
 		return err
 	}
-	if b.proxyCore, err = splitCores(ctx); err != nil {
+	b.proxyCore, err = splitCores(ctx)
+	if err != nil {
 		return err
 	}
 	dir, err := os.MkdirTemp("", "berth-bench")
@@ -52,7 +53,8 @@ func (b *bench) setUp(ctx context.Context) (err error) {
 		return err
 	}
 	b.undo = append(b.undo, func() { _ = os.RemoveAll(dir) })
-	if b.site, err = newSite(dir, b.nginx); err != nil {
+	b.workload, err = newWorkload(dir, b.nginx, b.oneRoute)
+	if err != nil {
 		return err
 	}
 	backend, err := startProcess(b.path("backend.log"), b.nginxCommand("backend.conf")...)
@@ -83,7 +85,8 @@ func (b *bench) start(ctx context.Context, c contender, nth int) (*running, erro
 	if err != nil {
 		return nil, err
 	}
-	if r.process, err = startProcess(b.path(c.key+".log"), append([]string{"taskset", "--cpu-list", b.proxyCore}, command...)...); err != nil {
+	r.process, err = startProcess(b.path(c.key+".log"), append([]string{"taskset", "--cpu-list", b.proxyCore}, command...)...)
+	if err != nil {
 		return nil, err
 	}
 	b.undo = append(b.undo, r.kill)
@@ -103,43 +106,43 @@ func (b *bench) measure(ctx context.Context, r *results) error {
 	if len(loads) == 0 {
 		return nil
 	}
-	var field []*running
+	var proxies []*running
 	for i, c := range r.contenders {
 		started, err := b.start(ctx, c, i)
 		if err != nil {
 			return err
 		}
-		field = append(field, started)
+		proxies = append(proxies, started)
 	}
 	// Round 0 warms up: it fills the pools and grows the heaps.
 	for round := range b.rounds + 1 {
 		for _, s := range loads {
-			if err := b.playRound(ctx, r, field, s, round); err != nil {
+			if err := b.runRound(ctx, r, proxies, s, round); err != nil {
 				return err
 			}
 		}
 	}
-	if b.profile == "" || field[0].key != berth {
+	if b.profile == "" || proxies[0].key != berth {
 		return nil
 	}
 	failures := []error{os.MkdirAll(b.profile, 0o755)}
 	for _, s := range loads {
-		failures = append(failures, b.recordProfile(ctx, field[0], s))
+		failures = append(failures, b.recordProfile(ctx, proxies[0], s))
 	}
 	return errors.Join(failures...)
 }
 
-// playRound lets another contender go first in each round, so that a drift of the machine favours none.
-func (b *bench) playRound(ctx context.Context, r *results, field []*running, s scenario, round int) error {
+// runRound lets another contender go first in each round, so that a drift of the machine favours none.
+func (b *bench) runRound(ctx context.Context, r *results, proxies []*running, s scenario, round int) error {
 	duration := b.duration
 	if round == 0 {
 		duration = time.Second
 	}
-	for turn := range field {
-		each := field[(turn+round)%len(field)]
+	for turn := range proxies {
+		each := proxies[(turn+round)%len(proxies)]
 		got, err := b.measureLoad(ctx, each, s, duration)
 		if err != nil {
-			return each.explain(fmt.Errorf("%s, %s: %w", each.title, s.title, err))
+			return each.withLogTail(fmt.Errorf("%s, %s: %w", each.title, s.title, err))
 		}
 		if round > 0 {
 			r.add(each.key, s.key, got)
@@ -161,10 +164,10 @@ func (b *bench) measureLoad(ctx context.Context, r *running, s scenario, duratio
 	if r.key == berth {
 		scraping.Go(func() {
 			time.Sleep(duration / 2)
-			scrapeErr = scrape(ctx)
+			scrapeErr = scrape(ctx, b.routeCount())
 		})
 	}
-	done, loadErr := s.load(ctx, b.site, r.ports, duration)
+	done, loadErr := s.load(ctx, b.workload, r.ports, duration)
 	scraping.Wait()
 	after, err := r.cpuTime()
 	if err := errors.Join(loadErr, scrapeErr, err); err != nil {

@@ -53,7 +53,8 @@ func (b *bench) startFeed(ctx context.Context) error {
 	var serving sync.WaitGroup
 	serving.Go(func() { b.feed.Serve(ctx, listener) })
 	b.undo = append(b.undo, serving.Wait, cancel)
-	return errors.Join(b.write(mount.AddressFile, []byte(loopback(feed.Port))), b.write(mount.CAFile, chain), b.write(mount.TokenFile, []byte("bench")))
+	return errors.Join(b.write(mount.AddressFile, []byte(loopback(feed.Port))),
+		b.write(mount.CAFile, chain), b.write(mount.TokenFile, []byte("bench")))
 }
 
 func configureBerth(b *bench, listeners ports) ([]string, error) {
@@ -66,7 +67,7 @@ func configureBerth(b *bench, listeners ports) ([]string, error) {
 	return []string{b.berth, "--feed-dir", b.Dir, "--state-dir", state}, err
 }
 
-func (s *site) table(listeners ports) *routing.Table {
+func (s *workload) table(listeners ports) *routing.Table {
 	table := &routing.Table{
 		Frontend: routing.Frontend{Listeners: []routing.Listener{
 			{Name: "http", Protocol: routing.HTTP, Port: listeners.HTTP}, {Name: "https", Protocol: routing.HTTPS, Port: listeners.HTTPS},
@@ -82,7 +83,9 @@ func (s *site) table(listeners ports) *routing.Table {
 		for _, path := range s.Paths {
 			table.Routes[host+path] = routing.Route{
 				Host: host, Path: routing.PathMatch{Type: routing.PathPrefix, Value: routing.PathKey(path)},
-				Backends: []routing.WeightedBackend{{Name: "app", Weight: 1}}, Source: objectref.Ref{Kind: objectref.Ingress, Namespace: "bench", Name: host}, Owner: "bench",
+				Backends: []routing.WeightedBackend{{Name: "app", Weight: 1}},
+				Source:   objectref.Ref{Kind: objectref.Ingress, Namespace: "bench", Name: host},
+				Owner:    "bench",
 			}
 		}
 	}
@@ -90,14 +93,14 @@ func (s *site) table(listeners ports) *routing.Table {
 }
 
 // scrape fetches Berth's metrics, and checks that they count every route.
-func scrape(ctx context.Context) error {
+func scrape(ctx context.Context, routes int) error {
 	admin := loopback(routing.AdminPort)
 	got, err := fetchWith(ctx, "http://"+admin+"/metrics", admin, http.Header{"Authorization": {"Bearer " + metricsToken}})
 	if err != nil {
 		return err
 	}
-	if series := strings.Count(got, "\nberth_proxy_requests_total{"); series < hostCount*pathsPerHost {
-		return fmt.Errorf("/metrics counts requests in %d series, want one for each of %d routes", series, hostCount*pathsPerHost)
+	if series := strings.Count(got, "\nberth_proxy_requests_total{"); series < routes {
+		return fmt.Errorf("/metrics counts requests in %d series, want one for each of %d routes", series, routes)
 	}
 	return nil
 }

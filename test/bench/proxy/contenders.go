@@ -32,7 +32,10 @@ func contenders() []contender {
 }
 
 func (b *bench) nginxCommand(file string) []string {
-	return []string{b.nginx, "-p", b.Dir, "-e", "stderr", "-c", b.path(file), "-g", "daemon off; master_process off; user root; pid " + b.path(file+".pid") + ";"}
+	return []string{
+		b.nginx, "-p", b.Dir, "-e", "stderr", "-c", b.path(file), "-g",
+		"daemon off; master_process off; user root; pid " + b.path(file+".pid") + ";",
+	}
 }
 
 func configureTraefik(flags ...string) func(*bench, ports) ([]string, error) {

@@ -22,56 +22,58 @@ const idle = "idle"
 type scenario struct {
 	named
 	// load is nil for the one that measures memory.
-	load func(context.Context, *site, ports, time.Duration) (work, error)
+	load func(context.Context, *workload, ports, time.Duration) (loadResult, error)
 }
 
-// work is what a load got done, with no failure.
-type work struct {
+// loadResult is what a load got done, with no failure.
+type loadResult struct {
 	requests int
 	p99      time.Duration
 }
 
 func scenarios() []scenario {
 	return []scenario{
-		{named{"http1", "HTTP/1.1"}, func(ctx context.Context, s *site, p ports, d time.Duration) (work, error) {
+		{named{"http1", "HTTP/1.1"}, func(ctx context.Context, s *workload, p ports, d time.Duration) (loadResult, error) {
 			return wrk(ctx, s, p.HTTP, d, 64, "small", smallBody)
 		}},
 		{named{"http2", "HTTP/2 over TLS"}, h2load},
-		{named{"large", "1 MiB bodies"}, func(ctx context.Context, s *site, p ports, d time.Duration) (work, error) {
+		{named{"large", "1 MiB bodies"}, func(ctx context.Context, s *workload, p ports, d time.Duration) (loadResult, error) {
 			return wrk(ctx, s, p.HTTP, d, 16, "large", largeBody)
 		}},
 		{named{"tls", "New TLS connections"}, handshakes},
-		{named{"tcp", "TCP"}, func(ctx context.Context, s *site, p ports, d time.Duration) (work, error) {
+		{named{"tcp", "TCP"}, func(ctx context.Context, s *workload, p ports, d time.Duration) (loadResult, error) {
 			return wrk(ctx, s, p.TCP, d, 64, "small", smallBody)
 		}},
 		{named{idle, "Memory per idle connection"}, nil},
 	}
 }
 
-func wrk(ctx context.Context, s *site, port uint16, duration time.Duration, connections int, body string, size int) (work, error) {
+func wrk(
+	ctx context.Context, s *workload, port uint16, duration time.Duration, connections int, body string, size int,
+) (loadResult, error) {
 	printed, err := output(ctx, "wrk", "-t1", fmt.Sprint("-c", connections), fmt.Sprint("-d", int(duration.Seconds())),
 		"-s", s.path("load.lua"), "http://"+loopback(port), "--", body)
 	if err != nil {
-		return work{}, err
+		return loadResult{}, err
 	}
 	return readWrk(printed, size)
 }
 
 // readWrk reads the line that load.lua prints. wrk counts only a status from 400
 // as an error, so a redirect or an empty reply is caught by its size.
-func readWrk(printed string, size int) (work, error) {
+func readWrk(printed string, size int) (loadResult, error) {
 	_, line, _ := strings.Cut(printed, "RESULT ")
 	var requests, received, failures, p99 int
 	if _, err := fmt.Sscan(line, &requests, &received, &failures, &p99); err != nil {
-		return work{}, fmt.Errorf("wrk printed no result: %w:\n%s", err, printed)
+		return loadResult{}, fmt.Errorf("wrk printed no result: %w:\n%s", err, printed)
 	}
 	if failures > 0 || requests == 0 || received < requests*size {
-		return work{}, fmt.Errorf("%d of %d requests failed, and the replies had %d bytes:\n%s", failures, requests, received, printed)
+		return loadResult{}, fmt.Errorf("%d of %d requests failed, and the replies had %d bytes:\n%s", failures, requests, received, printed)
 	}
-	return work{requests, time.Duration(p99) * time.Microsecond}, nil
+	return loadResult{requests, time.Duration(p99) * time.Microsecond}, nil
 }
 
-func h2load(ctx context.Context, s *site, p ports, duration time.Duration) (work, error) {
+func h2load(ctx context.Context, s *workload, p ports, duration time.Duration) (loadResult, error) {
 	log := s.path("h2load.log")
 	defer os.Remove(log) // h2load appends
 	args := []string{
@@ -83,51 +85,51 @@ func h2load(ctx context.Context, s *site, p ports, duration time.Duration) (work
 	}
 	printed, err := output(ctx, "h2load", args...)
 	if err != nil {
-		return work{}, err
+		return loadResult{}, err
 	}
 	requests, err := os.ReadFile(log)
 	if err != nil {
-		return work{}, err
+		return loadResult{}, err
 	}
 	return readH2load(printed, string(requests))
 }
 
 // readH2load reads the summary, and the log, which has each request's start, status and microseconds.
-func readH2load(printed, log string) (work, error) {
+func readH2load(printed, log string) (loadResult, error) {
 	if !strings.Contains(printed, "Application protocol: h2\n") || !strings.Contains(printed, " 0 failed, 0 errored, 0 timeout") {
-		return work{}, fmt.Errorf("h2load had failures, or no HTTP/2:\n%s", printed)
+		return loadResult{}, fmt.Errorf("h2load had failures, or no HTTP/2:\n%s", printed)
 	}
 	var latencies []time.Duration
 	for line := range strings.Lines(log) {
 		var start, status, microseconds int64
 		if _, err := fmt.Sscan(line, &start, &status, &microseconds); err != nil || status != http.StatusOK {
-			return work{}, fmt.Errorf("h2load logged %q, want status 200", line)
+			return loadResult{}, fmt.Errorf("h2load logged %q, want status 200", line)
 		}
 		latencies = append(latencies, time.Duration(microseconds)*time.Microsecond)
 	}
-	return workOf(latencies)
+	return summarizeLatencies(latencies)
 }
 
-func workOf(latencies []time.Duration) (work, error) {
+func summarizeLatencies(latencies []time.Duration) (loadResult, error) {
 	if len(latencies) == 0 {
-		return work{}, errors.New("no request was answered")
+		return loadResult{}, errors.New("no request was answered")
 	}
 	slices.Sort(latencies)
-	return work{len(latencies), latencies[len(latencies)*99/100]}, nil
+	return loadResult{len(latencies), latencies[len(latencies)*99/100]}, nil
 }
 
-// firstVisit takes session tickets, as a browser does, but never has one to offer.
-type firstVisit struct{}
+// emptySessionCache takes session tickets, as a browser does, but never has one to offer.
+type emptySessionCache struct{}
 
-func (firstVisit) Get(string) (*tls.ClientSessionState, bool) { return nil, false }
-func (firstVisit) Put(string, *tls.ClientSessionState)        {}
+func (emptySessionCache) Get(string) (*tls.ClientSessionState, bool) { return nil, false }
+func (emptySessionCache) Put(string, *tls.ClientSessionState)        {}
 
 // handshakes makes a full handshake for each request. It offers only X25519, which every contender has.
-func handshakes(ctx context.Context, s *site, p ports, duration time.Duration) (work, error) {
+func handshakes(ctx context.Context, s *workload, p ports, duration time.Duration) (loadResult, error) {
 	const clients = 16
-	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: patience}, Config: &tls.Config{
+	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: waitLimit}, Config: &tls.Config{
 		ServerName: s.LoadedHost(), InsecureSkipVerify: true,
-		MinVersion: tls.VersionTLS13, CurvePreferences: []tls.CurveID{tls.X25519}, ClientSessionCache: firstVisit{},
+		MinVersion: tls.VersionTLS13, CurvePreferences: []tls.CurveID{tls.X25519}, ClientSessionCache: emptySessionCache{},
 	}}
 	visit := func(path string) error {
 		conn, err := dialer.DialContext(ctx, "tcp", loopback(p.HTTPS))
@@ -135,7 +137,7 @@ func handshakes(ctx context.Context, s *site, p ports, duration time.Duration) (
 			return err
 		}
 		defer conn.Close()
-		return askSmall(conn, s.LoadedHost(), path)
+		return requestSmallBody(conn, s.LoadedHost(), path)
 	}
 	latencies, failures := make([][]time.Duration, clients), make([]error, clients)
 	end := time.Now().Add(duration)
@@ -143,14 +145,14 @@ func handshakes(ctx context.Context, s *site, p ports, duration time.Duration) (
 	for i := range clients {
 		all.Go(func() {
 			for began := time.Now(); began.Before(end) && failures[i] == nil; began = time.Now() {
-				failures[i] = visit(s.Paths[i%pathsPerHost])
+				failures[i] = visit(s.Paths[i%len(s.Paths)])
 				latencies[i] = append(latencies[i], time.Since(began))
 			}
 		})
 	}
 	all.Wait()
 	if err := errors.Join(failures...); err != nil {
-		return work{}, err
+		return loadResult{}, err
 	}
-	return workOf(slices.Concat(latencies...))
+	return summarizeLatencies(slices.Concat(latencies...))
 }

@@ -111,12 +111,12 @@ func (p *process) await(ctx context.Context, check func() error) error {
 		case <-p.ended:
 		case <-ctx.Done():
 		}
-		return p.explain(err)
+		return p.withLogTail(err)
 	}
 }
 
-// explain adds the end of the log to an error.
-func (p *process) explain(err error) error {
+// withLogTail adds the end of the log to an error.
+func (p *process) withLogTail(err error) error {
 	log, _ := os.ReadFile(p.log)
 	return fmt.Errorf("%w; the server's log ends:\n%s", err, bytes.TrimSpace(log[max(0, len(log)-1500):]))
 }
@@ -132,8 +132,8 @@ func (p *process) cpuTime() (time.Duration, error) {
 	return time.Duration(used.Nano()), nil
 }
 
-// resident is the RSS in bytes.
-func (p *process) resident() (int, error) {
+// residentBytes is the RSS in bytes.
+func (p *process) residentBytes() (int, error) {
 	rollup, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", p.command.Process.Pid))
 	if err != nil {
 		return 0, err

@@ -23,6 +23,7 @@ type options struct {
 	rounds                int
 	duration              time.Duration
 	plot, profile         string
+	oneRoute              bool
 }
 
 func main() {
@@ -36,6 +37,7 @@ func main() {
 	flag.DurationVar(&o.duration, "duration", 3*time.Second, "how long each measurement lasts, in whole seconds")
 	flag.StringVar(&o.plot, "plot", "", "file for the SVG plot")
 	flag.StringVar(&o.profile, "profile", "", "folder for a CPU profile of Berth under each load, taken in an extra round")
+	flag.BoolVar(&o.oneRoute, "one-route", false, "serve one route (one host, one path) in place of 1,000, and judge no target")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -70,6 +72,10 @@ func run(ctx context.Context, o options) error {
 		if err := os.WriteFile(o.plot, []byte(r.plot()), 0o644); err != nil {
 			return err
 		}
+	}
+	if o.oneRoute {
+		fmt.Println("No target is judged, because the targets are for 1,000 routes.")
+		return nil
 	}
 	return r.judge(os.Stdout)
 }

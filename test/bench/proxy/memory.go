@@ -25,7 +25,7 @@ func (b *bench) measureMemory(ctx context.Context, r *results) error {
 		got, err := b.holdConnections(fresh)
 		fresh.kill()
 		if err != nil {
-			return fresh.explain(fmt.Errorf("%s, idle connections: %w", c.title, err))
+			return fresh.withLogTail(fmt.Errorf("%s, idle connections: %w", c.title, err))
 		}
 		r.add(c.key, idle, got)
 		fmt.Printf("%-10s %5.1f KiB per idle connection, on top of %.0f MiB\n", c.key, got.figure, got.restingMiB)
@@ -34,7 +34,7 @@ func (b *bench) measureMemory(ctx context.Context, r *results) error {
 }
 
 func (b *bench) holdConnections(r *running) (sample, error) {
-	before, err := r.resident()
+	before, err := r.residentBytes()
 	if err != nil {
 		return sample{}, err
 	}
@@ -50,17 +50,17 @@ func (b *bench) holdConnections(r *running) (sample, error) {
 			return sample{}, err
 		}
 		held = append(held, conn)
-		if err := askSmall(conn, b.LoadedHost(), b.Paths[0]); err != nil {
+		if err := requestSmallBody(conn, b.LoadedHost(), b.Paths[0]); err != nil {
 			return sample{}, err
 		}
 	}
 	time.Sleep(settling)
-	after, err := r.resident()
+	after, err := r.residentBytes()
 	if err != nil {
 		return sample{}, err
 	}
 	for _, conn := range held {
-		if err := askSmall(conn, b.LoadedHost(), b.Paths[0]); err != nil {
+		if err := requestSmallBody(conn, b.LoadedHost(), b.Paths[0]); err != nil {
 			return sample{}, fmt.Errorf("a connection was not kept: %w", err)
 		}
 	}

@@ -24,14 +24,16 @@ func (b *bench) recordProfile(ctx context.Context, r *running, s scenario) error
 	if err != nil {
 		return fmt.Errorf("profile %s: %w", s.title, err)
 	}
-	report, err := output(ctx, "perf", "report", "-i", data, "--stdio", "--children", "-g", "none", "--sort", "symbol", "--percent-limit", "0.2")
+	report, err := output(ctx, "perf", "report", "-i", data, "--stdio", "--children",
+		"-g", "none", "--sort", "symbol", "--percent-limit", "0.2")
 	if err != nil {
 		return err
 	}
 	var tidy strings.Builder
 	tidy.WriteString("     Total      Self  Function\n")
 	for line := range strings.Lines(report) {
-		if line = strings.TrimRight(line, " -\n"); line != "" && line[0] != '#' {
+		line = strings.TrimRight(line, " -\n")
+		if line != "" && line[0] != '#' {
 			tidy.WriteString(line + "\n")
 		}
 	}
@@ -41,7 +43,8 @@ func (b *bench) recordProfile(ctx context.Context, r *running, s scenario) error
 
 // underPerf has perf run cat, whose echo shows that the recording has begun and whose end ends it.
 func underPerf(ctx context.Context, pid int, file string, load func() error) error {
-	perf := exec.CommandContext(ctx, "perf", "record", "--quiet", "-e", "cpu-clock", "-F", "2000", "-g", "--no-buildid-cache", "-o", file, "-p", strconv.Itoa(pid), "--", "cat")
+	perf := exec.CommandContext(ctx, "perf", "record", "--quiet", "-e", "cpu-clock", "-F", "2000",
+		"-g", "--no-buildid-cache", "-o", file, "-p", strconv.Itoa(pid), "--", "cat")
 	perf.Stderr = os.Stderr
 	in, inErr := perf.StdinPipe()
 	out, outErr := perf.StdoutPipe()

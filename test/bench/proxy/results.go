@@ -76,12 +76,14 @@ func (r *results) judge(w io.Writer) error {
 			_, _ = fmt.Fprintf(w, "Not measured: %s against %s\n", target.peer.scenario, target.peer.contender)
 			continue
 		}
-		verdict, result := "Met", fmt.Sprintf("%s is %.3f times %s (rounds from %.2f to %.2f); the target is %g",
+		outcome := "Met"
+		result := fmt.Sprintf("%s is %.3f times %s (rounds from %.2f to %.2f); the target is %g",
 			target.peer.scenario, median(ratios), target.peer.contender, slices.Min(ratios), slices.Max(ratios), target.least)
 		if median(ratios) < target.least {
-			verdict, missed = "MISSED", append(missed, errors.New(result))
+			outcome = "MISSED"
+			missed = append(missed, errors.New(result))
 		}
-		_, _ = fmt.Fprintf(w, "%s: %s\n", verdict, result)
+		_, _ = fmt.Fprintf(w, "%s: %s\n", outcome, result)
 	}
 	return errors.Join(missed...)
 }
@@ -96,9 +98,11 @@ func (r *results) tables() string {
 	}
 	var tables []string
 	if len(loads) > 0 {
-		tables = append(tables, table("Requests per CPU second", r.contenders, loads, func(at cell) string { return grouped(r.figure(at)) }))
+		tables = append(tables, table("Requests per CPU second", r.contenders, loads, func(at cell) string { return withCommas(r.figure(at)) }))
 		if len(r.contenders) > 1 && r.contenders[0].key == berth {
-			tables = append(tables, table("Berth's ratio to", r.contenders[1:], loads, func(at cell) string { return fmt.Sprintf("%.2f", median(r.ratios(at))) }))
+			tables = append(tables, table("Berth's ratio to", r.contenders[1:], loads, func(at cell) string {
+				return fmt.Sprintf("%.2f", median(r.ratios(at)))
+			}))
 		}
 		tables = append(tables, table("p99, ms", r.contenders, loads, func(at cell) string {
 			return fmt.Sprintf("%.1f", r.medianOf(at, func(s sample) float64 { return milliseconds(s.p99) }))
@@ -132,8 +136,8 @@ func table(corner string, rows []contender, columns []named, text func(cell) str
 	return strings.Join(lines, "\n") + "\n"
 }
 
-// grouped writes a whole number with commas.
-func grouped(value float64) string {
+// withCommas writes a whole number with commas.
+func withCommas(value float64) string {
 	text := fmt.Sprintf("%.0f", value)
 	for at := len(text) - 3; at > 0; at -= 3 {
 		text = text[:at] + "," + text[at:]

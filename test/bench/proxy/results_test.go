@@ -28,7 +28,7 @@ func TestTargetsGoByTheMedianOfEachRoundsRatio(t *testing.T) {
 }
 
 func TestAnyBadReplyFailsALoad(t *testing.T) {
-	if got, err := readWrk("text\nRESULT 10 12000 0 2500\n", smallBody); err != nil || got != (work{10, 2500 * time.Microsecond}) {
+	if got, err := readWrk("text\nRESULT 10 12000 0 2500\n", smallBody); err != nil || got != (loadResult{10, 2500 * time.Microsecond}) {
 		t.Errorf("a good run of wrk got %v, %v", got, err)
 	}
 	for _, printed := range []string{"RESULT 10 12000 1 2500", "RESULT 10 3000 0 2500", "RESULT 0 0 0 0", "unable to connect"} {
@@ -37,7 +37,7 @@ func TestAnyBadReplyFailsALoad(t *testing.T) {
 		}
 	}
 	const clean, log = "Application protocol: h2\n2 succeeded, 0 failed, 0 errored, 0 timeout", "1\t200\t90\n2\t200\t70\n"
-	if got, err := readH2load(clean, log); err != nil || got != (work{2, 90 * time.Microsecond}) {
+	if got, err := readH2load(clean, log); err != nil || got != (loadResult{2, 90 * time.Microsecond}) {
 		t.Errorf("a good run of h2load got %v, %v", got, err)
 	}
 	for _, run := range [][2]string{

@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// patience only turns a hang into a failure.
-const patience = 20 * time.Second
+// waitLimit only turns a hang into a failure.
+const waitLimit = 20 * time.Second
 
 // verify shows that a contender does the same work as the others: it has every
 // route and no catch-all, and sends the same forwarded headers.
@@ -35,7 +35,7 @@ func (b *bench) verify(ctx context.Context, r *running) error {
 	defer conn.Close()
 	for _, host := range b.Hosts {
 		for _, path := range b.Paths {
-			if err := askSmall(conn, host, path); err != nil {
+			if err := requestSmallBody(conn, host, path); err != nil {
 				return err
 			}
 		}
@@ -68,7 +68,7 @@ func fetchWith(ctx context.Context, url, host string, header http.Header) (strin
 	request.Host, request.Header = host, header
 	transport := &http.Transport{TLSClientConfig: &tls.Config{ServerName: host, InsecureSkipVerify: true}}
 	defer transport.CloseIdleConnections()
-	response, err := (&http.Client{Transport: transport, Timeout: patience}).Do(request)
+	response, err := (&http.Client{Transport: transport, Timeout: waitLimit}).Do(request)
 	if err != nil {
 		return "", err
 	}
@@ -80,9 +80,9 @@ func fetchWith(ctx context.Context, url, host string, header http.Header) (strin
 	return string(body), err
 }
 
-// askSmall makes one request on a connection, and leaves it open.
-func askSmall(conn net.Conn, host, path string) error {
-	_ = conn.SetDeadline(time.Now().Add(patience))
+// requestSmallBody makes one request on a connection, and leaves it open.
+func requestSmallBody(conn net.Conn, host, path string) error {
+	_ = conn.SetDeadline(time.Now().Add(waitLimit))
 	if _, err := fmt.Fprintf(conn, "GET %s/small HTTP/1.1\r\nHost: %s\r\n\r\n", path, host); err != nil {
 		return err
 	}

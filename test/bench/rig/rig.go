@@ -19,8 +19,8 @@ import (
 	"github.com/berth-lb/berth/test/onlab"
 )
 
-// Patience bounds every command, and every wait that names no other bound.
-const Patience = 2 * time.Minute
+// WaitLimit bounds every command, and every wait that names no other bound.
+const WaitLimit = 2 * time.Minute
 
 // Lab is the cluster as its admin sees it.
 type Lab struct {
@@ -38,7 +38,7 @@ func Join() (*Lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.Timeout = Patience
+	config.Timeout = WaitLimit
 	api, err := onlab.NewClient(config)
 	return &Lab{Client: api, began: time.Now()}, err
 }
@@ -66,7 +66,7 @@ done
 
 // Output runs a program, and returns all that it printed.
 func Output(ctx context.Context, program string, args ...string) (string, error) {
-	return onlab.RunWithin(ctx, Patience, program, args...)
+	return onlab.RunWithin(ctx, WaitLimit, program, args...)
 }
 
 // Execute runs a program, and shows its output only if it fails.
@@ -96,7 +96,7 @@ func Sleep(ctx context.Context, duration time.Duration) error {
 
 // Await waits for check to pass, and otherwise returns its last error.
 func Await(ctx context.Context, what string, check func() error) error {
-	return AwaitWithin(ctx, what, Patience, 500*time.Millisecond, check)
+	return AwaitWithin(ctx, what, WaitLimit, 500*time.Millisecond, check)
 }
 
 // AwaitWithin is Await for a slow wait, or a costly check.
@@ -120,8 +120,8 @@ func Median[Number ~int64](values []Number) Number {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
-// Verdict prints a result, and is an error if that misses its target.
-func Verdict(met bool, format string, args ...any) error {
+// ReportTarget prints a result, and is an error if that misses its target.
+func ReportTarget(met bool, format string, args ...any) error {
 	result := fmt.Sprintf(format, args...)
 	if !met {
 		fmt.Printf("MISSED: %s\n\n", result)

@@ -49,9 +49,9 @@ type result struct {
 
 type turns map[turn]result
 
-// sharedSite is one claim that serves many namespaces, with all that must exist before its routes.
-func sharedSite() (*site, []client.Object) {
-	s := &site{claim: client.ObjectKey{Namespace: "edge", Name: "web"}}
+// sharedRouteSet is one claim that serves many namespaces, with all that must exist before its routes.
+func sharedRouteSet() (*routeSet, []client.Object) {
+	s := &routeSet{claim: client.ObjectKey{Namespace: "edge", Name: "web"}}
 	class := &berthv1.LoadBalancerClass{
 		ObjectMeta: metav1.ObjectMeta{Name: "shared"},
 		Spec:       berthv1.LoadBalancerClassSpec{Provider: berthv1.ProviderBuiltin, AllowSharing: true},
@@ -70,7 +70,7 @@ func sharedSite() (*site, []client.Object) {
 // measureChanges has Berth's two turns in the middle, so that one set of processes lives through the growth.
 func (b *bench) measureChanges(ctx context.Context) error {
 	got := turns{}
-	s, objects := sharedSite()
+	s, objects := sharedRouteSet()
 	if b.withTraefik {
 		objects = append(objects, traefikInstall()...)
 	}
@@ -97,7 +97,8 @@ func (b *bench) measureChanges(ctx context.Context) error {
 	// What has been measured is reported even if Traefik then fails.
 	var err error
 	if b.withTraefik {
-		if err = b.scaleOperators(ctx, 0); err == nil {
+		err = b.scaleOperators(ctx, 0)
+		if err == nil {
 			err = errors.Join(b.timeTraefik(ctx, s, got), b.scaleOperators(ctx, shippedReplicas))
 		}
 	}
@@ -111,7 +112,7 @@ func (b *bench) measureChanges(ctx context.Context) error {
 	return err
 }
 
-func (b *bench) timeBerth(ctx context.Context, s *site, got turns) error {
+func (b *bench) timeBerth(ctx context.Context, s *routeSet, got turns) error {
 	if err := b.scaleOperators(ctx, shippedReplicas); err != nil {
 		return err
 	}
@@ -135,7 +136,7 @@ func (b *bench) timeBerth(ctx context.Context, s *site, got turns) error {
 	return nil
 }
 
-func (b *bench) takeTurn(ctx context.Context, who contender, s *site, serving podSet, got turns) error {
+func (b *bench) takeTurn(ctx context.Context, who contender, s *routeSet, serving podSet, got turns) error {
 	timed, err := b.stock.timeBoth(ctx, s, pace{b.samples, b.pause, b.seriesTime}, b.settle)
 	if err != nil {
 		return err
@@ -150,7 +151,7 @@ func (b *bench) takeTurn(ctx context.Context, who contender, s *site, serving po
 }
 
 // judgeMemory also restarts the operators, which then list everything and send each proxy a whole table.
-func (b *bench) judgeMemory(ctx context.Context, s *site) error {
+func (b *bench) judgeMemory(ctx context.Context, s *routeSet) error {
 	grown, err := b.peak(ctx, component("operator"))
 	if err != nil {
 		return err
@@ -168,7 +169,8 @@ func (b *bench) judgeMemory(ctx context.Context, s *site) error {
 	}
 	fmt.Println()
 	b.judge(proxy <= proxyTarget, "with %d Ingresses a proxy's peak RSS is %s; the target is at most %s", b.many, proxy, proxyTarget)
-	b.judge(max(grown, restarted) <= operatorTarget, "with %d Ingresses an operator's peak RSS is %s, and %s after a restart; the target is at most %s",
+	b.judge(max(grown, restarted) <= operatorTarget,
+		"with %d Ingresses an operator's peak RSS is %s, and %s after a restart; the target is at most %s",
 		b.many, grown, restarted, operatorTarget)
 	return nil
 }

@@ -25,15 +25,17 @@ const (
 
 func (b *bench) measureClaims(ctx context.Context) error {
 	// Three nodes of two cores cannot grant hundreds of proxies the default 50m.
-	modest := &berthv1.Resources{Requests: berthv1.ComputeResources{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("20Mi")}}
-	sites, err := b.createTeams(ctx, "tenant", b.claims, 1, b.replicas, modest)
+	modest := &berthv1.Resources{
+		Requests: berthv1.ComputeResources{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("20Mi")},
+	}
+	routeSets, err := b.createTeams(ctx, "tenant", b.claims, 1, b.replicas, modest)
 	if err != nil {
 		return err
 	}
 	if err := b.settle(ctx); err != nil {
 		return err
 	}
-	failures := askAllAtOnce(ctx, sites)
+	failures := askAllAtOnce(ctx, routeSets)
 	operator, operatorErr := b.peak(ctx, component("operator"))
 	speaker, speakerErr := b.peak(ctx, component("speaker"))
 	proxy, proxyErr := b.peak(ctx, component("proxy"))
@@ -41,7 +43,8 @@ func (b *bench) measureClaims(ctx context.Context) error {
 		b.Progress("one of the failures: %v", failures[0])
 	}
 	fmt.Println()
-	b.judge(len(failures) == 0, "%d claims were asked at once, and %d of %d requests failed; the target is none", len(sites), len(failures), len(sites)*crowdRequests)
+	b.judge(len(failures) == 0, "%d claims were asked at once, and %d of %d requests failed; the target is none",
+		len(routeSets), len(failures), len(routeSets)*crowdRequests)
 	if err := errors.Join(operatorErr, speakerErr, proxyErr); err != nil {
 		return err
 	}
@@ -50,15 +53,15 @@ func (b *bench) measureClaims(ctx context.Context) error {
 }
 
 // askAllAtOnce has a client for each site, which opens a connection for each request.
-func askAllAtOnce(ctx context.Context, sites []*site) []error {
-	failures := make([][]error, len(sites))
+func askAllAtOnce(ctx context.Context, routeSets []*routeSet) []error {
+	failures := make([][]error, len(routeSets))
 	var clients sync.WaitGroup
-	for i, s := range sites {
+	for i, s := range routeSets {
 		clients.Go(func() {
 			asker := newProber(s.front)
 			asker.transport.DisableKeepAlives = true
 			// A claim that has gone dark must not cost a timeout for each of its requests.
-			ctx, cancel := context.WithTimeout(ctx, rig.Patience)
+			ctx, cancel := context.WithTimeout(ctx, rig.WaitLimit)
 			defer cancel()
 			for range crowdRequests {
 				if err := errors.Join(asker.check(ctx, s.routes[0]), rig.Sleep(ctx, crowdPause)); err != nil {

@@ -25,8 +25,8 @@ const (
 	poolSize = 150
 	// shippedReplicas is the default number of operators, and of a claim's proxies.
 	shippedReplicas = 2
-	// longPatience is for thousands of objects, or hundreds of pods.
-	longPatience = 6 * time.Minute
+	// longWaitLimit is for thousands of objects, or hundreds of pods.
+	longWaitLimit = 6 * time.Minute
 )
 
 // poolAddress is the nth of the pool.
@@ -39,7 +39,8 @@ func nodePort(port int32) netip.AddrPort {
 
 func (b *bench) install(ctx context.Context) error {
 	if err := rig.Kubectl(ctx, "apply -f deploy/install.yaml",
-		"--namespace berth-system rollout status deployment/berth-operator", "--namespace berth-system rollout status daemonset/berth-speaker"); err != nil {
+		"--namespace berth-system rollout status deployment/berth-operator",
+		"--namespace berth-system rollout status daemonset/berth-speaker"); err != nil {
 		return err
 	}
 	if err := rig.Await(ctx, "the default class", func() error {
@@ -117,7 +118,8 @@ func (s size) String() string { return fmt.Sprintf("%.1f MiB", float64(s)/float6
 // peak is the highest peak RSS among the pods. A restart is an error, since it would have erased a peak.
 func (b *bench) peak(ctx context.Context, set podSet) (size, error) {
 	pods, err := b.pods(ctx, set)
-	if err = errors.Join(err, checkNoRestarts(pods)); err != nil {
+	err = errors.Join(err, checkNoRestarts(pods))
+	if err != nil {
 		return 0, err
 	}
 	if len(pods) == 0 {
@@ -146,7 +148,7 @@ func (b *bench) scaleOperators(ctx context.Context, replicas int) error {
 
 // restartOperators has new ones read the whole cluster, and returns once their leader has served and bound a new route.
 // In between, with none running, it applies any kubectl commands.
-func (b *bench) restartOperators(ctx context.Context, s *site, commands ...string) error {
+func (b *bench) restartOperators(ctx context.Context, s *routeSet, commands ...string) error {
 	if err := b.scaleOperators(ctx, 0); err != nil {
 		return err
 	}
@@ -164,14 +166,14 @@ func (b *bench) restartOperators(ctx context.Context, s *site, commands ...strin
 	return b.stock.remove(ctx, witness.routes)
 }
 
-func (s *site) newClaim() *berthv1.LoadBalancerClaim {
+func (s *routeSet) newClaim() *berthv1.LoadBalancerClaim {
 	return &berthv1.LoadBalancerClaim{ObjectMeta: metav1.ObjectMeta{Namespace: s.claim.Namespace, Name: s.claim.Name}}
 }
 
 // awaitClaims waits until the sites' claims are Ready and all their proxies are too, and notes their addresses.
-func (b *bench) awaitClaims(ctx context.Context, replicas int, sites ...*site) error {
-	for _, s := range sites {
-		err := rig.AwaitWithin(ctx, "claim "+s.claim.String(), longPatience, time.Second, func() error {
+func (b *bench) awaitClaims(ctx context.Context, replicas int, routeSets ...*routeSet) error {
+	for _, s := range routeSets {
+		err := rig.AwaitWithin(ctx, "claim "+s.claim.String(), longWaitLimit, time.Second, func() error {
 			var claim berthv1.LoadBalancerClaim
 			if err := b.Get(ctx, s.claim, &claim); err != nil {
 				return err
@@ -194,11 +196,11 @@ func (b *bench) awaitClaims(ctx context.Context, replicas int, sites ...*site) e
 }
 
 // awaitServed waits until every Ingress has an address in its status, and answers.
-func (b *bench) awaitServed(ctx context.Context, sites ...*site) error {
-	for _, s := range sites {
+func (b *bench) awaitServed(ctx context.Context, routeSets ...*routeSet) error {
+	for _, s := range routeSets {
 		// One at a time, since a list of thousands would slow the writes that it waits for.
 		for _, r := range s.routes {
-			err := rig.AwaitWithin(ctx, "the status of Ingress "+r.name, longPatience, 500*time.Millisecond, func() error {
+			err := rig.AwaitWithin(ctx, "the status of Ingress "+r.name, longWaitLimit, 500*time.Millisecond, func() error {
 				var ingress networkingv1.Ingress
 				err := b.Get(ctx, client.ObjectKey{Namespace: r.namespace, Name: r.name}, &ingress)
 				if err == nil && len(ingress.Status.LoadBalancer.Ingress) == 0 {
@@ -228,7 +230,8 @@ func (b *bench) settle(ctx context.Context) error {
 		if err := errors.Join(beforeErr, slept, afterErr); err != nil {
 			return err
 		}
-		if busy = after.ShareSince(before); busy < quiet {
+		busy = after.ShareSince(before)
+		if busy < quiet {
 			return nil
 		}
 	}

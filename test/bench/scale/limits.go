@@ -20,12 +20,14 @@ const (
 )
 
 // createTeams makes namespaces with a claim and routes in each, and waits until all of it is served.
-func (b *bench) createTeams(ctx context.Context, prefix string, count, routes, replicas int, resources *berthv1.Resources) ([]*site, error) {
+func (b *bench) createTeams(
+	ctx context.Context, prefix string, count, routes, replicas int, resources *berthv1.Resources,
+) ([]*routeSet, error) {
 	began := time.Now()
-	var sites []*site
+	var routeSets []*routeSet
 	for i := range count {
 		name := fmt.Sprint(prefix, "-", i)
-		s := &site{claim: client.ObjectKey{Namespace: name, Name: "web"}, namespaces: []string{name}}
+		s := &routeSet{claim: client.ObjectKey{Namespace: name, Name: "web"}, namespaces: []string{name}}
 		claim := s.newClaim()
 		claim.Spec.Replicas, claim.Spec.Resources = new(int32(replicas)), resources
 		if err := createAll(ctx, b, namespace(name), claim); err != nil {
@@ -34,17 +36,18 @@ func (b *bench) createTeams(ctx context.Context, prefix string, count, routes, r
 		if err := b.stock.grow(ctx, s, routes); err != nil {
 			return nil, err
 		}
-		sites = append(sites, s)
+		routeSets = append(routeSets, s)
 	}
 	b.Progress("%d claims and %d Ingresses exist", count, count*routes)
-	if err := b.awaitClaims(ctx, replicas, sites...); err != nil {
+	if err := b.awaitClaims(ctx, replicas, routeSets...); err != nil {
 		return nil, err
 	}
-	if err := b.awaitServed(ctx, sites...); err != nil {
+	if err := b.awaitServed(ctx, routeSets...); err != nil {
 		return nil, err
 	}
-	b.Progress("%.0f s after the first was created, every claim is Ready with %d proxies, and every Ingress has its status and answers", time.Since(began).Seconds(), replicas)
-	return sites, nil
+	b.Progress("%.0f s after the first was created, every claim is Ready with %d proxies, and every Ingress has its status and answers",
+		time.Since(began).Seconds(), replicas)
+	return routeSets, nil
 }
 
 func (b *bench) ensureTenants(ctx context.Context) (err error) {
@@ -60,18 +63,18 @@ func (b *bench) measureLimits(ctx context.Context) error {
 		return err
 	}
 	if err := b.ensureTenants(ctx); err != nil {
-		return b.blameOperators(ctx, err)
+		return b.withOperatorState(ctx, err)
 	}
 	built, err := b.tryChanges(ctx, "having built it all")
 	if err != nil {
-		return b.blameOperators(ctx, err)
+		return b.withOperatorState(ctx, err)
 	}
 	if err := b.restartOperators(ctx, b.tenants[0]); err != nil {
-		return b.blameOperators(ctx, err)
+		return b.withOperatorState(ctx, err)
 	}
 	restarted, err := b.tryChanges(ctx, "after a restart")
 	if err != nil {
-		return b.blameOperators(ctx, err)
+		return b.withOperatorState(ctx, err)
 	}
 	fmt.Println()
 	// Every way to miss this target has returned above.
@@ -94,8 +97,8 @@ func (b *bench) tryChanges(ctx context.Context, when string) (size, error) {
 	return peak, nil
 }
 
-// blameOperators adds the likeliest cause to a wait that failed.
-func (b *bench) blameOperators(ctx context.Context, failure error) error {
+// withOperatorState adds the likeliest cause to a wait that failed.
+func (b *bench) withOperatorState(ctx context.Context, failure error) error {
 	// With no list there is nothing to add.
 	pods, _ := b.pods(ctx, component("operator"))
 	if ended := checkNoRestarts(pods); ended != nil {

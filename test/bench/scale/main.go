@@ -57,7 +57,8 @@ func (o *options) check() error {
 	case o.many <= o.few:
 		return fmt.Errorf("-many is %d; give more than -few, which is %d", o.many, o.few)
 	case o.claims+o.teams+2*o.rounds >= poolSize:
-		return fmt.Errorf("-claims, -teams and twice -rounds add up to %d; give fewer than the pool's %d addresses", o.claims+o.teams+2*o.rounds, poolSize)
+		return fmt.Errorf("-claims, -teams and twice -rounds add up to %d; give fewer than the pool's %d addresses",
+			o.claims+o.teams+2*o.rounds, poolSize)
 	}
 	for name := range strings.SplitSeq(o.parts, ",") {
 		if parts()[name] == nil {
@@ -82,14 +83,14 @@ func parts() map[string]func(*bench, context.Context) error {
 type bench struct {
 	*rig.Lab
 	options
-	stock *stock
+	stock *routeFactory
 	// tenants are made once, for the parts limits and unrelated.
-	tenants []*site
+	tenants []*routeSet
 	missed  []error
 }
 
 func (b *bench) judge(met bool, format string, args ...any) {
-	b.missed = append(b.missed, rig.Verdict(met, format, args...))
+	b.missed = append(b.missed, rig.ReportTarget(met, format, args...))
 }
 
 func main() {
@@ -121,7 +122,7 @@ func run(ctx context.Context, o options) error {
 	}
 	defer stopBackends()
 
-	b := &bench{Lab: lab, options: o, stock: &stock{api: lab}}
+	b := &bench{Lab: lab, options: o, stock: &routeFactory{api: lab}}
 	b.Progress("%d cores; installing Berth", runtime.NumCPU())
 	if err := b.install(ctx); err != nil {
 		return err

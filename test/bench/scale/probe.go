@@ -25,8 +25,8 @@ func newProber(front netip.AddrPort) prober {
 	return prober{front, &http.Transport{MaxIdleConnsPerHost: workers, DisableCompression: true}}
 }
 
-// newKnocker is for an address that is not there yet. It dials anew each time, and does not wait out TCP's second for a lost SYN.
-func newKnocker(front netip.AddrPort) prober {
+// newRedialingProber is for an address that is not there yet. It dials anew each time, and does not wait out TCP's second for a lost SYN.
+func newRedialingProber(front netip.AddrPort) prober {
 	dialer := net.Dialer{Timeout: 20 * time.Millisecond}
 	return prober{front, &http.Transport{DialContext: dialer.DialContext, DisableKeepAlives: true}}
 }
@@ -64,11 +64,11 @@ func (p prober) check(ctx context.Context, r *route) error {
 }
 
 // awaitRoutes waits until every route has answered.
-func (s *site) awaitRoutes(ctx context.Context) error {
+func (s *routeSet) awaitRoutes(ctx context.Context) error {
 	p := newProber(s.front)
 	defer p.close()
 	return inParallel(ctx, len(s.routes), func(ctx context.Context, i int) error {
-		return rig.AwaitWithin(ctx, "a route", longPatience, 500*time.Millisecond, func() error { return p.check(ctx, s.routes[i]) })
+		return rig.AwaitWithin(ctx, "a route", longWaitLimit, 500*time.Millisecond, func() error { return p.check(ctx, s.routes[i]) })
 	})
 }
 
@@ -81,7 +81,7 @@ func poll(ctx context.Context, began time.Time, check func() error) (time.Durati
 		if err == nil {
 			return taken, nil
 		}
-		if taken > rig.Patience || rig.Sleep(ctx, max(time.Millisecond, taken/50)) != nil {
+		if taken > rig.WaitLimit || rig.Sleep(ctx, max(time.Millisecond, taken/50)) != nil {
 			return 0, fmt.Errorf("no right answer after %s: %w", taken.Round(time.Second), err)
 		}
 	}

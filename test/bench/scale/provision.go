@@ -41,7 +41,9 @@ type launch struct {
 
 // proxyRequests are a proxy's defaults, which also set its share of a busy core.
 func proxyRequests() corev1.ResourceRequirements {
-	return corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("50Mi")}}
+	return corev1.ResourceRequirements{
+		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("50Mi")},
+	}
 }
 
 // claimLaunch leaves the address to the pool unless it is named.
@@ -62,14 +64,25 @@ func claimLaunch(round int, backend *route, named bool) launch {
 func plainLaunch(round int, probed bool) launch {
 	const path = "/healthz"
 	port, admin := int32(firstNodePort+2*round), intstr.FromInt32(routing.AdminPort)
-	container := corev1.Container{Name: "plain", Image: "localhost/berth:" + version.Release, Command: []string{"/usr/bin/berth-proxy"}, Resources: proxyRequests()}
+	container := corev1.Container{
+		Name:      "plain",
+		Image:     "localhost/berth:" + version.Release,
+		Command:   []string{"/usr/bin/berth-proxy"},
+		Resources: proxyRequests(),
+	}
 	if probed {
 		port++
-		container.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: admin}}, PeriodSeconds: 1}
+		container.ReadinessProbe = &corev1.Probe{
+			ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: admin}},
+			PeriodSeconds: 1,
+		}
 	}
-	plain := deployment(provisionNamespace, fmt.Sprint("plain-", port), shippedReplicas, corev1.PodSpec{Containers: []corev1.Container{container}})
+	plain := deployment(provisionNamespace, fmt.Sprint("plain-", port), shippedReplicas,
+		corev1.PodSpec{Containers: []corev1.Container{container}})
 	service := &corev1.Service{ObjectMeta: plain.ObjectMeta, Spec: corev1.ServiceSpec{
-		Type: corev1.ServiceTypeNodePort, Selector: plain.Spec.Template.Labels, Ports: []corev1.ServicePort{{Port: 80, TargetPort: admin, NodePort: port}},
+		Type:     corev1.ServiceTypeNodePort,
+		Selector: plain.Spec.Template.Labels,
+		Ports:    []corev1.ServicePort{{Port: 80, TargetPort: admin, NodePort: port}},
 	}}
 	return launch{[]client.Object{plain, service}, nodePort(port), path, podSet{provisionNamespace, plain.Spec.Template.Labels}}
 }
@@ -80,14 +93,16 @@ func (b *bench) measureProvisioning(ctx context.Context) error {
 	if err := createAll(ctx, b, home); err != nil {
 		return err
 	}
-	backend, err := b.stock.prepare(ctx, &site{namespaces: []string{home.Name}}, 1)
+	backend, err := b.stock.prepare(ctx, &routeSet{namespaces: []string{home.Name}}, 1)
 	if err != nil {
 		return err
 	}
 	titles := []string{"Claim", "Deployment", "Deployment with a readiness probe", "Claim that names its address"}
 	times := make([][]time.Duration, len(titles))
 	for round := range b.rounds {
-		launches := []launch{claimLaunch(round, backend[0], false), plainLaunch(round, false), plainLaunch(round, true), claimLaunch(round, backend[0], true)}
+		launches := []launch{
+			claimLaunch(round, backend[0], false), plainLaunch(round, false), plainLaunch(round, true), claimLaunch(round, backend[0], true),
+		}
 		for step := range launches {
 			i := (round + step) % len(launches)
 			taken, err := b.timeLaunch(ctx, launches[i])
@@ -103,11 +118,14 @@ func (b *bench) measureProvisioning(ctx context.Context) error {
 	fmt.Print("\n| From creation to the first 200 | Median | Best | Worst | Ratio to the quicker Deployment |\n|---|---|---|---|---|\n")
 	for i, title := range titles {
 		median := rig.Median(times[i]).Seconds()
-		fmt.Printf("| %s | %.2f s | %.2f s | %.2f s | %.2f |\n", title, median, slices.Min(times[i]).Seconds(), slices.Max(times[i]).Seconds(), median/peer)
+		fmt.Printf("| %s | %.2f s | %.2f s | %.2f s | %.2f |\n", title, median,
+			slices.Min(times[i]).Seconds(), slices.Max(times[i]).Seconds(), median/peer)
 	}
 	fmt.Println()
 	ratio := ours / peer
-	b.judge(ratio <= provisionTarget, "a claim's first 200 takes %.2f s, %.2f times as long as the quicker Deployment's; the target is at most %.1f", ours, ratio, provisionTarget)
+	b.judge(ratio <= provisionTarget,
+		"a claim's first 200 takes %.2f s, %.2f times as long as the quicker Deployment's; the target is at most %.1f",
+		ours, ratio, provisionTarget)
 
 	if err := b.Delete(ctx, home); err != nil {
 		return err
@@ -118,11 +136,12 @@ func (b *bench) measureProvisioning(ctx context.Context) error {
 func (b *bench) timeLaunch(ctx context.Context, l launch) (time.Duration, error) {
 	check := func() (err error) {
 		if !l.front.IsValid() {
-			if l.front, err = b.frontOf(ctx, client.ObjectKeyFromObject(l.objects[0])); err != nil {
+			l.front, err = b.frontOf(ctx, client.ObjectKeyFromObject(l.objects[0]))
+			if err != nil {
 				return err
 			}
 		}
-		_, err = newKnocker(l.front).get(ctx, "provision.bench.test", l.path)
+		_, err = newRedialingProber(l.front).get(ctx, "provision.bench.test", l.path)
 		return err
 	}
 	if check() == nil {

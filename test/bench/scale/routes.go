@@ -47,10 +47,14 @@ func (r *route) meta() metav1.ObjectMeta {
 
 func (r *route) ingress() *networkingv1.Ingress {
 	backend := &networkingv1.IngressServiceBackend{Name: r.name, Port: networkingv1.ServiceBackendPort{Number: 80}}
-	paths := []networkingv1.HTTPIngressPath{{Path: "/", PathType: new(networkingv1.PathTypePrefix), Backend: networkingv1.IngressBackend{Service: backend}}}
+	paths := []networkingv1.HTTPIngressPath{
+		{Path: "/", PathType: new(networkingv1.PathTypePrefix), Backend: networkingv1.IngressBackend{Service: backend}},
+	}
 	return &networkingv1.Ingress{ObjectMeta: r.meta(), Spec: networkingv1.IngressSpec{
 		IngressClassName: new(r.class),
-		Rules:            []networkingv1.IngressRule{{Host: r.host(), IngressRuleValue: networkingv1.IngressRuleValue{HTTP: &networkingv1.HTTPIngressRuleValue{Paths: paths}}}},
+		Rules: []networkingv1.IngressRule{
+			{Host: r.host(), IngressRuleValue: networkingv1.IngressRuleValue{HTTP: &networkingv1.HTTPIngressRuleValue{Paths: paths}}},
+		},
 	}}
 }
 
@@ -65,7 +69,11 @@ func (r *route) service() *corev1.Service {
 // slice has what Kubernetes would write for one ready pod, with the label that keeps it from kube-proxy.
 func (r *route) slice() *discoveryv1.EndpointSlice {
 	meta := r.meta()
-	meta.Labels = map[string]string{discoveryv1.LabelServiceName: r.name, discoveryv1.LabelManagedBy: "bench.test", corev1.IsHeadlessService: ""}
+	meta.Labels = map[string]string{
+		discoveryv1.LabelServiceName: r.name,
+		discoveryv1.LabelManagedBy:   "bench.test",
+		corev1.IsHeadlessService:     "",
+	}
 	return &discoveryv1.EndpointSlice{
 		ObjectMeta:  meta,
 		AddressType: discoveryv1.AddressTypeIPv4,
@@ -79,8 +87,8 @@ func (r *route) slice() *discoveryv1.EndpointSlice {
 	}
 }
 
-// site is the routes of one claim.
-type site struct {
+// routeSet is the routes of one claim.
+type routeSet struct {
 	// claim's IngressClass is that of all the routes, which take turns in the namespaces.
 	claim      client.ObjectKey
 	namespaces []string
@@ -89,25 +97,30 @@ type site struct {
 	front netip.AddrPort
 }
 
-func (s *site) class() string { return s.claim.Namespace + "." + s.claim.Name }
+func (s *routeSet) class() string { return s.claim.Namespace + "." + s.claim.Name }
 
-// stock makes routes. It never uses a name or an endpoint twice, so no old answer can pass for a new one.
-type stock struct {
+// routeFactory makes routes. It never uses a name or an endpoint twice, so no old answer can pass for a new one.
+type routeFactory struct {
 	api  client.Client
 	used int
 }
 
-func (k *stock) nextEndpoint() netip.Addr {
+func (k *routeFactory) nextEndpoint() netip.Addr {
 	k.used++
 	return backendAddress(k.used)
 }
 
 // prepare creates the Services and EndpointSlices of new routes, but not their Ingresses.
-func (k *stock) prepare(ctx context.Context, s *site, count int) ([]*route, error) {
+func (k *routeFactory) prepare(ctx context.Context, s *routeSet, count int) ([]*route, error) {
 	routes := make([]*route, count)
 	for i := range routes {
 		endpoint := k.nextEndpoint()
-		routes[i] = &route{namespace: s.namespaces[k.used%len(s.namespaces)], name: fmt.Sprint("app-", k.used), class: s.class(), endpoint: endpoint}
+		routes[i] = &route{
+			namespace: s.namespaces[k.used%len(s.namespaces)],
+			name:      fmt.Sprint("app-", k.used),
+			class:     s.class(),
+			endpoint:  endpoint,
+		}
 	}
 	return routes, inParallel(ctx, count, func(ctx context.Context, i int) error {
 		return createAll(ctx, k.api, routes[i].service(), routes[i].slice())
@@ -115,7 +128,7 @@ func (k *stock) prepare(ctx context.Context, s *site, count int) ([]*route, erro
 }
 
 // grow adds routes until the site has a total.
-func (k *stock) grow(ctx context.Context, s *site, total int) error {
+func (k *routeFactory) grow(ctx context.Context, s *routeSet, total int) error {
 	routes, err := k.prepare(ctx, s, total-len(s.routes))
 	if err != nil {
 		return err
@@ -124,7 +137,7 @@ func (k *stock) grow(ctx context.Context, s *site, total int) error {
 	return inParallel(ctx, len(routes), func(ctx context.Context, i int) error { return k.api.Create(ctx, routes[i].ingress()) })
 }
 
-func (k *stock) remove(ctx context.Context, routes []*route) error {
+func (k *routeFactory) remove(ctx context.Context, routes []*route) error {
 	return inParallel(ctx, len(routes), func(ctx context.Context, i int) error {
 		for _, object := range []client.Object{routes[i].ingress(), routes[i].slice(), routes[i].service()} {
 			if err := k.api.Delete(ctx, object); client.IgnoreNotFound(err) != nil {

@@ -40,8 +40,16 @@ func TestEachTargetIsJudgedAtItsEdge(t *testing.T) {
 		turns turns
 		want  []bool
 	}{
-		"growth":  {turns{{berth, 1}: took(10*ms, 10*ms), {berth, 2}: took(20*ms, 21*ms)}, []bool{true, false}},
-		"Traefik": {turns{{berth, 1}: took(20*ms, 20*ms), {berth, 2}: took(20*ms, 20*ms), {traefik, 2}: took(999*ms, 1000*ms), {unthrottled, 2}: took(ms, ms)}, []bool{true, false, true, true}},
+		"growth": {turns{{berth, 1}: took(10*ms, 10*ms), {berth, 2}: took(20*ms, 21*ms)}, []bool{true, false}},
+		"Traefik": {
+			turns{
+				{berth, 1}:       took(20*ms, 20*ms),
+				{berth, 2}:       took(20*ms, 20*ms),
+				{traefik, 2}:     took(999*ms, 1000*ms),
+				{unthrottled, 2}: took(ms, ms),
+			},
+			[]bool{true, false, true, true},
+		},
 	} {
 		var got []bool
 		for _, each := range test.turns.findings(1, 2) {
@@ -53,8 +61,8 @@ func TestEachTargetIsJudgedAtItsEdge(t *testing.T) {
 	}
 }
 
-// laggingSite answers with the old endpoint a few more times after each write.
-func laggingSite(t *testing.T) (s *site, next func(int) change, staleLeft *atomic.Int32) {
+// laggingRouteSet answers with the old endpoint a few more times after each write.
+func laggingRouteSet(t *testing.T) (s *routeSet, next func(int) change, staleLeft *atomic.Int32) {
 	var endpoint atomic.Value
 	endpoint.Store("")
 	staleLeft = &atomic.Int32{}
@@ -64,7 +72,7 @@ func laggingSite(t *testing.T) (s *site, next func(int) change, staleLeft *atomi
 		}
 	}))
 	t.Cleanup(server.Close)
-	return &site{front: netip.MustParseAddrPort(server.Listener.Addr().String())}, func(i int) change {
+	return &routeSet{front: netip.MustParseAddrPort(server.Listener.Addr().String())}, func(i int) change {
 		r := &route{name: "app", endpoint: backendAddress(i)}
 		return change{r, func() error {
 			staleLeft.Store(3)
@@ -76,7 +84,7 @@ func laggingSite(t *testing.T) (s *site, next func(int) change, staleLeft *atomi
 
 func TestASeriesWaitsForTheRightAnswer(t *testing.T) {
 	for limit, want := range map[time.Duration]int{time.Hour: 12, 0: fewestSamples} {
-		s, next, staleLeft := laggingSite(t)
+		s, next, staleLeft := laggingRouteSet(t)
 		got, err := pace{samples: 12, limit: limit}.run(t.Context(), s, next)
 		must(t, err)
 		if len(got.served) != want || staleLeft.Load() >= 0 {
@@ -86,7 +94,7 @@ func TestASeriesWaitsForTheRightAnswer(t *testing.T) {
 }
 
 func TestAChangeThatChangesNothingIsRefused(t *testing.T) {
-	s, next, _ := laggingSite(t)
+	s, next, _ := laggingRouteSet(t)
 	_, err := pace{samples: 1}.run(t.Context(), s, func(int) change { return next(0) })
 	if err == nil || !strings.Contains(err.Error(), "before the change") {
 		t.Errorf("the error is %v, want one for an answer that came before the change", err)
@@ -112,8 +120,8 @@ func TestTheAPIServerTakesEveryObject(t *testing.T) {
 	t.Chdir("..")
 	api, err := onlab.NewClient(apiserver.Start(t, true).Admin)
 	must(t, err)
-	ctx, k := t.Context(), &stock{api: api}
-	s, objects := sharedSite()
+	ctx, k := t.Context(), &routeFactory{api: api}
+	s, objects := sharedRouteSet()
 	must(t, createAll(ctx, api, objects...))
 	must(t, k.grow(ctx, s, 3))
 	must(t, k.grow(ctx, s, 8))
@@ -123,7 +131,8 @@ func TestTheAPIServerTakesEveryObject(t *testing.T) {
 	must(t, api.Update(ctx, moved.slice()))
 	must(t, createUnrelated(ctx, api, s.namespaces, 11))
 	for list, want := range map[client.ObjectList]int{&networkingv1.IngressList{}: 6, &corev1.SecretList{}: 11, &corev1.PodList{}: 11} {
-		if must(t, api.List(ctx, list)); meta.LenList(list) != want {
+		must(t, api.List(ctx, list))
+		if meta.LenList(list) != want {
 			t.Errorf("%T has %d items, want %d", list, meta.LenList(list), want)
 		}
 	}
@@ -132,7 +141,8 @@ func TestTheAPIServerTakesEveryObject(t *testing.T) {
 	if got := stored.Endpoints[0].Addresses[0]; got != moved.endpoint.String() {
 		t.Errorf("the endpoint is %s, want %s", got, moved.endpoint)
 	}
-	must(t, createAll(ctx, api, append(traefikInstall(), traefikDeployment(unthrottled), traefikClass(s.class()), namespace(provisionNamespace))...))
+	must(t, createAll(ctx, api,
+		append(traefikInstall(), traefikDeployment(unthrottled), traefikClass(s.class()), namespace(provisionNamespace))...))
 	for _, l := range []launch{claimLaunch(0, moved, false), claimLaunch(0, moved, true), plainLaunch(0, false), plainLaunch(0, true)} {
 		must(t, createAll(ctx, api, l.objects...))
 	}

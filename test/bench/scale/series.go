@@ -30,7 +30,8 @@ type series struct {
 func (s series) median() time.Duration { return rig.Median(s.served) }
 
 func (s series) String() string {
-	return fmt.Sprintf("%s ms (%s to %s, of %d)", millis(s.median()), millis(slices.Min(s.served)), millis(slices.Max(s.served)), len(s.served))
+	return fmt.Sprintf("%s ms (%s to %s, of %d)", millis(s.median()),
+		millis(slices.Min(s.served)), millis(slices.Max(s.served)), len(s.served))
 }
 
 func millis(d time.Duration) string { return fmt.Sprintf("%.1f", d.Seconds()*1000) }
@@ -42,7 +43,7 @@ type change struct {
 }
 
 // run times changes one after another. The first is a warm-up.
-func (p pace) run(ctx context.Context, s *site, next func(i int) change) (series, error) {
+func (p pace) run(ctx context.Context, s *routeSet, next func(i int) change) (series, error) {
 	asker := newProber(s.front)
 	defer asker.close()
 	var got series
@@ -73,7 +74,7 @@ func (p pace) run(ctx context.Context, s *site, next func(i int) change) (series
 }
 
 // timeEndpoints gives routes, picked at random, another endpoint.
-func (k *stock) timeEndpoints(ctx context.Context, s *site, p pace) (series, error) {
+func (k *routeFactory) timeEndpoints(ctx context.Context, s *routeSet, p pace) (series, error) {
 	return p.run(ctx, s, func(int) change {
 		r := s.routes[rand.N(len(s.routes))]
 		r.endpoint = k.nextEndpoint()
@@ -83,7 +84,7 @@ func (k *stock) timeEndpoints(ctx context.Context, s *site, p pace) (series, err
 }
 
 // timeRoutes creates the Ingresses of prepared routes, of which it needs one more than the samples.
-func (k *stock) timeRoutes(ctx context.Context, s *site, spares []*route, p pace) (series, error) {
+func (k *routeFactory) timeRoutes(ctx context.Context, s *routeSet, spares []*route, p pace) (series, error) {
 	return p.run(ctx, s, func(i int) change {
 		ingress := spares[i].ingress()
 		return change{spares[i], func() error { return k.api.Create(ctx, ingress) }}
@@ -98,18 +99,21 @@ func (t timing) String() string {
 }
 
 // timeBoth leaves the site with the routes that it had. It calls settle once the spare Services exist.
-func (k *stock) timeBoth(ctx context.Context, s *site, p pace, settle func(context.Context) error) (got timing, err error) {
+func (k *routeFactory) timeBoth(ctx context.Context, s *routeSet, p pace, settle func(context.Context) error) (got timing, err error) {
 	spares, err := k.prepare(ctx, s, p.samples+1)
 	if err != nil {
 		return got, err
 	}
-	if err = settle(ctx); err != nil {
+	err = settle(ctx)
+	if err != nil {
 		return got, err
 	}
-	if got.endpoints, err = k.timeEndpoints(ctx, s, p); err != nil {
+	got.endpoints, err = k.timeEndpoints(ctx, s, p)
+	if err != nil {
 		return got, fmt.Errorf("a changed endpoint: %w", err)
 	}
-	if got.routes, err = k.timeRoutes(ctx, s, spares, p); err != nil {
+	got.routes, err = k.timeRoutes(ctx, s, spares, p)
+	if err != nil {
 		return got, fmt.Errorf("a new route: %w", err)
 	}
 	return got, k.remove(ctx, spares)

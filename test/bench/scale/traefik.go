@@ -24,7 +24,9 @@ const (
 func traefikPods() podSet { return podSet{traefikName, client.MatchingLabels{"app": traefikName}} }
 
 func traefikArguments(who contender) []string {
-	arguments := []string{fmt.Sprint("--entrypoints.web.address=:", traefikPort), "--providers.kubernetesingress", "--global.checknewversion=false"}
+	arguments := []string{
+		fmt.Sprint("--entrypoints.web.address=:", traefikPort), "--providers.kubernetesingress", "--global.checknewversion=false",
+	}
 	if who == unthrottled {
 		arguments = append(arguments, "--providers.providersthrottleduration=0s")
 	}
@@ -32,7 +34,10 @@ func traefikArguments(who contender) []string {
 }
 
 func traefikClass(name string) *networkingv1.IngressClass {
-	return &networkingv1.IngressClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: networkingv1.IngressClassSpec{Controller: "traefik.io/ingress-controller"}}
+	return &networkingv1.IngressClass{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       networkingv1.IngressClassSpec{Controller: "traefik.io/ingress-controller"},
+	}
 }
 
 // traefikInstall is all but the Deployment. As with a claim's address, kube-proxy takes a client to a pod on the same node.
@@ -45,7 +50,8 @@ func traefikInstall() []client.Object {
 		namespace(traefikName),
 		&corev1.ServiceAccount{ObjectMeta: own},
 		&rbacv1.ClusterRole{ObjectMeta: global, Rules: []rbacv1.PolicyRule{
-			reads("", "services", "secrets", "nodes"), reads("discovery.k8s.io", "endpointslices"), reads("networking.k8s.io", "ingresses", "ingressclasses"),
+			reads("", "services", "secrets", "nodes"), reads("discovery.k8s.io", "endpointslices"),
+			reads("networking.k8s.io", "ingresses", "ingressclasses"),
 		}},
 		&rbacv1.ClusterRoleBinding{
 			ObjectMeta: global,
@@ -63,7 +69,9 @@ func traefikDeployment(who contender) *appsv1.Deployment {
 	return deployment(traefikName, traefikName, 1, corev1.PodSpec{
 		NodeName:           "node1",
 		ServiceAccountName: traefikName,
-		Containers:         []corev1.Container{{Name: traefikName, Image: "traefik:v3.7", Args: traefikArguments(who), Resources: proxyRequests()}},
+		Containers: []corev1.Container{
+			{Name: traefikName, Image: "traefik:v3.7", Args: traefikArguments(who), Resources: proxyRequests()},
+		},
 	})
 }
 
@@ -79,7 +87,7 @@ func deployment(namespace, name string, replicas int32, spec corev1.PodSpec) *ap
 }
 
 // timeTraefik gives each Traefik a turn with the site's own Ingresses, by lending it their class. No operator may be running.
-func (b *bench) timeTraefik(ctx context.Context, s *site, got turns) error {
+func (b *bench) timeTraefik(ctx context.Context, s *routeSet, got turns) error {
 	if err := b.Delete(ctx, traefikClass(s.class())); client.IgnoreNotFound(err) != nil {
 		return err
 	}
@@ -96,7 +104,7 @@ func (b *bench) timeTraefik(ctx context.Context, s *site, got turns) error {
 	return b.Delete(ctx, class)
 }
 
-func (b *bench) timeOneTraefik(ctx context.Context, who contender, s *site, got turns) error {
+func (b *bench) timeOneTraefik(ctx context.Context, who contender, s *routeSet, got turns) error {
 	running := traefikDeployment(who)
 	if err := createAll(ctx, b, running); err != nil {
 		return err

@@ -21,8 +21,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// patience bounds every wait. Only a failing test uses it up.
-const patience = 20 * time.Second
+// waitLimit bounds every wait. Only a failing test uses it up.
+const waitLimit = 20 * time.Second
 
 // The addresses that clients come from.
 const (
@@ -31,8 +31,8 @@ const (
 	trusted = "127.0.0.9"
 )
 
-// site is one server, and the draft of its next table.
-type site struct {
+// fixture is one server, and the draft of its next table.
+type fixture struct {
 	t        *testing.T
 	provider capability.Provider
 	// serve returns once a table is served. Only a provider with proxies has a server.
@@ -41,12 +41,12 @@ type site struct {
 	// address is where clients connect, and backendHost where backends listen.
 	address     netip.Addr
 	backendHost string
-	patience    time.Duration
+	waitLimit   time.Duration
 	draft       routing.Table
 	refusals    []fault.Fault
 	// plain and secure are the ports of the HTTP and HTTPS listeners.
 	plain, secure  uint16
-	log, accessLog journal
+	log, accessLog logBuffer
 
 	// Sockets are bound when their ports are chosen, so that nobody else can take those.
 	mu      sync.Mutex
@@ -56,16 +56,27 @@ type site struct {
 	sockets []io.Closer
 }
 
-func newSite(t *testing.T, p capability.Provider, backendHost string) *site {
-	s := &site{t: t, provider: p, backendHost: backendHost, patience: patience, streams: map[uint16]net.Listener{}, packets: map[uint16]*net.UDPConn{}}
+func newFixture(t *testing.T, p capability.Provider, backendHost string) *fixture {
+	s := &fixture{
+		t:           t,
+		provider:    p,
+		backendHost: backendHost,
+		waitLimit:   waitLimit,
+		streams:     map[uint16]net.Listener{},
+		packets:     map[uint16]*net.UDPConn{},
+	}
 	t.Cleanup(func() {
 		for _, socket := range s.sockets {
 			_ = socket.Close()
 		}
 	})
-	s.draft = routing.Table{Routes: map[string]routing.Route{}, Backends: map[string]routing.Backend{}, Certificates: map[string]routing.Certificate{}}
+	s.draft = routing.Table{
+		Routes:       map[string]routing.Route{},
+		Backends:     map[string]routing.Backend{},
+		Certificates: map[string]routing.Certificate{},
+	}
 	if p.Has(features.TrustedProxies) {
-		s.draft.TrustedProxies = only(trusted)
+		s.draft.TrustedProxies = singleAddressRange(trusted)
 	}
 	s.draft.DefaultCertificateNames = []string{"default.test"}
 	s.plain = s.listener(routing.Listener{Name: "http", Protocol: routing.HTTP})
@@ -74,12 +85,12 @@ func newSite(t *testing.T, p capability.Provider, backendHost string) *site {
 	return s
 }
 
-func newProxySite(t *testing.T, p capability.Provider, start Start) *site {
-	s := newSite(t, p, anyone)
+func newProxyFixture(t *testing.T, p capability.Provider, start Start) *fixture {
+	s := newFixture(t, p, anyone)
 	s.server = start(t, Options{
 		Logger: slog.New(slog.NewTextHandler(&s.log, nil)), AccessLog: &s.accessLog,
-		Listen:    func(l routing.Listener) ([]net.Listener, error) { return take(s, s.streams, l) },
-		ListenUDP: func(l routing.Listener) ([]*net.UDPConn, error) { return take(s, s.packets, l) },
+		Listen:    func(l routing.Listener) ([]net.Listener, error) { return takeSocket(s, s.streams, l) },
+		ListenUDP: func(l routing.Listener) ([]*net.UDPConn, error) { return takeSocket(s, s.packets, l) },
 	})
 	s.address, s.serve = netip.MustParseAddr(anyone), s.server.Apply
 	t.Cleanup(func() {
@@ -93,7 +104,7 @@ func newProxySite(t *testing.T, p capability.Provider, start Start) *site {
 	return s
 }
 
-func take[Socket any](s *site, bound map[uint16]Socket, listener routing.Listener) ([]Socket, error) {
+func takeSocket[Socket any](s *fixture, bound map[uint16]Socket, listener routing.Listener) ([]Socket, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	socket, found := bound[listener.Port]
@@ -105,17 +116,19 @@ func take[Socket any](s *site, bound map[uint16]Socket, listener routing.Listene
 }
 
 // table is the draft as the provider gets it. It is a copy, since a server may keep a table.
-func (s *site) table() *routing.Table {
+func (s *fixture) table() *routing.Table {
 	table := s.draft
 	table.Listeners = slices.Clone(table.Listeners)
-	table.Routes, table.Backends, table.Certificates = maps.Clone(table.Routes), maps.Clone(table.Backends), maps.Clone(table.Certificates)
+	table.Routes = maps.Clone(table.Routes)
+	table.Backends = maps.Clone(table.Backends)
+	table.Certificates = maps.Clone(table.Certificates)
 	table.VirtualHosts = maps.Clone(table.VirtualHosts)
 	restricted, refusals := s.provider.Restrict(&table)
 	s.refusals = refusals
 	return restricted
 }
 
-func (s *site) apply(t *testing.T) {
+func (s *fixture) apply(t *testing.T) {
 	t.Helper()
 	if err := s.serve(s.table()); err != nil {
 		t.Fatalf("Apply: %v", err)
@@ -123,7 +136,7 @@ func (s *site) apply(t *testing.T) {
 }
 
 // listener adds one on a free port.
-func (s *site) listener(listener routing.Listener) uint16 {
+func (s *fixture) listener(listener routing.Listener) uint16 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if listener.Protocol == routing.UDP {
@@ -144,13 +157,13 @@ func (s *site) listener(listener routing.Listener) uint16 {
 }
 
 // stream adds a TCP or UDP listener with a backend of its own.
-func (s *site) stream(name string, protocol routing.Protocol, backend routing.Backend) uint16 {
+func (s *fixture) stream(name string, protocol routing.Protocol, backend routing.Backend) uint16 {
 	s.draft.Backends[name] = backend
 	return s.listener(routing.Listener{Name: name, Protocol: protocol, Backend: name})
 }
 
 // add names a route as the translators do. Its source is its host's.
-func (s *site) add(route routing.Route) {
+func (s *fixture) add(route routing.Route) {
 	route.Source = sourceOf(route.Host)
 	s.draft.Routes[route.Key()] = route
 }
@@ -160,12 +173,12 @@ func sourceOf(host string) objectref.Ref {
 }
 
 // route sends a prefix to the common echo backend.
-func (s *site) route(host, path string, filters ...routing.Filter) {
+func (s *fixture) route(host, path string, filters ...routing.Filter) {
 	s.add(routing.Route{Host: host, Path: prefix(path), Backends: to("echo"), Filters: filters})
 }
 
 // host sends a whole host to a backend of its own, which has the host's name.
-func (s *site) host(host string, backend routing.Backend) {
+func (s *fixture) host(host string, backend routing.Backend) {
 	s.draft.Backends[host] = backend
 	s.add(routing.Route{Host: host, Path: prefix("/"), Backends: to(host)})
 }
@@ -178,12 +191,12 @@ func to(backend string) []routing.WeightedBackend {
 	return []routing.WeightedBackend{{Name: backend, Weight: 1}}
 }
 
-func only(address string) []netip.Prefix {
+func singleAddressRange(address string) []netip.Prefix {
 	return []netip.Prefix{netip.MustParsePrefix(address + "/32")}
 }
 
 func allow(address string) routing.Filter {
-	return routing.Filter{SourceRanges: &routing.SourceRanges{Allow: only(address)}}
+	return routing.Filter{SourceRanges: &routing.SourceRanges{Allow: singleAddressRange(address)}}
 }
 
 func replace(with string) routing.Filter {
@@ -194,37 +207,37 @@ func set(name, value string) *routing.HeaderChanges {
 	return &routing.HeaderChanges{Set: []routing.Header{{Name: name, Value: value}}}
 }
 
-// journal is a log that can be read while it is written.
-type journal struct {
+// logBuffer is a log that can be read while it is written.
+type logBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (j *journal) Write(p []byte) (int, error) {
+func (j *logBuffer) Write(p []byte) (int, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.text.Write(p)
 }
 
-func (j *journal) String() string {
+func (j *logBuffer) String() string {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.text.String()
 }
 
-func (s *site) await(t *testing.T, what string, holds func() bool) {
+func (s *fixture) await(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	tick := time.NewTicker(10 * time.Millisecond)
 	defer tick.Stop()
-	for deadline := time.Now().Add(s.patience); !holds(); <-tick.C {
+	for deadline := time.Now().Add(s.waitLimit); !holds(); <-tick.C {
 		if time.Now().After(deadline) {
 			t.Fatalf("waited in vain for %s", what)
 		}
 	}
 }
 
-func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+func timeoutContext(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), waitLimit)
 	t.Cleanup(cancel)
 	return ctx
 }

@@ -28,8 +28,8 @@ const (
 	backendPort             = 8000
 )
 
-// site is what every contender serves: a route for each path of each host, all to one backend.
-type site struct {
+// workload is what every contender serves: a route for each path of each host, all to one backend.
+type workload struct {
 	Dir          string
 	Hosts, Paths []string
 	Backend      string
@@ -44,12 +44,21 @@ type ports struct{ HTTP, HTTPS, TCP uint16 }
 
 func loopback(port uint16) string { return fmt.Sprintf("127.0.0.1:%d", port) }
 
-func newSite(dir, nginx string) (*site, error) {
-	s := &site{Dir: dir, Backend: loopback(backendPort), Small: strings.Repeat("x", smallBody), NginxHome: filepath.Dir(filepath.Dir(nginx))}
-	for i := range hostCount {
+func newWorkload(dir, nginx string, oneRoute bool) (*workload, error) {
+	hosts, paths := hostCount, pathsPerHost
+	if oneRoute {
+		hosts, paths = 1, 1
+	}
+	s := &workload{
+		Dir:       dir,
+		Backend:   loopback(backendPort),
+		Small:     strings.Repeat("x", smallBody),
+		NginxHome: filepath.Dir(filepath.Dir(nginx)),
+	}
+	for i := range hosts {
 		s.Hosts = append(s.Hosts, fmt.Sprintf("team%03d.bench.test", i))
 	}
-	for i := range pathsPerHost {
+	for i := range paths {
 		s.Paths = append(s.Paths, fmt.Sprintf("/app%d", i))
 	}
 	if err := s.makeCertificate(); err != nil {
@@ -64,14 +73,20 @@ func newSite(dir, nginx string) (*site, error) {
 }
 
 // LoadedHost gets the load. It is the middle one, so a proxy that tries its routes in turn pays its average.
-func (s *site) LoadedHost() string { return s.Hosts[hostCount/2] }
+func (s *workload) LoadedHost() string { return s.Hosts[len(s.Hosts)/2] }
 
-func (s *site) makeCertificate() error {
+func (s *workload) routeCount() int { return len(s.Hosts) * len(s.Paths) }
+
+func (s *workload) makeCertificate() error {
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return err
 	}
-	wanted := &x509.Certificate{DNSNames: []string{"*.bench.test"}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(1, 0, 0)}
+	wanted := &x509.Certificate{
+		DNSNames:  []string{"*.bench.test"},
+		NotBefore: time.Now().Add(-time.Hour),
+		NotAfter:  time.Now().AddDate(1, 0, 0),
+	}
 	wanted.Subject.CommonName = "bench.test"
 	signed, signErr := x509.CreateCertificate(rand.Reader, wanted, wanted, &private.PublicKey, private)
 	encoded, encodeErr := x509.MarshalPKCS8PrivateKey(private)
@@ -80,27 +95,27 @@ func (s *site) makeCertificate() error {
 	return errors.Join(signErr, encodeErr)
 }
 
-func (s *site) path(name string) string { return filepath.Join(s.Dir, name) }
+func (s *workload) path(name string) string { return filepath.Join(s.Dir, name) }
 
-func (s *site) write(name string, content []byte) error {
+func (s *workload) write(name string, content []byte) error {
 	return os.WriteFile(s.path(name), content, 0o600)
 }
 
-// page is what a template sees.
-type page struct {
-	*site
+// templateData is what a template sees.
+type templateData struct {
+	*workload
 	ports
 }
 
-func (s *site) render(name, source string, listeners ports) error {
+func (s *workload) render(name, source string, listeners ports) error {
 	parsed, err := template.New(source).Funcs(template.FuncMap{
-		"rank": func(host, path int) int { return host*pathsPerHost + path + 1 },
+		"rank": func(host, path int) int { return host*len(s.Paths) + path + 1 },
 	}).ParseFS(templates, "templates/"+source)
 	if err != nil {
 		return err
 	}
 	var text bytes.Buffer
-	if err := parsed.Execute(&text, page{s, listeners}); err != nil {
+	if err := parsed.Execute(&text, templateData{s, listeners}); err != nil {
 		return err
 	}
 	return s.write(name, text.Bytes())

@@ -11,13 +11,13 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-func answerClauses() []clause {
-	return []clause{
+func responseCases() []testCase {
+	return []testCase{
 		{"NoRoute", noRoute}, {"ClosedRoutes", closedRoutes}, {"RoundRobin", roundRobin}, {"LastResort", lastResort},
 	}
 }
 
-func noRoute(s *site) check {
+func noRoute(s *fixture) check {
 	s.route("some.test", "/some")
 	return func(t *testing.T) {
 		for _, secure := range []bool{false, true} {
@@ -31,7 +31,7 @@ func noRoute(s *site) check {
 func label(path string) string { return strings.ReplaceAll(url.PathEscape(path), "%", "=") }
 
 // Escapes are decoded. An engine may refuse a dot segment or an escaped slash, but not misread it.
-func decodedPaths(s *site) use {
+func decodedPaths(s *fixture) featureUse {
 	const host = "odd.test"
 	for _, path := range []string{"/", "/cart", "/caf\u00e9", "/a b"} {
 		s.route(host, path, routing.Filter{RequestHeaders: set("X-Route", label(path))})
@@ -41,8 +41,14 @@ func decodedPaths(s *site) use {
 			equal(t, "the route of "+target, s.served(t, request{host: host, target: target}).Header.Get("X-Route"), label(want))
 		}
 	}
-	return use{instead: asSent, works: func(t *testing.T) {
-		for target, want := range map[string]string{"/%63art": "/cart", "/caf%C3%a9/1": "/caf\u00e9", "/a%20b": "/a b", "/a+b": "/", "/%2563art": "/"} {
+	return featureUse{instead: asSent, works: func(t *testing.T) {
+		for target, want := range map[string]string{
+			"/%63art":      "/cart",
+			"/caf%C3%a9/1": "/caf\u00e9",
+			"/a%20b":       "/a b",
+			"/a+b":         "/",
+			"/%2563art":    "/",
+		} {
 			equal(t, "the route of "+target, s.served(t, request{host: host, target: target}).Header.Get("X-Route"), label(want))
 		}
 		for target, want := range map[string]string{"/cart%2F1": "/", "/x/../cart": "/cart", "/cart/%2e%2e/x": "/", "/cart/./1": "/cart"} {
@@ -53,7 +59,7 @@ func decodedPaths(s *site) use {
 	}}
 }
 
-func closedRoutes(s *site) check {
+func closedRoutes(s *fixture) check {
 	const host = "closed.test"
 	s.route(host, "/")
 	s.draft.Backends["empty"] = routing.Backend{}
@@ -72,73 +78,79 @@ func closedRoutes(s *site) check {
 	}
 }
 
-func roundRobin(s *site) check {
+func roundRobin(s *fixture) check {
 	s.host("turns.test", join(s.echo("a"), s.echo("b"), s.echo("c")))
 	return func(t *testing.T) {
 		// Each of an engine's workers may take its own turns, or pick at random.
-		if counts := s.tally(t, 150, request{host: "turns.test"}); min(counts["a"], counts["b"], counts["c"]) < 20 {
+		if counts := s.countByBackend(t, 150, request{host: "turns.test"}); min(counts["a"], counts["b"], counts["c"]) < 20 {
 			t.Errorf("three endpoints got %v", counts)
 		}
 	}
 }
 
-func weights(s *site) check {
+func weights(s *fixture) check {
 	s.draft.Backends["heavy"], s.draft.Backends["never"] = s.echo("heavy"), s.echo("never")
 	s.draft.Backends["light"] = join(s.echo("light"), s.echo("light"), s.echo("light"))
-	s.add(routing.Route{Host: "weights.test", Path: prefix("/"), Backends: []routing.WeightedBackend{{Name: "never"}, {Name: "heavy", Weight: 3}, {Name: "light", Weight: 1}}})
+	s.add(routing.Route{
+		Host:     "weights.test",
+		Path:     prefix("/"),
+		Backends: []routing.WeightedBackend{{Name: "never"}, {Name: "heavy", Weight: 3}, {Name: "light", Weight: 1}},
+	})
 	return func(t *testing.T) {
 		// The bounds are over five standard deviations of a random split away.
-		if counts := s.tally(t, 400, request{host: "weights.test"}); counts["never"] > 0 || counts["light"] < 52 || counts["light"] > 148 {
+		if counts := s.countByBackend(t, 400, request{host: "weights.test"}); counts["never"] > 0 || counts["light"] < 52 ||
+			counts["light"] > 148 {
 			t.Errorf("weights of 0, 3 and 1 gave %v", counts)
 		}
 	}
 }
 
-func retryRefused(s *site) use {
-	s.host("half-up.test", join(s.refusing(), s.echo("up"), s.refusing()))
-	s.host("half-up-post.test", join(s.refusing(), s.echo("up"), s.refusing()))
-	s.host("down.test", s.refusing())
+func retryRefused(s *fixture) featureUse {
+	s.host("half-up.test", join(s.refusingBackend(), s.echo("up"), s.refusingBackend()))
+	s.host("half-up-post.test", join(s.refusingBackend(), s.echo("up"), s.refusingBackend()))
+	s.host("down.test", s.refusingBackend())
 	checked := func(t *testing.T) {
 		t.Parallel()
 		inARow := 0
 		s.await(t, "the endpoints that refuse to be taken out", func() bool {
-			if inARow++; succeeded(s.try(request{host: "half-up.test"})) != nil {
+			inARow++
+			if succeeded(s.try(request{host: "half-up.test"})) != nil {
 				inARow = 0
 			}
 			return inARow == 20
 		})
-		s.fails(t, request{host: "down.test"})
+		s.expectFailure(t, request{host: "down.test"})
 	}
-	return use{instead: checked, works: func(t *testing.T) {
+	return featureUse{instead: checked, works: func(t *testing.T) {
 		for range 8 {
 			s.served(t, request{host: "half-up.test"})
 			equal(t, "the body", s.served(t, request{method: "POST", host: "half-up-post.test", body: "order"}).Body, "order")
 		}
-		s.fails(t, request{host: "down.test"})
+		s.expectFailure(t, request{host: "down.test"})
 	}}
 }
 
-func lastResort(s *site) check {
+func lastResort(s *fixture) check {
 	spare := s.echo("spare")
 	spare.Endpoints[0].LastResort = true
 	s.host("spared.test", join(spare, s.echo("ready")))
 	s.host("only-spare.test", spare)
 	return func(t *testing.T) {
-		equal(t, "beside a ready endpoint", fmt.Sprint(s.tally(t, 12, request{host: "spared.test"})), "map[ready:12]")
-		equal(t, "alone", fmt.Sprint(s.tally(t, 4, request{host: "only-spare.test"})), "map[spare:4]")
+		equal(t, "beside a ready endpoint", fmt.Sprint(s.countByBackend(t, 12, request{host: "spared.test"})), "map[ready:12]")
+		equal(t, "alone", fmt.Sprint(s.countByBackend(t, 4, request{host: "only-spare.test"})), "map[spare:4]")
 	}
 }
 
-func lastResortOnFailure(s *site) use {
+func lastResortOnFailure(s *fixture) featureUse {
 	spare := s.echo("spare")
 	spare.Endpoints[0].LastResort = true
-	s.host("needs-spare.test", join(s.refusing(), spare))
-	return use{works: func(t *testing.T) {
-		equal(t, "beside one that refuses", fmt.Sprint(s.tally(t, 4, request{host: "needs-spare.test"})), "map[spare:4]")
-	}, instead: func(t *testing.T) { s.fails(t, request{host: "needs-spare.test"}) }}
+	s.host("needs-spare.test", join(s.refusingBackend(), spare))
+	return featureUse{works: func(t *testing.T) {
+		equal(t, "beside one that refuses", fmt.Sprint(s.countByBackend(t, 4, request{host: "needs-spare.test"})), "map[spare:4]")
+	}, instead: func(t *testing.T) { s.expectFailure(t, request{host: "needs-spare.test"}) }}
 }
 
-func idleTimeout(s *site) check {
+func idleTimeout(s *fixture) check {
 	s.draft.Backends["silent"] = s.web(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
 	s.draft.Backends["trickle"] = s.web(func(w http.ResponseWriter, _ *http.Request) {
 		tick := time.NewTicker(100 * time.Millisecond)
@@ -153,7 +165,7 @@ func idleTimeout(s *site) check {
 	s.add(routing.Route{Host: "idle.test", Path: prefix("/trickle"), Backends: to("trickle"), IdleTimeout: 2 * time.Second})
 	return func(t *testing.T) {
 		t.Parallel()
-		moving := s.later(t, request{host: "idle.test", target: "/trickle"})
+		moving := s.sendInBackground(t, request{host: "idle.test", target: "/trickle"})
 		s.expect(t, http.StatusGatewayTimeout, request{host: "idle.test", target: "/silent"})
 		equal(t, "the length of a response that keeps moving", len(moving().body), 25)
 	}

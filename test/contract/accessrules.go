@@ -16,7 +16,7 @@ import (
 // hiddenDots could lead a forgiving backend to any path of its host, but to no other host.
 const hiddenDots = "/files/a%2F..%2Fb"
 
-func guardsStayOnTheirHosts(s *site) check {
+func accessRulesStayOnTheirHosts(s *fixture) check {
 	s.draft.Backends["fenced"] = s.echo("fenced")
 	guarded := func(host, path, owner string) {
 		s.add(routing.Route{Host: host, Owner: owner, Path: prefix(path), Backends: to("fenced"), Filters: []routing.Filter{allow(insider)}})
@@ -39,7 +39,7 @@ func guardsStayOnTheirHosts(s *site) check {
 	}
 }
 
-func costlyPaths(s *site) check {
+func costlyPaths(s *fixture) check {
 	if !s.provider.Has(features.RegexPaths) {
 		return func(t *testing.T) { s.expect(t, http.StatusNotFound, request{host: "costly.test"}) }
 	}
@@ -59,47 +59,53 @@ func costlyPaths(s *site) check {
 	}
 }
 
-func gatewayRequestRanges(s *site) check {
+func gatewayRequestRanges(s *fixture) check {
 	const host = "ranges.gateway.test"
 	port := s.gatewayPort(routing.HTTP)
-	name := s.virtual(routing.VirtualHost{Port: port, Protocol: routing.HTTP})
-	s.attach(name, routing.Route{Host: host, Backends: s.named("store")})
-	s.attach(name, routing.Route{Host: host, Path: prefix("/admin"), Backends: s.named("store"), Filters: []routing.Filter{allow(insider)}})
-	s.attach(name, routing.Route{Path: prefix("/ops"), Backends: s.named("ops"), Filters: []routing.Filter{allow(insider)}})
-	s.attach(name, routing.Route{Host: "open.gateway.test", Backends: s.named("open")})
+	name := s.addVirtualHost(routing.VirtualHost{Port: port, Protocol: routing.HTTP})
+	s.attach(name, routing.Route{Host: host, Backends: s.namedBackend("store")})
+	s.attach(name, routing.Route{
+		Host:     host,
+		Path:     prefix("/admin"),
+		Backends: s.namedBackend("store"),
+		Filters:  []routing.Filter{allow(insider)},
+	})
+	s.attach(name, routing.Route{Path: prefix("/ops"), Backends: s.namedBackend("ops"), Filters: []routing.Filter{allow(insider)}})
+	s.attach(name, routing.Route{Host: "open.gateway.test", Backends: s.namedBackend("open")})
 	return func(t *testing.T) {
-		s.reaches(t, "open", request{host: "open.gateway.test", target: hiddenDots, port: port})
+		s.expectBackend(t, "open", request{host: "open.gateway.test", target: hiddenDots, port: port})
 		for _, target := range []string{"/admin", "/%61dmin", "//admin", "/admin;a", "/admin%2Fx", "/x/..%2Fadmin"} {
 			if got := s.send(t, request{host: host, target: target, port: port}).seen; got.Backend != "" {
 				t.Errorf("%s reached the backend as %s", target, got.Target)
 			}
 		}
 		if !s.provider.Has(features.SourceRanges) {
-			s.told(t, host, features.SourceRanges)
+			s.expectRouteFault(t, host, features.SourceRanges)
 			s.expect(t, http.StatusServiceUnavailable, request{host: host, target: "/admin", port: port, from: insider})
 			return
 		}
 		s.expect(t, http.StatusForbidden, request{host: host, target: "/admin", port: port})
-		s.reaches(t, "store", request{host: host, target: "/other", port: port})
+		s.expectBackend(t, "store", request{host: host, target: "/other", port: port})
 		for _, target := range []string{"/admin", "/admin%2Fx", hiddenDots} {
-			s.reaches(t, "store", request{host: host, target: target, port: port, from: insider})
+			s.expectBackend(t, "store", request{host: host, target: target, port: port, from: insider})
 		}
 	}
 }
 
-func gatewayStreamRanges(s *site) check {
+func gatewayStreamRanges(s *fixture) check {
 	const host = "ranges.stream.test"
 	// A client must be within the ranges of both, as within those of a Gateway and of its route.
 	wide := routing.Filter{SourceRanges: &routing.SourceRanges{Allow: []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}}}
 	guards, port := []routing.Filter{wide, allow(insider)}, s.gatewayPort(routing.TCP)
-	s.draft.Backends["database"], s.draft.Backends["vault"] = s.tcp("database"), s.secureEcho("vault", issue(s.t, nil, "vault", host))
-	s.attach(s.virtual(routing.VirtualHost{Port: port, Protocol: routing.TCP}),
+	s.draft.Backends["database"], s.draft.Backends["vault"] = s.tcp("database"),
+		s.secureEcho("vault", issueCertificate(s.t, nil, "vault", host))
+	s.attach(s.addVirtualHost(routing.VirtualHost{Port: port, Protocol: routing.TCP}),
 		routing.Route{Path: streamPath(), Backends: to("database"), Filters: guards})
-	s.attach(s.virtual(routing.VirtualHost{Port: s.secure, Protocol: routing.TLS, Host: host, Passthrough: true}),
+	s.attach(s.addVirtualHost(routing.VirtualHost{Port: s.secure, Protocol: routing.TLS, Host: host, Passthrough: true}),
 		routing.Route{Host: host, Path: streamPath(), Backends: to("vault"), Filters: guards})
 	return func(t *testing.T) {
 		if s.provider.Has(features.TCPListeners) {
-			s.turnedAway(t, port)
+			s.expectClosedConnection(t, port)
 		}
 		if got, err := s.try(request{host: host, secure: true}); timedOut(err) || got.seen.Backend != "" {
 			t.Errorf("a client outside the ranges reached backend %q, with error %v", got.seen.Backend, err)
@@ -108,12 +114,12 @@ func gatewayStreamRanges(s *site) check {
 			equal(t, "the greeting", greeting(t, s.connect(t, insider, port)), "database")
 		}
 		if s.provider.Has(features.Passthrough) {
-			s.reaches(t, "vault", request{host: host, secure: true, from: insider})
+			s.expectBackend(t, "vault", request{host: host, secure: true, from: insider})
 		}
 	}
 }
 
-func udpSourceRanges(s *site) use {
+func udpSourceRanges(s *fixture) featureUse {
 	port := s.gatewayPort(routing.UDP)
 	var strangers atomic.Int32
 	socket := listenUDP(s.t)
@@ -130,9 +136,9 @@ func udpSourceRanges(s *site) use {
 		}
 	})
 	s.draft.Backends["resolver"] = backendAt(socket.LocalAddr())
-	s.attach(s.virtual(routing.VirtualHost{Port: port, Protocol: routing.UDP}),
+	s.attach(s.addVirtualHost(routing.VirtualHost{Port: port, Protocol: routing.UDP}),
 		routing.Route{Path: streamPath(), Backends: to("resolver"), Filters: []routing.Filter{allow(insider)}})
-	return use{works: func(t *testing.T) {
+	return featureUse{works: func(t *testing.T) {
 		_, err := io.WriteString(connectUDP(t, anyone, port), "stranger")
 		must(t, err)
 		// The proxy reads datagrams in order, so it has dealt with the stranger's once these are answered.
@@ -142,9 +148,9 @@ func udpSourceRanges(s *site) use {
 		equal(t, "the datagrams from outside the ranges", strangers.Load(), 0)
 	}, instead: func(t *testing.T) {
 		if s.provider.Has(features.UDPListeners) {
-			s.told(t, "", features.UDPSourceRanges)
+			s.expectRouteFault(t, "", features.UDPSourceRanges)
 		} else {
-			s.told(t, "", features.UDPListeners)
+			s.expectRouteFault(t, "", features.UDPListeners)
 		}
 	}}
 }
