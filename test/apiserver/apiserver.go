@@ -46,7 +46,7 @@ func start(t *testing.T, assets string, withKinds bool, flags []string) Server {
 	return describe(t, environment)
 }
 
-// launch leaves it to the caller to stop the server.
+// launch starts a server, which the caller must stop.
 func launch(t *testing.T, assets string, withKinds bool, flags []string) *envtest.Environment {
 	t.Helper()
 	silenceLogs()
@@ -60,8 +60,8 @@ func launch(t *testing.T, assets string, withKinds bool, flags []string) *envtes
 		environment.CRDDirectoryPaths = []string{inRepository(t, "deploy/crds.yaml")}
 	}
 	// With no address given, the API server would look for the machine's default route.
-	arguments := environment.ControlPlane.GetAPIServer().Configure().Set("advertise-address",
-		"192.0.2.254").Set("service-cluster-ip-range", "10.96.0.0/16")
+	arguments := environment.ControlPlane.GetAPIServer().Configure().
+		Set("advertise-address", "192.0.2.254").Set("service-cluster-ip-range", "10.96.0.0/16")
 	for _, flag := range flags {
 		name, value, _ := strings.Cut(flag, "=")
 		arguments.Set(name, value)

@@ -23,7 +23,7 @@ func chromium(t *testing.T, args ...string) *exec.Cmd {
 	if os.Geteuid() == 0 {
 		common = append(common, "--no-sandbox")
 	}
-	browser := exec.CommandContext(bounded(t), "chromium", append(common, args...)...)
+	browser := exec.CommandContext(timeoutContext(t), "chromium", append(common, args...)...)
 	browser.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	browser.Cancel = func() error { return syscall.Kill(-browser.Process.Pid, syscall.SIGKILL) }
 	return browser
@@ -118,7 +118,7 @@ func (b *tab) eval(expression string) string {
 
 func (b *tab) await(condition string) {
 	b.t.Helper()
-	for deadline := time.Now().Add(patience / 4); b.eval(condition) != "true"; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(waitLimit / 4); b.eval(condition) != "true"; time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			b.t.Fatalf("never true: %s\ncomplaints: %s\npage: %.3000s", condition, b.complaints, b.eval("document.body.innerText"))
 		}

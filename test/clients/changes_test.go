@@ -28,7 +28,7 @@ func TestClientsStayBusyThroughAThousandChanges(t *testing.T) {
 	s := newChangingConfig(t)
 	r := newRig(t, s.table())
 	ctx, fail := context.WithCancelCause(t.Context())
-	stalled := time.AfterFunc(patience, func() { fail(errors.New("nothing came")) })
+	stalled := time.AfterFunc(waitLimit, func() { fail(errors.New("nothing came")) })
 	defer stalled.Stop()
 	trust := trusting(s.certificate)
 	clients := map[string]*busyClient{
@@ -44,10 +44,10 @@ func TestClientsStayBusyThroughAThousandChanges(t *testing.T) {
 	defer fail(nil)
 	for name, client := range clients {
 		client.progress = make(chan struct{})
-		working.Go(func() { fail(fmt.Errorf("%s: %w", name, client.keepBusy(ctx))) })
+		working.Go(func() { fail(fmt.Errorf("%s: %w", name, client.runExchanges(ctx))) })
 	}
 	awaitProgress := func(changes int) {
-		stalled.Reset(patience)
+		stalled.Reset(waitLimit)
 		for name, client := range clients {
 			select {
 			case <-client.progress:
@@ -76,7 +76,7 @@ func TestClientsStayBusyThroughAThousandChanges(t *testing.T) {
 	check(t, context.Cause(ctx))
 }
 
-// changingConfig is what changes. Its numbers count the changes of each kind.
+// changingConfig is the configuration that the test keeps changing. Its numbers count the changes of each kind.
 type changingConfig struct {
 	web, rpc          []routing.Backend
 	routes, endpoints int
@@ -131,7 +131,7 @@ type busyClient struct {
 	progress chan struct{}
 }
 
-func (c *busyClient) keepBusy(ctx context.Context) error {
+func (c *busyClient) runExchanges(ctx context.Context) error {
 	for ctx.Err() == nil {
 		if err := c.exchange(ctx, noise(2000)); err != nil {
 			return err
@@ -146,7 +146,7 @@ func (c *busyClient) keepBusy(ctx context.Context) error {
 
 type dialer func(ctx context.Context, network, address string) (net.Conn, error)
 
-// dialOnce makes an error of the reconnection that a library would hide.
+// dialOnce returns a dialer that fails on its second use, because a client library would hide a reconnection.
 func dialOnce(address string) dialer {
 	var dialled atomic.Bool
 	return func(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -180,7 +180,7 @@ func posting(client *http.Client, scheme string, major int) echoer {
 }
 
 func chatting(t *testing.T, client *http.Client, scheme string) echoer {
-	socket, _, err := websocket.Dial(bounded(t), scheme+"://"+host+"/socket",
+	socket, _, err := websocket.Dial(timeoutContext(t), scheme+"://"+host+"/socket",
 		&websocket.DialOptions{HTTPClient: client}) //nolint:bodyclose // The socket owns the body.
 	check(t, err)
 	t.Cleanup(func() { _ = socket.CloseNow() })

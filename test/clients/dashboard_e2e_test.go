@@ -46,7 +46,8 @@ func exampleApp(namespace, name, host, path string, number int, ready ...bool) s
 ---
 {apiVersion: v1, kind: Service, metadata: {name: %[2]s, namespace: %[1]s}, spec: {ports: [{name: http, port: 80}]}}
 ---
-{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: %[2]s, namespace: %[1]s, labels: {kubernetes.io/service-name: %[2]s}},
+{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice,
+  metadata: {name: %[2]s, namespace: %[1]s, labels: {kubernetes.io/service-name: %[2]s}},
   addressType: IPv4, ports: [{name: http, port: 8080}], endpoints: [%[5]s]}`, namespace, name, host, path, strings.Join(endpoints, ", "))
 }
 

@@ -65,21 +65,21 @@ func TestGRPCClientsUnderstandTheProxysOwnAnswers(t *testing.T) {
 	table := tableTo(routing.Backend{}, newCertificate(host))
 	table.Routes["app"] = routeTo(pb.TestService_EmptyCall_FullMethodName, "app")
 	client := dialGRPC(t, newRig(t, table).plain, insecure.NewCredentials())
-	if _, err := client.UnaryCall(bounded(t), &pb.SimpleRequest{}); status.Code(err) != codes.Unimplemented {
+	if _, err := client.UnaryCall(timeoutContext(t), &pb.SimpleRequest{}); status.Code(err) != codes.Unimplemented {
 		t.Errorf("with no route: got %v, want Unimplemented", err)
 	}
-	if _, err := client.EmptyCall(bounded(t), &pb.Empty{}); status.Code(err) != codes.Unavailable {
+	if _, err := client.EmptyCall(timeoutContext(t), &pb.Empty{}); status.Code(err) != codes.Unavailable {
 		t.Errorf("with no endpoint: got %v, want Unavailable", err)
 	}
 }
 
 func marked(t *testing.T) context.Context {
-	return metadata.AppendToOutgoingContext(bounded(t), mirroredKey, mirroredValue)
+	return metadata.AppendToOutgoingContext(timeoutContext(t), echoedKey, mirroredValue)
 }
 
 func requireMark(t *testing.T, where string, got metadata.MD) {
 	t.Helper()
-	if !slices.Equal(got[mirroredKey], []string{mirroredValue}) {
+	if !slices.Equal(got[echoedKey], []string{mirroredValue}) {
 		t.Errorf("the %s are %q", where, got)
 	}
 }
@@ -136,7 +136,7 @@ func (c call) serverStream(t *testing.T) {
 }
 
 func (c call) clientStream(t *testing.T) {
-	stream, err := c.StreamingInputCall(bounded(t))
+	stream, err := c.StreamingInputCall(timeoutContext(t))
 	check(t, err)
 	for range 100 {
 		check(t, stream.Send(&pb.StreamingInputCallRequest{Payload: &pb.Payload{Body: noise(30_000)}}))
@@ -177,7 +177,7 @@ func (c call) duplex(t *testing.T) {
 }
 
 func (c call) duplexError(t *testing.T) {
-	stream, err := c.FullDuplexCall(bounded(t))
+	stream, err := c.FullDuplexCall(timeoutContext(t))
 	check(t, err)
 	check(t, exchange(stream, noise(1)))
 	check(t, stream.Send(&pb.StreamingOutputCallRequest{ResponseStatus: failure()}))
@@ -187,7 +187,7 @@ func (c call) duplexError(t *testing.T) {
 
 // The call has no deadline, which would reach the backend by itself.
 func (c call) cancellation(t *testing.T) {
-	overdue := bounded(t)
+	overdue := timeoutContext(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer context.AfterFunc(overdue, cancel)()
 	stream, err := c.FullDuplexCall(ctx)

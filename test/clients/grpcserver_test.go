@@ -18,12 +18,12 @@ import (
 )
 
 // The service returns the value of this key in its headers and in its trailers.
-const mirroredKey = "mirrored-bin"
+const echoedKey = "mirrored-bin"
 
 // service implements gRPC's own test service, so that no generated code is kept here.
 type service struct {
 	pb.UnimplementedTestServiceServer
-	// canceled hears of a duplex stream that its client gave up.
+	// canceled receives a value when a client cancels a duplex stream.
 	canceled chan struct{}
 }
 
@@ -44,8 +44,8 @@ func serveGRPC(t *testing.T, encrypted bool) (*service, routing.Backend) {
 	return s, backend
 }
 
-func mirrored(ctx context.Context) metadata.MD {
-	return metadata.MD{mirroredKey: metadata.ValueFromIncomingContext(ctx, mirroredKey)}
+func echoedMetadata(ctx context.Context) metadata.MD {
+	return metadata.MD{echoedKey: metadata.ValueFromIncomingContext(ctx, echoedKey)}
 }
 
 func asked(echo *pb.EchoStatus) error {
@@ -54,17 +54,17 @@ func asked(echo *pb.EchoStatus) error {
 
 // UnaryCall fails before it sends a header, which makes a reply of trailers only.
 func (*service) UnaryCall(ctx context.Context, request *pb.SimpleRequest) (*pb.SimpleResponse, error) {
-	if err := grpc.SetTrailer(ctx, mirrored(ctx)); err != nil {
+	if err := grpc.SetTrailer(ctx, echoedMetadata(ctx)); err != nil {
 		return nil, err
 	}
 	if err := asked(request.ResponseStatus); err != nil {
 		return nil, err
 	}
-	return &pb.SimpleResponse{Payload: request.Payload}, grpc.SetHeader(ctx, mirrored(ctx))
+	return &pb.SimpleResponse{Payload: request.Payload}, grpc.SetHeader(ctx, echoedMetadata(ctx))
 }
 
 func (*service) StreamingOutputCall(request *pb.StreamingOutputCallRequest, stream pb.TestService_StreamingOutputCallServer) error {
-	stream.SetTrailer(mirrored(stream.Context()))
+	stream.SetTrailer(echoedMetadata(stream.Context()))
 	for _, each := range request.ResponseParameters {
 		if err := stream.Send(&pb.StreamingOutputCallResponse{Payload: &pb.Payload{Body: request.Payload.Body[:each.Size]}}); err != nil {
 			return err
@@ -88,7 +88,7 @@ func (*service) StreamingInputCall(stream pb.TestService_StreamingInputCallServe
 
 // FullDuplexCall sends its headers before any message has come.
 func (s *service) FullDuplexCall(stream pb.TestService_FullDuplexCallServer) error {
-	err := stream.SendHeader(mirrored(stream.Context()))
+	err := stream.SendHeader(echoedMetadata(stream.Context()))
 	for err == nil {
 		var request *pb.StreamingOutputCallRequest
 		request, err = stream.Recv()

@@ -18,7 +18,7 @@ import (
 func run(t *testing.T, program string, args ...string) (output []byte, log string) {
 	t.Helper()
 	var stderr strings.Builder
-	command := exec.CommandContext(bounded(t), program, args...)
+	command := exec.CommandContext(timeoutContext(t), program, args...)
 	command.Stderr = &stderr
 	output, err := command.Output()
 	if err != nil {

@@ -25,9 +25,9 @@ import (
 )
 
 const (
-	// patience only turns a hang into a failure.
-	patience = 2 * time.Minute
-	host     = "app.test"
+	// waitLimit only turns a hang into a failure.
+	waitLimit = 2 * time.Minute
+	host      = "app.test"
 )
 
 func must[T any](value T, err error) T {
@@ -44,8 +44,8 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+func timeoutContext(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), waitLimit)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -161,7 +161,7 @@ func echo(name string) *http.ServeMux {
 	return mux
 }
 
-// noise is bytes that show any loss or reordering.
+// noise returns bytes in which any loss or reordering would show.
 func noise(size int) []byte {
 	data := make([]byte, size)
 	must(rand.Read(data))

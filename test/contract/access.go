@@ -17,13 +17,14 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// Hashes of "password", by openssl.
+// These are hashes of "password", made by openssl.
 const (
 	apr1Hash  = "$apr1$saltsalt$yAAkm4libquA.ZWLHbSBq/"
 	sha1Hash  = "{SHA}W6ph5Mm5Pz8GgiULbPgzG37mj9g="
 	cryptHash = "$5$saltsalt$gOjOtoMpVhru2uyjeJSEc/JaLQWOXMNmlOnj6T4AtC."
 )
 
+// accessCases lists the cases for access rules and for TLS to backends.
 func accessCases() []annotationCase {
 	basic, secured := []features.Feature{features.BasicAuth}, []features.Feature{features.BackendTLS}
 	return []annotationCase{
@@ -71,18 +72,19 @@ func accessCases() []annotationCase {
 	}
 }
 
-// A pattern is guarded or closed, whichever the provider can do.
+// protectedPatterns checks that an access rule on a path pattern keeps clients out.
+// A provider may enforce the rule or close the route.
 func protectedPatterns(s *fixture) check {
-	var trials []annotationHost
+	var hosts []annotationHost
 	for kind, path := range map[routing.PathType]string{routing.PathRegex: "/a.p", routing.PathBegins: "/app"} {
 		on := annotationHost{s, "guarded-" + strings.ToLower(string(kind)) + ".test"}
 		s.draft.Backends[on.name] = s.draft.Backends["echo"]
 		on.rule(kind, path, allow(insider))
 		on.rule(routing.PathPrefix, "/")
-		trials = append(trials, on)
+		hosts = append(hosts, on)
 	}
 	return func(t *testing.T) {
-		for _, on := range trials {
+		for _, on := range hosts {
 			for _, target := range []string{"/app", "/apps/1", "/%61pp", "//app", "/%2Fapp", "/;a/app", "/%5Capp", "/x/..%2Fapp"} {
 				if got := on.send(t, on.get(target)).seen; got.Backend != "" {
 					t.Errorf("%s%s reached the backend as %s", on.name, target, got.Target)
@@ -103,7 +105,7 @@ func protectedPatterns(s *fixture) check {
 	}
 }
 
-// Whatever a provider makes of one namespace's paths, it serves another's on that host.
+// neighboursPatterns checks that a difficult path of one namespace does not break another namespace's routes on the same host.
 func neighboursPatterns(s *fixture) check {
 	paths := []routing.PathMatch{
 		{Type: routing.PathRegex, Value: `/blue/\d\b`},
@@ -127,7 +129,7 @@ func neighboursPatterns(s *fixture) check {
 	}
 }
 
-// expectNoBypass checks that no other spelling of /app gets past its guard by the rule for /.
+// expectNoBypass checks that no other spelling of /app avoids the access rule by matching the route for /.
 func (on annotationHost) expectNoBypass(t *testing.T) {
 	for _, target := range []string{"/%61pp", "//app", "/app%2F1", "/app;a", "/x/..%2Fapp"} {
 		if got := on.send(t, on.get(target)).seen; got.Backend != "" {
@@ -137,7 +139,8 @@ func (on annotationHost) expectNoBypass(t *testing.T) {
 	on.served(t, on.get("/other"))
 }
 
-// users has the realm with which nginx asks for no password.
+// users returns basic auth with one user for each hash.
+// The realm is "off" on purpose, because nginx reads that word as "ask for no password".
 func users(hashes ...string) *routing.BasicAuth {
 	auth := &routing.BasicAuth{Realm: "off", Users: map[string]secret.Bytes{}}
 	for i, hash := range hashes {
@@ -146,6 +149,7 @@ func users(hashes ...string) *routing.BasicAuth {
 	return auth
 }
 
+// checkLogin protects /app with basic auth, and returns a check that only the right user and password get in.
 func (on annotationHost) checkLogin(hashes ...string) check {
 	login := routing.Filter{Authentication: &routing.Authentication{Basic: users(hashes...)}}
 	on.app(login)
@@ -202,7 +206,8 @@ func clientCertificates(on annotationHost) check {
 	}
 }
 
-// checkBackendHandshake checks the client's name, the server name and the version that a backend sees.
+// checkBackendHandshake routes /app to a TLS backend.
+// Its check compares want with the client name, server name and TLS version that the backend saw.
 func (on annotationHost) checkBackendHandshake(settings routing.BackendTLS, want string) check {
 	own := issueCertificate(on.t, nil, "inner", "inner.test")
 	pair, err := tls.X509KeyPair(own.Chain, own.Key)

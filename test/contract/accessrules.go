@@ -13,9 +13,11 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// hiddenDots could lead a forgiving backend to any path of its host, but to no other host.
+// hiddenDots is a path with an escaped "..".
+// A lenient backend could resolve it to another path of the same host, but never to another host.
 const hiddenDots = "/files/a%2F..%2Fb"
 
+// accessRulesStayOnTheirHosts checks that an access rule on one host does not block ambiguous paths on unrelated hosts.
 func accessRulesStayOnTheirHosts(s *fixture) check {
 	s.draft.Backends["fenced"] = s.echo("fenced")
 	guarded := func(host, path, owner string) {
@@ -26,7 +28,7 @@ func accessRulesStayOnTheirHosts(s *fixture) check {
 	guarded("admin.test", "/", "blue")
 	guarded("*.fence.test", "/admin", "blue")
 	s.add(routing.Route{Host: "broken.test", Owner: "blue", Path: prefix("/")})
-	// This host leaves /admin to the wildcard, so that guard is within its reach.
+	// This host has no route for /admin, so the wildcard's access rule applies to it.
 	s.add(routing.Route{Host: "own.fence.test", Owner: "blue", Path: prefix("/files"), Backends: to("fenced")})
 	return func(t *testing.T) {
 		for _, host := range []string{"beside.test", "blog.fence.test"} {
@@ -39,6 +41,7 @@ func accessRulesStayOnTheirHosts(s *fixture) check {
 	}
 }
 
+// costlyPaths checks that a long path gets a 414 only where matching it against regular expressions would be expensive.
 func costlyPaths(s *fixture) check {
 	if !s.provider.Has(features.RegexPaths) {
 		return func(t *testing.T) { s.expect(t, http.StatusNotFound, request{host: "costly.test"}) }
@@ -94,11 +97,11 @@ func gatewayRequestRanges(s *fixture) check {
 
 func gatewayStreamRanges(s *fixture) check {
 	const host = "ranges.stream.test"
-	// A client must be within the ranges of both, as within those of a Gateway and of its route.
+	// The route has two filters, as when both a Gateway and its route set ranges. A client must pass both.
 	wide := routing.Filter{SourceRanges: &routing.SourceRanges{Allow: []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}}}
 	guards, port := []routing.Filter{wide, allow(insider)}, s.gatewayPort(routing.TCP)
-	s.draft.Backends["database"], s.draft.Backends["vault"] = s.tcp("database"),
-		s.secureEcho("vault", issueCertificate(s.t, nil, "vault", host))
+	s.draft.Backends["database"] = s.tcp("database")
+	s.draft.Backends["vault"] = s.secureEcho("vault", issueCertificate(s.t, nil, "vault", host))
 	s.attach(s.addVirtualHost(routing.VirtualHost{Port: port, Protocol: routing.TCP}),
 		routing.Route{Path: streamPath(), Backends: to("database"), Filters: guards})
 	s.attach(s.addVirtualHost(routing.VirtualHost{Port: s.secure, Protocol: routing.TLS, Host: host, Passthrough: true}),
@@ -141,7 +144,7 @@ func udpSourceRanges(s *fixture) featureUse {
 	return featureUse{works: func(t *testing.T) {
 		_, err := io.WriteString(connectUDP(t, anyone, port), "stranger")
 		must(t, err)
-		// The proxy reads datagrams in order, so it has dealt with the stranger's once these are answered.
+		// The proxy reads datagrams in order. Once these are answered, it has handled the datagram from outside the ranges.
 		for range 2 {
 			exchange(t, connectUDP(t, insider, port), "friend")
 		}

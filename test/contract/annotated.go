@@ -11,17 +11,17 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// annotationHost is the host on which one feature of the annotations is tried. Its backend has its name.
+// annotationHost is the host on which one annotation feature is tested. The host and its backend have the same name.
 type annotationHost struct {
 	*fixture
 	name string
 }
 
-// annotationCase is the check of such a feature. Its routes must take /app/1.
+// annotationCase tests one feature that annotations turn on. Its routes must match /app/1.
 type annotationCase struct {
 	feature features.Feature
 	prepare func(annotationHost) check
-	// after are the features that its routes need too, in the order that a provider finds them missing.
+	// after lists the other features that the routes need, in the order in which a provider reports them missing.
 	after []features.Feature
 }
 
@@ -37,7 +37,8 @@ func annotationUses() map[features.Feature]func(*fixture) featureUse {
 	return uses
 }
 
-// expectUnsupported checks that the first missing feature is named, and that the route is closed unless that only tunes it.
+// expectUnsupported checks that a fault names the first missing feature.
+// The route must be closed, unless the feature only tunes it.
 func (on annotationHost) expectUnsupported(t *testing.T, needs []features.Feature) {
 	feature := needs[slices.IndexFunc(needs, func(f features.Feature) bool { return !on.provider.Has(f) })]
 	on.expectFault(t, sourceOf(on.name), "", feature)
@@ -54,6 +55,7 @@ func (on annotationHost) rule(kind routing.PathType, path string, filters ...rou
 	on.add(routing.Route{Host: on.name, Path: routing.PathMatch{Type: kind, Value: path}, Backends: to(on.name), Filters: filters})
 }
 
+// app adds a route for the prefix /app.
 func (on annotationHost) app(filters ...routing.Filter) {
 	on.rule(routing.PathPrefix, "/app", filters...)
 }
@@ -62,7 +64,7 @@ func (on annotationHost) get(target string, header ...string) request {
 	return request{host: on.name, target: target, header: header}
 }
 
-// filtered is a trial of filters on /app.
+// filtered returns a prepare function that puts filters on /app and then checks them with works.
 func filtered(works func(*testing.T, annotationHost), filters ...routing.Filter) func(annotationHost) check {
 	return func(on annotationHost) check {
 		on.app(filters...)
@@ -70,7 +72,7 @@ func filtered(works func(*testing.T, annotationHost), filters ...routing.Filter)
 	}
 }
 
-// template reads text in which each second part between bars is a variable, and its name after a colon.
+// template builds a routing.Template from text. A variable is written between bars, as |variable| or |variable:name|.
 func template(text string) routing.Template {
 	var parts routing.Template
 	for i, part := range strings.Split(text, "|") {
@@ -138,7 +140,8 @@ func pathCases() []annotationCase {
 	}
 }
 
-// checkPathChoice has a rule of each type beside one for /, and checks which of them takes each target.
+// checkPathChoice adds a route for / and one route for each path type in rules.
+// Its check compares the route that serves each target with want.
 func (on annotationHost) checkPathChoice(rules, want map[string]string) check {
 	on.rule(routing.PathPrefix, "/", routing.Filter{RequestHeaders: set("X-Rule", "root")})
 	for kind, path := range rules {
@@ -250,16 +253,14 @@ func changeCases() []annotationCase {
 				MaxAge:       60e9,
 			},
 		}), nil},
-		{
-			features.ResponseRewrite, rewritesLocation(routing.Replacement{
-				From: template("http://inner/"),
-				To:   template("https://outer.test/"),
-			}), nil,
-		},
-		{
-			features.ResponsePatterns, rewritesLocation(routing.Replacement{Pattern: "^http://[a-z]+/(.*)",
-				To: template("https://outer.test/|capture_:1|")}), []features.Feature{features.ResponseRewrite},
-		},
+		{features.ResponseRewrite, rewritesLocation(routing.Replacement{
+			From: template("http://inner/"),
+			To:   template("https://outer.test/"),
+		}), nil},
+		{features.ResponsePatterns, rewritesLocation(routing.Replacement{
+			Pattern: "^http://[a-z]+/(.*)",
+			To:      template("https://outer.test/|capture_:1|"),
+		}), []features.Feature{features.ResponseRewrite}},
 		{features.RedirectOptions, filtered(func(t *testing.T, on annotationHost) {
 			equal(t, "Location", on.expect(t, http.StatusPermanentRedirect, on.get("/app/")).header.Get("Location"), "https://"+on.name+"/app")
 		}, routing.Filter{Redirect: &routing.Redirect{Status: 308, Scheme: "https", Port: 443, OnlyPlain: true, StripSlash: true}}), nil},

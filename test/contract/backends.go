@@ -16,7 +16,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// echoedRequest is a request as an echo backend got it.
+// echoedRequest is a request as an echo backend received it.
 type echoedRequest struct {
 	Backend, Method, Target, Host, Proto, Peer, ServerName, Body string
 	Header                                                       http.Header
@@ -51,7 +51,7 @@ func join(first routing.Backend, others ...routing.Backend) routing.Backend {
 	return first
 }
 
-// background runs a loop until the site's test ends, when closing its socket stops it.
+// background runs loop in a goroutine. When the test ends, it closes socket, which must stop the loop.
 func (s *fixture) background(socket io.Closer, loop func()) {
 	var running sync.WaitGroup
 	running.Go(loop)
@@ -70,11 +70,12 @@ func (s *fixture) webOn(listener net.Listener, handler http.HandlerFunc) routing
 	return backendAt(listener.Addr())
 }
 
+// web starts an HTTP server and returns it as a backend.
 func (s *fixture) web(handler http.HandlerFunc) routing.Backend { return s.webOn(s.listen(), handler) }
 
 func (s *fixture) echo(name string) routing.Backend { return s.web(echoHandler(name)) }
 
-// echoHandler answers with what it has seen, and sends a WebSocket's messages back.
+// echoHandler answers with an echoedRequest as JSON. On a WebSocket it sends each message back.
 func echoHandler(name string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Upgrade") == "websocket" {
@@ -116,7 +117,7 @@ func echoMessages(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// tcpOn greets each client with a line, and then sends its bytes back.
+// tcpOn starts a TCP backend that greets each client with a line and then echoes the client's bytes.
 func (s *fixture) tcpOn(listener net.Listener, greeting func(net.Conn) string) routing.Backend {
 	s.background(listener, func() {
 		var clients sync.WaitGroup
@@ -141,7 +142,7 @@ func (s *fixture) tcp(name string) routing.Backend {
 	return s.tcpOn(s.listen(), func(net.Conn) string { return name })
 }
 
-// udp answers each datagram with its name, a space and the datagram.
+// udp starts a UDP backend that answers each datagram with name, a space and the datagram.
 func (s *fixture) udp(name string) routing.Backend {
 	socket := listenUDP(s.t)
 	s.background(socket, func() {
@@ -156,7 +157,8 @@ func (s *fixture) udp(name string) routing.Backend {
 	return backendAt(socket.LocalAddr())
 }
 
-// refusingBackend is an endpoint that refuses connections. Its port is a client's, so no other program can listen there.
+// refusingBackend returns a backend that refuses connections.
+// It uses the local port of an open connection, so no other program can listen there.
 func (s *fixture) refusingBackend() routing.Backend {
 	conn, err := net.Dial("tcp4", s.listen().Addr().String())
 	must(s.t, err)
@@ -164,7 +166,7 @@ func (s *fixture) refusingBackend() routing.Backend {
 	return backendAt(conn.LocalAddr())
 }
 
-// secureEcho speaks TLS with a pair, and HTTP/1.1 or HTTP/2 inside.
+// secureEcho starts an echo backend that serves HTTP/1.1 and HTTP/2 over TLS with the given certificate.
 func (s *fixture) secureEcho(name string, pair routing.Certificate) routing.Backend {
 	parsed, err := tls.X509KeyPair(pair.Chain, pair.Key)
 	must(s.t, err)

@@ -40,7 +40,7 @@ func leastRequests(s *fixture) featureUse {
 	}}
 }
 
-// expectSticky checks that each of many keys stays with one endpoint, and that they do not all have the same.
+// expectSticky checks that each of many keys always reaches the same endpoint, and that the keys use more than one endpoint.
 func expectSticky(t *testing.T, what string, endpoint func(key, round int) string) {
 	t.Helper()
 	used := map[string]bool{}
@@ -59,6 +59,7 @@ func expectSticky(t *testing.T, what string, endpoint func(key, round int) strin
 	}
 }
 
+// clientNumber returns the loopback address of the nth client.
 func clientNumber(n int) string { return fmt.Sprintf("127.1.%d.%d", n, n+1) }
 
 func hashedBackend(by routing.HashKey, endpoint func(name string) routing.Backend) routing.Backend {
@@ -114,7 +115,9 @@ func streamBalance(s *fixture) featureUse {
 	}}
 }
 
-// healthCheckedBackend is a backend whose second endpoint serves requests, but fails its health check until the check mends it.
+// healthCheckedBackend returns a backend with two endpoints, and a check for it.
+// The second endpoint fails its health check.
+// The check expects requests to avoid that endpoint, then makes it healthy and expects them to return.
 func (s *fixture) healthCheckedBackend() (routing.Backend, func(*testing.T, request)) {
 	var mended atomic.Bool
 	backend := join(s.echo("well"), s.web(func(w http.ResponseWriter, r *http.Request) {

@@ -10,7 +10,8 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// issueCertificate makes a pair for hosts, which is known by its common name. With no CA it signs itself.
+// issueCertificate makes a certificate and key for hosts, with name as the common name.
+// If ca is nil, the certificate is self-signed.
 func issueCertificate(t *testing.T, ca *certtest.CA, name string, hosts ...string) routing.Certificate {
 	leaf := certtest.NewCA(t, name, ca, func(template *x509.Certificate) {
 		template.DNSNames = hosts
@@ -77,7 +78,7 @@ func certificates(t *testing.T, s *fixture) {
 		})
 	})
 
-	// One pair is reported broken, and the other has a key that is not its own.
+	// Break both certificates: the first has no content, and the second has the wrong key.
 	mismatched := issueCertificate(t, nil, "mismatched", "*.example.test")
 	mismatched.Key = exact.Key
 	pairs["shop/exact"], pairs["shop/wildcard"] = routing.Certificate{Hosts: exact.Hosts}, mismatched

@@ -18,7 +18,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// startTraffic repeats a step until the function that it returns is called, or the step fails, which fails the test.
+// startTraffic repeats step in the background until stop is called. An error from step fails the test and ends the traffic.
 func (s *fixture) startTraffic(t *testing.T, step func() error) (stop func()) {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*s.waitLimit)
 	var running sync.WaitGroup
@@ -43,6 +43,7 @@ func (s *fixture) startTraffic(t *testing.T, step func() error) (stop func()) {
 	}
 }
 
+// succeeded returns an error unless the response is a 200.
 func succeeded(got response, err error) error {
 	if err == nil && got.status != http.StatusOK {
 		return fmt.Errorf("got %d: %.200s", got.status, got.body)
@@ -50,7 +51,7 @@ func succeeded(got response, err error) error {
 	return err
 }
 
-// changes makes every kind of change under traffic, and with a WebSocket and a TCP connection held open.
+// changes makes every kind of change while requests flow, and checks that an open WebSocket and TCP connection survive each.
 func changes(t *testing.T, s *fixture) {
 	const host = "busy.test"
 	s.host(host, s.echo("old"))
@@ -143,7 +144,8 @@ func (s *fixture) awaitRefusal(t *testing.T, port uint16) {
 	})
 }
 
-// Changes turns the log on, since that may replace the process.
+// accessLogOff checks only that the access log is empty while it is off.
+// The Changes group turns the log on, because that may restart the engine.
 func accessLogOff(s *fixture) featureUse {
 	s.route("unlogged.test", "/")
 	silent := func(t *testing.T) {
@@ -153,7 +155,8 @@ func accessLogOff(s *fixture) featureUse {
 	return featureUse{works: silent, instead: func(t *testing.T) { s.served(t, request{host: "unlogged.test"}) }}
 }
 
-// The names of the fields are the engine's own.
+// accessLog turns the access log on and checks one line.
+// It looks only for values, because each engine has its own field names.
 func accessLog(t *testing.T, s *fixture) {
 	const host = "logged.test"
 	s.route(host, "/")
@@ -161,7 +164,7 @@ func accessLog(t *testing.T, s *fixture) {
 	s.draft.AccessLog = true
 	s.apply(t)
 	var line string
-	// The process that is being replaced may take a last request, and logs none.
+	// An engine process that is being replaced may still serve a request without logging it, so keep trying.
 	s.await(t, "a line in the access log", func() bool {
 		s.served(t, request{method: "PUT", host: host, target: "/cart?token=secret", from: insider, header: []string{`User-Agent: a"b\`}})
 		for line = range strings.Lines(s.accessLog.String()) {

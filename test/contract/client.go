@@ -23,12 +23,12 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// request is sent byte for byte, which net/http's client would not do.
+// request is an HTTP/1.1 request that is sent byte for byte, which net/http's client would not do.
 type request struct {
 	method, host, target, body string
-	// header has whole lines.
+	// header holds whole header lines, such as "Accept: text/html".
 	header []string
-	// from is the client's address. port, if set, replaces the site's own.
+	// from is the client's address. port, if set, is used in place of the fixture's HTTP or HTTPS port.
 	from   string
 	port   uint16
 	secure bool
@@ -63,7 +63,7 @@ func (s *fixture) connect(t *testing.T, from string, port uint16) net.Conn {
 	return conn
 }
 
-// insecureTLSConfig takes any certificate. The checks of certificates look at the one that was shown.
+// insecureTLSConfig accepts any certificate. Tests of certificates inspect the served certificate themselves.
 func insecureTLSConfig(serverName string) *tls.Config {
 	return &tls.Config{ServerName: serverName, InsecureSkipVerify: true}
 }
@@ -127,13 +127,14 @@ func (s *fixture) expect(t *testing.T, status int, r request) response {
 	return got
 }
 
-// served returns what the backend saw of a request that must succeed.
+// served sends a request, expects a 200, and returns the request as the backend received it.
 func (s *fixture) served(t *testing.T, r request) echoedRequest {
 	t.Helper()
 	return s.expect(t, http.StatusOK, r).seen
 }
 
-// expectFailure checks a request that no endpoint takes. A device may cut the connection in place of a 502.
+// expectFailure checks that a request with no working endpoint fails.
+// A remote provider may cut the connection in place of a 502.
 func (s *fixture) expectFailure(t *testing.T, r request) {
 	t.Helper()
 	if s.provider.Has(features.RetryRefused) {
@@ -143,7 +144,8 @@ func (s *fixture) expectFailure(t *testing.T, r request) {
 	}
 }
 
-// withPort gives a host a port that the provider must overlook: any, or at least the listener's own.
+// withPort adds a port to host that the provider must ignore when it matches.
+// The port is the listener's own, unless the provider ignores any port.
 func (s *fixture) withPort(host string, secure bool) string {
 	switch {
 	case s.provider.Has(features.AnyPortInHost):
@@ -172,7 +174,8 @@ func (s *fixture) countByBackend(t *testing.T, n int, r request) map[string]int 
 	return counts
 }
 
-// client takes every URL to the site, and speaks only HTTP/2 or only HTTP/1.1.
+// client returns an HTTP client that sends every URL to the fixture's load balancer.
+// It speaks only HTTP/2 or only HTTP/1.1.
 func (s *fixture) client(t *testing.T, http2 bool) *http.Client {
 	transport := &http.Transport{TLSClientConfig: insecureTLSConfig(""), Protocols: new(http.Protocols), DisableCompression: true}
 	transport.Protocols.SetHTTP1(!http2)
@@ -187,7 +190,7 @@ func (s *fixture) client(t *testing.T, http2 bool) *http.Client {
 	return &http.Client{Transport: transport}
 }
 
-// webSocket opens one, and returns a function that checks that it still echoes.
+// webSocket opens a WebSocket, and returns a check that the socket still echoes.
 func (s *fixture) webSocket(t *testing.T, url string) check {
 	t.Helper()
 	client := s.client(t, false)
@@ -204,7 +207,7 @@ func (s *fixture) webSocket(t *testing.T, url string) check {
 	}
 }
 
-// greeting is the first line from a TCP listener, or empty if the client is turned away.
+// greeting reads the first line from a TCP connection. It returns "" if the connection is closed first.
 func greeting(t *testing.T, conn net.Conn) string {
 	t.Helper()
 	line, err := bufio.NewReader(conn).ReadString('\n')

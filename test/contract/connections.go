@@ -81,7 +81,7 @@ func proxyProtocolToHTTP(s *fixture) featureUse {
 	}
 	return featureUse{hosts: hosts, works: func(t *testing.T) {
 		for _, host := range hosts {
-			// A pooled connection would name the client before.
+			// Use two clients, because a reused backend connection would still name the first.
 			for _, from := range []string{insider, "127.0.0.3"} {
 				peer, _, _ := strings.Cut(s.served(t, request{host: host, from: from}).Peer, ":")
 				equal(t, "the peer at "+host, peer, from)
@@ -110,7 +110,7 @@ func proxyProtocolToTCP(s *fixture, version uint8) featureUse {
 func backendTLS(s *fixture) featureUse {
 	const name = "store.shop.svc"
 	ca, other := certtest.NewCA(s.t, "ours", nil, nil), certtest.NewCA(s.t, "theirs", nil, nil)
-	// One endpoint serves them all, so a connection that was pooled unverified must not serve a route that verifies.
+	// All hosts share one endpoint. This shows that a route that verifies never reuses an unverified connection.
 	backend := s.secureEcho("secure", issueCertificate(s.t, ca, "store", name))
 	var hosts []string
 	add := func(host string, http2 bool, settings routing.BackendTLS) {
@@ -137,7 +137,8 @@ func backendTLS(s *fixture) featureUse {
 	}}
 }
 
-// On loopback only the guard can be shown: a provider that follows names must not follow one to the node itself.
+// externalName checks that a provider refuses an ExternalName that resolves to the node itself.
+// A test on loopback cannot show a name being followed.
 func externalName(s *fixture) featureUse {
 	const host = "external.test"
 	s.host(host, routing.Backend{

@@ -1,5 +1,11 @@
-// Package contract holds a provider to what the docs promise of every provider, and to what it declares.
-// Unless it is pointed at a real device it uses only loopback, and it needs no root. Clients come from several addresses in 127.0.0.0/8, as Linux allows.
+// Package contract tests that a provider does what the docs promise of every provider, and has the features that it declares.
+// Each provider's tests call Run or RunRemote.
+//
+// Read contract.go first. fixture.go builds the route table, backends.go starts backends, and client.go sends requests.
+// features.go maps each feature to its check. Most other files hold the checks of one topic.
+//
+// The suite needs no root, and uses only loopback unless it is pointed at a real device.
+// Clients use several addresses in 127.0.0.0/8, as Linux allows.
 package contract
 
 import (
@@ -36,13 +42,14 @@ type Server interface {
 // Start returns a server that has had no table yet. The suite shuts it down.
 type Start func(t *testing.T, options Options) Server
 
-// A clause adds what it needs to a table that it shares with the others, and returns its check.
-// One Apply serves them all, since it may take a stock engine a second.
+// testCase is a test that shares one route table with other cases. prepare adds the case's routes and returns its check.
+// The table is shared because one Apply may take nginx or Traefik a second.
 type testCase struct {
 	name    string
 	prepare func(s *fixture) check
 }
 
+// check makes a case's assertions, after the table has been applied.
 type check func(t *testing.T)
 
 type testGroup struct {
@@ -50,7 +57,7 @@ type testGroup struct {
 	run  func(*testing.T, *fixture)
 }
 
-// commonGroups hold for every provider. Each has a load balancer of its own.
+// commonGroups lists the tests that every provider must pass. Each group gets its own load balancer.
 func commonGroups() []testGroup {
 	return []testGroup{
 		{"Serving", withSharedTable(protocolCases(), responseCases(), filterCases())},
@@ -71,15 +78,16 @@ func Run(t *testing.T, p capability.Provider, start Start) {
 	}
 }
 
+// withSharedTable returns a test that prepares all the cases, applies the table once, and runs each check as a subtest.
 func withSharedTable(groups ...[]testCase) func(*testing.T, *fixture) {
 	return func(t *testing.T, s *fixture) {
-		clauses := slices.Concat(groups...)
-		checks := make([]check, len(clauses))
-		for i, each := range clauses {
+		cases := slices.Concat(groups...)
+		checks := make([]check, len(cases))
+		for i, each := range cases {
 			checks[i] = each.prepare(s)
 		}
 		s.apply(t)
-		for i, each := range clauses {
+		for i, each := range cases {
 			t.Run(each.name, checks[i])
 		}
 	}

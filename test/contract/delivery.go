@@ -94,7 +94,7 @@ func (on annotationHost) sendChunked(t *testing.T, body string) response {
 	return got
 }
 
-// failingBackend is an echo backend that does something else for /app/fail.
+// failingBackend starts an echo backend that passes requests for /app/fail to fail.
 func (on annotationHost) failingBackend(fail http.HandlerFunc) routing.Backend {
 	return on.web(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/app/fail" {
@@ -126,10 +126,12 @@ func retries(on annotationHost) check {
 	}
 }
 
+// spread gives the host's backend four endpoints.
 func (on annotationHost) spread() {
 	on.draft.Backends[on.name] = join(on.echo("a"), on.echo("b"), on.echo("c"), on.echo("d"))
 }
 
+// hashes requests by the header X-Key, and returns a check that each key stays on one endpoint or one subset.
 func (on annotationHost) hashes(subset uint32) check {
 	on.spread()
 	on.app(routing.Filter{HashBy: &routing.HashBy{Key: template("|http_:x-key|"), Subset: subset}})
@@ -145,7 +147,7 @@ func (on annotationHost) hashes(subset uint32) check {
 	}
 }
 
-// With options, the cookie also has a date.
+// affinity tests cookie affinity. If options is set, the cookie must also have an expiry date.
 func affinity(options bool) func(annotationHost) check {
 	return func(on annotationHost) check {
 		on.spread()

@@ -14,19 +14,21 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// featureUse is what a table asks of a feature. Without the feature, its hosts and listeners must be closed.
+// featureUse describes how a table uses one feature. With the feature, works must pass.
+// Without it, the hosts and listeners must be closed.
 type featureUse struct {
 	hosts []string
 	// target is the path to ask the hosts for, if not /.
 	target    string
 	listeners []uint16
 	works     check
-	// instead, if set, is what a provider without the feature does in place of closing anything.
+	// instead replaces the check for closed routes, if set. It checks what a provider without the feature does.
 	instead check
-	// always, if set, is the most that a provider without the feature still serves.
+	// always is an optional check of what a provider without the feature must still serve.
 	always check
 }
 
+// featureCases returns one case for each feature. A feature that has no check fails its case.
 func featureCases() []testCase {
 	uses := map[features.Feature]func(*fixture) featureUse{
 		features.Passthrough:          passthrough,
@@ -66,11 +68,11 @@ func featureCases() []testCase {
 	}
 	maps.Copy(uses, annotationUses())
 	maps.Copy(uses, gatewayUses())
-	var clauses []testCase
+	var cases []testCase
 	for _, feature := range features.All() {
-		clauses = append(clauses, testCase{string(feature), func(s *fixture) check {
+		cases = append(cases, testCase{string(feature), func(s *fixture) check {
 			if uses[feature] == nil {
-				return func(t *testing.T) { t.Errorf("the suite has no check of %q; add one to featureClauses", feature) }
+				return func(t *testing.T) { t.Errorf("the suite has no check of %q; add one to featureCases", feature) }
 			}
 			asked := uses[feature](s)
 			for _, host := range asked.hosts {
@@ -97,20 +99,22 @@ func featureCases() []testCase {
 			}
 		}})
 	}
-	return clauses
+	return cases
 }
 
-// closedWithoutFeature is a check whose route on a host is closed without the feature.
+// closedWithoutFeature turns a prepare function into a featureUse whose host must be closed if the provider lacks the feature.
 func closedWithoutFeature(host, target string, prepare func(*fixture) check) func(*fixture) featureUse {
 	return func(s *fixture) featureUse {
 		return featureUse{hosts: []string{host}, target: target, works: prepare(s)}
 	}
 }
 
+// expectRefused checks that the hosts and listeners that use a missing feature are closed.
+// Each must have a fault that names the feature and a provider that has it.
 func (s *fixture) expectRefused(t *testing.T, feature features.Feature, asked featureUse) {
 	told := func(source objectref.Ref, subject string) {
 		t.Helper()
-		// A provider that has no such listeners says that, and not what else it lacks.
+		// A provider without TCP listeners reports that first, whatever else the listener needs.
 		feature := feature
 		if source.IsZero() && feature != features.ProxyProtocolIn && feature != features.UDPListeners && !s.provider.Has(features.TCPListeners) {
 			feature = features.TCPListeners

@@ -138,7 +138,8 @@ func sourceRanges(s *fixture) featureUse {
 	}}
 }
 
-// An engine may refuse such a path or clean it, but no backend may get what it could read as the guarded one.
+// pathsPastARange tries other spellings of a protected path.
+// An engine may refuse or clean them, but no backend may receive a path that it could read as /admin.
 func pathsPastARange(s *fixture) check {
 	const host = "guarded.test"
 	s.route(host, "/")
@@ -166,7 +167,7 @@ func pathsPastARange(s *fixture) check {
 	}
 }
 
-// readsAsAdmin reads a path as the most forgiving backend does.
+// readsAsAdmin reports whether the most lenient backend would read target as a path under /admin.
 func readsAsAdmin(target string) bool {
 	decoded, _ := url.PathUnescape(target) // No backend takes a malformed one.
 	segments := strings.Split(strings.ReplaceAll(decoded, `\`, "/"), "/")

@@ -21,7 +21,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// waitLimit bounds every wait. Only a failing test uses it up.
+// waitLimit is the timeout of every wait. Only a failing test reaches it.
 const waitLimit = 20 * time.Second
 
 // The addresses that clients come from.
@@ -31,11 +31,11 @@ const (
 	trusted = "127.0.0.9"
 )
 
-// fixture is one server, and the draft of its next table.
+// fixture is one load balancer under test. Tests edit draft, and apply sends it to the provider.
 type fixture struct {
 	t        *testing.T
 	provider capability.Provider
-	// serve returns once a table is served. Only a provider with proxies has a server.
+	// serve applies a table, and returns once the table is served. server is nil for a remote provider.
 	serve  func(*routing.Table) error
 	server Server
 	// address is where clients connect, and backendHost where backends listen.
@@ -48,11 +48,11 @@ type fixture struct {
 	plain, secure  uint16
 	log, accessLog logBuffer
 
-	// Sockets are bound when their ports are chosen, so that nobody else can take those.
+	// A listener's socket is bound as soon as its port is chosen, so that no other program can take the port.
 	mu      sync.Mutex
 	streams map[uint16]net.Listener
 	packets map[uint16]*net.UDPConn
-	// sockets has them all, to close once the server has stopped.
+	// sockets holds every socket, so that all can be closed after the server has stopped.
 	sockets []io.Closer
 }
 
@@ -104,6 +104,7 @@ func newProxyFixture(t *testing.T, p capability.Provider, start Start) *fixture 
 	return s
 }
 
+// takeSocket hands a listener's bound socket to the server. A missing socket is reported as a port in use.
 func takeSocket[Socket any](s *fixture, bound map[uint16]Socket, listener routing.Listener) ([]Socket, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -115,7 +116,8 @@ func takeSocket[Socket any](s *fixture, bound map[uint16]Socket, listener routin
 	return []Socket{socket}, nil
 }
 
-// table is the draft as the provider gets it. It is a copy, since a server may keep a table.
+// table returns the draft without what the provider cannot serve, and records the faults in s.refusals.
+// It returns a copy, because a server may keep the table.
 func (s *fixture) table() *routing.Table {
 	table := s.draft
 	table.Listeners = slices.Clone(table.Listeners)
@@ -135,7 +137,7 @@ func (s *fixture) apply(t *testing.T) {
 	}
 }
 
-// listener adds one on a free port.
+// listener adds a listener on a free port to the draft, and returns the port.
 func (s *fixture) listener(listener routing.Listener) uint16 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -162,7 +164,7 @@ func (s *fixture) stream(name string, protocol routing.Protocol, backend routing
 	return s.listener(routing.Listener{Name: name, Protocol: protocol, Backend: name})
 }
 
-// add names a route as the translators do. Its source is its host's.
+// add adds a route to the draft under the key that the translators use. Its source is an Ingress named after its host.
 func (s *fixture) add(route routing.Route) {
 	route.Source = sourceOf(route.Host)
 	s.draft.Routes[route.Key()] = route

@@ -7,8 +7,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// AnnotatedRoutes has a text in each place of the annotations' filters, for a renderer's fuzzer.
-// Each has a host of its own, so that one that is closed hides no other.
+// AnnotatedRoutes returns routes that put text in each field of the annotation filters, for a renderer's fuzzer.
+// Each route has its own host, so a closed route cannot hide another.
 func AnnotatedRoutes(text, backend string) []routing.Route {
 	literal := routing.Literal(text)
 	named := func(variable routing.Variable) routing.Template {

@@ -17,7 +17,7 @@ import (
 	"github.com/berth-lb/berth/test/certtest"
 )
 
-// expectRouteFault checks that the author of a host's routes hears which feature is missing.
+// expectRouteFault checks that the host's HTTPRoute has a fault that names the missing feature.
 func (s *fixture) expectRouteFault(t *testing.T, host string, feature features.Feature) {
 	t.Helper()
 	s.expectFault(t, httpRouteOf(host), "", feature)
@@ -38,11 +38,12 @@ func (s *fixture) expectFault(t *testing.T, source objectref.Ref, part string, f
 	}
 }
 
-// gatewayCase is a route that takes /app/1 on a host of its own, beside one that takes the rest.
+// gatewayCase tests one Gateway API feature with a route that matches /app/1.
+// A second route on the same host serves all other paths.
 type gatewayCase struct {
 	route routing.Route
 	works func(t *testing.T, r request)
-	// after is a feature that the route needs too, and that a provider finds missing first.
+	// after is another feature that the route needs, and that a provider reports missing first.
 	after features.Feature
 }
 
@@ -74,6 +75,7 @@ func (s *fixture) useGatewayCase(feature features.Feature, host string, a gatewa
 
 func with(filters ...routing.Filter) routing.Route { return routing.Route{Filters: filters} }
 
+// redirecting returns a case that expects a redirect to location. HOST in location stands for the request's host.
 func (s *fixture) redirecting(to routing.Redirect, location string, more ...routing.Filter) gatewayCase {
 	return gatewayCase{route: with(append(more, routing.Filter{Redirect: &to})...), works: func(t *testing.T, r request) {
 		equal(t, "the location", s.expect(t, to.Status, r).header.Get("Location"), strings.Replace(location, "HOST", r.host, 1))
@@ -253,7 +255,8 @@ func corsPolicy(s *fixture) gatewayCase {
 	}}
 }
 
-// faultyBackend is a backend that answers as echo does, but for requests with the header Trouble that it has dealt with.
+// faultyBackend starts an echo backend that first passes requests with the header Trouble to deals.
+// If deals returns false, the request is echoed as usual.
 func (s *fixture) faultyBackend(name string, deals func(http.ResponseWriter, *http.Request) bool) []routing.WeightedBackend {
 	s.draft.Backends[name] = s.web(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Trouble") == "" || !deals(w, r) {
@@ -304,7 +307,8 @@ func invalidBackend(s *fixture) featureUse {
 	}
 }
 
-// addHTTPSHost serves a host on an HTTPS port, with a certificate of that common name.
+// addHTTPSHost adds an HTTPS virtual host that routes to the echo backend, and returns its name.
+// certificate is the common name of its certificate.
 func (s *fixture) addHTTPSHost(port uint16, host, certificate string, clients *routing.ClientValidation) string {
 	name := s.addVirtualHost(routing.VirtualHost{Port: port, Protocol: routing.HTTPS, Host: host, Clients: clients},
 		issueCertificate(s.t, nil, certificate, host))
@@ -312,7 +316,7 @@ func (s *fixture) addHTTPSHost(port uint16, host, certificate string, clients *r
 	return name
 }
 
-// sendWithOtherSNI sends a request for a host on a connection that was made for another name.
+// sendWithOtherSNI sends a request for host on a TLS connection made with config, whose server name may differ from host.
 func (s *fixture) sendWithOtherSNI(t *testing.T, config *tls.Config, host string) response {
 	t.Helper()
 	got, err := request{host: host}.sendOn(tls.Client(s.connect(t, anyone, s.secure), config))

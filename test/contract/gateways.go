@@ -16,7 +16,7 @@ func (s *fixture) gatewayPort(protocol routing.Protocol) uint16 {
 	return s.listener(routing.Listener{Name: fmt.Sprint("gateway-", len(s.draft.Listeners)), Protocol: protocol, OnlyVirtualHosts: true})
 }
 
-// addVirtualHost adds a virtual host and returns its name. Each certificate is known by its common name.
+// addVirtualHost adds a virtual host with the given certificates, and returns its name.
 func (s *fixture) addVirtualHost(host routing.VirtualHost, pairs ...routing.Certificate) string {
 	if s.draft.VirtualHosts == nil {
 		s.draft.VirtualHosts = map[string]routing.VirtualHost{}
@@ -36,7 +36,7 @@ func httpRouteOf(host string) objectref.Ref {
 	return objectref.Ref{Kind: objectref.HTTPRoute, Namespace: "shop", Name: host}
 }
 
-// attach adds a route to a virtual host. With no path it takes them all.
+// attach adds a route to a virtual host. A route with no path matches every path.
 func (s *fixture) attach(virtualHost string, route routing.Route) {
 	route.VirtualHost = virtualHost
 	route.Source = httpRouteOf(route.Host)
@@ -56,7 +56,7 @@ func (s *fixture) namedBackend(name string) []routing.WeightedBackend {
 	return to(name)
 }
 
-// expectBackend checks which backend gets a request. An empty name is for a 404.
+// expectBackend checks which backend serves a request. If backend is empty, it expects a 404.
 func (s *fixture) expectBackend(t *testing.T, backend string, r request) {
 	t.Helper()
 	if backend == "" {

@@ -22,7 +22,8 @@ func (s *fixture) probe(path string) int {
 	return answer.Code
 }
 
-// slowHost adds a host that answers when told to. What it returns sends a request, and waits until the backend has it.
+// slowHost adds a host whose backend delays its answer. hold sends a request and waits until the backend has it.
+// finish lets the backend answer, and returns the response.
 func (s *fixture) slowHost() (hold func(*testing.T) (finish func() response)) {
 	const host = "slow.test"
 	arrived, release := make(chan struct{}, 1), make(chan struct{}, 1)
@@ -51,7 +52,7 @@ func receive[T any](t *testing.T, what string, from <-chan T) (value T) {
 	return value
 }
 
-// runInBackground runs a call that ends with its context, at the latest.
+// runInBackground runs call in a goroutine and returns a channel for its result. call must return when its context ends.
 func runInBackground(t *testing.T, call func(context.Context) error) <-chan error {
 	ctx, result := timeoutContext(t), make(chan error, 1)
 	var running sync.WaitGroup
@@ -67,7 +68,7 @@ func lifetime(t *testing.T, s *fixture) {
 	equal(t, "/readyz before a table", s.probe("/readyz"), http.StatusServiceUnavailable)
 	equal(t, "/healthz before a table", s.probe("/healthz"), http.StatusOK)
 
-	// Without its socket, a port is in use.
+	// Hide the listener's socket, so that the server finds its port in use.
 	late := s.listener(routing.Listener{Name: "late", Protocol: routing.HTTP})
 	socket := s.streams[late]
 	delete(s.streams, late)
@@ -110,7 +111,8 @@ func lifetime(t *testing.T, s *fixture) {
 	})
 }
 
-// The client never retries, so a connection that closes without a word fails a request.
+// retire checks that a retiring server asks clients to reconnect.
+// The client never retries, so a close without "Connection: close" fails the test.
 func retire(t *testing.T, s *fixture, r request) {
 	r.method, r.body = http.MethodPost, "order"
 	var conn net.Conn
@@ -142,7 +144,7 @@ func retire(t *testing.T, s *fixture, r request) {
 	equal(t, "/readyz", s.probe("/readyz"), http.StatusOK)
 }
 
-// drainDeadline checks that a client cannot hold a server past the end of its drain.
+// drainDeadline checks that an open connection cannot keep a server running after its drain ends.
 func drainDeadline(t *testing.T, s *fixture) {
 	port := s.stream("db", routing.TCP, s.tcp("db"))
 	s.apply(t)

@@ -13,7 +13,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// matching compares the server with match.Router. A table has several domains, so that few Applies cover many layouts.
+// matching compares the server's choice of route with package match, on random tables.
+// Each table has several domains, so that a few calls of Apply cover many layouts.
 func matching(t *testing.T, s *fixture) {
 	const tables, domains = 6, 5
 	hosts := []string{"a.%s", "b.%s", "c.%s", "%s", "x.a.%s", "y.x.a.%s", "A.%s:", s.withDot("B.%s"), "xa.%s"}
@@ -57,7 +58,7 @@ func matching(t *testing.T, s *fixture) {
 
 func domainName(i int) string { return fmt.Sprintf("d%d.test", i) }
 
-// randomRoutes adds up to four routes to a host. Each tells the backend its name.
+// randomRoutes adds up to four random routes to a host. Each route sends its key to the backend in the header X-Route.
 func (s *fixture) randomRoutes(random *rand.Rand, host string) {
 	values := []string{"/", "/a", "/a/", "/A", "/a/b", "/a/b/", "/a.b", "/ab"}
 	for range random.IntN(5) {
@@ -89,7 +90,8 @@ func (s *fixture) matches(t *testing.T, matcher *match.VirtualHost, r request) b
 	return true
 }
 
-// matchedHost is the host whose routes a request gets. Where wildcards match deeper names, it may be the nearest of those.
+// matchedHost returns the host whose routes should serve a request.
+// If the provider's wildcards match several labels, that may be the nearest wildcard.
 func (s *fixture) matchedHost(authority string) string {
 	if s.provider.Has(features.OneLabelWildcards) {
 		return authority

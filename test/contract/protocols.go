@@ -137,7 +137,8 @@ func webSockets(s *fixture) check {
 	}
 }
 
-// Each side holds its second half back until the other has the first byte, so a proxy that buffers whole bodies stalls.
+// largeBodies checks that the proxy streams bodies.
+// Each side sends its second half only after the other has the first byte, so a proxy that buffers whole bodies hangs.
 func largeBodies(s *fixture) check {
 	half := make([]byte, 6<<20)
 	_, _ = rand.Read(half) // It never fails.
@@ -174,7 +175,7 @@ func largeBodies(s *fixture) check {
 	}
 }
 
-// blockingReader is an empty reader that ends when it is told to.
+// blockingReader blocks until open receives a value or ctx ends. It never returns any bytes.
 type blockingReader struct {
 	ctx  context.Context
 	open <-chan struct{}
@@ -219,8 +220,8 @@ func events(s *fixture) check {
 
 func tcpListeners(s *fixture) featureUse {
 	port := s.stream("tcp", routing.TCP, s.tcp("db"))
-	empty, closed := s.stream("tcp-empty", routing.TCP, routing.Backend{}),
-		s.listener(routing.Listener{Name: "tcp-closed", Protocol: routing.TCP})
+	empty := s.stream("tcp-empty", routing.TCP, routing.Backend{})
+	closed := s.listener(routing.Listener{Name: "tcp-closed", Protocol: routing.TCP})
 	return featureUse{listeners: []uint16{port}, works: func(t *testing.T) {
 		conn := s.connect(t, anyone, port)
 		equal(t, "the greeting of a server that speaks first", greeting(t, conn), "db")

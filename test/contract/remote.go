@@ -19,18 +19,18 @@ import (
 	"github.com/berth-lb/berth/internal/routing/keyring"
 )
 
-// Remote is a device or project, real or simulated.
+// Remote is an F5 device or a cloud project, real or simulated.
 type Remote struct {
 	Driver remoteapi.Driver
 	// Address is the IPv4 address to ask for. It is zero for a provider that gives its own.
 	Address netip.Addr
 	// Machine is the VM that the tests run on, if members must be VMs.
 	Machine remoteapi.Machine
-	// Real allows minutes for each change to take effect.
+	// Real is set for a provider that is not simulated. Each change may then take minutes.
 	Real bool
 }
 
-// backendAddressVariable names this machine's address as a real provider reaches it.
+// backendAddressVariable is the environment variable that holds the address at which a real provider reaches this machine.
 const backendAddressVariable = "BERTH_TEST_BACKEND_ADDRESS"
 
 // RunRemote checks the whole contract of a provider outside the cluster. It connects once for each group, and removes what it has made.
@@ -74,7 +74,8 @@ func (s *remoteFixture) remove() error {
 	return s.Driver.Remove(ctx, s.owner)
 }
 
-// sync adds a route that tells this table from the last, since a provider may serve a change some time after it has taken it.
+// sync sends a table to the provider and waits until it is served, which may be some time after it is accepted.
+// A marker route with a version number shows which table is being served.
 func (s *remoteFixture) sync(table *routing.Table) error {
 	s.version++
 	marker := routing.Route{
@@ -124,6 +125,7 @@ func (s *remoteFixture) sync(table *routing.Table) error {
 	return nil
 }
 
+// removal checks that Remove succeeds when nothing exists, and that it closes the ports of a load balancer.
 func removal(t *testing.T, s *remoteFixture) {
 	must(t, s.remove()) // There is nothing yet.
 	s.route("recycled.test", "/")

@@ -30,7 +30,8 @@ func noRoute(s *fixture) check {
 // label names a path in characters that every provider can put in a header.
 func label(path string) string { return strings.ReplaceAll(url.PathEscape(path), "%", "=") }
 
-// Escapes are decoded. An engine may refuse a dot segment or an escaped slash, but not misread it.
+// decodedPaths checks that escapes are decoded before matching.
+// An engine may refuse a dot segment or an escaped slash, but must not send it to the wrong route.
 func decodedPaths(s *fixture) featureUse {
 	const host = "odd.test"
 	for _, path := range []string{"/", "/cart", "/caf\u00e9", "/a b"} {
@@ -67,7 +68,8 @@ func closedRoutes(s *fixture) check {
 	s.add(routing.Route{Host: host, Path: prefix("/no-backend")})
 	s.add(routing.Route{Host: host, Path: prefix("/absent-backend"), Backends: to("absent")})
 	s.add(routing.Route{Host: host, Path: prefix("/no-weight"), Backends: []routing.WeightedBackend{{Name: "echo"}}})
-	// It may be a guard, so a provider that does not decode paths also closes the other ways to its backend.
+	// An unknown filter may be an access rule.
+	// A provider that does not decode paths then closes other routes to the same backend, so this route gets its own.
 	s.draft.Backends["unknown"] = s.draft.Backends["echo"]
 	s.add(routing.Route{Host: host, Path: prefix("/unknown-filter"), Backends: to("unknown"), Filters: []routing.Filter{{}}})
 	return func(t *testing.T) {
@@ -81,7 +83,7 @@ func closedRoutes(s *fixture) check {
 func roundRobin(s *fixture) check {
 	s.host("turns.test", join(s.echo("a"), s.echo("b"), s.echo("c")))
 	return func(t *testing.T) {
-		// Each of an engine's workers may take its own turns, or pick at random.
+		// The bound is loose, because each of an engine's workers may keep its own order or pick at random.
 		if counts := s.countByBackend(t, 150, request{host: "turns.test"}); min(counts["a"], counts["b"], counts["c"]) < 20 {
 			t.Errorf("three endpoints got %v", counts)
 		}
@@ -97,9 +99,9 @@ func weights(s *fixture) check {
 		Backends: []routing.WeightedBackend{{Name: "never"}, {Name: "heavy", Weight: 3}, {Name: "light", Weight: 1}},
 	})
 	return func(t *testing.T) {
-		// The bounds are over five standard deviations of a random split away.
-		if counts := s.countByBackend(t, 400, request{host: "weights.test"}); counts["never"] > 0 || counts["light"] < 52 ||
-			counts["light"] > 148 {
+		// The bounds are more than five standard deviations from the mean of a random split.
+		counts := s.countByBackend(t, 400, request{host: "weights.test"})
+		if counts["never"] > 0 || counts["light"] < 52 || counts["light"] > 148 {
 			t.Errorf("weights of 0, 3 and 1 gave %v", counts)
 		}
 	}

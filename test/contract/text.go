@@ -17,7 +17,7 @@ func textCases() []testCase {
 	return []testCase{{"Paths", textInPaths}, {"HeaderValues", textInHeaders}, {"HeaderNames", textInNames}, {"Rewrites", textInRewrites}}
 }
 
-// texts mean something in the configuration of one engine or another.
+// texts returns strings that have a special meaning in some engine's configuration.
 func texts() []string {
 	return []string{
 		"$host", "${host}", "$1", "$", "{{ 1 }}", "{{", "}", "`", "a`) || Path(`b", `"`, `'`, `a"; return 418; #`, "a;b", `\`, `\"`, `a\nb`,
@@ -25,11 +25,12 @@ func texts() []string {
 	}
 }
 
-// expectLiteralText checks a route with a tenant's text. A 503 is a failure too, since that is how a wrong escape shows.
+// expectLiteralText checks that a tenant's text arrives unchanged.
+// A 503 with no fault fails the check, because that is how wrong escaping shows.
 func (s *fixture) expectLiteralText(t *testing.T, text string, r request, arrived func(response) string, want string) {
 	t.Helper()
 	got := s.send(t, r)
-	// A provider that takes no unusual text closes the route, or leaves out a path that it cannot name.
+	// A provider without the feature AnyText may close the route or leave out its path, but must report a fault.
 	withheld := !s.provider.Has(features.AnyText) &&
 		(got.status == http.StatusServiceUnavailable || got.status == http.StatusOK && arrived(got) == "") &&
 		slices.ContainsFunc(s.refusals, func(refusal fault.Fault) bool { return refusal.Object == sourceOf(r.host) })
@@ -110,7 +111,7 @@ func textInRewrites(s *fixture) check {
 	for i, text := range all {
 		s.route(host, fmt.Sprint("/", i), replace("/to-"+text))
 	}
-	// Backends take an escape for its character, so an engine may choose either.
+	// Backends decode escapes, so an engine may send a character either escaped or plain.
 	return func(t *testing.T) {
 		for i, text := range all {
 			s.expectLiteralText(t, text, request{host: host, target: fmt.Sprintf("/%d/rest", i)}, func(got response) string {
@@ -120,7 +121,7 @@ func textInRewrites(s *fixture) check {
 	}
 }
 
-// TenantText tries the characters themselves.
+// anyText tests the feature with one unusual value. The TenantText group tries many more characters.
 func anyText(s *fixture) featureUse {
 	const host = "unusual.test"
 	s.route(host, "/", routing.Filter{RequestHeaders: set("X-Text", "[a]")})
@@ -132,7 +133,7 @@ func anyText(s *fixture) featureUse {
 
 func longPaths(s *fixture) featureUse {
 	const host = "long-path.test"
-	// Of all characters, this takes an engine the most room to match.
+	// An asterisk is the character that takes the most space in an engine's pattern.
 	longest, long := "/"+strings.Repeat("*", 199), "/"+strings.Repeat("a", 200)
 	if !s.provider.Has(features.AnyText) {
 		longest = long[:200]

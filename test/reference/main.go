@@ -46,7 +46,7 @@ func run(args []string) error {
 	return nil
 }
 
-// page is Markdown under way.
+// page builds a Markdown page.
 type page struct{ strings.Builder }
 
 // block adds a heading or a paragraph.

@@ -52,7 +52,7 @@ func build(arch, version, binder string, programs []string) (v1.Image, error) {
 	return mutate.AppendLayers(base, layer)
 }
 
-// pack records no time and no owner, so that the layer depends only on its files.
+// pack returns the layer as a tar file. It records no time and no owner, so that the layer depends only on its files.
 func pack(arch, binder string, programs []string) ([]byte, error) {
 	var files bytes.Buffer
 	archive := tar.NewWriter(&files)

@@ -17,10 +17,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 )
 
-// Namespace is Berth's.
+// Namespace is the namespace that Berth is installed in.
 const Namespace = "berth-system"
 
-// New has Berth's kinds, and those in any more files or folders.
+// New returns an environment, not yet started, with Berth's CRDs and those in the given files or folders.
 func New(crds ...string) *envtest.Environment {
 	environment := &envtest.Environment{
 		UseExistingCluster: new(false), CRDDirectoryPaths: append([]string{"deploy/crds.yaml"}, crds...), ErrorIfCRDPathMissing: true,
@@ -54,7 +54,8 @@ func Install(ctx context.Context, api client.Client) error {
 	}
 }
 
-// Operator is a command with the rights that the install gives the operator. Its kubeconfig is written into the folder.
+// Operator returns a command that runs the operator with the rights of its service account.
+// It writes the kubeconfig into folder.
 func Operator(ctx context.Context, environment *envtest.Environment, binary, folder string) (*exec.Cmd, error) {
 	user, err := environment.AddUser(envtest.User{Name: "system:serviceaccount:" + Namespace + ":berth-operator"}, nil)
 	if err != nil {

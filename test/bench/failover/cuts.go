@@ -17,11 +17,12 @@ import (
 
 const (
 	ratioTarget = 1.5
-	// gatheringCuts bounds the cuts that are not measured. The addresses start out spread, so one is usual.
+	// gatheringCuts is the most unmeasured power cuts that may be used to move all addresses to one node.
+	// One is usually enough.
 	gatheringCuts = 3
 )
 
-// row is one contest's outages, a pair for each cut.
+// row holds the outages of one addressCase: one of Berth's and one of keepalived's for each power cut.
 type row struct {
 	name              string
 	berth, keepalived []time.Duration
@@ -31,11 +32,11 @@ func (r row) ratio() float64 {
 	return rig.Median(r.berth).Seconds() / rig.Median(r.keepalived).Seconds()
 }
 
-// measureCuts reports on the cuts that were measured, even if a later one fails.
+// measureCuts times the power cuts and prints the results. If a cut fails, it still prints the earlier ones.
 func (b *bench) measureCuts(ctx context.Context, cuts int) error {
-	rows := make([]row, len(b.contests))
+	rows := make([]row, len(b.cases))
 	var sets [][]netip.Addr
-	for i, c := range b.contests {
+	for i, c := range b.cases {
 		rows[i].name = c.name
 		sets = append(sets, c.berth, c.keepalived)
 	}
@@ -74,7 +75,8 @@ func (b *bench) cutHolder(ctx context.Context, sets [][]netip.Addr) ([]time.Dura
 	return outages, holder, errors.Join(err, b.powerOn(ctx, holder))
 }
 
-// gatherOnOneNode returns the node that holds every address. Neither contender takes an address back, so a power cut makes one.
+// gatherOnOneNode returns the node that holds every address. If the addresses are spread, it cuts one node's power.
+// Neither Berth nor keepalived moves an address back afterwards.
 func (b *bench) gatherOnOneNode(ctx context.Context, addresses []netip.Addr) (node, error) {
 	for range gatheringCuts {
 		var held map[node]int
@@ -117,7 +119,8 @@ func (b *bench) powerOn(ctx context.Context, n node) error {
 }
 
 func reportCuts(rows []row) error {
-	fmt.Println("\n| Address | Berth, median | Berth, worst | keepalived, median | keepalived, worst | Ratio of medians |\n|---|---|---|---|---|---|")
+	fmt.Println("\n| Address | Berth, median | Berth, worst | keepalived, median | keepalived, worst | Ratio of medians |\n" +
+		"|---|---|---|---|---|---|")
 	var highest float64
 	for _, r := range rows {
 		fmt.Printf("| %s | %.3f s | %.3f s | %.3f s | %.3f s | %.2f |\n", r.name, rig.Median(r.berth).Seconds(), slices.Max(r.berth).Seconds(),

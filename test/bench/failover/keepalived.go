@@ -14,14 +14,14 @@ import (
 	"github.com/berth-lb/berth/test/onlab"
 )
 
-// keepalivedFile is the start of the names of one contest's config and log.
-func keepalivedFile(n node, contest int) string {
-	return n.file(fmt.Sprint("keepalived-", contest))
+// keepalivedFile returns the path, without an extension, of the config and log of one case's keepalived.
+func keepalivedFile(n node, caseIndex int) string {
+	return n.file(fmt.Sprint("keepalived-", caseIndex))
 }
 
-// startKeepalived runs one keepalived for each contest, so that moving a hundred addresses does not hold up a lone one.
+// startKeepalived runs one keepalived for each addressCase, so that moving a hundred addresses does not delay a single one.
 func (b *bench) startKeepalived(ctx context.Context, n node) error {
-	for i, c := range b.contests {
+	for i, c := range b.cases {
 		file := keepalivedFile(n, i)
 		config := struct {
 			Router int
@@ -65,8 +65,8 @@ func startOn(ctx context.Context, n node, logFile string, program ...string) err
 }
 
 // keepalivedStates lists the states that one keepalived has entered since its node's power came on.
-func keepalivedStates(n node, contest int) ([]string, error) {
-	log, err := os.ReadFile(keepalivedFile(n, contest) + ".log")
+func keepalivedStates(n node, caseIndex int) ([]string, error) {
+	log, err := os.ReadFile(keepalivedFile(n, caseIndex) + ".log")
 	var states []string
 	for _, after := range strings.Split(string(log), ") Entering ")[1:] {
 		state, _, _ := strings.Cut(after, " ")
@@ -77,7 +77,7 @@ func keepalivedStates(n node, contest int) ([]string, error) {
 
 // checkKeepalivedRuns passes if each of the node's keepaliveds holds its addresses or stands by.
 func (b *bench) checkKeepalivedRuns(n node) error {
-	for i := range b.contests {
+	for i := range b.cases {
 		states, err := keepalivedStates(n, i)
 		if err != nil {
 			return err
@@ -96,10 +96,10 @@ func checkKeepalivedIsDead(n node) error {
 	return nil
 }
 
-// keepalivedTakeovers counts them on both nodes.
+// keepalivedTakeovers counts how often keepalived has become master on either node.
 func (b *bench) keepalivedTakeovers() (count int, err error) {
 	for _, n := range edgeNodes() {
-		for i := range b.contests {
+		for i := range b.cases {
 			states, err := keepalivedStates(n, i)
 			if err != nil {
 				return 0, err

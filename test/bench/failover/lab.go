@@ -40,7 +40,8 @@ func proxyLabels(claim string) client.MatchingLabels {
 	return client.MatchingLabels{berthv1.LabelClaimNamespace: benchNamespace, berthv1.LabelClaimName: claim}
 }
 
-// readyPod finds the node's pod of Berth's that has the labels, if its container is ready and no older than since.
+// readyPod returns the Berth pod on the node that has the labels.
+// Its container must be ready, and must not have started before since.
 func (b *bench) readyPod(ctx context.Context, n node, labels client.MatchingLabels, since time.Time) (corev1.Pod, error) {
 	var pods corev1.PodList
 	if err := b.List(ctx, &pods, client.InNamespace(onlab.SystemNamespace), labels,

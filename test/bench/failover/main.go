@@ -42,7 +42,7 @@ func run(ctx context.Context, cuts int, saturation time.Duration, diagnosis stri
 	if err != nil {
 		return err
 	}
-	b := &bench{Lab: l, contests: addressCases()}
+	b := &bench{Lab: l, cases: addressCases()}
 	err = b.setUp(ctx)
 	if err == nil {
 		// Each section prints its own result, and one that fails does not stop the next.
@@ -57,7 +57,7 @@ func run(ctx context.Context, cuts int, saturation time.Duration, diagnosis stri
 // bench is one run.
 type bench struct {
 	*rig.Lab
-	contests []addressCase
+	cases []addressCase
 	// speakerPeak is the highest peak RSS, in bytes, of any speaker so far.
 	speakerPeak int64
 }

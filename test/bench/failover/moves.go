@@ -15,7 +15,7 @@ import (
 	"github.com/berth-lb/berth/test/onlab"
 )
 
-// history is what speakers have logged of their addresses, on either side of some moment.
+// history is what the speakers logged about their addresses before and after one moment.
 type history struct {
 	takenBefore int
 	// changes are the takeovers and releases since, as logged.
@@ -54,7 +54,7 @@ func changesSince(ctx context.Context, speakers []corev1.Pod, moment time.Time, 
 			return nil, err
 		}
 	}
-	// Logs that were cut short, or a message that was reworded, must not pass for calm.
+	// A truncated log or a reworded message must not be mistaken for a run in which nothing moved.
 	if h.takenBefore < held {
 		return nil, fmt.Errorf("the speakers' logs show %d earlier takeovers for %d addresses, so they cannot show that nothing moved",
 			h.takenBefore, held)

@@ -16,7 +16,8 @@ import (
 	"github.com/berth-lb/berth/test/bench/rig"
 )
 
-// holders asks the LAN afresh who has each address, requires an HTTP 200 from each, and counts those that each node holds.
+// holders counts the addresses that each node holds.
+// It flushes the neighbour cache first, and requires an HTTP 200 from each address.
 func holders(ctx context.Context, addresses []netip.Addr) (map[node]int, error) {
 	if err := rig.Execute(ctx, "ip", "neighbour", "flush", "dev", "eth0"); err != nil {
 		return nil, err
@@ -41,7 +42,8 @@ func addressOf(neighbour netlink.Neigh) netip.Addr {
 	return address.Unmap()
 }
 
-// arrivals notes when the client's kernel learns that an address is at a node. That costs no request.
+// arrivals records when the client's kernel learns that each address has moved to a node.
+// Watching the kernel needs no requests.
 type arrivals struct {
 	done    chan struct{}
 	reading sync.WaitGroup

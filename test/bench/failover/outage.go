@@ -27,8 +27,9 @@ const (
 	recoveryLimit  = 15 * time.Second
 )
 
-// outageTimer times the outage of a set of addresses. A stream of connections to each of a hundred would load the machine
-// more than the failover does. So one stream shows when the set went dark, and the last address to move is asked as it arrives.
+// outageTimer times the outage of a set of addresses.
+// Connecting to each of a hundred addresses would load the machine more than the failover does.
+// So one stream of connections shows when the outage began, and one request to the last address to move shows when it ended.
 type outageTimer struct {
 	addresses []netip.Addr
 	stream    *traffic.Run
@@ -45,11 +46,11 @@ func timeCut(ctx context.Context, holder node, sets [][]netip.Addr) ([]time.Dura
 	defer moves.close()
 	ctx, cancel := context.WithTimeout(ctx, recoveryLimit)
 	defer cancel()
-	var gauges []*outageTimer
+	var timers []*outageTimer
 	for _, addresses := range sets {
 		stream := traffic.Start(ctx, traffic.Options{To: netip.AddrPortFrom(addresses[0], 80), Every: connectEvery, Timeout: requestTimeout})
 		defer stream.Stop()
-		gauges = append(gauges, &outageTimer{addresses: addresses, stream: stream})
+		timers = append(timers, &outageTimer{addresses: addresses, stream: stream})
 	}
 	if err := rig.Sleep(ctx, margin+rand.N(timerPeriod)); err != nil {
 		return nil, err
@@ -57,13 +58,13 @@ func timeCut(ctx context.Context, holder node, sets [][]netip.Addr) ([]time.Dura
 
 	cut := time.Now()
 	var waiting sync.WaitGroup
-	for _, g := range gauges {
+	for _, g := range timers {
 		waiting.Go(func() { g.err = g.awaitRecovery(ctx, moves, cut) })
 	}
 	err = holder.powerOff(ctx)
 	waiting.Wait()
 	var outages []time.Duration
-	for _, g := range gauges {
+	for _, g := range timers {
 		err = errors.Join(err, g.err)
 		outages = append(outages, outage(g.stream.Since(cut), g.recovered))
 	}
@@ -84,7 +85,7 @@ func (g *outageTimer) awaitRecovery(ctx context.Context, moves *arrivals, cut ti
 	return rig.Sleep(ctx, margin)
 }
 
-// outage is the stream's longest gap, drawn out until the last address of the set had answered.
+// outage returns the stream's longest gap, extended to the time when the last address of the set answered.
 func outage(stream traffic.Report, recovered time.Time) time.Duration {
 	return max(stream.LongestGap, recovered.Sub(stream.GapStart))
 }

@@ -26,7 +26,7 @@ const (
 	offered = connections * float64(time.Second/askEvery)
 	// saturatedShare is the least busy share of the cores that counts as saturation.
 	saturatedShare = 0.95
-	// overrun is how long the load outlasts a run that fails to stop it.
+	// overrun is how long the load goes on if the benchmark fails to stop it.
 	overrun = time.Minute
 )
 
@@ -38,7 +38,7 @@ type overload struct {
 	process string
 }
 
-// load is what the machine and the proxy went through.
+// load describes how busy the machine and the proxy were during the overload.
 type load struct {
 	busy, throttled float64
 	// answered counts the HTTP 200s in a second.
@@ -66,7 +66,7 @@ func (b *bench) measureSaturation(ctx context.Context, duration time.Duration) e
 		return err
 	}
 	began := time.Now()
-	borne, loadErr := b.saturate(ctx, o, duration)
+	measured, loadErr := b.saturate(ctx, o, duration)
 	berth, _ := b.addresses()
 	changes, logErr := changesSince(ctx, o.speakers, began, len(berth)+1)
 	for _, change := range changes[:min(len(changes), 10)] {
@@ -76,11 +76,11 @@ func (b *bench) measureSaturation(ctx context.Context, duration time.Duration) e
 	if err := errors.Join(loadErr, logErr, rivalErr); err != nil {
 		return fmt.Errorf("saturation: %w", err)
 	}
-	fmt.Printf("\nLoad: %s\nkeepalived's takeovers under the same load: %d\n", borne, rivalAfter-rivalBefore)
+	fmt.Printf("\nLoad: %s\nkeepalived's takeovers under the same load: %d\n", measured, rivalAfter-rivalBefore)
 	err = rig.ReportTarget(len(changes) == 0,
 		"in %s of load the speakers took or released %d addresses; the target is none", duration, len(changes))
-	if !borne.isSaturated() {
-		err = errors.Join(err, fmt.Errorf("the load was too light to prove anything: %s", borne))
+	if !measured.isSaturated() {
+		err = errors.Join(err, fmt.Errorf("the load was too light to prove anything: %s", measured))
 	}
 	return errors.Join(err, b.checkNoRestart(ctx, o))
 }
@@ -138,20 +138,20 @@ func (b *bench) checkNoRestart(ctx context.Context, o overload) error {
 	return nil
 }
 
-func (b *bench) saturate(ctx context.Context, o overload, duration time.Duration) (borne load, err error) {
+func (b *bench) saturate(ctx context.Context, o overload, duration time.Duration) (measured load, err error) {
 	burners := struct {
 		Nodes          []node
 		Cores, Seconds int
 	}{edgeNodes(), runtime.NumCPU(), int((duration + overrun).Seconds())}
 	if err := create(ctx, "burners.yaml", burners); err != nil {
-		return borne, err
+		return measured, err
 	}
 	onBurners := func(command string) error {
 		return rig.Kubectl(ctx, command+" pods --namespace "+benchNamespace+" --selector app=burner")
 	}
 	defer func() { err = errors.Join(err, onBurners("delete --wait=false")) }()
 	if err := onBurners("wait --for=condition=Ready"); err != nil {
-		return borne, err
+		return measured, err
 	}
 	clients := traffic.Start(ctx, traffic.Options{
 		To: netip.AddrPortFrom(o.address, 80), KeepAlive: connections, Every: askEvery, Timeout: 15 * time.Second, Limit: duration + overrun,
@@ -162,20 +162,20 @@ func (b *bench) saturate(ctx context.Context, o overload, duration time.Duration
 	busyBefore, throttledBefore, err := o.readCounters()
 	for left := duration; left > 0 && err == nil; left = duration - time.Since(began) {
 		if err := rig.Sleep(ctx, min(left, time.Minute)); err != nil {
-			return borne, err
+			return measured, err
 		}
 		busy, throttled, err := o.readCounters()
 		if err != nil {
-			return borne, err
+			return measured, err
 		}
 		report := clients.Since(began)
-		borne = load{
+		measured = load{
 			busy: busy.ShareSince(busyBefore), throttled: throttled.ShareSince(throttledBefore),
 			answered: float64(report.Sent-len(report.Failures)) / time.Since(began).Seconds(), failed: len(report.Failures),
 		}
-		b.Progress("%s of %s: %s", time.Since(began).Round(time.Second), duration, borne)
+		b.Progress("%s of %s: %s", time.Since(began).Round(time.Second), duration, measured)
 	}
-	return borne, err
+	return measured, err
 }
 
 func (o overload) readCounters() (busy, throttled rig.Tally, err error) {

@@ -30,7 +30,7 @@ const (
 //go:embed templates
 var templates embed.FS
 
-// addressCase is a row of the results: like addresses of Berth's and of keepalived's.
+// addressCase is one row of the results. It gives Berth and keepalived the same number and kind of addresses.
 type addressCase struct {
 	name              string
 	berth, keepalived []netip.Addr
@@ -58,7 +58,7 @@ func addressCases() []addressCase {
 }
 
 func (b *bench) addresses() (berth, keepalived []netip.Addr) {
-	for _, c := range b.contests {
+	for _, c := range b.cases {
 		berth, keepalived = append(berth, c.berth...), append(keepalived, c.keepalived...)
 	}
 	return berth, keepalived
@@ -86,7 +86,7 @@ func (b *bench) setUp(ctx context.Context) error {
 	b.Progress("creating a claim and %d Services", bulkServices)
 	var workload struct{ Services, Keepalived []string }
 	for i := range bulkServices {
-		bulk := b.contests[len(b.contests)-1].berth
+		bulk := b.cases[len(b.cases)-1].berth
 		workload.Services = append(workload.Services, fmt.Sprintf("%s,%s", bulk[2*i], bulk[2*i+1]))
 	}
 	_, keepalived := b.addresses()

@@ -14,7 +14,7 @@ import (
 	"github.com/berth-lb/berth/test/bench/rig"
 )
 
-// settling covers what cannot be seen from outside: a speaker's next look at its proxy and at kube-proxy.
+// settling is a wait for what cannot be observed: the speaker's next check of its proxy and of kube-proxy.
 const settling = 2 * time.Second
 
 // prepare starts keepalived on a node that has booted, and waits until the node could serve every address.

@@ -61,7 +61,8 @@ func setUp(ctx context.Context, api client.Client) error {
 	return nil
 }
 
-// endpointOf is an address that the hundreds of versions before and after do not have. Nothing dials it.
+// endpointOf returns a team's endpoint address for one version.
+// Addresses repeat only after 250 versions, and nothing connects to them.
 func endpointOf(team string, version int) string {
 	if team == greedy {
 		return fmt.Sprint("203.0.113.", 1+version%250)

@@ -17,7 +17,8 @@ type fill struct {
 	name string
 	// tooMany is a number of units that is past the limit, and routes is how many routes a unit makes.
 	tooMany, routes int
-	// objects are for the claim of a namespace. In each version, every route of every object differs from the last version's.
+	// objects returns the fill's objects, attached to the claim in claimNamespace.
+	// Every route differs from one version to the next.
 	objects func(claimNamespace string, units, version int) []client.Object
 }
 
@@ -77,7 +78,7 @@ func ranges(claimNamespace string, units, version int) []client.Object {
 	return []client.Object{ingress}
 }
 
-// paths are all on one host, so a change of any has them all translated again.
+// paths returns Ingresses that share one host, so a change to any of them makes the operator translate them all again.
 func paths(claimNamespace string, units, version int) (objects []client.Object) {
 	for unit := range units {
 		objects = append(objects, newIngress(greedy, fmt.Sprint("paths-", unit), claimNamespace, "greedy.test", pathsEach, func(i int) string {
@@ -87,7 +88,8 @@ func paths(claimNamespace string, units, version int) (objects []client.Object) 
 	return objects
 }
 
-// ingresses are the most objects. The operator takes a minute or more to write their statuses.
+// ingresses returns one Ingress for each route, which gives the most objects.
+// The operator takes a minute or more to write their statuses.
 func ingresses(claimNamespace string, units, version int) (objects []client.Object) {
 	for unit := range units {
 		name := fmt.Sprintf("site-%04d", unit)
@@ -98,7 +100,7 @@ func ingresses(claimNamespace string, units, version int) (objects []client.Obje
 	return objects
 }
 
-// httpRoutes are translated whole at a change of any.
+// httpRoutes returns large HTTPRoutes. A change to any of them makes the operator translate them all again.
 func httpRoutes(claimNamespace string, units, version int) (objects []client.Object) {
 	backend := gatewayv1.BackendRef{BackendObjectReference: gatewayv1.BackendObjectReference{Name: "app", Port: new(gatewayv1.PortNumber(80))}}
 	for unit := range units {

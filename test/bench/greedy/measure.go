@@ -132,7 +132,8 @@ func (t *trial) snapshot(ctx context.Context) (*snapshot.World, error) {
 	return seen.Snapshot(), nil
 }
 
-// unitsThatFit asks the operator's own code what a fill that is too large would need, and scales it down to the limit.
+// unitsThatFit returns how many units of a fill stay within the namespace's limit.
+// It has the operator's code compute the cost of too many units, and scales that down.
 func (t *trial) unitsThatFit(f fill, world snapshot.World) (int, error) {
 	for _, object := range f.objects(t.claimNamespace, f.tooMany, 0) {
 		switch typed := object.(type) {
@@ -194,7 +195,7 @@ func (t *trial) timeWithFill(ctx context.Context, f fill, empty snapshot.World) 
 	timed.routes = units * f.routes
 	timed.greedyChanges = changes
 
-	// A fill that was refused meanwhile would have cost the operator too little.
+	// Check that the routes are still served. A fill that was refused would have cost the operator too little.
 	if err := t.awaitRoutes(ctx, timed.routes); err != nil {
 		return series{}, err
 	}
@@ -257,7 +258,7 @@ func (t *trial) timeNeighbour(ctx context.Context, count int) (series, error) {
 		return timed, err
 	}
 	for range count {
-		// At random, so that the changes fall at every point of the greedy team's.
+		// The pause is random, so that the changes do not fall in step with the greedy team's.
 		select {
 		case <-ctx.Done():
 			return timed, ctx.Err()

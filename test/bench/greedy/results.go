@@ -10,11 +10,11 @@ import (
 
 // The targets.
 const (
-	mostSlowdown = 2
-	mostBytes    = 200 << 20
+	maxSlowdown = 2
+	maxBytes    = 200 << 20
 )
 
-// series is the neighbour's endpoint changes beside one fill, or in the quiet cluster.
+// series holds the times of the neighbour's endpoint changes with one fill, or with none.
 type series struct {
 	name                  string
 	routes, greedyChanges int
@@ -52,13 +52,13 @@ func (r results) table() string {
 func (r results) judge() error {
 	var missed []error
 	for _, s := range r.filled {
-		if r.slowdown(s) > mostSlowdown {
+		if r.slowdown(s) > maxSlowdown {
 			missed = append(missed, fmt.Errorf("beside %s, the neighbour's endpoint changes take %.2f times as long; the target is %d",
-				s.name, r.slowdown(s), mostSlowdown))
+				s.name, r.slowdown(s), maxSlowdown))
 		}
-		if s.peakBytes > mostBytes {
+		if s.peakBytes > maxBytes {
 			missed = append(missed, fmt.Errorf("by the end of %s, the operator had used %d MiB; the target is %d",
-				s.name, s.peakBytes>>20, mostBytes>>20))
+				s.name, s.peakBytes>>20, maxBytes>>20))
 		}
 	}
 	return errors.Join(missed...)

@@ -25,16 +25,18 @@ import (
 )
 
 const (
-	patience = time.Hour
-	changes  = 9
-	// With no kubelet no load balancer gets ready, and for its first minute the operator hurries every pass.
+	waitLimit = time.Hour
+	changes   = 9
+	// hurriedFor is how long the operator reconciles more often for a new load balancer that is not ready.
+	// With no kubelet, none gets ready.
 	hurriedFor = time.Minute
-	// The operator is idle when it uses under a twentieth of a core for quietFor, which outlasts its rest between passes.
+	// The operator is idle when it uses under a twentieth of a core for quietFor.
+	// That is longer than its pause between reconciles.
 	quietFor = 2500 * time.Millisecond
 )
 
 func measure(ctx context.Context, o options, claims int) (_ result, err error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, waitLimit)
 	defer cancel()
 	environment := controlplane.New()
 	config, err := environment.Start()
@@ -127,7 +129,8 @@ func (t *trial) run(ctx context.Context, pid int) (err error) {
 	return err
 }
 
-// converged is as far as a cluster with no kubelet gets: every claim has its address, children and certificate, and its routes are accepted.
+// converged reports whether the operator has done all that it can without a kubelet.
+// Every claim then has its address, children and certificate, and its routes are accepted.
 func converged(world *snapshot.World, claims int) bool {
 	ingresses := 0
 	for _, claim := range world.Claims {
@@ -143,7 +146,7 @@ func converged(world *snapshot.World, claims int) bool {
 		ingresses == len(world.Ingresses) && !slices.ContainsFunc(world.Ingresses, lacksAddress)
 }
 
-// lastProvisioned rounds up, since Kubernetes keeps whole seconds.
+// lastProvisioned returns when the newest LoadBalancer was created. It rounds up, because Kubernetes stores whole seconds.
 func lastProvisioned(world *snapshot.World) time.Time {
 	return slices.MaxFunc(world.LoadBalancers, func(x, y *berthv1.LoadBalancer) int {
 		return x.CreationTimestamp.Compare(y.CreationTimestamp.Time)

@@ -7,7 +7,8 @@ import (
 	"time"
 )
 
-// tolerance is how much faster than the cluster a figure may grow. Over four times the size, a square gives 4.
+// tolerance is how many times faster than the cluster a figure may grow.
+// At four times the size, quadratic growth would score 4.
 const tolerance = 1.5
 
 type result struct {

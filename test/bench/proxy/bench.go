@@ -14,7 +14,7 @@ import (
 	"github.com/berth-lb/berth/internal/feed"
 )
 
-// bench is one run: the site, its backend and the feed.
+// bench holds the state of one run: the workload, its backend and the feed.
 type bench struct {
 	options
 	*workload
@@ -24,7 +24,7 @@ type bench struct {
 	undo      []func()
 }
 
-// running is a contender that serves the site.
+// running is a contender whose process has been started.
 type running struct {
 	contender
 	*process
@@ -74,7 +74,7 @@ func (b *bench) close() {
 	}
 }
 
-// start gives the nth contender its own ports, and returns once it serves the whole site.
+// start starts the nth contender on its own ports, and returns once it serves every route.
 func (b *bench) start(ctx context.Context, c contender, nth int) (*running, error) {
 	base := uint16(8100 + 10*nth)
 	r := &running{contender: c, ports: ports{HTTP: base, HTTPS: base + 1}}
@@ -132,7 +132,8 @@ func (b *bench) measure(ctx context.Context, r *results) error {
 	return errors.Join(failures...)
 }
 
-// runRound lets another contender go first in each round, so that a drift of the machine favours none.
+// runRound measures every proxy once under one scenario.
+// A different proxy goes first in each round, so that drift in the machine's speed favours none.
 func (b *bench) runRound(ctx context.Context, r *results, proxies []*running, s scenario, round int) error {
 	duration := b.duration
 	if round == 0 {
@@ -153,7 +154,8 @@ func (b *bench) runRound(ctx context.Context, r *results, proxies []*running, s 
 	return nil
 }
 
-// measureLoad scrapes Berth once in the middle, and the cost of that counts.
+// measureLoad runs one load and returns the requests per CPU second.
+// Berth's metrics are scraped once halfway, and that CPU time counts.
 func (b *bench) measureLoad(ctx context.Context, r *running, s scenario, duration time.Duration) (sample, error) {
 	before, err := r.cpuTime()
 	if err != nil {

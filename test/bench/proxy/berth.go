@@ -27,7 +27,7 @@ const (
 	metricsToken = "bench"
 )
 
-// startFeed plays the operator, and writes the files that a proxy pod finds mounted.
+// startFeed starts a feed server in place of the operator, and writes the files that a proxy pod would have mounted.
 func (b *bench) startFeed(ctx context.Context) error {
 	chain, key, err := feed.NewCertificate()
 	if err != nil {

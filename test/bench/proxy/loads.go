@@ -21,11 +21,11 @@ const idle = "idle"
 // scenario is a column of the results.
 type scenario struct {
 	named
-	// load is nil for the one that measures memory.
+	// load sends the scenario's requests. It is nil for the scenario that measures memory.
 	load func(context.Context, *workload, ports, time.Duration) (loadResult, error)
 }
 
-// loadResult is what a load got done, with no failure.
+// loadResult is the outcome of a load in which no request failed.
 type loadResult struct {
 	requests int
 	p99      time.Duration

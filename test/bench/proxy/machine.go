@@ -19,7 +19,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// prepareNetwork refuses a namespace that is in use, since it changes settings and the proxies listen on every address.
+// prepareNetwork sets up loopback.
+// It refuses a network namespace that is in use, because it changes settings and the proxies listen on every address.
 func prepareNetwork() error {
 	interfaces, err := net.Interfaces()
 	if err != nil {

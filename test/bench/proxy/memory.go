@@ -11,7 +11,7 @@ import (
 
 const (
 	idleConnections = 5000
-	// settling is the time for a proxy to put away what an idle connection does not need.
+	// settling is how long a proxy gets to free the memory that idle connections do not need.
 	settling = 2 * time.Second
 )
 

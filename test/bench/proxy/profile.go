@@ -41,7 +41,8 @@ func (b *bench) recordProfile(ctx context.Context, r *running, s scenario) error
 	return os.WriteFile(text, []byte(tidy.String()), 0o644)
 }
 
-// underPerf has perf run cat, whose echo shows that the recording has begun and whose end ends it.
+// underPerf calls load while perf records a process.
+// perf runs cat: its first echo shows that recording has begun, and closing its input ends the recording.
 func underPerf(ctx context.Context, pid int, file string, load func() error) error {
 	perf := exec.CommandContext(ctx, "perf", "record", "--quiet", "-e", "cpu-clock", "-F", "2000",
 		"-g", "--no-buildid-cache", "-o", file, "-p", strconv.Itoa(pid), "--", "cat")

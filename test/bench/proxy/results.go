@@ -54,7 +54,7 @@ func (r *results) figure(at cell) float64 {
 	return r.medianOf(at, func(s sample) float64 { return s.figure })
 }
 
-// ratios are Berth's figure over a peer's, round by round.
+// ratios returns Berth's figure divided by a peer's, for each round.
 func (r *results) ratios(peer cell) []float64 {
 	ours, theirs := r.samples[cell{berth, peer.scenario}], r.samples[peer]
 	var ratios []float64
@@ -64,7 +64,7 @@ func (r *results) ratios(peer cell) []float64 {
 	return ratios
 }
 
-// judge prints each target's result, and is an error if one is missed.
+// judge prints each target's result, and returns an error if any target is missed.
 func (r *results) judge(w io.Writer) error {
 	var missed []error
 	for _, target := range []struct {

@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// waitLimit only turns a hang into a failure.
+// waitLimit is long enough that only a hung proxy reaches it.
 const waitLimit = 20 * time.Second
 
 // verify shows that a contender does the same work as the others: it has every

@@ -44,6 +44,8 @@ type ports struct{ HTTP, HTTPS, TCP uint16 }
 
 func loopback(port uint16) string { return fmt.Sprintf("127.0.0.1:%d", port) }
 
+// newWorkload writes the files that all contenders share into dir.
+// If oneRoute is set, the workload has one host with one path.
 func newWorkload(dir, nginx string, oneRoute bool) (*workload, error) {
 	hosts, paths := hostCount, pathsPerHost
 	if oneRoute {
@@ -72,7 +74,8 @@ func newWorkload(dir, nginx string, oneRoute bool) (*workload, error) {
 	)
 }
 
-// LoadedHost gets the load. It is the middle one, so a proxy that tries its routes in turn pays its average.
+// LoadedHost returns the host that receives the load.
+// It is the middle host, so a proxy that tries routes in order pays its average cost.
 func (s *workload) LoadedHost() string { return s.Hosts[len(s.Hosts)/2] }
 
 func (s *workload) routeCount() int { return len(s.Hosts) * len(s.Paths) }

@@ -54,12 +54,12 @@ func PeakRSS(pod corev1.Pod) (int64, error) {
 // Tally is two counters that only grow, of which one is part of the other.
 type Tally struct{ part, whole int64 }
 
-// ShareSince is the part of the growth since an earlier tally.
+// ShareSince returns how much part has grown since before, as a fraction of how much whole has grown.
 func (t Tally) ShareSince(before Tally) float64 {
 	return float64(t.part-before.part) / float64(max(t.whole-before.whole, 1))
 }
 
-// BusyTicks is how much of the time of all cores was not idle.
+// BusyTicks returns the busy ticks and the total ticks of all cores.
 func BusyTicks() (Tally, error) {
 	const idle, waiting, counted = 3, 4, 8 // The columns after these repeat earlier ones.
 	columns, err := ReadNumbers("/proc/stat", "cpu")
@@ -73,7 +73,7 @@ func BusyTicks() (Tally, error) {
 	return Tally{part: all - columns[idle] - columns[waiting], whole: all}, nil
 }
 
-// ThrottledPeriods is in how many scheduling periods a container ran into its CPU limit.
+// ThrottledPeriods returns the scheduling periods in which a container hit its CPU limit, and the total periods.
 func ThrottledPeriods(process string) (Tally, error) {
 	file := process + "/root/sys/fs/cgroup/cpu.stat"
 	if _, err := os.Stat(file); err != nil {

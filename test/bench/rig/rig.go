@@ -1,6 +1,7 @@
 //go:build linux
 
-// Package rig is what the benchmarks on the lab share beyond package onlab: waits, readings and verdicts.
+// Package rig holds what the benchmarks that run on the lab share.
+// rig.go has the waits, commands and reporting of targets, and proc.go reads CPU and memory use.
 package rig
 
 import (
@@ -28,7 +29,8 @@ type Lab struct {
 	began time.Time
 }
 
-// Join refuses any LAN but the lab's: the benchmarks cut power, overload addresses and fill the cluster.
+// Join connects to the lab's cluster.
+// It fails outside the lab, because the benchmarks cut power, overload addresses and fill the cluster.
 func Join() (*Lab, error) {
 	if !onlab.Inside() {
 		return nil, errors.New("this runs only inside the lab; use make bench")
@@ -48,7 +50,7 @@ func (l *Lab) Progress(format string, args ...any) {
 	fmt.Printf("[%4.0f s] %s\n", time.Since(l.began).Seconds(), fmt.Sprintf(format, args...))
 }
 
-// Diagnose saves what would be lost when the lab goes down, and what one more shell command prints.
+// Diagnose saves the cluster's state and logs to file, followed by the output of the shell command more.
 func (l *Lab) Diagnose(ctx context.Context, file, more string) error {
 	const script = `set -x
 kubectl get loadbalancerclaims,loadbalancers,addresspools -A -o wide
@@ -85,7 +87,7 @@ func Kubectl(ctx context.Context, commands ...string) error {
 	return nil
 }
 
-// Sleep is an error if the context has ended.
+// Sleep waits for duration or until ctx ends, and returns ctx's error.
 func Sleep(ctx context.Context, duration time.Duration) error {
 	select {
 	case <-ctx.Done():
@@ -99,7 +101,7 @@ func Await(ctx context.Context, what string, check func() error) error {
 	return AwaitWithin(ctx, what, WaitLimit, 500*time.Millisecond, check)
 }
 
-// AwaitWithin is Await for a slow wait, or a costly check.
+// AwaitWithin is like Await, with a given time limit and pause between checks.
 func AwaitWithin(ctx context.Context, what string, limit, pause time.Duration, check func() error) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
@@ -114,13 +116,13 @@ func AwaitWithin(ctx context.Context, what string, limit, pause time.Duration, c
 	}
 }
 
-// Median needs at least one value.
+// Median returns the median of values, which must not be empty.
 func Median[Number ~int64](values []Number) Number {
 	sorted := slices.Sorted(slices.Values(values))
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
-// ReportTarget prints a result, and is an error if that misses its target.
+// ReportTarget prints a result as met or missed, and returns an error if it is missed.
 func ReportTarget(met bool, format string, args ...any) error {
 	result := fmt.Sprintf(format, args...)
 	if !met {

@@ -26,8 +26,8 @@ func backendAddress(n int) netip.Addr {
 	return netip.AddrFrom4([4]byte{10, 200, byte(n / 250), byte(1 + n%250)})
 }
 
-// serveBackends stands in for thousands of pods, so that no two routes share an endpoint. The nodes' default
-// route is to the client, which takes the whole range for its own.
+// serveBackends starts one server that acts as thousands of pods, so that no two routes share an endpoint.
+// The nodes' default route leads to this machine, which treats all of backendRange as local.
 func serveBackends(ctx context.Context) (stop func(), err error) {
 	script := "ip route replace local " + backendRange + " dev lo"
 	for n := 1; n <= labNodes; n++ {
@@ -41,7 +41,7 @@ func serveBackends(ctx context.Context) (stop func(), err error) {
 		return nil, err
 	}
 	server := &http.Server{Handler: http.HandlerFunc(nameEndpoint), ReadHeaderTimeout: time.Minute}
-	// Otherwise a check of every route would leave a proxy with as many idle connections as its pool happens to keep.
+	// With keep-alives, checking every route would leave each proxy with as many idle connections as its pool allows.
 	server.SetKeepAlivesEnabled(false)
 	var serving sync.WaitGroup
 	// If it stops early, no route answers.

@@ -67,7 +67,8 @@ func sharedRouteSet() (*routeSet, []client.Object) {
 	return s, append(objects, claim)
 }
 
-// measureChanges has Berth's two turns in the middle, so that one set of processes lives through the growth.
+// measureChanges times changes with few and with many Ingresses.
+// Traefik runs first and last, so that the same Berth processes serve both sizes.
 func (b *bench) measureChanges(ctx context.Context) error {
 	got := turns{}
 	s, objects := sharedRouteSet()
@@ -80,7 +81,7 @@ func (b *bench) measureChanges(ctx context.Context) error {
 	if err := createAll(ctx, b, objects...); err != nil {
 		return err
 	}
-	if err := b.stock.grow(ctx, s, b.few); err != nil {
+	if err := b.factory.grow(ctx, s, b.few); err != nil {
 		return err
 	}
 	if b.withTraefik {
@@ -121,7 +122,7 @@ func (b *bench) timeBerth(ctx context.Context, s *routeSet, got turns) error {
 	}
 	for _, total := range []int{b.few, b.many} {
 		began := time.Now()
-		if err := b.stock.grow(ctx, s, total); err != nil {
+		if err := b.factory.grow(ctx, s, total); err != nil {
 			return err
 		}
 		b.Progress("%d Ingresses exist after %.0f s", total, time.Since(began).Seconds())
@@ -137,7 +138,7 @@ func (b *bench) timeBerth(ctx context.Context, s *routeSet, got turns) error {
 }
 
 func (b *bench) takeTurn(ctx context.Context, who contender, s *routeSet, serving podSet, got turns) error {
-	timed, err := b.stock.timeBoth(ctx, s, pace{b.samples, b.pause, b.seriesTime}, b.settle)
+	timed, err := b.factory.timeBoth(ctx, s, pace{b.samples, b.pause, b.seriesTime}, b.settle)
 	if err != nil {
 		return err
 	}
@@ -150,7 +151,8 @@ func (b *bench) takeTurn(ctx context.Context, who contender, s *routeSet, servin
 	return nil
 }
 
-// judgeMemory also restarts the operators, which then list everything and send each proxy a whole table.
+// judgeMemory checks the peak memory of operators and proxies against the targets.
+// It also restarts the operators, which then list everything and send each proxy a whole table.
 func (b *bench) judgeMemory(ctx context.Context, s *routeSet) error {
 	grown, err := b.peak(ctx, component("operator"))
 	if err != nil {
@@ -178,7 +180,8 @@ func (b *bench) judgeMemory(ctx context.Context, s *routeSet) error {
 // table is Markdown, as docs/performance.md has it.
 func (t turns) table(sizes ...int) string {
 	var text strings.Builder
-	text.WriteString("| Controller | Ingresses | New route, median | Changed endpoint, median | API write alone, median | Peak RSS of a proxy |\n|---|---|---|---|---|---|\n")
+	text.WriteString("| Controller | Ingresses | New route, median | Changed endpoint, median | API write alone, median " +
+		"| Peak RSS of a proxy |\n|---|---|---|---|---|---|\n")
 	for _, who := range []contender{berth, traefik, unthrottled} {
 		for _, ingresses := range sizes {
 			if got, taken := t[turn{who, ingresses}]; taken {
@@ -195,7 +198,8 @@ type finding struct {
 	text string
 }
 
-// findings holds each kind of change to its targets. Those against Traefik need its turn.
+// findings compares each kind of change with its targets.
+// It leaves out the comparison with Traefik if Traefik was not measured.
 func (t turns) findings(few, many int) []finding {
 	var found []finding
 	for _, kind := range []struct {

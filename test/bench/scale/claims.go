@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// Each claim's client asks so often, with this pause.
+	// Each claim's client sends crowdRequests requests, with crowdPause between them.
 	crowdRequests = 50
 	crowdPause    = 200 * time.Millisecond
 )
@@ -52,7 +52,7 @@ func (b *bench) measureClaims(ctx context.Context) error {
 	return nil
 }
 
-// askAllAtOnce has a client for each site, which opens a connection for each request.
+// askAllAtOnce sends requests to all claims at the same time, each on a new connection, and returns the failures.
 func askAllAtOnce(ctx context.Context, routeSets []*routeSet) []error {
 	failures := make([][]error, len(routeSets))
 	var clients sync.WaitGroup
@@ -60,7 +60,7 @@ func askAllAtOnce(ctx context.Context, routeSets []*routeSet) []error {
 		clients.Go(func() {
 			asker := newProber(s.front)
 			asker.transport.DisableKeepAlives = true
-			// A claim that has gone dark must not cost a timeout for each of its requests.
+			// One deadline covers all requests, so that an unreachable claim does not cost a timeout for each.
 			ctx, cancel := context.WithTimeout(ctx, rig.WaitLimit)
 			defer cancel()
 			for range crowdRequests {

@@ -77,7 +77,7 @@ func isReady(pod corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && len(pod.Status.ContainerStatuses) == 1 && pod.Status.ContainerStatuses[0].Ready
 }
 
-// awaitPods waits until so many are ready, and there are no others.
+// awaitPods waits until the set has exactly count pods, and all are ready.
 func (b *bench) awaitPods(ctx context.Context, set podSet, count int) error {
 	return rig.Await(ctx, fmt.Sprintf("%d pods with %v", count, set.labels), func() error {
 		pods, err := b.pods(ctx, set)
@@ -146,8 +146,8 @@ func (b *bench) scaleOperators(ctx context.Context, replicas int) error {
 	return b.awaitPods(ctx, component("operator"), replicas)
 }
 
-// restartOperators has new ones read the whole cluster, and returns once their leader has served and bound a new route.
-// In between, with none running, it applies any kubectl commands.
+// restartOperators stops the operators, runs the kubectl commands, and starts new operators.
+// If s is not nil, it then waits until a new route is served and has its status.
 func (b *bench) restartOperators(ctx context.Context, s *routeSet, commands ...string) error {
 	if err := b.scaleOperators(ctx, 0); err != nil {
 		return err
@@ -157,20 +157,20 @@ func (b *bench) restartOperators(ctx context.Context, s *routeSet, commands ...s
 	}
 	witness := *s
 	witness.routes = nil
-	if err := b.stock.grow(ctx, &witness, 1); err != nil {
+	if err := b.factory.grow(ctx, &witness, 1); err != nil {
 		return err
 	}
 	if err := b.awaitServed(ctx, &witness); err != nil {
 		return err
 	}
-	return b.stock.remove(ctx, witness.routes)
+	return b.factory.remove(ctx, witness.routes)
 }
 
 func (s *routeSet) newClaim() *berthv1.LoadBalancerClaim {
 	return &berthv1.LoadBalancerClaim{ObjectMeta: metav1.ObjectMeta{Namespace: s.claim.Namespace, Name: s.claim.Name}}
 }
 
-// awaitClaims waits until the sites' claims are Ready and all their proxies are too, and notes their addresses.
+// awaitClaims waits until the claims and all their proxies are ready, and records each claim's address.
 func (b *bench) awaitClaims(ctx context.Context, replicas int, routeSets ...*routeSet) error {
 	for _, s := range routeSets {
 		err := rig.AwaitWithin(ctx, "claim "+s.claim.String(), longWaitLimit, time.Second, func() error {
@@ -219,7 +219,7 @@ func (b *bench) awaitServed(ctx context.Context, routeSets ...*routeSet) error {
 	return nil
 }
 
-// settle waits for the work of the last step to end. On a machine that stays busy it says so, and goes on.
+// settle waits until the machine's cores are mostly idle. If they stay busy, it prints a warning and returns no error.
 func (b *bench) settle(ctx context.Context) error {
 	const quiet, tries = 0.3, 20
 	var busy float64

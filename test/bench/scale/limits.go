@@ -14,7 +14,8 @@ import (
 
 const (
 	limitOperators = "--namespace berth-system set resources deployment/berth-operator --limits=cpu=100m,memory=100Mi --requests=memory=100Mi"
-	freeOperators  = `--namespace berth-system patch deployment/berth-operator --patch={"spec":{"template":{"spec":{"containers":[{"name":"operator","resources":{"limits":null}}]}}}}`
+	freeOperators  = `--namespace berth-system patch deployment/berth-operator ` +
+		`--patch={"spec":{"template":{"spec":{"containers":[{"name":"operator","resources":{"limits":null}}]}}}}`
 	// trialSamples are enough to show that changes are served.
 	trialSamples = 10
 )
@@ -33,7 +34,7 @@ func (b *bench) createTeams(
 		if err := createAll(ctx, b, namespace(name), claim); err != nil {
 			return nil, err
 		}
-		if err := b.stock.grow(ctx, s, routes); err != nil {
+		if err := b.factory.grow(ctx, s, routes); err != nil {
 			return nil, err
 		}
 		routeSets = append(routeSets, s)
@@ -57,7 +58,7 @@ func (b *bench) ensureTenants(ctx context.Context) (err error) {
 	return err
 }
 
-// measureLimits has limited operators build everything, and then has new ones find it built.
+// measureLimits checks that operators with CPU and memory limits can build everything, and can serve changes after a restart.
 func (b *bench) measureLimits(ctx context.Context) error {
 	if err := b.restartOperators(ctx, nil, limitOperators); err != nil {
 		return err
@@ -78,14 +79,16 @@ func (b *bench) measureLimits(ctx context.Context) error {
 	}
 	fmt.Println()
 	// Every way to miss this target has returned above.
-	fmt.Printf("Met: with %d routes and %d claims, operators limited to 100m and 100Mi served every change and were never killed; their peak RSS is %s\n\n",
+	fmt.Printf("Met: with %d routes and %d claims, operators limited to 100m and 100Mi served every change "+
+		"and were never killed; their peak RSS is %s\n\n",
 		b.teams*b.teamRoutes, b.teams, max(built, restarted))
 	return nil
 }
 
-// tryChanges times a few changes of the first tenant's, and returns the operators' peak, which is an error if one has been killed.
+// tryChanges times a few changes of the first tenant, and returns the operators' peak RSS.
+// It fails if an operator has been killed.
 func (b *bench) tryChanges(ctx context.Context, when string) (size, error) {
-	timed, err := b.stock.timeBoth(ctx, b.tenants[0], pace{trialSamples, b.pause, b.seriesTime}, b.settle)
+	timed, err := b.factory.timeBoth(ctx, b.tenants[0], pace{trialSamples, b.pause, b.seriesTime}, b.settle)
 	if err != nil {
 		return 0, err
 	}
@@ -97,7 +100,7 @@ func (b *bench) tryChanges(ctx context.Context, when string) (size, error) {
 	return peak, nil
 }
 
-// withOperatorState adds the likeliest cause to a wait that failed.
+// withOperatorState adds an operator's crash, if there was one, to the error of a failed wait.
 func (b *bench) withOperatorState(ctx context.Context, failure error) error {
 	// With no list there is nothing to add.
 	pods, _ := b.pods(ctx, component("operator"))

@@ -68,7 +68,8 @@ func (o *options) check() error {
 	return nil
 }
 
-// A part is an error only if it cannot finish. It passes its results to judge.
+// parts returns the benchmark's parts by name.
+// A part returns an error only if it cannot finish, and passes its results to judge.
 func parts() map[string]func(*bench, context.Context) error {
 	return map[string]func(*bench, context.Context) error{
 		"changes":   (*bench).measureChanges,
@@ -83,7 +84,7 @@ func parts() map[string]func(*bench, context.Context) error {
 type bench struct {
 	*rig.Lab
 	options
-	stock *routeFactory
+	factory *routeFactory
 	// tenants are made once, for the parts limits and unrelated.
 	tenants []*routeSet
 	missed  []error
@@ -122,7 +123,7 @@ func run(ctx context.Context, o options) error {
 	}
 	defer stopBackends()
 
-	b := &bench{Lab: lab, options: o, stock: &routeFactory{api: lab}}
+	b := &bench{Lab: lab, options: o, factory: &routeFactory{api: lab}}
 	b.Progress("%d cores; installing Berth", runtime.NumCPU())
 	if err := b.install(ctx); err != nil {
 		return err
@@ -137,7 +138,7 @@ func run(ctx context.Context, o options) error {
 		if o.diagnosis != "" && ctx.Err() == nil {
 			b.missed = append(b.missed, b.Diagnose(ctx, o.diagnosis, "kubectl logs -n traefik --prefix --tail=100 -l app=traefik"))
 		}
-		// It may have left the cluster in any state.
+		// The failed part may have left the cluster in any state, so skip the rest.
 		break
 	}
 	return errors.Join(b.missed...)

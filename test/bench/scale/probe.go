@@ -14,7 +14,7 @@ import (
 	"github.com/berth-lb/berth/test/bench/rig"
 )
 
-// prober asks one address.
+// prober sends HTTP requests to one address.
 type prober struct {
 	front     netip.AddrPort
 	transport *http.Transport
@@ -25,7 +25,8 @@ func newProber(front netip.AddrPort) prober {
 	return prober{front, &http.Transport{MaxIdleConnsPerHost: workers, DisableCompression: true}}
 }
 
-// newRedialingProber is for an address that is not there yet. It dials anew each time, and does not wait out TCP's second for a lost SYN.
+// newRedialingProber returns a prober for an address that does not answer yet.
+// It dials for each request, with a timeout far below the second that TCP waits to resend a SYN.
 func newRedialingProber(front netip.AddrPort) prober {
 	dialer := net.Dialer{Timeout: 20 * time.Millisecond}
 	return prober{front, &http.Transport{DialContext: dialer.DialContext, DisableKeepAlives: true}}
@@ -72,8 +73,8 @@ func (s *routeSet) awaitRoutes(ctx context.Context) error {
 	})
 }
 
-// poll returns the time from began until check first passes. The pause grows with the wait, so
-// the error stays near 1 ms or 2%, and a slow contender does not lose its CPU to the questions.
+// poll returns the time from began until check first passes. The pause grows with the wait.
+// That keeps the error near 1 ms or 2%, and keeps the checks from taking a slow contender's CPU.
 func poll(ctx context.Context, began time.Time, check func() error) (time.Duration, error) {
 	for {
 		err := check()

@@ -30,7 +30,7 @@ const (
 	firstNodePort = 30010
 )
 
-// launch is objects that, once created, come to answer.
+// launch is a set of objects to create, and the address and path that should then answer.
 type launch struct {
 	objects []client.Object
 	// front is zero for a claim whose address is still to be chosen.
@@ -46,7 +46,7 @@ func proxyRequests() corev1.ResourceRequirements {
 	}
 }
 
-// claimLaunch leaves the address to the pool unless it is named.
+// claimLaunch returns the launch of a claim. If named is set, the claim asks for a specific address.
 func claimLaunch(round int, backend *route, named bool) launch {
 	claim := &berthv1.LoadBalancerClaim{ObjectMeta: metav1.ObjectMeta{Namespace: provisionNamespace, Name: fmt.Sprint("web-", round)}}
 	var front netip.AddrPort
@@ -87,13 +87,14 @@ func plainLaunch(round int, probed bool) launch {
 	return launch{[]client.Object{plain, service}, nodePort(port), path, podSet{provisionNamespace, plain.Spec.Template.Labels}}
 }
 
-// measureProvisioning removes nothing until the end, so that no launch competes with a removal.
+// measureProvisioning times how soon a new claim answers, compared with a plain Deployment.
+// It deletes nothing until the end, so that no deletion slows a launch.
 func (b *bench) measureProvisioning(ctx context.Context) error {
 	home := namespace(provisionNamespace)
 	if err := createAll(ctx, b, home); err != nil {
 		return err
 	}
-	backend, err := b.stock.prepare(ctx, &routeSet{namespaces: []string{home.Name}}, 1)
+	backend, err := b.factory.prepare(ctx, &routeSet{namespaces: []string{home.Name}}, 1)
 	if err != nil {
 		return err
 	}
@@ -147,7 +148,7 @@ func (b *bench) timeLaunch(ctx context.Context, l launch) (time.Duration, error)
 	if check() == nil {
 		return 0, fmt.Errorf("%s answered before anything was created", l.front)
 	}
-	// The kubelet and kube-proxy work by the second, so each launch comes at another point in theirs.
+	// The kubelet and kube-proxy work in one-second cycles. A random pause starts each launch at a different point in them.
 	if err := errors.Join(b.settle(ctx), rig.Sleep(ctx, rand.N(time.Second))); err != nil {
 		return 0, err
 	}

@@ -20,7 +20,7 @@ import (
 // workers is how many requests are in flight while nothing is timed.
 const workers = 16
 
-// inParallel stops at the first error.
+// inParallel calls do for each index below count, several at a time. It stops at the first error.
 func inParallel(ctx context.Context, count int, do func(ctx context.Context, i int) error) error {
 	group, working := errgroup.WithContext(ctx)
 	group.SetLimit(workers)
@@ -89,7 +89,7 @@ func (r *route) slice() *discoveryv1.EndpointSlice {
 
 // routeSet is the routes of one claim.
 type routeSet struct {
-	// claim's IngressClass is that of all the routes, which take turns in the namespaces.
+	// claim is the claim whose IngressClass all the routes use. The routes are spread over namespaces.
 	claim      client.ObjectKey
 	namespaces []string
 	routes     []*route
@@ -127,7 +127,7 @@ func (k *routeFactory) prepare(ctx context.Context, s *routeSet, count int) ([]*
 	})
 }
 
-// grow adds routes until the site has a total.
+// grow adds routes until s has total routes.
 func (k *routeFactory) grow(ctx context.Context, s *routeSet, total int) error {
 	routes, err := k.prepare(ctx, s, total-len(s.routes))
 	if err != nil {

@@ -23,7 +23,7 @@ type pace struct {
 
 // series is the timed changes of one kind.
 type series struct {
-	// served and written run from the sending of the write, to the first right answer and to the API server's reply.
+	// Both times start when the write is sent. served ends at the first right answer, and written at the API server's reply.
 	served, written []time.Duration
 }
 
@@ -98,7 +98,8 @@ func (t timing) String() string {
 	return fmt.Sprintf("a new route takes %s, a changed endpoint %s", t.routes, t.endpoints)
 }
 
-// timeBoth leaves the site with the routes that it had. It calls settle once the spare Services exist.
+// timeBoth times endpoint changes and new routes, and then removes the new routes.
+// It calls settle once the spare Services exist.
 func (k *routeFactory) timeBoth(ctx context.Context, s *routeSet, p pace, settle func(context.Context) error) (got timing, err error) {
 	spares, err := k.prepare(ctx, s, p.samples+1)
 	if err != nil {

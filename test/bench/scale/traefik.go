@@ -40,7 +40,8 @@ func traefikClass(name string) *networkingv1.IngressClass {
 	}
 }
 
-// traefikInstall is all but the Deployment. As with a claim's address, kube-proxy takes a client to a pod on the same node.
+// traefikInstall returns Traefik's objects except for its Deployment.
+// As with a claim's address, kube-proxy sends a client to a pod on the same node.
 func traefikInstall() []client.Object {
 	own, global := metav1.ObjectMeta{Namespace: traefikName, Name: traefikName}, metav1.ObjectMeta{Name: traefikName}
 	reads := func(group string, resources ...string) rbacv1.PolicyRule {
@@ -75,7 +76,7 @@ func traefikDeployment(who contender) *appsv1.Deployment {
 	})
 }
 
-// deployment's pods have the label app=NAME, and stop at once.
+// deployment returns a Deployment whose pods have the label app=NAME and stop within a second.
 func deployment(namespace, name string, replicas int32, spec corev1.PodSpec) *appsv1.Deployment {
 	labels := map[string]string{"app": name}
 	spec.TerminationGracePeriodSeconds = new(int64(1))
@@ -86,18 +87,19 @@ func deployment(namespace, name string, replicas int32, spec corev1.PodSpec) *ap
 	}}
 }
 
-// timeTraefik gives each Traefik a turn with the site's own Ingresses, by lending it their class. No operator may be running.
+// timeTraefik measures both Traefik configurations on the Ingresses of s, by pointing their IngressClass at Traefik.
+// No operator may be running.
 func (b *bench) timeTraefik(ctx context.Context, s *routeSet, got turns) error {
 	if err := b.Delete(ctx, traefikClass(s.class())); client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	class, lent := traefikClass(s.class()), *s
-	lent.front = nodePort(traefikNodePort)
+	class, viaTraefik := traefikClass(s.class()), *s
+	viaTraefik.front = nodePort(traefikNodePort)
 	if err := createAll(ctx, b, class); err != nil {
 		return err
 	}
 	for _, who := range []contender{traefik, unthrottled} {
-		if err := b.timeOneTraefik(ctx, who, &lent, got); err != nil {
+		if err := b.timeOneTraefik(ctx, who, &viaTraefik, got); err != nil {
 			return fmt.Errorf("%s: %w", who, err)
 		}
 	}

@@ -24,7 +24,8 @@ const (
 	certificateShare = 10
 )
 
-// measureUnrelated compares operators with no limits, since a limit makes the collector hide what is added.
+// measureUnrelated measures how much memory unrelated Secrets and pods cost the operator.
+// It removes the operator's limits, because a limit makes the garbage collector hide the growth.
 func (b *bench) measureUnrelated(ctx context.Context) error {
 	if err := b.restartOperators(ctx, nil, freeOperators); err != nil {
 		return err
