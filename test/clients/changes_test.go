@@ -180,8 +180,8 @@ func posting(client *http.Client, scheme string, major int) echoer {
 }
 
 func chatting(t *testing.T, client *http.Client, scheme string) echoer {
-	socket, _, err := websocket.Dial(timeoutContext(t), scheme+"://"+host+"/socket",
-		&websocket.DialOptions{HTTPClient: client}) //nolint:bodyclose // The socket owns the body.
+	options := &websocket.DialOptions{HTTPClient: client}
+	socket, _, err := websocket.Dial(timeoutContext(t), scheme+"://"+host+"/socket", options) //nolint:bodyclose // The socket owns it.
 	check(t, err)
 	t.Cleanup(func() { _ = socket.CloseNow() })
 	return func(ctx context.Context, message []byte) error {

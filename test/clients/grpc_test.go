@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	mirroredValue = "\x00binary\xff"
-	failureText   = "no such order: 100% gone, ü"
+	echoedValue = "\x00binary\xff"
+	failureText = "no such order: 100% gone, ü"
 )
 
 func dialGRPC(t *testing.T, address string, security credentials.TransportCredentials, options ...grpc.DialOption) pb.TestServiceClient {
@@ -74,12 +74,12 @@ func TestGRPCClientsUnderstandTheProxysOwnAnswers(t *testing.T) {
 }
 
 func marked(t *testing.T) context.Context {
-	return metadata.AppendToOutgoingContext(timeoutContext(t), echoedKey, mirroredValue)
+	return metadata.AppendToOutgoingContext(timeoutContext(t), echoedKey, echoedValue)
 }
 
 func requireMark(t *testing.T, where string, got metadata.MD) {
 	t.Helper()
-	if !slices.Equal(got[echoedKey], []string{mirroredValue}) {
+	if !slices.Equal(got[echoedKey], []string{echoedValue}) {
 		t.Errorf("the %s are %q", where, got)
 	}
 }

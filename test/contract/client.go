@@ -194,8 +194,8 @@ func (s *fixture) client(t *testing.T, http2 bool) *http.Client {
 func (s *fixture) webSocket(t *testing.T, url string) check {
 	t.Helper()
 	client := s.client(t, false)
-	socket, _, err := websocket.Dial(timeoutContext(t), url,
-		&websocket.DialOptions{HTTPClient: client}) //nolint:bodyclose // The socket owns it.
+	options := &websocket.DialOptions{HTTPClient: client}
+	socket, _, err := websocket.Dial(timeoutContext(t), url, options) //nolint:bodyclose // The socket owns it.
 	must(t, err)
 	t.Cleanup(func() { _ = socket.CloseNow() })
 	return func(t *testing.T) {
