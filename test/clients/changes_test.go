@@ -25,10 +25,10 @@ import (
 // Every client must finish an exchange between one change and the next, on the one connection that it may open.
 // The changes take away the very routes, endpoints and certificate that the clients began with.
 func TestClientsStayBusyThroughAThousandChanges(t *testing.T) {
-	s := newSite(t)
+	s := newChangingConfig(t)
 	r := newRig(t, s.table())
 	ctx, fail := context.WithCancelCause(t.Context())
-	stalled := time.AfterFunc(patience, func() { fail(errors.New("nothing came")) })
+	stalled := time.AfterFunc(waitLimit, func() { fail(errors.New("nothing came")) })
 	defer stalled.Stop()
 	trust := trusting(s.certificate)
 	clients := map[string]*busyClient{
@@ -44,10 +44,10 @@ func TestClientsStayBusyThroughAThousandChanges(t *testing.T) {
 	defer fail(nil)
 	for name, client := range clients {
 		client.progress = make(chan struct{})
-		working.Go(func() { fail(fmt.Errorf("%s: %w", name, client.keepBusy(ctx))) })
+		working.Go(func() { fail(fmt.Errorf("%s: %w", name, client.runExchanges(ctx))) })
 	}
 	awaitProgress := func(changes int) {
-		stalled.Reset(patience)
+		stalled.Reset(waitLimit)
 		for name, client := range clients {
 			select {
 			case <-client.progress:
@@ -76,15 +76,15 @@ func TestClientsStayBusyThroughAThousandChanges(t *testing.T) {
 	check(t, context.Cause(ctx))
 }
 
-// site is what changes. Its numbers count the changes of each kind.
-type site struct {
+// changingConfig is the configuration that the test keeps changing. Its numbers count the changes of each kind.
+type changingConfig struct {
 	web, rpc          []routing.Backend
 	routes, endpoints int
 	certificate       routing.Certificate
 }
 
-func newSite(t *testing.T) *site {
-	s := &site{certificate: newCertificate(host)}
+func newChangingConfig(t *testing.T) *changingConfig {
+	s := &changingConfig{certificate: newCertificate(host)}
 	for i := range 3 {
 		_, rpc := serveGRPC(t, false)
 		s.web, s.rpc = append(s.web, serve(t, echo(fmt.Sprint(i)))), append(s.rpc, rpc)
@@ -92,9 +92,9 @@ func newSite(t *testing.T) *site {
 	return s
 }
 
-func (s *site) serving() int { return s.endpoints % len(s.web) }
+func (s *changingConfig) serving() int { return s.endpoints % len(s.web) }
 
-func (s *site) table() *routing.Table {
+func (s *changingConfig) table() *routing.Table {
 	table := tableTo(s.web[s.serving()], s.certificate)
 	table.Backends["rpc"] = s.rpc[s.serving()]
 	table.Routes = map[string]routing.Route{}
@@ -107,10 +107,11 @@ func (s *site) table() *routing.Table {
 }
 
 // confirm shows that a new client gets the latest certificate, route and endpoint.
-func (s *site) confirm(ctx context.Context, r *rig) error {
+func (s *changingConfig) confirm(ctx context.Context, r *rig) error {
 	transport := &http.Transport{DialContext: dialOnce(r.secure), TLSClientConfig: trusting(s.certificate), DisableKeepAlives: true}
 	transport.TLSClientConfig.CurvePreferences = []tls.CurveID{tls.X25519}
-	response, err := transport.RoundTrip(must(http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprint("https://", host, "/new", s.routes), nil)))
+	response, err := transport.RoundTrip(must(http.NewRequestWithContext(ctx,
+		http.MethodGet, fmt.Sprint("https://", host, "/new", s.routes), nil)))
 	if err != nil {
 		return err
 	}
@@ -130,7 +131,7 @@ type busyClient struct {
 	progress chan struct{}
 }
 
-func (c *busyClient) keepBusy(ctx context.Context) error {
+func (c *busyClient) runExchanges(ctx context.Context) error {
 	for ctx.Err() == nil {
 		if err := c.exchange(ctx, noise(2000)); err != nil {
 			return err
@@ -145,7 +146,7 @@ func (c *busyClient) keepBusy(ctx context.Context) error {
 
 type dialer func(ctx context.Context, network, address string) (net.Conn, error)
 
-// dialOnce makes an error of the reconnection that a library would hide.
+// dialOnce returns a dialer that fails on its second use, because a client library would hide a reconnection.
 func dialOnce(address string) dialer {
 	var dialled atomic.Bool
 	return func(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -179,7 +180,8 @@ func posting(client *http.Client, scheme string, major int) echoer {
 }
 
 func chatting(t *testing.T, client *http.Client, scheme string) echoer {
-	socket, _, err := websocket.Dial(bounded(t), scheme+"://"+host+"/socket", &websocket.DialOptions{HTTPClient: client}) //nolint:bodyclose // The socket owns the body.
+	options := &websocket.DialOptions{HTTPClient: client}
+	socket, _, err := websocket.Dial(timeoutContext(t), scheme+"://"+host+"/socket", options) //nolint:bodyclose // The socket owns it.
 	check(t, err)
 	t.Cleanup(func() { _ = socket.CloseNow() })
 	return func(ctx context.Context, message []byte) error {
@@ -196,7 +198,8 @@ func chatting(t *testing.T, client *http.Client, scheme string) echoer {
 
 func streaming(ctx context.Context, t *testing.T, address string, trust *tls.Config) echoer {
 	dial := dialOnce(address)
-	client := dialGRPC(t, address, credentials.NewTLS(trust), grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx, "", "") }))
+	client := dialGRPC(t, address, credentials.NewTLS(trust),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx, "", "") }))
 	stream, err := client.FullDuplexCall(ctx)
 	check(t, err)
 	return func(_ context.Context, message []byte) error { return exchange(stream, message) }

@@ -25,9 +25,9 @@ import (
 )
 
 const (
-	// patience only turns a hang into a failure.
-	patience = 2 * time.Minute
-	host     = "app.test"
+	// waitLimit only turns a hang into a failure.
+	waitLimit = 2 * time.Minute
+	host      = "app.test"
 )
 
 func must[T any](value T, err error) T {
@@ -44,8 +44,8 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+func timeoutContext(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), waitLimit)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -108,8 +108,11 @@ func newCertificate(name string) routing.Certificate {
 	template.Subject.CommonName = name
 	return routing.Certificate{
 		Hosts: []string{name},
-		Chain: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: must(x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key))}),
-		Key:   pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(key))}),
+		Chain: pem.EncodeToMemory(&pem.Block{
+			Type:  "CERTIFICATE",
+			Bytes: must(x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)),
+		}),
+		Key: pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(key))}),
 	}
 }
 
@@ -139,7 +142,10 @@ func echo(name string) *http.ServeMux {
 		_, _ = w.Write(body)
 	})
 	mux.HandleFunc("/socket", func(w http.ResponseWriter, r *http.Request) {
-		socket, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{"echo"}, CompressionMode: websocket.CompressionContextTakeover})
+		socket, err := websocket.Accept(w, r, &websocket.AcceptOptions{
+			Subprotocols:    []string{"echo"},
+			CompressionMode: websocket.CompressionContextTakeover,
+		})
 		if err != nil {
 			return
 		}
@@ -155,7 +161,7 @@ func echo(name string) *http.ServeMux {
 	return mux
 }
 
-// noise is bytes that show any loss or reordering.
+// noise returns bytes in which any loss or reordering would show.
 func noise(size int) []byte {
 	data := make([]byte, size)
 	must(rand.Read(data))

@@ -18,9 +18,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// traffic repeats a step until the function that it returns is called, or the step fails, which fails the test.
-func (s *site) traffic(t *testing.T, step func() error) (stop func()) {
-	ctx, cancel := context.WithTimeout(t.Context(), 3*s.patience)
+// startTraffic repeats step in the background until stop is called. An error from step fails the test and ends the traffic.
+func (s *fixture) startTraffic(t *testing.T, step func() error) (stop func()) {
+	ctx, cancel := context.WithTimeout(t.Context(), 3*s.waitLimit)
 	var running sync.WaitGroup
 	running.Go(func() {
 		tick := time.NewTicker(3 * time.Millisecond)
@@ -30,7 +30,8 @@ func (s *site) traffic(t *testing.T, step func() error) (stop func()) {
 				t.Errorf("request %d of the traffic: %v", sent, err)
 				return
 			}
-			if <-tick.C; ctx.Err() != nil {
+			<-tick.C
+			if ctx.Err() != nil {
 				return
 			}
 		}
@@ -42,6 +43,7 @@ func (s *site) traffic(t *testing.T, step func() error) (stop func()) {
 	}
 }
 
+// succeeded returns an error unless the response is a 200.
 func succeeded(got response, err error) error {
 	if err == nil && got.status != http.StatusOK {
 		return fmt.Errorf("got %d: %.200s", got.status, got.body)
@@ -49,11 +51,11 @@ func succeeded(got response, err error) error {
 	return err
 }
 
-// changes makes every kind of change under traffic, and with a WebSocket and a TCP connection held open.
-func changes(t *testing.T, s *site) {
+// changes makes every kind of change while requests flow, and checks that an open WebSocket and TCP connection survive each.
+func changes(t *testing.T, s *fixture) {
 	const host = "busy.test"
 	s.host(host, s.echo("old"))
-	s.draft.Certificates["shop/busy"] = issue(t, nil, "old", host)
+	s.draft.Certificates["shop/busy"] = issueCertificate(t, nil, "old", host)
 	stream, datagram := s.stream("db", routing.TCP, s.tcp("old")), s.stream("dns", routing.UDP, s.udp("old"))
 	s.apply(t)
 
@@ -64,14 +66,15 @@ func changes(t *testing.T, s *site) {
 		equal(t, "the greeting", greeting(t, held), "old")
 	}
 	for _, secure := range []bool{false, true} {
-		defer s.traffic(t, func() error {
+		defer s.startTraffic(t, func() error {
 			return succeeded(s.try(request{method: "POST", host: host, body: "order", secure: secure}))
 		})()
 	}
 	step := func(name string, change check) {
 		t.Run(name, func(t *testing.T) {
 			change(t)
-			if socket(t); hasTCP {
+			socket(t)
+			if hasTCP {
 				equal(t, "the echo on a held connection", exchange(t, held, "x"), "x")
 			}
 		})
@@ -94,9 +97,11 @@ func changes(t *testing.T, s *site) {
 		s.expect(t, http.StatusNotFound, added)
 	})
 	step("Endpoints", func(t *testing.T) {
-		s.draft.Backends[host], s.draft.Backends["db"], s.draft.Backends["dns"] = s.echo("new"), s.tcp("new"), s.udp("new")
+		s.draft.Backends[host] = s.echo("new")
+		s.draft.Backends["db"] = s.tcp("new")
+		s.draft.Backends["dns"] = s.udp("new")
 		s.apply(t)
-		s.await(t, "requests to leave the old endpoint", func() bool { return s.tally(t, 10, request{host: host})["new"] == 10 })
+		s.await(t, "requests to leave the old endpoint", func() bool { return s.countByBackend(t, 10, request{host: host})["new"] == 10 })
 		s.await(t, "connections to leave the old endpoint", func() bool {
 			if !hasTCP {
 				return true
@@ -110,9 +115,9 @@ func changes(t *testing.T, s *site) {
 		})
 	})
 	step("Certificate", func(t *testing.T) {
-		s.draft.Certificates["shop/busy"] = issue(t, nil, "new", host)
+		s.draft.Certificates["shop/busy"] = issueCertificate(t, nil, "new", host)
 		s.apply(t)
-		s.shows(t, map[string]string{host: "new"})
+		s.expectCertificates(t, map[string]string{host: "new"})
 	})
 	step("Listeners", func(t *testing.T) {
 		before := slices.Clone(s.draft.Listeners)
@@ -128,7 +133,7 @@ func changes(t *testing.T, s *site) {
 	}
 }
 
-func (s *site) awaitRefusal(t *testing.T, port uint16) {
+func (s *fixture) awaitRefusal(t *testing.T, port uint16) {
 	t.Helper()
 	s.await(t, fmt.Sprint("port ", port, " to close"), func() bool {
 		conn, err := s.dial(anyone, port)
@@ -139,25 +144,27 @@ func (s *site) awaitRefusal(t *testing.T, port uint16) {
 	})
 }
 
-// Changes turns the log on, since that may replace the process.
-func accessLogOff(s *site) use {
+// accessLogOff checks only that the access log is empty while it is off.
+// The Changes group turns the log on, because that may restart the engine.
+func accessLogOff(s *fixture) featureUse {
 	s.route("unlogged.test", "/")
 	silent := func(t *testing.T) {
 		s.served(t, request{host: "unlogged.test"})
 		equal(t, "the access log while it is off", s.accessLog.String(), "")
 	}
-	return use{works: silent, instead: func(t *testing.T) { s.served(t, request{host: "unlogged.test"}) }}
+	return featureUse{works: silent, instead: func(t *testing.T) { s.served(t, request{host: "unlogged.test"}) }}
 }
 
-// The names of the fields are the engine's own.
-func accessLog(t *testing.T, s *site) {
+// accessLog turns the access log on and checks one line.
+// It looks only for values, because each engine has its own field names.
+func accessLog(t *testing.T, s *fixture) {
 	const host = "logged.test"
 	s.route(host, "/")
 	equal(t, "the access log while it is off", s.accessLog.String(), "")
 	s.draft.AccessLog = true
 	s.apply(t)
 	var line string
-	// The process that is being replaced may take a last request, and logs none.
+	// An engine process that is being replaced may still serve a request without logging it, so keep trying.
 	s.await(t, "a line in the access log", func() bool {
 		s.served(t, request{method: "PUT", host: host, target: "/cart?token=secret", from: insider, header: []string{`User-Agent: a"b\`}})
 		for line = range strings.Lines(s.accessLog.String()) {

@@ -14,26 +14,28 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// use is what a table asks of a feature. Without the feature, its hosts and listeners must be closed.
-type use struct {
+// featureUse describes how a table uses one feature. With the feature, works must pass.
+// Without it, the hosts and listeners must be closed.
+type featureUse struct {
 	hosts []string
 	// target is the path to ask the hosts for, if not /.
 	target    string
 	listeners []uint16
 	works     check
-	// instead, if set, is what a provider without the feature does in place of closing anything.
+	// instead replaces the check for closed routes, if set. It checks what a provider without the feature does.
 	instead check
-	// always, if set, is the most that a provider without the feature still serves.
+	// always is an optional check of what a provider without the feature must still serve.
 	always check
 }
 
-func featureClauses() []clause {
-	uses := map[features.Feature]func(*site) use{
+// featureCases returns one case for each feature. A feature that has no check fails its case.
+func featureCases() []testCase {
+	uses := map[features.Feature]func(*fixture) featureUse{
 		features.Passthrough:          passthrough,
 		features.ProxyProtocolIn:      proxyProtocolIn,
 		features.ProxyProtocolToHTTP:  proxyProtocolToHTTP,
-		features.ProxyProtocol1Stream: func(s *site) use { return proxyProtocolToTCP(s, 1) },
-		features.ProxyProtocol2Stream: func(s *site) use { return proxyProtocolToTCP(s, 2) },
+		features.ProxyProtocol1Stream: func(s *fixture) featureUse { return proxyProtocolToTCP(s, 1) },
+		features.ProxyProtocol2Stream: func(s *fixture) featureUse { return proxyProtocolToTCP(s, 2) },
 		features.BackendTLS:           backendTLS,
 		features.ExternalName:         externalName,
 		features.LeastRequests:        leastRequests,
@@ -50,10 +52,10 @@ func featureClauses() []clause {
 		features.UDPListeners:         udpListeners,
 		features.HTTP2Backends:        http2Backends,
 		features.SourceRanges:         sourceRanges,
-		features.ReplacePrefix:        closing("rewrite.test", "/api", replacePrefix),
-		features.Weights:              closing("weights.test", "/", weights),
-		features.IdleTimeouts:         closing("idle.test", "/silent", idleTimeout),
-		features.RedirectPort:         closing("high.test", "/", redirectPort),
+		features.ReplacePrefix:        closedWithoutFeature("rewrite.test", "/api", replacePrefix),
+		features.Weights:              closedWithoutFeature("weights.test", "/", weights),
+		features.IdleTimeouts:         closedWithoutFeature("idle.test", "/silent", idleTimeout),
+		features.RedirectPort:         closedWithoutFeature("high.test", "/", redirectPort),
 		features.AnyText:              anyText,
 		features.TrustedProxies:       trustedProxies,
 		features.AccessLog:            accessLogOff,
@@ -66,11 +68,11 @@ func featureClauses() []clause {
 	}
 	maps.Copy(uses, annotationUses())
 	maps.Copy(uses, gatewayUses())
-	var clauses []clause
+	var cases []testCase
 	for _, feature := range features.All() {
-		clauses = append(clauses, clause{string(feature), func(s *site) check {
+		cases = append(cases, testCase{string(feature), func(s *fixture) check {
 			if uses[feature] == nil {
-				return func(t *testing.T) { t.Errorf("the suite has no check of %q; add one to featureClauses", feature) }
+				return func(t *testing.T) { t.Errorf("the suite has no check of %q; add one to featureCases", feature) }
 			}
 			asked := uses[feature](s)
 			for _, host := range asked.hosts {
@@ -81,7 +83,8 @@ func featureClauses() []clause {
 			}
 			if !s.provider.Has(feature) {
 				return func(t *testing.T) {
-					if s.refuses(t, feature, asked); asked.always != nil {
+					s.expectRefused(t, feature, asked)
+					if asked.always != nil {
 						asked.always(t)
 					}
 				}
@@ -96,18 +99,22 @@ func featureClauses() []clause {
 			}
 		}})
 	}
-	return clauses
+	return cases
 }
 
-// closing is a check whose route on a host is closed without the feature.
-func closing(host, target string, prepare func(*site) check) func(*site) use {
-	return func(s *site) use { return use{hosts: []string{host}, target: target, works: prepare(s)} }
+// closedWithoutFeature turns a prepare function into a featureUse whose host must be closed if the provider lacks the feature.
+func closedWithoutFeature(host, target string, prepare func(*fixture) check) func(*fixture) featureUse {
+	return func(s *fixture) featureUse {
+		return featureUse{hosts: []string{host}, target: target, works: prepare(s)}
+	}
 }
 
-func (s *site) refuses(t *testing.T, feature features.Feature, asked use) {
+// expectRefused checks that the hosts and listeners that use a missing feature are closed.
+// Each must have a fault that names the feature and a provider that has it.
+func (s *fixture) expectRefused(t *testing.T, feature features.Feature, asked featureUse) {
 	told := func(source objectref.Ref, subject string) {
 		t.Helper()
-		// A provider that has no such listeners says that, and not what else it lacks.
+		// A provider without TCP listeners reports that first, whatever else the listener needs.
 		feature := feature
 		if source.IsZero() && feature != features.ProxyProtocolIn && feature != features.UDPListeners && !s.provider.Has(features.TCPListeners) {
 			feature = features.TCPListeners
@@ -130,7 +137,7 @@ func (s *site) refuses(t *testing.T, feature features.Feature, asked use) {
 	for _, listener := range s.draft.Listeners {
 		if listener.Protocol != routing.UDP && slices.Contains(asked.listeners, listener.Port) {
 			told(objectref.Ref{}, listener.Name)
-			s.turnedAway(t, listener.Port)
+			s.expectClosedConnection(t, listener.Port)
 		} else if feature == features.UDPListeners && slices.Contains(asked.listeners, listener.Port) {
 			told(objectref.Ref{}, listener.Name)
 		}

@@ -26,7 +26,7 @@ const (
 	offered = connections * float64(time.Second/askEvery)
 	// saturatedShare is the least busy share of the cores that counts as saturation.
 	saturatedShare = 0.95
-	// overrun is how long the load outlasts a run that fails to stop it.
+	// overrun is how long the load goes on if the benchmark fails to stop it.
 	overrun = time.Minute
 )
 
@@ -38,7 +38,7 @@ type overload struct {
 	process string
 }
 
-// load is what the machine and the proxy went through.
+// load describes how busy the machine and the proxy were during the overload.
 type load struct {
 	busy, throttled float64
 	// answered counts the HTTP 200s in a second.
@@ -46,7 +46,7 @@ type load struct {
 	failed   int
 }
 
-func (l load) real() bool {
+func (l load) isSaturated() bool {
 	return l.busy >= saturatedShare && l.answered > 0 && l.answered < offered/2
 }
 
@@ -66,7 +66,7 @@ func (b *bench) measureSaturation(ctx context.Context, duration time.Duration) e
 		return err
 	}
 	began := time.Now()
-	borne, loadErr := b.saturate(ctx, o, duration)
+	measured, loadErr := b.saturate(ctx, o, duration)
 	berth, _ := b.addresses()
 	changes, logErr := changesSince(ctx, o.speakers, began, len(berth)+1)
 	for _, change := range changes[:min(len(changes), 10)] {
@@ -76,10 +76,11 @@ func (b *bench) measureSaturation(ctx context.Context, duration time.Duration) e
 	if err := errors.Join(loadErr, logErr, rivalErr); err != nil {
 		return fmt.Errorf("saturation: %w", err)
 	}
-	fmt.Printf("\nLoad: %s\nkeepalived's takeovers under the same load: %d\n", borne, rivalAfter-rivalBefore)
-	err = rig.Verdict(len(changes) == 0, "in %s of load the speakers took or released %d addresses; the target is none", duration, len(changes))
-	if !borne.real() {
-		err = errors.Join(err, fmt.Errorf("the load was too light to prove anything: %s", borne))
+	fmt.Printf("\nLoad: %s\nkeepalived's takeovers under the same load: %d\n", measured, rivalAfter-rivalBefore)
+	err = rig.ReportTarget(len(changes) == 0,
+		"in %s of load the speakers took or released %d addresses; the target is none", duration, len(changes))
+	if !measured.isSaturated() {
+		err = errors.Join(err, fmt.Errorf("the load was too light to prove anything: %s", measured))
 	}
 	return errors.Join(err, b.checkNoRestart(ctx, o))
 }
@@ -90,7 +91,8 @@ func (b *bench) setUpOverload(ctx context.Context) (overload, error) {
 		return o, err
 	}
 	err := rig.Await(ctx, "both small proxies to serve", func() (err error) {
-		if o.speakers, o.proxies, err = b.overloadPods(ctx); err != nil {
+		o.speakers, o.proxies, err = b.overloadPods(ctx)
+		if err != nil {
 			return err
 		}
 		held, err := holders(ctx, []netip.Addr{o.address})
@@ -115,7 +117,9 @@ func (b *bench) overloadPods(ctx context.Context) (speakers, proxies []corev1.Po
 	for _, n := range edgeNodes() {
 		speaker, speakerErr := b.readyPod(ctx, n, speakerLabels(), time.Time{})
 		proxy, proxyErr := b.readyPod(ctx, n, proxyLabels(overloadedClaim), time.Time{})
-		speakers, proxies, err = append(speakers, speaker), append(proxies, proxy), errors.Join(err, speakerErr, proxyErr)
+		speakers = append(speakers, speaker)
+		proxies = append(proxies, proxy)
+		err = errors.Join(err, speakerErr, proxyErr)
 	}
 	return speakers, proxies, err
 }
@@ -134,20 +138,20 @@ func (b *bench) checkNoRestart(ctx context.Context, o overload) error {
 	return nil
 }
 
-func (b *bench) saturate(ctx context.Context, o overload, duration time.Duration) (borne load, err error) {
+func (b *bench) saturate(ctx context.Context, o overload, duration time.Duration) (measured load, err error) {
 	burners := struct {
 		Nodes          []node
 		Cores, Seconds int
 	}{edgeNodes(), runtime.NumCPU(), int((duration + overrun).Seconds())}
 	if err := create(ctx, "burners.yaml", burners); err != nil {
-		return borne, err
+		return measured, err
 	}
 	onBurners := func(command string) error {
 		return rig.Kubectl(ctx, command+" pods --namespace "+benchNamespace+" --selector app=burner")
 	}
 	defer func() { err = errors.Join(err, onBurners("delete --wait=false")) }()
 	if err := onBurners("wait --for=condition=Ready"); err != nil {
-		return borne, err
+		return measured, err
 	}
 	clients := traffic.Start(ctx, traffic.Options{
 		To: netip.AddrPortFrom(o.address, 80), KeepAlive: connections, Every: askEvery, Timeout: 15 * time.Second, Limit: duration + overrun,
@@ -158,20 +162,20 @@ func (b *bench) saturate(ctx context.Context, o overload, duration time.Duration
 	busyBefore, throttledBefore, err := o.readCounters()
 	for left := duration; left > 0 && err == nil; left = duration - time.Since(began) {
 		if err := rig.Sleep(ctx, min(left, time.Minute)); err != nil {
-			return borne, err
+			return measured, err
 		}
 		busy, throttled, err := o.readCounters()
 		if err != nil {
-			return borne, err
+			return measured, err
 		}
 		report := clients.Since(began)
-		borne = load{
+		measured = load{
 			busy: busy.ShareSince(busyBefore), throttled: throttled.ShareSince(throttledBefore),
 			answered: float64(report.Sent-len(report.Failures)) / time.Since(began).Seconds(), failed: len(report.Failures),
 		}
-		b.Progress("%s of %s: %s", time.Since(began).Round(time.Second), duration, borne)
+		b.Progress("%s of %s: %s", time.Since(began).Round(time.Second), duration, measured)
 	}
-	return borne, err
+	return measured, err
 }
 
 func (o overload) readCounters() (busy, throttled rig.Tally, err error) {

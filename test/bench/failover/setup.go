@@ -30,8 +30,8 @@ const (
 //go:embed templates
 var templates embed.FS
 
-// contest is a row of the results: like addresses of Berth's and of keepalived's.
-type contest struct {
+// addressCase is one row of the results. It gives Berth and keepalived the same number and kind of addresses.
+type addressCase struct {
 	name              string
 	berth, keepalived []netip.Addr
 }
@@ -48,9 +48,9 @@ func dualStack(first, count int) []netip.Addr {
 	return addresses
 }
 
-// contests must agree with the pool and the claim in templates/workload.yaml.
-func contests() []contest {
-	return []contest{
+// addressCases must agree with the pool and the claim in templates/workload.yaml.
+func addressCases() []addressCase {
+	return []addressCase{
 		{name: "IPv4", berth: []netip.Addr{v4(140)}, keepalived: []netip.Addr{v4(40)}},
 		{name: "IPv6", berth: []netip.Addr{v6(140)}, keepalived: []netip.Addr{v6(40)}},
 		{name: "Last of 100", berth: dualStack(150, bulkServices), keepalived: dualStack(50, bulkServices)},
@@ -58,7 +58,7 @@ func contests() []contest {
 }
 
 func (b *bench) addresses() (berth, keepalived []netip.Addr) {
-	for _, c := range b.contests {
+	for _, c := range b.cases {
 		berth, keepalived = append(berth, c.berth...), append(keepalived, c.keepalived...)
 	}
 	return berth, keepalived
@@ -86,7 +86,7 @@ func (b *bench) setUp(ctx context.Context) error {
 	b.Progress("creating a claim and %d Services", bulkServices)
 	var workload struct{ Services, Keepalived []string }
 	for i := range bulkServices {
-		bulk := b.contests[len(b.contests)-1].berth
+		bulk := b.cases[len(b.cases)-1].berth
 		workload.Services = append(workload.Services, fmt.Sprintf("%s,%s", bulk[2*i], bulk[2*i+1]))
 	}
 	_, keepalived := b.addresses()

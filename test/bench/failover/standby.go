@@ -14,7 +14,7 @@ import (
 	"github.com/berth-lb/berth/test/bench/rig"
 )
 
-// settling covers what cannot be seen from outside: a speaker's next look at its proxy and at kube-proxy.
+// settling is a wait for what cannot be observed: the speaker's next check of its proxy and of kube-proxy.
 const settling = 2 * time.Second
 
 // prepare starts keepalived on a node that has booted, and waits until the node could serve every address.
@@ -49,7 +49,8 @@ func (b *bench) prepare(ctx context.Context, n node, booted time.Time) error {
 
 // checkRules passes if kube-proxy, in either mode, has rules on the node that name each of the addresses.
 func checkRules(ctx context.Context, n node, addresses []netip.Addr) error {
-	rules, err := rig.Output(ctx, "nsenter", "--net=/run/netns/lab-"+n.String(), "sh", "-ec", "iptables-save; ip6tables-save; nft list ruleset")
+	rules, err := rig.Output(ctx, "nsenter", "--net=/run/netns/lab-"+n.String(),
+		"sh", "-ec", "iptables-save; ip6tables-save; nft list ruleset")
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,8 @@ import (
 	"time"
 )
 
-// tolerance is how much faster than the cluster a figure may grow. Over four times the size, a square gives 4.
+// tolerance is how many times faster than the cluster a figure may grow.
+// At four times the size, quadratic growth would score 4.
 const tolerance = 1.5
 
 type result struct {
@@ -60,7 +61,8 @@ func judge(results []result) error {
 		growth := float64(r.claims) / float64(results[0].claims)
 		for i, each := range r.figures() {
 			if ratio := each.value / base[i].value; ratio > tolerance*growth {
-				failures = append(failures, fmt.Errorf("%q grows %.1f times for %.1f times the claims, which is worse than linear", each.name, ratio, growth))
+				failures = append(failures,
+					fmt.Errorf("%q grows %.1f times for %.1f times the claims, which is worse than linear", each.name, ratio, growth))
 			}
 		}
 	}

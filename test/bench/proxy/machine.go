@@ -19,7 +19,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// prepareNetwork refuses a namespace that is in use, since it changes settings and the proxies listen on every address.
+// prepareNetwork sets up loopback.
+// It refuses a network namespace that is in use, because it changes settings and the proxies listen on every address.
 func prepareNetwork() error {
 	interfaces, err := net.Interfaces()
 	if err != nil {
@@ -111,12 +112,12 @@ func (p *process) await(ctx context.Context, check func() error) error {
 		case <-p.ended:
 		case <-ctx.Done():
 		}
-		return p.explain(err)
+		return p.withLogTail(err)
 	}
 }
 
-// explain adds the end of the log to an error.
-func (p *process) explain(err error) error {
+// withLogTail adds the end of the log to an error.
+func (p *process) withLogTail(err error) error {
 	log, _ := os.ReadFile(p.log)
 	return fmt.Errorf("%w; the server's log ends:\n%s", err, bytes.TrimSpace(log[max(0, len(log)-1500):]))
 }
@@ -132,8 +133,8 @@ func (p *process) cpuTime() (time.Duration, error) {
 	return time.Duration(used.Nano()), nil
 }
 
-// resident is the RSS in bytes.
-func (p *process) resident() (int, error) {
+// residentBytes is the RSS in bytes.
+func (p *process) residentBytes() (int, error) {
 	rollup, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", p.command.Process.Pid))
 	if err != nil {
 		return 0, err

@@ -49,9 +49,9 @@ type result struct {
 
 type turns map[turn]result
 
-// sharedSite is one claim that serves many namespaces, with all that must exist before its routes.
-func sharedSite() (*site, []client.Object) {
-	s := &site{claim: client.ObjectKey{Namespace: "edge", Name: "web"}}
+// sharedRouteSet is one claim that serves many namespaces, with all that must exist before its routes.
+func sharedRouteSet() (*routeSet, []client.Object) {
+	s := &routeSet{claim: client.ObjectKey{Namespace: "edge", Name: "web"}}
 	class := &berthv1.LoadBalancerClass{
 		ObjectMeta: metav1.ObjectMeta{Name: "shared"},
 		Spec:       berthv1.LoadBalancerClassSpec{Provider: berthv1.ProviderBuiltin, AllowSharing: true},
@@ -67,10 +67,11 @@ func sharedSite() (*site, []client.Object) {
 	return s, append(objects, claim)
 }
 
-// measureChanges has Berth's two turns in the middle, so that one set of processes lives through the growth.
+// measureChanges times changes with few and with many Ingresses.
+// Traefik runs first and last, so that the same Berth processes serve both sizes.
 func (b *bench) measureChanges(ctx context.Context) error {
 	got := turns{}
-	s, objects := sharedSite()
+	s, objects := sharedRouteSet()
 	if b.withTraefik {
 		objects = append(objects, traefikInstall()...)
 	}
@@ -80,7 +81,7 @@ func (b *bench) measureChanges(ctx context.Context) error {
 	if err := createAll(ctx, b, objects...); err != nil {
 		return err
 	}
-	if err := b.stock.grow(ctx, s, b.few); err != nil {
+	if err := b.factory.grow(ctx, s, b.few); err != nil {
 		return err
 	}
 	if b.withTraefik {
@@ -97,7 +98,8 @@ func (b *bench) measureChanges(ctx context.Context) error {
 	// What has been measured is reported even if Traefik then fails.
 	var err error
 	if b.withTraefik {
-		if err = b.scaleOperators(ctx, 0); err == nil {
+		err = b.scaleOperators(ctx, 0)
+		if err == nil {
 			err = errors.Join(b.timeTraefik(ctx, s, got), b.scaleOperators(ctx, shippedReplicas))
 		}
 	}
@@ -111,7 +113,7 @@ func (b *bench) measureChanges(ctx context.Context) error {
 	return err
 }
 
-func (b *bench) timeBerth(ctx context.Context, s *site, got turns) error {
+func (b *bench) timeBerth(ctx context.Context, s *routeSet, got turns) error {
 	if err := b.scaleOperators(ctx, shippedReplicas); err != nil {
 		return err
 	}
@@ -120,7 +122,7 @@ func (b *bench) timeBerth(ctx context.Context, s *site, got turns) error {
 	}
 	for _, total := range []int{b.few, b.many} {
 		began := time.Now()
-		if err := b.stock.grow(ctx, s, total); err != nil {
+		if err := b.factory.grow(ctx, s, total); err != nil {
 			return err
 		}
 		b.Progress("%d Ingresses exist after %.0f s", total, time.Since(began).Seconds())
@@ -135,8 +137,8 @@ func (b *bench) timeBerth(ctx context.Context, s *site, got turns) error {
 	return nil
 }
 
-func (b *bench) takeTurn(ctx context.Context, who contender, s *site, serving podSet, got turns) error {
-	timed, err := b.stock.timeBoth(ctx, s, pace{b.samples, b.pause, b.seriesTime}, b.settle)
+func (b *bench) takeTurn(ctx context.Context, who contender, s *routeSet, serving podSet, got turns) error {
+	timed, err := b.factory.timeBoth(ctx, s, pace{b.samples, b.pause, b.seriesTime}, b.settle)
 	if err != nil {
 		return err
 	}
@@ -149,8 +151,9 @@ func (b *bench) takeTurn(ctx context.Context, who contender, s *site, serving po
 	return nil
 }
 
-// judgeMemory also restarts the operators, which then list everything and send each proxy a whole table.
-func (b *bench) judgeMemory(ctx context.Context, s *site) error {
+// judgeMemory checks the peak memory of operators and proxies against the targets.
+// It also restarts the operators, which then list everything and send each proxy a whole table.
+func (b *bench) judgeMemory(ctx context.Context, s *routeSet) error {
 	grown, err := b.peak(ctx, component("operator"))
 	if err != nil {
 		return err
@@ -168,7 +171,8 @@ func (b *bench) judgeMemory(ctx context.Context, s *site) error {
 	}
 	fmt.Println()
 	b.judge(proxy <= proxyTarget, "with %d Ingresses a proxy's peak RSS is %s; the target is at most %s", b.many, proxy, proxyTarget)
-	b.judge(max(grown, restarted) <= operatorTarget, "with %d Ingresses an operator's peak RSS is %s, and %s after a restart; the target is at most %s",
+	b.judge(max(grown, restarted) <= operatorTarget,
+		"with %d Ingresses an operator's peak RSS is %s, and %s after a restart; the target is at most %s",
 		b.many, grown, restarted, operatorTarget)
 	return nil
 }
@@ -176,7 +180,8 @@ func (b *bench) judgeMemory(ctx context.Context, s *site) error {
 // table is Markdown, as docs/performance.md has it.
 func (t turns) table(sizes ...int) string {
 	var text strings.Builder
-	text.WriteString("| Controller | Ingresses | New route, median | Changed endpoint, median | API write alone, median | Peak RSS of a proxy |\n|---|---|---|---|---|---|\n")
+	text.WriteString("| Controller | Ingresses | New route, median | Changed endpoint, median | API write alone, median " +
+		"| Peak RSS of a proxy |\n|---|---|---|---|---|---|\n")
 	for _, who := range []contender{berth, traefik, unthrottled} {
 		for _, ingresses := range sizes {
 			if got, taken := t[turn{who, ingresses}]; taken {
@@ -193,7 +198,8 @@ type finding struct {
 	text string
 }
 
-// findings holds each kind of change to its targets. Those against Traefik need its turn.
+// findings compares each kind of change with its targets.
+// It leaves out the comparison with Traefik if Traefik was not measured.
 func (t turns) findings(few, many int) []finding {
 	var found []finding
 	for _, kind := range []struct {

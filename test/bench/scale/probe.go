@@ -14,7 +14,7 @@ import (
 	"github.com/berth-lb/berth/test/bench/rig"
 )
 
-// prober asks one address.
+// prober sends HTTP requests to one address.
 type prober struct {
 	front     netip.AddrPort
 	transport *http.Transport
@@ -25,8 +25,9 @@ func newProber(front netip.AddrPort) prober {
 	return prober{front, &http.Transport{MaxIdleConnsPerHost: workers, DisableCompression: true}}
 }
 
-// newKnocker is for an address that is not there yet. It dials anew each time, and does not wait out TCP's second for a lost SYN.
-func newKnocker(front netip.AddrPort) prober {
+// newRedialingProber returns a prober for an address that does not answer yet.
+// It dials for each request, with a timeout far below the second that TCP waits to resend a SYN.
+func newRedialingProber(front netip.AddrPort) prober {
 	dialer := net.Dialer{Timeout: 20 * time.Millisecond}
 	return prober{front, &http.Transport{DialContext: dialer.DialContext, DisableKeepAlives: true}}
 }
@@ -64,16 +65,16 @@ func (p prober) check(ctx context.Context, r *route) error {
 }
 
 // awaitRoutes waits until every route has answered.
-func (s *site) awaitRoutes(ctx context.Context) error {
+func (s *routeSet) awaitRoutes(ctx context.Context) error {
 	p := newProber(s.front)
 	defer p.close()
 	return inParallel(ctx, len(s.routes), func(ctx context.Context, i int) error {
-		return rig.AwaitWithin(ctx, "a route", longPatience, 500*time.Millisecond, func() error { return p.check(ctx, s.routes[i]) })
+		return rig.AwaitWithin(ctx, "a route", longWaitLimit, 500*time.Millisecond, func() error { return p.check(ctx, s.routes[i]) })
 	})
 }
 
-// poll returns the time from began until check first passes. The pause grows with the wait, so
-// the error stays near 1 ms or 2%, and a slow contender does not lose its CPU to the questions.
+// poll returns the time from began until check first passes. The pause grows with the wait.
+// That keeps the error near 1 ms or 2%, and keeps the checks from taking a slow contender's CPU.
 func poll(ctx context.Context, began time.Time, check func() error) (time.Duration, error) {
 	for {
 		err := check()
@@ -81,7 +82,7 @@ func poll(ctx context.Context, began time.Time, check func() error) (time.Durati
 		if err == nil {
 			return taken, nil
 		}
-		if taken > rig.Patience || rig.Sleep(ctx, max(time.Millisecond, taken/50)) != nil {
+		if taken > rig.WaitLimit || rig.Sleep(ctx, max(time.Millisecond, taken/50)) != nil {
 			return 0, fmt.Errorf("no right answer after %s: %w", taken.Round(time.Second), err)
 		}
 	}

@@ -30,7 +30,7 @@ const (
 	firstNodePort = 30010
 )
 
-// launch is objects that, once created, come to answer.
+// launch is a set of objects to create, and the address and path that should then answer.
 type launch struct {
 	objects []client.Object
 	// front is zero for a claim whose address is still to be chosen.
@@ -41,10 +41,12 @@ type launch struct {
 
 // proxyRequests are a proxy's defaults, which also set its share of a busy core.
 func proxyRequests() corev1.ResourceRequirements {
-	return corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("50Mi")}}
+	return corev1.ResourceRequirements{
+		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("50Mi")},
+	}
 }
 
-// claimLaunch leaves the address to the pool unless it is named.
+// claimLaunch returns the launch of a claim. If named is set, the claim asks for a specific address.
 func claimLaunch(round int, backend *route, named bool) launch {
 	claim := &berthv1.LoadBalancerClaim{ObjectMeta: metav1.ObjectMeta{Namespace: provisionNamespace, Name: fmt.Sprint("web-", round)}}
 	var front netip.AddrPort
@@ -62,32 +64,46 @@ func claimLaunch(round int, backend *route, named bool) launch {
 func plainLaunch(round int, probed bool) launch {
 	const path = "/healthz"
 	port, admin := int32(firstNodePort+2*round), intstr.FromInt32(routing.AdminPort)
-	container := corev1.Container{Name: "plain", Image: "localhost/berth:" + version.Release, Command: []string{"/usr/bin/berth-proxy"}, Resources: proxyRequests()}
+	container := corev1.Container{
+		Name:      "plain",
+		Image:     "localhost/berth:" + version.Release,
+		Command:   []string{"/usr/bin/berth-proxy"},
+		Resources: proxyRequests(),
+	}
 	if probed {
 		port++
-		container.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: admin}}, PeriodSeconds: 1}
+		container.ReadinessProbe = &corev1.Probe{
+			ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: admin}},
+			PeriodSeconds: 1,
+		}
 	}
-	plain := deployment(provisionNamespace, fmt.Sprint("plain-", port), shippedReplicas, corev1.PodSpec{Containers: []corev1.Container{container}})
+	plain := deployment(provisionNamespace, fmt.Sprint("plain-", port), shippedReplicas,
+		corev1.PodSpec{Containers: []corev1.Container{container}})
 	service := &corev1.Service{ObjectMeta: plain.ObjectMeta, Spec: corev1.ServiceSpec{
-		Type: corev1.ServiceTypeNodePort, Selector: plain.Spec.Template.Labels, Ports: []corev1.ServicePort{{Port: 80, TargetPort: admin, NodePort: port}},
+		Type:     corev1.ServiceTypeNodePort,
+		Selector: plain.Spec.Template.Labels,
+		Ports:    []corev1.ServicePort{{Port: 80, TargetPort: admin, NodePort: port}},
 	}}
 	return launch{[]client.Object{plain, service}, nodePort(port), path, podSet{provisionNamespace, plain.Spec.Template.Labels}}
 }
 
-// measureProvisioning removes nothing until the end, so that no launch competes with a removal.
+// measureProvisioning times how soon a new claim answers, compared with a plain Deployment.
+// It deletes nothing until the end, so that no deletion slows a launch.
 func (b *bench) measureProvisioning(ctx context.Context) error {
 	home := namespace(provisionNamespace)
 	if err := createAll(ctx, b, home); err != nil {
 		return err
 	}
-	backend, err := b.stock.prepare(ctx, &site{namespaces: []string{home.Name}}, 1)
+	backend, err := b.factory.prepare(ctx, &routeSet{namespaces: []string{home.Name}}, 1)
 	if err != nil {
 		return err
 	}
 	titles := []string{"Claim", "Deployment", "Deployment with a readiness probe", "Claim that names its address"}
 	times := make([][]time.Duration, len(titles))
 	for round := range b.rounds {
-		launches := []launch{claimLaunch(round, backend[0], false), plainLaunch(round, false), plainLaunch(round, true), claimLaunch(round, backend[0], true)}
+		launches := []launch{
+			claimLaunch(round, backend[0], false), plainLaunch(round, false), plainLaunch(round, true), claimLaunch(round, backend[0], true),
+		}
 		for step := range launches {
 			i := (round + step) % len(launches)
 			taken, err := b.timeLaunch(ctx, launches[i])
@@ -103,11 +119,14 @@ func (b *bench) measureProvisioning(ctx context.Context) error {
 	fmt.Print("\n| From creation to the first 200 | Median | Best | Worst | Ratio to the quicker Deployment |\n|---|---|---|---|---|\n")
 	for i, title := range titles {
 		median := rig.Median(times[i]).Seconds()
-		fmt.Printf("| %s | %.2f s | %.2f s | %.2f s | %.2f |\n", title, median, slices.Min(times[i]).Seconds(), slices.Max(times[i]).Seconds(), median/peer)
+		fmt.Printf("| %s | %.2f s | %.2f s | %.2f s | %.2f |\n", title, median,
+			slices.Min(times[i]).Seconds(), slices.Max(times[i]).Seconds(), median/peer)
 	}
 	fmt.Println()
 	ratio := ours / peer
-	b.judge(ratio <= provisionTarget, "a claim's first 200 takes %.2f s, %.2f times as long as the quicker Deployment's; the target is at most %.1f", ours, ratio, provisionTarget)
+	b.judge(ratio <= provisionTarget,
+		"a claim's first 200 takes %.2f s, %.2f times as long as the quicker Deployment's; the target is at most %.1f",
+		ours, ratio, provisionTarget)
 
 	if err := b.Delete(ctx, home); err != nil {
 		return err
@@ -118,17 +137,18 @@ func (b *bench) measureProvisioning(ctx context.Context) error {
 func (b *bench) timeLaunch(ctx context.Context, l launch) (time.Duration, error) {
 	check := func() (err error) {
 		if !l.front.IsValid() {
-			if l.front, err = b.frontOf(ctx, client.ObjectKeyFromObject(l.objects[0])); err != nil {
+			l.front, err = b.frontOf(ctx, client.ObjectKeyFromObject(l.objects[0]))
+			if err != nil {
 				return err
 			}
 		}
-		_, err = newKnocker(l.front).get(ctx, "provision.bench.test", l.path)
+		_, err = newRedialingProber(l.front).get(ctx, "provision.bench.test", l.path)
 		return err
 	}
 	if check() == nil {
 		return 0, fmt.Errorf("%s answered before anything was created", l.front)
 	}
-	// The kubelet and kube-proxy work by the second, so each launch comes at another point in theirs.
+	// The kubelet and kube-proxy work in one-second cycles. A random pause starts each launch at a different point in them.
 	if err := errors.Join(b.settle(ctx), rig.Sleep(ctx, rand.N(time.Second))); err != nil {
 		return 0, err
 	}

@@ -24,7 +24,9 @@ const (
 func traefikPods() podSet { return podSet{traefikName, client.MatchingLabels{"app": traefikName}} }
 
 func traefikArguments(who contender) []string {
-	arguments := []string{fmt.Sprint("--entrypoints.web.address=:", traefikPort), "--providers.kubernetesingress", "--global.checknewversion=false"}
+	arguments := []string{
+		fmt.Sprint("--entrypoints.web.address=:", traefikPort), "--providers.kubernetesingress", "--global.checknewversion=false",
+	}
 	if who == unthrottled {
 		arguments = append(arguments, "--providers.providersthrottleduration=0s")
 	}
@@ -32,10 +34,14 @@ func traefikArguments(who contender) []string {
 }
 
 func traefikClass(name string) *networkingv1.IngressClass {
-	return &networkingv1.IngressClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: networkingv1.IngressClassSpec{Controller: "traefik.io/ingress-controller"}}
+	return &networkingv1.IngressClass{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       networkingv1.IngressClassSpec{Controller: "traefik.io/ingress-controller"},
+	}
 }
 
-// traefikInstall is all but the Deployment. As with a claim's address, kube-proxy takes a client to a pod on the same node.
+// traefikInstall returns Traefik's objects except for its Deployment.
+// As with a claim's address, kube-proxy sends a client to a pod on the same node.
 func traefikInstall() []client.Object {
 	own, global := metav1.ObjectMeta{Namespace: traefikName, Name: traefikName}, metav1.ObjectMeta{Name: traefikName}
 	reads := func(group string, resources ...string) rbacv1.PolicyRule {
@@ -45,7 +51,8 @@ func traefikInstall() []client.Object {
 		namespace(traefikName),
 		&corev1.ServiceAccount{ObjectMeta: own},
 		&rbacv1.ClusterRole{ObjectMeta: global, Rules: []rbacv1.PolicyRule{
-			reads("", "services", "secrets", "nodes"), reads("discovery.k8s.io", "endpointslices"), reads("networking.k8s.io", "ingresses", "ingressclasses"),
+			reads("", "services", "secrets", "nodes"), reads("discovery.k8s.io", "endpointslices"),
+			reads("networking.k8s.io", "ingresses", "ingressclasses"),
 		}},
 		&rbacv1.ClusterRoleBinding{
 			ObjectMeta: global,
@@ -63,11 +70,13 @@ func traefikDeployment(who contender) *appsv1.Deployment {
 	return deployment(traefikName, traefikName, 1, corev1.PodSpec{
 		NodeName:           "node1",
 		ServiceAccountName: traefikName,
-		Containers:         []corev1.Container{{Name: traefikName, Image: "traefik:v3.7", Args: traefikArguments(who), Resources: proxyRequests()}},
+		Containers: []corev1.Container{
+			{Name: traefikName, Image: "traefik:v3.7", Args: traefikArguments(who), Resources: proxyRequests()},
+		},
 	})
 }
 
-// deployment's pods have the label app=NAME, and stop at once.
+// deployment returns a Deployment whose pods have the label app=NAME and stop within a second.
 func deployment(namespace, name string, replicas int32, spec corev1.PodSpec) *appsv1.Deployment {
 	labels := map[string]string{"app": name}
 	spec.TerminationGracePeriodSeconds = new(int64(1))
@@ -78,25 +87,26 @@ func deployment(namespace, name string, replicas int32, spec corev1.PodSpec) *ap
 	}}
 }
 
-// timeTraefik gives each Traefik a turn with the site's own Ingresses, by lending it their class. No operator may be running.
-func (b *bench) timeTraefik(ctx context.Context, s *site, got turns) error {
+// timeTraefik measures both Traefik configurations on the Ingresses of s, by pointing their IngressClass at Traefik.
+// No operator may be running.
+func (b *bench) timeTraefik(ctx context.Context, s *routeSet, got turns) error {
 	if err := b.Delete(ctx, traefikClass(s.class())); client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	class, lent := traefikClass(s.class()), *s
-	lent.front = nodePort(traefikNodePort)
+	class, viaTraefik := traefikClass(s.class()), *s
+	viaTraefik.front = nodePort(traefikNodePort)
 	if err := createAll(ctx, b, class); err != nil {
 		return err
 	}
 	for _, who := range []contender{traefik, unthrottled} {
-		if err := b.timeOneTraefik(ctx, who, &lent, got); err != nil {
+		if err := b.timeOneTraefik(ctx, who, &viaTraefik, got); err != nil {
 			return fmt.Errorf("%s: %w", who, err)
 		}
 	}
 	return b.Delete(ctx, class)
 }
 
-func (b *bench) timeOneTraefik(ctx context.Context, who contender, s *site, got turns) error {
+func (b *bench) timeOneTraefik(ctx context.Context, who contender, s *routeSet, got turns) error {
 	running := traefikDeployment(who)
 	if err := createAll(ctx, b, running); err != nil {
 		return err
