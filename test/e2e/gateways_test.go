@@ -19,7 +19,7 @@ import (
 	"github.com/berth-lb/berth/test/traffic"
 )
 
-// installGatewayAPI applies the standard channel, as docs/reference/gateway-api.md does.
+// installGatewayAPI applies the standard channel, as docs/guides/gateway.md does.
 func (c *cluster) installGatewayAPI() {
 	c.t.Helper()
 	module := strings.TrimSpace(c.run("go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api"))

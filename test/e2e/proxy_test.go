@@ -28,7 +28,7 @@ import (
 	"github.com/berth-lb/berth/test/traffic"
 )
 
-// The backend follows the recipe in docs/reference/ingress.md.
+// The backend follows the recipe in docs/guides/rolling-updates.md.
 func TestABackendsRollingUpdateFailsNoRequest(t *testing.T) {
 	t.Parallel()
 	m := withBerth(t).newTeam("rolling", "edit")

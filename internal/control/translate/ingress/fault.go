@@ -12,7 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 )
 
-// The reasons of faults. docs/reference/ingress.md gives the remedy for each.
+// The reasons of faults. docs/reference/status-reasons.md gives the remedy for each.
 const (
 	// ReasonNamespaceNotAllowed is the only reason that an Ingress can have while it is not bound to a claim.
 	ReasonNamespaceNotAllowed     = "NamespaceNotAllowed"
