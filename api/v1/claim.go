@@ -90,8 +90,8 @@ type LoadBalancerClaimStatus struct {
 	// +optional
 	CACertificate string `json:"caCertificate,omitempty"`
 
-	Placement `json:",inline"`
-	Observed  `json:",inline"`
+	Placement    `json:",inline"`
+	CommonStatus `json:",inline"`
 }
 
 // LoadBalancerClaimList is a list of claims.

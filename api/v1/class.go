@@ -31,7 +31,7 @@ type LoadBalancerClass struct {
 	// Status shows whether claims can use the class.
 	// +optional
 	// +kubebuilder:default={observedGeneration:-1}
-	Status Observed `json:"status,omitzero"`
+	Status CommonStatus `json:"status,omitzero"`
 }
 
 // LoadBalancerClassSpec is what a class offers.
@@ -42,7 +42,7 @@ type LoadBalancerClassSpec struct {
 	// +kubebuilder:default=builtin
 	Provider Provider `json:"provider,omitempty"`
 
-	Engines `json:",inline"`
+	ProviderSettings `json:",inline"`
 
 	// NamespaceSelector selects the namespaces that may use the class. Default: all namespaces.
 	// +optional

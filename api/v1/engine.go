@@ -2,7 +2,7 @@ package v1
 
 // ProviderSettings has a field for the settings of each provider. A class may set only the field of
 // its own provider.
-type Engines struct {
+type ProviderSettings struct {
 	// Nginx tunes provider nginx. An edit replaces the proxies.
 	// +optional
 	Nginx *Nginx `json:"nginx,omitempty"`
@@ -97,7 +97,7 @@ type Engine struct {
 	// Provider is nginx, traefik, f5 or gcp.
 	Provider Provider `json:"provider"`
 
-	Engines `json:",inline"`
+	ProviderSettings `json:",inline"`
 
 	// DashboardPort is the port of Traefik's dashboard, on each proxy's loopback address.
 	// +optional

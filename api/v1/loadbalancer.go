@@ -149,14 +149,14 @@ type LoadBalancerStatus struct {
 	// Its deletion waits until this list is empty.
 	// +optional
 	// +listType=atomic
-	Footprints []Footprint `json:"footprints,omitempty"`
+	Footprints []RemoteTarget `json:"footprints,omitempty"`
 
 	// Access describes how clients reach the load balancer. It is unset for exposure VirtualIP.
 	// +optional
 	Access *Access `json:"access,omitempty"`
 
-	Placement `json:",inline"`
-	Observed  `json:",inline"`
+	Placement    `json:",inline"`
+	CommonStatus `json:",inline"`
 }
 
 // LoadBalancerList is a list of load balancers.

@@ -100,7 +100,7 @@ type AddressPoolStatus struct {
 	// +optional
 	Free int64 `json:"free"`
 
-	Observed `json:",inline"`
+	CommonStatus `json:",inline"`
 }
 
 // AddressPoolList is a list of pools.

@@ -106,7 +106,7 @@ type GCP struct {
 
 // RemoteTarget is an F5 device or a Google Cloud project where a load balancer may have objects. Berth
 // records it before creating the first object there, and removes it after deleting the last.
-type Footprint struct {
+type RemoteTarget struct {
 	Engine `json:",inline"`
 
 	// ClassName is the class that these settings came from.

@@ -3,7 +3,7 @@ package v1
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 // CommonStatus has the status fields that every kind has.
-type Observed struct {
+type CommonStatus struct {
 	// ObservedGeneration is the metadata.generation that this status describes. It is -1 until Berth has
 	// seen the object.
 	// +optional

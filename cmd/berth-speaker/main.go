@@ -64,7 +64,7 @@ func run(logger *slog.Logger, node, feedDir, stateDir, settledFile string) error
 	})
 	receiver = feed.NewReceiver(feed.ReceiverOptions{
 		Logger:    logger,
-		Source:    feed.SourceIn(feedDir),
+		Source:    feed.SourceFromDir(feedDir),
 		StateFile: filepath.Join(stateDir, "config.json"),
 		Apply: func(edition *feed.Edition) error {
 			config, err := feed.DecodeConfig(edition)

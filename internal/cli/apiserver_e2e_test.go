@@ -213,7 +213,7 @@ func TestKubectlThroughTheAddress(t *testing.T) {
 	holder, other = c.awaitHolder(nil)
 	holder.powerOff()
 	c.awaitService(server)
-	other.berth().expect(holder.address + " is not heard")
+	other.berth().expect("no heartbeats arrive from " + holder.address)
 
 	t.Log("every host loses power; Berth starts before its interface, its address, its API server and etcd, and DNS stays down")
 	for _, h := range []*host{other, c.etcd, c.dns} {

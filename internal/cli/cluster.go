@@ -31,7 +31,7 @@ type cluster struct {
 	// berthNamespace is where Berth is installed.
 	berthNamespace string
 	// readSnapshot reads all objects that the operator would read. It is cache.Read unless a command replaces it.
-	readSnapshot func(context.Context, client.WithWatch, string) (*snapshot.World, error)
+	readSnapshot func(context.Context, client.WithWatch, string) (*snapshot.Snapshot, error)
 }
 
 // addClusterFlags gives a command kubectl's flags, and returns the cluster that they will select.

@@ -51,7 +51,7 @@ It exits with 1 if two load balancers serve the same name.`,
 		}
 		names := explain.Records(explainInput(read), flags.Lookup("namespace").Value.String())
 		if origin != "" {
-			names = names.Within(origin)
+			names = names.InZone(origin)
 		}
 		if *output == asJSON {
 			err = printJSON(command.OutOrStdout(), names)

@@ -143,7 +143,7 @@ func (f doctorFlags) layout() (layout doctor.Layout, err error) {
 		if err != nil {
 			return layout, fmt.Errorf("--pool: %w", err)
 		}
-		layout.Pools = append(layout.Pools, doctor.Span{Text: text, Range: span})
+		layout.Pools = append(layout.Pools, doctor.AddressRange{Text: text, Range: span})
 	}
 	for _, text := range f.dns {
 		server, err := ipam.ParseAddress(text)

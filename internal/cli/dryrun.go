@@ -43,7 +43,7 @@ named on standard error, and the exit code is then 1.`,
 		title := "claim " + key.String()
 		if isGateway {
 			title = "Gateway " + key.String()
-			key = plan.StandInKey(key)
+			key = plan.SyntheticClaimKey(key)
 		}
 		faults, err := dryRun(command.OutOrStdout(), read, key, title)
 		if err != nil {

@@ -71,7 +71,7 @@ It exits with 1 if the request would reach neither a backend nor a redirect, or 
 			if isGateway {
 				key = "gateway/" + key
 			}
-			only = in.Claim(key)
+			only = in.FindClaim(key)
 			if only == nil {
 				return failure{fmt.Errorf("there is no claim %q; write --claim NAMESPACE/NAME, or gateway/NAMESPACE/NAME", key)}
 			}
@@ -123,7 +123,7 @@ func (o explainOptions) parse(url string) (request explain.Request, server netip
 	if err != nil {
 		return request, server, err
 	}
-	request, err = request.With(o.method, header)
+	request, err = request.WithMethodAndHeader(o.method, header)
 	if err != nil {
 		return request, server, err
 	}
@@ -153,7 +153,7 @@ func probeHops(
 ) error {
 	progress := newProgress(command)
 	defer progress.done()
-	walker := hops.Walker{
+	walker := hops.Prober{
 		Lookup:   hops.LookupAt(server),
 		Pods:     read.Pods,
 		Progress: func(hop string) { progress.show("probing: " + hop) },
@@ -171,7 +171,7 @@ func probeHops(
 	}
 	for i := range report.LoadBalancers {
 		balancer := &report.LoadBalancers[i]
-		balancer.Hops = walker.Walk(command.Context(), explainInput(read).Claim(balancer.Claim), balancer, request)
+		balancer.Hops = walker.Probe(command.Context(), explainInput(read).FindClaim(balancer.Claim), balancer, request)
 		report.OK = report.OK && balancer.FirstFailure() == nil
 	}
 	return nil

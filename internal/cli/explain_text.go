@@ -118,7 +118,7 @@ func (p explainPrinter) printBackend(backend explain.Backend, weighted bool) {
 	}
 }
 
-func (p explainPrinter) printNearMisses(misses []explain.Miss) {
+func (p explainPrinter) printNearMisses(misses []explain.NearMiss) {
 	for i, miss := range misses {
 		if i == maxNearMisses {
 			p.line("near miss", andMore(len(misses)-i))

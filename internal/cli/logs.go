@@ -34,7 +34,7 @@ forbidden, it is sent again as that namespace's ServiceAccount berth-logs.`,
 	command.RunE = func(command *cobra.Command, args []string) error {
 		options.Claim, options.Gateway = c.ownerKey(args[0])
 		options.BerthNamespace = c.berthNamespace
-		if err := options.Check(); err != nil {
+		if err := options.Validate(); err != nil {
 			return err
 		}
 		config, err := c.config()

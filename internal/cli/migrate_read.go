@@ -34,7 +34,7 @@ func (b missingKindsClient) List(ctx context.Context, list client.ObjectList, op
 func assessMigration(command *cobra.Command, from *source, options migrate.Options) (report migrate.Report, err error) {
 	var pods []*corev1.Pod
 	var api client.Client // It stays nil if the objects come from files.
-	from.readSnapshot = func(ctx context.Context, cluster client.WithWatch, namespace string) (*snapshot.World, error) {
+	from.readSnapshot = func(ctx context.Context, cluster client.WithWatch, namespace string) (*snapshot.Snapshot, error) {
 		api = cluster
 		objects, err := cache.Read(ctx, missingKindsClient{cluster}, namespace)
 		if err == nil {
@@ -51,8 +51,8 @@ func assessMigration(command *cobra.Command, from *source, options migrate.Optio
 		Services:       read.Services,
 		EndpointSlices: read.EndpointSlices,
 		Secrets:        read.Secrets,
-		ConfigMaps:     read.HeaderMaps,
-		Network:        resolve.Network(read.World, from.berthNamespace),
+		ConfigMaps:     read.RouteConfigMaps,
+		Network:        resolve.ReadNetwork(read.Snapshot, from.berthNamespace),
 	}}
 	in.Routes.Limits.Namespaces = resolve.RouteLimits(read.Namespaces)
 	options.BerthNamespace = from.berthNamespace
@@ -63,7 +63,7 @@ func assessMigration(command *cobra.Command, from *source, options migrate.Optio
 	if err != nil {
 		return report, failure{err}
 	}
-	configMaps := read.HeaderMaps
+	configMaps := read.RouteConfigMaps
 	if api != nil {
 		configMaps, err = readControllerConfigMaps(command.Context(), api, controller)
 		if err != nil {

@@ -132,7 +132,7 @@ func TestHostsThatDisagree(t *testing.T) {
 
 	t.Log("a host with a different key takes no address")
 	second.write("etc/key", "not "+key)
-	second.startBerth().expect("a peer that is not heard answers for address " + vip +
+	second.startBerth().expect("a peer whose heartbeats do not arrive answers for address " + vip +
 		"; check that berth runs there with the same key")
 	s.awaitHolder(second)
 	second.berth().stop(syscall.SIGTERM)

@@ -71,7 +71,7 @@ func rotateKeys(command *cobra.Command, c *cluster, run *rotation.Rotation, time
 	}
 	waiting := newProgress(command)
 	defer waiting.done()
-	run.Ask = prober.Ask
+	run.Ask = prober.Get
 	run.Namespace = c.berthNamespace
 	run.Progress = waiting.show
 	run.Report = func(line string) {

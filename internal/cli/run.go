@@ -99,7 +99,7 @@ func serveFiles(command *cobra.Command, serve func(ctx context.Context, logger *
 		}
 		defer stopDashboard()
 		fmt.Fprintln(command.OutOrStdout(), "dashboard:", link)
-		show = files.Take
+		show = files.SetStatus
 	}
 	ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()

@@ -22,7 +22,7 @@ type source struct {
 
 // resolved is a snapshot of the objects, with the plan and the route tables that follow from them.
 type resolved struct {
-	*snapshot.World
+	*snapshot.Snapshot
 	resolve.Resolution
 }
 
@@ -50,12 +50,14 @@ func (s *source) read(command *cobra.Command) (resolved, error) {
 	if err != nil {
 		return resolved{}, failure{err}
 	}
+	var problems []standalone.Finding
 	for _, finding := range set.Findings {
 		if !finding.Notice {
-			fmt.Fprintln(command.ErrOrStderr(), "problem:", finding)
+			problems = append(problems, standalone.Finding{Finding: finding})
 			err = errReported
 		}
 	}
+	standalone.PrintFindings(command.ErrOrStderr(), problems)
 	objects, resolution := standalone.Resolve(set)
 	return resolved{objects, resolution}, err
 }

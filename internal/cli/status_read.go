@@ -38,7 +38,7 @@ func readOverview(ctx context.Context, c *cluster, namespace string) (overview.O
 	if review.Status.Allowed {
 		read, err := c.resolve(ctx)
 		if err == nil {
-			view := overview.Build(read.World, read.Resolution, nil)
+			view := overview.Build(read.Snapshot, read.Resolution, nil)
 			// The snapshot also has no GatewayClasses if the user may not list them. No Gateway can then be called classless.
 			mayLackClasses := len(view.ClasslessGateways) > 0 && len(read.GatewayAPI.Classes) == 0
 			if mayLackClasses && api.List(ctx, &gatewayv1.GatewayClassList{}, client.Limit(1)) != nil {
@@ -69,7 +69,7 @@ func readTenantOverview(ctx context.Context, c *cluster, api client.Reader, name
 	if err != nil {
 		return overview.Overview{}, c.withRemedy(err, "")
 	}
-	view := overview.ForTenant(&snapshot.World{
+	view := overview.ForTenant(&snapshot.Snapshot{
 		GatewayAPI:     gateways,
 		Claims:         pointersTo(claims.Items),
 		Ingresses:      pointersTo(ingresses.Items),

@@ -34,7 +34,7 @@ The exit code is 0 with no problem, 1 with any, and 2 for a wrong command line.`
 			}
 			status := standalone.Check(set)
 			printCheck(command.OutOrStdout(), status)
-			if status.Problems() > 0 {
+			if status.ProblemCount() > 0 {
 				return errReported
 			}
 			return nil
@@ -48,7 +48,7 @@ The exit code is 0 with no problem, 1 with any, and 2 for a wrong command line.`
 func printCheck(out io.Writer, status standalone.Status) {
 	claims := 0
 	for _, claim := range status.Claims {
-		if !claim.StandIn {
+		if !claim.IsGateway {
 			claims++
 		}
 		if claim.Table == nil {
@@ -80,8 +80,8 @@ func printCheck(out io.Writer, status standalone.Status) {
 	}
 	standalone.PrintLines(out, brokenFiles, "broken file")
 	counts := standalone.Count(claims, "claim")
-	if gateways := status.Gateways(); gateways > 0 {
+	if gateways := status.GatewayCount(); gateways > 0 {
 		counts += ", " + standalone.Count(gateways, "Gateway")
 	}
-	fmt.Fprintf(out, "%s, %s\n", counts, standalone.Count(status.Problems(), "problem"))
+	fmt.Fprintf(out, "%s, %s\n", counts, standalone.Count(status.ProblemCount(), "problem"))
 }

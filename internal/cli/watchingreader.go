@@ -37,7 +37,7 @@ type watches struct {
 // read returns a snapshot of the cluster, and starts the watches if they are not running. Until the watches have
 // caught up, it lists the objects directly. A list returns an error if it is forbidden, whereas a watch would only
 // keep retrying.
-func (w *watchingReader) read(ctx context.Context, api client.WithWatch, namespace string) (*snapshot.World, error) {
+func (w *watchingReader) read(ctx context.Context, api client.WithWatch, namespace string) (*snapshot.Snapshot, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.current != nil && !w.current.idle.Reset(watchIdle) {
@@ -51,7 +51,7 @@ func (w *watchingReader) read(ctx context.Context, api client.WithWatch, namespa
 		ctx, cancel := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), logr.Discard()))
 		started := &watches{cache: cache.New(api, namespace, func() {}), idle: time.AfterFunc(watchIdle, cancel), cancel: cancel}
 		started.running.Go(func() { started.cache.Run(ctx) })
-		started.running.Go(func() { started.synced.Store(started.cache.WaitUntilFull(ctx)) })
+		started.running.Go(func() { started.synced.Store(started.cache.WaitForSync(ctx)) })
 		w.current = started
 	}
 	return objects, err

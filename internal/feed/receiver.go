@@ -43,7 +43,7 @@ type ReceiverOptions struct {
 	StateFile string
 	// MaxStateCopyBytes is the size of the largest state file that fits in memory twice. Zero means no limit. For a
 	// larger document, the old file is removed before the new one is written, so a kill at that moment leaves no file.
-	SpareBytes int64
+	MaxStateCopyBytes int64
 	// RefuseOlderFor is how long the receiver refuses snapshots that are older than its document. The default is a minute.
 	RefuseOlderFor time.Duration
 }

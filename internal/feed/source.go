@@ -23,7 +23,7 @@ type Source struct {
 
 // SourceFromDir returns a function that reads a Source from the files in dir. The function reads the files again at
 // each call, because the kubelet refreshes them.
-func SourceIn(dir string) func() (Source, error) {
+func SourceFromDir(dir string) func() (Source, error) {
 	return func() (Source, error) {
 		address, addressErr := os.ReadFile(filepath.Join(dir, mount.AddressFile))
 		ca, caErr := os.ReadFile(filepath.Join(dir, mount.CAFile))

@@ -92,7 +92,7 @@ func replayJournal(saved state, path string) state {
 // runSaver saves each newly applied document until the context ends. It does not save the restored edition again,
 // because saving a large document removes the state file for a moment.
 func (r *Receiver) runSaver(ctx context.Context, restored *Edition) {
-	files := saver{path: r.options.StateFile, maxCopyBytes: r.options.SpareBytes}
+	files := saver{path: r.options.StateFile, maxCopyBytes: r.options.MaxStateCopyBytes}
 	for {
 		select {
 		case <-ctx.Done():

@@ -22,7 +22,7 @@ func TestARestartKeepsTheStateThatItRestored(t *testing.T) {
 			t.Fatal(err)
 		}
 		r := NewReceiver(ReceiverOptions{
-			Logger: slog.New(slog.DiscardHandler), StateFile: path, SpareBytes: 1, Apply: func(*Edition) error { return nil },
+			Logger: slog.New(slog.DiscardHandler), StateFile: path, MaxStateCopyBytes: 1, Apply: func(*Edition) error { return nil },
 			Source: func() (Source, error) { return Source{}, os.ErrNotExist },
 		})
 		ctx, stop := context.WithCancel(t.Context())

@@ -35,10 +35,10 @@ func (r *reconciliation) storeBalancer(ctx context.Context, balancer *plan.Balan
 		return err
 	}
 	next := status.OfBalancer(balancer, r.health[balancer], object.Generation, r.now)
-	if r.isAwaitingReports(object.Status.Observed, next.Observed, object.Generation) {
+	if r.isAwaitingReports(object.Status.CommonStatus, next.CommonStatus, object.Generation) {
 		next.Addresses = object.Status.Addresses
 		next.Placement = object.Status.Placement
-		next.Observed = object.Status.Observed
+		next.CommonStatus = object.Status.CommonStatus
 	}
 	if !equality.Semantic.DeepEqual(next, object.Status) {
 		earlier := *object.Status.DeepCopy()
@@ -55,7 +55,7 @@ func (r *reconciliation) storeBalancer(ctx context.Context, balancer *plan.Balan
 			r.emitBlockedWarning(ctx, service.Stored, earlier.Conditions, next.Conditions)
 		}
 	}
-	if !balancer.Bound() && len(balancer.Leftovers) == 0 {
+	if !balancer.IsBound() && len(balancer.PendingCleanups) == 0 {
 		return r.writer.setFinalizer(ctx, object, false)
 	}
 	return nil
@@ -78,7 +78,7 @@ func (r *reconciliation) storeSpec(ctx context.Context, balancer *plan.Balancer)
 			return nil, err
 		}
 	}
-	if balancer.Bound() && object.DeletionTimestamp == nil {
+	if balancer.IsBound() && object.DeletionTimestamp == nil {
 		return object, r.writer.setFinalizer(ctx, object, true)
 	}
 	return object, nil

@@ -46,7 +46,7 @@ func (r *reconciliation) loadAuthorities(ctx context.Context) {
 	}
 	r.state.certificateDecisions = map[string]cachedDecision{}
 	r.certificates.authorities.Own, r.certificates.authorities.OwnProblem = r.ensureOwnCA(ctx)
-	r.requeueAfter(certificate.Recheck)
+	r.requeueAfter(certificate.RecheckInterval)
 }
 
 // ensureOwnCA creates or renews Berth's own CA, and returns the CA that the cache has.
@@ -55,7 +55,7 @@ func (r *reconciliation) ensureOwnCA(ctx context.Context) (*certificate.CA, *fau
 	live := r.view.OwnSecrets[ownCAName]
 	description := fmt.Sprintf("Secret %s/%s", r.options.namespace(), ownCAName)
 	if live == nil {
-		made, _, err := certificate.KeepOwnCA(nil, r.now)
+		made, _, err := certificate.EnsureOwnCA(nil, r.now)
 		if err == nil {
 			err = r.writer.create(ctx, &corev1.Secret{
 				ObjectMeta: r.options.sharedMeta(ownCAName),
@@ -69,7 +69,7 @@ func (r *reconciliation) ensureOwnCA(ctx context.Context) (*certificate.CA, *fau
 		return nil, fault.Waitingf(certificate.ReasonIssuing, "%s is being created", description)
 	}
 	stored := certificate.FromSecret(live)
-	renewed, changed, err := certificate.KeepOwnCA(&stored, r.now)
+	renewed, changed, err := certificate.EnsureOwnCA(&stored, r.now)
 	if changed {
 		next := live.DeepCopy()
 		next.Data = renewed.SecretData()
@@ -97,7 +97,7 @@ func (r *reconciliation) faultForSecretWrite(err error) *fault.Fault {
 // A problem that needs a person, such as a missing CA, does not delay Ready, because the proxies answer requests anyway.
 func (r *reconciliation) ensureCertificate(ctx context.Context, balancer *plan.Balancer) *fault.Fault {
 	child := plan.ChildName(balancer.Object.Name)
-	stored := r.view.IssuedTo(balancer)
+	stored := r.view.IssuedCertificate(balancer)
 	issued := status.Certificate{Decision: r.decideCertificate(child, balancer.Serving, stored), Root: stored.Root}
 	if issued.Replacement != nil {
 		stored = *issued.Replacement
@@ -113,7 +113,7 @@ func (r *reconciliation) ensureCertificate(ctx context.Context, balancer *plan.B
 		}
 	}
 	r.certificates.issued[balancer] = issued
-	if issued.Pending() && !wasReady(balancer) {
+	if issued.IsPending() && !wasReady(balancer) {
 		return fault.Waitingf(status.ReasonProvisioning, "the default certificate is being issued")
 	}
 	return nil
@@ -122,7 +122,7 @@ func (r *reconciliation) ensureCertificate(ctx context.Context, balancer *plan.B
 // decideCertificate decides whether a stored certificate must be replaced.
 // It reuses the previous decision until an input changes or certificate.Recheck has passed.
 func (r *reconciliation) decideCertificate(child string, serving *plan.Serving, stored certificate.Bundle) certificate.Decision {
-	ca, problem := r.certificates.authorities.Of(serving.Class)
+	ca, problem := r.certificates.authorities.ForClass(serving.Class)
 	if problem != nil {
 		return certificate.Decision{Problem: problem}
 	}
@@ -133,7 +133,7 @@ func (r *reconciliation) decideCertificate(child string, serving *plan.Serving, 
 		inputs += " @" + live.ResourceVersion
 	}
 	decision := r.certificates.earlier[child]
-	if decision.inputs != inputs || r.now.Sub(decision.at) >= certificate.Recheck {
+	if decision.inputs != inputs || r.now.Sub(decision.at) >= certificate.RecheckInterval {
 		decision = cachedDecision{Decision: ca.Decide(stored, names, r.now), inputs: inputs, at: r.now}
 	}
 	r.state.certificateDecisions[child] = decision
@@ -162,7 +162,7 @@ func (r *reconciliation) emitCertificateWarning(
 // withCAProblem returns the class with any problem of its CA added, so that the admin sees the problem in the class's status.
 // The class's claims are still provisioned, because plain HTTP needs no CA.
 func (r *reconciliation) withCAProblem(class plan.Class) plan.Class {
-	_, problem := r.certificates.authorities.Of(class.Stored)
+	_, problem := r.certificates.authorities.ForClass(class.Stored)
 	if class.Problem == nil && problem != nil && !problem.Waiting {
 		class.Problem = problem
 	}

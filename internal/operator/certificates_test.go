@@ -231,7 +231,7 @@ func (c *certificateCluster) testBerthsCA(t *testing.T) {
 	}
 
 	// A restored CA that is eight years old is renewed, and its clients notice nothing.
-	old, _, err := certificate.KeepOwnCA(nil, time.Now().AddDate(-8, 0, 0))
+	old, _, err := certificate.EnsureOwnCA(nil, time.Now().AddDate(-8, 0, 0))
 	must(t, err)
 	c.putSecret(t, berthSystem, "berth-ca", old.Chain, old.Key)
 	awaitAnother(published, string(old.Chain))

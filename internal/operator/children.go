@@ -32,7 +32,7 @@ func (r *reconciliation) syncChildren(ctx context.Context, balancer *plan.Balanc
 	observation := r.observe(balancer)
 	name := plan.ChildName(balancer.Object.Name)
 	observation.Deployment = r.existingDeployment(name)
-	wanted := children.Render(r.options.Proxies, balancer, observation.Proxies, observation.Sites, observation.Deployment)
+	wanted := children.Render(r.options.Proxies, balancer, observation.Proxies, observation.Candidates, observation.Deployment)
 
 	var err error
 	var kubeProxyWait time.Duration
@@ -41,7 +41,7 @@ func (r *reconciliation) syncChildren(ctx context.Context, balancer *plan.Balanc
 		err = r.syncHostNetwork(ctx, balancer, &observation)
 	} else {
 		r.withholdUnheldAddresses(balancer, wanted.Service)
-		wait := wanted.ExcuseMissing(observation.Deployment, observation.Proxies, r.now)
+		wait := wanted.AllowMissingProxies(observation.Deployment, observation.Proxies, r.now)
 		if wait > 0 {
 			r.requeueAfter(wait)
 		}
@@ -97,7 +97,7 @@ func (r *reconciliation) rulesChangedAt(balancer *plan.Balancer, wanted children
 	hasNewIP := func(ingress corev1.LoadBalancerIngress) bool {
 		return ingress.IP != "" && !slices.Contains(balancer.Serving.Reachable, ingress.IP)
 	}
-	if live != nil && children.AsksCluster(live) && slices.ContainsFunc(live.Status.LoadBalancer.Ingress, hasNewIP) {
+	if live != nil && children.UsesClusterLoadBalancer(live) && slices.ContainsFunc(live.Status.LoadBalancer.Ingress, hasNewIP) {
 		record.changedAt = time.Now()
 		r.state.childRecords[refOf(wanted.Service)] = record
 	}
@@ -117,7 +117,7 @@ func (r *reconciliation) rulesChangedAt(balancer *plan.Balancer, wanted children
 // It applies only to addresses that a person chose, because another system may still serve those.
 // As soon as the Service lists an address, kube-proxy diverts that address's traffic on every node.
 func (r *reconciliation) withholdUnheldAddresses(balancer *plan.Balancer, desired *corev1.Service) {
-	if !balancer.Named() {
+	if !balancer.HasNamedAddresses() {
 		return
 	}
 	var listed []corev1.LoadBalancerIngress
@@ -178,7 +178,7 @@ func (r *reconciliation) ensureService(ctx context.Context, desired *corev1.Serv
 	}
 	// The API server keeps the ClusterIPs and the node ports that an update leaves out.
 	stored, err := ensure(ctx, r, desired, live, children.CopyService)
-	if children.AsksCluster(desired) {
+	if children.UsesClusterLoadBalancer(desired) {
 		return err
 	}
 	if isRefusal(err) {

@@ -22,9 +22,9 @@ import (
 
 // claimStatus returns the status that a claim should have.
 func (r *reconciliation) claimStatus(claim *plan.Claim, routes status.Routes) berthv1.LoadBalancerClaimStatus {
-	next := status.OfClaim(claim, r.health[cmp.Or(claim.Balancer, claim.Awaits)], routes, r.now)
+	next := status.OfClaim(claim, r.health[cmp.Or(claim.Balancer, claim.AwaitedCleanup)], routes, r.now)
 	r.addCertificateStatus(&next, claim)
-	if r.isAwaitingReports(claim.Stored.Status.Observed, next.Observed, claim.Stored.Generation) {
+	if r.isAwaitingReports(claim.Stored.Status.CommonStatus, next.CommonStatus, claim.Stored.Generation) {
 		return claim.Stored.Status
 	}
 	return next

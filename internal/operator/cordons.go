@@ -13,7 +13,7 @@ import (
 // Kubernetes keeps no record of a drain, so a cordoned node counts as being drained while one of its pods is being evicted.
 type cordons map[string]bool
 
-func findCordons(snap *snapshot.World) cordons {
+func findCordons(snap *snapshot.Snapshot) cordons {
 	found := cordons{}
 	for _, node := range snap.Nodes {
 		if node.Spec.Unschedulable {

@@ -23,12 +23,12 @@ func (r *reconciliation) readNodeRecords() map[string]nodes.Record {
 		case reporting: // storeNodeRecords updates this record from the report.
 		case record.MayAnswer == nil && (record.Reporting || len(record.Interfaces) > 0):
 			// The record does not say which addresses its speaker was offered, so every address in the ledger counts.
-			record.MayAnswer = nodes.Cover(nil, slices.Collect(maps.Keys(r.view.Input.Ledger)))
+			record.MayAnswer = nodes.CoveringRanges(nil, slices.Collect(maps.Keys(r.view.Input.Ledger)))
 		case record.Reporting: // The speaker was still reporting when the record was stored.
 			if offered == nil {
 				offered = r.view.offeredAddresses()
 			}
-			record.MayAnswer = nodes.Cover(record.MayAnswer, offered[node])
+			record.MayAnswer = nodes.CoveringRanges(record.MayAnswer, offered[node])
 		}
 		records[node] = record
 	}
@@ -78,6 +78,6 @@ func (v *view) mayRunSpeaker(name string) bool {
 		return false
 	}
 	return slices.ContainsFunc(v.Pods, func(pod *corev1.Pod) bool {
-		return pod.Spec.NodeName == name && pod.Spec.ServiceAccountName == speakerAccount && !children.Ended(pod)
+		return pod.Spec.NodeName == name && pod.Spec.ServiceAccountName == speakerAccount && !children.HasEnded(pod)
 	})
 }

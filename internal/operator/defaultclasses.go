@@ -25,7 +25,7 @@ func (r *reconciliation) ensureDefaultClasses(ctx context.Context) error {
 		return nil
 	}
 	// The default class, builtin, is created last. So if the operator stops midway, the next leader creates the rest.
-	for _, provider := range append(plan.StockClasses(), berthv1.ProviderBuiltin) {
+	for _, provider := range append(plan.EngineProviders(), berthv1.ProviderBuiltin) {
 		if findByName(r.view.Classes, string(provider)) != nil {
 			continue
 		}

@@ -21,15 +21,15 @@ type publication struct {
 	// editions has the encoded route tables, by topic.
 	editions map[string]*feed.Edition
 	// endpointsFrom is the snapshot that the endpoints in editions come from. It may be newer than the view.
-	endpointsFrom *snapshot.World
+	endpointsFrom *snapshot.Snapshot
 }
 
 // translateAndPublish translates and publishes one snapshot after another, until the context ends.
 // After it publishes a translation, it calls onPublished with the time at which that translation began.
 func (o *Operator) translateAndPublish(
 	ctx context.Context,
-	takeSnapshot func() *snapshot.World,
-	translate func(*snapshot.World, time.Time) *publication,
+	takeSnapshot func() *snapshot.Snapshot,
+	translate func(*snapshot.Snapshot, time.Time) *publication,
 	onPublished func(began time.Time),
 ) {
 	var published *publication
@@ -111,7 +111,7 @@ func (o *Operator) awaitChange(ctx context.Context, validUntil time.Time) {
 
 // withEndpoints returns a copy of a publication whose route tables have the endpoints of a newer snapshot.
 // If no EndpointSlice has changed, it returns the publication itself.
-func (o *Operator) withEndpoints(current *publication, snap *snapshot.World) *publication {
+func (o *Operator) withEndpoints(current *publication, snap *snapshot.Snapshot) *publication {
 	if slices.Equal(snap.EndpointSlices, current.endpointsFrom.EndpointSlices) {
 		return current
 	}
@@ -122,7 +122,7 @@ func (o *Operator) withEndpoints(current *publication, snap *snapshot.World) *pu
 		if balancer.Serving == nil || balancer.Serving.Remote != nil {
 			continue
 		}
-		backends := newer.Backends(current.Routes.Tables[balancer.Claim.Key()])
+		backends := newer.ChangedBackends(current.Routes.Tables[balancer.Claim.Key()])
 		if len(backends) == 0 {
 			continue
 		}

@@ -29,7 +29,7 @@ func appendYAML[T any](t *testing.T, list *[]*T, text string) {
 
 func TestEndpointsArePublishedWhileATranslationRuns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var base snapshot.World
+		var base snapshot.Snapshot
 		appendYAML(t, &base.Namespaces, `{metadata: {name: shop}}`)
 		appendYAML(t, &base.Classes, `{metadata: {name: builtin}}`)
 		appendYAML(t, &base.Pools, `{metadata: {name: lan}, spec: {addresses: [192.0.2.1-192.0.2.9]}}`)
@@ -40,7 +40,7 @@ func TestEndpointsArePublishedWhileATranslationRuns(t *testing.T) {
 
 		o := &Operator{server: feed.NewServer(feed.ServerOptions{}), clusterChanged: feed.NewSignal()}
 		o.Logger = slog.New(slog.DiscardHandler)
-		var snap atomic.Pointer[snapshot.World]
+		var snap atomic.Pointer[snapshot.Snapshot]
 		moveTo := func(address string) {
 			next := base
 			next.EndpointSlices = []*discoveryv1.EndpointSlice{}
@@ -75,7 +75,7 @@ func TestEndpointsArePublishedWhileATranslationRuns(t *testing.T) {
 		defer close(finish)
 		defer stop()
 		builder, encoders := newViewBuilder("berth-system"), map[string]*feed.TableEncoder{}
-		translate := func(snap *snapshot.World, now time.Time) *publication {
+		translate := func(snap *snapshot.Snapshot, now time.Time) *publication {
 			<-finish
 			return o.encode(builder.build(snap, now), encoders)
 		}

@@ -33,7 +33,7 @@ func (r *reconciliation) emit(ctx context.Context, about client.Object, eventTyp
 			InvolvedObject: *ref,
 			Type:           eventType,
 			Reason:         reason,
-			Message:        status.Clip(message),
+			Message:        status.Truncate(message),
 			Source:         corev1.EventSource{Component: cache.FieldManager},
 			FirstTimestamp: now,
 			LastTimestamp:  now,

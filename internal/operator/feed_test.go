@@ -177,7 +177,7 @@ func TestReadyFollowsWhatPodsReportToAnyReplica(t *testing.T) {
 
 	// A reconcile that finds nothing to do writes nothing. Each edit of the pool causes a reconcile, which writes only the pool's status.
 	await(t, c, "", claim.Status.LoadBalancerName, func(lb *berthv1.LoadBalancer) bool {
-		return status.IsReady(lb.Status.Observed, lb.Generation)
+		return status.IsReady(lb.Status.CommonStatus, lb.Generation)
 	})
 	nudge := func(limit int) {
 		pool := await[berthv1.AddressPool](t, c, "", "blog", nil)

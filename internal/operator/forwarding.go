@@ -212,7 +212,7 @@ func portToCheck(service *corev1.Service) (corev1.ServicePort, bool) {
 func samplePods(
 	endpointSlices []*discoveryv1.EndpointSlice, protocol corev1.Protocol, address netip.Addr, byNode bool,
 ) map[string][]netip.AddrPort {
-	samples := map[string]*reachapi.Lowest[netip.AddrPort]{}
+	samples := map[string]*reachapi.Sampler[netip.AddrPort]{}
 	var buffer [64]byte
 	for _, slice := range endpointSlices {
 		ports := slices.DeleteFunc(slices.Clone(slice.Ports), func(port discoveryv1.EndpointPort) bool {
@@ -229,11 +229,11 @@ func samplePods(
 				node = pod.Node
 			}
 			if samples[node] == nil {
-				samples[node] = &reachapi.Lowest[netip.AddrPort]{Limit: maxPodsToCheck}
+				samples[node] = &reachapi.Sampler[netip.AddrPort]{Limit: maxPodsToCheck}
 			}
 			for _, port := range ports[:min(len(ports), maxPortsToCheck)] {
 				target := netip.AddrPortFrom(ip, uint16(*port.Port))
-				samples[node].Offer(target, target.AppendTo(buffer[:0]))
+				samples[node].Add(target, target.AppendTo(buffer[:0]))
 			}
 		}
 	}

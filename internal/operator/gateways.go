@@ -24,7 +24,7 @@ func (r *reconciliation) readLiveGateways(ctx context.Context, input *plan.Input
 	isForGateway := func(balancer *berthv1.LoadBalancer) bool {
 		return balancer.Spec.ClaimRef != nil && balancer.Spec.ClaimRef.Kind == berthv1.KindGateway
 	}
-	if len(plan.Provisioned(input.LoadBalancers)) == 0 && !slices.ContainsFunc(input.LoadBalancers, isForGateway) {
+	if len(plan.ProvisionedGateways(input.LoadBalancers)) == 0 && !slices.ContainsFunc(input.LoadBalancers, isForGateway) {
 		return nil
 	}
 	var gateways gatewayv1.GatewayList
@@ -43,15 +43,15 @@ func (r *reconciliation) readLiveGateways(ctx context.Context, input *plan.Input
 
 // writeGatewayAPIStatuses writes the status of Gateways, and of their classes, routes and policies.
 func (r *reconciliation) writeGatewayAPIStatuses(ctx context.Context) {
-	states := map[types.NamespacedName]gateway.Standing{}
+	states := map[types.NamespacedName]gateway.BalancerStatus{}
 	for _, planned := range r.plan.Gateways {
-		if claim := planned.On; claim != nil {
+		if claim := planned.ServedBy; claim != nil {
 			state := status.OfGateway(r.claimStatus(claim, status.Routes{}))
 			state.Refused = r.refusedRoutes[claim.Balancer]
 			states[planned.Key()] = state
 		}
 	}
-	updates := r.view.Gateways.Report(states, r.now)
+	updates := r.view.Gateways.StatusUpdates(states, r.now)
 	// Gateways are sorted first, so that thousands of routes cannot use up the budget before a Gateway shows its address.
 	slices.SortStableFunc(updates, func(x, y gateway.Update) int {
 		return int(oneIf(y.Key.Kind == berthv1.KindGateway) - oneIf(x.Key.Kind == berthv1.KindGateway))

@@ -47,7 +47,7 @@ func TestANewReplicaWaitsForTheGatewaysThatHaveLoadBalancers(t *testing.T) {
 		defer runInBackground(t, watched.Run)()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		if !watched.WaitUntilFull(ctx) {
+		if !watched.WaitForSync(ctx) {
 			t.Fatalf("with %q the cache never synced", failure)
 		}
 		return len(watched.Snapshot().GatewayAPI.Gateways)

@@ -14,7 +14,7 @@ import (
 
 // isAwaitingReports reports whether a ready status would turn unready only for lack of reports during the grace period.
 // The caller then keeps the earlier status.
-func (r *reconciliation) isAwaitingReports(earlier, next berthv1.Observed, generation int64) bool {
+func (r *reconciliation) isAwaitingReports(earlier, next berthv1.CommonStatus, generation int64) bool {
 	ready := meta.FindStatusCondition(next.Conditions, berthv1.ConditionReady)
 	lacksReports := ready.Reason == status.ReasonNoHolder || ready.Reason == status.ReasonRoutesPending
 	return lacksReports && status.IsReady(earlier, generation) && r.inReportGrace()

@@ -32,7 +32,7 @@ func indexHostDeployments(deployments []*appsv1.Deployment) (byNode, byChild map
 	byNode = map[string][]*appsv1.Deployment{}
 	byChild = map[string][]*appsv1.Deployment{}
 	onHostNetwork := slices.DeleteFunc(slices.Clone(deployments), func(deployment *appsv1.Deployment) bool {
-		return !children.OnHost(deployment)
+		return !children.IsOnHost(deployment)
 	})
 	slices.SortFunc(onHostNetwork, children.OlderFirst)
 	for _, deployment := range onHostNetwork {
@@ -49,7 +49,7 @@ func indexHostDeployments(deployments []*appsv1.Deployment) (byNode, byChild map
 func (r *reconciliation) syncHostNetwork(ctx context.Context, balancer *plan.Balancer, observation *status.Observation) error {
 	var err error
 	kept := map[string]bool{}
-	planned := children.PlanHosts(r.options.Proxies, balancer, observation.Sites, observation.Proxies, r.hostDeploymentsByNode)
+	planned := children.PlanHosts(r.options.Proxies, balancer, observation.Candidates, observation.Proxies, r.hostDeploymentsByNode)
 	for _, node := range planned {
 		if node.Live != nil && !node.Remove {
 			kept[node.Live.Name] = true
@@ -65,7 +65,7 @@ func (r *reconciliation) syncHostNetwork(ctx context.Context, balancer *plan.Bal
 			err = moreSerious(err, ensureChild(ctx, r, desired, children.CopyHostDeployment))
 		}
 		var podsOnNode []corev1.Pod
-		if node.Unschedulable() != nil {
+		if node.UnschedulablePod() != nil {
 			podsOnNode = r.podsOn(ctx, node.Name)
 		}
 		problem := node.Diagnose(podsOnNode, r.reports.takenPorts)

@@ -113,7 +113,7 @@ func (o *Operator) runLeader(ctx context.Context) {
 		if queue == nil || dueSince.IsZero() {
 			continue
 		}
-		start := reconciler.pacer.nextStart(o.view.Load().World, dueSince)
+		start := reconciler.pacer.nextStart(o.view.Load().Snapshot, dueSince)
 		if wait := time.Until(start); wait > 0 {
 			timer.Reset(wait)
 		} else {

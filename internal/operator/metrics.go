@@ -65,7 +65,7 @@ func (e emitter) emitObjects(v *view) {
 	for _, planned := range v.Plan.Claims {
 		claim := planned.Stored
 		conditions := claim.Status.Conditions
-		isReady := status.IsReady(claim.Status.Observed, claim.Generation)
+		isReady := status.IsReady(claim.Status.CommonStatus, claim.Generation)
 		condition(oneIf(isReady), claim.Namespace, claim.Name, berthv1.ConditionReady)
 		isStalled := meta.IsStatusConditionTrue(conditions, berthv1.ConditionStalled)
 		condition(oneIf(isStalled), claim.Namespace, claim.Name, berthv1.ConditionStalled)

@@ -29,7 +29,7 @@ func (r *reconciliation) storeNodeRecords(ctx context.Context) error {
 			reports[node] = nodes.Report{
 				Interfaces:   report.Interfaces,
 				Host:         host,
-				Unheard:      report.Silent,
+				SilentPeers:  report.Silent,
 				Addresses:    addresses,
 				KnownRelease: nodes.KnownRelease(addresses, r.view.Input.Ledger, latestRelease),
 			}

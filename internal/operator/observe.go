@@ -107,14 +107,14 @@ type proxyLag struct {
 func (r *reconciliation) observe(balancer *plan.Balancer) status.Observation {
 	child := plan.ChildName(balancer.Object.Name)
 	observation := status.Observation{
-		Serving:  balancer.Serving,
-		Speakers: r.reports.speakers,
-		Silent:   r.reports.silentNodes,
-		Behind:   map[string]string{},
+		Serving:         balancer.Serving,
+		Speakers:        r.reports.speakers,
+		NoHeartbeat:     r.reports.silentNodes,
+		OutdatedProxies: map[string]string{},
 	}
-	observation.Sites = children.Survey(balancer.Serving, r.view.Nodes, r.reports.speakers, balancer.Object.Status.Nodes)
+	observation.Candidates = children.FindCandidates(balancer.Serving, r.view.Nodes, r.reports.speakers, balancer.Object.Status.Nodes)
 	if balancer.Serving.Direct != nil {
-		observation.Unheard = r.unreportingNodes(balancer, r.expectedToReport(child))
+		observation.NotReporting = r.unreportingNodes(balancer, r.expectedToReport(child))
 	}
 	onHostNetwork := balancer.Serving.Settings.Exposure == berthv1.ExposureHostNetwork
 
@@ -125,7 +125,7 @@ func (r *reconciliation) observe(balancer *plan.Balancer) status.Observation {
 	hasNoClients := balancer.Serving.Direct == nil && !r.missingSpeaker && !slices.ContainsFunc(balancer.Announced, isHeld)
 
 	for _, pod := range r.view.proxyPods[child] {
-		if children.OnHost(pod) != onHostNetwork {
+		if children.IsOnHost(pod) != onHostNetwork {
 			continue // The pod is left from the previous exposure, and is about to be deleted.
 		}
 		report := r.reports.proxies[pod.Name]
@@ -136,7 +136,7 @@ func (r *reconciliation) observe(balancer *plan.Balancer) status.Observation {
 		}
 		// A lack of reports from its node takes a proxy out of service only on the host network.
 		node := pod.Spec.NodeName
-		down := r.isNodeDown(node) || onHostNetwork && observation.Unheard[node]
+		down := r.isNodeDown(node) || onHostNetwork && observation.NotReporting[node]
 		observation.Proxies = append(observation.Proxies, children.Proxy{Pod: pod, Serving: children.Serves(pod, hasTable) && !down})
 
 		if hasTable && report.Digest == r.view.digests[proxyTopic(child)] {
@@ -149,14 +149,14 @@ func (r *reconciliation) observe(balancer *plan.Balancer) status.Observation {
 		// Each text completes a sentence that starts "proxy NAME on node NODE".
 		switch {
 		case report.Error != "" && !hasTable && len(report.TakenPorts) == 0:
-			observation.Behind[pod.Name] = "cannot start: " + report.Error
+			observation.OutdatedProxies[pod.Name] = "cannot start: " + report.Error
 			observation.Proxies[len(observation.Proxies)-1].Failure = report.Error
 		case report.Error != "":
-			observation.Behind[pod.Name] = "cannot apply the route table: " + report.Error
+			observation.OutdatedProxies[pod.Name] = "cannot apply the route table: " + report.Error
 		case !hasTable:
-			observation.Behind[pod.Name] = "is not reporting to the operator, so its routes may be old"
+			observation.OutdatedProxies[pod.Name] = "is not reporting to the operator, so its routes may be old"
 		default:
-			observation.Behind[pod.Name] = "has not loaded the current routes yet"
+			observation.OutdatedProxies[pod.Name] = "has not loaded the current routes yet"
 		}
 	}
 	return observation
@@ -171,7 +171,7 @@ func (r *reconciliation) isNodeDown(name string) bool {
 // isNodeUnreachable reports whether the API server has lost contact with a node, or the Node is deleted.
 func (r *reconciliation) isNodeUnreachable(name string) bool {
 	node := r.view.nodes[name]
-	return node == nil || plan.OutOfTouch(node)
+	return node == nil || plan.IsNodeUnreachable(node)
 }
 
 // inAckGrace records that a proxy reports an outdated route table, and reports whether it has done so for less than ackGracePeriod.
@@ -193,5 +193,5 @@ func (r *reconciliation) inAckGrace(pod, digest string) bool {
 // wasReady reports whether the stored status of a load balancer's claim is Ready for the claim's current spec.
 func wasReady(balancer *plan.Balancer) bool {
 	claim := balancer.Claim.Stored
-	return status.IsReady(claim.Status.Observed, claim.Generation)
+	return status.IsReady(claim.Status.CommonStatus, claim.Generation)
 }

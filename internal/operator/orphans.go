@@ -58,7 +58,7 @@ func (r *reconciliation) orphans() []client.Object {
 			continue
 		}
 		serving, hasClaim := owners[labels[berthv1.LabelLoadBalancer]]
-		if !hasClaim || serving != nil && !children.Wants(serving, object) {
+		if !hasClaim || serving != nil && !children.IsNeeded(serving, object) {
 			orphans = append(orphans, object)
 		}
 	}

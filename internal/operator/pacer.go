@@ -30,7 +30,7 @@ const (
 type pacer struct {
 	// running is locked during a reconcile, and protects the other fields. Those describe the last reconcile.
 	running      sync.Mutex
-	lastSnapshot *snapshot.World
+	lastSnapshot *snapshot.Snapshot
 	ended        time.Time
 	// computeTime does not include the time spent waiting for the API server.
 	computeTime          time.Duration
@@ -39,7 +39,7 @@ type pacer struct {
 
 // nextStart returns when the next reconcile may start, given the current snapshot and the time at which the reconcile became due.
 // It blocks while a reconcile is running.
-func (p *pacer) nextStart(snap *snapshot.World, dueSince time.Time) time.Time {
+func (p *pacer) nextStart(snap *snapshot.Snapshot, dueSince time.Time) time.Time {
 	p.running.Lock()
 	defer p.running.Unlock()
 	urgent := p.lastSnapshot == nil || p.hasStartingBalancers || !sameExceptRoutes(p.lastSnapshot, snap)
@@ -57,7 +57,7 @@ func (p *pacer) nextStart(snap *snapshot.World, dueSince time.Time) time.Time {
 // sameExceptRoutes reports whether two snapshots agree on every kind whose change needs an urgent reconcile.
 // It ignores the kinds that change when a tenant deploys something, such as Ingresses, Services and EndpointSlices.
 // So a hand edit of a child of an ignored kind is undone by a routine reconcile.
-func sameExceptRoutes(x, y *snapshot.World) bool {
+func sameExceptRoutes(x, y *snapshot.Snapshot) bool {
 	return sameSpecs(x.Claims, y.Claims) &&
 		slices.Equal(x.LoadBalancers, y.LoadBalancers) &&
 		slices.Equal(x.Classes, y.Classes) &&
@@ -84,7 +84,7 @@ func (r *reconciliation) hasStartingBalancers() bool {
 	for balancer, health := range r.health {
 		starting := health == nil || health.Problem != nil && health.Problem.Waiting
 		isNew := balancer.Stored == nil || r.now.Sub(balancer.Stored.CreationTimestamp.Time) < startingPeriod
-		if starting && isNew && balancer.Bound() {
+		if starting && isNew && balancer.IsBound() {
 			return true
 		}
 	}

@@ -40,7 +40,7 @@ func TestTheCacheReadsInPagesWhereListsAreNotStreamed(t *testing.T) {
 	must(t, err)
 	watched := cache.New(api, berthSystem, func() {})
 	runInBackground(t, watched.Run)
-	watched.WaitUntilFull(t.Context())
+	watched.WaitForSync(t.Context())
 	expect := func(want string) error {
 		var got string
 		for _, secret := range watched.Snapshot().Secrets {

@@ -34,7 +34,7 @@ func (o *Operator) runCaches(ctx context.Context) {
 			waitFor(whileReachable, func() bool { return !o.apiReachable.Load() })
 			cancel()
 		})
-		if source.WaitUntilFull(whileReachable) {
+		if source.WaitForSync(whileReachable) {
 			o.runPublisher(whileReachable, source)
 		}
 		// The view may now be stale. Disconnected pods move to another replica, or keep the configuration that they have.
@@ -49,7 +49,7 @@ func (o *Operator) runCaches(ctx context.Context) {
 func (o *Operator) runPublisher(ctx context.Context, source *cache.Cache) {
 	builder := newViewBuilder(o.namespace())
 	encoders := map[string]*feed.TableEncoder{}
-	translate := func(snap *snapshot.World, now time.Time) *publication {
+	translate := func(snap *snapshot.Snapshot, now time.Time) *publication {
 		v := builder.build(snap, now)
 		o.publishSpeakers(v)
 		return o.encode(v, encoders)
@@ -83,7 +83,7 @@ func (o *Operator) encode(v *view, encoders map[string]*feed.TableEncoder) *publ
 		editions[topic] = edition
 	}
 	maps.DeleteFunc(encoders, func(topic string, _ *feed.TableEncoder) bool { return editions[topic] == nil })
-	return &publication{view: v, editions: editions, endpointsFrom: v.World}
+	return &publication{view: v, editions: editions, endpointsFrom: v.Snapshot}
 }
 
 // publishSpeakers sends a view's addresses and nodes to the speakers.

@@ -22,7 +22,7 @@ func (o *Operator) watchQuotas(ctx context.Context, source *cache.Cache) {
 // Most changes would not: a ResourceQuota changes whenever a pod of its namespace starts or ends.
 func (o *Operator) checkQuotas(source *cache.Cache) {
 	v := o.view.Load()
-	if v != nil && !v.StandsWithQuotas(source.Quotas()) {
+	if v != nil && !v.IsUnchangedByQuotas(source.Quotas()) {
 		o.clusterChanged.Raise()
 	}
 }

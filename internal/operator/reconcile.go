@@ -131,7 +131,7 @@ func (l *leader) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.
 	}
 
 	requestTime := l.writer.timeInRequests - requestTimeBefore
-	l.pacer.lastSnapshot = r.view.World
+	l.pacer.lastSnapshot = r.view.Snapshot
 	l.pacer.hasStartingBalancers = r.hasStartingBalancers()
 	l.pacer.ended = time.Now()
 	l.pacer.computeTime = time.Since(began) - requestTime
@@ -182,8 +182,8 @@ func (r *reconciliation) apply(ctx context.Context) {
 	r.loadAuthorities(ctx)
 	for _, balancer := range r.plan.Balancers {
 		r.health[balancer] = r.syncBalancer(ctx, balancer)
-		awaitsOrphans := !balancer.Bound() && hasOrphans[plan.ChildName(balancer.Object.Name)]
-		if ledgerStored && !balancer.Deferred && !awaitsOrphans {
+		awaitsOrphans := !balancer.IsBound() && hasOrphans[plan.ChildName(balancer.Object.Name)]
+		if ledgerStored && !balancer.DeferCreation && !awaitsOrphans {
 			r.noteResult(r.storeBalancer(ctx, balancer))
 		}
 	}
@@ -192,7 +192,7 @@ func (r *reconciliation) apply(ctx context.Context) {
 	for _, claim := range r.plan.Claims {
 		switch {
 		case claim.Gateway != nil: // The plan made this claim up for a Gateway, and it is never stored.
-		case claim.Finished:
+		case claim.CanRemoveFinalizer:
 			if ingressesCleared {
 				r.noteResult(r.writer.setFinalizer(ctx, claim.Stored.DeepCopy(), false))
 			}
@@ -223,13 +223,13 @@ func (r *reconciliation) syncBalancer(ctx context.Context, balancer *plan.Balanc
 	case balancer.Serving != nil:
 		observation := r.syncChildren(ctx, balancer)
 		observation.ChildProblem = cmp.Or(observation.ChildProblem, r.ensureCertificate(ctx, balancer))
-		health = new(status.Judge(observation))
+		health = new(status.Evaluate(observation))
 	case len(balancer.Services) > 0 && len(balancer.Announced) > 0:
 		// Services that share an address have the same policy.
 		policy := balancer.Services[0].Stored.Spec.ExternalTrafficPolicy
-		health = new(status.JudgeService(balancer.Announced, policy, r.reports.speakers))
+		health = new(status.EvaluateService(balancer.Announced, policy, r.reports.speakers))
 	}
-	if len(balancer.Leftovers) > 0 {
+	if len(balancer.PendingCleanups) > 0 {
 		health = cmp.Or(health, &status.Health{})
 		health.Problem = r.removeLeftover(balancer)
 	}
@@ -243,8 +243,8 @@ func (r *reconciliation) syncBalancer(ctx context.Context, balancer *plan.Balanc
 // And with an outdated claim or class, what was just created at a remote provider looks like a leftover.
 func (r *reconciliation) makePlan(ctx context.Context) error {
 	input := r.view.Input
-	input.Answered = r.reports.heldAddresses
-	input.CutOff = r.cutOffAddresses()
+	input.StillAnswered = r.reports.heldAddresses
+	input.DisconnectedHolders = r.cutOffAddresses()
 	input.Now = r.now
 	r.plan = plan.Build(input)
 	destroys := slices.ContainsFunc(r.plan.Balancers, isBeingTornDown) ||
@@ -289,10 +289,10 @@ func (r *reconciliation) makePlan(ctx context.Context) error {
 
 // isBeingTornDown reports whether the plan deletes a LoadBalancer, unbinds it, or removes its objects from a remote provider.
 func isBeingTornDown(balancer *plan.Balancer) bool {
-	if len(balancer.Leftovers) > 0 {
+	if len(balancer.PendingCleanups) > 0 {
 		return true
 	}
-	return !balancer.Bound() && (balancer.Recycle || balancer.Stored.Status.Phase == berthv1.PhaseBound)
+	return !balancer.IsBound() && (balancer.Recycle || balancer.Stored.Status.Phase == berthv1.PhaseBound)
 }
 
 // noteResult takes the error of one step, and reports whether the step succeeded.

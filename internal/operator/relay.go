@@ -65,7 +65,7 @@ func (o *Operator) otherReplicas() map[string]string {
 	addresses := map[string]string{}
 	for _, pod := range o.view.Load().Pods {
 		isOtherReplica := pod.Labels[children.LabelComponent] == "operator" && pod.Name != o.Name
-		if isOtherReplica && pod.Status.PodIP != "" && !children.Ended(pod) {
+		if isOtherReplica && pod.Status.PodIP != "" && !children.HasEnded(pod) {
 			addresses[net.JoinHostPort(pod.Status.PodIP, port)] = pod.Name
 		}
 	}

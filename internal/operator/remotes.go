@@ -28,7 +28,7 @@ const defaultResync = 5 * time.Minute
 
 // remotes is the leader's state for the remote providers, F5 and Google Cloud.
 type remotes struct {
-	workers *worker.Keeper
+	workers *worker.Pool
 	// drivers has one driver for each combination of settings and credentials. Load balancers share a driver,
 	// so that the operator logs in only once and a device has only one writer.
 	drivers map[string]*lastUse[remote.Driver]
@@ -77,7 +77,7 @@ func (r remotes) close() {
 // driverFor returns the driver for a remote provider's settings, and opens it on first use.
 // It also returns the driver's target, which is a hash of the settings and the credentials.
 func (r *reconciliation) driverFor(engine berthv1.Engine) (remote.Driver, string, error) {
-	secretName := plan.RemoteSettings(engine.Engines).CredentialsSecretName
+	secretName := plan.RemoteSettings(engine.ProviderSettings).CredentialsSecretName
 	credentials, err := remote.Credentials(engine, r.options.namespace(), r.view.OwnSecrets[secretName])
 	if err != nil {
 		return nil, "", err
@@ -106,7 +106,7 @@ func (r *reconciliation) driverFor(engine berthv1.Engine) (remote.Driver, string
 // Once the job has succeeded, it drops that provider from the LoadBalancer's desired status.
 func (r *reconciliation) removeLeftover(balancer *plan.Balancer) *fault.Fault {
 	name := balancer.Object.Name
-	leftover := balancer.Leftovers[0]
+	leftover := balancer.PendingCleanups[0]
 	driver, target, err := r.driverFor(leftover.Engine)
 	if r.view.Input.Paused {
 		r.pauseRemote(name)
@@ -123,7 +123,7 @@ func (r *reconciliation) removeLeftover(balancer *plan.Balancer) *fault.Fault {
 			return remoteapi.Result{}, driver.Remove(ctx, remote.Owner(leftover.Engine, name))
 		},
 	}
-	outcome := r.state.remotes.workers.Keep(name, job)
+	outcome := r.state.remotes.workers.Submit(name, job)
 	if outcome.Current && outcome.Err == nil {
 		balancer.Object.Status.Footprints = balancer.Object.Status.Footprints[1:]
 	}
@@ -137,7 +137,7 @@ func (r *reconciliation) removeLeftover(balancer *plan.Balancer) *fault.Fault {
 // That keeps the load balancer's worker alive, so its next job still waits for any attempt that is under way.
 func (r *reconciliation) pauseRemote(name string) {
 	doNothing := func(context.Context) (remoteapi.Result, error) { return remoteapi.Result{}, nil }
-	r.state.remotes.workers.Keep(name, worker.Job{Content: "pause", Do: doNothing})
+	r.state.remotes.workers.Submit(name, worker.Job{Content: "pause", Do: doNothing})
 }
 
 // syncRemote submits the job that brings a load balancer's remote provider up to date.
@@ -160,8 +160,8 @@ func (r *reconciliation) syncRemote(ctx context.Context, balancer *plan.Balancer
 	}
 	awaitsCertificate := r.ensureCertificate(ctx, balancer) != nil
 	table := r.remoteTableFor(balancer)
-	if len(balancer.Leftovers) > 0 {
-		return status.JudgeRemote(observation) // A load balancer has one job at a time, and removeLeftover submits that job.
+	if len(balancer.PendingCleanups) > 0 {
+		return status.EvaluateRemote(observation) // A load balancer has one job at a time, and removeLeftover submits that job.
 	}
 
 	driver, target, err := r.driverFor(provider.Engine)
@@ -172,11 +172,11 @@ func (r *reconciliation) syncRemote(ctx context.Context, balancer *plan.Balancer
 	// Nothing is created at a provider until the LoadBalancer's status records that provider, so that it can be cleaned up later.
 	if observation.Paused || !hasInputs || !provider.Recorded {
 		r.pauseRemote(name)
-		return status.JudgeRemote(observation)
+		return status.EvaluateRemote(observation)
 	}
 
 	desired := remote.Describe(balancer, table, r.view.Nodes, r.view.EndpointSlices)
-	outcome := r.state.remotes.workers.Keep(name, r.newSyncJob(driver, target, balancer, desired))
+	outcome := r.state.remotes.workers.Submit(name, r.newSyncJob(driver, target, balancer, desired))
 	if outcome.Target == target {
 		observation.Result = outcome.Result
 		observation.Err = outcome.Err
@@ -191,10 +191,10 @@ func (r *reconciliation) syncRemote(ctx context.Context, balancer *plan.Balancer
 			r.refusedRoutes[balancer][refusal.Object] = &refusal
 		} else {
 			// Clip makes append copy the slice, which may still be the view's.
-			r.faults = append(slices.Clip(r.faults), ingress.FaultsOf(balancer.Claim.Key(), []fault.Fault{refusal})...)
+			r.faults = append(slices.Clip(r.faults), ingress.ProviderFaults(balancer.Claim.Key(), []fault.Fault{refusal})...)
 		}
 	}
-	return status.JudgeRemote(observation)
+	return status.EvaluateRemote(observation)
 }
 
 // remoteTableFor returns the route table to send to a load balancer's remote provider.
@@ -239,7 +239,7 @@ func (r *reconciliation) newSyncJob(driver remoteapi.Driver, target string, bala
 			return driver.Sync(ctx, complete)
 		},
 	}
-	if seconds := plan.RemoteSettings(balancer.Serving.Remote.Engines).ResyncSeconds; seconds > 0 {
+	if seconds := plan.RemoteSettings(balancer.Serving.Remote.ProviderSettings).ResyncSeconds; seconds > 0 {
 		job.Every = time.Duration(seconds) * time.Second
 	}
 	return job

@@ -43,7 +43,7 @@ func TestANewLeaderWithAStaleClassRemovesNoTenant(t *testing.T) {
 	settings.CredentialsSecretName = "f5"
 	class := &berthv1.LoadBalancerClass{
 		ObjectMeta: metav1.ObjectMeta{Name: "f5"},
-		Spec:       berthv1.LoadBalancerClassSpec{Provider: berthv1.ProviderF5, Engines: berthv1.Engines{F5: &settings}},
+		Spec:       berthv1.LoadBalancerClassSpec{Provider: berthv1.ProviderF5, ProviderSettings: berthv1.ProviderSettings{F5: &settings}},
 	}
 	must(t, c.Create(t.Context(), class))
 	c.storeCredentials(t, "f5", c.device.Credentials())

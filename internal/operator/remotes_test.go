@@ -65,8 +65,8 @@ endpoints: [{addresses: [10.244.1.5], nodeName: node1}]`)
 	f5, gcp := c.device.Settings("one"), c.project.Settings("one")
 	f5.CredentialsSecretName, gcp.CredentialsSecretName, f5.ResyncSeconds, gcp.ResyncSeconds = "f5", "gcp", 1, 1
 	for name, spec := range map[string]berthv1.LoadBalancerClassSpec{
-		"f5":  {Provider: berthv1.ProviderF5, Engines: berthv1.Engines{F5: &f5}},
-		"gcp": {Provider: berthv1.ProviderGCP, Engines: berthv1.Engines{GCP: &gcp}},
+		"f5":  {Provider: berthv1.ProviderF5, ProviderSettings: berthv1.ProviderSettings{F5: &f5}},
+		"gcp": {Provider: berthv1.ProviderGCP, ProviderSettings: berthv1.ProviderSettings{GCP: &gcp}},
 	} {
 		must(t, c.Create(t.Context(), &berthv1.LoadBalancerClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}))
 	}

@@ -21,7 +21,7 @@ const pauseRolloutAfter = 500 * time.Millisecond
 // It must be called after the EndpointSlices are written.
 func (r *reconciliation) pauseRolloutIfNeeded(wanted children.Children, observation status.Observation) {
 	if r.rolloutAwaitsSpeaker(observation) || r.rolloutAwaitsKubeProxy(wanted, observation) {
-		wanted.HoldRollout()
+		wanted.BlockRollout()
 		// A scale-down must wait too. Kubernetes scales down regardless of availability, and would stop the old proxy first.
 		wanted.Deployment.Spec.Replicas = new(max(*wanted.Deployment.Spec.Replicas, *observation.Deployment.Spec.Replicas))
 	}
@@ -38,7 +38,7 @@ func (r *reconciliation) rolloutAwaitsKubeProxy(wanted children.Children, observ
 	for _, slice := range wanted.Slices {
 		wait = max(wait, pauseRolloutAfter-time.Since(r.state.childRecords[refOf(slice)].changedAt))
 	}
-	if wait > 0 && !children.IsHeld(live) {
+	if wait > 0 && !children.IsRolloutBlocked(live) {
 		r.requeueAfter(wait)
 		return false
 	}
@@ -93,5 +93,5 @@ func (r *reconciliation) isReplacingProxies(live *appsv1.Deployment) bool {
 	sameImage := slices.ContainsFunc(containers, func(container corev1.Container) bool {
 		return container.Image == r.options.Proxies.Image
 	})
-	return !sameImage || children.RollingOut(live) || children.IsHeld(live)
+	return !sameImage || children.IsRollingOut(live) || children.IsRolloutBlocked(live)
 }

@@ -47,7 +47,7 @@ func TestARolloutWaitsUntilKubeProxyForwardsToTheNewProxy(t *testing.T) {
 	}
 
 	report(true)
-	paused := await(t, c, berthSystem, child, children.IsHeld)
+	paused := await(t, c, berthSystem, child, children.IsRolloutBlocked)
 	if !equality.Semantic.DeepEqual(paused.Spec.Template, usual.Template) {
 		t.Errorf("pausing the rollout changed the pod template to %+v", paused.Spec.Template)
 	}
@@ -85,7 +85,7 @@ func TestAScaleDownWaitsForAPausedRollout(t *testing.T) {
 		speaker.reportAddress("192.0.2.1", state)
 	}
 	report(true)
-	usual := await(t, c, berthSystem, child, children.IsHeld).Spec.Template
+	usual := await(t, c, berthSystem, child, children.IsRolloutBlocked).Spec.Template
 
 	// The new drainTimeout in the template shows that the operator has acted on the edit.
 	edit := client.RawPatch(types.MergePatchType, []byte(`{"spec": {"replicas": 1, "drainTimeout": "7s"}}`))
@@ -98,5 +98,7 @@ func TestAScaleDownWaitsForAPausedRollout(t *testing.T) {
 	}
 
 	report(false)
-	await(t, c, berthSystem, child, func(live *appsv1.Deployment) bool { return *live.Spec.Replicas == 1 && !children.IsHeld(live) })
+	await(t, c, berthSystem, child, func(live *appsv1.Deployment) bool {
+		return *live.Spec.Replicas == 1 && !children.IsRolloutBlocked(live)
+	})
 }

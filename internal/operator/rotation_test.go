@@ -62,7 +62,7 @@ func (c *cluster) startSpeaker(t *testing.T, name string, on replica) *mountedSp
 	s.refresh(t, c)
 	var follower *feed.Receiver
 	follower = feed.NewReceiver(feed.ReceiverOptions{
-		Logger: slog.New(slog.DiscardHandler), Source: feed.SourceIn(s.folder),
+		Logger: slog.New(slog.DiscardHandler), Source: feed.SourceFromDir(s.folder),
 		Apply: func(document *feed.Edition) error {
 			config, err := feed.DecodeConfig(document)
 			s.keys.Store(&config.Cluster)
@@ -156,7 +156,7 @@ func TestKeysRotateOnlyOnceEveryPodHasLoadedThem(t *testing.T) {
 	t.Log("a kubelet that has not refreshed the ConfigMap holds up the first stage")
 	must(t, c.Delete(t.Context(), stolen.pod, client.GracePeriodSeconds(0)))
 	eventually(t, func() error {
-		source, err := feed.SourceIn(stolen.folder)()
+		source, err := feed.SourceFromDir(stolen.folder)()
 		must(t, err)
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
@@ -195,7 +195,7 @@ func TestKeysRotateOnlyOnceEveryPodHasLoadedThem(t *testing.T) {
 	}
 	oldRoots := x509.NewCertPool()
 	oldRoots.AppendCertsFromPEM(old.Certificates())
-	source, err := feed.SourceIn(speaker.folder)()
+	source, err := feed.SourceFromDir(speaker.folder)()
 	must(t, err)
 	if source.CAFingerprint != feed.CertificatesFingerprint(ring.InUse.Certificate) {
 		t.Error("the speaker trusts more than the new certificate")

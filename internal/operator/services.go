@@ -64,7 +64,7 @@ func (r *reconciliation) writeServiceStatus(ctx context.Context, service *plan.S
 	r.emitConditionWarning(ctx, service.Stored, berthv1.ConditionServiceOutsidePools, earlier.Conditions, next.Conditions)
 	problem := service.Problem
 	if health != nil {
-		problem = cmp.Or(problem, service.Balancer.Unusable, health.Problem)
+		problem = cmp.Or(problem, service.Balancer.ReservedAddressFault, health.Problem)
 	}
 	needsAction := problem != nil && !problem.Waiting
 	if needsAction && (readyBefore == nil || readyBefore.Reason != problem.Reason) {

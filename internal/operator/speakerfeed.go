@@ -15,7 +15,7 @@ import (
 
 // arbitrationInterval is the least time between two runs of the arbiter.
 // It batches reports, and is short enough that a decision is renewed on time.
-const arbitrationInterval = speakerapi.RulingRenewal / 4
+const arbitrationInterval = speakerapi.DecisionRenewal / 4
 
 // speakerFeed publishes the speakers' document, which combines two inputs that change independently.
 // The config comes from the view. The decisions between conflicting holders come from runArbiter.
@@ -26,7 +26,7 @@ type speakerFeed struct {
 	mu        sync.Mutex
 	config    speakerapi.Config
 	revision  uint64
-	decisions map[netip.Addr]speakerapi.Ruling
+	decisions map[netip.Addr]speakerapi.Decision
 }
 
 func (f *speakerFeed) setConfig(config speakerapi.Config, revision uint64) {
@@ -37,10 +37,10 @@ func (f *speakerFeed) setConfig(config speakerapi.Config, revision uint64) {
 	f.publish()
 }
 
-func (f *speakerFeed) setDecisions(decisions map[netip.Addr]speakerapi.Ruling) {
+func (f *speakerFeed) setDecisions(decisions map[netip.Addr]speakerapi.Decision) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if maps.EqualFunc(decisions, f.decisions, speakerapi.Ruling.Equal) {
+	if maps.EqualFunc(decisions, f.decisions, speakerapi.Decision.Equal) {
 		return
 	}
 	for address, decision := range decisions {
@@ -60,7 +60,7 @@ func (f *speakerFeed) publish() {
 	config.Addresses = maps.Clone(config.Addresses)
 	for address, decision := range f.decisions {
 		if entry, exists := config.Addresses[address]; exists {
-			entry.Ruling = decision
+			entry.Decision = decision
 			config.Addresses[address] = entry
 		}
 	}
@@ -77,7 +77,7 @@ func (f *speakerFeed) publish() {
 func (o *Operator) runArbiter(ctx context.Context) {
 	var arbiter speakerapi.Arbiter
 	for wait.For(ctx, arbitrationInterval) {
-		decisions := arbiter.Rule(indexReports(o.reports.All()).speakers, time.Now())
+		decisions := arbiter.Decide(indexReports(o.reports.All()).speakers, time.Now())
 		o.speakers.setDecisions(decisions)
 		if len(decisions) > 0 {
 			continue // A decision must be renewed even if no new report comes.

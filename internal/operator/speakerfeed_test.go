@@ -50,10 +50,10 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 	report := func(speaker *receiver, state speakerapi.AddressState, silent ...string) {
 		speaker.ReportSpeaker(speakerapi.Report{Addresses: map[netip.Addr]speakerapi.AddressState{address: state}, Silent: silent})
 	}
-	decisionFor := func(speaker *receiver) speakerapi.Ruling {
+	decisionFor := func(speaker *receiver) speakerapi.Decision {
 		config, err := feed.DecodeConfig(speaker.document.Load())
 		must(t, err)
-		return config.Addresses[address].Ruling
+		return config.Addresses[address].Decision
 	}
 	checkDecision := func(holder string, yield ...string) error {
 		got := decisionFor(first)
@@ -84,7 +84,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 
 	// The first node is told to yield only while the second shows that it is alive.
 	eventually(t, func() error {
-		report(second, speakerapi.AddressState{Holding: true, Term: 2, RulingRound: decisionFor(second).Round}, "node1")
+		report(second, speakerapi.AddressState{Holding: true, Term: 2, DecisionRound: decisionFor(second).Round}, "node1")
 		return checkDecision("node2", "node1")
 	})
 	report(first, speakerapi.AddressState{YieldsTo: "node2"}, "node2")

@@ -30,7 +30,7 @@ func (v *view) speakerConfig(cluster speakerapi.Cluster) speakerapi.Config {
 	if len(v.Plan.Services) > 0 {
 		endpointNodes = nodesWithEndpoints(v.EndpointSlices)
 	}
-	cordons := findCordons(v.World)
+	cordons := findCordons(v.Snapshot)
 	for _, balancer := range v.Plan.Balancers {
 		for _, address := range balancer.Announced {
 			entry := speakerapi.Address{Owner: balancer.Object.Name, Network: address.Network}
@@ -62,7 +62,7 @@ func (v *view) offerToProxyNodes(entry *speakerapi.Address, address plan.Address
 	}
 	for _, pod := range v.proxyPods[child] {
 		node := v.nodes[pod.Spec.NodeName]
-		if node == nil || !address.Allows(node) || children.OnHost(pod) {
+		if node == nil || !address.AllowsNode(node) || children.IsOnHost(pod) {
 			continue
 		}
 		entry.Nodes = append(entry.Nodes, node.Name)
@@ -92,7 +92,7 @@ func (v *view) offerToServiceNodes(entry *speakerapi.Address, address plan.Addre
 	entry.HealthCheckPort = uint16(service.Spec.HealthCheckNodePort)
 	for _, node := range v.Nodes {
 		_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
-		if excluded || !address.Allows(node) {
+		if excluded || !address.AllowsNode(node) {
 			continue
 		}
 		if !local || slices.Contains(endpointNodes, node.Name) {

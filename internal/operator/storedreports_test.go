@@ -135,7 +135,7 @@ func TestStatusFollowsPodsWhoseReplicaCannotReachTheLeader(t *testing.T) {
 		speaker.reportAddress("192.0.2.1", state)
 		await(t, c, "shop", "web", func(claim *berthv1.LoadBalancerClaim) bool {
 			holders := claim.Status.Holders
-			return len(holders) == 1 && holders[0].Reason == cause && status.IsReady(claim.Status.Observed, claim.Generation)
+			return len(holders) == 1 && holders[0].Reason == cause && status.IsReady(claim.Status.CommonStatus, claim.Generation)
 		})
 	}
 	reportAndAwaitReady("before the cut")
@@ -199,16 +199,16 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 53
 			Silent:    []string{silent},
 		})
 	}
-	decisionFor := func(node string) speakerapi.Ruling {
+	decisionFor := func(node string) speakerapi.Decision {
 		config, err := feed.DecodeConfig(speakers[node].document.Load())
 		must(t, err)
-		return config.Addresses[address].Ruling
+		return config.Addresses[address].Decision
 	}
 	awaitYield := func(earlier, later string) {
 		t.Helper()
 		report(earlier, later, speakerapi.AddressState{Holding: true, Term: 1})
 		eventually(t, func() error {
-			report(later, earlier, speakerapi.AddressState{Holding: true, Term: 2, RulingRound: decisionFor(later).Round})
+			report(later, earlier, speakerapi.AddressState{Holding: true, Term: 2, DecisionRound: decisionFor(later).Round})
 			got := decisionFor(earlier)
 			if got.Holder != later || !slices.Equal(got.Yield, []string{earlier}) {
 				return fmt.Errorf("%s has the decision %+v, want it to yield to %s", earlier, got, later)

@@ -28,7 +28,7 @@ func TestUninstallWhileTheOperatorRuns(t *testing.T) {
 	f5.CredentialsSecretName = "f5"
 	must(t, c.Create(t.Context(), &berthv1.LoadBalancerClass{
 		ObjectMeta: metav1.ObjectMeta{Name: "f5"},
-		Spec:       berthv1.LoadBalancerClassSpec{Provider: berthv1.ProviderF5, Engines: berthv1.Engines{F5: &f5}},
+		Spec:       berthv1.LoadBalancerClassSpec{Provider: berthv1.ProviderF5, ProviderSettings: berthv1.ProviderSettings{F5: &f5}},
 	}))
 	c.storeCredentials(t, "f5", c.device.Credentials())
 	c.startOperator(t, operator.Options{Name: "a"}, nil)

@@ -108,15 +108,15 @@ func TestAnUpgradeKeepsAnOldProxyUntilItsNodesSpeakerIsReplaced(t *testing.T) {
 
 	second := c.startOperator(t, operator.Options{Name: "second", Lead: alwaysLead}, nil)
 	upgraded := await(t, c, berthSystem, child["shop"], isUpgraded)
-	if !children.IsHeld(upgraded) || upgraded.Generation != generation+1 {
+	if !children.IsRolloutBlocked(upgraded) || upgraded.Generation != generation+1 {
 		t.Fatalf("the write that began the rollout did not pause it: %+v", upgraded)
 	}
-	if children.IsHeld(await(t, c, berthSystem, child["wiki"], isUpgraded)) {
+	if children.IsRolloutBlocked(await(t, c, berthSystem, child["wiki"], isUpgraded)) {
 		t.Error("the speakers of other nodes pause a rollout")
 	}
-	await(t, c, berthSystem, child["blog"], children.IsHeld)
+	await(t, c, berthSystem, child["blog"], children.IsRolloutBlocked)
 	c.markNodeUnreachable(t, "node2")
-	await(t, c, berthSystem, child["blog"], func(live *appsv1.Deployment) bool { return !children.IsHeld(live) })
+	await(t, c, berthSystem, child["blog"], func(live *appsv1.Deployment) bool { return !children.IsRolloutBlocked(live) })
 
 	// The old proxy goes on serving, and the claim says that its routes may be old.
 	speaker := startReceiver(t, c.sourceFor(t, c.startPod(t, speakerPod("new1"), "node1", "192.0.2.110"), mount.Audience, second.feedAddress))
@@ -127,12 +127,12 @@ func TestAnUpgradeKeepsAnOldProxyUntilItsNodesSpeakerIsReplaced(t *testing.T) {
 	await(t, c, berthSystem, child["shop"]+"-ipv4", func(slice *discoveryv1.EndpointSlice) bool {
 		return len(slice.Endpoints) == 1 && *slice.Endpoints[0].Conditions.Ready
 	})
-	if !children.IsHeld(await[appsv1.Deployment](t, c, berthSystem, child["shop"], nil)) {
+	if !children.IsRolloutBlocked(await[appsv1.Deployment](t, c, berthSystem, child["shop"], nil)) {
 		t.Error("the rollout went on while the old speaker still ran beside the new one")
 	}
 
 	must(t, c.Delete(t.Context(), oldSpeaker))
-	await(t, c, berthSystem, child["shop"], func(live *appsv1.Deployment) bool { return !children.IsHeld(live) })
+	await(t, c, berthSystem, child["shop"], func(live *appsv1.Deployment) bool { return !children.IsRolloutBlocked(live) })
 }
 
 func TestAnUpgradeOnTheHostNetworkDoesNotTakeOldProxiesForDead(t *testing.T) {

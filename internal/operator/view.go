@@ -16,7 +16,7 @@ import (
 // view is a snapshot of the cluster, together with the plan and the route tables that follow from it, and some indexes.
 // Goroutines share a view, so it must not change once it is published.
 type view struct {
-	*snapshot.World
+	*snapshot.Snapshot
 	resolve.Resolution
 	ledger storedLedger
 	nodes  map[string]*corev1.Node
@@ -41,12 +41,12 @@ func newViewBuilder(namespace string) *viewBuilder {
 	return &viewBuilder{namespace: namespace, resolver: resolve.NewResolver(namespace)}
 }
 
-func (b *viewBuilder) build(snap *snapshot.World, now time.Time) *view {
+func (b *viewBuilder) build(snap *snapshot.Snapshot, now time.Time) *view {
 	if findByName(snap.ConfigMaps, ledgerName) != b.ledger.object {
 		b.ledger = readLedger(snap.ConfigMaps)
 	}
 	v := &view{
-		World:       snap,
+		Snapshot:    snap,
 		ledger:      b.ledger,
 		nodes:       map[string]*corev1.Node{},
 		proxyPods:   map[string][]*corev1.Pod{},
@@ -58,7 +58,7 @@ func (b *viewBuilder) build(snap *snapshot.World, now time.Time) *view {
 	}
 	byName := func(x, y *corev1.Pod) int { return cmp.Compare(x.Name, y.Name) }
 	for _, pod := range slices.SortedFunc(slices.Values(snap.Pods), byName) {
-		if child := pod.Labels[berthv1.LabelLoadBalancer]; child != "" && !children.Ended(pod) {
+		if child := pod.Labels[berthv1.LabelLoadBalancer]; child != "" && !children.HasEnded(pod) {
 			v.proxyPods[child] = append(v.proxyPods[child], pod)
 		}
 	}

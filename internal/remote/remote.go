@@ -47,7 +47,7 @@ func DryRun(engine berthv1.Engine, desired remoteapi.Desired) ([]remoteapi.Reque
 // Credentials extracts a provider's credentials from stored, the Secret that the engine's settings name. The caller
 // passes nil if that Secret does not exist in the namespace.
 func Credentials(engine berthv1.Engine, namespace string, stored *corev1.Secret) (remoteapi.Credentials, error) {
-	name := plan.RemoteSettings(engine.Engines).CredentialsSecretName
+	name := plan.RemoteSettings(engine.ProviderSettings).CredentialsSecretName
 	if name == "" {
 		return remoteapi.Credentials{}, nil
 	}
@@ -77,7 +77,7 @@ func Credentials(engine berthv1.Engine, namespace string, stored *corev1.Secret)
 
 // Owner returns the identity that marks a load balancer's objects at its provider.
 func Owner(engine berthv1.Engine, balancer string) remoteapi.Owner {
-	return remoteapi.Owner{Cluster: plan.RemoteSettings(engine.Engines).ClusterName, LoadBalancer: balancer}
+	return remoteapi.Owner{Cluster: plan.RemoteSettings(engine.ProviderSettings).ClusterName, LoadBalancer: balancer}
 }
 
 // Describe returns what a load balancer's provider should serve. The caller must still complete the table's
@@ -122,7 +122,7 @@ func findMachines(
 		}
 	}
 	for _, slice := range endpointSlices {
-		for endpoint := range endpoints.In(slice, 0) {
+		for endpoint := range endpoints.InSlice(slice, 0) {
 			ip := endpoint.Address.Addr()
 			machine, isVM := byNode[endpoint.Node]
 			// Tenants can write EndpointSlices, so the node that a slice names is trusted only if the node could host

@@ -127,9 +127,9 @@ const (
 	HashCookie HashSource = "Cookie"
 )
 
-// Forbidden reports whether a tenant's DNS name or URL must never lead to an address.
+// IsForbiddenAddress reports whether a tenant's DNS name or URL must never lead to an address.
 // Loopback, link-local, multicast and reserved addresses are forbidden, and so are the clouds' metadata services.
-func Forbidden(address netip.Addr) bool {
+func IsForbiddenAddress(address netip.Addr) bool {
 	address = address.Unmap()
 	reserved := address.Is4() && (address.As4()[0] == 0 || address.As4()[0] == 255)
 	return reserved || IsRoutedMetadata(address) || !address.IsGlobalUnicast() || address.Zone() != ""

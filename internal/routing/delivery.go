@@ -107,9 +107,9 @@ type Affinity struct {
 
 func (a *Affinity) String() string { return fmt.Sprintf("affinity[%q]", a.Cookie) }
 
-// Plain returns a copy without the settings that need features.AffinityOptions.
+// WithoutOptions returns a copy without the settings that need features.AffinityOptions.
 // If only Expires is set, the copy has that lifetime in MaxAge too, which every browser prefers.
-func (a *Affinity) Plain() Affinity {
+func (a *Affinity) WithoutOptions() Affinity {
 	basic := *a
 	basic.Persistent = false
 	basic.ChangeOnFailure = false
@@ -119,7 +119,7 @@ func (a *Affinity) Plain() Affinity {
 }
 
 func (a *Affinity) needs() (needs features.Set) {
-	needs.Add(features.AffinityOptions, *a != a.Plain())
+	needs.Add(features.AffinityOptions, *a != a.WithoutOptions())
 	return needs
 }
 

@@ -48,8 +48,8 @@ func (e Edit[T]) Changed(before, after map[string]T) []string {
 	return names
 }
 
-// Begin starts an edit of a map. The map itself is never changed: the first change makes a copy.
-func Begin[T any](before map[string]T) Edit[T] { return Edit[T]{Before: before, After: before} }
+// BeginEdit starts an edit of a map. The map itself is never changed: the first change makes a copy.
+func BeginEdit[T any](before map[string]T) Edit[T] { return Edit[T]{Before: before, After: before} }
 
 // Set adds or replaces an entry. It does nothing if the map already has an equal entry.
 func (e *Edit[T]) Set(name string, entry T) {

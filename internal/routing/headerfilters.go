@@ -56,7 +56,7 @@ func (c *HeaderChanges) needs() (needs features.Set) {
 		isTcl := strings.HasPrefix(strings.ToLower(strings.TrimSpace(header.Value)), "tcl:")
 		isPlain := IsPlain(header.Name, headerNamePunctuation) && IsPlain(header.Value, headerValuePunctuation)
 		needs.Add(features.LongHeaders, len(header.Name) > longHeaderName || len(header.Value) > longHeaderValue)
-		needs.Add(features.AnyText, !isPlain || isTcl)
+		needs.Add(features.UnusualCharacters, !isPlain || isTcl)
 	}
 	return needs
 }

@@ -160,9 +160,9 @@ func (f Filter) kind() kind {
 // Role returns the role of the filter's kind.
 func (f Filter) Role() Role { return f.kind().role }
 
-// Guards reports whether the filter may keep clients out. An unknown filter counts as an access rule.
+// IsAccessRule reports whether the filter may keep clients out. An unknown filter counts as an access rule.
 // If a provider cannot apply an access rule, it must close the route.
-func (f Filter) Guards() bool {
+func (f Filter) IsAccessRule() bool {
 	role := f.Role()
 	return role != Step && role != Delivery
 }

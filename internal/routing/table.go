@@ -26,8 +26,8 @@ type Table struct {
 	VirtualHosts map[string]VirtualHost
 }
 
-// PlainRoutes returns the routes that belong to no virtual host, which are the routes of Ingresses.
-func (t *Table) PlainRoutes() map[string]Route {
+// IngressRoutes returns the routes that belong to no virtual host, which are the routes of Ingresses.
+func (t *Table) IngressRoutes() map[string]Route {
 	routes := maps.Clone(t.Routes)
 	maps.DeleteFunc(routes, func(_ string, route Route) bool { return route.VirtualHost != "" })
 	return routes
@@ -111,18 +111,18 @@ type Route struct {
 	Order string `json:"order,omitempty"`
 }
 
-// Shut reports whether the route can answer only with an error.
+// IsClosed reports whether the route can answer only with an error.
 // A route is closed if it has a filter of an unknown kind, or if it has no backend and does not redirect every request.
 // A backend with no ready endpoints does not close a route.
-func (r Route) Shut() bool {
+func (r Route) IsClosed() bool {
 	hasBackend := slices.ContainsFunc(r.Backends, func(b WeightedBackend) bool { return b.Name != "" && b.Weight > 0 })
 	hasUnknownFilter := slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Role() == Unknown })
-	canServe := hasBackend || r.Redirects()
+	canServe := hasBackend || r.AlwaysRedirects()
 	return !canServe || hasUnknownFilter
 }
 
-// Redirects reports whether the route answers every request with a redirect, so that no request reaches its backends.
-func (r Route) Redirects() bool {
+// AlwaysRedirects reports whether the route answers every request with a redirect, so that no request reaches its backends.
+func (r Route) AlwaysRedirects() bool {
 	return slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Redirect != nil && f.Redirect.AppliesToAll() })
 }
 
@@ -133,7 +133,7 @@ func (t *Table) UsedBackends() map[string]bool {
 		used[listener.Backend] = true
 	}
 	for _, route := range t.Routes {
-		if route.Redirects() {
+		if route.AlwaysRedirects() {
 			continue
 		}
 		filters := slices.Clip(route.Filters)

@@ -18,7 +18,7 @@ func TestARouteIsClosedIfItCanAnswerOnlyWithAnError(t *testing.T) {
 		"a redirect to HTTPS":     {Route{Filters: []Filter{{Redirect: ToHTTPS(443)}}}, true},
 		"an unknown filter":       {Route{Backends: app, Filters: []Filter{{}}}, true},
 	} {
-		if got := test.route.Shut(); got != test.closed {
+		if got := test.route.IsClosed(); got != test.closed {
 			t.Errorf("a route with %s: IsClosed is %v", name, got)
 		}
 	}

@@ -125,7 +125,7 @@ type ReplacePrefix struct {
 func (r *ReplacePrefix) String() string { return fmt.Sprintf("replacePrefix[%q]", r.With) }
 
 func (r *ReplacePrefix) needs() (needs features.Set) {
-	needs.Add(features.AnyText, !IsPlainPath(r.With))
+	needs.Add(features.UnusualCharacters, !IsPlainPath(r.With))
 	return needs
 }
 

@@ -77,11 +77,11 @@ func (n localNode) assess(address netip.Addr, spec speakerapi.Address, lastInter
 			e.Pending = !proxy.Known
 			return e.withObstacle(election.NoProxy, proxy.Problem)
 		}
-		e.Reach = proxy.Reach.Figure
+		e.Reach = proxy.Reach.Score
 		e.cutOff = proxy.Reach.CutOff
 	}
 	if service, checked := n.services[address]; checked {
-		e.Reach = service.Pods.Figure
+		e.Reach = service.Pods.Score
 		e.cutOff = service.Pods.CutOff
 		e.IsService = true
 		e.PeerCheck = service.Peer
@@ -124,7 +124,7 @@ func (n localNode) bestProxyResult(spec speakerapi.Address) health.Result {
 	for _, admin := range n.proxyAdminPorts(spec) {
 		switch result := n.checks.ProxyResult(admin); {
 		case best.OK:
-			if result.Reach.ClearlyBetterThan(best.Reach.Figure) {
+			if result.Reach.ClearlyBetterThan(best.Reach.Score) {
 				best = result
 			}
 		case result.OK:

@@ -67,7 +67,7 @@ type loop struct {
 	settled  bool
 
 	// peerViews is the last value that was passed to Options.OnPeerViews.
-	peerViews    map[netip.Addr]election.Others
+	peerViews    map[netip.Addr]election.PeerView
 	peerViewsDue time.Duration
 }
 
@@ -118,7 +118,7 @@ func (l *loop) run(ctx context.Context) error {
 			return err
 		}
 		if l.machine.Gone() {
-			if onHandedOver := l.speaker.options.OnLeft; onHandedOver != nil {
+			if onHandedOver := l.speaker.options.OnHandedOver; onHandedOver != nil {
 				onHandedOver()
 			}
 			return nil

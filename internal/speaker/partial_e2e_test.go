@@ -121,7 +121,7 @@ func TestDecisionLeavesOneHolderForAsLongAsItIsRenewed(t *testing.T) {
 	var arbiter speakerapi.Arbiter
 	n.await("the arbiter to settle it", func() bool {
 		reports := map[string]speakerapi.Report{first.name: *first.speaker.report.Load(), second.name: *second.speaker.report.Load()}
-		n.edit(address, func(a *speakerapi.Address) { a.Ruling = arbiter.Rule(reports, time.Now())[address] })
+		n.edit(address, func(a *speakerapi.Address) { a.Decision = arbiter.Decide(reports, time.Now())[address] })
 		n.applyAll()
 		state := first.state(address)
 		return !state.Holding && state.Obstacle == speakerapi.ObstacleBlocked && n.ask(address, 200*time.Millisecond) == second.name
@@ -139,9 +139,9 @@ func TestAddressFollowsTheProxyThatReachesTheBackends(t *testing.T) {
 		n.edit(address, func(a *speakerapi.Address) { a.NeedsProxy, a.Proxies = true, append(a.Proxies, proxy) })
 		node.serve(proxy.Admin.String(), func(w http.ResponseWriter, r *http.Request) {
 			for r.Context().Err() == nil {
-				status := reachapi.Pulse{Figure: reachapi.Figure{Teams: 1, AtLeast: reachapi.TeamPoints, AtMost: reachapi.TeamPoints}}
+				status := reachapi.Status{Score: reachapi.Score{Teams: 1, AtLeast: reachapi.TeamPoints, AtMost: reachapi.TeamPoints}}
 				if isolated.Load() == node {
-					status = reachapi.Pulse{Figure: reachapi.Figure{Teams: 1}, CutOff: true}
+					status = reachapi.Status{Score: reachapi.Score{Teams: 1}, CutOff: true}
 				}
 				_ = json.NewEncoder(w).Encode(status)
 				_ = http.NewResponseController(w).Flush()

@@ -10,12 +10,12 @@ import (
 // reportPeerViews calls Options.OnPeerViews if what the peers say has changed. The election does not signal such a
 // change, so this function compares once in each heartbeat interval.
 func (l *loop) reportPeerViews() {
-	notify := l.speaker.options.OnOthers
+	notify := l.speaker.options.OnPeerViews
 	if notify == nil || l.socket == nil || l.now() < l.peerViewsDue {
 		return
 	}
 	l.peerViewsDue = l.now() + election.HeartbeatInterval
-	views := make(map[netip.Addr]election.Others, len(l.eligibility))
+	views := make(map[netip.Addr]election.PeerView, len(l.eligibility))
 	for address := range l.eligibility {
 		views[address] = l.machine.PeerView(address)
 	}

@@ -67,13 +67,13 @@ func isSameReport(a, b speakerapi.Report) bool {
 // obstacles it reports the first in the order below.
 func (r *reporter) addressState(address netip.Addr, status election.Status, e eligibility) speakerapi.AddressState {
 	state := speakerapi.AddressState{
-		Holding:     status.Holding,
-		Term:        status.Term,
-		Interface:   e.iface.Name,
-		Detail:      e.detail,
-		RulesBehind: e.rulesBehind,
-		RulingRound: status.DecisionRound,
-		YieldsTo:    status.YieldsTo,
+		Holding:       status.Holding,
+		Term:          status.Term,
+		Interface:     e.iface.Name,
+		Detail:        e.detail,
+		RulesBehind:   e.rulesBehind,
+		DecisionRound: status.DecisionRound,
+		YieldsTo:      status.YieldsTo,
 	}
 	// A peer's check takes the same path as clients, so this node's own checks count only if no peer has a result.
 	state.CutOff = status.Forwarding == election.ForwardingBroken

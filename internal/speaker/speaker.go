@@ -24,12 +24,12 @@ type Options struct {
 	OnReport func(speakerapi.Report)
 	// OnPeerViews is called when what the peers say about this node's addresses changes. It has the same limits as
 	// OnReport.
-	OnOthers func(map[netip.Addr]election.Others)
+	OnPeerViews func(map[netip.Addr]election.PeerView)
 	// OnKeys is called when the speaker starts to use new heartbeat keys. It has the same limits as OnReport.
 	OnKeys func(speakerapi.Cluster)
 	// OnHandedOver is called when a stopping speaker has handed over its addresses. Assigned addresses stay on their
 	// interfaces until it returns, so that the caller can still close its clients' connections.
-	OnLeft func()
+	OnHandedOver func()
 	// Port is the UDP port for heartbeats, which must be the same on every node. The default is
 	// speakerapi.HeartbeatPort.
 	Port uint16

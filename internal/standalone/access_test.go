@@ -36,7 +36,7 @@ func TestAClaimsSourceRangesApplyToItsIngressesAndGateways(t *testing.T) {
 	table := resolution.Routes.Tables[types.NamespacedName{Namespace: "default", Name: "web"}]
 	withRanges := 0
 	for _, route := range table.Routes {
-		if !route.Shut() && len(route.Filters) == 1 && route.Filters[0].SourceRanges != nil {
+		if !route.IsClosed() && len(route.Filters) == 1 && route.Filters[0].SourceRanges != nil {
 			withRanges++
 		}
 	}

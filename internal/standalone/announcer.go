@@ -41,7 +41,7 @@ type announcer struct {
 	mu     sync.Mutex
 	report speakerapi.Report
 	// peerViews has what the peers' heartbeats say about each address.
-	peerViews map[netip.Addr]election.Others
+	peerViews map[netip.Addr]election.PeerView
 	// failure is the error with which the last speaker stopped. It stays set until a new speaker knows the holder of
 	// some address. Otherwise the problem would be shown as mended at every restart.
 	failure error
@@ -122,8 +122,8 @@ func (a *announcer) start() {
 		Logger:          a.logger,
 		AssignAddresses: true,
 		OnReport:        a.recordReport,
-		OnOthers:        a.recordPeerViews,
-		OnLeft: func() {
+		OnPeerViews:     a.recordPeerViews,
+		OnHandedOver: func() {
 			if a.afterHandover != nil {
 				a.afterHandover()
 			}
@@ -178,7 +178,7 @@ func (a *announcer) recordReport(report speakerapi.Report) {
 	})
 }
 
-func (a *announcer) recordPeerViews(views map[netip.Addr]election.Others) {
+func (a *announcer) recordPeerViews(views map[netip.Addr]election.PeerView) {
 	a.updateAndSignal(func() {
 		a.peerViews = views
 		for _, view := range views {
@@ -212,7 +212,7 @@ func (a *announcer) updateAndSignal(update func()) {
 // addressStatus is what the speaker knows about one address.
 type addressStatus struct {
 	// peers says which peer holds the address, and which peers do not have it in their files.
-	peers      election.Others
+	peers      election.PeerView
 	isHeldHere bool
 	// problem says why this host cannot hold the address. It is nil if the host can.
 	problem error

@@ -81,7 +81,7 @@ func (i *issuer) issue(current *resolution, now time.Time) {
 // isOutdated reports whether issue must run again though no manifest has changed. That is so after an error, when it
 // is time to check for renewals, and when someone has replaced or removed the CA's file.
 func (i *issuer) isOutdated(now time.Time) bool {
-	if i.caError != nil || now.Sub(i.checkedAt).Abs() >= certificate.Recheck {
+	if i.caError != nil || now.Sub(i.checkedAt).Abs() >= certificate.RecheckInterval {
 		return true
 	}
 	if i.folder == "" {
@@ -109,7 +109,7 @@ func (i *issuer) syncCA(now time.Time) (*certificate.CA, *fault.Fault) {
 	if i.caPEM != nil {
 		stored = &certificate.Bundle{Chain: i.caPEM, Key: i.caPEM}
 	}
-	bundle, changed, err := certificate.KeepOwnCA(stored, now)
+	bundle, changed, err := certificate.EnsureOwnCA(stored, now)
 	i.caError = err
 	if changed {
 		i.caPEM = slices.Concat(bundle.Chain, bundle.Key)

@@ -58,17 +58,17 @@ func (r *resolution) claimStatus(planned *plan.Claim) (Claim, []Finding) {
 		if problem.Reason == plan.ReasonPoolNotFound && len(r.Plan.Pools) == 0 {
 			// A loopback address needs no pool. A Gateway writes its addresses in another form than a claim does.
 			address := "127.0.0.1"
-			if claim.StandIn {
+			if claim.IsGateway {
 				address = "{value: 127.0.0.1}"
 			}
 			problem.Remedy += ", or serve this machine alone with spec.addresses: [" + address + "]"
 		}
 		findings = append(findings, claim.finding(&problem, asProblem))
 	}
-	if planned.Balancer != nil && planned.Balancer.Unusable != nil {
+	if planned.Balancer != nil && planned.Balancer.ReservedAddressFault != nil {
 		// The proxy keeps running for any client that can reach it, but the claim is not shown as serving.
 		claim.Addresses = nil
-		findings = append(findings, claim.finding(planned.Balancer.Unusable, asProblem))
+		findings = append(findings, claim.finding(planned.Balancer.ReservedAddressFault, asProblem))
 	}
 	if planned.Balancer != nil && planned.Balancer.OutsidePools != nil {
 		findings = append(findings, claim.finding(planned.Balancer.OutsidePools, asNotice))
@@ -96,11 +96,11 @@ func (r *resolution) newClaim(planned *plan.Claim) Claim {
 	claim := Claim{
 		Key:       planned.Key(),
 		Title:     planned.Title(),
-		StandIn:   planned.Gateway != nil,
+		IsGateway: planned.Gateway != nil,
 		ClassName: planned.ClassName,
 		At:        r.positionOf(objectref.Ref{Kind: owner.Kind, Namespace: owner.Namespace, Name: owner.Name}),
 	}
-	if !claim.StandIn {
+	if !claim.IsGateway {
 		for _, gateway := range planned.Gateways {
 			claim.Gateways = append(claim.Gateways, "Gateway "+gateway.Key().String())
 		}
@@ -258,11 +258,11 @@ func (r *runner) addAddressStatus(claim *Claim, address netip.Addr) []Finding {
 		// The claim is stalled and not standing by. This host cannot take the address until a person frees the port.
 	case announced.peers.Holder != "":
 		claim.Holders[address] = announced.peers.Holder
-		claim.Elsewhere = append(claim.Elsewhere, announced.peers.Holder+" holds "+address.String())
+		claim.HeldByPeers = append(claim.HeldByPeers, announced.peers.Holder+" holds "+address.String())
 	default:
 		claim.Waiting = true
 	}
-	for _, peer := range announced.peers.Without {
+	for _, peer := range announced.peers.NodesWithoutAddress {
 		why := fault.Errorf("peer %s does not serve address %s", peer, address).
 			WithRemedy("give every host the same files, and read that host's output")
 		findings = append(findings, claim.finding(why, asProblem))

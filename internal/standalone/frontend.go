@@ -41,7 +41,7 @@ type proxy interface {
 type frontend struct {
 	address netip.Addr
 	// engine selects nginx or Traefik, with its settings. It is zero for the builtin proxy.
-	engine       plan.Stock
+	engine       plan.EngineConfig
 	proxy        proxy
 	logger       *slog.Logger
 	drainTimeout time.Duration
@@ -66,7 +66,7 @@ type frontend struct {
 }
 
 // newFrontend returns a frontend that opens no port until serve is called.
-func newFrontend(address netip.Addr, engine plan.Stock, listen ListenFunc, logger *slog.Logger) *frontend {
+func newFrontend(address netip.Addr, engine plan.EngineConfig, listen ListenFunc, logger *slog.Logger) *frontend {
 	f := &frontend{
 		address:      address,
 		engine:       engine,

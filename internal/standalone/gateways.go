@@ -54,10 +54,10 @@ func (s *store) withLastGatewayStatuses(objects gateway.Objects) gateway.Objects
 // withNewStatuses returns the Gateway API objects with the statuses that the operator would write once the proxies
 // were running. It does not change the objects of the files.
 func (r *resolution) withNewStatuses(input gateway.Objects) gateway.Objects {
-	balancerStatuses := map[types.NamespacedName]gateway.Standing{}
+	balancerStatuses := map[types.NamespacedName]gateway.BalancerStatus{}
 	for _, planned := range r.Plan.Gateways {
-		if planned.On != nil {
-			balancerStatuses[planned.Key()] = balancerStatusOf(planned.On)
+		if planned.ServedBy != nil {
+			balancerStatuses[planned.Key()] = balancerStatusOf(planned.ServedBy)
 		}
 	}
 	// A Gateway that gets no update keeps the status that it has in the input.
@@ -65,7 +65,7 @@ func (r *resolution) withNewStatuses(input gateway.Objects) gateway.Objects {
 	for _, object := range input.Gateways {
 		updated[objectref.Of(objectref.Gateway, object)] = object
 	}
-	for _, update := range r.Gateways.Report(balancerStatuses, r.Input.Now) {
+	for _, update := range r.Gateways.StatusUpdates(balancerStatuses, r.Input.Now) {
 		updated[update.Key] = update.Next
 	}
 	objects := slices.Clone(r.set.Objects)
@@ -78,7 +78,7 @@ func (r *resolution) withNewStatuses(input gateway.Objects) gateway.Objects {
 }
 
 // balancerStatusOf returns the addresses and the Ready condition of the claim that serves a Gateway.
-func balancerStatusOf(claim *plan.Claim) gateway.Standing {
+func balancerStatusOf(claim *plan.Claim) gateway.BalancerStatus {
 	ready := metav1.Condition{Type: berthv1.ConditionReady, Status: metav1.ConditionFalse}
 	var addresses []string
 	switch {
@@ -96,7 +96,7 @@ func balancerStatusOf(claim *plan.Claim) gateway.Standing {
 		ready.Reason = "NotServing"
 		ready.Message = "it has no load balancer"
 	}
-	return gateway.Standing{Ready: ready, Addresses: addresses}
+	return gateway.BalancerStatus{Ready: ready, Addresses: addresses}
 }
 
 // gatewayFindings returns the findings about Gateway API objects, except those that are already among earlier.
@@ -115,10 +115,10 @@ func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
 	for _, planned := range r.Plan.Gateways {
 		isPlanned[planned.Key()] = true
 		ref := objectref.Of(objectref.Gateway, planned.Gateway)
-		hasOwnClaim := planned.On != nil && planned.On.Gateway != nil
-		if hasOwnClaim && planned.On.Problem != nil {
+		hasOwnClaim := planned.ServedBy != nil && planned.ServedBy.Gateway != nil
+		if hasOwnClaim && planned.ServedBy.Problem != nil {
 			// claimStatus has reported this problem. It may have extended the remedy, which changes the identity.
-			reported[r.objectFinding(ref, planned.On.Problem, asProblem).identity()] = true
+			reported[r.objectFinding(ref, planned.ServedBy.Problem, asProblem).identity()] = true
 		}
 		if refusal := planned.Placement.Refusal; refusal != nil {
 			add(ref, refusal, asProblem)

@@ -41,7 +41,7 @@ func readReservedAddresses() (speakerapi.Reserved, error) {
 	if err != nil {
 		return nil, err
 	}
-	setup, err := host.Look()
+	setup, err := host.Read()
 	if err != nil {
 		return nil, err
 	}

@@ -196,8 +196,8 @@ func (c Claim) stateText() string {
 	switch {
 	case len(c.URLs) > 0:
 		return c.servingText()
-	case len(c.Elsewhere) > 0:
-		return "standing by; " + strings.Join(c.Elsewhere, ", ")
+	case len(c.HeldByPeers) > 0:
+		return "standing by; " + strings.Join(c.HeldByPeers, ", ")
 	case c.Waiting:
 		return "waiting"
 	}

@@ -28,7 +28,7 @@ type resolution struct {
 	positions map[objectref.Ref]manifest.Position
 	// objects has the files' objects as a cluster would show them. It includes the LoadBalancers that the plan
 	// created, and the statuses of Gateway API's objects.
-	objects *snapshot.World
+	objects *snapshot.Snapshot
 	// servingClaims are the claims that have a load balancer to serve.
 	servingClaims []*plan.Claim
 	// endpointNames maps each endpoint that is a DNS name to the first EndpointSlice that lists it.
@@ -55,7 +55,7 @@ func Check(set *manifest.Set) Status {
 
 // Resolve returns the objects of a set of files as a cluster would show them, and their plan and route tables.
 // Like Check, it has no side effects.
-func Resolve(set *manifest.Set) (*snapshot.World, resolve.Resolution) {
+func Resolve(set *manifest.Set) (*snapshot.Snapshot, resolve.Resolution) {
 	r := resolveFiles(set, newStore(records{}), time.Now())
 	return r.objects, r.Resolution
 }
@@ -74,19 +74,19 @@ func resolveFiles(set *manifest.Set, stored *store, now time.Time) *resolution {
 	if !hasUnreadFile(set) {
 		maps.DeleteFunc(stored.Names, func(name string, _ []netip.Addr) bool { return r.endpointNames[name] == nil })
 	}
-	r.objects = &snapshot.World{
-		Claims:         manifest.All[*berthv1.LoadBalancerClaim](set),
-		Classes:        classesOf(set),
-		Pools:          manifest.All[*berthv1.AddressPool](set),
-		Namespaces:     namespacesOf(set),
-		Nodes:          manifest.All[*corev1.Node](set),
-		Ingresses:      manifest.All[*networkingv1.Ingress](set),
-		IngressClasses: manifest.All[*networkingv1.IngressClass](set),
-		Services:       manifest.All[*corev1.Service](set),
-		EndpointSlices: stored.Names.resolveEndpointSlices(set),
-		Secrets:        manifest.All[*corev1.Secret](set),
-		HeaderMaps:     manifest.All[*corev1.ConfigMap](set),
-		GatewayAPI:     stored.withLastGatewayStatuses(gatewayObjects(set)),
+	r.objects = &snapshot.Snapshot{
+		Claims:          manifest.All[*berthv1.LoadBalancerClaim](set),
+		Classes:         classesOf(set),
+		Pools:           manifest.All[*berthv1.AddressPool](set),
+		Namespaces:      namespacesOf(set),
+		Nodes:           manifest.All[*corev1.Node](set),
+		Ingresses:       manifest.All[*networkingv1.Ingress](set),
+		IngressClasses:  manifest.All[*networkingv1.IngressClass](set),
+		Services:        manifest.All[*corev1.Service](set),
+		EndpointSlices:  stored.Names.resolveEndpointSlices(set),
+		Secrets:         manifest.All[*corev1.Secret](set),
+		RouteConfigMaps: manifest.All[*corev1.ConfigMap](set),
+		GatewayAPI:      stored.withLastGatewayStatuses(gatewayObjects(set)),
 	}
 	buildPlan := func(in *plan.Input) plan.Plan { return stored.planUntilStable(r, in) }
 	r.Resolution = resolve.Files(r.objects, buildPlan, now.UTC())
@@ -109,7 +109,7 @@ func resolveFiles(set *manifest.Set, stored *store, now time.Time) *resolution {
 // classesOf returns the classes in the files. It adds the classes builtin, nginx and traefik if no file defines them.
 func classesOf(set *manifest.Set) []*berthv1.LoadBalancerClass {
 	classes := manifest.All[*berthv1.LoadBalancerClass](set)
-	for _, provider := range append(plan.StockClasses(), berthv1.ProviderBuiltin) {
+	for _, provider := range append(plan.EngineProviders(), berthv1.ProviderBuiltin) {
 		name := string(provider)
 		if slices.ContainsFunc(classes, func(class *berthv1.LoadBalancerClass) bool { return class.Name == name }) {
 			continue

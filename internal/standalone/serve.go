@@ -19,7 +19,7 @@ func (r *runner) serve() {
 	}
 	// Old proxies stop first, because a new proxy may need their ports.
 	for key, front := range r.frontends {
-		if serving := wanted[key]; serving == nil || serving.Stock != front.engine {
+		if serving := wanted[key]; serving == nil || serving.Engine != front.engine {
 			r.drainFrontend(key)
 		}
 	}
@@ -36,7 +36,7 @@ func (r *runner) serveAddress(claim *plan.Claim, address netip.Addr) {
 	key := frontendKey{claim.Key(), address}
 	front := r.frontends[key]
 	if front == nil {
-		front = newFrontend(address, claim.Balancer.Serving.Stock, r.closingPorts.withWait(r.Listen), r.loggerFor(claim))
+		front = newFrontend(address, claim.Balancer.Serving.Engine, r.closingPorts.withWait(r.Listen), r.loggerFor(claim))
 		r.frontends[key] = front
 	}
 	// Only the default ports may fall back to 8080 and 8443. Ports that the user chose never move.

@@ -25,15 +25,15 @@ type Status struct {
 }
 
 // Objects returns the files' objects as a cluster would show them, and their plan and route tables.
-func (s Status) Objects() (*snapshot.World, resolve.Resolution) {
+func (s Status) Objects() (*snapshot.Snapshot, resolve.Resolution) {
 	return s.resolution.objects, s.resolution.Resolution
 }
 
 // GatewayCount returns the number of Gateways whose GatewayClass is Berth's.
-func (s Status) Gateways() int { return len(s.resolution.Plan.Gateways) }
+func (s Status) GatewayCount() int { return len(s.resolution.Plan.Gateways) }
 
 // ProblemCount returns the number of findings that are problems and not notices.
-func (s Status) Problems() int { return countProblems(s.Findings) }
+func (s Status) ProblemCount() int { return countProblems(s.Findings) }
 
 // ThisHost is the name that is shown for the local host, for example as the holder of an address.
 const ThisHost = "this host"
@@ -45,7 +45,7 @@ type Claim struct {
 	// Title is the name to show to people, such as "claim shop/web" or "Gateway shop/web".
 	Title string
 	// IsGateway is true for a Gateway that has a load balancer of its own.
-	StandIn bool
+	IsGateway bool
 	// Gateways has the titles of the Gateways that share this claim's load balancer.
 	Gateways []string
 	// At is where the claim or the Gateway is defined.
@@ -58,7 +58,7 @@ type Claim struct {
 	// URLs are where this host answers requests now. Check leaves them empty.
 	URLs []URL
 	// HeldByPeers has one sentence for each address that a peer holds, such as "192.0.2.11 holds 192.0.2.100".
-	Elsewhere []string
+	HeldByPeers []string
 	// Holders maps each address that has a holder to ThisHost or to the name of a peer.
 	Holders map[netip.Addr]string
 	// Ports maps each listener's name to the port in use, which may be a fallback port.

@@ -88,9 +88,9 @@ func (s *store) planUntilStable(r *resolution, in *plan.Input) (built plan.Plan)
 	}
 	someFileIsUnread := hasUnreadFile(r.set)
 	mayBeInUnreadFile := func(key objectref.Ref) bool { return someFileIsUnread && !s.seen[key] }
-	in.NamedOnly = s.namedOnly
+	in.OnlyNamedAddresses = s.namedOnly
 	in.Reserved = s.reserved
-	in.Unsaved = s.cannotSave
+	in.CannotSave = s.cannotSave
 	if !s.cannotSave {
 		s.applyDeclared(manifest.All[*berthv1.LoadBalancer](r.set))
 	}

@@ -43,7 +43,7 @@ func (on annotationHost) expectUnsupported(t *testing.T, needs []features.Featur
 	feature := needs[slices.IndexFunc(needs, func(f features.Feature) bool { return !on.provider.Has(f) })]
 	on.expectFault(t, sourceOf(on.name), "", feature)
 	status, host := http.StatusServiceUnavailable, on.name
-	if feature.Tunes() {
+	if feature.IsOptional() {
 		status = http.StatusOK
 	} else if slices.Contains(needs, features.WidePatterns) {
 		host = "a." + host

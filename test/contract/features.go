@@ -56,7 +56,7 @@ func featureCases() []testCase {
 		features.Weights:              closedWithoutFeature("weights.test", "/", weights),
 		features.IdleTimeouts:         closedWithoutFeature("idle.test", "/silent", idleTimeout),
 		features.RedirectPort:         closedWithoutFeature("high.test", "/", redirectPort),
-		features.AnyText:              anyText,
+		features.UnusualCharacters:    anyText,
 		features.TrustedProxies:       trustedProxies,
 		features.AccessLog:            accessLogOff,
 		features.RetryRefused:         retryRefused,

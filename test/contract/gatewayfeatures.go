@@ -31,7 +31,7 @@ func (s *fixture) expectListenerFault(t *testing.T, name string, feature feature
 func (s *fixture) expectFault(t *testing.T, source objectref.Ref, part string, feature features.Feature) {
 	t.Helper()
 	if !slices.ContainsFunc(s.refusals, func(r fault.Fault) bool {
-		return r.Object == source && r.Part == part && r.Closes != feature.Tunes() &&
+		return r.Object == source && r.Part == part && r.Closes != feature.IsOptional() &&
 			strings.Contains(r.Message(), s.provider.Explain(feature).Message())
 	}) {
 		t.Errorf("no refusal of %s names %q", source, feature)
@@ -53,7 +53,7 @@ func (s *fixture) useGatewayCase(feature features.Feature, host string, a gatewa
 	if a.route.Path.Type == "" {
 		a.route.Path = prefix("/app")
 	}
-	if a.route.Backends == nil && a.route.Shut() {
+	if a.route.Backends == nil && a.route.IsClosed() {
 		a.route.Backends = to("echo")
 	}
 	s.attach(name, a.route)
@@ -64,7 +64,7 @@ func (s *fixture) useGatewayCase(feature features.Feature, host string, a gatewa
 			feature = a.after
 		}
 		s.expectRouteFault(t, host, feature)
-		if feature.Tunes() {
+		if feature.IsOptional() {
 			s.expectBackend(t, "echo", r)
 		} else {
 			s.expect(t, http.StatusServiceUnavailable, r)

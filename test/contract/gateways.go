@@ -239,6 +239,6 @@ func sharedPorts(t *testing.T, s *fixture) {
 		}
 	}
 	s.expectCertificates(t, map[string]string{"moving.test": "new", "staying.test": "kept"})
-	s.draft.VirtualHosts, s.draft.Routes = nil, s.draft.PlainRoutes()
+	s.draft.VirtualHosts, s.draft.Routes = nil, s.draft.IngressRoutes()
 	before()
 }

@@ -31,7 +31,7 @@ func (s *fixture) expectLiteralText(t *testing.T, text string, r request, arrive
 	t.Helper()
 	got := s.send(t, r)
 	// A provider without the feature AnyText may close the route or leave out its path, but must report a fault.
-	withheld := !s.provider.Has(features.AnyText) &&
+	withheld := !s.provider.Has(features.UnusualCharacters) &&
 		(got.status == http.StatusServiceUnavailable || got.status == http.StatusOK && arrived(got) == "") &&
 		slices.ContainsFunc(s.refusals, func(refusal fault.Fault) bool { return refusal.Object == sourceOf(r.host) })
 	if !withheld {
@@ -135,7 +135,7 @@ func longPaths(s *fixture) featureUse {
 	const host = "long-path.test"
 	// An asterisk is the character that takes the most space in an engine's pattern.
 	longest, long := "/"+strings.Repeat("*", 199), "/"+strings.Repeat("a", 200)
-	if !s.provider.Has(features.AnyText) {
+	if !s.provider.Has(features.UnusualCharacters) {
 		longest = long[:200]
 	}
 	s.route(host, long)

@@ -84,14 +84,14 @@ func (f Fault) Closing() *Fault {
 	return &f
 }
 
-// In returns a copy of the fault that names the listener, port or annotation at fault.
-func (f Fault) In(part string) *Fault {
+// InPart returns a copy of the fault that names the listener, port or annotation at fault.
+func (f Fault) InPart(part string) *Fault {
 	f.Part = part
 	return &f
 }
 
-// On returns a copy of the fault with Object and Parent set.
-func (f Fault) On(object, parent objectref.Ref) Fault {
+// OnObject returns a copy of the fault with Object and Parent set.
+func (f Fault) OnObject(object, parent objectref.Ref) Fault {
 	f.Object, f.Parent = object, parent
 	return f
 }

@@ -32,8 +32,8 @@ func TestASharedFaultIsNeverChanged(t *testing.T) {
 	shared := New("R", "x")
 	before := *shared
 	for _, derived := range []Fault{
-		*shared.WithRemedy("y"), *shared.Closing(), *shared.In("port"),
-		shared.On(objectref.Ref{Kind: objectref.Ingress}, objectref.Ref{}),
+		*shared.WithRemedy("y"), *shared.Closing(), *shared.InPart("port"),
+		shared.OnObject(objectref.Ref{Kind: objectref.Ingress}, objectref.Ref{}),
 	} {
 		if derived == before {
 			t.Errorf("a copy is the same as %#v", before)

@@ -43,7 +43,7 @@ func (s *Session) clearGateways(ctx context.Context) error {
 	others.Gateways = nil
 	others.ListenerSets = nil
 	translated := gateway.Translate(gateway.Input{Reading: gateway.Read(gateway.Source{Objects: others})})
-	for _, update := range translated.Report(nil, time.Now()) {
+	for _, update := range translated.StatusUpdates(nil, time.Now()) {
 		write(update.Next.(client.Object))
 	}
 	for _, class := range objects.Classes {

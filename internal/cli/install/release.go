@@ -132,7 +132,7 @@ func (r *balancerRemoval) deleteByForce(ctx context.Context) error {
 }
 
 // describeRemote names the BIG-IP or the Google Cloud project that has a load balancer's objects.
-func describeRemote(footprint berthv1.Footprint) string {
+func describeRemote(footprint berthv1.RemoteTarget) string {
 	switch {
 	case footprint.F5 != nil:
 		return fmt.Sprintf("BIG-IP %s (clusterName %s)", footprint.F5.URL, footprint.F5.ClusterName)

@@ -56,7 +56,7 @@ func (s *Session) pendingRollout(ctx context.Context, owner client.Object, compo
 	}
 	state := fmt.Sprintf("%s (%d of %d ready)", owner.GetName(), ready, want)
 	for _, pod := range running.Items {
-		if obstacle := obstacleOf(&pod); obstacle != "" && pod.DeletionTimestamp == nil && !children.Ended(&pod) {
+		if obstacle := obstacleOf(&pod); obstacle != "" && pod.DeletionTimestamp == nil && !children.HasEnded(&pod) {
 			return Pending(state + ": " + obstacle)
 		}
 	}

@@ -167,7 +167,7 @@ func (h hostIndex) crossNamespaceCanary(each *networkingv1.Ingress, faults []Fin
 // isClosed reports whether all of the Ingress's routes on the host are closed.
 func (h hostIndex) isClosed(host string, each *networkingv1.Ingress) bool {
 	return !slices.ContainsFunc(h.routes[host], func(route routing.Route) bool {
-		return route.Source == objectref.Of(objectref.Ingress, each) && !route.Shut()
+		return route.Source == objectref.Of(objectref.Ingress, each) && !route.IsClosed()
 	})
 }
 

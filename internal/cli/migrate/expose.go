@@ -106,7 +106,7 @@ func (t *takeover) takeAddresses(addresses []netip.Addr) {
 		t.claim.Addresses = append(t.claim.Addresses, address.String())
 		// The pool that an earlier run printed does not count. It is printed again, so that the manifests are complete.
 		if !slices.ContainsFunc(t.in.Plan.Pools, func(pool *berthv1.AddressPool) bool {
-			return pool.Name != name && ipam.Lists(pool.Spec.Addresses, address)
+			return pool.Name != name && ipam.RangesContain(pool.Spec.Addresses, address)
 		}) {
 			unpooled = append(unpooled, address.String())
 		}

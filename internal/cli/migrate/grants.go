@@ -98,7 +98,7 @@ func (t *takeover) simulateWithCallGrants() ingress.Result {
 	resolver := ingress.NewResolver(t.in.Routes)
 	for i, call := range calls {
 		if call.LookedUp {
-			calls[i] = resolver.CheckOtherDomain(call)
+			calls[i] = resolver.CheckUnresolved(call)
 		}
 	}
 	var commands map[ingress.Grant]string
@@ -123,7 +123,7 @@ func (t *takeover) simulateWithCallGrants() ingress.Result {
 			call.Purpose, call.Host).
 			WithRemedy("name a private CA in the annotation %s, or run %s", caSecret, call.UnverifiedCommand())
 		if call.Object.Kind == objectref.Ingress {
-			addressed := problem.On(call.Object, objectref.Of(objectref.Claim, t.Manifests.Claim))
+			addressed := problem.OnObject(call.Object, objectref.Of(objectref.Claim, t.Manifests.Claim))
 			routes.Faults = append(slices.Clip(routes.Faults), addressed)
 		} else {
 			t.addFinding(Different, reasonNotVerified, "%s: %s", call.Object, problem)

@@ -41,13 +41,13 @@ func (r *Rotation) isPublished(ctx context.Context, ring clusterkeys.Ring) (bool
 
 // gatherEvidence lists the nodes and Berth's pods, and asks each running operator which keys the pods have. It
 // asks the operators directly, so no report is older than this step.
-func (r *Rotation) gatherEvidence(ctx context.Context, ring clusterkeys.Ring) (clusterkeys.Evidence, error) {
+func (r *Rotation) gatherEvidence(ctx context.Context, ring clusterkeys.Ring) (clusterkeys.Observation, error) {
 	var nodes corev1.NodeList
 	var own corev1.PodList
 	if err := cmp.Or(r.API.List(ctx, &nodes), r.API.List(ctx, &own, client.InNamespace(r.Namespace))); err != nil {
-		return clusterkeys.Evidence{}, err
+		return clusterkeys.Observation{}, err
 	}
-	evidence := clusterkeys.Evidence{
+	evidence := clusterkeys.Observation{
 		Nodes: nodes.Items, Pods: own.Items, Reports: map[string]clusterkeys.Report{}, Failures: map[string]error{},
 	}
 	for i := range own.Items {

@@ -31,7 +31,7 @@ func TestAnOperatorThatAnswers404HasGivenNoReport(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	run := Rotation{Ask: prober.Ask}
+	run := Rotation{Ask: prober.Get}
 	for _, name := range []string{"old", "deleted"} {
 		report, err := run.askOperator(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "lb", Name: name}}, clusterkeys.Ring{})
 		if err == nil || report.Own != (feed.Keys{}) {

@@ -207,7 +207,7 @@ func describe(stage clusterkeys.Stage) string {
 
 func (r *Rotation) reportProgress() {
 	// An unreachable pod is named first, because the other pods usually catch up by themselves.
-	first := max(0, slices.IndexFunc(r.waits, clusterkeys.Wait.OutOfTouch))
+	first := max(0, slices.IndexFunc(r.waits, clusterkeys.Wait.IsUnreachable))
 	switch {
 	case len(r.waits) > 1:
 		r.Progress(fmt.Sprintf("waiting: %s (and %d more)", r.waits[first], len(r.waits)-1))
@@ -240,7 +240,7 @@ func (r *Rotation) unfinishedError() error {
 		if i < maxListed {
 			lines = append(lines, "  "+wait.String())
 		}
-		if wait.OutOfTouch() {
+		if wait.IsUnreachable() {
 			unreachable = append(unreachable, wait.Node)
 		}
 	}

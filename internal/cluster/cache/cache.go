@@ -70,7 +70,7 @@ type Cache struct {
 	pendingFetches map[*pendingFetch]bool
 	// waiting is the snapshot that is waiting for fetches, or nil. Meanwhile Snapshot returns lastSnapshot.
 	waiting      *pendingSnapshot
-	lastSnapshot *snapshot.World
+	lastSnapshot *snapshot.Snapshot
 	// waitTimer calls onChange when the waiting snapshot has waited long enough.
 	waitTimer *time.Timer
 }
@@ -84,9 +84,9 @@ type kind struct {
 	// isSynced reports whether the kind has been listed, or is unavailable and the operator can work without it.
 	isSynced func() bool
 	// fill puts the store's objects in a snapshot. The caller must hold the cache's lock.
-	fill func(*snapshot.World)
+	fill func(*snapshot.Snapshot)
 	// read lists the kind from the API server straight into a snapshot, with no watch.
-	read func(context.Context, *snapshot.World) error
+	read func(context.Context, *snapshot.Snapshot) error
 }
 
 func newCache(namespace string, onChange func()) *Cache {
@@ -108,50 +108,50 @@ func New(api client.WithWatch, namespace string, onChange func()) *Cache {
 	// These kinds are watched in the whole cluster.
 	everywhere := client.ListOptions{}
 	addKind(c, &berthv1.LoadBalancerClaimList{}, everywhere,
-		func(s *snapshot.World) *[]*berthv1.LoadBalancerClaim { return &s.Claims })
+		func(s *snapshot.Snapshot) *[]*berthv1.LoadBalancerClaim { return &s.Claims })
 	addKind(c, &berthv1.LoadBalancerClassList{}, everywhere,
-		func(s *snapshot.World) *[]*berthv1.LoadBalancerClass { return &s.Classes })
+		func(s *snapshot.Snapshot) *[]*berthv1.LoadBalancerClass { return &s.Classes })
 	addKind(c, &berthv1.AddressPoolList{}, everywhere,
-		func(s *snapshot.World) *[]*berthv1.AddressPool { return &s.Pools })
+		func(s *snapshot.Snapshot) *[]*berthv1.AddressPool { return &s.Pools })
 	c.balancers = addKind(c, &berthv1.LoadBalancerList{}, everywhere,
-		func(s *snapshot.World) *[]*berthv1.LoadBalancer { return &s.LoadBalancers })
+		func(s *snapshot.Snapshot) *[]*berthv1.LoadBalancer { return &s.LoadBalancers })
 	addKind(c, &corev1.NamespaceList{}, everywhere,
-		func(s *snapshot.World) *[]*corev1.Namespace { return &s.Namespaces })
+		func(s *snapshot.Snapshot) *[]*corev1.Namespace { return &s.Namespaces })
 	addKind(c, &corev1.NodeList{}, everywhere,
-		func(s *snapshot.World) *[]*corev1.Node { return &s.Nodes })
+		func(s *snapshot.Snapshot) *[]*corev1.Node { return &s.Nodes })
 	addKind(c, &networkingv1.IngressList{}, everywhere,
-		func(s *snapshot.World) *[]*networkingv1.Ingress { return &s.Ingresses })
+		func(s *snapshot.Snapshot) *[]*networkingv1.Ingress { return &s.Ingresses })
 	addKind(c, &networkingv1.IngressClassList{}, everywhere,
-		func(s *snapshot.World) *[]*networkingv1.IngressClass { return &s.IngressClasses })
+		func(s *snapshot.Snapshot) *[]*networkingv1.IngressClass { return &s.IngressClasses })
 	addKind(c, &corev1.ServiceList{}, everywhere,
-		func(s *snapshot.World) *[]*corev1.Service { return &s.Services })
+		func(s *snapshot.Snapshot) *[]*corev1.Service { return &s.Services })
 	addKind(c, &discoveryv1.EndpointSliceList{}, everywhere,
-		func(s *snapshot.World) *[]*discoveryv1.EndpointSlice { return &s.EndpointSlices })
+		func(s *snapshot.Snapshot) *[]*discoveryv1.EndpointSlice { return &s.EndpointSlices })
 	// Helm releases and ServiceAccount tokens are the most common large Secrets, and Berth never needs either.
 	usefulSecrets := client.ListOptions{
 		FieldSelector: fields.ParseSelectorOrDie("type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token"),
 	}
 	addOnDemandKind(c, &corev1.SecretList{}, usefulSecrets,
-		func(s *snapshot.World) *[]*corev1.Secret { return &s.Secrets })
+		func(s *snapshot.Snapshot) *[]*corev1.Secret { return &s.Secrets })
 	addOnDemandKind(c, &corev1.ConfigMapList{}, everywhere,
-		func(s *snapshot.World) *[]*corev1.ConfigMap { return &s.HeaderMaps })
+		func(s *snapshot.Snapshot) *[]*corev1.ConfigMap { return &s.RouteConfigMaps })
 	addKind(c, &networkingv1.ServiceCIDRList{}, everywhere,
-		func(s *snapshot.World) *[]*networkingv1.ServiceCIDR { return &s.ServiceCIDRs })
+		func(s *snapshot.Snapshot) *[]*networkingv1.ServiceCIDR { return &s.ServiceCIDRs })
 
 	// These kinds are watched only in Berth's namespace.
 	own := client.ListOptions{Namespace: namespace}
 	addKind(c, &appsv1.DeploymentList{}, own,
-		func(s *snapshot.World) *[]*appsv1.Deployment { return &s.Deployments })
+		func(s *snapshot.Snapshot) *[]*appsv1.Deployment { return &s.Deployments })
 	addKind(c, &policyv1.PodDisruptionBudgetList{}, own,
-		func(s *snapshot.World) *[]*policyv1.PodDisruptionBudget { return &s.Budgets })
+		func(s *snapshot.Snapshot) *[]*policyv1.PodDisruptionBudget { return &s.Budgets })
 	addKind(c, &corev1.ConfigMapList{}, own,
-		func(s *snapshot.World) *[]*corev1.ConfigMap { return &s.ConfigMaps })
+		func(s *snapshot.Snapshot) *[]*corev1.ConfigMap { return &s.ConfigMaps })
 	addKind(c, &corev1.LimitRangeList{}, own,
-		func(s *snapshot.World) *[]*corev1.LimitRange { return &s.LimitRanges })
+		func(s *snapshot.Snapshot) *[]*corev1.LimitRange { return &s.LimitRanges })
 	addKind(c, &rbacv1.RoleList{}, own,
-		func(s *snapshot.World) *[]*rbacv1.Role { return &s.Roles })
+		func(s *snapshot.Snapshot) *[]*rbacv1.Role { return &s.Roles })
 	addKind(c, &rbacv1.RoleBindingList{}, own,
-		func(s *snapshot.World) *[]*rbacv1.RoleBinding { return &s.RoleBindings })
+		func(s *snapshot.Snapshot) *[]*rbacv1.RoleBinding { return &s.RoleBindings })
 
 	// The pods of all namespaces are watched, because nothing else reliably shows which namespace an IP belongs to. A tenant may be able
 	// to write EndpointSlices, a pod need not be in a Service, and some CNIs give pods IPs from the same subnet as other machines.
@@ -162,9 +162,9 @@ func New(api client.WithWatch, namespace string, onChange func()) *Cache {
 		FieldSelector: fields.ParseSelectorOrDie("status.phase!=Succeeded,status.phase!=Failed,status.podIP!="),
 	}
 	addKind(c, &corev1.PodList{}, withIP,
-		func(s *snapshot.World) *[]*corev1.Pod { return &s.PodAddresses })
+		func(s *snapshot.Snapshot) *[]*corev1.Pod { return &s.PodAddresses })
 	c.pods = addKind(c, &corev1.PodList{}, own,
-		func(s *snapshot.World) *[]*corev1.Pod { return &s.Pods })
+		func(s *snapshot.Snapshot) *[]*corev1.Pod { return &s.Pods })
 
 	c.addQuotas()
 	c.addGatewayAPI()
@@ -219,7 +219,7 @@ func watchKind[T any, P Object[T]](
 // addKind adds a kind to the cache, and returns its store. scope selects the objects to watch.
 // field returns the field of a snapshot that gets those objects.
 func addKind[T any, P Object[T]](
-	c *Cache, emptyList client.ObjectList, scope client.ListOptions, field func(*snapshot.World) *[]P,
+	c *Cache, emptyList client.ObjectList, scope client.ListOptions, field func(*snapshot.Snapshot) *[]P,
 ) *store[T, P] {
 	s := newStore[T, P](c)
 	var toleratedForbidden atomic.Bool
@@ -228,8 +228,8 @@ func addKind[T any, P Object[T]](
 			watchKind(ctx, s, emptyList, scope, func(err error) { toleratedForbidden.Store(isToleratedForbidden(emptyList, err)) })
 		},
 		isSynced: func() bool { return s.isListed() || toleratedForbidden.Load() },
-		fill:     func(snap *snapshot.World) { s.shareWith(snap, field(snap)) },
-		read: func(ctx context.Context, snap *snapshot.World) error {
+		fill:     func(snap *snapshot.Snapshot) { s.shareWith(snap, field(snap)) },
+		read: func(ctx context.Context, snap *snapshot.Snapshot) error {
 			err := listInto(ctx, c, emptyList, scope, field(snap))
 			if isToleratedForbidden(emptyList, err) || isUnsupportedKind(emptyList, err) {
 				return nil
@@ -271,7 +271,7 @@ func isToleratedForbidden(list client.ObjectList, err error) bool {
 
 // Read lists every kind once and returns a snapshot, for a program that needs no watch. The namespace is Berth's own.
 // If it returns an error, the snapshot still has the kinds that could be read.
-func Read(ctx context.Context, api client.WithWatch, namespace string) (*snapshot.World, error) {
+func Read(ctx context.Context, api client.WithWatch, namespace string) (*snapshot.Snapshot, error) {
 	return New(api, namespace, nil).read(ctx)
 }
 
@@ -284,8 +284,8 @@ func ReadGatewayAPI(ctx context.Context, api client.Reader) (gateway.Objects, er
 }
 
 // read lists all kinds in parallel, and returns the error of the first kind that failed.
-func (c *Cache) read(ctx context.Context) (*snapshot.World, error) {
-	snap := &snapshot.World{}
+func (c *Cache) read(ctx context.Context) (*snapshot.Snapshot, error) {
+	snap := &snapshot.Snapshot{}
 	failures := make([]error, len(c.kinds))
 	var lists sync.WaitGroup
 	for i, each := range c.kinds {
@@ -328,7 +328,7 @@ func (c *Cache) Run(ctx context.Context) {
 
 // WaitForSync waits until every kind is listed and the referenced objects are fetched. It returns false if the context ends first.
 // Nothing may be planned or served from the cache before it has synced.
-func (c *Cache) WaitUntilFull(ctx context.Context) bool {
+func (c *Cache) WaitForSync(ctx context.Context) bool {
 	everyKind := func(kind) bool { return true }
 	if !waitUntil(ctx, func() bool { return c.allSynced(everyKind) }) {
 		return false

@@ -38,25 +38,25 @@ const (
 // addGatewayAPI adds the kinds of Gateway API to the cache.
 func (c *Cache) addGatewayAPI() {
 	addOptionalKind(c, "gatewayclasses", &gatewayv1.GatewayClassList{},
-		func(s *snapshot.World) *[]*gatewayv1.GatewayClass { return &s.GatewayAPI.Classes })
+		func(s *snapshot.Snapshot) *[]*gatewayv1.GatewayClass { return &s.GatewayAPI.Classes })
 	addOptionalKind(c, "gateways", &gatewayv1.GatewayList{},
-		func(s *snapshot.World) *[]*gatewayv1.Gateway { return &s.GatewayAPI.Gateways })
+		func(s *snapshot.Snapshot) *[]*gatewayv1.Gateway { return &s.GatewayAPI.Gateways })
 	addOptionalKind(c, "listenersets", &gatewayv1.ListenerSetList{},
-		func(s *snapshot.World) *[]*gatewayv1.ListenerSet { return &s.GatewayAPI.ListenerSets })
+		func(s *snapshot.Snapshot) *[]*gatewayv1.ListenerSet { return &s.GatewayAPI.ListenerSets })
 	addOptionalKind(c, "httproutes", &gatewayv1.HTTPRouteList{},
-		func(s *snapshot.World) *[]*gatewayv1.HTTPRoute { return &s.GatewayAPI.HTTPRoutes })
+		func(s *snapshot.Snapshot) *[]*gatewayv1.HTTPRoute { return &s.GatewayAPI.HTTPRoutes })
 	addOptionalKind(c, "grpcroutes", &gatewayv1.GRPCRouteList{},
-		func(s *snapshot.World) *[]*gatewayv1.GRPCRoute { return &s.GatewayAPI.GRPCRoutes })
+		func(s *snapshot.Snapshot) *[]*gatewayv1.GRPCRoute { return &s.GatewayAPI.GRPCRoutes })
 	addOptionalKind(c, "tlsroutes", &gatewayv1.TLSRouteList{},
-		func(s *snapshot.World) *[]*gatewayv1.TLSRoute { return &s.GatewayAPI.TLSRoutes })
+		func(s *snapshot.Snapshot) *[]*gatewayv1.TLSRoute { return &s.GatewayAPI.TLSRoutes })
 	addOptionalKind(c, "tcproutes", &gatewayv1.TCPRouteList{},
-		func(s *snapshot.World) *[]*gatewayv1.TCPRoute { return &s.GatewayAPI.TCPRoutes })
+		func(s *snapshot.Snapshot) *[]*gatewayv1.TCPRoute { return &s.GatewayAPI.TCPRoutes })
 	addOptionalKind(c, "udproutes", &gatewayv1.UDPRouteList{},
-		func(s *snapshot.World) *[]*gatewayv1.UDPRoute { return &s.GatewayAPI.UDPRoutes })
+		func(s *snapshot.Snapshot) *[]*gatewayv1.UDPRoute { return &s.GatewayAPI.UDPRoutes })
 	addOptionalKind(c, "referencegrants", &gatewayv1.ReferenceGrantList{},
-		func(s *snapshot.World) *[]*gatewayv1.ReferenceGrant { return &s.GatewayAPI.Grants })
+		func(s *snapshot.Snapshot) *[]*gatewayv1.ReferenceGrant { return &s.GatewayAPI.Grants })
 	addOptionalKind(c, "backendtlspolicies", &gatewayv1.BackendTLSPolicyList{},
-		func(s *snapshot.World) *[]*gatewayv1.BackendTLSPolicy { return &s.GatewayAPI.Policies })
+		func(s *snapshot.Snapshot) *[]*gatewayv1.BackendTLSPolicy { return &s.GatewayAPI.Policies })
 }
 
 // isNotServed reports whether a list or watch failed because the API server does not serve the kind.
@@ -81,7 +81,7 @@ func emptyCRDList() *metav1.PartialObjectMetadataList {
 }
 
 // addOptionalKind adds a kind of Gateway API to the cache. The kind is watched whenever its CRD is installed and it may be read.
-func addOptionalKind[T any, P Object[T]](c *Cache, plural string, emptyList client.ObjectList, field func(*snapshot.World) *[]P) {
+func addOptionalKind[T any, P Object[T]](c *Cache, plural string, emptyList client.ObjectList, field func(*snapshot.Snapshot) *[]P) {
 	s := newStore[T, P](c)
 	var (
 		watching atomic.Bool
@@ -149,8 +149,8 @@ func addOptionalKind[T any, P Object[T]](c *Cache, plural string, emptyList clie
 			// Otherwise the Gateway's address and routes would disappear from the feed.
 			return missing.Load() || unreadable.Load() && !c.servesGateways()
 		},
-		fill: func(snap *snapshot.World) { s.shareWith(snap, field(snap)) },
-		read: func(ctx context.Context, snap *snapshot.World) error {
+		fill: func(snap *snapshot.Snapshot) { s.shareWith(snap, field(snap)) },
+		read: func(ctx context.Context, snap *snapshot.Snapshot) error {
 			err := listInto(ctx, c, emptyList, client.ListOptions{}, field(snap))
 			if isNotServed(err) || apierrors.IsForbidden(err) {
 				return nil

@@ -52,7 +52,7 @@ func (n nameOnlyItem) DeepCopyObject() runtime.Object { return n }
 
 // addOnDemandKind is like addKind, but the store keeps only the name of an object until something refers to the object.
 func addOnDemandKind[T any, P Object[T]](
-	c *Cache, emptyList client.ObjectList, scope client.ListOptions, field func(*snapshot.World) *[]P,
+	c *Cache, emptyList client.ObjectList, scope client.ListOptions, field func(*snapshot.Snapshot) *[]P,
 ) {
 	s := addKind(c, emptyList, scope, field)
 	s.onDemand = true

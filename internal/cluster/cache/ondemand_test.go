@@ -29,7 +29,7 @@ func addSecretsAndIngresses(c *Cache) (*store[corev1.Secret, *corev1.Secret], *s
 	secrets.onDemand = true
 	c.onReference = append(c.onReference, secrets.fetchIfReferenced)
 	ingresses := newStore[networkingv1.Ingress](c)
-	c.kinds = []kind{{fill: func(snap *snapshot.World) {
+	c.kinds = []kind{{fill: func(snap *snapshot.Snapshot) {
 		secrets.shareWith(snap, &snap.Secrets)
 		ingresses.shareWith(snap, &snap.Ingresses)
 	}}}
@@ -87,7 +87,7 @@ func TestAStreamOfNewReferencesDoesNotStallSnapshots(t *testing.T) {
 		const step = maxFetchWait / 10
 		c, secrets, ingresses := onDemandSecrets()
 		endpoints := newStore[discoveryv1.EndpointSlice](c)
-		c.kinds = append(c.kinds, kind{fill: func(w *snapshot.World) { endpoints.shareWith(w, &w.EndpointSlices) }})
+		c.kinds = append(c.kinds, kind{fill: func(w *snapshot.Snapshot) { endpoints.shareWith(w, &w.EndpointSlices) }})
 		c.Snapshot()
 		for i := range 100 {
 			// The fetches for namespace blog never finish. Every other fetch finishes one step after its Ingress was added.

@@ -11,7 +11,7 @@ import (
 func (c *Cache) addQuotas() {
 	c.quotasChanged = make(chan struct{}, 1)
 	c.quotas = addKind(c, &corev1.ResourceQuotaList{}, client.ListOptions{},
-		func(s *snapshot.World) *[]*corev1.ResourceQuota { return &s.Quotas })
+		func(s *snapshot.Snapshot) *[]*corev1.ResourceQuota { return &s.Quotas })
 	c.quotas.notify = func() { raise(c.quotasChanged) }
 }
 
@@ -23,7 +23,7 @@ func (c *Cache) QuotasChanged() <-chan struct{} { return c.quotasChanged }
 func (c *Cache) Quotas() []*corev1.ResourceQuota {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var snap snapshot.World
+	var snap snapshot.Snapshot
 	c.quotas.shareWith(&snap, &snap.Quotas)
 	return snap.Quotas
 }

@@ -18,7 +18,7 @@ const maxFetchWait = time.Second
 //
 // Fetches that are queued after this snapshot wait for the next snapshot. So a change is delayed by two waits at most.
 type pendingSnapshot struct {
-	objects *snapshot.World
+	objects *snapshot.Snapshot
 	fetches []*pendingFetch
 }
 
@@ -39,7 +39,7 @@ func (p *pendingSnapshot) isComplete() bool {
 
 // takeSnapshot returns the current objects with the fetches that are pending now. The caller must hold the lock.
 func (c *Cache) takeSnapshot() *pendingSnapshot {
-	snap := &snapshot.World{}
+	snap := &snapshot.Snapshot{}
 	for _, each := range c.kinds {
 		each.fill(snap)
 	}
@@ -51,7 +51,7 @@ func (c *Cache) takeSnapshot() *pendingSnapshot {
 //
 // While a referenced Secret or ConfigMap is being fetched, Snapshot returns an earlier snapshot.
 // The EndpointSlices are always the current ones, so that endpoints never wait for a fetch.
-func (c *Cache) Snapshot() *snapshot.World {
+func (c *Cache) Snapshot() *snapshot.Snapshot {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	current := c.takeSnapshot()
@@ -59,7 +59,7 @@ func (c *Cache) Snapshot() *snapshot.World {
 		// The waiting snapshot is released. It gets the current Secrets and ConfigMaps, which include those that it waited for.
 		c.lastSnapshot = c.waiting.objects
 		c.lastSnapshot.Secrets = current.objects.Secrets
-		c.lastSnapshot.HeaderMaps = current.objects.HeaderMaps
+		c.lastSnapshot.RouteConfigMaps = current.objects.RouteConfigMaps
 		c.waiting = nil
 	}
 	if c.lastSnapshot == nil || current.remainingWait() == 0 {

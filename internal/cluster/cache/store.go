@@ -267,7 +267,7 @@ func (s *store[T, P]) beginEdit() {
 }
 
 // shareWith puts the store's objects in a field of a snapshot, without copying them. The caller must hold the lock.
-func (s *store[T, P]) shareWith(snap *snapshot.World, into *[]P) {
+func (s *store[T, P]) shareWith(snap *snapshot.Snapshot, into *[]P) {
 	*into = slices.Clip(s.objects)
 	s.shared = true
 	snap.Revision = max(snap.Revision, s.revision)

@@ -25,7 +25,7 @@ func newCountingCache() (*Cache, *atomic.Int32) {
 }
 
 func snapshotOf[T any, P Object[T]](s *store[T, P]) (objects []P) {
-	s.shareWith(&snapshot.World{}, &objects)
+	s.shareWith(&snapshot.Snapshot{}, &objects)
 	return objects
 }
 

@@ -66,7 +66,7 @@ const DiscardPort = 9
 
 // PodWithoutProbe returns nil if the API server can reach a pod that has no health probe for Pod to use.
 // It connects to DiscardPort, because a refused connection proves that packets travel in both directions.
-func (p *Prober) Knock(ctx context.Context, pod *corev1.Pod) error {
+func (p *Prober) PodWithoutProbe(ctx context.Context, pod *corev1.Pod) error {
 	err := p.Pod(ctx, pod, DiscardPort, "")
 	if err != nil && !errors.Is(err, ErrNotTried) && wasRefusedOrClosed(err) {
 		return nil
@@ -149,7 +149,7 @@ func (p *Prober) metricsToken(ctx context.Context, namespace string) (string, er
 }
 
 // Get sends a GET with the metrics token to a pod, and returns the body of the response.
-func (p *Prober) Ask(ctx context.Context, pod *corev1.Pod, port int32, path, token string) ([]byte, error) {
+func (p *Prober) Get(ctx context.Context, pod *corev1.Pod, port int32, path, token string) ([]byte, error) {
 	return send(ctx, p.podRequest(pod, port).Suffix(path).SetHeader(adminauth.Header, token), hopTimeout)
 }
 

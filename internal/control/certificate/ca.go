@@ -68,7 +68,7 @@ type CA struct {
 // It creates a CA if stored is nil. It never replaces a CA that is damaged or that Berth did not make.
 //
 // A renewal keeps the name and the key, so clients can go on using the old CA certificate until it expires.
-func KeepOwnCA(stored *Bundle, now time.Time) (Bundle, bool, error) {
+func EnsureOwnCA(stored *Bundle, now time.Time) (Bundle, bool, error) {
 	if stored == nil {
 		key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 		if err != nil {

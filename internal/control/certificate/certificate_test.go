@@ -13,7 +13,7 @@ import (
 
 func newOwn(t testing.TB, now time.Time) Bundle {
 	t.Helper()
-	made, changed, err := KeepOwnCA(nil, now)
+	made, changed, err := EnsureOwnCA(nil, now)
 	if err != nil || !changed {
 		t.Fatalf("changed is %t, error %v", changed, err)
 	}
@@ -106,7 +106,7 @@ func TestTwelveYearsWithNoGap(t *testing.T) {
 	var stored Bundle
 	var renewals, reissues int
 	for now := start; now.Before(start.AddDate(12, 0, 0)); now = now.Add(10 * day) {
-		kept, changed, err := KeepOwnCA(&own, now)
+		kept, changed, err := EnsureOwnCA(&own, now)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -140,7 +140,7 @@ func TestOnlyBerthsOwnUndamagedCAIsRenewed(t *testing.T) {
 		"keyless":    {Chain: own.Chain},
 		"empty":      {},
 	} {
-		if kept, changed, err := KeepOwnCA(&stored, now.Add(caLifetime)); changed || err != nil || !bytes.Equal(kept.Chain, stored.Chain) {
+		if kept, changed, err := EnsureOwnCA(&stored, now.Add(caLifetime)); changed || err != nil || !bytes.Equal(kept.Chain, stored.Chain) {
 			t.Errorf("%s: changed is %t, error %v", why, changed, err)
 		}
 	}

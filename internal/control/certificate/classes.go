@@ -31,7 +31,7 @@ type cachedCA struct {
 
 // ForClass returns a class's CA, or the problem with that CA. If a class names a broken CA, ForClass does not fall back
 // to Berth's own CA, because clients that trust only the class's CA would then fail to connect.
-func (a *Authorities) Of(class *berthv1.LoadBalancerClass) (*CA, *fault.Fault) {
+func (a *Authorities) ForClass(class *berthv1.LoadBalancerClass) (*CA, *fault.Fault) {
 	if class == nil {
 		return nil, fault.New(plan.ReasonClassNotFound, "the claim's class no longer exists, so the certificate is not renewed").
 			WithRemedy("ask an admin to create the class again, or choose another class")
@@ -60,7 +60,7 @@ func (a *Authorities) Of(class *berthv1.LoadBalancerClass) (*CA, *fault.Fault) {
 
 // Decide finds the CA of a serving load balancer's class, and returns that CA's decision about the stored certificate.
 func (a *Authorities) Decide(serving *plan.Serving, stored Bundle) Decision {
-	ca, problem := a.Of(serving.Class)
+	ca, problem := a.ForClass(serving.Class)
 	if problem != nil {
 		return Decision{Problem: problem}
 	}

@@ -22,7 +22,7 @@ const (
 	warningTime = 30 * day
 	// RecheckInterval is how often callers must call Decide again. A renewal has days to spare, so it needs no exact timer.
 	// A timer set weeks ahead would also be wrong after a jump of the clock.
-	Recheck = 10 * time.Minute
+	RecheckInterval = 10 * time.Minute
 )
 
 // Decision is what to do about one load balancer's certificate.

@@ -29,7 +29,7 @@ func AliasName(gateway types.NamespacedName) string {
 	if name := gateway.Name + "-berth"; len(validation.IsDNS1035Label(name)) == 0 {
 		return name
 	}
-	return plan.ChildName(plan.StandInKey(gateway).Name) + "-berth"
+	return plan.ChildName(plan.SyntheticClaimKey(gateway).Name) + "-berth"
 }
 
 // AliasProxies returns the names of the proxy pods that an alias lists. It returns false if the Service is not an alias or has no list.
@@ -44,10 +44,10 @@ func AliasProxies(service *corev1.Service) (names []string, listed bool) {
 // The alias gets the labels and annotations in the Gateway's spec.infrastructure. They do not go on the proxies,
 // because that would let a tenant set metadata in Berth's namespace.
 func Alias(options Options, g *plan.Gateway, proxiesByChild map[string][]*corev1.Pod) *corev1.Service {
-	if g.On == nil || g.On.Balancer == nil || !options.GatewayAliases {
+	if g.ServedBy == nil || g.ServedBy.Balancer == nil || !options.GatewayAliases {
 		return nil
 	}
-	balancer := g.On.Balancer
+	balancer := g.ServedBy.Balancer
 	serving := balancer.Serving
 	if serving == nil || serving.Remote != nil || serving.Settings.Exposure == berthv1.ExposureHostNetwork {
 		return nil
@@ -84,7 +84,7 @@ func Alias(options Options, g *plan.Gateway, proxiesByChild map[string][]*corev1
 	// Only Berth may set these two keys.
 	delete(alias.Labels, berthv1.LabelLoadBalancer)
 	delete(alias.Annotations, annotationProxies)
-	hasOwnBalancer := g.On.Gateway != nil
+	hasOwnBalancer := g.ServedBy.Gateway != nil
 	if hasOwnBalancer {
 		names := ownProxyNames(balancer, proxiesByChild[child])
 		slices.Sort(names)

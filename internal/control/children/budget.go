@@ -31,7 +31,7 @@ func budget(meta metav1.ObjectMeta) *policyv1.PodDisruptionBudget {
 // replacementWait. That time is measured on the Deployment and not on a pod, because a tenant's edits can keep making new pods.
 //
 // It returns how soon to call it again, or zero if only a change of some object can change the result.
-func (c Children) ExcuseMissing(live *appsv1.Deployment, proxies []Proxy, now time.Time) time.Duration {
+func (c Children) AllowMissingProxies(live *appsv1.Deployment, proxies []Proxy, now time.Time) time.Duration {
 	missing := *c.Deployment.Spec.Replicas
 	for _, proxy := range proxies {
 		if isHealthy(proxy.Pod) {

@@ -61,7 +61,7 @@ func TestAMissingProxyDelaysADrainOnlyWhileItMayYetStart(t *testing.T) {
 				healthy++
 			}
 		}
-		again := children.ExcuseMissing(live, proxies, now)
+		again := children.AllowMissingProxies(live, proxies, now)
 		mustStay := int(*children.Deployment.Spec.Replicas) - children.Budget.Spec.MaxUnavailable.IntValue()
 		if healthy-mustStay != each.evictable || again != each.again {
 			t.Errorf("when %s, %d may be evicted and the wait is %s; want %d and %s", name, healthy-mustStay, again, each.evictable, each.again)

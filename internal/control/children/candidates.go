@@ -25,7 +25,7 @@ const (
 )
 
 // Candidate is a node that a load balancer's settings and pools select for its proxies.
-type Site struct {
+type Candidate struct {
 	*corev1.Node
 	// Addresses are where clients reach the node. They are set only for the exposures HostNetwork and NodePort.
 	Addresses []string
@@ -34,38 +34,38 @@ type Site struct {
 }
 
 // IsOffNetwork reports whether the node is known not to be on the load balancer's network.
-func (c Site) OffNetwork() bool {
+func (c Candidate) IsOffNetwork() bool {
 	return c.Obstacle != nil && c.Obstacle.Reason == ReasonOffNetwork
 }
 
-func (c Site) isLinkDown() bool { return c.Obstacle != nil && c.Obstacle.Reason == ReasonLinkDown }
+func (c Candidate) isLinkDown() bool { return c.Obstacle != nil && c.Obstacle.Reason == ReasonLinkDown }
 
 // AllOffNetwork reports whether every candidate is off the load balancer's network. It is true of an empty list.
-func AllOffNetwork(candidates []Site) bool {
-	return !slices.ContainsFunc(candidates, func(c Site) bool { return !c.OffNetwork() })
+func AllOffNetwork(candidates []Candidate) bool {
+	return !slices.ContainsFunc(candidates, func(c Candidate) bool { return !c.IsOffNetwork() })
 }
 
 // FindCandidates returns the nodes that a load balancer selects, sorted by name, each with its addresses or its obstacle.
 // The list earlier comes from the stored status. It is used for a node whose speaker is not reporting,
 // so that a restart of a speaker or of the operator moves no proxy.
-func Survey(
+func FindCandidates(
 	serving *plan.Serving, nodes []*corev1.Node, speakers map[string]speakerapi.Report, earlier []berthv1.Node,
-) []Site {
+) []Candidate {
 	earlierByName := map[string]berthv1.Node{}
 	for _, node := range earlier {
 		earlierByName[node.Name] = node
 	}
-	var candidates []Site
+	var candidates []Candidate
 	selects := nodeMatcher(serving)
 	for _, node := range nodes {
 		if !selects(node) {
 			continue
 		}
-		candidate := Site{Node: node}
+		candidate := Candidate{Node: node}
 		last := earlierByName[node.Name]
 		interfaces := speakers[node.Name].Interfaces
 		switch {
-		case serving.Direct != nil && !serving.Direct.On.Named():
+		case serving.Direct != nil && !serving.Direct.ParsedNetwork.IsExplicit():
 			candidate.Addresses = registeredAddresses(node, serving.Direct)
 		case len(interfaces) > 0:
 			candidate.Addresses, candidate.Obstacle = addressesOnNetwork(serving, node, interfaces)
@@ -77,12 +77,12 @@ func Survey(
 			candidate.Obstacle = fault.Waitingf(last.Reason, "%s", last.Message)
 		case len(last.Addresses) > 0 && !slices.ContainsFunc(last.Addresses, isHostName):
 			candidate.Addresses = last.Addresses
-		case serving.OnNodes():
+		case serving.UsesNodeAddresses():
 			candidate.Obstacle = fault.Waitingf(ReasonNetworkUnknown, "node %s has no speaker that tells whether it is on %s",
-				node.Name, serving.Direct.On)
+				node.Name, serving.Direct.ParsedNetwork)
 		}
 		switch {
-		case !serving.OnNodes():
+		case !serving.UsesNodeAddresses():
 			candidate.Addresses = nil
 		case candidate.Obstacle == nil && len(candidate.Addresses) == 0:
 			candidate.Obstacle = fault.New(ReasonNoAddress, "node %s lists no %v address of the types %v",
@@ -91,7 +91,7 @@ func Survey(
 		}
 		candidates = append(candidates, candidate)
 	}
-	slices.SortFunc(candidates, func(x, y Site) int { return cmp.Compare(x.Name, y.Name) })
+	slices.SortFunc(candidates, func(x, y Candidate) int { return cmp.Compare(x.Name, y.Name) })
 	return candidates
 }
 
@@ -102,10 +102,10 @@ func addressesOnNetwork(serving *plan.Serving, node *corev1.Node, interfaces []s
 		return fault.New(ReasonOffNetwork, "node %s %s", node.Name, cause).WithRemedy("connect it, or leave it out with nodeSelector")
 	}
 	for _, address := range serving.Addresses {
-		if address.Network.Reaches(interfaces, address.IP) {
+		if address.Network.CanAnnounce(interfaces, address.IP) {
 			continue
 		}
-		if address.Network.Named() {
+		if address.Network.IsExplicit() {
 			return nil, offNetwork(fmt.Sprintf("is not on %s", address.Network))
 		}
 		return nil, offNetwork(fmt.Sprintf("is on no subnet that holds %s", address.IP))
@@ -113,12 +113,12 @@ func addressesOnNetwork(serving *plan.Serving, node *corev1.Node, interfaces []s
 	if serving.Direct == nil {
 		return nil, nil
 	}
-	onNetwork := serving.Direct.On.AddressesOn(interfaces)
+	onNetwork := serving.Direct.ParsedNetwork.AddressesOn(interfaces)
 	// Prefer an address that the Node object lists, because it is the least likely to go away.
 	registered := slices.DeleteFunc(plan.NodeIPs(node), func(ip netip.Addr) bool { return !slices.Contains(onNetwork, ip) })
 	addresses := onePerFamily(append(registered, onNetwork...), serving.Direct.Families)
 	if len(addresses) == 0 {
-		return nil, offNetwork(fmt.Sprintf("has no %v address on %s", serving.Direct.Families, serving.Direct.On))
+		return nil, offNetwork(fmt.Sprintf("has no %v address on %s", serving.Direct.Families, serving.Direct.ParsedNetwork))
 	}
 	return addresses, checkLink(node, interfaces, addresses[0])
 }

@@ -43,7 +43,7 @@ func onHosts(network speakerapi.Network) *plan.Serving {
 			Exposure: berthv1.ExposureHostNetwork, Replicas: new(int32(2)), Resources: &berthv1.Resources{},
 			Listeners: []berthv1.Listener{{Name: "http", Protocol: berthv1.ProtocolHTTP, Port: 80}},
 		},
-		Direct: &plan.Direct{On: network, Families: []corev1.IPFamily{corev1.IPv4Protocol}, Access: berthv1.Access{
+		Direct: &plan.Direct{ParsedNetwork: network, Families: []corev1.IPFamily{corev1.IPv4Protocol}, Access: berthv1.Access{
 			AdminPort: 19254, AddressTypes: berthv1.AddressTypes{corev1.NodeInternalIP, corev1.NodeHostName},
 		}},
 	}
@@ -53,7 +53,7 @@ func cidr(text string) speakerapi.Network {
 	return speakerapi.Network{CIDRs: []netip.Prefix{netip.MustParsePrefix(text)}}
 }
 
-func describeCandidates(candidates []Site) string {
+func describeCandidates(candidates []Candidate) string {
 	var lines []string
 	for _, candidate := range candidates {
 		if candidate.Obstacle != nil {
@@ -87,13 +87,13 @@ func TestFindCandidatesFindsEachNodesAddress(t *testing.T) {
 		"a [10.20.0.7], b [10.20.0.2 fd20::2], c OffNetwork": dual,
 		"a [], b OffNetwork, c []":                           virtual,
 	} {
-		if got := describeCandidates(Survey(serving, nodes, speakers, nil)); got != want {
+		if got := describeCandidates(FindCandidates(serving, nodes, speakers, nil)); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
 
 	earlier := []berthv1.Node{{Name: "a", Addresses: []string{"10.20.0.7"}}, {Name: "c", Reason: ReasonOffNetwork}}
-	got := describeCandidates(Survey(dual, nodes, nil, earlier))
+	got := describeCandidates(FindCandidates(dual, nodes, nil, earlier))
 	if want := "a [10.20.0.7], b NetworkUnknown, c OffNetwork"; got != want {
 		t.Errorf("with no reports: got %s, want %s", got, want)
 	}
@@ -108,7 +108,7 @@ func TestNodeAffinityPicksLargeNodes(t *testing.T) {
 	serving := &plan.Serving{Settings: berthv1.Settings{NodeAffinity: &corev1.NodeAffinity{
 		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{manyCores}},
 	}}}
-	if got := describeCandidates(Survey(serving, []*corev1.Node{small, large}, nil, nil)); got != "large []" {
+	if got := describeCandidates(FindCandidates(serving, []*corev1.Node{small, large}, nil, nil)); got != "large []" {
 		t.Errorf("selected %s, want large alone", got)
 	}
 	nodeAffinity(serving, nil)
@@ -123,13 +123,13 @@ func TestOffNetworkNodesReplaceProxiesOnlyWhenItMatters(t *testing.T) {
 	serving := onHosts(speakerapi.Network{})
 	live := deployment(Options{}, metav1.ObjectMeta{}, serving, 2, []string{"b"})
 	onC := []Proxy{{Pod: &corev1.Pod{Spec: corev1.PodSpec{NodeName: "c"}}}}
-	a, b, c := Site{Node: nodeWith("a")}, Site{Node: nodeWith("b"), Obstacle: off}, Site{Node: nodeWith("c"), Obstacle: off}
+	a, b, c := Candidate{Node: nodeWith("a")}, Candidate{Node: nodeWith("b"), Obstacle: off}, Candidate{Node: nodeWith("c"), Obstacle: off}
 	for name, each := range map[string]struct{ got, want []string }{
-		"at first":                 {excludedNodes([]Site{a, b, c}, nil, nil), []string{"b", "c"}},
-		"another node joins":       {excludedNodes([]Site{a, b, c}, nil, live), []string{"b"}},
-		"a proxy runs on it":       {excludedNodes([]Site{a, b, c}, onC, live), []string{"b", "c"}},
-		"a listed node is removed": {excludedNodes([]Site{a}, nil, live), []string{"b"}},
-		"a listed node connects":   {excludedNodes([]Site{a, {Node: b.Node}}, nil, live), nil},
+		"at first":                 {excludedNodes([]Candidate{a, b, c}, nil, nil), []string{"b", "c"}},
+		"another node joins":       {excludedNodes([]Candidate{a, b, c}, nil, live), []string{"b"}},
+		"a proxy runs on it":       {excludedNodes([]Candidate{a, b, c}, onC, live), []string{"b", "c"}},
+		"a listed node is removed": {excludedNodes([]Candidate{a}, nil, live), []string{"b"}},
+		"a listed node connects":   {excludedNodes([]Candidate{a, {Node: b.Node}}, nil, live), nil},
 	} {
 		if !slices.Equal(each.got, each.want) {
 			t.Errorf("%s: excludes %v, want %v", name, each.got, each.want)

@@ -63,7 +63,7 @@ type Children struct {
 
 // Render returns the children of a serving load balancer. The argument live is its current Deployment, or nil.
 // With exposure HostNetwork, Render sets only the IngressClass, and PlanHosts returns the Deployments.
-func Render(options Options, balancer *plan.Balancer, proxies []Proxy, candidates []Site, live *appsv1.Deployment) Children {
+func Render(options Options, balancer *plan.Balancer, proxies []Proxy, candidates []Candidate, live *appsv1.Deployment) Children {
 	meta := childMeta(options, balancer)
 	serving := balancer.Serving
 	children := Children{IngressClass: IngressClass(options, balancer)}
@@ -126,7 +126,7 @@ func selector(name string) *metav1.LabelSelector {
 
 // IsNeeded reports whether a serving load balancer still needs an object that has its label.
 // A change of provider, exposure or IP families can leave a child that is no longer needed.
-func Wants(serving *plan.Serving, child metav1.Object) bool {
+func IsNeeded(serving *plan.Serving, child metav1.Object) bool {
 	onHosts := serving.Settings.Exposure == berthv1.ExposureHostNetwork
 	switch typed := child.(type) {
 	case *discoveryv1.EndpointSlice:
@@ -136,7 +136,7 @@ func Wants(serving *plan.Serving, child metav1.Object) bool {
 	case *rbacv1.Role, *rbacv1.RoleBinding:
 		return serving.Remote == nil
 	case *appsv1.Deployment, *corev1.Service, *policyv1.PodDisruptionBudget:
-		return serving.Remote == nil && OnHost(child) == onHosts
+		return serving.Remote == nil && IsOnHost(child) == onHosts
 	}
 	return true
 }

@@ -30,7 +30,7 @@ func deployment(options Options, meta metav1.ObjectMeta, serving *plan.Serving, 
 	spec := podSpec(options, serving, routing.AdminPort)
 	spec.Affinity = affinity(meta.Name, serving, excluded)
 	spec.Containers[0].Env = append(spec.Containers[0].Env, envFromField("POD_IPS", "status.podIPs"))
-	useEngineImage(&spec, options, serving.Stock)
+	useEngineImage(&spec, options, serving.Engine)
 	return &appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{
 		Replicas: &replicas,
 		Selector: selector(meta.Name),
@@ -161,7 +161,7 @@ const (
 
 // useEngineImage changes a proxy pod to run the image of nginx or Traefik. An init container copies berth-proxy into a shared
 // volume, and berth-proxy then starts the engine. For the builtin provider, useEngineImage does nothing.
-func useEngineImage(spec *corev1.PodSpec, options Options, stock plan.Stock) {
+func useEngineImage(spec *corev1.PodSpec, options Options, stock plan.EngineConfig) {
 	if stock.Provider == "" {
 		return
 	}

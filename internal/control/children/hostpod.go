@@ -29,7 +29,7 @@ const (
 
 // hostDeployment returns the Deployment that runs one proxy on one node's own network. A DaemonSet could not give each
 // node its own address to listen on, and one node with a taken port would block its rollouts.
-func hostDeployment(options Options, meta metav1.ObjectMeta, serving *plan.Serving, node Site) *appsv1.Deployment {
+func hostDeployment(options Options, meta metav1.ObjectMeta, serving *plan.Serving, node Candidate) *appsv1.Deployment {
 	spec := hostPodSpec(options, serving, node)
 	encoded, _ := json.Marshal(spec) // API types always encode.
 	nodeHash := shortHash([]byte(node.Name))
@@ -53,7 +53,7 @@ func hostDeployment(options Options, meta metav1.ObjectMeta, serving *plan.Servi
 }
 
 // hostPodSpec adapts podSpec to the host network of one node.
-func hostPodSpec(options Options, serving *plan.Serving, node Site) corev1.PodSpec {
+func hostPodSpec(options Options, serving *plan.Serving, node Candidate) corev1.PodSpec {
 	spec := podSpec(options, serving, serving.Direct.AdminPort)
 	spec.HostNetwork = true
 	spec.DNSPolicy = corev1.DNSClusterFirstWithHostNet
@@ -82,7 +82,7 @@ func hostPodSpec(options Options, serving *plan.Serving, node Site) corev1.PodSp
 	proxy.Args = append(proxy.Args, fmt.Sprintf("-admin-port=%d", serving.Direct.AdminPort), "-admin-addresses=127.0.0.1,$(NODE_IP)")
 	proxy.Ports[0].HostPort = serving.Direct.AdminPort
 	addresses := []string{""} // An empty hostIP means every address of the node.
-	if serving.Direct.On.Named() {
+	if serving.Direct.ParsedNetwork.IsExplicit() {
 		addresses = node.Addresses
 		proxy.Args = append(proxy.Args, "-addresses="+strings.Join(addresses, ","))
 	}
@@ -101,7 +101,7 @@ func hostPodSpec(options Options, serving *plan.Serving, node Site) corev1.PodSp
 		}
 	}
 	proxy.Args = append(proxy.Args, "-host-ports="+strings.Join(ports, ","))
-	useEngineImage(&spec, options, serving.Stock)
+	useEngineImage(&spec, options, serving.Engine)
 	return spec
 }
 
@@ -115,4 +115,4 @@ func shortHash(content []byte) string {
 }
 
 // IsOnHost reports whether a Deployment or pod is one node's proxy for exposure HostNetwork.
-func OnHost(child metav1.Object) bool { return child.GetLabels()[labelHost] != "" }
+func IsOnHost(child metav1.Object) bool { return child.GetLabels()[labelHost] != "" }

@@ -19,7 +19,7 @@ const annotationReplacing = berthv1.AnnotationPrefix + "replacing"
 
 // Host is the plan for one node of a load balancer with exposure HostNetwork.
 type Host struct {
-	Site
+	Candidate
 	// Live is the node's current Deployment, or nil.
 	Live *appsv1.Deployment
 	// Desired is the Deployment to store. If it is nil, Live is left as it is, unless Remove is set.
@@ -34,11 +34,11 @@ type Host struct {
 }
 
 // Serves reports whether a proxy takes requests on at least one of the node's addresses, and is not about to stop.
-func (h Host) Serves() bool { return len(h.Served()) > 0 }
+func (h Host) Serves() bool { return len(h.ServedAddresses()) > 0 }
 
 // ServedAddresses returns the node's addresses on which a proxy takes requests.
 // If one of the node's addresses has changed, the new address is missing until the proxy is replaced.
-func (h Host) Served() []string {
+func (h Host) ServedAddresses() []string {
 	if h.Remove || h.isLinkDown() {
 		return nil
 	}
@@ -49,8 +49,8 @@ func (h Host) Served() []string {
 
 // DelaysRollout reports whether the rollout is waiting for this node's new proxy to serve.
 // A rollout does not wait for an unreachable node.
-func (h Host) Halts() bool {
-	return h.Live != nil && !h.Remove && h.isBeingReplaced() && !plan.OutOfTouch(h.Node)
+func (h Host) DelaysRollout() bool {
+	return h.Live != nil && !h.Remove && h.isBeingReplaced() && !plan.IsNodeUnreachable(h.Node)
 }
 
 // isBeingReplaced reports whether a rollout has changed the node's Deployment, and the new proxy does not serve yet.
@@ -73,13 +73,13 @@ func revisionOf(deployment *appsv1.Deployment) string {
 // PlanHosts decides which Deployment each candidate node should have, for a load balancer with exposure HostNetwork.
 // The map existing has the host Deployments of all load balancers, by node.
 func PlanHosts(
-	options Options, balancer *plan.Balancer, candidates []Site, proxies []Proxy, existing map[string][]*appsv1.Deployment,
+	options Options, balancer *plan.Balancer, candidates []Candidate, proxies []Proxy, existing map[string][]*appsv1.Deployment,
 ) []Host {
 	serving := balancer.Serving
 	meta := childMeta(options, balancer)
 	hosts := make([]Host, len(candidates))
 	for i, candidate := range candidates {
-		host := Host{Site: candidate, Desired: hostDeployment(options, meta, serving, candidate)}
+		host := Host{Candidate: candidate, Desired: hostDeployment(options, meta, serving, candidate)}
 		onNode := existing[candidate.Name]
 		if at := slices.IndexFunc(onNode, func(live *appsv1.Deployment) bool { return live.Name == host.Desired.Name }); at >= 0 {
 			host.Live = onNode[at]
@@ -166,9 +166,9 @@ func limitHosts(hosts []Host, limit int) {
 			// The node will have no proxy.
 		case host.Live == nil:
 			wanted = append(wanted, host)
-		case host.Serves() || host.Halts():
+		case host.Serves() || host.DelaysRollout():
 			serving = append(serving, host)
-		case host.Unschedulable() == nil || host.Outdated:
+		case host.UnschedulablePod() == nil || host.Outdated:
 			starting = append(starting, host)
 		}
 	}
@@ -184,7 +184,7 @@ func limitHosts(hosts []Host, limit int) {
 // limitRollout lets only one serving proxy be replaced at a time. It clears Desired on the nodes that must wait.
 // A proxy that does not serve is replaced at once, because replacing it interrupts no traffic.
 func limitRollout(hosts []Host) {
-	wait := slices.ContainsFunc(hosts, Host.Halts)
+	wait := slices.ContainsFunc(hosts, Host.DelaysRollout)
 	for i := range hosts {
 		host := &hosts[i]
 		if host.Desired == nil || host.Live == nil {

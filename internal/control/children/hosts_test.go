@@ -18,7 +18,7 @@ import (
 type fakeCluster struct {
 	balancer   *plan.Balancer
 	options    Options
-	candidates []Site
+	candidates []Candidate
 	stored     map[string][]*appsv1.Deployment
 	running    map[string]Proxy
 }
@@ -30,7 +30,7 @@ func newFakeCluster(name string, stored map[string][]*appsv1.Deployment, nodes .
 		Serving: onHosts(speakerapi.Network{}),
 	}}
 	for _, node := range nodes {
-		f.candidates = append(f.candidates, Site{Node: nodeWith(node), Addresses: []string{"192.0.2.1"}})
+		f.candidates = append(f.candidates, Candidate{Node: nodeWith(node), Addresses: []string{"192.0.2.1"}})
 	}
 	return f
 }
@@ -87,8 +87,8 @@ func TestHostsAreReplacedOneAtATime(t *testing.T) {
 	f.expect(t, "a node that never served holds nothing up", "ab")
 	f.expect(t, "while the old proxy still runs", "")
 	f.start(false, "a", "b")
-	if hosts := f.expect(t, "while the new one does not serve", ""); !hosts[1].Halts() || !hosts[2].Outdated {
-		t.Errorf("b halts: %t, and c is outdated: %t", hosts[1].Halts(), hosts[2].Outdated)
+	if hosts := f.expect(t, "while the new one does not serve", ""); !hosts[1].DelaysRollout() || !hosts[2].Outdated {
+		t.Errorf("b halts: %t, and c is outdated: %t", hosts[1].DelaysRollout(), hosts[2].Outdated)
 	}
 
 	f.options.Image = "mended"
@@ -117,8 +117,8 @@ func TestASecondClaimWaitsWithoutAPod(t *testing.T) {
 		t.Errorf("another namespace is told: %+v", got)
 	}
 
-	first.balancer.Serving.Direct.On, second.balancer.Serving.Direct.On = cidr("192.0.2.0/24"), cidr("10.20.0.0/24")
-	second.candidates = []Site{{Node: nodeWith("a"), Addresses: []string{"10.20.0.1"}}}
+	first.balancer.Serving.Direct.ParsedNetwork, second.balancer.Serving.Direct.ParsedNetwork = cidr("192.0.2.0/24"), cidr("10.20.0.0/24")
+	second.candidates = []Candidate{{Node: nodeWith("a"), Addresses: []string{"10.20.0.1"}}}
 	first.expect(t, "the first claim on its own network", "a")
 	second.expect(t, "the second claim on another", "a")
 }
@@ -128,7 +128,7 @@ func TestHostsThatAreLeftOutSayWhy(t *testing.T) {
 	f.reconcile()
 	f.start(true, "b", "c")
 	control := []corev1.Taint{{Key: "node-role.kubernetes.io/control-plane", Effect: corev1.TaintEffectNoSchedule}}
-	f.candidates = append([]Site{{Node: nodeWith("a"), Addresses: []string{"192.0.2.1"}}}, f.candidates...)
+	f.candidates = append([]Candidate{{Node: nodeWith("a"), Addresses: []string{"192.0.2.1"}}}, f.candidates...)
 	f.candidates[1].Spec.Taints, f.candidates[3].Spec.Taints = control, control
 	f.balancer.Serving.Direct.MaxNodes = 2
 	reasons := func() (got string) {
@@ -195,15 +195,15 @@ func TestANodeWhosePortIsTakenLeavesItsPlaceToAnother(t *testing.T) {
 
 func TestANodeWhoseLinkIsDownKeepsItsProxyButDoesNotServe(t *testing.T) {
 	f := newFakeCluster("web", map[string][]*appsv1.Deployment{})
-	f.balancer.Serving.Direct.On = cidr("10.20.0.0/24")
+	f.balancer.Serving.Direct.ParsedNetwork = cidr("10.20.0.0/24")
 	nodes, report := []*corev1.Node{nodeWith("a")}, reportOf("eth0=192.0.2.1/24", "eth1=10.20.0.1/24")
 	speakers := map[string]speakerapi.Report{"a": report}
-	f.candidates = Survey(f.balancer.Serving, nodes, speakers, nil)
+	f.candidates = FindCandidates(f.balancer.Serving, nodes, speakers, nil)
 	f.reconcile()
 	f.start(true, "a")
 	expect := func(when string, serves bool, earlier ...berthv1.Node) {
 		t.Helper()
-		f.candidates = Survey(f.balancer.Serving, nodes, speakers, earlier)
+		f.candidates = FindCandidates(f.balancer.Serving, nodes, speakers, earlier)
 		if host := f.expect(t, when, "")[0]; host.Serves() != serves || host.Remove {
 			t.Errorf("%s: it serves: %t, and goes: %t, with %+v", when, host.Serves(), host.Remove, host.Obstacle)
 		}
@@ -220,15 +220,15 @@ func TestANodeWhoseLinkIsDownKeepsItsProxyButDoesNotServe(t *testing.T) {
 
 func TestANewAddressIsServedOnlyByTheNewProxy(t *testing.T) {
 	f := newFakeCluster("web", map[string][]*appsv1.Deployment{}, "a")
-	f.balancer.Serving.Direct.On, f.candidates[0].Addresses = speakerapi.Network{Interface: "eth1"}, []string{"10.20.0.1", "fd20::1"}
+	f.balancer.Serving.Direct.ParsedNetwork, f.candidates[0].Addresses = speakerapi.Network{Interface: "eth1"}, []string{"10.20.0.1", "fd20::1"}
 	f.reconcile()
 	f.start(true, "a")
 	f.candidates[0].Addresses = []string{"10.20.0.42", "fd20::1"}
-	if got := f.expect(t, "after a new lease", "a")[0].Served(); !slices.Equal(got, []string{"fd20::1"}) {
+	if got := f.expect(t, "after a new lease", "a")[0].ServedAddresses(); !slices.Equal(got, []string{"fd20::1"}) {
 		t.Errorf("the old proxy is said to serve %v", got)
 	}
 	f.start(true, "a")
-	if got := f.expect(t, "once replaced", "")[0].Served(); len(got) != 2 {
+	if got := f.expect(t, "once replaced", "")[0].ServedAddresses(); len(got) != 2 {
 		t.Errorf("the new proxy is said to serve %v", got)
 	}
 }

@@ -15,11 +15,11 @@ import (
 // Replicas returns the replicas that the settings ask for, or the number of nodes that can run a proxy if that is less.
 // A pod that stays pending for ever would block every rollout.
 // A node that already runs a proxy counts even if it is tainted, so that a cordoned or unreachable node scales nothing down.
-func Replicas(serving *plan.Serving, proxies []Proxy, candidates []Site) int32 {
+func Replicas(serving *plan.Serving, proxies []Proxy, candidates []Candidate) int32 {
 	wanted := *serving.Settings.Replicas
 	var fitting int32
 	for _, candidate := range candidates {
-		if candidate.OffNetwork() {
+		if candidate.IsOffNetwork() {
 			continue
 		}
 		runsProxy := slices.ContainsFunc(proxies, func(proxy Proxy) bool {
@@ -50,7 +50,7 @@ func ReplicasToKeep(serving *plan.Serving, proxies []Proxy, live *appsv1.Deploym
 		}
 		if proxy.Spec.NodeName != "" {
 			scheduled++
-		} else if diagnosePod(proxy.Pod, nil) != nil && RollingOut(live) {
+		} else if diagnosePod(proxy.Pod, nil) != nil && IsRollingOut(live) {
 			return 0
 		}
 	}
@@ -69,7 +69,7 @@ func hasLargerProxies(serving *plan.Serving, proxies []Proxy, live *appsv1.Deplo
 		return true
 	}
 	// Outside a rollout, a pod is larger only because an admission webhook changed it. Its replacement would be as large.
-	inRollout := RollingOut(live) || live.Status.ObservedGeneration < live.Generation
+	inRollout := IsRollingOut(live) || live.Status.ObservedGeneration < live.Generation
 	return inRollout && slices.ContainsFunc(proxies, func(proxy Proxy) bool {
 		return proxy.DeletionTimestamp == nil && isLarger(proxy.Spec)
 	})
@@ -82,7 +82,7 @@ func nodeMatcher(serving *plan.Serving) func(*corev1.Node) bool {
 		if system, known := node.Labels[corev1.LabelOSStable]; known && system != string(corev1.Linux) {
 			return false
 		}
-		poolExcludesNode := func(address plan.Address) bool { return !address.Allows(node) }
+		poolExcludesNode := func(address plan.Address) bool { return !address.AllowsNode(node) }
 		return selects(node) && !slices.ContainsFunc(serving.Addresses, poolExcludesNode)
 	}
 }
@@ -92,7 +92,7 @@ func nodeMatcher(serving *plan.Serving) func(*corev1.Node) bool {
 //
 // Changing the list replaces every proxy. So the live Deployment's list is kept until a proxy is scheduled on an
 // off-network node that the list lacks, or until a listed node joins the network.
-func excludedNodes(candidates []Site, proxies []Proxy, live *appsv1.Deployment) []string {
+func excludedNodes(candidates []Candidate, proxies []Proxy, live *appsv1.Deployment) []string {
 	var listed, offNetwork []string
 	if terms := requiredTerms(live); len(terms) > 0 {
 		for _, field := range terms[0].MatchFields {
@@ -103,7 +103,7 @@ func excludedNodes(candidates []Site, proxies []Proxy, live *appsv1.Deployment) 
 	}
 	outdated := live == nil
 	for _, candidate := range candidates {
-		if !candidate.OffNetwork() {
+		if !candidate.IsOffNetwork() {
 			outdated = outdated || slices.Contains(listed, candidate.Name)
 			continue
 		}

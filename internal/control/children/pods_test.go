@@ -44,7 +44,7 @@ func TestReplicasAreCappedByTheNodesThatFit(t *testing.T) {
 		"none, so the scheduler can say": {serving: plan.Serving{Settings: berthv1.Settings{NodeSelector: gpu}}, want: 5},
 	} {
 		each.serving.Settings.Replicas = new(int32(5))
-		if got := Replicas(&each.serving, each.proxies, Survey(&each.serving, nodes, nil, nil)); got != each.want {
+		if got := Replicas(&each.serving, each.proxies, FindCandidates(&each.serving, nodes, nil, nil)); got != each.want {
 			t.Errorf("%s: %d replicas, want %d", name, got, each.want)
 		}
 	}

@@ -72,7 +72,7 @@ func listensOn(spec corev1.PodSpec, address string) bool {
 }
 
 // UnschedulablePod returns the node's proxy pod if the scheduler has refused it, and otherwise nil.
-func (h Host) Unschedulable() *corev1.Pod {
+func (h Host) UnschedulablePod() *corev1.Pod {
 	for _, proxy := range h.Proxies {
 		if _, unschedulable := schedulerMessage(proxy.Pod); unschedulable && proxy.DeletionTimestamp == nil {
 			return proxy.Pod
@@ -87,12 +87,12 @@ func (h Host) Diagnose(podsOnNode []corev1.Pod, unbound map[string][]string) *fa
 	if h.Obstacle != nil || h.Serves() {
 		return h.Obstacle
 	}
-	pending := h.Unschedulable()
+	pending := h.UnschedulablePod()
 	if pending != nil {
 		for _, pod := range podsOnNode {
 			ports := conflictingPorts(pending.Spec, pod.Spec)
 			sameBalancer := pod.Labels[berthv1.LabelLoadBalancer] == pending.Labels[berthv1.LabelLoadBalancer]
-			if len(ports) > 0 && !Ended(&pod) && !sameBalancer {
+			if len(ports) > 0 && !HasEnded(&pod) && !sameBalancer {
 				return portTakenFault(h.Name, ports, describePod(&pod, pending.Labels[berthv1.LabelClaimNamespace]))
 			}
 		}

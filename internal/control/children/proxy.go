@@ -32,11 +32,11 @@ type Proxy struct {
 // on every pod of an unreachable node, even while the pod still serves.
 func Serves(pod *corev1.Pod, acknowledged bool) bool {
 	started := slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool { return status.Ready })
-	return !Ended(pod) && len(IPs(pod)) > 0 && (acknowledged || started)
+	return !HasEnded(pod) && len(IPs(pod)) > 0 && (acknowledged || started)
 }
 
 // HasEnded reports whether a pod has stopped for good. Another pod may have its IP by now.
-func Ended(pod *corev1.Pod) bool {
+func HasEnded(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
 }
 
@@ -70,7 +70,7 @@ func WithIPs(pod *corev1.Pod, ips []netip.Addr) *corev1.Pod {
 }
 
 // IsRollingOut reports whether a Deployment still has pods of an earlier revision. The Deployment may be nil.
-func RollingOut(deployment *appsv1.Deployment) bool {
+func IsRollingOut(deployment *appsv1.Deployment) bool {
 	return deployment != nil && deployment.Status.UpdatedReplicas < deployment.Status.Replicas
 }
 
@@ -81,7 +81,7 @@ func Diagnose(deployment *appsv1.Deployment, proxies []Proxy) *fault.Fault {
 
 // DiagnoseOnNodes returns why a proxy cannot run, or nil if every proxy runs or may still start with no help.
 // A tenant cannot read the proxies' pods, so the fault must carry the whole explanation. The Deployment may be nil.
-func DiagnoseOnNodes(deployment *appsv1.Deployment, proxies []Proxy, candidates []Site) *fault.Fault {
+func DiagnoseOnNodes(deployment *appsv1.Deployment, proxies []Proxy, candidates []Candidate) *fault.Fault {
 	for _, proxy := range proxies {
 		if proxy.DeletionTimestamp != nil || proxy.Serving {
 			continue
@@ -121,7 +121,7 @@ func withDetail(cause, detail string) string {
 }
 
 // diagnosePod returns what a pod's status shows to be keeping it from running, or nil.
-func diagnosePod(pod *corev1.Pod, candidates []Site) *fault.Fault {
+func diagnosePod(pod *corev1.Pod, candidates []Candidate) *fault.Fault {
 	if reasons, unschedulable := schedulerMessage(pod); unschedulable {
 		return unschedulableFault(pod, reasons, candidates)
 	}

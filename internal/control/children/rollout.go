@@ -18,13 +18,13 @@ const blockedReadySeconds = math.MaxInt32 - 1
 // BlockRollout changes the Deployment so that Kubernetes stops no more old proxies. It raises minReadySeconds, so that no
 // new proxy counts as available. Setting spec.paused would not work, because a paused Deployment still stops its old pods
 // once all of its new pods are available.
-func (c Children) HoldRollout() {
+func (c Children) BlockRollout() {
 	c.Deployment.Spec.MinReadySeconds = blockedReadySeconds
 	c.Deployment.Spec.ProgressDeadlineSeconds = new(int32(math.MaxInt32))
 }
 
 // IsRolloutBlocked reports whether BlockRollout was applied to a Deployment. The Deployment may be nil.
-func IsHeld(live *appsv1.Deployment) bool {
+func IsRolloutBlocked(live *appsv1.Deployment) bool {
 	return live != nil && live.Spec.MinReadySeconds == blockedReadySeconds
 }
 
@@ -70,7 +70,7 @@ func NeedsOldProxy(live *appsv1.Deployment, addresses []plan.Address, proxies []
 				forwarding++
 			}
 		}
-		return forwarding < needed && isWaitingForKubeProxy(speakers, successor, address.IP, IsHeld(live))
+		return forwarding < needed && isWaitingForKubeProxy(speakers, successor, address.IP, IsRolloutBlocked(live))
 	})
 }
 
@@ -79,7 +79,7 @@ func isWaitingForKubeProxy(speakers map[string]speakerapi.Report, node string, i
 	state, reported := speakers[node].Addresses[ip]
 	if alreadyBlocked {
 		// Just after a restart, the operator or the speaker knows nothing about kube-proxy's rules. That must not unblock the rollout.
-		return KubeProxyIsBehind(state) || !reported || RulesUnchecked(state)
+		return KubeProxyIsBehind(state) || !reported || RulesAreUnchecked(state)
 	}
 	// If no node serves the address now, keeping the old proxy gains nothing.
 	holder := speakers[speakerapi.LatestHolder(speakers, ip)].Addresses[ip]
@@ -92,7 +92,7 @@ func KubeProxyIsBehind(state speakerapi.AddressState) bool {
 }
 
 // RulesAreUnchecked reports whether a speaker has a temporary obstacle that keeps it from checking kube-proxy's rules.
-func RulesUnchecked(state speakerapi.AddressState) bool {
+func RulesAreUnchecked(state speakerapi.AddressState) bool {
 	return state.Obstacle == speakerapi.ObstacleNoProxy || state.Obstacle == speakerapi.ObstacleLinkDown
 }
 

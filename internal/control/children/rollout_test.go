@@ -68,7 +68,7 @@ func TestARolloutIsBlockedOnlyForAProxyThatItsAddressNeeds(t *testing.T) {
 	} {
 		live := &appsv1.Deployment{Spec: appsv1.DeploymentSpec{Replicas: &test.replicas}}
 		if test.blocked {
-			Children{Deployment: live}.HoldRollout()
+			Children{Deployment: live}.BlockRollout()
 		}
 		speakers := map[string]speakerapi.Report{}
 		for node, state := range test.states {

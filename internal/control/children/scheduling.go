@@ -36,10 +36,10 @@ func schedulerMessage(pod *corev1.Pod) (message string, unschedulable bool) {
 
 // unschedulableFault explains why no node takes a pod. Recent schedulers do not name the taints that keep a pod off
 // the nodes, so the fault adds them from the candidates.
-func unschedulableFault(pod *corev1.Pod, schedulerReasons string, candidates []Site) *fault.Fault {
+func unschedulableFault(pod *corev1.Pod, schedulerReasons string, candidates []Candidate) *fault.Fault {
 	// An off-network node would get no proxy even without its taints, unless every node is off the network. See Render.
 	if !AllOffNetwork(candidates) {
-		candidates = slices.DeleteFunc(slices.Clone(candidates), Site.OffNetwork)
+		candidates = slices.DeleteFunc(slices.Clone(candidates), Candidate.IsOffNetwork)
 	}
 	nodesByTaint := map[string][]string{}
 	var taints []corev1.Taint

@@ -62,7 +62,7 @@ func service(meta metav1.ObjectMeta, serving *plan.Serving) *corev1.Service {
 
 // UsesClusterLoadBalancer reports whether a Service in front of proxies is for exposure ClusterLoadBalancer.
 // Such a Service gets its address in the same way as a user's Service.
-func AsksCluster(service *corev1.Service) bool {
+func UsesClusterLoadBalancer(service *corev1.Service) bool {
 	_, marked := service.Annotations[annotationOwned]
 	return marked
 }

@@ -72,7 +72,7 @@ func (x Index) List(service *corev1.Service, port corev1.ServicePort) []Endpoint
 	var all []Endpoint
 	for _, slice := range x[types.NamespacedName{Namespace: service.Namespace, Name: service.Name}] {
 		if number, served := TargetPort(slice, port); served {
-			all = slices.AppendSeq(all, In(slice, number))
+			all = slices.AppendSeq(all, InSlice(slice, number))
 		}
 	}
 	slices.SortStableFunc(all, func(a, b Endpoint) int {
@@ -119,7 +119,7 @@ func Read(listed *discoveryv1.Endpoint) Endpoint {
 
 // InSlice yields an Endpoint with the given port for each address in a slice.
 // It allocates nothing for IP addresses, because the operator calls it for every change of a slice.
-func In(slice *discoveryv1.EndpointSlice, port uint16) iter.Seq[Endpoint] {
+func InSlice(slice *discoveryv1.EndpointSlice, port uint16) iter.Seq[Endpoint] {
 	return func(yield func(Endpoint) bool) {
 		for i := range slice.Endpoints {
 			listed := &slice.Endpoints[i]

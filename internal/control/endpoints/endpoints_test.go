@@ -48,7 +48,7 @@ func TestReadingASliceAllocatesNothing(t *testing.T) {
 	read := 0
 	allocations := testing.AllocsPerRun(10, func() {
 		port, _ := TargetPort(slice, corev1.ServicePort{})
-		for range In(slice, port) {
+		for range InSlice(slice, port) {
 			read++
 		}
 	})

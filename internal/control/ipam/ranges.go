@@ -129,7 +129,7 @@ func build(builder *netipx.IPSetBuilder) *netipx.IPSet {
 }
 
 // RangesContain reports whether any entry of a pool's spec.addresses contains the address. It skips malformed entries.
-func Lists(ranges []string, address netip.Addr) bool {
+func RangesContain(ranges []string, address netip.Addr) bool {
 	return slices.ContainsFunc(ranges, func(text string) bool {
 		span, err := ParseRange(text)
 		return err == nil && span.Contains(address)

@@ -27,7 +27,7 @@ func TestManyScatteredAddressesAreCoveredByOneRangeForEachFamily(t *testing.T) {
 	for i := range byte(100) {
 		addresses = append(addresses, netip.AddrFrom4([4]byte{192, 0, 2, 2 * i}))
 	}
-	record := Record{MayAnswer: Cover(nil, addresses)}
+	record := Record{MayAnswer: CoveringRanges(nil, addresses)}
 	if len(record.MayAnswer) != 2 {
 		t.Errorf("got %v, want two ranges", record.MayAnswer)
 	}

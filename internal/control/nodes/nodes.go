@@ -40,7 +40,7 @@ type Record struct {
 	// Reporting is true while the speaker is connected to an operator. If it is false, the other fields may be out of date.
 	Reporting bool `json:"reporting"`
 	// SilentPeers lists the nodes whose heartbeats the speaker does not receive.
-	Unheard []string `json:"unheard,omitempty"`
+	SilentPeers []string `json:"unheard,omitempty"`
 	// MayAnswer covers the addresses that the speaker holds or may take. A speaker that loses its connection to the
 	// operator keeps answering for them. Nil means that the addresses are unknown, and empty means that there are none.
 	MayAnswer []netipx.IPRange `json:"mayAnswer,omitzero"`
@@ -61,7 +61,7 @@ type Report struct {
 	Interfaces []speakerapi.Interface
 	Host       speakerapi.Host
 	// SilentPeers lists the nodes whose heartbeats the speaker does not receive.
-	Unheard []string
+	SilentPeers []string
 	// Addresses lists the addresses that the speaker holds or may take.
 	Addresses []netip.Addr
 	// KnownRelease is what the function KnownRelease returns for those addresses.
@@ -104,12 +104,12 @@ func Update(earlier map[string]Record, all []*corev1.Node, reports map[string]Re
 		record := earlier[name].withRegistered(registered[name], now)
 		report, reporting := reports[name]
 		record.Reporting = reporting
-		record.Unheard = report.Unheard
+		record.SilentPeers = report.SilentPeers
 		if reporting {
 			record.Interfaces = report.Interfaces
 			record.Host = report.Host
 			record.Routes = routesToRecord(name, reports, nodeByPodCIDR)
-			record.MayAnswer = Cover(nil, report.Addresses)
+			record.MayAnswer = CoveringRanges(nil, report.Addresses)
 			record.KnownRelease = report.KnownRelease
 		}
 		encoded, _ := json.Marshal(record) // A Record always encodes.
@@ -159,7 +159,7 @@ func (r Record) withRegistered(addresses []netip.Addr, now time.Time) Record {
 }
 
 // HasAddress reports whether one of the node's interfaces had the address at the speaker's last report.
-func (r Record) Has(address netip.Addr) bool { return anyInterfaceHas(r.Interfaces, address) }
+func (r Record) HasAddress(address netip.Addr) bool { return anyInterfaceHas(r.Interfaces, address) }
 
 func anyInterfaceHas(interfaces []speakerapi.Interface, address netip.Addr) bool {
 	return slices.ContainsFunc(interfaces, func(each speakerapi.Interface) bool {
@@ -170,7 +170,7 @@ func anyInterfaceHas(interfaces []speakerapi.Interface, address netip.Addr) bool
 // CoveringRanges returns a value for Record.MayAnswer that covers the earlier ranges and the addresses. It is never nil.
 // If an exact result would have more than maxRanges ranges, it returns one wide range for each IP family.
 // A wide range also covers the addresses in between.
-func Cover(earlier []netipx.IPRange, addresses []netip.Addr) []netipx.IPRange {
+func CoveringRanges(earlier []netipx.IPRange, addresses []netip.Addr) []netipx.IPRange {
 	ranges := slices.Clone(earlier)
 	for _, address := range addresses {
 		ranges = append(ranges, netipx.IPRangeFrom(address, address))

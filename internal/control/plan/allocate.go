@@ -154,13 +154,13 @@ func (b *builder) chooseAddress(request addressRequest, ipv4 bool, otherFamily [
 	unchanged := request.unchangedAddress(ipv4)
 	named := firstOfFamily(request.named, ipv4)
 	switch {
-	case b.NamedOnly && !named.IsValid():
+	case b.OnlyNamedAddresses && !named.IsValid():
 		return netip.Addr{}, fault.New(ReasonInvalidValue,
 			"it names no %s address, and each host might pick a different one", familyName(ipv4)).
 			WithRemedy("name one in %s", request.namedIn)
 	case unchanged.IsValid():
 		return unchanged, nil
-	case b.Unsaved:
+	case b.CannotSave:
 		return netip.Addr{}, cannotSaveFault()
 	case b.Paused:
 		return netip.Addr{}, fault.Waitingf(ReasonPaused, "allocation is paused").
@@ -175,7 +175,7 @@ func (b *builder) chooseAddress(request addressRequest, ipv4 bool, otherFamily [
 	}
 
 	candidates := b.candidatePools(request, ipv4)
-	if b.NetworksAwaited && !request.remote && len(candidates) > 0 {
+	if b.WaitingForNetworks && !request.remote && len(candidates) > 0 {
 		return netip.Addr{}, fault.Waitingf(ReasonNetworksUnknown,
 			"no speaker has reported the nodes' networks yet, so it is not known which addresses they reserve").
 			WithRemedy("if this lasts, ask an admin to run `berth doctor`")

@@ -160,7 +160,7 @@ func TestWhatATeamsPodsUseRefusesOnlyGrowth(t *testing.T) {
 		s.converge()
 		before := s.Allowances
 		s.setQuota(spec, used)
-		return s.last.StandsWith(before, s.Allowances)
+		return s.last.IsValidWith(before, s.Allowances)
 	}
 	if !staysValid("{hard: {cpu: 1}}", "{cpu: 990m}") {
 		t.Error("usage that leaves the claim refused outdates the plan")
@@ -274,7 +274,7 @@ func TestOldProxiesCountUntilTheyStop(t *testing.T) {
 	s.expectAdmitted("shop/stuck")
 	before := s.Allowances
 	s.editAllowance(func(a *plan.Allowance) { a.Stopping = large })
-	if s.last.StandsWith(before, s.Allowances) {
+	if s.last.IsValidWith(before, s.Allowances) {
 		t.Error("proxies that have stopped do not outdate the plan")
 	}
 	s.expectAdmitted("shop/next")

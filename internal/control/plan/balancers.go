@@ -32,7 +32,7 @@ func (b *builder) readBalancers() {
 		if owner := boundClaimKey(stored); owner != "" && b.boundTo[owner] == nil {
 			b.boundTo[owner] = balancer
 		}
-		if balancer.ForServices() && b.forService[*stored.Spec.ClaimRef] == nil {
+		if balancer.IsForServices() && b.forService[*stored.Spec.ClaimRef] == nil {
 			b.forService[*stored.Spec.ClaimRef] = balancer
 		}
 		if owner := claimKey(stored.Spec.ClaimRef); owner != "" {
@@ -63,7 +63,7 @@ func (b *builder) addBalancer(balancer *Balancer) {
 func (b *builder) assignStoredAddresses(balancer *Balancer) {
 	name := balancer.Object.Name
 	spec := &balancer.Object.Spec
-	if !balancer.Pooled() && len(spec.Addresses) == 0 {
+	if !balancer.HasVirtualIP() && len(spec.Addresses) == 0 {
 		return
 	}
 	listed, problem := parseAddresses("spec.addresses", spec.Addresses)
@@ -89,7 +89,7 @@ func (b *builder) assignStoredAddresses(balancer *Balancer) {
 		}
 	}
 	// Berth undoes a bad edit of a LoadBalancer that it created. It only reports a bad edit of an admin's.
-	if balancer.Provisioned() && len(balancer.owned) > 0 {
+	if balancer.IsProvisioned() && len(balancer.owned) > 0 {
 		spec.Addresses = FormatAddresses(balancer.owned)
 		return
 	}
@@ -116,12 +116,12 @@ func (b *builder) planUnbound(claims []*Claim) {
 	deleting := map[string]*Claim{}
 	for _, claim := range claims {
 		if claim.Stored.DeletionTimestamp != nil {
-			claim.Finished = true // The loop below undoes this if the claim's load balancer needs more work.
+			claim.CanRemoveFinalizer = true // The loop below undoes this if the claim's load balancer needs more work.
 			deleting[claim.Key().String()] = claim
 		}
 	}
 	for _, balancer := range b.balancers {
-		if balancer.Bound() {
+		if balancer.IsBound() {
 			continue
 		}
 		spec := &balancer.Object.Spec
@@ -131,10 +131,10 @@ func (b *builder) planUnbound(claims []*Claim) {
 		deletingOwner := deleting[cmp.Or(wasBoundTo, reservedFor)]
 
 		// The LoadBalancer stays as it is until the remote provider has removed its objects.
-		if len(balancer.Leftovers) > 0 {
+		if len(balancer.PendingCleanups) > 0 {
 			if deletingOwner != nil {
-				deletingOwner.Finished = false
-				deletingOwner.Awaits = balancer
+				deletingOwner.CanRemoveFinalizer = false
+				deletingOwner.AwaitedCleanup = balancer
 			}
 			continue
 		}
@@ -143,7 +143,7 @@ func (b *builder) planUnbound(claims []*Claim) {
 		ownerIsGone := status.Phase == berthv1.PhaseBound || deleting[reservedFor] != nil
 		balancer.Recycle = ownerIsGone && spec.ReclaimPolicy == berthv1.ReclaimDelete && !balancer.isUninstalling()
 		if deletingOwner != nil && (balancer.Recycle || wasBoundTo != "") {
-			deletingOwner.Finished = false
+			deletingOwner.CanRemoveFinalizer = false
 		}
 		if !balancer.Recycle {
 			markUnbound(balancer.Object)
@@ -181,15 +181,15 @@ func (b *builder) deferCreations() {
 	}
 	isListed := func(address string) bool { return listed[address] }
 	for _, balancer := range b.balancers {
-		balancer.Deferred = balancer.Stored == nil && slices.ContainsFunc(balancer.Object.Spec.Addresses, isListed)
+		balancer.DeferCreation = balancer.Stored == nil && slices.ContainsFunc(balancer.Object.Spec.Addresses, isListed)
 	}
 }
 
 // IsBound reports whether a claim or a Service uses the load balancer.
-func (b *Balancer) Bound() bool { return b.Claim != nil || len(b.Services) > 0 }
+func (b *Balancer) IsBound() bool { return b.Claim != nil || len(b.Services) > 0 }
 
 // IsForServices reports whether the LoadBalancer's claimRef names a Service.
-func (b *Balancer) ForServices() bool {
+func (b *Balancer) IsForServices() bool {
 	return b.Object.Spec.ClaimRef != nil && b.Object.Spec.ClaimRef.Kind == berthv1.KindService
 }
 
@@ -199,7 +199,7 @@ func (b *Balancer) specLists(address netip.Addr) bool {
 }
 
 // IsProvisioned reports whether Berth created the LoadBalancer. If not, an admin did, and Berth must not edit its spec.
-func (b *Balancer) Provisioned() bool {
+func (b *Balancer) IsProvisioned() bool {
 	ref := b.Object.Spec.ClaimRef
 	hasBerthLabel := b.Object.Labels[berthv1.LabelManagedBy] == berthv1.ManagedByBerth
 	return hasBerthLabel && ref != nil && b.Object.Name == BalancerName(*ref)
@@ -207,7 +207,9 @@ func (b *Balancer) Provisioned() bool {
 
 // HasNamedAddresses reports whether a person chose the addresses, rather than Berth picking them from a pool.
 // The load balancer must be bound to a claim.
-func (b *Balancer) Named() bool { return !b.Provisioned() || b.Claim.namesAddressOrBalancer() }
+func (b *Balancer) HasNamedAddresses() bool {
+	return !b.IsProvisioned() || b.Claim.namesAddressOrBalancer()
+}
 
 // Addresses returns the load balancer's stored addresses, sorted. It leaves out any that this plan has only just chosen.
 func (b *Balancer) Addresses() []netip.Addr {
@@ -215,8 +217,8 @@ func (b *Balancer) Addresses() []netip.Addr {
 }
 
 // IsRenumbering reports whether this plan gives the load balancer other addresses than it serves now.
-func (b *Balancer) Renumbering() bool {
-	if !b.Provisioned() || !b.Pooled() || b.Problem != nil {
+func (b *Balancer) IsRenumbering() bool {
+	if !b.IsProvisioned() || !b.HasVirtualIP() || b.Problem != nil {
 		return false
 	}
 	return !slices.Equal(FormatAddresses(b.owned), b.Object.Spec.Addresses)
@@ -232,7 +234,7 @@ func boundClaimKey(stored *berthv1.LoadBalancer) string {
 		return ""
 	}
 	if gateway, found := boundGateway(stored); found {
-		return StandInKey(gateway).String()
+		return SyntheticClaimKey(gateway).String()
 	}
 	return stored.Status.Owner
 }

@@ -58,7 +58,7 @@ func (b *builder) checkBindable(balancer *Balancer, claim *Claim, request claimR
 			return problem
 		}
 	}
-	if balancer.Provisioned() {
+	if balancer.IsProvisioned() {
 		return nil
 	}
 	// Berth does not edit a LoadBalancer that an admin created, so the claim must agree with its spec.
@@ -95,7 +95,7 @@ func (b *builder) checkAvailableTo(balancer *Balancer, claim *Claim, request cla
 	case balancer.Object.DeletionTimestamp != nil || boundClaimKey(balancer.Stored) != "":
 		// The previous claim's proxies have its private keys, so they must be gone before this claim's proxies start.
 		return fault.Waitingf(ReasonRecycling, "LoadBalancer %s is being recycled", name)
-	case b.Unsaved && spec.ClaimRef == nil:
+	case b.CannotSave && spec.ClaimRef == nil:
 		return cannotSaveFault()
 	}
 	return nil

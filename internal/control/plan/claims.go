@@ -113,7 +113,7 @@ func (b *builder) admitClaim(claim *Claim, defaultClass string, accepted accepte
 
 	// Give the claim its addresses. A LoadBalancer that an admin created has them already.
 	switch {
-	case target.Provisioned():
+	case target.IsProvisioned():
 		problem = b.provision(target, request, settings, class)
 	case settings.Exposure != berthv1.ExposureVirtualIP:
 		problem = fault.New(ReasonBalancerMismatch, "LoadBalancer %s is a virtual IP, not exposure %s",

@@ -131,7 +131,7 @@ func ShippedLimits() berthv1.Limits {
 // sharesLimits reports whether a class is one of the shipped classes, and lacks the annotation berth.dev/own-limits.
 func sharesLimits(class *berthv1.LoadBalancerClass) bool {
 	name := berthv1.Provider(class.Name)
-	shipped := name == berthv1.ProviderBuiltin || slices.Contains(StockClasses(), name)
+	shipped := name == berthv1.ProviderBuiltin || slices.Contains(EngineProviders(), name)
 	return shipped && class.Annotations[berthv1.AnnotationOwnLimits] != "true"
 }
 

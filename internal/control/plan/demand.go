@@ -159,7 +159,7 @@ func (c *Claim) checkGrowth(allowance Allowance) *fault.Fault {
 // IsValidWith reports whether a plan that was built with the allowances before would be the same with the allowances
 // after. It saves a new Build each time that a namespace's pods change. What pods use matters only if it changes the
 // answer to a claim that asks for a change.
-func (p Plan) StandsWith(before, after map[string]Allowance) bool {
+func (p Plan) IsValidWith(before, after map[string]Allowance) bool {
 	sameLimit := func(x, y ceiling) bool {
 		x.usedByPods, y.usedByPods = 0, 0
 		return x == y

@@ -24,7 +24,7 @@ const (
 )
 
 // EngineProviders lists the providers that run an engine in the proxy pod. Each has a shipped class of the same name.
-func StockClasses() []berthv1.Provider {
+func EngineProviders() []berthv1.Provider {
 	return []berthv1.Provider{berthv1.ProviderNginx, berthv1.ProviderTraefik}
 }
 
@@ -89,7 +89,7 @@ func engineOf(class *berthv1.LoadBalancerClass, access *berthv1.Access) *berthv1
 	if providerOf(class) == berthv1.ProviderBuiltin {
 		return nil
 	}
-	engine := &berthv1.Engine{Provider: providerOf(class), Engines: *class.Spec.Engines.DeepCopy()}
+	engine := &berthv1.Engine{Provider: providerOf(class), ProviderSettings: *class.Spec.ProviderSettings.DeepCopy()}
 	if engine.Traefik != nil && engine.Traefik.Dashboard {
 		engine.DashboardPort = dashboardPort
 		if access != nil && access.AdminPort != 0 {
@@ -101,7 +101,7 @@ func engineOf(class *berthv1.LoadBalancerClass, access *berthv1.Access) *berthv1
 
 // EngineConfig describes the nginx or Traefik process that a proxy pod runs in place of the builtin proxy.
 // It is zero for the builtin provider. For a remote provider, only Provider is set.
-type Stock struct {
+type EngineConfig struct {
 	Provider berthv1.Provider
 	Image    string
 	// Settings is the class's tuning of the engine, as JSON for the engine's driver.
@@ -109,11 +109,11 @@ type Stock struct {
 }
 
 // engineConfigOf converts a LoadBalancer's status.engine, which may be nil, and fills in the default image.
-func engineConfigOf(engine *berthv1.Engine) Stock {
+func engineConfigOf(engine *berthv1.Engine) EngineConfig {
 	if engine == nil {
-		return Stock{}
+		return EngineConfig{}
 	}
-	config := Stock{Provider: engine.Provider}
+	config := EngineConfig{Provider: engine.Provider}
 	if isRemoteEngine(engine) {
 		return config
 	}

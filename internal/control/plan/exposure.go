@@ -26,14 +26,14 @@ const firstHostAdminPort = 19254
 type Direct struct {
 	berthv1.Access
 	// ParsedNetwork is the parsed form of Access.Network.
-	On       speakerapi.Network
-	Families []corev1.IPFamily
+	ParsedNetwork speakerapi.Network
+	Families      []corev1.IPFamily
 }
 
 // HasVirtualIP reports whether the load balancer has exposure VirtualIP, and so has its addresses in its spec.
 // A LoadBalancer that an admin created always does.
-func (b *Balancer) Pooled() bool {
-	return !b.Provisioned() || exposureOf(b.Object.Spec) == berthv1.ExposureVirtualIP
+func (b *Balancer) HasVirtualIP() bool {
+	return !b.IsProvisioned() || exposureOf(b.Object.Spec) == berthv1.ExposureVirtualIP
 }
 
 func exposureOf(spec berthv1.LoadBalancerSpec) berthv1.Exposure {
@@ -44,7 +44,7 @@ func exposureOf(spec berthv1.LoadBalancerSpec) berthv1.Exposure {
 // because a new default in the class must not take the claim's address away.
 // It returns "" if the class's default applies: the claim is new, has changed class, or has a provider that needs another.
 func exposureToKeep(balancer *Balancer, class *berthv1.LoadBalancerClass) berthv1.Exposure {
-	if !balancer.Provisioned() {
+	if !balancer.IsProvisioned() {
 		return berthv1.ExposureVirtualIP
 	}
 	current := exposureOf(balancer.Object.Spec)
@@ -144,7 +144,7 @@ func (b *builder) newDirect(access berthv1.Access, settings *berthv1.Settings) *
 		Access:   access,
 		Families: firstNonEmpty(settings.IPFamilies, []corev1.IPFamily{familyName(clusterHasIPv4)}),
 	}
-	direct.On, _ = parseNetwork(access.Network) // The network was checked before it was stored.
+	direct.ParsedNetwork, _ = parseNetwork(access.Network) // The network was checked before it was stored.
 	direct.AddressTypes = firstNonEmpty(access.AddressTypes, []corev1.NodeAddressType{
 		corev1.NodeInternalIP, corev1.NodeHostName, corev1.NodeInternalDNS, corev1.NodeExternalDNS, corev1.NodeExternalIP,
 	})

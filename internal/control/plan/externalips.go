@@ -51,7 +51,7 @@ func (b *builder) checkExternalIP(request addressRequest, address netip.Addr) *f
 }
 
 // ExternalIPConflict is a Service that lists a load balancer's address in spec.externalIPs, and so can take its traffic.
-type Diversion struct {
+type ExternalIPConflict struct {
 	Address netip.Addr
 	Service *corev1.Service
 }
@@ -66,19 +66,19 @@ func (b *builder) findExternalIPConflicts() {
 		for _, address := range balancer.reachableIPs() {
 			for _, service := range b.externalIPs[address] {
 				if balancer.conflictsWith(service) {
-					balancer.Diversions = append(balancer.Diversions, Diversion{Address: address, Service: service})
+					balancer.ExternalIPConflicts = append(balancer.ExternalIPConflicts, ExternalIPConflict{Address: address, Service: service})
 				}
 			}
 		}
-		if len(balancer.Diversions) == 0 {
+		if len(balancer.ExternalIPConflicts) == 0 {
 			continue
 		}
-		first := balancer.Diversions[0]
+		first := balancer.ExternalIPConflicts[0]
 		other := b.describeRef(serviceRef(first.Service), balancer.onlyNamespace())
 		problem := fault.New(ReasonExternalIPInUse, "address %s is in spec.externalIPs of %s, which can take its traffic",
 			first.Address, other.text).
 			WithRemedy("have an admin remove the address from that Service, which `berth doctor` names")
-		balancer.Diverted = other.attachTo(problem)
+		balancer.ExternalIPFault = other.attachTo(problem)
 	}
 }
 
@@ -111,7 +111,7 @@ func (b *Balancer) conflictsWith(service *corev1.Service) bool {
 		}
 		sameTeam = sameTeam || member.Stored.Namespace == service.Namespace
 	}
-	if b.Pooled() && !sameTeam {
+	if b.HasVirtualIP() && !sameTeam {
 		return true
 	}
 	ports := b.clientPorts()

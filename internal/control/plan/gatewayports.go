@@ -42,7 +42,7 @@ func (b *builder) openGatewayPorts(claim *Claim, serving *Serving) {
 			}
 			// The claim may be refused because an admin has withdrawn its exposure on the nodes.
 			// Its open ports keep serving, but it gets no new port there.
-			if claim.Problem != nil && serving.OnNodes() && !slices.Contains(openBefore, portName) {
+			if claim.Problem != nil && serving.UsesNodeAddresses() && !slices.Contains(openBefore, portName) {
 				g.Placement.ClosedPorts[port] = fault.Errorf("port %d is not opened on the nodes while %s is refused",
 					port.Number, claim.Title()).WithRemedy("fix that first: %s", claim.Problem.Message())
 				continue

@@ -21,14 +21,14 @@ import (
 type Gateway struct {
 	gateway.Request
 	// ServedBy is the claim that the Gateway shares, or else its synthetic claim. It is nil if the Gateway has neither.
-	On *Claim
+	ServedBy *Claim
 	// Placement tells the Gateway API translator which load balancer serves the Gateway, or why none does.
 	Placement gateway.Placement
 }
 
 // SyntheticClaimKey returns the namespace and name of a Gateway's synthetic claim. The name is gateway.NAME, shortened
 // if needed to fit a label value. It cannot clash with a real claim, whose name never has a dot.
-func StandInKey(gateway types.NamespacedName) types.NamespacedName {
+func SyntheticClaimKey(gateway types.NamespacedName) types.NamespacedName {
 	name := "gateway." + gateway.Name
 	if len(name) > maxBalancerName {
 		name = withHashSuffix(name, name, maxBalancerName)
@@ -37,7 +37,7 @@ func StandInKey(gateway types.NamespacedName) types.NamespacedName {
 }
 
 // ProvisionedGateways returns the set of Gateways that are bound to a LoadBalancer of their own.
-func Provisioned(balancers []*berthv1.LoadBalancer) map[types.NamespacedName]bool {
+func ProvisionedGateways(balancers []*berthv1.LoadBalancer) map[types.NamespacedName]bool {
 	gateways := map[types.NamespacedName]bool{}
 	for _, balancer := range balancers {
 		if gateway, found := boundGateway(balancer); found {
@@ -61,13 +61,13 @@ func (b *builder) readGateways(claims []*Claim) (synthetic []*Claim) {
 			Placement: gateway.Placement{Refusal: request.Refusal, ClosedPorts: map[gateway.Port]*fault.Fault{}},
 		}
 		b.gateways = append(b.gateways, g)
-		g.On = b.chooseGatewayClaim(g, liveClaims)
-		if g.On == nil {
+		g.ServedBy = b.chooseGatewayClaim(g, liveClaims)
+		if g.ServedBy == nil {
 			continue
 		}
-		g.On.Gateways = append(g.On.Gateways, g)
-		if g.On.Gateway != nil {
-			synthetic = append(synthetic, g.On)
+		g.ServedBy.Gateways = append(g.ServedBy.Gateways, g)
+		if g.ServedBy.Gateway != nil {
+			synthetic = append(synthetic, g.ServedBy)
 		}
 	}
 	return synthetic
@@ -76,7 +76,7 @@ func (b *builder) readGateways(claims []*Claim) (synthetic []*Claim) {
 // chooseGatewayClaim returns the real claim that a Gateway shares, or a new synthetic claim.
 // It returns nil if the Gateway is not to be served. It records any fault in the Gateway's Placement.
 func (b *builder) chooseGatewayClaim(g *Gateway, liveClaims map[types.NamespacedName]*Claim) *Claim {
-	syntheticKey := StandInKey(g.Key()).String()
+	syntheticKey := SyntheticClaimKey(g.Key()).String()
 	for _, reserved := range b.reservedFor[syntheticKey] {
 		if reserved.isUninstalling() {
 			g.Placement.Obstacle = fault.New(gatewayv1.GatewayReasonPending, "Berth is being removed").
@@ -120,7 +120,7 @@ func (b *Balancer) isUninstalling() bool {
 // newSyntheticClaim returns the claim that a Gateway amounts to. The claim is never stored, so its status is rebuilt from
 // Berth's conditions on the Gateway, and from the Gateway's own load balancer, which may be nil.
 func newSyntheticClaim(request gateway.Request, own *Balancer) *berthv1.LoadBalancerClaim {
-	key := StandInKey(request.Key())
+	key := SyntheticClaimKey(request.Key())
 	stored := request.Gateway
 	claim := &berthv1.LoadBalancerClaim{
 		ObjectMeta: metav1.ObjectMeta{
@@ -152,7 +152,7 @@ func newSyntheticClaim(request gateway.Request, own *Balancer) *berthv1.LoadBala
 // finishGateways completes each Gateway's Placement once the claims are planned. It returns the Gateways sorted by name.
 func (b *builder) finishGateways() []*Gateway {
 	for _, g := range b.gateways {
-		claim := g.On
+		claim := g.ServedBy
 		if claim == nil {
 			continue
 		}
@@ -173,7 +173,7 @@ func (g *Gateway) recordClaimProblem(problem *fault.Fault) {
 		return fault.New(reason, "%w", problem)
 	}
 	addressReasons := []string{ReasonAddressInvalid, ReasonBalancerMismatch, ReasonBalancerTaken, ReasonRecycling}
-	isAboutAddress := g.On.addressFailed || slices.Contains(addressReasons, problem.Reason)
+	isAboutAddress := g.ServedBy.addressFailed || slices.Contains(addressReasons, problem.Reason)
 	switch {
 	case isAboutAddress && len(g.Addresses) > 0:
 		g.Placement.Obstacle = withReason(gatewayv1.GatewayReasonAddressNotUsable)

@@ -20,7 +20,7 @@ func (s *store) readGateways() {
 	s.Gateways = gateway.Read(gateway.Source{
 		Objects:         gateway.Objects{Classes: classes, Gateways: s.gateways},
 		BalancerClasses: s.Classes,
-		Provisioned:     plan.Provisioned(s.LoadBalancers),
+		Provisioned:     plan.ProvisionedGateways(s.LoadBalancers),
 	}).Requests
 }
 
@@ -56,7 +56,7 @@ func TestGatewaysWithLongNamesGetValidAndDistinctClaimsAndLoadBalancers(t *testi
 	targets := map[types.NamespacedName]bool{}
 	for _, g := range s.last.Gateways {
 		targets[g.Placement.Target] = true
-		for _, name := range []string{g.Placement.Target.Name, g.On.Balancer.Object.Name} {
+		for _, name := range []string{g.Placement.Target.Name, g.ServedBy.Balancer.Object.Name} {
 			if faults := append(validation.IsValidLabelValue(name), validation.IsDNS1123Subdomain(name)...); len(faults) > 0 {
 				t.Errorf("%s gives %q: %v", g.Key(), name, faults)
 			}

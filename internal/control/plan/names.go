@@ -71,7 +71,7 @@ func claimKey(ref *berthv1.ClaimRef) string {
 	case kindOf(*ref) == berthv1.KindLoadBalancerClaim && !strings.Contains(ref.Name, "."):
 		return ref.Namespace + "/" + ref.Name
 	case ref.Kind == berthv1.KindGateway:
-		return StandInKey(types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}).String()
+		return SyntheticClaimKey(types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}).String()
 	}
 	return ""
 }

@@ -28,7 +28,7 @@ func NodeIPs(node *corev1.Node) []netip.Addr {
 
 // IsNodeUnreachable reports whether a node's kubelet has stopped reporting to the API server.
 // The node and its pods may still be serving.
-func OutOfTouch(node *corev1.Node) bool {
+func IsNodeUnreachable(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
 		return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionUnknown
 	})
@@ -37,7 +37,7 @@ func OutOfTouch(node *corev1.Node) bool {
 // PodReadinessStaleUntil returns the time until which the readiness of a node's pods cannot be trusted, or zero if it can.
 // Kubernetes marks the pods of an unreachable node as not ready. When the node returns, its kubelet reports the node as
 // ready well before it corrects the pods.
-func CatchingUpUntil(node *corev1.Node, now time.Time) time.Time {
+func PodReadinessStaleUntil(node *corev1.Node, now time.Time) time.Time {
 	const stalePeriod = time.Minute
 	for _, condition := range node.Status.Conditions {
 		if condition.Type != corev1.NodeReady || condition.Status != corev1.ConditionTrue {
@@ -64,7 +64,7 @@ func NodeFilter(settings *berthv1.Settings) func(*corev1.Node) bool {
 }
 
 // AllowsNode reports whether the nodeSelector of the address's pool lets a node hold the address.
-func (a Address) Allows(node *corev1.Node) bool {
+func (a Address) AllowsNode(node *corev1.Node) bool {
 	selector := selectorOrNil(a.NodeSelector)
 	return selector == nil || selector.Matches(labels.Set(node.Labels))
 }

@@ -52,9 +52,9 @@ func TestStories(t *testing.T) {
 				case "crash":
 					s.storeOnePlan(true)
 				case "answered":
-					s.Answered = map[netip.Addr]bool{}
+					s.StillAnswered = map[netip.Addr]bool{}
 					for _, address := range strings.Fields(rest) {
-						s.Answered[netip.MustParseAddr(address)] = true
+						s.StillAnswered[netip.MustParseAddr(address)] = true
 					}
 				case "=", "!":
 					s.converge()
@@ -190,7 +190,7 @@ func TestPodReadinessIsStaleOnlyJustAfterANodeReturns(t *testing.T) {
 		node.Status.Conditions = []corev1.NodeCondition{
 			{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Unix(each.ready, 0)},
 		}
-		if got := plan.CatchingUpUntil(node, time.Unix(each.now, 0)); max(got.Unix(), 0) != each.want {
+		if got := plan.PodReadinessStaleUntil(node, time.Unix(each.now, 0)); max(got.Unix(), 0) != each.want {
 			t.Errorf("%+v gave %v", each, got.Unix())
 		}
 	}

@@ -189,7 +189,7 @@ func (b *builder) findOutsidePools() {
 		status := &balancer.Object.Status
 		lastPools := status.Pools
 		status.Pools = nil
-		if !balancer.Provisioned() || !balancer.Pooled() {
+		if !balancer.IsProvisioned() || !balancer.HasVirtualIP() {
 			continue
 		}
 		pools := map[string]string{}

@@ -28,7 +28,7 @@ func (s *store) checkMessage(reader, asked string, problem *fault.Fault, balance
 	s.t.Helper()
 	problems := []*fault.Fault{problem}
 	if balancer != nil {
-		problems = append(problems, balancer.Diverted)
+		problems = append(problems, balancer.ExternalIPFault)
 	}
 	for _, each := range problems {
 		if each == nil {

@@ -56,7 +56,7 @@ func (b *builder) readReleased() {
 			b.keptUntil[address] = until
 			p.keptFor[entry.Namespace] = append(p.keptFor[entry.Namespace], address)
 		}
-		if kept || b.CutOff[address] != "" {
+		if kept || b.DisconnectedHolders[address] != "" {
 			b.allocator.Withhold(address)
 			p.withheld = append(p.withheld, address)
 		}
@@ -85,10 +85,10 @@ func (b *builder) checkReleased(request addressRequest, address netip.Addr) *fau
 		return fault.Waitingf(ReasonAddressKept, "address %s is kept for the namespace that released it until %s",
 			address, formatTime(b.keptUntil[address])).
 			WithRemedy("wait until then, or choose another address")
-	case b.CutOff[address] != "" && b.Ledger[address].FormerOwner != request.balancer:
+	case b.DisconnectedHolders[address] != "" && b.Ledger[address].FormerOwner != request.balancer:
 		return fault.Waitingf(ReasonAddressLingering,
 			"address %s was released, but the speaker on node %s is cut off from the operator and may still answer for it",
-			address, b.CutOff[address]).
+			address, b.DisconnectedHolders[address]).
 			WithRemedy("ask an admin to bring that node back, or to delete the Node if it is off")
 	case b.allocator.IsLingering(address):
 		return lingeringFault(address)
@@ -118,7 +118,7 @@ func (b *builder) formerAddress(request addressRequest, ipv4 bool, candidates []
 // Of several, it returns the one that was released first.
 func (b *builder) oldestKeptAddress(request addressRequest, ipv4 bool, p *pool) (netip.Addr, bool) {
 	for _, address := range p.keptFor[request.namespace] {
-		if b.isUnused(p, address, ipv4) && b.CutOff[address] == "" && !b.allocator.IsLingering(address) {
+		if b.isUnused(p, address, ipv4) && b.DisconnectedHolders[address] == "" && !b.allocator.IsLingering(address) {
 			return address, true
 		}
 	}

@@ -27,7 +27,7 @@ type Remote struct {
 }
 
 // RemoteSettings returns the settings that all remote providers have. It returns nil for any other provider.
-func RemoteSettings(settings berthv1.Engines) *berthv1.Remote {
+func RemoteSettings(settings berthv1.ProviderSettings) *berthv1.Remote {
 	switch {
 	case settings.F5 != nil:
 		return &settings.F5.Remote
@@ -38,12 +38,12 @@ func RemoteSettings(settings berthv1.Engines) *berthv1.Remote {
 }
 
 func isRemoteClass(class *berthv1.LoadBalancerClass) bool {
-	return RemoteSettings(class.Spec.Engines) != nil
+	return RemoteSettings(class.Spec.ProviderSettings) != nil
 }
 
 // isRemoteEngine reports whether a LoadBalancer's status.engine, which may be nil, is that of a remote provider.
 func isRemoteEngine(engine *berthv1.Engine) bool {
-	return engine != nil && RemoteSettings(engine.Engines) != nil
+	return engine != nil && RemoteSettings(engine.ProviderSettings) != nil
 }
 
 // checkRemoteSettings checks a class's spec.f5 or spec.gcp. It passes a class with any other provider.
@@ -166,7 +166,7 @@ func (b *builder) serveRemotely(balancer *Balancer, serving *Serving, classNetwo
 	serving.Remote = &Remote{Engine: engine, Addresses: balancer.Addresses()}
 	serving.Addresses = nil
 	balancer.Announced = nil
-	members := cmp.Or(RemoteSettings(engine.Engines).Members, berthv1.MembersNodePorts)
+	members := cmp.Or(RemoteSettings(engine.ProviderSettings).Members, berthv1.MembersNodePorts)
 	if members == berthv1.MembersNodePorts {
 		network, _ := parseNetwork(classNetwork) // checkClass reports a malformed network on the class.
 		serving.Target.NodePorts = b.memberNodes(&serving.Settings, network)

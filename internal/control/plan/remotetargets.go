@@ -18,7 +18,7 @@ import (
 // answeredAddresses returns the addresses that a speaker answers for, or that a remote target may answer for.
 func answeredAddresses(in Input) map[netip.Addr]bool {
 	answered := map[netip.Addr]bool{}
-	maps.Copy(answered, in.Answered)
+	maps.Copy(answered, in.StillAnswered)
 	for _, stored := range in.LoadBalancers {
 		for _, target := range stored.Status.Footprints {
 			for _, text := range target.Addresses {
@@ -48,16 +48,16 @@ func (b *builder) trackRemoteTargets() {
 				slices.Sort(merged)
 				current.Addresses = slices.Compact(merged)
 			case !abandoned:
-				balancer.Leftovers = append(balancer.Leftovers, b.withCurrentSettings(stored))
+				balancer.PendingCleanups = append(balancer.PendingCleanups, b.withCurrentSettings(stored))
 			}
 		}
-		status.Footprints = slices.Clone(balancer.Leftovers)
+		status.Footprints = slices.Clone(balancer.PendingCleanups)
 		if current != nil {
 			balancer.recordCurrentTarget(*current)
 		}
 		// No speaker may announce the addresses while an old device may still answer for any of them.
-		hasAddresses := func(target berthv1.Footprint) bool { return len(target.Addresses) > 0 }
-		if slices.ContainsFunc(balancer.Leftovers, hasAddresses) {
+		hasAddresses := func(target berthv1.RemoteTarget) bool { return len(target.Addresses) > 0 }
+		if slices.ContainsFunc(balancer.PendingCleanups, hasAddresses) {
 			balancer.Announced = nil
 		}
 	}
@@ -65,12 +65,12 @@ func (b *builder) trackRemoteTargets() {
 
 // currentRemoteTarget returns the target that should serve a load balancer.
 // It returns nil if the load balancer has no claim, or if its provider is not remote.
-func currentRemoteTarget(balancer *Balancer) *berthv1.Footprint {
+func currentRemoteTarget(balancer *Balancer) *berthv1.RemoteTarget {
 	engine := balancer.Object.Status.Engine
 	if balancer.Claim == nil || !isRemoteEngine(engine) {
 		return nil
 	}
-	return &berthv1.Footprint{
+	return &berthv1.RemoteTarget{
 		Engine:    *engine,
 		ClassName: balancer.Claim.ClassName,
 		Addresses: FormatAddresses(balancer.Addresses()),
@@ -79,10 +79,10 @@ func currentRemoteTarget(balancer *Balancer) *berthv1.Footprint {
 
 // recordCurrentTarget appends the current target to status.footprints, if it is in use or is about to be used.
 // An unused target is left out, because a deletion would then wait for a provider that has nothing to clean up.
-func (b *Balancer) recordCurrentTarget(current berthv1.Footprint) {
-	isCurrent := func(target berthv1.Footprint) bool { return isSameTarget(target, current) }
+func (b *Balancer) recordCurrentTarget(current berthv1.RemoteTarget) {
+	isCurrent := func(target berthv1.RemoteTarget) bool { return isSameTarget(target, current) }
 	alreadyStored := b.Stored != nil && slices.ContainsFunc(b.Stored.Status.Footprints, isCurrent)
-	readyToUse := b.Serving != nil && len(b.Leftovers) == 0
+	readyToUse := b.Serving != nil && len(b.PendingCleanups) == 0
 	if !alreadyStored && !readyToUse {
 		return
 	}
@@ -97,20 +97,20 @@ func (b *Balancer) recordCurrentTarget(current berthv1.Footprint) {
 
 // withCurrentSettings returns an old target with its class's current settings, if the class still names that target.
 // So an admin can unblock a clean-up by fixing the URL or the credentials in the class.
-func (b *builder) withCurrentSettings(target berthv1.Footprint) berthv1.Footprint {
+func (b *builder) withCurrentSettings(target berthv1.RemoteTarget) berthv1.RemoteTarget {
 	class := b.classes[target.ClassName]
 	if class == nil || class.Problem != nil {
 		return target
 	}
 	engine := engineOf(class.Stored, nil)
-	if engine != nil && isSameTarget(target, berthv1.Footprint{Engine: *engine, ClassName: target.ClassName}) {
+	if engine != nil && isSameTarget(target, berthv1.RemoteTarget{Engine: *engine, ClassName: target.ClassName}) {
 		target.Engine = *engine
 	}
 	return target
 }
 
 // isSameTarget reports whether two targets refer to the same remote objects.
-func isSameTarget(x, y berthv1.Footprint) bool {
+func isSameTarget(x, y berthv1.RemoteTarget) bool {
 	switch {
 	case x.F5 != nil && y.F5 != nil:
 		// A new URL in the same class means that the same device has moved.

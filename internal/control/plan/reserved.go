@@ -56,10 +56,10 @@ func (b *builder) findReservedInUse() {
 				continue
 			}
 			problem := fault.New(ReasonAddressReserved, "address %s is %s, so clients cannot rely on it", address, role)
-			if balancer.Provisioned() {
-				balancer.Unusable = problem.WithRemedy("name another address in %s", addressField(balancer))
+			if balancer.IsProvisioned() {
+				balancer.ReservedAddressFault = problem.WithRemedy("name another address in %s", addressField(balancer))
 			} else {
-				balancer.Unusable = problem.WithRemedy("ask an admin to give LoadBalancer %s another address", balancer.Object.Name)
+				balancer.ReservedAddressFault = problem.WithRemedy("ask an admin to give LoadBalancer %s another address", balancer.Object.Name)
 			}
 			break
 		}
@@ -68,7 +68,7 @@ func (b *builder) findReservedInUse() {
 
 // addressField returns where the owner of a provisioned load balancer can name an address, for a remedy.
 func addressField(balancer *Balancer) string {
-	if balancer.ForServices() {
+	if balancer.IsForServices() {
 		return "the annotation " + berthv1.AnnotationAddresses
 	}
 	return "spec.addresses"

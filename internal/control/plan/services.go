@@ -94,10 +94,10 @@ func (b *builder) shouldServe(service *corev1.Service, inStatus []netip.Addr) bo
 		if owner == BalancerName(serviceRef(service)) {
 			return true
 		}
-		return b.balancers[owner] != nil && b.balancers[owner].ForServices()
+		return b.balancers[owner] != nil && b.balancers[owner].IsForServices()
 	}
 	if own := b.ownBalancer(service); own != nil {
-		return !own.Provisioned() || len(own.owned) == 0 || slices.ContainsFunc(own.owned, isForClassless)
+		return !own.IsProvisioned() || len(own.owned) == 0 || slices.ContainsFunc(own.owned, isForClassless)
 	}
 	if len(service.Status.LoadBalancer.Ingress) > 0 {
 		return slices.ContainsFunc(inStatus, isForClassless)
@@ -138,7 +138,7 @@ func (b *builder) planServices(services ...[]*Service) {
 		// An empty status closes the Service, because kube-proxy forwards only the addresses that the status lists.
 		if UnenforcedAccessRule(service.Stored) != "" {
 			service.Addresses = nil
-			service.Barred = true
+			service.ClearStatus = true
 		}
 	}
 }
@@ -147,7 +147,7 @@ func (b *builder) planServices(services ...[]*Service) {
 // The argument own is the result of ownBalancer. If there is a fault, the caller must not use the load balancer.
 func (b *builder) admitService(service *Service, own *Balancer) (*Balancer, *fault.Fault) {
 	stored, request := service.Stored, service.request
-	if own != nil && !own.Provisioned() {
+	if own != nil && !own.IsProvisioned() {
 		return own, cmp.Or(checkBalancerValid(own), checkHasAddresses(own, request.addresses, request.addressesIn))
 	}
 	wanted, wantedIn := request.addresses, request.addressesIn
@@ -271,7 +271,7 @@ func (b *builder) finishServices(ranked rankedServices) []*Service {
 		ownName := BalancerName(serviceRef(service.Stored))
 		for _, address := range statusAddresses(service.Stored) {
 			if owner := b.allocator.Owner(address); owner != "" && owner != ownName {
-				service.Barred = true
+				service.ClearStatus = true
 			}
 		}
 	}

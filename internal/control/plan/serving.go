@@ -32,7 +32,7 @@ func (b *builder) buildServing(balancer *Balancer) *Serving {
 	}
 	serving := &Serving{
 		Settings: *settings,
-		Stock:    engineConfigOf(status.Engine),
+		Engine:   engineConfigOf(status.Engine),
 		Class:    class,
 		Target:   ingress.Target{Claim: claim.Key()},
 	}
@@ -49,7 +49,7 @@ func (b *builder) buildServing(balancer *Balancer) *Serving {
 		serving.Reachable = FormatAddresses(balancer.Addresses())
 	}
 	b.openGatewayPorts(claim, serving)
-	target.Provider, _ = capability.Named(string(serving.Stock.Provider))
+	target.Provider, _ = capability.Named(string(serving.Engine.Provider))
 	if target.Provider.Remote {
 		b.serveRemotely(balancer, serving, classNetwork)
 	}
@@ -114,7 +114,7 @@ func (b *builder) planAnnouncements(balancer *Balancer, classNetwork *berthv1.Ne
 }
 
 // UsesNodeAddresses reports whether clients reach the load balancer at its nodes' own addresses.
-func (s *Serving) OnNodes() bool {
+func (s *Serving) UsesNodeAddresses() bool {
 	return s.Settings.Exposure == berthv1.ExposureHostNetwork || s.Settings.Exposure == berthv1.ExposureNodePort
 }
 

@@ -136,7 +136,7 @@ func (b *builder) checkSharingWith(service *Service, shared *Balancer, member *S
 		if slices.ContainsFunc(member.Stored.Spec.Ports, isSamePort) {
 			portName := fmt.Sprintf("%d/%s", port.Port, port.Protocol)
 			return fault.New(ReasonSharingRefused, "port %s of %v is used by %s", portName, addresses, memberName).
-				In(portName).WithRemedy("choose another port or address")
+				InPart(portName).WithRemedy("choose another port or address")
 		}
 	}
 	return nil
@@ -209,7 +209,7 @@ func (b *builder) takeOverSharedAddresses(service *Service, successor *Balancer,
 // isGivingUp reports whether a load balancer that Berth created for a Service is about to release an address.
 // Either the Service has moved to another address, or the Service has left and the LoadBalancer will be deleted.
 func (b *Balancer) isGivingUp(address netip.Addr) bool {
-	if !b.ForServices() || !b.Provisioned() {
+	if !b.IsForServices() || !b.IsProvisioned() {
 		return false
 	}
 	if len(b.Services) > 0 {

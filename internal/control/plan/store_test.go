@@ -88,14 +88,14 @@ func (s *store) apply(line string) {
 		}
 		s.Now = s.Now.Add(period - time.Second)
 	case "cutoff": // "cutoff NODE ADDRESS" disconnects a speaker that may answer for the address. "cutoff" reconnects it.
-		s.CutOff = nil
+		s.DisconnectedHolders = nil
 		if name != "" {
-			s.CutOff = map[netip.Addr]string{netip.MustParseAddr(strings.TrimPrefix(body, "spec: ")): name}
+			s.DisconnectedHolders = map[netip.Addr]string{netip.MustParseAddr(strings.TrimPrefix(body, "spec: ")): name}
 		}
 	case "networks": // "networks awaited" waits for a speaker. "networks PREFIX via GATEWAY" is its report.
 		s.Reserved = speakerapi.Reserved{}
-		s.NetworksAwaited = name == "awaited"
-		if !s.NetworksAwaited {
+		s.WaitingForNetworks = name == "awaited"
+		if !s.WaitingForNetworks {
 			interfaces := []speakerapi.Interface{{Prefixes: []netip.Prefix{netip.MustParsePrefix(name)}}}
 			s.Reserved.AddNetworks(interfaces, []speakerapi.Route{{Via: netip.MustParseAddr(strings.TrimPrefix(body, "spec: via "))}})
 		}
@@ -193,9 +193,9 @@ func (s *store) storeOnePlan(crash bool) bool {
 	}
 	var balancers []*berthv1.LoadBalancer
 	for _, balancer := range s.last.Balancers {
-		gone := balancer.Recycle || !balancer.Bound() && balancer.Object.DeletionTimestamp != nil
+		gone := balancer.Recycle || !balancer.IsBound() && balancer.Object.DeletionTimestamp != nil
 		changed = changed || gone || !equality.Semantic.DeepEqual(balancer.Stored, balancer.Object)
-		if !gone && !balancer.Deferred {
+		if !gone && !balancer.DeferCreation {
 			balancers = append(balancers, balancer.Object)
 		}
 	}
@@ -224,8 +224,8 @@ func (s *store) storeOnePlan(crash bool) bool {
 	}
 	s.LoadBalancers, s.Claims = balancers, nil
 	for _, claim := range s.last.Claims {
-		changed = changed || claim.Finished
-		if !claim.Finished && claim.Gateway == nil {
+		changed = changed || claim.CanRemoveFinalizer
+		if !claim.CanRemoveFinalizer && claim.Gateway == nil {
 			s.Claims = append(s.Claims, claim.Stored)
 		}
 	}
@@ -294,11 +294,11 @@ func writeClaim(text *strings.Builder, claim *plan.Claim) {
 	fmt.Fprintf(text, " class=%s ingress=%v", claim.ClassName, target.ClassNames)
 	fmt.Fprintf(text, " classless=%t shared=%t", target.Classless, target.Namespaces != nil)
 	fmt.Fprintf(text, " x%d %s", *serving.Settings.Replicas, strings.Join(strings.Fields(string(resources)), " "))
-	if serving.Stock.Provider != "" {
-		fmt.Fprint(text, " ", serving.Stock)
+	if serving.Engine.Provider != "" {
+		fmt.Fprint(text, " ", serving.Engine)
 	}
 	if direct := serving.Direct; direct != nil {
-		fmt.Fprintf(text, " %s on %s admin=%d", serving.Settings.Exposure, direct.On, direct.AdminPort)
+		fmt.Fprintf(text, " %s on %s admin=%d", serving.Settings.Exposure, direct.ParsedNetwork, direct.AdminPort)
 	}
 	fmt.Fprintf(text, "%s;\n", describeFault(claim.Problem))
 	writeFrontend(text, serving)
@@ -323,18 +323,18 @@ func writeBalancer(text *strings.Builder, balancer *plan.Balancer) {
 	object := balancer.Object
 	fmt.Fprintf(text, "lb %s %v %s %s%s;\n",
 		object.Name, object.Spec.Addresses, object.Status.Phase, object.Status.Owner, describeFault(balancer.Problem))
-	if balancer.Diverted != nil {
-		fmt.Fprintf(text, "diverted %s%s;\n", object.Name, describeFault(balancer.Diverted))
+	if balancer.ExternalIPFault != nil {
+		fmt.Fprintf(text, "diverted %s%s;\n", object.Name, describeFault(balancer.ExternalIPFault))
 	}
-	if balancer.Unusable != nil {
-		fmt.Fprintf(text, "unusable %s%s;\n", object.Name, describeFault(balancer.Unusable))
+	if balancer.ReservedAddressFault != nil {
+		fmt.Fprintf(text, "unusable %s%s;\n", object.Name, describeFault(balancer.ReservedAddressFault))
 	}
 	if balancer.OutsidePools != nil {
 		fmt.Fprintf(text, "outside %s%s;\n", object.Name, describeFault(balancer.OutsidePools))
 	}
 	for i, target := range object.Status.Footprints {
-		settings, _ := json.Marshal(target.Engines)
-		needsCleanup := i < len(balancer.Leftovers)
+		settings, _ := json.Marshal(target.ProviderSettings)
+		needsCleanup := i < len(balancer.PendingCleanups)
 		fmt.Fprintf(text, "footprint of %s at %s %v leftover=%t %s;\n",
 			object.Status.Owner, target.ClassName, target.Addresses, needsCleanup, settings)
 	}

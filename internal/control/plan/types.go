@@ -42,27 +42,27 @@ type Input struct {
 	// Reserved has the network, broadcast and gateway addresses of the nodes' networks.
 	Reserved speakerapi.Reserved
 	// WaitingForNetworks is true if Reserved is not known yet, and a speaker is about to report it.
-	NetworksAwaited bool
+	WaitingForNetworks bool
 	// NamespaceLabels has the labels of every namespace, by name.
 	NamespaceLabels map[string]labels.Set
 	// Ledger is the stored record of who owns each address.
 	Ledger ipam.Ledger
 	// StillAnswered is the set of addresses that some speaker still answers for.
-	Answered map[netip.Addr]bool
+	StillAnswered map[netip.Addr]bool
 	// DisconnectedHolders maps a released address to a node that may still answer for it.
 	// The node's speaker is not connected to the operator, so it may not know of the release.
-	CutOff map[netip.Addr]string
+	DisconnectedHolders map[netip.Addr]string
 	// Paused stops all allocation. Load balancers keep the addresses that they have.
 	Paused bool
 	// CannotSave is true while `berth run` cannot write its state file.
 	// A claim then gets only an address that is already recorded as its own.
-	Unsaved bool
+	CannotSave bool
 	// Standalone is true for `berth run`. It has no tenants, and can use a loopback address that is in no pool.
 	Standalone bool
 	// OnlyNamedAddresses refuses a claim that does not name its addresses. The choice of a free address depends on
 	// the ledger, so hosts that each keep their own ledger could choose different addresses for one claim.
-	NamedOnly bool
-	Now       time.Time
+	OnlyNamedAddresses bool
+	Now                time.Time
 }
 
 // Plan is what the caller should store and serve. Its lists are sorted by name.
@@ -102,19 +102,19 @@ type Balancer struct {
 	Serving *Serving
 	// PendingCleanups are the devices and cloud projects that no longer serve the load balancer,
 	// and may still have objects of it.
-	Leftovers []berthv1.Footprint
+	PendingCleanups []berthv1.RemoteTarget
 	// DeferCreation is true if the LoadBalancer must not be created yet.
 	// Another LoadBalancer, which is about to be deleted or edited, still lists one of its addresses.
-	Deferred bool
+	DeferCreation bool
 	// Problem is what is wrong with the LoadBalancer object itself.
 	Problem *fault.Fault
 	// ExternalIPConflicts lists the Services that can take the load balancer's traffic through spec.externalIPs.
-	Diversions []Diversion
+	ExternalIPConflicts []ExternalIPConflict
 	// ExternalIPFault tells the owner about the first of those conflicts.
-	Diverted *fault.Fault
+	ExternalIPFault *fault.Fault
 	// ReservedAddressFault is set if the load balancer has an address that is in Input.Reserved.
 	// The load balancer keeps the address, but is not ready.
-	Unusable *fault.Fault
+	ReservedAddressFault *fault.Fault
 	// OutsidePools is set if no pool lists one of the addresses any more. The load balancer stays ready.
 	OutsidePools *fault.Fault
 
@@ -132,7 +132,7 @@ type Serving struct {
 	// Remote is set for a remote provider. The load balancer then has no proxies, and Addresses is empty.
 	Remote *Remote
 	// Engine is zero for the builtin provider.
-	Stock Stock
+	Engine EngineConfig
 	// Reachable lists every address and host name at which clients may reach the load balancer.
 	Reachable []string
 	// Settings are the claim's last accepted settings, with every default filled in.
@@ -170,9 +170,9 @@ type Claim struct {
 	// because the last accepted settings keep serving after a refused edit.
 	Problem *fault.Fault
 	// AwaitedCleanup is set while the claim's deletion waits for a remote provider to clean up that load balancer.
-	Awaits *Balancer
+	AwaitedCleanup *Balancer
 	// CanRemoveFinalizer is true if the claim is being deleted and has nothing left to recycle.
-	Finished bool
+	CanRemoveFinalizer bool
 
 	// Excess is what the claim asks for beyond the limits of its class and its namespace.
 	Excess Excess
@@ -212,7 +212,7 @@ type Service struct {
 	Problem *fault.Fault
 	// ClearStatus is true if the Service's status must list no address, even one that another controller wrote.
 	// Either the address belongs to another load balancer, or the Service has an access rule that nothing enforces.
-	Barred bool
+	ClearStatus bool
 
 	request serviceRequest
 }

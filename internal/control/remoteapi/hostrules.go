@@ -11,7 +11,7 @@ import (
 
 // HostRules lists the rules for one host. The rules decide every request for that host, so a provider never falls
 // through to another host's rules. In the values that this package returns, UsesIngress and MultiLabel are false.
-type HostRules = match.Site
+type HostRules = match.HostRules
 
 // Rule assigns a path to a route.
 type Rule = match.Rule
@@ -34,18 +34,18 @@ func ingressHostRules(routes map[string]routing.Route) []HostRules {
 // ListenerHostRules returns the rules of an HTTP or HTTPS listener, in order of precedence. perListener is true if the
 // listener has virtual hosts. Otherwise the rules are those of the Ingress routes, which listeners can share.
 func ListenerHostRules(table *routing.Table, listener routing.Listener) (hostRules []HostRules, perListener bool) {
-	routes := table.PlainRoutes()
-	outline := match.Compile(table).Outline(table, listener)
+	routes := table.IngressRoutes()
+	outline := match.Compile(table).Flatten(table, listener)
 	if outline == nil {
 		return ingressHostRules(routes), false
 	}
 	rulesForHost := ingressRuleLookup(routes)
 	for _, entry := range outline {
-		if entry.Plain {
-			entry.Plain = false
+		if entry.UsesIngress {
+			entry.UsesIngress = false
 			entry.Rules = rulesForHost(entry.Host)
 		}
-		if !entry.Deep { // Remote providers have only one kind of wildcard.
+		if !entry.MultiLabel { // Remote providers have only one kind of wildcard.
 			hostRules = append(hostRules, entry)
 		}
 	}
@@ -69,14 +69,14 @@ func ingressRuleLookup(routes map[string]routing.Route) func(host string) []Rule
 		// When host is a wildcard, its literal text represents every host below it, since no route has that text as an
 		// exact host.
 		candidates := slices.Concat(paths[host], paths["*."+parent], paths[""])
-		return match.Settle(candidates, func(path string) (string, bool) { return matcher.Match(host, path) })
+		return match.BuildRules(candidates, func(path string) (string, bool) { return matcher.Match(host, path) })
 	}
 }
 
 // UsableBackends returns the route's backends that have both a weight and endpoints. It returns none for a closed
 // route. A route with no usable backend answers 503.
 func UsableBackends(route routing.Route, table *routing.Table) []routing.WeightedBackend {
-	if route.Shut() {
+	if route.IsClosed() {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(route.Backends), func(backend routing.WeightedBackend) bool {

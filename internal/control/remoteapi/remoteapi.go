@@ -89,7 +89,7 @@ const (
 )
 
 // IsTransient reports whether a driver's fault may clear by itself, so that a retry is enough.
-func Passing(f *fault.Fault) bool { return f.Reason == ReasonUnreachable || f.Reason == ReasonBusy }
+func IsTransient(f *fault.Fault) bool { return f.Reason == ReasonUnreachable || f.Reason == ReasonBusy }
 
 // UnsupportedFilter returns the error with which a driver closes a route that has a filter unknown to the driver.
 // Skipping the filter instead could admit a client that the filter would reject.

@@ -13,7 +13,7 @@ import (
 
 // allowances returns each namespace's limits and quotas, with what its proxies use now.
 // It reuses the last result if none of the objects that it reads has changed.
-func (r *Resolver) allowances(snap *snapshot.World) map[string]plan.Allowance {
+func (r *Resolver) allowances(snap *snapshot.Snapshot) map[string]plan.Allowance {
 	unchanged := r.previous != nil &&
 		slices.Equal(snap.Namespaces, r.previous.Namespaces) &&
 		slices.Equal(snap.Quotas, r.previous.Quotas) &&
@@ -35,15 +35,15 @@ func (r *Resolver) allowances(snap *snapshot.World) map[string]plan.Allowance {
 
 // addProxyUsage adds the resources of each running proxy to the allowance of its claim's namespace.
 // It skips the pods of an unreachable node, because the API server may never see them stop.
-func addProxyUsage(allowances map[string]plan.Allowance, snap *snapshot.World) {
+func addProxyUsage(allowances map[string]plan.Allowance, snap *snapshot.Snapshot) {
 	reachable := map[string]bool{}
 	for _, node := range snap.Nodes {
-		reachable[node.Name] = !plan.OutOfTouch(node)
+		reachable[node.Name] = !plan.IsNodeUnreachable(node)
 	}
 	for _, pod := range snap.Pods {
 		namespace := pod.Labels[berthv1.LabelClaimNamespace]
 		claim := pod.Labels[berthv1.LabelClaimName]
-		if namespace == "" || !reachable[pod.Spec.NodeName] || children.Ended(pod) || len(pod.Spec.Containers) == 0 {
+		if namespace == "" || !reachable[pod.Spec.NodeName] || children.HasEnded(pod) || len(pod.Spec.Containers) == 0 {
 			continue
 		}
 		allowance := allowances[namespace]
@@ -75,6 +75,6 @@ func withQuotas(allowances map[string]plan.Allowance, quotas []*corev1.ResourceQ
 }
 
 // IsUnchangedByQuotas reports whether the resolution would be the same if its snapshot had these ResourceQuotas instead.
-func (r *Resolution) StandsWithQuotas(quotas []*corev1.ResourceQuota) bool {
-	return r.Plan.StandsWith(r.Input.Allowances, withQuotas(r.Input.Allowances, quotas))
+func (r *Resolution) IsUnchangedByQuotas(quotas []*corev1.ResourceQuota) bool {
+	return r.Plan.IsValidWith(r.Input.Allowances, withQuotas(r.Input.Allowances, quotas))
 }

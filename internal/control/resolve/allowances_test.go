@@ -23,8 +23,8 @@ func listOf[T any](t *testing.T, format string, values ...any) []*T {
 	return []*T{object}
 }
 
-func snapshotWithOneClaim(t *testing.T) snapshot.World {
-	return snapshot.World{
+func snapshotWithOneClaim(t *testing.T) snapshot.Snapshot {
+	return snapshot.Snapshot{
 		Classes: listOf[berthv1.LoadBalancerClass](t, `{metadata: {name: builtin}}`),
 		Pools:   listOf[berthv1.AddressPool](t, `{metadata: {name: lan}, spec: {addresses: [192.0.2.1]}}`),
 		Claims:  listOf[berthv1.LoadBalancerClaim](t, `{metadata: {namespace: shop, name: web}}`),
@@ -42,7 +42,7 @@ func TestQuotaUsageMakesANewPlanOnlyIfAnAnswerChanges(t *testing.T) {
 	}{{10, true, true}, {9, false, true}, {10, false, true}, {8, true, false}, {2, false, false}} {
 		snap := base
 		snap.Quotas = listOf[corev1.ResourceQuota](t, quota, step.used)
-		unchanged := last.StandsWithQuotas(snap.Quotas)
+		unchanged := last.IsUnchangedByQuotas(snap.Quotas)
 		next := resolver.Cluster(&snap, nil, time.Time{})
 		claim := next.Plan.Claims[0]
 		replanned := claim != last.Plan.Claims[0]

@@ -14,7 +14,7 @@ import (
 
 // ReadNetwork collects the addresses of the cluster's nodes and pods. The translators need them to check whether
 // a route may make a proxy connect to an address. The namespace is the one that Berth runs in.
-func Network(snap *snapshot.World, namespace string) ingress.Network {
+func ReadNetwork(snap *snapshot.Snapshot, namespace string) ingress.Network {
 	network := ingress.Network{Pods: snap.PodAddresses}
 	for _, each := range snap.Namespaces {
 		if each.Name == namespace {
@@ -51,13 +51,13 @@ func Network(snap *snapshot.World, namespace string) ingress.Network {
 }
 
 // network returns what ReadNetwork would, but reads the nodes again only if they may have changed.
-func (r *Resolver) network(snap *snapshot.World) ingress.Network {
+func (r *Resolver) network(snap *snapshot.Snapshot) ingress.Network {
 	unchanged := r.previous != nil &&
 		slices.Equal(snap.Nodes, r.previous.Nodes) &&
 		slices.Equal(snap.ConfigMaps, r.previous.ConfigMaps) &&
 		slices.Equal(snap.Namespaces, r.previous.Namespaces)
 	if !unchanged {
-		r.lastNetwork = Network(snap, r.namespace)
+		r.lastNetwork = ReadNetwork(snap, r.namespace)
 	}
 	r.lastNetwork.Pods = snap.PodAddresses
 	return r.lastNetwork
@@ -65,7 +65,7 @@ func (r *Resolver) network(snap *snapshot.World) ingress.Network {
 
 // ListCalls lists the destinations that a snapshot's routes make proxies connect to, for `berth doctor`.
 // It translates the routes again to find them, and also returns the input of that translation.
-func Calls(snap *snapshot.World, namespace string, resolved Resolution) ([]ingress.Call, ingress.Input) {
+func ListCalls(snap *snapshot.Snapshot, namespace string, resolved Resolution) ([]ingress.Call, ingress.Input) {
 	calls := ingress.Calls{}
 	r := NewResolver(namespace)
 	r.observe = calls.Add

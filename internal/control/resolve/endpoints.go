@@ -15,11 +15,11 @@ import (
 
 // NewerEndpoints returns the endpoints that differ between earlier EndpointSlices and a later snapshot.
 // It does not use a Resolver, so the operator can call it while a translation is running.
-func (r *Resolution) NewerEndpoints(earlier []*discoveryv1.EndpointSlice, snap *snapshot.World, now time.Time) ingress.Newer {
+func (r *Resolution) NewerEndpoints(earlier []*discoveryv1.EndpointSlice, snap *snapshot.Snapshot, now time.Time) ingress.EndpointUpdate {
 	in := ingress.Input{Services: snap.Services, EndpointSlices: snap.EndpointSlices, Network: r.Network}
 	in.Network.Pods = snap.PodAddresses
-	in.OutOfTouch, _ = unreachableNodes(snap.Nodes, now)
-	return ingress.NewerEndpoints(earlier, in)
+	in.UnreachableNodes, _ = unreachableNodes(snap.Nodes, now)
+	return ingress.NewEndpointUpdate(earlier, in)
 }
 
 // refreshGateways returns the last Gateway API translation with up-to-date endpoints. It records the changed backends in edits.
@@ -28,7 +28,7 @@ func (r *Resolver) refreshGateways(edits map[types.NamespacedName]routing.Edits)
 	next.Tables = maps.Clone(next.Tables)
 	for claim, table := range next.Tables {
 		var edit routing.Edits
-		next.Tables[claim], edit.Backends = r.translator.Refresh(claim, table)
+		next.Tables[claim], edit.Backends = r.translator.RefreshEndpoints(claim, table)
 		edits[claim] = edit
 	}
 	return next

@@ -27,7 +27,7 @@ import (
 // It also does the operator's job of storing the hosts' owners.
 type sharedClaim struct {
 	t        *testing.T
-	snap     snapshot.World
+	snap     snapshot.Snapshot
 	resolver *resolve.Resolver
 	now      time.Time
 	last     resolve.Resolution
@@ -218,13 +218,13 @@ func TestAHostBelongsToTheNamespaceThatRoutedItFirst(t *testing.T) {
 			s.ingress("shop", "", "", "a.test/", "a.x.test/")
 			s.ingress("blog", "", "", "a.test/", "*.x.test/")
 			s.remove("shop")
-			s.wait(hosts.Hold - time.Minute)
+			s.wait(hosts.ReservationPeriod - time.Minute)
 			s.expectServed("a.test/", "", "a.x.test/", "")
 			s.ingress("shop", "", "", "a.test/", "a.x.test/")
-			s.wait(hosts.Hold)
+			s.wait(hosts.ReservationPeriod)
 			s.expectServed("a.test/", "shop", "a.x.test/", "shop")
 			s.remove("shop")
-			s.wait(hosts.Hold)
+			s.wait(hosts.ReservationPeriod)
 			s.expectServed("a.test/", "blog", "a.x.test/", "blog")
 			s.expectFaults()
 		},
@@ -249,7 +249,7 @@ func TestAHostBelongsToTheNamespaceThatRoutedItFirst(t *testing.T) {
 			s.ingress("blog", "", "", "a.test/")
 			s.remove("shop")
 			s.expectServed("a.test/", "blog")
-			s.wait(hosts.Hold)
+			s.wait(hosts.ReservationPeriod)
 			s.ingress("shop", "", "", "a.test/back")
 			s.expectServed("a.test/", "blog", "a.test/back", "blog")
 		},

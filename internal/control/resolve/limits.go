@@ -37,28 +37,28 @@ func RouteLimits(namespaces []*corev1.Namespace) map[string]int64 {
 
 // capacities returns the capacity for routes of each load balancer whose proxies have a memory limit.
 // A raised limit counts only once the proxies with the old limit are gone, because old and new proxies get the same table.
-func capacities(planned plan.Plan, snap *snapshot.World) map[types.NamespacedName]cost.Room {
+func capacities(planned plan.Plan, snap *snapshot.Snapshot) map[types.NamespacedName]cost.Capacity {
 	lowest := lowestMemoryLimits(snap)
-	byClaim := map[types.NamespacedName]cost.Room{}
+	byClaim := map[types.NamespacedName]cost.Capacity{}
 	for _, balancer := range planned.Balancers {
 		serving := balancer.Serving
 		if serving == nil || serving.Remote != nil {
 			continue
 		}
-		var capacity cost.Room
+		var capacity cost.Capacity
 		if resources := serving.Settings.Resources; resources != nil {
 			if limit, limited := resources.Limits[corev1.ResourceMemory]; limited {
-				capacity = cost.RoomIn(serving.Target.Provider, limit.Value())
+				capacity = cost.CapacityOf(serving.Target.Provider, limit.Value())
 			}
 		}
 		if limit := lowest[plan.ChildName(balancer.Object.Name)]; limit > 0 {
 			// The pod may still run an earlier provider. Assume the builtin provider, which needs the least memory.
-			running := cost.RoomIn(capability.Provider{}, limit)
-			if capacity == (cost.Room{}) || running.Bytes < capacity.Bytes {
+			running := cost.CapacityOf(capability.Provider{}, limit)
+			if capacity == (cost.Capacity{}) || running.Bytes < capacity.Bytes {
 				capacity = running
 			}
 		}
-		if capacity != (cost.Room{}) {
+		if capacity != (cost.Capacity{}) {
 			byClaim[balancer.Claim.Key()] = capacity
 		}
 	}
@@ -66,17 +66,17 @@ func capacities(planned plan.Plan, snap *snapshot.World) map[types.NamespacedNam
 }
 
 // lowestMemoryLimits returns the lowest memory limit among each load balancer's proxy pods, by the name of its children.
-func lowestMemoryLimits(snap *snapshot.World) map[string]int64 {
+func lowestMemoryLimits(snap *snapshot.Snapshot) map[string]int64 {
 	unreachable := map[string]bool{}
 	for _, node := range snap.Nodes {
-		unreachable[node.Name] = plan.OutOfTouch(node)
+		unreachable[node.Name] = plan.IsNodeUnreachable(node)
 	}
 	lowest := map[string]int64{}
 	for _, pod := range snap.Pods {
 		child := pod.Labels[berthv1.LabelLoadBalancer]
 		// A pod that is deleted from an unreachable node stays in the API until the node returns.
 		stuckTerminating := pod.DeletionTimestamp != nil && unreachable[pod.Spec.NodeName]
-		if child == "" || children.Ended(pod) || len(pod.Spec.Containers) == 0 || stuckTerminating {
+		if child == "" || children.HasEnded(pod) || len(pod.Spec.Containers) == 0 || stuckTerminating {
 			continue
 		}
 		limit := pod.Spec.Containers[0].Resources.Limits.Memory().Value()

@@ -30,8 +30,8 @@ func addObject[T any](t *testing.T, list *[]*T, format string, values ...any) {
 }
 
 // sharedGateway returns a snapshot with the claim edge/web, and a Gateway on that claim that takes every namespace's routes.
-func sharedGateway(t *testing.T, claimSpec string) *snapshot.World {
-	w := &snapshot.World{}
+func sharedGateway(t *testing.T, claimSpec string) *snapshot.Snapshot {
+	w := &snapshot.Snapshot{}
 	for _, name := range []string{"edge", "greedy", "modest"} {
 		addObject(t, &w.Namespaces, `{metadata: {name: %s}}`, name)
 		addObject(t, &w.Services, `{metadata: {namespace: %s, name: app}, spec: {ports: [{port: 80}]}}`, name)
@@ -49,7 +49,7 @@ func sharedGateway(t *testing.T, claimSpec string) *snapshot.World {
 
 // addRoute adds an HTTPRoute that is newer than the others, with a number of regular expressions that need about 280 KiB each.
 // With no expressions, the route matches every request.
-func addRoute(t *testing.T, w *snapshot.World, namespace, name, host, annotations string, expressions int) {
+func addRoute(t *testing.T, w *snapshot.Snapshot, namespace, name, host, annotations string, expressions int) {
 	var matches []string
 	for i := range expressions {
 		matches = append(matches, fmt.Sprintf(`{path: {type: RegularExpression, value: "/s%d/[a-z0-9]{1,900}"}}`, i))
@@ -60,7 +60,7 @@ func addRoute(t *testing.T, w *snapshot.World, namespace, name, host, annotation
 		namespace, name, len(w.GatewayAPI.HTTPRoutes), annotations, host, strings.Join(matches, ", "))
 }
 
-func resolved(w *snapshot.World) resolve.Resolution {
+func resolved(w *snapshot.Snapshot) resolve.Resolution {
 	return resolve.Cluster(w, namespace, nil, time.Unix(1000, 0))
 }
 
@@ -124,7 +124,7 @@ func TestAProtectedRouteBeyondTheLimitReachesNoOpenRoute(t *testing.T) {
 	table := onlyTable(r)
 	listener := match.Compile(table).Find(80, routing.HTTP, "shop.test")
 	for name, route := range table.Routes {
-		if route.Host == "ingress.example" && route.Shut() {
+		if route.Host == "ingress.example" && route.IsClosed() {
 			t.Errorf("route %q closes a host that belongs to another namespace", name)
 		}
 	}
@@ -134,12 +134,12 @@ func TestAProtectedRouteBeyondTheLimitReachesNoOpenRoute(t *testing.T) {
 	} {
 		host, path, _ := strings.Cut(url, "/")
 		name, _ := listener.Match(host, "/"+path)
-		if open := !table.Routes[name].Shut(); open != wantOpen {
+		if open := !table.Routes[name].IsClosed(); open != wantOpen {
 			t.Errorf("%s meets route %q, and open is %t", url, name, open)
 		}
 	}
 	for name, route := range table.Routes {
-		if route.Owner == "modest" && route.Shut() {
+		if route.Owner == "modest" && route.IsClosed() {
 			t.Errorf("another namespace's route %q is closed", name)
 		}
 	}

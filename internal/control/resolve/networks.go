@@ -41,9 +41,9 @@ func (n networks) update(configMaps []*corev1.ConfigMap) networks {
 }
 
 // isWaitingForSpeakers reports whether speaker pods exist but none has reported yet, as in the first seconds of an install.
-func (n networks) isWaitingForSpeakers(snap *snapshot.World) bool {
+func (n networks) isWaitingForSpeakers(snap *snapshot.Snapshot) bool {
 	isSpeaker := func(pod *corev1.Pod) bool {
-		return pod.Labels[children.LabelComponent] == "speaker" && !children.Ended(pod)
+		return pod.Labels[children.LabelComponent] == "speaker" && !children.HasEnded(pod)
 	}
 	return !n.reported && slices.ContainsFunc(snap.Pods, isSpeaker)
 }

@@ -42,14 +42,14 @@ type Resolution struct {
 
 // Cluster resolves one snapshot of a cluster in which Berth runs in the given namespace.
 // The ledger may be nil. That affects only the order in which released addresses are reused.
-func Cluster(snap *snapshot.World, namespace string, ledger ipam.Ledger, now time.Time) Resolution {
+func Cluster(snap *snapshot.Snapshot, namespace string, ledger ipam.Ledger, now time.Time) Resolution {
 	return NewResolver(namespace).Cluster(snap, ledger, now)
 }
 
 // Files resolves a snapshot that comes from manifests, for `berth run`.
 // There is no API server to store LoadBalancers between reconciles, so the caller's buildPlan makes the plan.
 // That function must add the LoadBalancers that it has stored to the input, and plan again until nothing changes.
-func Files(snap *snapshot.World, buildPlan func(*plan.Input) plan.Plan, now time.Time) Resolution {
+func Files(snap *snapshot.Snapshot, buildPlan func(*plan.Input) plan.Plan, now time.Time) Resolution {
 	r := NewResolver("")
 	next := Resolution{Input: r.planInput(snap, nil, now)}
 	next.Input.Standalone = true
@@ -65,14 +65,14 @@ func ReadGateways(objects gateway.Objects, in *plan.Input) *gateway.Reading {
 		BalancerClasses: in.Classes,
 		DefaultClass:    plan.DefaultClass(in.Classes),
 		NamespaceLabels: in.NamespaceLabels,
-		Provisioned:     plan.Provisioned(in.LoadBalancers),
+		Provisioned:     plan.ProvisionedGateways(in.LoadBalancers),
 	})
 	in.Gateways = reading.Requests
 	return reading
 }
 
 // IssuedCertificate returns the stored default certificate of a load balancer, or an empty Bundle if there is none.
-func (r *Resolution) IssuedTo(balancer *plan.Balancer) certificate.Bundle {
+func (r *Resolution) IssuedCertificate(balancer *plan.Balancer) certificate.Bundle {
 	if stored := r.issuedSecret(balancer); stored != nil {
 		return certificate.FromSecret(stored)
 	}
@@ -90,7 +90,7 @@ func (r *Resolution) issuedSecret(balancer *plan.Balancer) *corev1.Secret {
 }
 
 // serviceCIDRs returns the cluster's ranges for Service IPs.
-func serviceCIDRs(snap *snapshot.World, namespace string) []string {
+func serviceCIDRs(snap *snapshot.Snapshot, namespace string) []string {
 	var cidrs []string
 	for _, each := range snap.ServiceCIDRs {
 		cidrs = append(cidrs, each.Spec.CIDRs...)
@@ -122,7 +122,7 @@ func UsersServices(services []*corev1.Service, namespace string) []*corev1.Servi
 			continue
 		}
 		isChild := service.Namespace == namespace && plan.IsChildName(service.Name)
-		if !isChild || children.AsksCluster(service) {
+		if !isChild || children.UsesClusterLoadBalancer(service) {
 			users = append(users, service)
 		}
 	}

@@ -32,7 +32,7 @@ type Resolver struct {
 	observe func(ingress.Call)
 
 	// previous is the last snapshot, or nil before the first. The fields below it were computed from that snapshot.
-	previous     *snapshot.World
+	previous     *snapshot.Snapshot
 	last         Resolution
 	routesInput  ingress.Input
 	targets      []ingress.Target
@@ -45,7 +45,7 @@ type Resolver struct {
 
 	nodeNetworks networks
 	lastNetwork  ingress.Network
-	nameChecker  ingress.NameGuard
+	nameChecker  ingress.ClusterAttacher
 }
 
 // issuedTable caches a route table without and with the default certificate that is stored in secret.
@@ -61,7 +61,7 @@ func NewResolver(namespace string) *Resolver {
 
 // Cluster resolves the next snapshot of a cluster. The result is the same as that of the function Cluster,
 // except that a reused plan keeps the time at which it was built.
-func (r *Resolver) Cluster(snap *snapshot.World, ledger ipam.Ledger, now time.Time) Resolution {
+func (r *Resolver) Cluster(snap *snapshot.Snapshot, ledger ipam.Ledger, now time.Time) Resolution {
 	next := Resolution{Input: r.planInput(snap, ledger, now), OwnSecrets: r.ownSecrets(snap)}
 	reading := ReadGateways(snap.GatewayAPI, &next.Input)
 	next.Plan = r.last.Plan
@@ -73,19 +73,19 @@ func (r *Resolver) Cluster(snap *snapshot.World, ledger ipam.Ledger, now time.Ti
 }
 
 // needsNewPlan reports whether the last plan has expired, or might differ from a plan for this input.
-func (r *Resolver) needsNewPlan(snap *snapshot.World, in plan.Input, now time.Time) bool {
+func (r *Resolver) needsNewPlan(snap *snapshot.Snapshot, in plan.Input, now time.Time) bool {
 	expired := !r.last.Plan.ValidUntil.IsZero() && !now.Before(r.last.Plan.ValidUntil)
 	if r.previous == nil || expired {
 		return true
 	}
 	return !slices.Equal(snap.Namespaces, r.previous.Namespaces) ||
 		!samePlanInput(in, r.last.Input) ||
-		!r.last.Plan.StandsWith(r.last.Input.Allowances, in.Allowances)
+		!r.last.Plan.IsValidWith(r.last.Input.Allowances, in.Allowances)
 }
 
 // translate adds the route tables to a resolution that has its plan, and remembers the result for the next snapshot.
 // It translates the Ingresses first, and then merges the Gateways' routes into their tables.
-func (r *Resolver) translate(snap *snapshot.World, next Resolution, reading *gateway.Reading, replanned bool) Resolution {
+func (r *Resolver) translate(snap *snapshot.Snapshot, next Resolution, reading *gateway.Reading, replanned bool) Resolution {
 	inCluster := !next.Input.Standalone
 	if replanned {
 		r.targets = next.Plan.Targets()
@@ -95,40 +95,40 @@ func (r *Resolver) translate(snap *snapshot.World, next Resolution, reading *gat
 	}
 	next.HostRecord = r.hostRecord(snap)
 	if replanned || !sameGatewayObjects(snap.GatewayAPI, r.previous.GatewayAPI) {
-		r.gatewayHosts = reading.Hosts(next.Plan.Placements())
+		r.gatewayHosts = reading.HostUses(next.Plan.Placements())
 		r.gatewayDemands = r.estimator.Demands(reading, next.Plan.Placements(), r.targets)
 	}
 	if replanned || !slices.Equal(snap.Pods, r.previous.Pods) {
 		r.limits = cost.Limits{Namespaces: RouteLimits(snap.Namespaces), Unknown: r.observe != nil}
 		if inCluster {
-			r.limits.Rooms = capacities(next.Plan, snap)
+			r.limits.Capacities = capacities(next.Plan, snap)
 		}
 	}
 	unreachable, nodesValidUntil := unreachableNodes(snap.Nodes, next.Input.Now)
 	next.ValidUntil = earliestTime(nodesValidUntil, next.Plan.ValidUntil)
 
 	in := ingress.Input{
-		Targets:         r.targets,
-		Ingresses:       snap.Ingresses,
-		Services:        snap.Services,
-		EndpointSlices:  snap.EndpointSlices,
-		Secrets:         snap.Secrets,
-		SecretsHidden:   snap.SecretsHidden,
-		ConfigMaps:      snap.HeaderMaps,
-		NamespaceLabels: next.Input.NamespaceLabels,
-		Network:         next.Network,
-		OutOfTouch:      unreachable,
-		HostRecord:      next.HostRecord,
-		GatewayHosts:    r.gatewayHosts,
-		GatewayDemands:  r.gatewayDemands,
-		Limits:          r.limits,
-		Observe:         r.observe,
+		Targets:          r.targets,
+		Ingresses:        snap.Ingresses,
+		Services:         snap.Services,
+		EndpointSlices:   snap.EndpointSlices,
+		Secrets:          snap.Secrets,
+		SecretsHidden:    snap.SecretsHidden,
+		ConfigMaps:       snap.RouteConfigMaps,
+		NamespaceLabels:  next.Input.NamespaceLabels,
+		Network:          next.Network,
+		UnreachableNodes: unreachable,
+		HostRecord:       next.HostRecord,
+		GatewayHosts:     r.gatewayHosts,
+		GatewayDemands:   r.gatewayDemands,
+		Limits:           r.limits,
+		Observe:          r.observe,
 	}
 	next.Routes = r.translator.Translate(in)
 	ingressTables := next.Routes.Tables
 
 	if replanned || !r.gatewayInputsUnchanged(snap.GatewayAPI, next.Routes) {
-		r.translator.Lend(func(objects *ingress.Resolver) {
+		r.translator.WithResolver(func(objects *ingress.Resolver) {
 			next.Gateways = gateway.Translate(gateway.Input{
 				Reading:    reading,
 				Placements: next.Plan.Placements(),
@@ -147,7 +147,7 @@ func (r *Resolver) translate(snap *snapshot.World, next Resolution, reading *gat
 
 	r.addIssuedCertificates(&next, replanned || !maps.Equal(next.OwnSecrets, r.last.OwnSecrets))
 	if inCluster {
-		r.nameChecker.Guard(r.translator, next.Routes.Tables)
+		r.nameChecker.Attach(r.translator, next.Routes.Tables)
 	}
 	r.previous = snap
 	r.last = next
@@ -157,25 +157,25 @@ func (r *Resolver) translate(snap *snapshot.World, next Resolution, reading *gat
 
 // planInput builds the planner's input, except for Gateways, which ReadGateways fills in.
 // It reuses what it derived from the Services and the Namespaces while those are unchanged.
-func (r *Resolver) planInput(snap *snapshot.World, ledger ipam.Ledger, now time.Time) plan.Input {
+func (r *Resolver) planInput(snap *snapshot.Snapshot, ledger ipam.Ledger, now time.Time) plan.Input {
 	r.nodeNetworks = r.nodeNetworks.update(snap.ConfigMaps)
 	in := plan.Input{
-		Claims:          snap.Claims,
-		Classes:         snap.Classes,
-		Pools:           snap.Pools,
-		LoadBalancers:   snap.LoadBalancers,
-		IngressClasses:  snap.IngressClasses,
-		Nodes:           snap.Nodes,
-		LimitRanges:     snap.LimitRanges,
-		ServiceCIDRs:    serviceCIDRs(snap, r.namespace),
-		Allowances:      r.allowances(snap),
-		Reserved:        r.nodeNetworks.reserved,
-		NetworksAwaited: r.nodeNetworks.isWaitingForSpeakers(snap),
-		Ledger:          ledger,
-		Now:             now,
-		Services:        r.last.Input.Services,
-		NamespaceLabels: r.last.Input.NamespaceLabels,
-		Paused:          r.last.Input.Paused,
+		Claims:             snap.Claims,
+		Classes:            snap.Classes,
+		Pools:              snap.Pools,
+		LoadBalancers:      snap.LoadBalancers,
+		IngressClasses:     snap.IngressClasses,
+		Nodes:              snap.Nodes,
+		LimitRanges:        snap.LimitRanges,
+		ServiceCIDRs:       serviceCIDRs(snap, r.namespace),
+		Allowances:         r.allowances(snap),
+		Reserved:           r.nodeNetworks.reserved,
+		WaitingForNetworks: r.nodeNetworks.isWaitingForSpeakers(snap),
+		Ledger:             ledger,
+		Now:                now,
+		Services:           r.last.Input.Services,
+		NamespaceLabels:    r.last.Input.NamespaceLabels,
+		Paused:             r.last.Input.Paused,
 	}
 	if r.previous == nil || !slices.Equal(snap.Services, r.previous.Services) {
 		in.Services = UsersServices(snap.Services, r.namespace)
@@ -207,13 +207,13 @@ func samePlanInput(x, y plan.Input) bool {
 		slices.Equal(x.ServiceCIDRs, y.ServiceCIDRs) &&
 		slices.Equal(x.LimitRanges, y.LimitRanges) &&
 		maps.Equal(x.Reserved, y.Reserved) &&
-		x.NetworksAwaited == y.NetworksAwaited &&
+		x.WaitingForNetworks == y.WaitingForNetworks &&
 		reflect.DeepEqual(x.Ledger, y.Ledger) &&
 		reflect.DeepEqual(x.Gateways, y.Gateways)
 }
 
 // ownSecrets returns the Secrets of Berth's namespace, by name. It reuses the last result if no Secret has changed.
-func (r *Resolver) ownSecrets(snap *snapshot.World) map[string]*corev1.Secret {
+func (r *Resolver) ownSecrets(snap *snapshot.Snapshot) map[string]*corev1.Secret {
 	if r.previous != nil && slices.Equal(snap.Secrets, r.previous.Secrets) {
 		return r.last.OwnSecrets
 	}
@@ -227,8 +227,8 @@ func (r *Resolver) ownSecrets(snap *snapshot.World) map[string]*corev1.Secret {
 }
 
 // hostRecord returns the stored owners of hosts. It decodes the record only if its ConfigMap has changed.
-func (r *Resolver) hostRecord(snap *snapshot.World) hosts.Record {
-	configMapIn := func(in *snapshot.World) *corev1.ConfigMap {
+func (r *Resolver) hostRecord(snap *snapshot.Snapshot) hosts.Record {
+	configMapIn := func(in *snapshot.Snapshot) *corev1.ConfigMap {
 		i := slices.IndexFunc(in.ConfigMaps, func(each *corev1.ConfigMap) bool { return each.Name == hosts.ConfigMapName })
 		if i < 0 {
 			return nil
@@ -246,8 +246,8 @@ func (r *Resolver) hostRecord(snap *snapshot.World) hosts.Record {
 func unreachableNodes(nodes []*corev1.Node, now time.Time) (unreachable map[string]bool, validUntil time.Time) {
 	unreachable = map[string]bool{}
 	for _, node := range nodes {
-		until := plan.CatchingUpUntil(node, now)
-		if !until.IsZero() || plan.OutOfTouch(node) {
+		until := plan.PodReadinessStaleUntil(node, now)
+		if !until.IsZero() || plan.IsNodeUnreachable(node) {
 			unreachable[node.Name] = true
 		}
 		validUntil = earliestTime(validUntil, until)
@@ -267,11 +267,11 @@ func earliestTime(x, y time.Time) time.Time {
 // endpoints. The caller must have checked that the plan is unchanged.
 func (r *Resolver) gatewayInputsUnchanged(objects gateway.Objects, routes ingress.Result) bool {
 	for claim := range r.last.Gateways.Tables {
-		if r.translator.Rebuilt(claim) || routes.HostOwners[claim] != r.last.Routes.HostOwners[claim] {
+		if r.translator.WasRebuilt(claim) || routes.HostOwners[claim] != r.last.Routes.HostOwners[claim] {
 			return false
 		}
 	}
-	return r.translator.LentStands() && sameGatewayObjects(objects, r.previous.GatewayAPI)
+	return r.translator.GatewayInputsUnchanged() && sameGatewayObjects(objects, r.previous.GatewayAPI)
 }
 
 func sameGatewayObjects(x, y gateway.Objects) bool {
@@ -304,7 +304,7 @@ func (r *Resolver) addIssuedCertificates(next *Resolution, secretsMayDiffer bool
 			table.secret = next.issuedSecret(balancer)
 		}
 		if table.without != last.without || table.secret != last.secret {
-			stored := next.IssuedTo(balancer)
+			stored := next.IssuedCertificate(balancer)
 			table.with = table.without.WithIssued(stored.Chain, stored.Key)
 			if last.with != nil && table.with != table.without {
 				// The translator's edit describes the tables without the certificate. Restate it for the tables that are sent.

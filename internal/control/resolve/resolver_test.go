@@ -77,7 +77,7 @@ func TestIncrementalResolutionMatchesAFreshOne(t *testing.T) {
 		Labels:    map[string]string{"berth.dev/claim-namespace": "shop"},
 	}
 	tls, other := metav1.ObjectMeta{Namespace: "shop", Name: "tls"}, metav1.ObjectMeta{Namespace: "shop", Name: "other"}
-	var w snapshot.World
+	var w snapshot.Snapshot
 	edits := []func(*rand.Rand){
 		versions(t, &w.Namespaces, openNamespace, openNamespace, `{metadata: {name: shop}}`),
 		versions(t, &w.Classes, class, class, `{metadata: {name: builtin}, spec: {provider: nginx}}`),
@@ -102,7 +102,7 @@ func TestIncrementalResolutionMatchesAFreshOne(t *testing.T) {
 		snap := w
 		got, want := resolver.Cluster(&snap, nil, now), resolve.Cluster(&snap, namespace, nil, now)
 		if !reflect.DeepEqual(got.Routes.Tables, want.Routes.Tables) || !slices.Equal(got.Routes.Faults, want.Routes.Faults) ||
-			!reflect.DeepEqual(got.Gateways.Report(nil, now), want.Gateways.Report(nil, now)) {
+			!reflect.DeepEqual(got.Gateways.StatusUpdates(nil, now), want.Gateways.StatusUpdates(nil, now)) {
 			t.Fatalf("step %d: got %v\nwant %v", step, got.Routes.Tables, want.Routes.Tables)
 		}
 		for claim, table := range got.Routes.Tables {

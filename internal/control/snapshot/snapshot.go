@@ -17,7 +17,7 @@ import (
 // Snapshot has the objects of a cluster, or of a folder of manifests, at one moment.
 // Its objects and slices are shared with their source, so callers must not modify them.
 // If no object of a kind has changed, that kind has the same slice as in the previous snapshot.
-type World struct {
+type Snapshot struct {
 	// Revision is the latest resource version that the cache had seen.
 	Revision uint64
 
@@ -41,7 +41,7 @@ type World struct {
 	SecretsHidden bool
 	// RouteConfigMaps has the ConfigMaps of every namespace, from which routes take headers and CAs. Like Secrets, it may lack
 	// objects that nothing refers to. A ConfigMap whose data cannot be a list of headers is trimmed to its key ca.crt.
-	HeaderMaps []*corev1.ConfigMap
+	RouteConfigMaps []*corev1.ConfigMap
 	// Quotas change often, so the cache signals their changes separately from other changes.
 	Quotas []*corev1.ResourceQuota
 	// ServiceCIDRs is empty before Kubernetes 1.33.

@@ -18,7 +18,7 @@ type Certificate struct {
 }
 
 // IsPending reports whether the wanted certificate is not stored yet, but should be soon with no help.
-func (c Certificate) Pending() bool {
+func (c Certificate) IsPending() bool {
 	if c.Problem != nil {
 		return c.Problem.Waiting
 	}
@@ -32,10 +32,10 @@ func AddCertificate(next *berthv1.LoadBalancerClaimStatus, stored *berthv1.LoadB
 	earlier := meta.FindStatusCondition(c.earlier, kind)
 	wasIssued := earlier != nil && earlier.Status == metav1.ConditionTrue && earlier.ObservedGeneration == stored.Generation
 	switch {
-	case issued.Pending() && wasIssued:
+	case issued.IsPending() && wasIssued:
 		// This is a renewal. The old certificate still serves, so the condition stays true.
 		c.list = append(c.list, *earlier)
-	case issued.Pending():
+	case issued.IsPending():
 		c.set(kind, false, certificate.ReasonIssuing, "the default certificate is being issued")
 	case issued.Problem != nil:
 		c.set(kind, false, issued.Problem.Reason, issued.Problem.Message())

@@ -44,7 +44,7 @@ func (c *conditions) set(kind string, isTrue bool, reason, message string) {
 		Type:               kind,
 		Status:             metav1.ConditionFalse,
 		Reason:             reason,
-		Message:            Clip(message),
+		Message:            Truncate(message),
 		ObservedGeneration: c.generation,
 		LastTransitionTime: metav1.NewTime(c.now.Truncate(time.Second)),
 	}
@@ -70,12 +70,12 @@ func (c *conditions) setReady(problem *fault.Fault, readyReason, readyMessage st
 	}
 }
 
-func (c *conditions) observed() berthv1.Observed {
-	return berthv1.Observed{ObservedGeneration: c.generation, Conditions: slices.Clip(c.list)}
+func (c *conditions) observed() berthv1.CommonStatus {
+	return berthv1.CommonStatus{ObservedGeneration: c.generation, Conditions: slices.Clip(c.list)}
 }
 
 // Truncate shortens a message to fit in a condition or an event.
-func Clip(message string) string {
+func Truncate(message string) string {
 	if len(message) <= maxMessage {
 		return message
 	}
@@ -91,6 +91,6 @@ func joinFirst(items []string, limit int, separator string) string {
 }
 
 // IsReady reports whether a status is for this generation and has Ready set to true.
-func IsReady(status berthv1.Observed, generation int64) bool {
+func IsReady(status berthv1.CommonStatus, generation int64) bool {
 	return status.ObservedGeneration == generation && meta.IsStatusConditionTrue(status.Conditions, berthv1.ConditionReady)
 }

@@ -22,7 +22,7 @@ func expectShown(t *testing.T, problem *fault.Fault, cause, remedy string) {
 	if problem == nil {
 		t.Fatal("there is no problem")
 	}
-	shown := fault.FromCondition(problem.Reason, Clip(problem.Message()))
+	shown := fault.FromCondition(problem.Reason, Truncate(problem.Message()))
 	if shown.Cause != cause {
 		t.Errorf("the cause is\n%s\nwant\n%s", shown.Cause, cause)
 	}
@@ -49,12 +49,12 @@ func pendingProxy(schedulerMessage string) children.Proxy {
 	}}
 }
 
-func nodeWithTaints(name string, keys ...string) children.Site {
+func nodeWithTaints(name string, keys ...string) children.Candidate {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	for _, key := range keys {
 		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule})
 	}
-	return children.Site{Node: node}
+	return children.Candidate{Node: node}
 }
 
 func TestAnUnschedulableProxyNamesItsCauseAndTaints(t *testing.T) {
@@ -69,37 +69,37 @@ func TestAnUnschedulableProxyNamesItsCauseAndTaints(t *testing.T) {
 	)
 	offNetwork := nodeWithTaints("off", "other")
 	offNetwork.Obstacle = &fault.Fault{Reason: children.ReasonOffNetwork}
-	var many []children.Site
+	var many []children.Candidate
 	for i := range 500 {
 		many = append(many, nodeWithTaints(fmt.Sprint("n", i), "db"))
 	}
 	for name, each := range map[string]struct {
 		scheduler      string
-		nodes          []children.Site
+		nodes          []children.Candidate
 		taints, remedy string
 	}{
 		"every node is tainted": {
-			allTainted, []children.Site{nodeWithTaints("a", "tolerated", "db"), nodeWithTaints("b", "db", "gpu"), offNetwork},
+			allTainted, []children.Candidate{nodeWithTaints("a", "tolerated", "db"), nodeWithTaints("b", "db", "gpu"), offNetwork},
 			". The proxy does not tolerate the taint db:NoSchedule (on a, b) or the taint gpu:NoSchedule (on b)", tolerate,
 		},
 		"the untainted node is full": {
-			noCPU, []children.Site{nodeWithTaints("a"), nodeWithTaints("b", "db")},
+			noCPU, []children.Candidate{nodeWithTaints("a"), nodeWithTaints("b", "db")},
 			". The proxy does not tolerate the taint db:NoSchedule (on b)", general,
 		},
 		"the only node is cordoned": {
-			cordoned, []children.Site{nodeWithTaints("a", corev1.TaintNodeUnschedulable)},
+			cordoned, []children.Candidate{nodeWithTaints("a", corev1.TaintNodeUnschedulable)},
 			". The proxy does not tolerate the taint node.kubernetes.io/unschedulable:NoSchedule (on a)",
 			"ask an admin to uncordon or repair the node",
 		},
 		"many nodes are tainted": {
 			allTainted, many, ". The proxy does not tolerate the taint db:NoSchedule (on n0, n1, n2 and 497 more)", tolerate,
 		},
-		"no selected node is tainted": {noCPU, []children.Site{nodeWithTaints("a", "tolerated")}, "", general},
+		"no selected node is tainted": {noCPU, []children.Candidate{nodeWithTaints("a", "tolerated")}, "", general},
 	} {
 		t.Run(name, func(t *testing.T) {
 			o := observationWith(pendingProxy(each.scheduler + preemption))
-			o.Sites = each.nodes
-			expectShown(t, Judge(o).Problem, "no node can take a proxy: "+each.scheduler+each.taints, each.remedy)
+			o.Candidates = each.nodes
+			expectShown(t, Evaluate(o).Problem, "no node can take a proxy: "+each.scheduler+each.taints, each.remedy)
 		})
 	}
 }
@@ -108,8 +108,8 @@ func TestAnotherProgramsMessageIsShownAsTheCause(t *testing.T) {
 	t.Run("the scheduler's, on the host network", func(t *testing.T) {
 		const scheduler = "0/2 nodes are available: 1 Insufficient cpu"
 		host := children.Host{
-			Site:    nodeWithTaints("a"),
-			Proxies: []children.Proxy{pendingProxy(scheduler + ". no new claims to deallocate, preemption: none")},
+			Candidate: nodeWithTaints("a"),
+			Proxies:   []children.Proxy{pendingProxy(scheduler + ". no new claims to deallocate, preemption: none")},
 		}
 		expectShown(t, host.Diagnose(nil, nil),
 			"node a cannot take a proxy: "+scheduler, "lower resources, or leave the node out with nodeSelector")
@@ -117,7 +117,7 @@ func TestAnotherProgramsMessageIsShownAsTheCause(t *testing.T) {
 	t.Run("the engine's", func(t *testing.T) {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: corev1.PodSpec{NodeName: "a"}}
 		o := observationWith(children.Proxy{Pod: pod, Failure: "no such module; giving up"})
-		expectShown(t, Judge(o).Problem,
+		expectShown(t, Evaluate(o).Problem,
 			"proxy web on node a cannot start: no such module, giving up", "ask an admin to check the class's image and settings")
 	})
 	t.Run("the API server's", func(t *testing.T) {
@@ -126,7 +126,7 @@ func TestAnotherProgramsMessageIsShownAsTheCause(t *testing.T) {
 		o.Deployment.Status.Conditions = []appsv1.DeploymentCondition{
 			{Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue, Message: "exceeded quota"},
 		}
-		expectShown(t, Judge(o).Problem,
+		expectShown(t, Evaluate(o).Problem,
 			"Kubernetes refuses to create a proxy: exceeded quota", "ask an admin to check namespace berth-system")
 	})
 }
@@ -137,7 +137,7 @@ func TestAListOfNodesEndsWithACount(t *testing.T) {
 	for i := range 500 {
 		states[fmt.Sprint("n", i)] = speakerapi.AddressState{}
 	}
-	health := JudgeService([]plan.Address{{IP: ip}}, policyCluster, reportsOn(ip, states))
+	health := EvaluateService([]plan.Address{{IP: ip}}, policyCluster, reportsOn(ip, states))
 	if !matches(health.Problem, "waits NoHolder~about to take it and 495 more)") {
 		t.Errorf("the problem is %.300s", health.Problem.Message())
 	}

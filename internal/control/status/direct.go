@@ -31,10 +31,10 @@ func (o Observation) evaluateHosts(health *Health) {
 		if problem == nil && !host.Serves() {
 			problem = o.explainIdleNode(host.Name, host.Proxies)
 		}
-		health.addNode(host.Site, host.Served(), problem)
-		health.RollingOut = health.RollingOut || host.Outdated || host.Halts()
+		health.addNode(host.Candidate, host.ServedAddresses(), problem)
+		health.RollingOut = health.RollingOut || host.Outdated || host.DelaysRollout()
 		switch {
-		case host.Halts() && host.Problem != nil:
+		case host.DelaysRollout() && host.Problem != nil:
 			health.Problem = noteStillServing(fault.New(problem.Reason, "the rollout has stopped: %w", problem))
 		case host.Serves() && problem != nil:
 			// The node's old proxy serves, but cannot be replaced.
@@ -86,7 +86,7 @@ func (o Observation) explainNoHostServes(nodes []berthv1.Node, mostRelevant *fau
 
 // explainIdleNode returns why a node with no obstacle does not serve. The proxies are that node's.
 func (o Observation) explainIdleNode(node string, proxies []children.Proxy) *fault.Fault {
-	if o.Unheard[node] {
+	if o.NotReporting[node] {
 		return fault.Waitingf(ReasonNodeSilent, "node %s is unreachable", node).WithRemedy("check that it is up")
 	}
 	return cmp.Or(children.Diagnose(nil, proxies), fault.Waitingf(ReasonProxyStarting, "the proxy on node %s is starting", node))
@@ -96,18 +96,18 @@ func (o Observation) explainIdleNode(node string, proxies []children.Proxy) *fau
 // because the Service's externalTrafficPolicy is Local and other nodes drop its traffic.
 func (o Observation) evaluateNodePorts(health *Health) {
 	health.servingNodes = nil
-	for _, candidate := range o.Sites {
+	for _, candidate := range o.Candidates {
 		local := slices.DeleteFunc(slices.Clone(o.Proxies), func(proxy children.Proxy) bool {
 			return proxy.Spec.NodeName != candidate.Name || isStopping(proxy)
 		})
 		hasServingProxy := slices.ContainsFunc(local, func(proxy children.Proxy) bool { return proxy.Serving })
 		problem := candidate.Obstacle
-		if problem == nil && (o.Unheard[candidate.Name] || !hasServingProxy) {
+		if problem == nil && (o.NotReporting[candidate.Name] || !hasServingProxy) {
 			problem = o.explainIdleNode(candidate.Name, local)
 		}
 		if problem == nil {
 			health.addNode(candidate, candidate.Addresses, nil)
-		} else if len(local) > 0 || candidate.OffNetwork() {
+		} else if len(local) > 0 || candidate.IsOffNetwork() {
 			health.addNode(candidate, nil, problem)
 		}
 	}
@@ -120,7 +120,7 @@ func (o Observation) evaluateNodePorts(health *Health) {
 
 // evaluateClusterBalancer fills in health for exposure ClusterLoadBalancer. The addresses come from the status of the Service.
 func (o Observation) evaluateClusterBalancer(health *Health) {
-	health.addOffNetworkNodes(o.Sites)
+	health.addOffNetworkNodes(o.Candidates)
 	if o.Service == nil {
 		return
 	}
@@ -154,11 +154,11 @@ func checkServiceConditions(service *corev1.Service) *fault.Fault {
 }
 
 // addNode lists a node in the placement. The node counts as serving if served has at least one of its addresses.
-func (h *Health) addNode(candidate children.Site, served []string, problem *fault.Fault) {
+func (h *Health) addNode(candidate children.Candidate, served []string, problem *fault.Fault) {
 	node := berthv1.Node{Name: candidate.Name, Addresses: candidate.Addresses, Serving: len(served) > 0}
 	if problem != nil {
 		node.Reason = problem.Reason
-		node.Message = Clip(problem.Message())
+		node.Message = Truncate(problem.Message())
 	}
 	h.Placement.Nodes = append(h.Placement.Nodes, node)
 	if node.Serving {
@@ -168,16 +168,16 @@ func (h *Health) addNode(candidate children.Site, served []string, problem *faul
 }
 
 // addOffNetworkNodes lists the off-network nodes in the placement. children.FindCandidates reads them back after a restart.
-func (h *Health) addOffNetworkNodes(candidates []children.Site) {
+func (h *Health) addOffNetworkNodes(candidates []children.Candidate) {
 	for _, candidate := range candidates {
-		if candidate.OffNetwork() {
+		if candidate.IsOffNetwork() {
 			h.addNode(candidate, nil, candidate.Obstacle)
 		}
 	}
 }
 
 // MaxNodesNamed limits how many nodes that do not serve are described in a condition's message.
-const MostNodesNamed = 3
+const MaxNodesNamed = 3
 
 // describeIdleNodes joins the messages of the first few nodes that do not serve. It is empty if every node serves.
 func describeIdleNodes(nodes []berthv1.Node) string {
@@ -187,8 +187,8 @@ func describeIdleNodes(nodes []berthv1.Node) string {
 			causes = append(causes, node.Message)
 		}
 	}
-	if len(causes) > MostNodesNamed {
-		causes = append(causes[:MostNodesNamed], fmt.Sprintf("status.nodes has %d more", len(causes)-MostNodesNamed))
+	if len(causes) > MaxNodesNamed {
+		causes = append(causes[:MaxNodesNamed], fmt.Sprintf("status.nodes has %d more", len(causes)-MaxNodesNamed))
 	}
 	return strings.Join(causes, ". ")
 }

@@ -15,14 +15,14 @@ import (
 )
 
 func TestOnlyNodesThatServeAreListed(t *testing.T) {
-	candidate := func(name, address string) children.Site {
-		return children.Site{Node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, Addresses: []string{address}}
+	candidate := func(name, address string) children.Candidate {
+		return children.Candidate{Node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, Addresses: []string{address}}
 	}
 	on := func(node string, serving bool) children.Proxy {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "proxy-" + node}, Spec: corev1.PodSpec{NodeName: node}}
 		return children.Proxy{Serving: serving, Pod: pod}
 	}
-	candidates := []children.Site{
+	candidates := []children.Candidate{
 		candidate("a", "192.0.2.10"), candidate("b", "192.0.2.9"), candidate("c", "192.0.2.9"), candidate("d", "d.lan"),
 	}
 	off := candidate("a", "")
@@ -34,21 +34,21 @@ func TestOnlyNodesThatServeAreListed(t *testing.T) {
 		Observation
 	}{
 		"[192.0.2.9 192.0.2.10 d.lan] ready": {berthv1.ExposureNodePort, Observation{
-			Sites: candidates, Proxies: []children.Proxy{on("a", true), on("b", true), on("c", true), on("d", true)},
+			Candidates: candidates, Proxies: []children.Proxy{on("a", true), on("b", true), on("c", true), on("d", true)},
 		}},
 		"[192.0.2.10] ready single": {berthv1.ExposureNodePort, Observation{
-			Sites: candidates, Proxies: []children.Proxy{on("a", true), on("b", false)},
+			Candidates: candidates, Proxies: []children.Proxy{on("a", true), on("b", false)},
 		}},
 		"[192.0.2.9] ready single": {berthv1.ExposureNodePort, Observation{
-			Sites: candidates, Proxies: []children.Proxy{on("a", true), on("b", true)}, Unheard: map[string]bool{"a": true},
+			Candidates: candidates, Proxies: []children.Proxy{on("a", true), on("b", true)}, NotReporting: map[string]bool{"a": true},
 		}},
 		"[192.0.2.10] RoutesPending single": {berthv1.ExposureNodePort, Observation{
-			Sites: candidates, Proxies: []children.Proxy{on("a", true)}, Behind: map[string]string{"proxy-a": "lags"},
+			Candidates: candidates, Proxies: []children.Proxy{on("a", true)}, OutdatedProxies: map[string]string{"proxy-a": "lags"},
 		}},
 		"[] ProxyStarting single": {berthv1.ExposureNodePort, Observation{
-			Sites: candidates, Proxies: []children.Proxy{on("a", false)},
+			Candidates: candidates, Proxies: []children.Proxy{on("a", false)},
 		}},
-		"[] NoNodeOnNetwork single": {berthv1.ExposureNodePort, Observation{Sites: []children.Site{off}}},
+		"[] NoNodeOnNetwork single": {berthv1.ExposureNodePort, Observation{Candidates: []children.Candidate{off}}},
 		"[] Unschedulable single":   {berthv1.ExposureHostNetwork, Observation{}},
 		"[] WaitingForAddress single": {berthv1.ExposureClusterLoadBalancer, Observation{
 			Service: &corev1.Service{}, Proxies: []children.Proxy{on("a", true)},
@@ -63,7 +63,7 @@ func TestOnlyNodesThatServeAreListed(t *testing.T) {
 			Reachable: []string{"lb.example"},
 			Settings:  berthv1.Settings{Exposure: each.exposure, Replicas: new(int32(2))},
 		}
-		health := Judge(each.Observation)
+		health := Evaluate(each.Observation)
 		got := []string{fmt.Sprint(health.Addresses), "ready"}
 		if health.Problem != nil {
 			got[1] = health.Problem.Reason

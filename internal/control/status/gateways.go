@@ -10,8 +10,8 @@ import (
 
 // OfGateway converts the status of the claim that serves a Gateway to what the Gateway's status shows of it.
 // A Gateway can have only a few conditions, so only the claim's most important ones are copied.
-func OfGateway(claim berthv1.LoadBalancerClaimStatus) gateway.Standing {
-	status := gateway.Standing{
+func OfGateway(claim berthv1.LoadBalancerClaimStatus) gateway.BalancerStatus {
+	status := gateway.BalancerStatus{
 		Addresses: claim.Addresses,
 		Ready: metav1.Condition{
 			Type:    berthv1.ConditionReady,
@@ -27,7 +27,7 @@ func OfGateway(claim berthv1.LoadBalancerClaimStatus) gateway.Standing {
 		switch condition.Type {
 		case berthv1.ConditionStalled, berthv1.ConditionHighlyAvailable, berthv1.ConditionOutsidePools:
 			condition.Type = berthv1.AnnotationPrefix + condition.Type
-			status.More = append(status.More, condition)
+			status.ExtraConditions = append(status.ExtraConditions, condition)
 		}
 	}
 	return status

@@ -39,19 +39,19 @@ type Observation struct {
 	Deployment *appsv1.Deployment
 	Service    *corev1.Service
 	Proxies    []children.Proxy
-	Sites      []children.Site
+	Candidates []children.Candidate
 	// Hosts replaces Deployment and Service for exposure HostNetwork.
 	Hosts []Host
 	// NotReporting has the nodes from which neither a proxy nor a speaker reports to the operator.
 	// It is empty for a virtual IP, because the speakers' heartbeats are better evidence there.
-	Unheard map[string]bool
+	NotReporting map[string]bool
 	// OutdatedProxies has each proxy that does not serve the current route table, by pod name.
 	// The value tells why, and completes a sentence that begins "proxy NAME on node NODE".
-	Behind map[string]string
+	OutdatedProxies map[string]string
 	// Speakers has the report of each node's speaker.
 	Speakers map[string]speakerapi.Report
 	// NoHeartbeat has the nodes whose speaker does not report, and whose heartbeats another speaker misses.
-	Silent map[string]bool
+	NoHeartbeat map[string]bool
 	// ChildProblem is set until the operator has written every child successfully.
 	ChildProblem *fault.Fault
 }
@@ -73,8 +73,8 @@ type Health struct {
 }
 
 // Evaluate computes the Health of a load balancer whose proxies run in the cluster.
-func Judge(o Observation) Health {
-	health := Health{RollingOut: children.RollingOut(o.Deployment)}
+func Evaluate(o Observation) Health {
+	health := Health{RollingOut: children.IsRollingOut(o.Deployment)}
 	for _, proxy := range o.Proxies {
 		if isStopping(proxy) {
 			continue
@@ -89,15 +89,15 @@ func Judge(o Observation) Health {
 	health.servingNodes = slices.DeleteFunc(health.servingNodes, o.isUnreachable)
 
 	addressProblem := o.findAddresses(&health)
-	cannotRun := children.DiagnoseOnNodes(o.Deployment, o.Proxies, o.Sites)
+	cannotRun := children.DiagnoseOnNodes(o.Deployment, o.Proxies, o.Candidates)
 	// The cases go from the root cause to the symptom, and the first that applies becomes the problem.
 	switch {
 	case o.ChildProblem != nil:
 		health.Problem = o.ChildProblem
 	case o.Serving.Settings.Exposure == berthv1.ExposureHostNetwork:
 		health.Problem = addressProblem
-	case o.Serving.Direct != nil && len(o.Sites) > 0 && children.AllOffNetwork(o.Sites):
-		health.Problem = o.explainNoHostServes(health.Placement.Nodes, o.Sites[0].Obstacle)
+	case o.Serving.Direct != nil && len(o.Candidates) > 0 && children.AllOffNetwork(o.Candidates):
+		health.Problem = o.explainNoHostServes(health.Placement.Nodes, o.Candidates[0].Obstacle)
 	case len(health.servingNodes) == 0 && addressProblem != nil:
 		health.Problem = cmp.Or(cannotRun, o.explainMissingAddress(health), waitingForProxy())
 	case cannotRun != nil && health.RollingOut && addressProblem == nil:
@@ -110,7 +110,7 @@ func Judge(o Observation) Health {
 }
 
 func (o Observation) isUnreachable(node string) bool {
-	return o.Silent[node] || o.Unheard[node]
+	return o.NoHeartbeat[node] || o.NotReporting[node]
 }
 
 func waitingForProxy() *fault.Fault {
@@ -128,7 +128,7 @@ func (o Observation) findAddresses(health *Health) *fault.Fault {
 	case berthv1.ExposureClusterLoadBalancer:
 		o.evaluateClusterBalancer(health)
 	default:
-		health.addOffNetworkNodes(o.Sites)
+		health.addOffNetworkNodes(o.Candidates)
 		health.Placement.Holders, health.Problem = findHolders(o.Serving.Addresses, o.Speakers)
 		for _, holder := range health.Placement.Holders {
 			health.Problem = cmp.Or(health.Problem, o.checkProxies(holder.Node, holder.Address))
@@ -174,7 +174,7 @@ func (o Observation) checkProxies(node, ip string) *fault.Fault {
 		local = active
 	}
 	for _, proxy := range local {
-		why, outdated := o.Behind[proxy.Name]
+		why, outdated := o.OutdatedProxies[proxy.Name]
 		if outdated {
 			return fault.Waitingf(ReasonRoutesPending, "proxy %s on node %s %s", proxy.Name, node, why)
 		}

@@ -37,9 +37,9 @@ func TestEvaluate(t *testing.T) {
 		ready, single, holder string
 	}{
 		"healthy":             {func(*Observation) {}, "", "", "a"},
-		"a standby is behind": {func(o *Observation) { o.Behind["on-b"] = "lags" }, "", "", "a"},
+		"a standby is behind": {func(o *Observation) { o.OutdatedProxies["on-b"] = "lags" }, "", "", "a"},
 		"the holder's proxy is behind": {
-			func(o *Observation) { o.Behind["on-a"] = "lags" }, "waits RoutesPending~on-a on node a lags", "", "a"},
+			func(o *Observation) { o.OutdatedProxies["on-a"] = "lags" }, "waits RoutesPending~on-a on node a lags", "", "a"},
 		"the last holder's report lingers": {
 			func(o *Observation) { setReport(o, "b", speakerapi.AddressState{Holding: true, Term: 2}) }, "", "", "b"},
 		"the holder cannot serve": {
@@ -52,7 +52,7 @@ func TestEvaluate(t *testing.T) {
 		"the standby is starting": {
 			func(o *Observation) { o.Proxies[1].Serving = false }, "", "waits SinglePointOfFailure~the proxy on node b is not ready", "a"},
 		"the standby sends no heartbeats": {
-			func(o *Observation) { o.Silent = map[string]bool{"b": true} }, "", "waits SinglePointOfFailure~node b is unreachable", "a"},
+			func(o *Observation) { o.NoHeartbeat = map[string]bool{"b": true} }, "", "waits SinglePointOfFailure~node b is unreachable", "a"},
 		"the standby has no pod yet": {
 			func(o *Observation) { o.Proxies = o.Proxies[:1] }, "", "waits SinglePointOfFailure~no other node has a proxy yet", "a"},
 		"no node is on the network": {
@@ -75,7 +75,7 @@ func TestEvaluate(t *testing.T) {
 			"", "waits SinglePointOfFailure~the last proxy, on node a, is stopping, and no other serves: no node can take a proxy", "a"},
 		"the last proxy is stopping, and is behind": {
 			func(o *Observation) {
-				o.Proxies, o.Behind["on-a"] = o.Proxies[:1], "lags"
+				o.Proxies, o.OutdatedProxies["on-a"] = o.Proxies[:1], "lags"
 				o.Proxies[0].DeletionTimestamp = &metav1.Time{}
 			}, "waits ProxyStarting~", "waits SinglePointOfFailure~is stopping", "a"},
 		"the last proxy has closed its liveness stream": {
@@ -89,7 +89,7 @@ func TestEvaluate(t *testing.T) {
 		"a replaced proxy is behind": {
 			func(o *Observation) {
 				old := proxy("a")
-				old.Name, old.DeletionTimestamp, o.Behind["old"] = "old", &metav1.Time{}, "lags"
+				old.Name, old.DeletionTimestamp, o.OutdatedProxies["old"] = "old", &metav1.Time{}, "lags"
 				o.Proxies = append(o.Proxies, old)
 			}, "", "", "a"},
 		"one node": {
@@ -101,11 +101,11 @@ func TestEvaluate(t *testing.T) {
 				Spec:   appsv1.DeploymentSpec{Replicas: new(int32(2))},
 				Status: appsv1.DeploymentStatus{Replicas: 2, UpdatedReplicas: 2},
 			},
-			Proxies: []children.Proxy{proxy("a"), proxy("b")}, Behind: map[string]string{}, Speakers: map[string]speakerapi.Report{},
+			Proxies: []children.Proxy{proxy("a"), proxy("b")}, OutdatedProxies: map[string]string{}, Speakers: map[string]speakerapi.Report{},
 		}
 		setReport(&o, "a", speakerapi.AddressState{Holding: true, Term: 1})
 		each.change(&o)
-		health := Judge(o)
+		health := Evaluate(o)
 		holder := ""
 		if len(health.Placement.Holders) > 0 {
 			holder = health.Placement.Holders[0].Node

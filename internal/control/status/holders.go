@@ -48,7 +48,7 @@ func holdersOf(speakers map[string]speakerapi.Report, ip netip.Addr) []string {
 		return nil
 	}
 	hasYielded := func(node string) bool { return !speakers[node].Addresses[ip].Holding }
-	return append([]string{latest}, slices.DeleteFunc(speakerapi.Rivals(speakers, ip, latest), hasYielded)...)
+	return append([]string{latest}, slices.DeleteFunc(speakerapi.ConflictingNodes(speakers, ip, latest), hasYielded)...)
 }
 
 // checkHolder returns why a holder does not serve its address, or nil if it does.
@@ -117,7 +117,7 @@ func checkHeartbeats(addresses []plan.Address, speakers map[string]speakerapi.Re
 			}
 			// Each node must miss the other. If only the holder misses heartbeats, the other node may simply be down.
 			holder := speakerapi.LatestHolder(speakers, address.IP)
-			if speakerapi.MissEachOther(speakers, node, holder) {
+			if speakerapi.AreMutuallySilent(speakers, node, holder) {
 				return fault.Waitingf(ReasonBlocked, "node %s does not hear node %s, which holds address %s", node, holder, address.IP).
 					WithRemedy("%s", heartbeatRemedy())
 			}

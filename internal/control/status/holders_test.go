@@ -52,7 +52,7 @@ func TestStatusFollowsTheSpeakersHeartbeatsAndReach(t *testing.T) {
 		for _, node := range []string{"a", "b"} {
 			claim.Proxies = append(claim.Proxies, children.Proxy{Serving: true, Pod: &corev1.Pod{Spec: corev1.PodSpec{NodeName: node}}})
 		}
-		for kind, health := range map[string]Health{"claim": Judge(claim), "Service": JudgeService(addresses, policyCluster, speakers)} {
+		for kind, health := range map[string]Health{"claim": Evaluate(claim), "Service": EvaluateService(addresses, policyCluster, speakers)} {
 			var holders []string
 			for _, holder := range health.Placement.Holders {
 				holders = append(holders, holder.Node)

@@ -68,7 +68,7 @@ func OfClaim(claim *plan.Claim, health *Health, routes Routes, now time.Time) be
 	if claim.Balancer != nil {
 		c.setIfPresent(berthv1.ConditionOutsidePools, claim.Balancer.OutsidePools)
 	}
-	status.Observed = c.observed()
+	status.CommonStatus = c.observed()
 	return status
 }
 
@@ -88,17 +88,17 @@ func OfBalancer(balancer *plan.Balancer, health *Health, generation int64, now t
 			message += "; its deletion waits for " + status.Owner + " to be deleted"
 		}
 		c.setReady(forAdmins(cmp.Or(balancer.Problem, runningProblem(balancer, health))), ReasonServing, message)
-		if health != nil && balancer.ForServices() {
+		if health != nil && balancer.IsForServices() {
 			c.setHealth(*health, nil)
 		}
 	case berthv1.PhaseReserved:
 		message := "kept for " + status.Owner + "; delete this LoadBalancer to free its addresses"
-		c.setReady(forAdmins(cmp.Or(balancer.Problem, balancer.Unusable)), string(status.Phase), message)
+		c.setReady(forAdmins(cmp.Or(balancer.Problem, balancer.ReservedAddressFault)), string(status.Phase), message)
 	default:
-		c.setReady(forAdmins(cmp.Or(balancer.Problem, balancer.Unusable)), string(status.Phase), "no claim is bound")
+		c.setReady(forAdmins(cmp.Or(balancer.Problem, balancer.ReservedAddressFault)), string(status.Phase), "no claim is bound")
 	}
 	c.setIfPresent(berthv1.ConditionOutsidePools, balancer.OutsidePools)
-	status.Observed = c.observed()
+	status.CommonStatus = c.observed()
 	return status
 }
 
@@ -127,11 +127,11 @@ func OfPool(pool plan.Pool, now time.Time) berthv1.AddressPoolStatus {
 	}
 	c.setReady(pool.Problem, "Accepted", message)
 	c.setIfPresent(berthv1.ConditionOutsidePools, pool.OutsidePools)
-	return berthv1.AddressPoolStatus{Used: pool.Used, Free: pool.Free, Observed: c.observed()}
+	return berthv1.AddressPoolStatus{Used: pool.Used, Free: pool.Free, CommonStatus: c.observed()}
 }
 
 // OfClass returns the next status of a class.
-func OfClass(class plan.Class, now time.Time) berthv1.Observed {
+func OfClass(class plan.Class, now time.Time) berthv1.CommonStatus {
 	c := conditions{earlier: class.Stored.Status.Conditions, generation: class.Stored.Generation, now: now}
 	c.setReady(class.Problem, "Accepted", "claims can use this class")
 	return c.observed()
@@ -142,17 +142,17 @@ func runningProblem(balancer *plan.Balancer, health *Health) *fault.Fault {
 	if health == nil {
 		return fault.Waitingf(ReasonProvisioning, "the load balancer is being provisioned")
 	}
-	if balancer.Renumbering() {
+	if balancer.IsRenumbering() {
 		addresses := strings.Join(balancer.Object.Spec.Addresses, " and ")
 		return fault.Waitingf(ReasonProvisioning, "the load balancer is moving to %s", addresses)
 	}
-	if balancer.Unusable != nil {
-		return balancer.Unusable
+	if balancer.ReservedAddressFault != nil {
+		return balancer.ReservedAddressFault
 	}
 	if health.Problem != nil && !health.Problem.Waiting {
 		return health.Problem
 	}
-	return cmp.Or(balancer.Diverted, health.Problem)
+	return cmp.Or(balancer.ExternalIPFault, health.Problem)
 }
 
 // forAdmins returns a copy of a problem whose message names the other team's object that tenants are not told about.

@@ -34,7 +34,7 @@ type RemoteObservation struct {
 
 // EvaluateRemote computes the Health of a load balancer at a remote provider. A ready load balancer stays ready while
 // a change is being applied. Otherwise every new endpoint would turn Ready false and then true again.
-func JudgeRemote(o RemoteObservation) Health {
+func EvaluateRemote(o RemoteObservation) Health {
 	health := Health{Provider: o.Remote.Provider, Addresses: o.Earlier, Problem: o.ChildProblem}
 	if len(o.Result.Addresses) > 0 {
 		health.Addresses = plan.FormatAddresses(o.Result.Addresses)
@@ -60,7 +60,7 @@ func Paused(provider berthv1.Provider) *fault.Fault {
 
 // CleaningUp returns the fault of a load balancer whose objects at a remote provider are not removed yet.
 // The error is from the last attempt to remove them, and may be nil.
-func CleaningUp(balancer string, leftover berthv1.Footprint, err error) *fault.Fault {
+func CleaningUp(balancer string, leftover berthv1.RemoteTarget, err error) *fault.Fault {
 	if err == nil {
 		return fault.Waitingf(ReasonCleaningUp, "its objects at provider %s are being removed", leftover.Provider)
 	}
@@ -74,7 +74,7 @@ func CleaningUp(balancer string, leftover berthv1.Footprint, err error) *fault.F
 // remoteFault converts a driver's error to a new fault that the caller may modify. Waiting is set if a retry may succeed.
 func remoteFault(err error) *fault.Fault {
 	if failure, known := errors.AsType[*fault.Fault](err); known {
-		return &fault.Fault{Reason: failure.Reason, Cause: failure.Cause, Remedy: failure.Remedy, Waiting: remoteapi.Passing(failure)}
+		return &fault.Fault{Reason: failure.Reason, Cause: failure.Cause, Remedy: failure.Remedy, Waiting: remoteapi.IsTransient(failure)}
 	}
 	return fault.New(remoteapi.ReasonRefused, "%w", err)
 }

@@ -17,7 +17,7 @@ func TestABlockedRolloutNamesWhatItWaitsFor(t *testing.T) {
 	type states = map[string]speakerapi.AddressState
 	ip := netip.MustParseAddr("192.0.2.1")
 	blocked := &appsv1.Deployment{Spec: appsv1.DeploymentSpec{Replicas: new(int32(1))}}
-	children.Children{Deployment: blocked}.HoldRollout()
+	children.Children{Deployment: blocked}.BlockRollout()
 	proxy := children.Proxy{Serving: true, Pod: &corev1.Pod{Spec: corev1.PodSpec{NodeName: "a"}}}
 	for name, each := range map[string]struct {
 		states states
@@ -32,7 +32,7 @@ func TestABlockedRolloutNamesWhatItWaitsFor(t *testing.T) {
 		"the speaker is gone":      {nil, "waits StandbyNotEligible~no speaker on node a reports"},
 		"kube-proxy has caught up": {states{"a": {Holding: true}}, "waits SinglePointOfFailure~replicas is 1"},
 	} {
-		got := Judge(Observation{
+		got := Evaluate(Observation{
 			Serving:    &plan.Serving{Addresses: []plan.Address{{IP: ip}}, Settings: berthv1.Settings{Replicas: blocked.Spec.Replicas}},
 			Deployment: blocked, Proxies: []children.Proxy{proxy, proxy}, Speakers: reportsOn(ip, each.states),
 		}).SinglePoint

@@ -16,7 +16,7 @@ import (
 )
 
 // EvaluateService computes the Health of a user's Service from what the speakers report about its addresses.
-func JudgeService(addresses []plan.Address, policy corev1.ServiceExternalTrafficPolicy, speakers map[string]speakerapi.Report) Health {
+func EvaluateService(addresses []plan.Address, policy corev1.ServiceExternalTrafficPolicy, speakers map[string]speakerapi.Report) Health {
 	var health Health
 	health.Placement.Holders, health.Problem = findHolders(addresses, speakers)
 	health.servingNodes = slices.DeleteFunc(slices.Sorted(maps.Keys(speakers)), func(node string) bool {
@@ -71,7 +71,7 @@ func checkServiceRedundancy(
 func OfService(service *plan.Service, health *Health, ownsAddresses bool, now time.Time) corev1.ServiceStatus {
 	status := *service.Stored.Status.DeepCopy()
 	stalled := service.Problem != nil && !service.Problem.Waiting
-	if len(service.Addresses) > 0 || service.Barred || ownsAddresses && stalled {
+	if len(service.Addresses) > 0 || service.ClearStatus || ownsAddresses && stalled {
 		status.LoadBalancer.Ingress = nil
 	}
 	for _, address := range service.Addresses {

@@ -62,7 +62,7 @@ func noneEligible(obstacles string) *fault.Fault {
 // checkRollout returns why the operator has blocked the Deployment's rollout, or nil if it has not.
 func (o Observation) checkRollout() *fault.Fault {
 	node := children.SuccessorNode(o.Proxies)
-	if !children.IsHeld(o.Deployment) || node == "" {
+	if !children.IsRolloutBlocked(o.Deployment) || node == "" {
 		return nil
 	}
 	const blocked = "the rollout waits and keeps an old proxy"
@@ -77,7 +77,7 @@ func (o Observation) checkRollout() *fault.Fault {
 			return fault.Waitingf(ReasonStandbyNotEligible, "%s, because kube-proxy on node %s does not forward to the new proxy",
 				blocked, node).
 				WithRemedy("if this lasts, ask an admin to restart kube-proxy on %s", node)
-		case children.RulesUnchecked(state):
+		case children.RulesAreUnchecked(state):
 			return fault.Waitingf(ReasonStandbyNotEligible, "%s. %s", blocked, describeObstacle(node, []plan.Address{address}, o.Speakers))
 		}
 	}

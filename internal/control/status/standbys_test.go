@@ -47,7 +47,7 @@ func TestHighlyAvailableNamesEachNodeAndItsObstacle(t *testing.T) {
 		for node := range each.states {
 			claim.Proxies = append(claim.Proxies, children.Proxy{Serving: true, Pod: &corev1.Pod{Spec: corev1.PodSpec{NodeName: node}}})
 		}
-		for kind, health := range map[string]Health{"claim": Judge(claim), "Service": JudgeService(addresses, policyCluster, speakers)} {
+		for kind, health := range map[string]Health{"claim": Evaluate(claim), "Service": EvaluateService(addresses, policyCluster, speakers)} {
 			if !matches(health.SinglePoint, each.want) {
 				t.Errorf("%s, for a %s: got %+v, want %q", name, kind, health.SinglePoint, each.want)
 			}
@@ -62,7 +62,7 @@ func TestTheAdviceForAServiceOnOneNodeFollowsItsPolicy(t *testing.T) {
 		policyLocal:   "run pods on more nodes",
 		policyCluster: "add a node",
 	} {
-		got := JudgeService([]plan.Address{{IP: ip}}, policy, speakers).SinglePoint
+		got := EvaluateService([]plan.Address{{IP: ip}}, policy, speakers).SinglePoint
 		if !matches(got, "waits SinglePointOfFailure~"+advice) {
 			t.Errorf("with the policy %s: got %+v, want %q", policy, got, advice)
 		}

@@ -53,16 +53,16 @@ type reachKey struct{}
 
 // WithReach makes a Handler's liveness stream report how many of its endpoints the proxy reaches. Without WithReach,
 // the stream reports that as unknown.
-func WithReach(handler http.Handler, current func() reachapi.Pulse) http.Handler {
+func WithReach(handler http.Handler, current func() reachapi.Status) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), reachKey{}, current)))
 	})
 }
 
-func reachOf(r *http.Request) reachapi.Pulse {
-	current, known := r.Context().Value(reachKey{}).(func() reachapi.Pulse)
+func reachOf(r *http.Request) reachapi.Status {
+	current, known := r.Context().Value(reachKey{}).(func() reachapi.Status)
 	if !known {
-		return reachapi.Pulse{}
+		return reachapi.Status{}
 	}
 	return current()
 }

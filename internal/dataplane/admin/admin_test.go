@@ -15,8 +15,8 @@ import (
 func TestTheLivenessStreamHasTheCurrentReachAndEndsWithReadiness(t *testing.T) {
 	var beats atomic.Int32
 	handler := Handler(Proxy{Ready: func() bool { return beats.Load() < 2 }, Metrics: http.NotFoundHandler()})
-	server := httptest.NewServer(WithReach(handler, func() reachapi.Pulse {
-		return reachapi.Pulse{Figure: reachapi.Figure{Teams: uint8(beats.Add(1))}, CutOff: true}
+	server := httptest.NewServer(WithReach(handler, func() reachapi.Status {
+		return reachapi.Status{Score: reachapi.Score{Teams: uint8(beats.Add(1))}, CutOff: true}
 	}))
 	defer server.Close()
 	response, err := server.Client().Get(server.URL + "/pulse")
@@ -25,7 +25,7 @@ func TestTheLivenessStreamHasTheCurrentReachAndEndsWithReadiness(t *testing.T) {
 	}
 	defer response.Body.Close()
 	lines := json.NewDecoder(response.Body)
-	var got reachapi.Pulse
+	var got reachapi.Status
 	for teams := uint8(1); teams <= 2; teams++ {
 		err = lines.Decode(&got)
 		if err != nil || got.Teams != teams || !got.CutOff {

@@ -86,7 +86,7 @@ func (x *exchange) logRequest(took time.Duration) {
 	stats := x.stats()
 	x.shared.accessLog.LogAttrs(context.Background(), slog.LevelInfo, "request",
 		slog.String("id", x.RequestID),
-		slog.String("client", x.Subject.Client.String()),
+		slog.String("client", x.Context.Client.String()),
 		slog.String("listener", x.conn.listener.Load().Name),
 		slog.String("protocol", string(x.request.Version)),
 		slog.String("method", truncate(x.request.Method)),

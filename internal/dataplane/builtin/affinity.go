@@ -38,7 +38,7 @@ func (x *exchange) choosePin() upstream.Pin {
 	case x.Route.Affinity != nil:
 		return upstream.Pin{Set: true, Key: rand.Uint64()}
 	case hashBy != nil:
-		return upstream.Pin{Set: true, Key: xxhash.Sum64String(x.Subject.Expand(hashBy.Key)), Subset: hashBy.Subset}
+		return upstream.Pin{Set: true, Key: xxhash.Sum64String(x.Context.Expand(hashBy.Key)), Subset: hashBy.Subset}
 	}
 	return upstream.Pin{}
 }
@@ -62,7 +62,7 @@ func (x *exchange) setAffinityCookie() {
 		cookie += "; Domain=" + a.Domain
 	}
 	cookie += "; Path=" + cmp.Or(a.Path, "/")
-	if a.Secure || x.Subject.Secure {
+	if a.Secure || x.Context.Secure {
 		cookie += "; Secure"
 	}
 	cookie += "; HttpOnly"

@@ -50,7 +50,7 @@ type trailerFilteringBody struct {
 }
 
 func (b trailerFilteringBody) Trailer() message.Header {
-	return slices.DeleteFunc(slices.Clone(b.Body.Trailer()), b.filters.Vouches)
+	return slices.DeleteFunc(slices.Clone(b.Body.Trailer()), b.filters.IsIdentityHeader)
 }
 
 // bufferedBody is a body whose start, or all of it, has been copied into memory. It implements upstream.Rewinder.

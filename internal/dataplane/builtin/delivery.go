@@ -131,7 +131,7 @@ func (x *exchange) prepareAndForward(backend *upstream.Backend, pin upstream.Pin
 	request := &x.request
 	mirrors := d.mirrors
 	if x.BackendFilters != nil {
-		mirrors = append(slices.Clip(mirrors), d.backendMirrors[x.Share]...)
+		mirrors = append(slices.Clip(mirrors), d.backendMirrors[x.BackendIndex]...)
 	}
 	if d.bodyLimit > 0 && request.Length < 0 {
 		x.limited = limitedBody{Body: x.body, remaining: d.bodyLimit}

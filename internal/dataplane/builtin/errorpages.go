@@ -47,9 +47,9 @@ func (x *exchange) sendErrorPage(pages *routing.ErrorPages, status int, fields m
 		Header:  slices.Clone(x.request.Header),
 	}
 	request.Header.Remove("Trailer")
-	if !x.Subject.Passed() {
+	if !x.Context.Passed() {
 		// Authentication has not replaced the identity headers, so the client may have forged them.
-		request.Header = slices.DeleteFunc(request.Header, x.Route.Filters.Vouches)
+		request.Header = slices.DeleteFunc(request.Header, x.Route.Filters.IsIdentityHeader)
 	}
 	request.Header.Set("X-Code", strconv.Itoa(status))
 	request.Header.Remove("X-Format")

@@ -119,8 +119,8 @@ func TestATableNeedsNoMoreThanTheOperatorEstimates(t *testing.T) {
 		if routes := len(result.Tables[claim].Routes); routes < c.ingresses*c.paths || len(result.Faults) > 0 {
 			t.Fatalf("%s: the table has %d routes, and the faults are %.500v", name, routes, result.Faults)
 		}
-		in.Limits.Rooms = map[types.NamespacedName]cost.Room{claim: {Bytes: 1, MemoryLimit: 1}}
-		estimate := ingress.Translate(in).Needs.Rooms[claim]
+		in.Limits.Capacities = map[types.NamespacedName]cost.Capacity{claim: {Bytes: 1, MemoryLimit: 1}}
+		estimate := ingress.Translate(in).Needs.Capacities[claim]
 
 		p := New(Options{Logger: slog.New(slog.DiscardHandler)})
 		var decoder feed.TableDecoder

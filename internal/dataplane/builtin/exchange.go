@@ -108,7 +108,7 @@ func (x *exchange) serve() bool {
 	inFlight := x.shared.countInFlight()
 	defer inFlight.Add(-1)
 	defer x.record()
-	defer x.Subject.Finish()
+	defer x.Context.Finish()
 	x.table = x.shared.table.Load() // The table may have changed while the head was arriving.
 	x.host = x.request.Host
 	x.path = x.request.Path
@@ -132,7 +132,7 @@ func (x *exchange) serve() bool {
 
 // RunFilters implements dispatch.Environment.
 func (x *exchange) RunFilters(_ []routing.Filter, chain *filter.Chain) filter.Answer {
-	return chain.Request(&x.Subject)
+	return chain.Request(&x.Context)
 }
 
 // HasEndpoints implements dispatch.Environment.
@@ -161,7 +161,7 @@ func (x *exchange) forward(backend *upstream.Backend, pin upstream.Pin) bool {
 	call := &x.call
 	call.Request = &x.request
 	call.Body = x.body
-	call.Client = x.Subject.Client
+	call.Client = x.Context.Client
 	call.Addrs = x.conn.addrs
 	call.Watch = x.watch
 	call.Interim = x.responder

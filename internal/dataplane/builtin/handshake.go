@@ -90,9 +90,9 @@ func (c *client) recordHandshake(decision dispatch.Handshake[*route]) bool {
 	origin := &c.info.origin
 	origin.Policy = decision.Policy
 	origin.TLS = &filter.Connection{
-		ServerName: state.ServerName,
-		Asked:      decision.Policy.AsksForCertificate(),
-		Peer:       state.PeerCertificates,
+		ServerName:           state.ServerName,
+		CertificateRequested: decision.Policy.AsksForCertificate(),
+		Peer:                 state.PeerCertificates,
 	}
 	if state.Version < tls.VersionTLS13 {
 		origin.Suite = state.CipherSuite

@@ -65,7 +65,7 @@ func (x *exchange) startMirror(to *mirror) *mirroredRequest {
 	}
 	host, target := x.request.Host, x.request.Path+x.request.Query
 	if !to.Unchanged {
-		host, target = x.Subject.Expand(to.Host), x.Subject.ExpandURL(to.Target)
+		host, target = x.Context.Expand(to.Host), x.Context.ExpandURL(to.Target)
 	}
 	m := &mirroredRequest{
 		shared:       x.shared,
@@ -95,7 +95,7 @@ func (x *exchange) startMirror(to *mirror) *mirroredRequest {
 	m.cost = cost
 	m.call = upstream.Call{
 		Request: &m.request,
-		Client:  x.Subject.Client,
+		Client:  x.Context.Client,
 		Addrs:   x.conn.addrs,
 		Interim: noClient{},
 		Policy:  x.Route.delivery.subrequestPolicy,

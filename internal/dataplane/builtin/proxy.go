@@ -114,7 +114,7 @@ func New(options Options) *Proxy {
 	p.mirrorBudget = budget.New(p.budget.Size() / mirrorBudgetDivisor)
 	p.monitor = timeout.NewMonitor(p.budget)
 	p.backends = upstream.NewRegistry(p.lifetime, upstream.Options{Logger: p.log, Buffers: p.buffers, Resolve: options.Resolve})
-	p.table.Store(&compiledTable{Table: dispatch.Empty[*route](filter.NewMemory(p.filterMemory))})
+	p.table.Store(&compiledTable{Table: dispatch.Empty[*route](filter.NewStore(p.filterMemory))})
 	p.inFlight.Store(new(atomic.Int64))
 	p.background.Go(func() { p.monitor.Run(p.lifetime) })
 	p.background.Go(p.backends.Run)

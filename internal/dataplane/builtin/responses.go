@@ -151,14 +151,14 @@ func (x *exchange) finishHead(response *message.Response) {
 	if response.Header.Get("Date") == "" {
 		response.Header.Add("Date", time.Now().UTC().Format(http.TimeFormat))
 	}
-	if x.RequestID != "" && x.table.Logs(&x.Decision) {
+	if x.RequestID != "" && x.table.ShouldLog(&x.Decision) {
 		response.Header.Set(dispatch.RequestIDHeader, x.RequestID)
 	}
 	if x.Route != nil {
-		x.Route.Filters.Response(&x.Subject, response)
+		x.Route.Filters.Response(&x.Context, response)
 	}
 	if x.BackendFilters != nil {
-		x.BackendFilters.Response(&x.Subject, response)
+		x.BackendFilters.Response(&x.Context, response)
 	}
 }
 
@@ -174,7 +174,7 @@ func (x *exchange) stats() *routeStats {
 func (x *exchange) record() {
 	took := time.Since(x.began)
 	x.stats().countRequest(x.status, took)
-	if x.table.Logs(&x.Decision) {
+	if x.table.ShouldLog(&x.Decision) {
 		x.logRequest(took)
 	}
 }

@@ -19,8 +19,8 @@ func (noClient) Interrupt() {}
 
 func (noClient) IsGone() bool { return false }
 
-// Ask implements filter.Asker. It sends an external auth request to the named backend, and returns the head of the response.
-func (x *exchange) Ask(name, caller string, request *message.Request) (message.Response, error) {
+// Subrequest implements filter.Asker. It sends an external auth request to the named backend, and returns the head of the response.
+func (x *exchange) Subrequest(name, caller string, request *message.Request) (message.Response, error) {
 	backend := x.table.backends.Get(name)
 	if backend == nil {
 		return message.Response{}, fmt.Errorf("backend %s: %w", name, errNoBackend)
@@ -49,7 +49,7 @@ func (x *exchange) sendSubrequest(backend *upstream.Backend, request *message.Re
 	}
 	call := &x.call
 	call.Request = request
-	call.Client = x.Subject.Client
+	call.Client = x.Context.Client
 	call.Addrs = x.conn.addrs
 	call.Watch = x.watch
 	call.Interim = noClient{}

@@ -33,9 +33,9 @@ func (f *feedCodec) delta(table *routing.Table, edits routing.Edits) routing.Del
 
 func beginEdits(table *routing.Table) routing.Edits {
 	return routing.Edits{
-		Routes:       routing.Begin(table.Routes),
-		Backends:     routing.Begin(table.Backends),
-		Certificates: routing.Begin(table.Certificates),
+		Routes:       routing.BeginEdit(table.Routes),
+		Backends:     routing.BeginEdit(table.Backends),
+		Certificates: routing.BeginEdit(table.Certificates),
 	}
 }
 

@@ -75,7 +75,7 @@ func (r *renderer) bypassChecks(names []string) bypassChecks {
 		// A request that matches another route is never asked for a password, so a route with a login denies every
 		// client here.
 		hasLogin := slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Authentication != nil })
-		if r.closed[name] != nil || len(route.Backends) == 0 && route.Shut() || hasLogin {
+		if r.closed[name] != nil || len(route.Backends) == 0 && route.IsClosed() || hasLogin {
 			denials = []string{"1"}
 		}
 		if len(denials) > 0 && groups[group] == nil {
@@ -117,7 +117,7 @@ func (r *renderer) bypassCheck(entries map[string][]string) string {
 // ingressRefusal declares a variable that joins the bypass checks of the Ingress routes which the request's host can
 // reach.
 func (r *renderer) ingressRefusal(denials bypassChecks) string {
-	plain := r.table.PlainRoutes()
+	plain := r.table.IngressRoutes()
 	byHost := routesByHost(plain)
 	protected := map[string][]string{}
 	for host, names := range byHost {
@@ -125,7 +125,7 @@ func (r *renderer) ingressRefusal(denials bypassChecks) string {
 	}
 	refusal := func(host string) string {
 		var reached []string
-		reach := r.router.Ingress.Reach(host)
+		reach := r.router.Ingress.Candidates(host)
 		for _, over := range routing.HostsOver(host) {
 			for _, name := range protected[over] {
 				if route := plain[name]; reach.Includes(&route) {

@@ -95,7 +95,7 @@ func normalizePath(path routing.PathMatch) (routing.PathMatch, bool) {
 func (r *renderer) matchIngress(variable string, numbers map[string]int) {
 	const unmatched = "\x00other" // No rule names this label or segment.
 	rules := map[string][]routing.PathMatch{}
-	plain := r.table.PlainRoutes()
+	plain := r.table.IngressRoutes()
 	own := routesByHost(plain)
 	for name, route := range plain {
 		if path, narrow := normalizePath(route.Path); narrow {

@@ -21,13 +21,13 @@ func (r *renderer) matchPorts(numbers map[string]int, checks bypassChecks) {
 		if listener.Protocol != routing.HTTP && listener.Protocol != routing.HTTPS {
 			continue
 		}
-		outline := match.Shorten(r.router.Outline(r.table, listener))
+		outline := match.DropRedundant(r.router.Flatten(r.table, listener))
 		if outline == nil {
 			continue
 		}
-		route := r.byHost(outline, func(hostRules match.Site) string { return quote(r.matchRules(hostRules, numbers)) })
-		refusal := r.byHost(outline, func(hostRules match.Site) string {
-			if hostRules.Plain {
+		route := r.byHost(outline, func(hostRules match.HostRules) string { return quote(r.matchRules(hostRules, numbers)) })
+		refusal := r.byHost(outline, func(hostRules match.HostRules) string {
+			if hostRules.UsesIngress {
 				return quote(ingressRefusal)
 			}
 			var reached []string
@@ -59,7 +59,7 @@ func (r *renderer) byPort(variable string, values map[uint16]string, otherwise s
 
 // byHost declares a variable with a value for each host of an outline. It keeps the outline's order, because a map
 // tries exact keys first and then regular expressions as they are written.
-func (r *renderer) byHost(outline []match.Site, valueOf func(match.Site) string) string {
+func (r *renderer) byHost(outline []match.HostRules, valueOf func(match.HostRules) string) string {
 	var body []string
 	for _, hostRules := range outline {
 		key := hostKey(hostRules.Host)
@@ -68,7 +68,7 @@ func (r *renderer) byHost(outline []match.Site, valueOf func(match.Site) string)
 			key = "default"
 		case !validHost(hostRules.Host):
 			continue
-		case hostRules.Deep:
+		case hostRules.MultiLabel:
 			key = quote(`~*^=.+` + pattern(hostRules.Host[1:]) + "$")
 		}
 		body = append(body, key+" "+valueOf(hostRules)+";")
@@ -77,8 +77,8 @@ func (r *renderer) byHost(outline []match.Site, valueOf func(match.Site) string)
 }
 
 // matchRules returns nginx text that gives the number of a request's route on one host.
-func (r *renderer) matchRules(hostRules match.Site, numbers map[string]int) string {
-	if hostRules.Plain {
+func (r *renderer) matchRules(hostRules match.HostRules, numbers map[string]int) string {
+	if hostRules.UsesIngress {
 		return "${plain_route}"
 	}
 	if hostRules.Stream {

@@ -51,14 +51,14 @@ func (r *renderer) addStreamBlock() {
 func (r *renderer) streamAccessRules(listener routing.Listener) string {
 	name, _ := r.router.StreamOf(listener)
 	filters := r.table.Routes[name].Filters
-	if !slices.ContainsFunc(filters, routing.Filter.Guards) {
+	if !slices.ContainsFunc(filters, routing.Filter.IsAccessRule) {
 		return ""
 	}
 	admitted := []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)}
 	for _, each := range filters {
 		if each.SourceRanges != nil {
 			admitted = intersection(admitted, each.SourceRanges.Allow)
-		} else if each.Guards() {
+		} else if each.IsAccessRule() {
 			admitted = nil
 		}
 	}

@@ -100,19 +100,19 @@ func (x *endpointIndex) sample() sample {
 		return x.cachedSample
 	}
 	backends := x.backendsByTeam()
-	teams := reachapi.Lowest[string]{Limit: reachapi.MaxTeams}
+	teams := reachapi.Sampler[string]{Limit: reachapi.MaxTeams}
 	for team := range backends {
-		teams.Offer(team, []byte(team))
+		teams.Add(team, []byte(team))
 	}
 	x.cachedSample = sample{}
 	drawnTeams := teams.Values()
 	for _, team := range drawnTeams {
-		endpoints := reachapi.Lowest[netip.AddrPort]{Limit: sampleSize / len(drawnTeams)}
+		endpoints := reachapi.Sampler[netip.AddrPort]{Limit: sampleSize / len(drawnTeams)}
 		var buffer [64]byte
 		for name := range backends[team] {
 			for _, endpoint := range x.byBackend[name] {
 				if isReady(endpoint) {
-					endpoints.Offer(endpoint.Address, endpoint.Address.AppendTo(buffer[:0]))
+					endpoints.Add(endpoint.Address, endpoint.Address.AppendTo(buffer[:0]))
 				}
 			}
 		}

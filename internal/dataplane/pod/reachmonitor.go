@@ -51,9 +51,9 @@ func (m *reachMonitor) resample() {
 }
 
 // current returns the next message of the liveness stream. Each call keeps the checks running for idleTicks more.
-func (m *reachMonitor) current() reachapi.Pulse {
+func (m *reachMonitor) current() reachapi.Status {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.ticksLeft = idleTicks
-	return m.checks.Judge(m.sample...)
+	return m.checks.Status(m.sample...)
 }

@@ -88,7 +88,7 @@ func (p pair) differWithin(limit time.Duration) bool {
 	const step = 200 * time.Millisecond
 	for range limit / step {
 		time.Sleep(step)
-		if p.standby.current().ClearlyBetterThan(p.holder.current().Figure) {
+		if p.standby.current().ClearlyBetterThan(p.holder.current().Score) {
 			return true
 		}
 	}

@@ -62,10 +62,10 @@ func Run(ctx context.Context, options Options) error {
 	var decoder feed.TableDecoder
 	var receiver *feed.Receiver
 	receiver = feed.NewReceiver(feed.ReceiverOptions{
-		Logger:     options.Logger,
-		Source:     feed.SourceIn(options.FeedDir),
-		StateFile:  filepath.Join(options.StateDir, "table.json"),
-		SpareBytes: options.MemoryLimit / 10,
+		Logger:            options.Logger,
+		Source:            feed.SourceFromDir(options.FeedDir),
+		StateFile:         filepath.Join(options.StateDir, "table.json"),
+		MaxStateCopyBytes: options.MemoryLimit / 10,
 		Apply: func(edition *feed.Edition) error {
 			delta, err := decoder.Decode(edition)
 			if err != nil {

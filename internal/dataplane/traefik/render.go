@@ -76,7 +76,7 @@ func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
 			continue
 		}
 		port := httpListener{entries, r.addDirectMiddleware(listener)}
-		if outline := match.Shorten(r.router.Outline(table, listener)); outline != nil {
+		if outline := match.DropRedundant(r.router.Flatten(table, listener)); outline != nil {
 			r.addVirtualHosts(listener, port, outline)
 		}
 		if listener.OnlyVirtualHosts {
@@ -122,7 +122,7 @@ func (r *renderer) addDirectMiddleware(listener routing.Listener) string {
 func (r *renderer) addIngressRoutes() {
 	// admissions holds, by host and route name, a rule that matches the clients which each protected route admits.
 	admissions := map[string]map[string]string{}
-	plain := r.table.PlainRoutes()
+	plain := r.table.IngressRoutes()
 	for _, decided := range decide(plain, r.router.Ingress) {
 		host := r.ingressHostRule(decided.host)
 		name := label(decided.host + " " + string(decided.path.Type) + " " + decided.path.Value)
@@ -174,7 +174,7 @@ func (r *renderer) refuseUnsafePaths(host string, admissions map[string]map[stri
 		)
 	}
 	var admitted []string
-	reach := r.router.Ingress.Reach(host)
+	reach := r.router.Ingress.Candidates(host)
 	for _, over := range routing.HostsOver(host) {
 		for name, rule := range admissions[over] {
 			if route := r.table.Routes[name]; reach.Includes(&route) {
@@ -267,7 +267,7 @@ func (r *renderer) addRoute(name, rule string, priority int, route routing.Route
 	if len(route.Filters) > 0 || slices.ContainsFunc(route.Backends, usesTLS) {
 		r.out.HTTP.Routers[name+"-net"] = closedRouter
 	}
-	return len(route.Backends) > 0 || !route.Shut()
+	return len(route.Backends) > 0 || !route.IsClosed()
 }
 
 // requestKinds divides a route's requests into the kinds that need different middlewares or services.

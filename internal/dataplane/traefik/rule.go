@@ -105,7 +105,7 @@ func pathRule(path routing.PathMatch) string {
 }
 
 // looseRule returns a rule for the other paths that a lenient backend could read as this one; see
-// routing.LooseReadings.
+// routing.AlternatePaths.
 func looseRule(path routing.PathMatch) string {
 	const gap = "(?:" + looseSlash + looseParameter + ")"
 	if capability.IsPattern(path) { // Any unusual path with the same beginning could match the pattern.

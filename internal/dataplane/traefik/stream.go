@@ -25,7 +25,7 @@ func (r *renderer) addStreamListener(listener routing.Listener, entries []string
 		// With no router at all, Traefik would answer in HTTP.
 		tcpRouter := router{EntryPoints: entries, Rule: "HostSNI(`*`)", Service: r.tcpBackend(listener.Backend)}
 		r.out.TCP.Routers[label(listener.Name)] = r.withAccessRules(route, tcpRouter)
-	} else if len(servers) > 0 && !slices.ContainsFunc(route.Filters, routing.Filter.Guards) {
+	} else if len(servers) > 0 && !slices.ContainsFunc(route.Filters, routing.Filter.IsAccessRule) {
 		r.out.UDP.Services[label(listener.Backend)] = service{LoadBalancer: &loadBalancer{Servers: servers}}
 		r.out.UDP.Routers[label(listener.Name)] = router{EntryPoints: entries, Service: label(listener.Backend)}
 	} else {
@@ -40,7 +40,7 @@ func (r *renderer) withAccessRules(route routing.Route, tcpRouter router) router
 			allow := middleware{IPAllowList: allowList(filter)}
 			r.out.TCP.Middlewares[contentName("allow", allow)] = allow
 			tcpRouter.Middlewares = append(tcpRouter.Middlewares, contentName("allow", allow))
-		} else if filter.Guards() {
+		} else if filter.IsAccessRule() {
 			tcpRouter.Service = closedService
 		}
 	}
@@ -85,7 +85,7 @@ func (r *renderer) ingressEntries(host string) []string {
 
 // addPassthroughs adds the TCP routers of the Ingress routes that pass TLS through.
 func (r *renderer) addPassthroughs() {
-	hosts := slices.Sorted(maps.Keys(pathsByHost(r.table.PlainRoutes())))
+	hosts := slices.Sorted(maps.Keys(pathsByHost(r.table.IngressRoutes())))
 	for _, host := range hosts {
 		routeName, found := r.router.Ingress.Stream(host)
 		route := r.table.Routes[routeName]

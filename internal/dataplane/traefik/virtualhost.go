@@ -12,17 +12,17 @@ import (
 
 // addVirtualHosts adds the routers for one port's virtual hosts. These rank above all Ingress routers, so each excludes
 // the names that Ingress routes serve.
-func (r *renderer) addVirtualHosts(listener routing.Listener, port httpListener, outline []match.Site) {
+func (r *renderer) addVirtualHosts(listener routing.Listener, port httpListener, outline []match.HostRules) {
 	// Work on a copy of the renderer that knows only this port. The copy shares the output maps.
 	onPort := *r
 	onPort.httpEntries = port.entries
 	onPort.httpListeners = []httpListener{port}
 	rank := 4 * ranksPerTier
 	for i, hostRules := range slices.Backward(outline) {
-		if hostRules.Plain {
+		if hostRules.UsesIngress {
 			continue
 		}
-		name := label(fmt.Sprint(listener.Name, " ", hostRules.Host, " ", hostRules.Deep))
+		name := label(fmt.Sprint(listener.Name, " ", hostRules.Host, " ", hostRules.MultiLabel))
 		hosts := namesRule("HostRegexp", hostRules, outline[:i])
 		if hostRules.Stream {
 			rank++
@@ -86,10 +86,10 @@ func (r *renderer) addHostRules(namePrefix, hosts string, rules []match.Rule, ra
 
 // namesRule returns a rule that matches a host's names. It excludes the more specific hosts in earlier that have no
 // router of a higher rank.
-func namesRule(matcher string, hostRules match.Site, earlier []match.Site) string {
+func namesRule(matcher string, hostRules match.HostRules, earlier []match.HostRules) string {
 	var others []string
 	for _, other := range earlier {
-		if hostRules.Covers(other) && (other.Plain || hostRules.Stream && !other.Stream) {
+		if hostRules.Covers(other) && (other.UsesIngress || hostRules.Stream && !other.Stream) {
 			// Hosts within the excluded one have routers of their own, which rank higher.
 			others = append(others, "(?:"+namesPattern(other)+")")
 		}
@@ -102,11 +102,11 @@ func namesRule(matcher string, hostRules match.Site, earlier []match.Site) strin
 }
 
 // namesPattern returns a regular expression for a host's names.
-func namesPattern(hostRules match.Site) string {
+func namesPattern(hostRules match.HostRules) string {
 	switch {
 	case hostRules.Host == "":
 		return "^.*$"
-	case hostRules.Deep:
+	case hostRules.MultiLabel:
 		return "(?i)^.+" + literal(hostRules.Host[1:]) + `\.?$`
 	}
 	return hostPattern(hostRules.Host)

@@ -143,10 +143,10 @@ func (m *Monitor) takeDue() []*target {
 
 // Status scores how many of the given endpoints are reached. Each argument lists one team's endpoints, and must not be
 // empty. An endpoint that the monitor does not watch counts as uncertain.
-func (m *Monitor) Judge(teams ...[]netip.AddrPort) reachapi.Pulse {
+func (m *Monitor) Status(teams ...[]netip.AddrPort) reachapi.Status {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	status := reachapi.Pulse{Figure: reachapi.Figure{Teams: uint8(len(teams))}, CutOff: len(teams) > 0}
+	status := reachapi.Status{Score: reachapi.Score{Teams: uint8(len(teams))}, CutOff: len(teams) > 0}
 	for _, team := range teams {
 		var atLeast, atMost int
 		for _, address := range team {

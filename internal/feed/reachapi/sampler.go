@@ -9,7 +9,7 @@ import (
 
 // Sampler picks a stable sample: of the distinct values that it is given, it keeps those with the lowest hashes. So the
 // same values give the same sample in any order, and a small change to the input changes little of the sample.
-type Lowest[T any] struct {
+type Sampler[T any] struct {
 	// Limit is the size of the sample.
 	Limit int
 	kept  []hashed[T]
@@ -21,7 +21,7 @@ type hashed[T any] struct {
 }
 
 // Add considers a value for the sample. The key identifies the value, and is what is hashed.
-func (s *Lowest[T]) Offer(value T, key []byte) {
+func (s *Sampler[T]) Add(value T, key []byte) {
 	sum := sha256.Sum256(key)
 	hash := binary.BigEndian.Uint64(sum[:])
 	at, found := slices.BinarySearchFunc(s.kept, hash, func(each hashed[T], hash uint64) int {
@@ -34,7 +34,7 @@ func (s *Lowest[T]) Offer(value T, key []byte) {
 }
 
 // Values returns the sample, in the order of the hashes.
-func (s *Lowest[T]) Values() []T {
+func (s *Sampler[T]) Values() []T {
 	var values []T
 	for _, each := range s.kept {
 		values = append(values, each.value)

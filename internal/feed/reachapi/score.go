@@ -9,7 +9,7 @@ const (
 
 // Score says how many of a load balancer's endpoints a node can connect to, as a range of points. Proxies with the same
 // route table check the same endpoints, so their scores are comparable. The zero value means that nothing is known.
-type Figure struct {
+type Score struct {
 	// Teams counts the namespaces whose endpoints are checked. The highest possible score is Teams times TeamPoints.
 	Teams uint8 `json:"teams,omitempty"`
 	// AtLeast is the lower bound. It has the points of the endpoints that accept every connection.
@@ -24,13 +24,13 @@ type Figure struct {
 }
 
 // Known reports whether the score means anything. It is false if there are no endpoints to check, or no score was sent.
-func (s Figure) Known() bool { return s.Teams > 0 }
+func (s Score) Known() bool { return s.Teams > 0 }
 
 // ClearlyBetterThan reports whether an address should move from its holder to the node that has this score.
 //
 // It compares this score's lower bound with the holder's upper bound. Lost packets, and backends that are overloaded,
 // starting or stopping, only widen the ranges. So they cannot cause a move.
-func (s Figure) ClearlyBetterThan(holder Figure) bool {
+func (s Score) ClearlyBetterThan(holder Score) bool {
 	differentPods := s.Sample != 0 && holder.Sample != 0 && s.Sample != holder.Sample
 	if !s.Known() || !holder.Known() || differentPods {
 		return false
@@ -52,14 +52,14 @@ func (s Figure) ClearlyBetterThan(holder Figure) bool {
 }
 
 // MoreThanTwice reports whether this score's lower bound is more than twice the holder's upper bound.
-func (s Figure) MoreThanTwice(holder Figure) bool {
+func (s Score) MoreThanTwice(holder Score) bool {
 	return int(s.AtLeast)*int(holder.Teams) > 2*int(holder.AtMost)*int(s.Teams)
 }
 
 // Status is the result of checking a load balancer's backends from one node. A proxy sends it to its speaker as a line
 // of JSON on the liveness stream, /pulse.
-type Pulse struct {
-	Figure
+type Status struct {
+	Score
 	// CutOff is true if none of the checked endpoints answers, not even with a refusal.
 	CutOff bool `json:"cutOff,omitempty"`
 }

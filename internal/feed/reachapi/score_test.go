@@ -2,14 +2,14 @@ package reachapi
 
 import "testing"
 
-func exactScore(teams, points uint8) Figure {
-	return Figure{Teams: teams, AtLeast: points, AtMost: points}
+func exactScore(teams, points uint8) Score {
+	return Score{Teams: teams, AtLeast: points, AtMost: points}
 }
 
 func TestWhenAStandbyIsClearlyBetter(t *testing.T) {
 	for _, c := range []struct {
 		name            string
-		standby, holder Figure
+		standby, holder Score
 		want            bool
 	}{
 		{"the holder reaches nothing", exactScore(1, 30), exactScore(1, 0), true},
@@ -19,10 +19,10 @@ func TestWhenAStandbyIsClearlyBetter(t *testing.T) {
 		{"the holder has an older table", exactScore(3, 90), exactScore(2, 15), true},
 		{"the holder misses one endpoint of ten", exactScore(1, 30), exactScore(1, 27), false},
 		{"the backend is down for everyone", exactScore(1, 0), exactScore(1, 0), false},
-		{"the holder loses packets", exactScore(1, 30), Figure{Teams: 1, AtMost: 30}, false},
-		{"an overloaded backend accepts some of the standby's connections", Figure{Teams: 1, AtMost: 30}, exactScore(1, 0), false},
-		{"the holder's proxy gives no score", exactScore(1, 30), Figure{}, false},
-		{"the standby's proxy gives no score", Figure{}, exactScore(1, 0), false},
+		{"the holder loses packets", exactScore(1, 30), Score{Teams: 1, AtMost: 30}, false},
+		{"an overloaded backend accepts some of the standby's connections", Score{Teams: 1, AtMost: 30}, exactScore(1, 0), false},
+		{"the holder's proxy gives no score", exactScore(1, 30), Score{}, false},
+		{"the standby's proxy gives no score", Score{}, exactScore(1, 0), false},
 	} {
 		got := c.standby.ClearlyBetterThan(c.holder)
 		if got != c.want {

@@ -11,7 +11,7 @@ import (
 
 const (
 	// DecisionRenewal is how often the operator renews a decision.
-	RulingRenewal = time.Second
+	DecisionRenewal = time.Second
 	// DecisionLifetime is how long a speaker obeys a decision that is not renewed. Decisions expire so that failover
 	// never needs the operator.
 	DecisionLifetime = 5 * time.Second
@@ -20,7 +20,7 @@ const (
 )
 
 // Decision is the operator's choice between nodes that hold the same address and cannot exchange heartbeats.
-type Ruling struct {
+type Decision struct {
 	// Holder is the node that keeps the address.
 	Holder string `json:"holder"`
 	// Yield lists the nodes that must release the address. It is empty until Holder has echoed a round and so proved
@@ -31,18 +31,18 @@ type Ruling struct {
 }
 
 // Equal reports whether two decisions are the same.
-func (d Ruling) Equal(other Ruling) bool {
+func (d Decision) Equal(other Decision) bool {
 	return d.Holder == other.Holder && d.Round == other.Round && slices.Equal(d.Yield, other.Yield)
 }
 
 // ConflictingNodes returns, sorted, the nodes that hold or have yielded an address and that exchange no heartbeats with
 // the holder. Each of the two nodes must report the other as silent. That rules out a dead node, whose last report does
 // not list the holder as silent.
-func Rivals(reports map[string]Report, address netip.Addr, holder string) []string {
+func ConflictingNodes(reports map[string]Report, address netip.Addr, holder string) []string {
 	var conflicting []string
 	for node, report := range reports {
 		state := report.Addresses[address]
-		if (state.Holding || state.YieldsTo != "") && MissEachOther(reports, node, holder) {
+		if (state.Holding || state.YieldsTo != "") && AreMutuallySilent(reports, node, holder) {
 			conflicting = append(conflicting, node)
 		}
 	}
@@ -51,7 +51,7 @@ func Rivals(reports map[string]Report, address netip.Addr, holder string) []stri
 }
 
 // AreMutuallySilent reports whether each of two nodes lists the other as silent.
-func MissEachOther(reports map[string]Report, a, b string) bool {
+func AreMutuallySilent(reports map[string]Report, a, b string) bool {
 	return slices.Contains(reports[a].Silent, b) && slices.Contains(reports[b].Silent, a)
 }
 
@@ -91,8 +91,8 @@ type echo struct {
 
 // Decide returns a decision for each address that has conflicting nodes. While there is any decision, call it at least
 // once in each DecisionRenewal.
-func (a *Arbiter) Rule(reports map[string]Report, now time.Time) map[netip.Addr]Ruling {
-	decisions := map[netip.Addr]Ruling{}
+func (a *Arbiter) Decide(reports map[string]Report, now time.Time) map[netip.Addr]Decision {
+	decisions := map[netip.Addr]Decision{}
 	echoes := map[netip.Addr]echo{}
 	for address := range addressesHeldWithSilentPeers(reports) {
 		holder, conflicting := chooseHolder(reports, address)
@@ -100,12 +100,12 @@ func (a *Arbiter) Rule(reports map[string]Report, now time.Time) map[netip.Addr]
 			continue
 		}
 		last := a.echoes[address]
-		round := reports[holder].Addresses[address].RulingRound
+		round := reports[holder].Addresses[address].DecisionRound
 		if last.holder != holder || last.round != round {
 			last = echo{holder: holder, round: round, at: now}
 		}
 		echoes[address] = last
-		decision := Ruling{Holder: holder, Round: now.UnixNano() / int64(RulingRenewal)}
+		decision := Decision{Holder: holder, Round: now.UnixNano() / int64(DecisionRenewal)}
 		holderIsAlive := round != 0 && now.Sub(last.at) < echoLifetime
 		if holderIsAlive {
 			decision.Yield = conflicting
@@ -140,7 +140,7 @@ func addressesHeldWithSilentPeers(reports map[string]Report) map[netip.Addr]bool
 // takes the address again and becomes the latest holder.
 func chooseHolder(reports map[string]Report, address netip.Addr) (holder string, conflicting []string) {
 	holder = LatestHolder(reports, address)
-	for _, node := range Rivals(reports, address, holder) {
+	for _, node := range ConflictingNodes(reports, address, holder) {
 		if reports[node].Addresses[address].servesBetterThan(reports[holder].Addresses[address]) {
 			holder = node
 		}
@@ -148,5 +148,5 @@ func chooseHolder(reports map[string]Report, address netip.Addr) (holder string,
 	if !reports[holder].Addresses[address].Holding {
 		return holder, nil
 	}
-	return holder, Rivals(reports, address, holder)
+	return holder, ConflictingNodes(reports, address, holder)
 }

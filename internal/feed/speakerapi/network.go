@@ -23,7 +23,7 @@ type Interface struct {
 }
 
 // IsExplicit reports whether an admin has selected the network, by an interface name or by CIDRs.
-func (n Network) Named() bool { return n.Interface != "" || len(n.CIDRs) > 0 }
+func (n Network) IsExplicit() bool { return n.Interface != "" || len(n.CIDRs) > 0 }
 
 func (n Network) String() string {
 	if n.Interface != "" {
@@ -46,7 +46,7 @@ func (n Network) MatchesPrefix(prefix netip.Prefix, address netip.Addr) bool {
 }
 
 // CanAnnounce reports whether a node with these interfaces can announce the address.
-func (n Network) Reaches(interfaces []Interface, address netip.Addr) bool {
+func (n Network) CanAnnounce(interfaces []Interface, address netip.Addr) bool {
 	return slices.ContainsFunc(interfaces, func(each Interface) bool {
 		if n.Interface != "" {
 			return each.Name == n.Interface

@@ -53,7 +53,7 @@ type Address struct {
 	// kube-proxy counts no local endpoint on that port.
 	HealthCheckPort uint16 `json:"healthCheckPort,omitempty"`
 	// Decision is set while nodes that cannot exchange heartbeats compete for the address.
-	Ruling Ruling `json:"ruling,omitzero"`
+	Decision Decision `json:"ruling,omitzero"`
 	// Forwarding is what kube-proxy's rules on an eligible node must do with the address.
 	Forwarding Forwarding `json:"forwarding,omitzero"`
 }
@@ -108,9 +108,9 @@ type AddressState struct {
 	CutOff bool `json:"cutOff,omitempty"`
 	// Reach says how many of the backends this node reaches. It changes often and only the Arbiter needs it, so it is
 	// set only while a peer is silent.
-	Reach reachapi.Figure `json:"reach,omitzero"`
+	Reach reachapi.Score `json:"reach,omitzero"`
 	// DecisionRound echoes the round of a decision that chose this node. It shows the operator that the node is alive.
-	RulingRound int64 `json:"rulingRound,omitempty"`
+	DecisionRound int64 `json:"rulingRound,omitempty"`
 	// YieldsTo is the node that the operator has chosen as the holder instead of this node.
 	YieldsTo string `json:"yieldsTo,omitempty"`
 }

@@ -88,7 +88,7 @@ func TestTheDoctorRunsOnDemandAndRarely(t *testing.T) {
 
 func TestTheDemoIsShownLive(t *testing.T) {
 	files := &Files{}
-	if err := demo.Run(t.Context(), demo.Options{Once: true, Out: io.Discard, OnStatus: files.Take}); err != nil {
+	if err := demo.Run(t.Context(), demo.Options{Once: true, Out: io.Discard, OnStatus: files.SetStatus}); err != nil {
 		t.Fatal(err)
 	}
 	state, err := files.read(t.Context())

@@ -25,7 +25,7 @@ type Files struct {
 }
 
 // SetStatus stores a new status. Pass it as standalone.Options.OnStatus.
-func (f *Files) Take(status standalone.Status) { f.status.Store(&status) }
+func (f *Files) SetStatus(status standalone.Status) { f.status.Store(&status) }
 
 // Source returns a source that shows the status that was stored last.
 func (f *Files) Source() Source { return Source{Read: f.read, Examine: f.examine} }
@@ -37,7 +37,7 @@ func (f *Files) read(context.Context) (State, error) {
 		return State{}, errStarting
 	}
 	objects, resolution := status.Objects()
-	running := map[types.NamespacedName]overview.Live{}
+	running := map[types.NamespacedName]overview.RunState{}
 	for _, claim := range status.Claims {
 		running[claim.Key] = runStateOf(claim, status.Findings)
 	}
@@ -64,11 +64,11 @@ func (f *Files) examine(context.Context) (doctor.Report, error) {
 		return doctor.Report{}, errStarting
 	}
 	objects, resolution := status.Objects()
-	return doctor.Report{Findings: doctor.FromObjects(objects, resolution, time.Now())}, nil
+	return doctor.Report{Findings: doctor.ExamineObjects(objects, resolution, time.Now())}, nil
 }
 
 // runStateOf builds the status that an operator would write for a claim, from what `berth run` knows about the claim.
-func runStateOf(claim standalone.Claim, findings []standalone.Finding) overview.Live {
+func runStateOf(claim standalone.Claim, findings []standalone.Finding) overview.RunState {
 	status := berthv1.LoadBalancerClaimStatus{}
 	status.ClassName = claim.ClassName
 	status.IngressClassName = claim.IngressClass
@@ -78,7 +78,7 @@ func runStateOf(claim standalone.Claim, findings []standalone.Finding) overview.
 		status.Addresses = append(status.Addresses, address.String())
 		status.Holders = append(status.Holders, berthv1.Holder{Address: address.String(), Node: claim.Holders[address]})
 	}
-	isServed := len(claim.URLs) > 0 || len(claim.Elsewhere) > 0
+	isServed := len(claim.URLs) > 0 || len(claim.HeldByPeers) > 0
 	if len(claim.Ports) > 0 {
 		status.Proxies = []berthv1.Proxy{{Name: "berth run", Node: standalone.ThisHost, Serving: isServed}}
 	}
@@ -92,5 +92,5 @@ func runStateOf(claim standalone.Claim, findings []standalone.Finding) overview.
 		}
 	}
 	status.Conditions = []metav1.Condition{ready}
-	return overview.Live{Status: status, Ports: claim.Ports, Failing: claim.Failing}
+	return overview.RunState{Status: status, Ports: claim.Ports, Failing: claim.Failing}
 }

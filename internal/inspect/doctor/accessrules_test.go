@@ -63,7 +63,7 @@ func TestTheDoctorNamesWhatTheUpgradeClosesOrRestricts(t *testing.T) {
 			ObjectMeta: metav1.ObjectMeta{Name: "berth-operator", Labels: map[string]string{"app.kubernetes.io/version": release}},
 		}}
 		var r Report
-		checkAccessRules(&examination{World: objects, Resolution: resolution, now: time.Now()}, &r)
+		checkAccessRules(&examination{Snapshot: objects, Resolution: resolution, now: time.Now()}, &r)
 		return r.finalize(nil).Findings
 	}
 	var got []string

@@ -49,7 +49,7 @@ func (b backend) targetPort() intstr.IntOrString {
 func (e *examination) findBackends() []backend {
 	podsByNamespace := map[string][]*corev1.Pod{}
 	for _, pod := range e.allPods {
-		if !children.Ended(pod) {
+		if !children.HasEnded(pod) {
 			podsByNamespace[pod.Namespace] = append(podsByNamespace[pod.Namespace], pod)
 		}
 	}

@@ -17,7 +17,7 @@ import (
 // It reports the calls that lack a grant. It also reports the TLS calls that have no annotation for verification,
 // because the proxy then accepts only a public CA.
 func checkCalls(e *examination, r *Report) {
-	calls, in := resolve.Calls(e.World, e.namespace, e.Resolution)
+	calls, in := resolve.ListCalls(e.Snapshot, e.namespace, e.Resolution)
 	resolver := ingress.NewResolver(in)
 	var refused []ingress.Call
 	for _, call := range calls {
@@ -63,7 +63,7 @@ func (e *examination) checkResolvedCall(resolver *ingress.Resolver, call ingress
 	}
 	if len(addresses) == 0 {
 		// The name may be a Service's name in a cluster domain other than cluster.local.
-		if guessed := resolver.CheckOtherDomain(call); guessed.Refused {
+		if guessed := resolver.CheckUnresolved(call); guessed.Refused {
 			return []ingress.Call{guessed}
 		}
 		r.addNotChecked("whether %s leads into the cluster: it did not resolve here; pass the cluster's DNS server in --dns-server",

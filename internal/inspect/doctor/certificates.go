@@ -83,7 +83,7 @@ func (e *examination) checkDefaultCertificate(r *Report, claim *plan.Claim, chai
 	if leaf != nil {
 		e.checkExpiry(r, "Secret "+secret.String(), leaf, expiryNotice, object, renewSecretRemedy)
 	} else {
-		leaf = firstCertificate(e.IssuedTo(claim.Balancer).Chain)
+		leaf = firstCertificate(e.IssuedCertificate(claim.Balancer).Chain)
 		if leaf != nil && !caReported {
 			// The operator renews this certificate, so the doctor warns only when the renewal is overdue.
 			notice := min(expiryNotice, leaf.NotAfter.Sub(leaf.NotBefore)/6)

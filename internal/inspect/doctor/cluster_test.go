@@ -57,7 +57,7 @@ type cluster struct {
 func healthyCluster(t *testing.T) cluster {
 	const ready = `conditions: [{type: Ready, status: "True"}]`
 	e := &examination{
-		World:           &snapshot.World{},
+		Snapshot:        &snapshot.Snapshot{},
 		now:             time.Now(),
 		namespace:       "berth-system",
 		isCluster:       true,
@@ -116,7 +116,7 @@ func healthyCluster(t *testing.T) cluster {
 	c.storeRecords()
 	var ledger plan.Plan
 	for range 4 { // As the operator does: store the plan, and plan again.
-		ledger = resolve.Cluster(e.World, e.namespace, ledger.Ledger, e.now).Plan
+		ledger = resolve.Cluster(e.Snapshot, e.namespace, ledger.Ledger, e.now).Plan
 		e.LoadBalancers = nil
 		for _, balancer := range ledger.Balancers {
 			e.LoadBalancers = append(e.LoadBalancers, balancer.Object)
@@ -142,7 +142,7 @@ func (c cluster) storeRecords() {
 // report plans again from the edited objects, and runs every check.
 func (c cluster) report() Report {
 	c.storeRecords()
-	c.Resolution = resolve.Cluster(c.World, c.namespace, nil, c.now)
+	c.Resolution = resolve.Cluster(c.Snapshot, c.namespace, nil, c.now)
 	c.backends = c.findBackends()
 	r := &Report{}
 	c.runChecks(r)

@@ -71,7 +71,7 @@ func (e *examination) checkSpeakers(r *Report) {
 	stale := e.staleAddresses()
 	isExpected := func(node string) bool { return hasNewSpeaker[node] || stale[node] != nil }
 	for _, node := range sortedKeys(e.nodeRecords) {
-		for _, peer := range e.nodeRecords[node].Unheard {
+		for _, peer := range e.nodeRecords[node].SilentPeers {
 			peerIsUp := e.nodeRecords[peer].Reporting && e.kubeletErrors[peer] == nil
 			if peerIsUp && !isExpected(node) && !isExpected(peer) {
 				r.add(e.heartbeatsFinding(fmt.Sprintf("%s gets no heartbeats from %s, though both report to the operator", node, peer)))
@@ -182,7 +182,7 @@ func checkHostPorts(e *examination, r *Report) {
 		return
 	}
 	for _, pod := range e.allPods {
-		if children.Ended(pod) || pod.DeletionTimestamp != nil || pod.Spec.NodeName == "" {
+		if children.HasEnded(pod) || pod.DeletionTimestamp != nil || pod.Spec.NodeName == "" {
 			continue
 		}
 		object := "Pod " + keyOf(pod).String()

@@ -102,7 +102,7 @@ func TestChecks(t *testing.T) {
 		}},
 		{"speaker", SpeakerNotReporting, "speaker2", editNode2(func(r *nodes.Record) { r.Reporting = false })},
 		{"heartbeats", HeartbeatsBlocked, "node2 gets no heartbeats from node1",
-			editNode2(func(r *nodes.Record) { r.Unheard = []string{"node1"} })},
+			editNode2(func(r *nodes.Record) { r.SilentPeers = []string{"node1"} })},
 		{"IPVS", StrictARP, "arp_ignore", editNode2(func(r *nodes.Record) { r.IPVS = true })},
 		{"strict IPVS", "", "", editNode2(func(r *nodes.Record) { r.IPVS, r.StrictARP = true, true })},
 		{"foreign", ForeignMachine, "said by the operator", withCondition("Ready", "AddressAnsweredByOther")},

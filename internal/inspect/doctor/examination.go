@@ -26,7 +26,7 @@ const (
 
 // examination is everything that one run of the doctor has read and probed. The checks only read it.
 type examination struct {
-	*snapshot.World
+	*snapshot.Snapshot
 	// Resolution has the plan and the route tables, which the doctor computes with the operator's own code.
 	resolve.Resolution
 	now time.Time
@@ -47,7 +47,7 @@ type examination struct {
 	monitors  []monitor
 	kubeProxy kubeProxyConfig
 	// plannedPools are the ranges given with --pool.
-	plannedPools []Span
+	plannedPools []AddressRange
 	backends     []backend
 
 	// The remaining fields are the results of the probes.
@@ -82,8 +82,8 @@ type kubeProxyConfig struct {
 }
 
 // ExamineObjects runs only the checks that need no cluster. It is for objects that come from manifest files.
-func FromObjects(objects *snapshot.World, resolution resolve.Resolution, now time.Time) []Finding {
-	e := &examination{World: objects, Resolution: resolution, now: now, isInstalled: true}
+func ExamineObjects(objects *snapshot.Snapshot, resolution resolve.Resolution, now time.Time) []Finding {
+	e := &examination{Snapshot: objects, Resolution: resolution, now: now, isInstalled: true}
 	e.backends = e.findBackends()
 	report := &Report{}
 	e.runChecks(report)

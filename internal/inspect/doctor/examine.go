@@ -40,7 +40,7 @@ type Options struct {
 	// Skip names the checks to leave out.
 	Skip []string
 	// Pools are the ranges of pools that do not exist yet. They are checked like existing pools.
-	Pools []Span
+	Pools []AddressRange
 	// Timeout limits reading and probing together. It defaults to DefaultTimeout.
 	Timeout time.Duration
 }
@@ -130,7 +130,7 @@ func (e *examination) read(ctx context.Context, api client.WithWatch, report *Re
 		snapshotErr, podsErr, policiesErr, kubeProxyErr error
 	)
 	lenient := &lenientClient{WithWatch: api, report: report, nodeAnnotations: map[string]map[string]string{}}
-	lists.Go(func() { e.World, snapshotErr = cache.Read(ctx, lenient, e.namespace) })
+	lists.Go(func() { e.Snapshot, snapshotErr = cache.Read(ctx, lenient, e.namespace) })
 	lists.Go(func() {
 		// A large cluster has many pods. Resource version 0 lets the API server answer from its cache.
 		podsErr = api.List(ctx, &allPods, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
@@ -161,7 +161,7 @@ func (e *examination) read(ctx context.Context, api client.WithWatch, report *Re
 	e.now = time.Now()
 	e.nodeRecords = nodes.Read(e.ConfigMaps)
 	e.isInstalled = e.operator() != nil || len(e.Claims)+len(e.LoadBalancers) > 0
-	e.Resolution = resolve.Cluster(e.World, e.namespace, nil, e.now)
+	e.Resolution = resolve.Cluster(e.Snapshot, e.namespace, nil, e.now)
 	e.backends = e.findBackends()
 	return nil
 }
@@ -176,11 +176,11 @@ func (e *examination) recordLocalNode(report *Report) {
 		// The host name and the boot ID identify the node even after its address has changed.
 		isSameBoot := len(bootID) > 0 && node.Status.NodeInfo.BootID == strings.TrimSpace(string(bootID))
 		isSameMachine := isSameBoot && strings.EqualFold(node.Name, hostname)
-		if !isSameMachine && !slices.ContainsFunc(internalIPs(node), record.Has) {
+		if !isSameMachine && !slices.ContainsFunc(internalIPs(node), record.HasAddress) {
 			continue
 		}
 		var err error
-		record.Host, err = host.Look()
+		record.Host, err = host.Read()
 		if err != nil {
 			report.addNotChecked("this machine's routes: %v", err)
 		}

@@ -14,7 +14,7 @@ import (
 func checkExternalIPs(e *examination, r *Report) {
 	diverted := facts{}
 	for _, balancer := range e.Plan.Balancers {
-		for _, diversion := range balancer.Diversions {
+		for _, diversion := range balancer.ExternalIPConflicts {
 			diverted.add(keyOf(diversion.Service).String(),
 				"spec.externalIPs has %s, which is the address of %s", diversion.Address, ownerTitle(balancer))
 		}
@@ -55,7 +55,7 @@ func (e *examination) describeExternalIPs(service *corev1.Service) []string {
 	for _, address := range plan.ExternalIPs(service) {
 		line := "spec.externalIPs has " + address.String()
 		for _, pool := range e.Pools {
-			if ipam.Lists(pool.Spec.Addresses, address) {
+			if ipam.RangesContain(pool.Spec.Addresses, address) {
 				line += ", so pool " + pool.Name + " does not hand that address out"
 			}
 		}

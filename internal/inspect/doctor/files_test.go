@@ -24,7 +24,7 @@ spec:
 			t.Fatal(err)
 		}
 		objects, resolution := standalone.Resolve(set)
-		findings, got := doctor.FromObjects(objects, resolution, time.Now()), ""
+		findings, got := doctor.ExamineObjects(objects, resolution, time.Now()), ""
 		for _, finding := range findings {
 			got += finding.Check
 		}

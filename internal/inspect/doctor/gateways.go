@@ -51,9 +51,9 @@ func checkGateways(e *examination, r *Report) {
 	}
 	for _, g := range e.Plan.Gateways {
 		object := objectref.To(objectref.Gateway, g.Key())
-		hasOwnBalancer := g.On != nil && g.On.Gateway != nil
-		if hasOwnBalancer && g.On.Problem != nil {
-			reported[faultKey{object, g.On.Problem.Message()}] = true // checkObjects reports this fault.
+		hasOwnBalancer := g.ServedBy != nil && g.ServedBy.Gateway != nil
+		if hasOwnBalancer && g.ServedBy.Problem != nil {
+			reported[faultKey{object, g.ServedBy.Problem.Message()}] = true // checkObjects reports this fault.
 		}
 		if refusal := g.Placement.Refusal; refusal != nil {
 			addOnce(object, refusal, notReadyFinding(GatewayNotReady, object.String(), refusal))

@@ -16,7 +16,7 @@ import (
 )
 
 func TestAGatewayIsReportedOnlyIfNoControllerHasItsClass(t *testing.T) {
-	e := &examination{World: &snapshot.World{}}
+	e := &examination{Snapshot: &snapshot.Snapshot{}}
 	e.GatewayAPI.Classes = []*gatewayv1.GatewayClass{{ObjectMeta: metav1.ObjectMeta{Name: "theirs"}}}
 	for _, name := range []string{"theirs", "typo"} {
 		e.GatewayAPI.Gateways = append(e.GatewayAPI.Gateways, &gatewayv1.Gateway{
@@ -62,7 +62,7 @@ func TestAListenersCertificatesMustCoverItsRoutes(t *testing.T) {
 		}
 		objects, resolution := standalone.Resolve(set)
 		var got, want []string
-		for _, finding := range FromObjects(objects, resolution, time.Now()) {
+		for _, finding := range ExamineObjects(objects, resolution, time.Now()) {
 			got = append(got, finding.Check+": "+finding.Object+": "+finding.Summary)
 		}
 		if !covered {

@@ -38,7 +38,7 @@ func refusedHostFinding(claim *plan.Claim, use hosts.Use, ownedHost string, owne
 		Remedy:   "Use another host. ",
 	}
 	if !owner.Released.IsZero() {
-		until := owner.Released.Add(hosts.Hold).Format(time.RFC3339)
+		until := owner.Released.Add(hosts.ReservationPeriod).Format(time.RFC3339)
 		finding.Evidence = append(finding.Evidence, "that namespace no longer routes the host, and keeps it until "+until)
 	}
 	switch {

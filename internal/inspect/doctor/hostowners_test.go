@@ -61,7 +61,7 @@ func TestTheDoctorNamesTheHostsThatLoseAnotherTeamsWildcardCertificate(t *testin
 
 func TestTheDoctorSaysWhatAHostsGrantWouldDo(t *testing.T) {
 	c := healthyCluster(t)
-	claim, released := resolve.Cluster(c.World, c.namespace, nil, c.now).Plan.Claims[0], time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	claim, released := resolve.Cluster(c.Snapshot, c.namespace, nil, c.now).Plan.Claims[0], time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	owners := hosts.Decide(hosts.Input{Namespace: "edge", Recorded: hosts.Hosts{
 		"a.test": {Namespace: "shop", Ingress: true}, "*.x.test": {Namespace: "docs", Ingress: true, Released: released},
 	}})

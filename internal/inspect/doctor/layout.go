@@ -14,7 +14,7 @@ import (
 // Layout is the address ranges of a planned cluster, as given to `berth doctor --plan`.
 type Layout struct {
 	LANs, Services, Pods []netip.Prefix
-	Pools                []Span
+	Pools                []AddressRange
 	DNS                  []netip.Addr
 }
 
@@ -49,25 +49,25 @@ func Advise(layout Layout) Advice {
 	lans := labelPrefixes("the LAN", layout.LANs)
 	services := labelPrefixes("the Service CIDR", layout.Services)
 	pods := labelPrefixes("the pod CIDR", layout.Pods)
-	var servers, pools []Span
+	var servers, pools []AddressRange
 	for _, server := range layout.DNS {
-		servers = append(servers, Span{"the DNS server " + server.String(), netipx.IPRangeFrom(server, server)})
+		servers = append(servers, AddressRange{"the DNS server " + server.String(), netipx.IPRangeFrom(server, server)})
 	}
 	for _, pool := range layout.Pools {
-		pools = append(pools, Span{"the pool " + pool.Text, pool.Range})
+		pools = append(pools, AddressRange{"the pool " + pool.Text, pool.Range})
 	}
 	a := &adviser{proposals: []Proposal{}}
 
 	allGiven := slices.Concat(lans, services, pods, servers, pools)
 	for i, cidr := range layout.Services {
 		others := slices.Concat(lans, servers, pods, services[:i])
-		a.checkOverlap(ServiceCIDROverlap, "service-cidr", cidr.String(), services[i], others, func() (Span, bool) {
+		a.checkOverlap(ServiceCIDROverlap, "service-cidr", cidr.String(), services[i], others, func() (AddressRange, bool) {
 			return findFreePrefix(cidr, slices.Concat(allGiven, a.proposed))
 		})
 	}
 	for i, cidr := range layout.Pods {
 		others := slices.Concat(lans, servers, pods[:i])
-		a.checkOverlap(PodCIDROverlap, "pod-cidr", cidr.String(), pods[i], others, func() (Span, bool) {
+		a.checkOverlap(PodCIDROverlap, "pod-cidr", cidr.String(), pods[i], others, func() (AddressRange, bool) {
 			return findFreePrefix(cidr, slices.Concat(allGiven, a.proposed))
 		})
 	}
@@ -75,7 +75,7 @@ func Advise(layout Layout) Advice {
 	// A CIDR that will move no longer conflicts with the pools.
 	fixed := slices.Concat(servers, a.notMoved("service-cidr", layout.Services, services), a.notMoved("pod-cidr", layout.Pods, pods))
 	for i, pool := range layout.Pools {
-		a.checkOverlap(PoolOverlap, "pool", pool.Text, pools[i], slices.Concat(fixed, pools[:i]), func() (Span, bool) {
+		a.checkOverlap(PoolOverlap, "pool", pool.Text, pools[i], slices.Concat(fixed, pools[:i]), func() (AddressRange, bool) {
 			return findFreePool(pool.Range, layout.LANs, slices.Concat(fixed, pools, a.proposed))
 		})
 		containsPool := func(lan netip.Prefix) bool { return containsRange(lan, pool.Range) }
@@ -90,9 +90,9 @@ func Advise(layout Layout) Advice {
 }
 
 // labelPrefixes turns CIDRs into ranges whose text is, for example, "the LAN 192.168.1.0/24".
-func labelPrefixes(noun string, cidrs []netip.Prefix) (labelled []Span) {
+func labelPrefixes(noun string, cidrs []netip.Prefix) (labelled []AddressRange) {
 	for _, cidr := range cidrs {
-		labelled = append(labelled, Span{noun + " " + cidr.String(), netipx.RangeOfPrefix(cidr)})
+		labelled = append(labelled, AddressRange{noun + " " + cidr.String(), netipx.RangeOfPrefix(cidr)})
 	}
 	return labelled
 }
@@ -102,12 +102,12 @@ type adviser struct {
 	report    Report
 	proposals []Proposal
 	// proposed has the range of each proposal, so that later proposals can avoid it.
-	proposed []Span
+	proposed []AddressRange
 }
 
 // checkOverlap adds a finding if the checked range overlaps any of the others, and then proposes the range that findFree returns.
 // The flag and the given value are the command-line argument that the checked range came from.
-func (a *adviser) checkOverlap(check, flag, given string, checked Span, others []Span, findFree func() (Span, bool)) {
+func (a *adviser) checkOverlap(check, flag, given string, checked AddressRange, others []AddressRange, findFree func() (AddressRange, bool)) {
 	finding := Finding{
 		Check: check, Severity: Problem, Object: "--" + flag + " " + given,
 		Remedy: "No range of that size is free; choose a smaller one.",
@@ -136,7 +136,7 @@ func (a *adviser) checkOverlap(check, flag, given string, checked Span, others [
 }
 
 // notMoved returns the labelled ranges of those CIDRs of a flag that have no proposal. The two slices are in the same order.
-func (a *adviser) notMoved(flag string, cidrs []netip.Prefix, labelled []Span) (kept []Span) {
+func (a *adviser) notMoved(flag string, cidrs []netip.Prefix, labelled []AddressRange) (kept []AddressRange) {
 	for i, cidr := range cidrs {
 		movesCIDR := func(proposal Proposal) bool { return proposal.Flag == flag && proposal.Given == cidr.String() }
 		if !slices.ContainsFunc(a.proposals, movesCIDR) {
@@ -147,7 +147,7 @@ func (a *adviser) notMoved(flag string, cidrs []netip.Prefix, labelled []Span) (
 }
 
 // freeAddresses returns the addresses of the ranges that are neither taken nor avoided.
-func freeAddresses(ranges []netip.Prefix, taken []Span, avoided []netip.Prefix) *netipx.IPSet {
+func freeAddresses(ranges []netip.Prefix, taken []AddressRange, avoided []netip.Prefix) *netipx.IPSet {
 	var builder netipx.IPSetBuilder
 	for _, each := range ranges {
 		builder.AddPrefix(each)
@@ -164,21 +164,21 @@ func freeAddresses(ranges []netip.Prefix, taken []Span, avoided []netip.Prefix) 
 
 // findFreePrefix finds a free private CIDR of the same family and size as the original.
 // It chooses among the common defaults only if no other free range is large enough.
-func findFreePrefix(original netip.Prefix, taken []Span) (Span, bool) {
+func findFreePrefix(original netip.Prefix, taken []AddressRange) (AddressRange, bool) {
 	for _, avoided := range [][]netip.Prefix{commonDefaults(), nil} {
 		for _, free := range freeAddresses(privateRanges(), taken, avoided).Prefixes() {
 			if free.Addr().Is4() == original.Addr().Is4() && free.Bits() <= original.Bits() {
 				chosen := netip.PrefixFrom(free.Addr(), original.Bits())
-				return Span{chosen.String(), netipx.RangeOfPrefix(chosen)}, true
+				return AddressRange{chosen.String(), netipx.RangeOfPrefix(chosen)}, true
 			}
 		}
 	}
-	return Span{}, false
+	return AddressRange{}, false
 }
 
 // findFreePool finds a free range of the same family and size as the original, inside a LAN if there is a LAN of that family.
 // It searches from the highest address down, because routers and servers tend to have low addresses.
-func findFreePool(original netipx.IPRange, lans []netip.Prefix, taken []Span) (Span, bool) {
+func findFreePool(original netipx.IPRange, lans []netip.Prefix, taken []AddressRange) (AddressRange, bool) {
 	is4 := original.From().Is4()
 	searched := slices.DeleteFunc(slices.Clone(lans), func(lan netip.Prefix) bool { return lan.Addr().Is4() != is4 })
 	var avoided []netip.Prefix
@@ -203,8 +203,8 @@ func findFreePool(original netipx.IPRange, lans []netip.Prefix, taken []Span) (S
 		if fits && free.From().Is4() == is4 {
 			first, _ := netip.AddrFromSlice(start.FillBytes(make([]byte, free.To().BitLen()/8)))
 			chosen := netipx.IPRangeFrom(first, free.To())
-			return Span{ipam.Format(ipam.SetOf(chosen)), chosen}, true
+			return AddressRange{ipam.Format(ipam.SetOf(chosen)), chosen}, true
 		}
 	}
-	return Span{}, false
+	return AddressRange{}, false
 }

@@ -24,14 +24,14 @@ func TestProposalsEndEveryClash(t *testing.T) {
 		pool := netipx.RangeOfPrefix(cidr(27, 30))
 		given := Layout{
 			LANs: []netip.Prefix{cidr(20, 24), cidr(22, 24)}, Services: []netip.Prefix{cidr(14, 24)}, Pods: []netip.Prefix{cidr(14, 24)},
-			Pools: []Span{{pool.String(), pool}}, DNS: []netip.Addr{cidr(32, 32).Addr()},
+			Pools: []AddressRange{{pool.String(), pool}}, DNS: []netip.Addr{cidr(32, 32).Addr()},
 		}
 		advice, next := Advise(given), given
 		for _, each := range advice.Proposals {
 			moved[each.Flag]++
 			if each.Flag == "pool" {
 				span, err := ipam.ParseRange(each.Use)
-				next.Pools = []Span{{each.Use, span}}
+				next.Pools = []AddressRange{{each.Use, span}}
 				if err != nil || ipam.Count(ipam.SetOf(span)) != ipam.Count(ipam.SetOf(pool)) || !anyContains(given.LANs, span.From()) {
 					t.Fatalf("%v: %v is of another size, or off the LAN", given, each)
 				}

@@ -65,7 +65,7 @@ func (e *examination) leasedNodeAddresses(node *corev1.Node) []netip.Addr {
 	}
 	record := e.nodeRecords[node.Name]
 	internal := internalIPs(node)
-	hasMoved := !slices.ContainsFunc(internal, func(ip netip.Addr) bool { return ip.Is4() && record.Has(ip) })
+	hasMoved := !slices.ContainsFunc(internal, func(ip netip.Addr) bool { return ip.Is4() && record.HasAddress(ip) })
 	var leased []netip.Addr
 	for _, address := range record.Leased {
 		isReplacement := hasMoved && !e.isVirtualIP(address) && mayShareSubnet(internal, address)
@@ -84,7 +84,7 @@ func (e *examination) staleAddresses() facts {
 	for _, node := range e.Nodes {
 		record := e.nodeRecords[node.Name]
 		for _, address := range internalIPs(node) {
-			if hasInterfaceReport(record) && !record.Has(address) {
+			if hasInterfaceReport(record) && !record.HasAddress(address) {
 				stale.add(node.Name, "%s registers %s, which none of its interfaces has; they have %s",
 					node.Name, address, shortList(describeLANAddresses(node, record)))
 			}
@@ -149,7 +149,7 @@ func (e *examination) hasLostAddress(node *corev1.Node, address netip.Addr) bool
 	if hasInterfaceReport(record) {
 		// An ExternalIP often belongs to a NAT device, so no interface needs to have it.
 		isExternalIP := isRegistered && !slices.Contains(internalIPs(node), address)
-		return !record.Has(address) && !isExternalIP
+		return !record.HasAddress(address) && !isExternalIP
 	}
 	// The interfaces are unknown, so an address on another subnet may belong to a second interface.
 	return !isRegistered && (slices.Contains(record.Former, address) || mayShareSubnet(registered, address))

@@ -225,7 +225,12 @@ func remedyOf(cause *fault.Fault, object string) string {
 	if cause.Remedy == "" {
 		return "Fix the findings above first, then read the conditions and events of " + object + "."
 	}
-	return strings.ToUpper(cause.Remedy[:1]) + strings.TrimSuffix(cause.Remedy[1:], ".") + "."
+	return asSentence(cause.Remedy)
+}
+
+// asSentence gives text a capital letter and a full stop. The text must not be empty.
+func asSentence(text string) string {
+	return strings.ToUpper(text[:1]) + strings.TrimSuffix(text[1:], ".") + "."
 }
 
 // hasStoppedServing reports whether a load balancer was ready earlier, and now does not answer its clients.
@@ -272,7 +277,7 @@ func (e *examination) checkTakenPorts(r *Report, object string, claim *plan.Clai
 			continue
 		}
 		finding := notReadyFinding(PortClash, object, fault.FromCondition(node.Reason, node.Message))
-		if readyIsReported && i < status.MostNodesNamed {
+		if readyIsReported && i < status.MaxNodesNamed {
 			finding.Evidence = nil
 		}
 		finding.Evidence = append(finding.Evidence, e.describeHostPortUsers(claim, node.Name)...)
@@ -288,7 +293,7 @@ func (e *examination) describeHostPortUsers(claim *plan.Claim, node string) []st
 	}
 	var lines []string
 	for _, pod := range e.allPods {
-		if pod.Spec.NodeName != node || children.Ended(pod) || claimOf(pod) == claim.Key() {
+		if pod.Spec.NodeName != node || children.HasEnded(pod) || claimOf(pod) == claim.Key() {
 			continue
 		}
 		title := "pod " + keyOf(pod).String()

@@ -11,11 +11,11 @@ import (
 func checkAddressesInUse(e *examination, r *Report) {
 	for _, balancer := range e.Plan.Balancers {
 		for _, object := range ownersOf(balancer) {
-			if balancer.Unusable != nil {
+			if balancer.ReservedAddressFault != nil {
 				r.add(Finding{
 					Check: AddressReserved, Severity: Problem, Object: object,
 					Summary:  "its address is one that the network reserves",
-					Evidence: []string{balancer.Unusable.Message()},
+					Evidence: []string{balancer.ReservedAddressFault.Message()},
 					Remedy:   "Give it another address, and update the DNS records that name the old one.",
 				})
 			}

@@ -45,7 +45,7 @@ type podTarget struct {
 // probe sends the pod's HTTP probe. If the pod has none, it connects to the discard port, where a refusal proves that packets arrive.
 func (t podTarget) probe(ctx context.Context, prober *probe.Prober) error {
 	if t.port == 0 {
-		return prober.Knock(ctx, t.pod)
+		return prober.PodWithoutProbe(ctx, t.pod)
 	}
 	return prober.Pod(ctx, t.pod, t.port, t.path)
 }
@@ -96,7 +96,7 @@ func newPodTarget(pod *corev1.Pod) podTarget {
 func (e *examination) reportNodesWithoutTarget(r *Report, probedNodes []string, targets map[string]podTarget) {
 	reasonByNode := map[string]string{}
 	for _, pod := range slices.Concat(e.Pods, e.allPods) {
-		if pod.Spec.HostNetwork || children.Ended(pod) {
+		if pod.Spec.HostNetwork || children.HasEnded(pod) {
 			continue
 		}
 		node := pod.Spec.NodeName

@@ -14,7 +14,7 @@ import (
 )
 
 // AddressRange is a range of IP addresses, with the text that names the range in a message.
-type Span struct {
+type AddressRange struct {
 	Text  string
 	Range netipx.IPRange
 }
@@ -153,7 +153,7 @@ func (r *Report) addPoolOverlaps(object string, overlaps []string) {
 }
 
 // plannedPoolOverlaps is poolOverlaps for a range given with --pool. It also compares the range with the existing pools.
-func (e *examination) plannedPoolOverlaps(planned Span) []string {
+func (e *examination) plannedPoolOverlaps(planned AddressRange) []string {
 	overlaps := e.poolOverlaps(&berthv1.AddressPool{Spec: berthv1.AddressPoolSpec{Addresses: []string{planned.Text}}})
 	for _, pool := range e.Pools {
 		for _, text := range pool.Spec.Addresses {

@@ -22,15 +22,15 @@ func checkRouteLimits(e *examination, r *Report) {
 			needed := e.Routes.Needs.Namespaces[key.Object.Namespace]
 			finding.Summary = "it is not served, since its namespace's routes need more memory than their limit"
 			finding.Evidence = []string{fmt.Sprintf("the routes of namespace %s need %s, and the limit is %s",
-				key.Object.Namespace, formatMebibytes(needed), cost.Quantity(refusal.NamespaceLimit))}
+				key.Object.Namespace, formatMebibytes(needed), cost.FormatBytes(refusal.NamespaceLimit))}
 			finding.Remedy = fmt.Sprintf("Delete or simplify routes. Or raise the limit, which costs each operator and proxy that memory, "+
 				"and run the doctor again to see whether the proxies have enough:\nkubectl annotate --overwrite namespace %s %s=%s",
 				key.Object.Namespace, berthv1.AnnotationRouteMemory, formatMebibytes(withHeadroom(needed)))
 		} else {
-			needed := e.Routes.Needs.Rooms[key.Claim]
+			needed := e.Routes.Needs.Capacities[key.Claim]
 			finding.Summary = "it is not served, since its load balancer's routes do not fit in the proxies"
 			finding.Evidence = []string{fmt.Sprintf("the routes of %s need %s, and a memory limit of %s leaves less than that for routes",
-				e.claimTitle(key.Claim), formatMebibytes(needed), cost.Quantity(refusal.ProxyLimit))}
+				e.claimTitle(key.Claim), formatMebibytes(needed), cost.FormatBytes(refusal.ProxyLimit))}
 			finding.Remedy = e.proxyMemoryRemedy(key.Claim, needed)
 		}
 		if refusal.ClosesHosts {
@@ -44,7 +44,7 @@ func checkRouteLimits(e *examination, r *Report) {
 		if isSet && !isValid {
 			r.add(Finding{
 				Check: RoutesOverLimit, Severity: Warning, Object: "Namespace " + namespace.Name,
-				Summary:  "its memory limit for routes is not valid, so it has the default of " + cost.Quantity(cost.DefaultLimit),
+				Summary:  "its memory limit for routes is not valid, so it has the default of " + cost.FormatBytes(cost.DefaultLimit),
 				Evidence: []string{fmt.Sprintf("annotation %s is %.40q", berthv1.AnnotationRouteMemory, text)},
 				Remedy:   "Write an amount from 1Mi to 1Ti, such as 256Mi.",
 			})
@@ -60,7 +60,7 @@ func (e *examination) isRouteLimitFault(fault fault.Fault) bool {
 	}
 	claim := e.Plan.Placements()[fault.Parent.Key()].Target
 	key := cost.Key{Claim: claim, Object: fault.Object}
-	return e.Routes.Refused[key].Refuses()
+	return e.Routes.Refused[key].IsRefused()
 }
 
 // proxyMemoryRemedy says how to give a claim's proxies a memory limit under which routes of the needed size fit.

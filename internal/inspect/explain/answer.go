@@ -63,7 +63,7 @@ func (s *simulation) answer() (answer Answer) {
 // backendAnswer describes a request that the proxy has decided to forward.
 // The request still fails if its backend is invalid or has no endpoints.
 func (s *simulation) backendAnswer() Answer {
-	request := s.Subject.Request
+	request := s.Context.Request
 	if s.Backend == "" && s.VirtualHost.IsGateway() {
 		why := "its backend is not valid; see its route's status"
 		if s.weight == 0 {
@@ -95,10 +95,10 @@ func (s *simulation) explainRefusal() string {
 		}
 		return "no rule matches, and no default backend applies"
 	case dispatch.NotAdmitted:
-		return explainNotAdmitted(s.Route.Spec, s.Subject.Client)
-	case dispatch.Guarded:
+		return explainNotAdmitted(s.Route.Spec, s.Context.Client)
+	case dispatch.AccessRuleBypass:
 		const format = "a backend might read the path as one of %s (%s), which refuses this client or has another login"
-		return fmt.Sprintf(format, s.Guard.Key(), s.Guard.Source)
+		return fmt.Sprintf(format, s.BypassedRoute.Key(), s.BypassedRoute.Source)
 	case dispatch.RouteClosed:
 		return "the rule is closed: " + s.Route.Closed.Error()
 	case dispatch.Filtered:

@@ -19,7 +19,7 @@ import (
 func (in Input) explainBalancer(claim *plan.Claim, request Request) Balancer {
 	b := Balancer{
 		Claim: claimName(claim), Title: claim.Title(),
-		Addresses: []string{}, Filters: []Filter{}, Backends: []Backend{}, Faults: []Fault{}, NearMisses: []Miss{}, Hops: []Hop{},
+		Addresses: []string{}, Filters: []Filter{}, Backends: []Backend{}, Faults: []Fault{}, NearMisses: []NearMiss{}, Hops: []Hop{},
 	}
 	if problem := claim.Problem; problem != nil {
 		owner := claim.Owner()
@@ -33,7 +33,7 @@ func (in Input) explainBalancer(claim *plan.Claim, request Request) Balancer {
 		return b
 	}
 	serving := claim.Balancer.Serving
-	b.Provider = string(cmp.Or(serving.Stock.Provider, berthv1.ProviderBuiltin))
+	b.Provider = string(cmp.Or(serving.Engine.Provider, berthv1.ProviderBuiltin))
 	b.Addresses = append(b.Addresses, serving.Reachable...)
 
 	table := in.withNamedEndpoints(in.Routes.Tables[claim.Key()])

@@ -32,7 +32,7 @@ type Input struct {
 }
 
 // FindClaim returns the claim NAMESPACE/NAME, or the claim that serves gateway/NAMESPACE/NAME. It returns nil if there is none.
-func (in Input) Claim(key string) *plan.Claim {
+func (in Input) FindClaim(key string) *plan.Claim {
 	for _, claim := range in.Plan.Claims {
 		if claimName(claim) == key {
 			return claim
@@ -40,7 +40,7 @@ func (in Input) Claim(key string) *plan.Claim {
 	}
 	for _, each := range in.Plan.Gateways {
 		if "gateway/"+each.Key().String() == key {
-			return each.On
+			return each.ServedBy
 		}
 	}
 	return nil
@@ -136,7 +136,7 @@ func servesName(table *routing.Table, serving *plan.Serving, name string) bool {
 }
 
 // explainNoBalancer says why no load balancer gets the request. The excluded misses are those of excludedIngressMisses.
-func (in Input) explainNoBalancer(request Request, excluded []Miss) string {
+func (in Input) explainNoBalancer(request Request, excluded []NearMiss) string {
 	if len(excluded) > 0 {
 		return fmt.Sprintf("no load balancer serves host %s, since %s is left out; its near miss gives the remedy",
 			request.Name, excluded[0].Source)

@@ -36,7 +36,7 @@ func TestForwardedHeadersCountOnlyFromATrustedProxy(t *testing.T) {
 		{"gateway.test", trusted, "forwarded as /"},
 		{"gateway.test", untrusted, "404 Not Found: no rule of listener web of Gateway shop/web matches"},
 	} {
-		request := must(must(ParseRequest(test.host, "")).With("GET", header))
+		request := must(must(ParseRequest(test.host, "")).WithMethodAndHeader("GET", header))
 		request.Client = netip.MustParseAddr(test.peer)
 		if got := predict(table, routing.Listener{Protocol: routing.HTTP, Port: 80}, request).answer.Summary; got != test.want {
 			t.Errorf("%s from %s: %q, want %q", test.host, test.peer, got, test.want)
@@ -53,7 +53,7 @@ func TestACanarysShareIsShown(t *testing.T) {
 		"always": {{Name: "next", Weight: 1}},
 		"never":  {{Name: "up", Weight: 1}},
 	} {
-		request := must(must(ParseRequest("a.test", "")).With("GET", message.Header{{Name: "X-Canary", Value: said}}))
+		request := must(must(ParseRequest("a.test", "")).WithMethodAndHeader("GET", message.Header{{Name: "X-Canary", Value: said}}))
 		if got := predict(table, routing.Listener{Protocol: routing.HTTP}, request).backends; !reflect.DeepEqual(got, want) {
 			t.Errorf("with X-Canary %q the backends are %v, want %v", said, got, want)
 		}

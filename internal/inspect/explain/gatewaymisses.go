@@ -21,8 +21,8 @@ func matchesWith(route routing.Route, conditions routing.Conditions, request mat
 
 // gatewayMisses lists the near misses that involve a Gateway. They are the Gateways' rules that almost took the request,
 // and the Ingresses' rules that would have taken it if a Gateway did not have the host or the port.
-func gatewayMisses(table *routing.Table, listener routing.Listener, predicted prediction, request Request) []Miss {
-	var misses []Miss
+func gatewayMisses(table *routing.Table, listener routing.Listener, predicted prediction, request Request) []NearMiss {
+	var misses []NearMiss
 	for _, name := range routeNames(table) {
 		if name == predicted.routeName {
 			continue
@@ -35,7 +35,7 @@ func gatewayMisses(table *routing.Table, listener routing.Listener, predicted pr
 			reason, why = explainLostToGateway(route, listener, predicted, request.host(), request.ingressPath(table))
 		}
 		// The table repeats a rule for each of its listeners. A copy of the winning rule is no miss.
-		miss := Miss{ruleOf(route), reason, why}
+		miss := NearMiss{ruleOf(route), reason, why}
 		winner := predicted.route
 		isCopyOfWinner := winner != nil && miss.Rule == ruleOf(*winner) && route.VirtualHost != winner.VirtualHost
 		if reason != "" && !isCopyOfWinner && !slices.Contains(misses, miss) {

@@ -15,8 +15,8 @@ import (
 )
 
 // unattachedRouteMisses lists the Gateway API routes that name the request's host, but that one of their Gateways does not serve.
-func (in Input) unattachedRouteMisses(request Request) []Miss {
-	var misses []Miss
+func (in Input) unattachedRouteMisses(request Request) []NearMiss {
+	var misses []NearMiss
 	check := func(route objectref.Ref, hosts []gatewayv1.Hostname, parents []gatewayv1.ParentReference) {
 		i := slices.IndexFunc(hosts, func(host gatewayv1.Hostname) bool { return gatewayHostCovers(string(host), request.host()) })
 		if i >= 0 {
@@ -37,10 +37,10 @@ func (in Input) unattachedRouteMisses(request Request) []Miss {
 }
 
 // explainUnattached returns a miss for each fault that keeps a route from attaching, and for each parent Gateway that serves nothing.
-func (in Input) explainUnattached(route objectref.Ref, rule Rule, parents []gatewayv1.ParentReference) (misses []Miss) {
+func (in Input) explainUnattached(route objectref.Ref, rule Rule, parents []gatewayv1.ParentReference) (misses []NearMiss) {
 	for _, fault := range in.Gateways.Faults {
 		if fault.Object == route && !slices.Contains(in.Gateways.Attached[fault.Parent.Key()], route) {
-			misses = append(misses, Miss{rule, fault.Reason, "it is not attached: " + fault.Message()})
+			misses = append(misses, NearMiss{rule, fault.Reason, "it is not attached: " + fault.Message()})
 		}
 	}
 	for _, parent := range parents {
@@ -51,7 +51,7 @@ func (in Input) explainUnattached(route objectref.Ref, rule Rule, parents []gate
 		}
 		namespace := ptr.Deref(parent.Namespace, gatewayv1.Namespace(route.Namespace))
 		reason, why := in.explainUnservedGateway(types.NamespacedName{Namespace: string(namespace), Name: string(parent.Name)})
-		miss := Miss{rule, reason, why}
+		miss := NearMiss{rule, reason, why}
 		if reason != "" && !slices.Contains(misses, miss) {
 			misses = append(misses, miss)
 		}
@@ -67,12 +67,12 @@ func (in Input) explainUnservedGateway(key types.NamespacedName) (reason, why st
 		}
 		cause := "see `berth doctor`"
 		switch {
-		case planned.On != nil && isServing(planned.On):
+		case planned.ServedBy != nil && isServing(planned.ServedBy):
 			return "", ""
 		case planned.Refusal != nil:
 			cause = planned.Refusal.Message()
-		case planned.On != nil && planned.On.Problem != nil:
-			cause = planned.On.Problem.Message()
+		case planned.ServedBy != nil && planned.ServedBy.Problem != nil:
+			cause = planned.ServedBy.Problem.Message()
 		}
 		return "GatewayNotServing", fmt.Sprintf("Gateway %s does not serve it: %s", key, cause)
 	}

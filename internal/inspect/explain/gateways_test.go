@@ -95,7 +95,7 @@ func TestGatewayPredictionsHoldOnTheRealProxy(t *testing.T) {
 				message.Header{{Name: "Origin", Value: "http://o.test"}, {Name: "Access-Control-Request-Method", Value: "PUT"}})
 			header = append(header, randomHeader(random)...)
 			request := must(ParseRequest(url, pick(random, "", "", "", pick(random, hosts...))))
-			request = must(request.With(pick(random, "GET", "POST", "OPTIONS"), header))
+			request = must(request.WithMethodAndHeader(pick(random, "GET", "POST", "OPTIONS"), header))
 			request.Client = endpoint.Addr()
 			predicted := predict(table, listener, request)
 			want := fmt.Sprint(predicted.answer.Status, " ", predicted.answer.Location)
@@ -119,7 +119,7 @@ func TestGatewayPredictionsHoldOnTheRealProxy(t *testing.T) {
 			if predicted.gatewayOnly {
 				seen[status]++
 			}
-			if slices.ContainsFunc(gatewayMisses(table, listener, predicted, request), func(miss Miss) bool { return miss.Why == "" }) {
+			if slices.ContainsFunc(gatewayMisses(table, listener, predicted, request), func(miss NearMiss) bool { return miss.Why == "" }) {
 				t.Fatalf("seed %d, %s: a near miss has no cause", seed, url)
 			}
 		}

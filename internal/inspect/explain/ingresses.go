@@ -19,11 +19,11 @@ import (
 
 // conflictMisses lists the Ingresses that ask for the winning route's host and path too, and lost that conflict.
 // Their rules are not in the route table, so they are found from the Ingresses and their faults.
-func (in Input) conflictMisses(claim *plan.Claim, winner *routing.Route) []Miss {
+func (in Input) conflictMisses(claim *plan.Claim, winner *routing.Route) []NearMiss {
 	if winner == nil {
 		return nil
 	}
-	var misses []Miss
+	var misses []NearMiss
 	for _, each := range in.Ingresses {
 		ref := ingressRef(each)
 		if in.Routes.Bindings[ref.Key()] != claim.Key() || ref == winner.Source {
@@ -34,7 +34,7 @@ func (in Input) conflictMisses(claim *plan.Claim, winner *routing.Route) []Miss 
 		})
 		asksForWinner := func(rule networkingv1.IngressRule) bool { return asksForRoute(each, rule, *winner) }
 		if lostConflict && slices.ContainsFunc(each.Spec.Rules, asksForWinner) {
-			misses = append(misses, Miss{
+			misses = append(misses, NearMiss{
 				Rule:   Rule{Match: winner.Key(), Source: ref.String()},
 				Reason: "OlderIngress",
 				Why:    winner.Source.String() + " asks for the same, and came first",
@@ -52,7 +52,7 @@ func isConflict(reason string) bool {
 	}, reason)
 }
 
-func compareBySource(a, b Miss) int { return cmp.Compare(a.Source, b.Source) }
+func compareBySource(a, b NearMiss) int { return cmp.Compare(a.Source, b.Source) }
 
 // asksForRoute reports whether a rule of an Ingress has the same host and path as a route of the table.
 func asksForRoute(owner *networkingv1.Ingress, rule networkingv1.IngressRule, route routing.Route) bool {
@@ -79,8 +79,8 @@ func asksForRoute(owner *networkingv1.Ingress, rule networkingv1.IngressRule, ro
 }
 
 // unboundIngressMisses lists the Ingresses that name the request's host, but that no claim serves. It never returns nil.
-func (in Input) unboundIngressMisses(request Request) []Miss {
-	misses := []Miss{}
+func (in Input) unboundIngressMisses(request Request) []NearMiss {
+	misses := []NearMiss{}
 	for _, each := range in.Ingresses {
 		ref := ingressRef(each)
 		_, isBound := in.Routes.Bindings[ref.Key()]
@@ -88,7 +88,7 @@ func (in Input) unboundIngressMisses(request Request) []Miss {
 		i := slices.IndexFunc(named, func(host string) bool { return ingressHostCovers(host, request.host()) })
 		if i >= 0 && !isBound {
 			reason, why := in.explainUnbound(each)
-			misses = append(misses, Miss{Rule{Match: named[i], Source: ref.String()}, reason, why})
+			misses = append(misses, NearMiss{Rule{Match: named[i], Source: ref.String()}, reason, why})
 		}
 	}
 	slices.SortFunc(misses, compareBySource)
@@ -97,9 +97,9 @@ func (in Input) unboundIngressMisses(request Request) []Miss {
 
 // excludedIngressMisses lists the Ingresses that name the request's host and are bound to a claim, but are not in its route table.
 // Either the host belongs to another namespace, or the Ingress is over a memory limit.
-func (in Input) excludedIngressMisses(request Request) []Miss {
+func (in Input) excludedIngressMisses(request Request) []NearMiss {
 	coversHost := func(rule networkingv1.IngressRule) bool { return ingressHostCovers(rule.Host, request.host()) }
-	var misses []Miss
+	var misses []NearMiss
 	for _, each := range in.Ingresses {
 		ref := ingressRef(each)
 		claim, isBound := in.Routes.Bindings[ref.Key()]
@@ -112,9 +112,9 @@ func (in Input) excludedIngressMisses(request Request) []Miss {
 		refusal := in.Routes.Refused[cost.Key{Claim: claim, Object: ref}]
 		switch {
 		case !in.Routes.HostOwners[claim].Allows(host):
-			misses = append(misses, Miss{rule, hosts.ReasonNotGranted, hosts.NotGranted(host).Message()})
-		case refusal.Refuses():
-			misses = append(misses, Miss{rule, cost.Reason, refusal.Fault("the Ingress is not served", each.Namespace).Message()})
+			misses = append(misses, NearMiss{rule, hosts.ReasonNotGranted, hosts.NotGranted(host).Message()})
+		case refusal.IsRefused():
+			misses = append(misses, NearMiss{rule, cost.Reason, refusal.Fault("the Ingress is not served", each.Namespace).Message()})
 		}
 	}
 	slices.SortFunc(misses, compareBySource)

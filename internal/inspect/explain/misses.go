@@ -26,8 +26,8 @@ func isWrongWildcardDepth(pattern, host string) bool {
 
 // ingressMisses lists the Ingresses' routes that match the request but lose to the winner, and those that fail to match by one detail.
 // The winner is nil if no route matched. The result is never nil.
-func ingressMisses(table *routing.Table, winner *routing.Route, request Request) []Miss {
-	misses := []Miss{}
+func ingressMisses(table *routing.Table, winner *routing.Route, request Request) []NearMiss {
+	misses := []NearMiss{}
 	host, path := request.host(), request.ingressPath(table)
 	noRuleMatched := winner == nil || winner.Path.Type == routing.PathFallback
 	for _, name := range routeNames(table) {
@@ -53,7 +53,7 @@ func ingressMisses(table *routing.Table, winner *routing.Route, request Request)
 			reason, why = explainPathMismatch(route, path, noRuleMatched)
 		}
 		if reason != "" {
-			misses = append(misses, Miss{ruleOf(route), reason, why})
+			misses = append(misses, NearMiss{ruleOf(route), reason, why})
 		}
 	}
 	return misses
@@ -128,19 +128,19 @@ func isBelow(path, parent string) bool {
 }
 
 // otherBalancerMisses lists the near misses in the route table of a load balancer that the request does not go to.
-func otherBalancerMisses(claim *plan.Claim, table *routing.Table, request Request) []Miss {
-	var misses []Miss
+func otherBalancerMisses(claim *plan.Claim, table *routing.Table, request Request) []NearMiss {
+	var misses []NearMiss
 	host, path := request.host(), request.ingressPath(table)
 	for _, name := range routeNames(table) {
 		route := table.Routes[name]
-		servedThere := Miss{ruleOf(route), "OtherLoadBalancer", "it is served by " + claim.Title()}
+		servedThere := NearMiss{ruleOf(route), "OtherLoadBalancer", "it is served by " + claim.Title()}
 		switch {
 		case route.VirtualHost != "":
 			if gatewayHostCovers(route.Host, host) && matchesPath(route, path) && !slices.Contains(misses, servedThere) {
 				misses = append(misses, servedThere)
 			}
 		case isWrongWildcardDepth(route.Host, host) && matchesPath(route, path):
-			misses = append(misses, Miss{ruleOf(route), "WildcardDepth", "a wildcard stands for exactly one label"})
+			misses = append(misses, NearMiss{ruleOf(route), "WildcardDepth", "a wildcard stands for exactly one label"})
 		case ingressHostCovers(route.Host, host) && matchesPath(route, path):
 			misses = append(misses, servedThere)
 		}

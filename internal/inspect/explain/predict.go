@@ -108,7 +108,7 @@ func (p *predictor) predictTLS() (result prediction) {
 		return closedByGateway(host, "%s has no usable certificate; check its certificateRefs")
 	}
 	p.conn.Policy = handshake.Policy
-	p.conn.TLS = &filter.Connection{ServerName: serverName, Asked: handshake.Policy.AsksForCertificate()}
+	p.conn.TLS = &filter.Connection{ServerName: serverName, CertificateRequested: handshake.Policy.AsksForCertificate()}
 	if handshake.Stream != nil {
 		result = p.predictStream(host, handshake.Stream, "decrypted, and passed through as a TCP stream")
 	} else {
@@ -161,7 +161,7 @@ func (p *predictor) predictStream(host *match.VirtualHost, route *dispatch.Route
 		result.answer = closedAnswer("%s", explainNotAdmitted(route.Spec, p.request.Client))
 	case reason == dispatch.RouteClosed:
 		result.answer = closedAnswer("the rule is closed: %v", route.Closed)
-	case result.gatewayOnly && route.Spec.Shut():
+	case result.gatewayOnly && route.Spec.IsClosed():
 		result.answer = closedAnswer(noValidBackend)
 	case unavailable != "":
 		result.answer = closedAnswer("%s", unavailable)

@@ -135,7 +135,7 @@ func recordsFor(name, claim string, reachable []string) []Record {
 }
 
 // InZone returns only the records that the zone with this origin can have. It adds a note for each name that it drops.
-func (s RecordSet) Within(origin string) RecordSet {
+func (s RecordSet) InZone(origin string) RecordSet {
 	isOutside := func(name string) bool { return !strings.HasSuffix("."+name, "."+origin) }
 	kept := RecordSet{Records: []Record{}, Notes: slices.Clone(s.Notes)}
 	kept.Conflicts = slices.DeleteFunc(slices.Clone(s.Conflicts), func(conflict Conflict) bool { return isOutside(conflict.Name) })

@@ -13,7 +13,7 @@ func TestAHostNameGivesAliases(t *testing.T) {
 		"; a zone's apex cannot be a CNAME; give a.test your DNS provider's alias to lb.cloud.test",
 		"www 60 IN CNAME lb.cloud.test.",
 	}
-	if got := names.Within("a.test").ZoneLines("a.test", 60); !slices.Equal(got, want) {
+	if got := names.InZone("a.test").ZoneLines("a.test", 60); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 	got := recordsFor("a.test", "", []string{"lb.cloud.test", "2001:db8::1"})

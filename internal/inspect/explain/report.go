@@ -16,7 +16,7 @@ type Report struct {
 	// Problem says why no load balancer gets the request. It is empty if one does.
 	Problem string `json:"problem,omitempty"`
 	// NearMisses has only the near misses that are on none of the listed load balancers.
-	NearMisses []Miss `json:"nearMisses"`
+	NearMisses []NearMiss `json:"nearMisses"`
 }
 
 // Balancer is the request's path through one load balancer.
@@ -34,7 +34,7 @@ type Balancer struct {
 	Backends    []Backend    `json:"backends"`
 	Answer      Answer       `json:"answer"`
 	Faults      []Fault      `json:"faults"`
-	NearMisses  []Miss       `json:"nearMisses"`
+	NearMisses  []NearMiss   `json:"nearMisses"`
 	// Hops is empty unless the path was probed.
 	Hops []Hop `json:"hops"`
 }
@@ -138,7 +138,7 @@ type Fault struct {
 
 // NearMiss is a rule that its author might have expected to get the request.
 // Reason is a CamelCase name for the cause, and Why explains it in words.
-type Miss struct {
+type NearMiss struct {
 	Rule
 	Reason string `json:"reason"`
 	Why    string `json:"why"`

@@ -81,7 +81,7 @@ func (r Request) toMessage() (*message.Request, error) {
 }
 
 // WithMethodAndHeader returns a copy of the request with this method and these header fields.
-func (r Request) With(method string, header message.Header) (Request, error) {
+func (r Request) WithMethodAndHeader(method string, header message.Header) (Request, error) {
 	r.Method = method
 	r.Header = header
 	if _, err := r.toMessage(); err != nil {

@@ -44,9 +44,9 @@ func (p *predictor) simulateAll(picks []int) (simulations []*simulation) {
 	s := &simulation{predictor: p, picks: picks}
 	request, _ := p.request.toMessage() // ParseRequest has already checked the request.
 	s.Start(&p.conn, request, nil)
-	s.Subject.ID = "REQUEST_ID"
+	s.Context.ID = "REQUEST_ID"
 	p.compiled.Decide(&s.Decision, &p.listener, s)
-	s.Subject.Finish()
+	s.Context.Finish()
 	if !s.routeFiltersRan {
 		s.header = request.Header
 	}
@@ -90,17 +90,17 @@ func (s *simulation) Draw(backends []routing.WeightedBackend) (index int, ok boo
 // A filter whose outcome cannot be predicted is not run. The request is assumed to pass it, and the answer gets a condition.
 func (s *simulation) RunFilters(specs []routing.Filter, _ *filter.Chain) (answer filter.Answer) {
 	if !s.routeFiltersRan {
-		s.header = slices.Clone(s.Subject.Request.Header)
+		s.header = slices.Clone(s.Context.Request.Header)
 	}
 	for _, spec := range specs {
 		isReached := answer.Status == 0
 		described := s.describe(spec, isReached)
 		if isReached {
-			if condition := conditionToPass(spec, &s.Subject); condition != "" {
+			if condition := conditionToPass(spec, &s.Context); condition != "" {
 				s.conditions = append(s.conditions, condition)
 			} else {
 				var effect string
-				effect, answer = runFilter(*s.Route.Spec, spec, &s.Subject)
+				effect, answer = runFilter(*s.Route.Spec, spec, &s.Context)
 				described.Effect = cmp.Or(effect, described.Effect)
 				s.lastFilterRun = spec
 			}
@@ -134,13 +134,13 @@ func (s *simulation) describe(spec routing.Filter, isReached bool) Filter {
 		return Filter{spec.String(), "not reached"}
 	}
 	request := s.predictor.request
-	request.Client = s.Subject.Client
-	request.Secure = s.Subject.Secure
+	request.Client = s.Context.Client
+	request.Secure = s.Context.Secure
 	return Filter{spec.String(), describeFilter(spec, request)}
 }
 
 // runFilter runs one filter of a route on the request. The effect is empty unless the filter answers or rewrites the request.
-func runFilter(route routing.Route, spec routing.Filter, subject *filter.Subject) (effect string, answer filter.Answer) {
+func runFilter(route routing.Route, spec routing.Filter, subject *filter.RequestContext) (effect string, answer filter.Answer) {
 	route.Filters = []routing.Filter{spec}
 	chain, _ := filter.Compile(route) // If a filter did not compile, its route would be closed and no filter would run.
 	request := subject.Request
@@ -168,9 +168,9 @@ func alwaysApplies(spec routing.Filter) bool {
 
 // conditionToPass says what must hold for the request to pass a filter, such as a rate limit or a login.
 // It returns "" if the filter's outcome follows from the request alone.
-func conditionToPass(spec routing.Filter, subject *filter.Subject) string {
+func conditionToPass(spec routing.Filter, subject *filter.RequestContext) string {
 	certificate := spec.ClientCertificate
-	checksCertificate := certificate != nil && subject.Connection != nil && subject.Connection.Asked
+	checksCertificate := certificate != nil && subject.Connection != nil && subject.Connection.CertificateRequested
 	switch {
 	case spec.RateLimit != nil && !filter.Within(spec.RateLimit.Exempt, subject.Client):
 		return "the client is within its limits"

@@ -27,7 +27,7 @@ func (r *Reader) gatewayProxies(ctx context.Context) ([]string, error) {
 	if claim := overview.SharedClaim(&stored); claim != "" {
 		return r.claimProxies(ctx, types.NamespacedName{Namespace: stored.Namespace, Name: claim})
 	}
-	key := plan.StandInKey(r.Claim)
+	key := plan.SyntheticClaimKey(r.Claim)
 	selector := labels.Set{berthv1.LabelClaimNamespace: key.Namespace, berthv1.LabelClaimName: key.Name}
 	list, err := r.client.asUser.List(ctx, metav1.ListOptions{LabelSelector: selector.String()})
 	if apierrors.IsForbidden(err) {

@@ -41,7 +41,7 @@ type Options struct {
 }
 
 // Validate returns an error if the options are incomplete or contradict each other.
-func (o Options) Check() error {
+func (o Options) Validate() error {
 	switch {
 	case o.Claim.Namespace == "" || o.Claim.Name == "":
 		return fmt.Errorf("%q does not name a claim; write NAME or NAMESPACE/NAME", o.Claim)

@@ -19,12 +19,12 @@ import (
 
 // index wraps a snapshot, and finds its Services and EndpointSlices by name. Its methods build the parts of an overview.
 type index struct {
-	objects        *snapshot.World
+	objects        *snapshot.Snapshot
 	services       map[types.NamespacedName]*corev1.Service
 	endpointSlices endpoints.Index
 }
 
-func newIndex(objects *snapshot.World) *index {
+func newIndex(objects *snapshot.Snapshot) *index {
 	x := &index{
 		objects:        objects,
 		services:       map[types.NamespacedName]*corev1.Service{},

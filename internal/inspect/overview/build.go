@@ -22,7 +22,7 @@ import (
 )
 
 // RunState is what `berth run` knows about a running claim. It replaces the claim's status, because no operator writes one.
-type Live struct {
+type RunState struct {
 	Status berthv1.LoadBalancerClaimStatus
 	// Ports has the port that each listener really uses, by the listener's name. It may differ from the port in the claim.
 	Ports map[string]uint16
@@ -31,7 +31,7 @@ type Live struct {
 }
 
 // Build makes the overview of a whole cluster, or of the files of `berth run`. For a cluster, running is nil.
-func Build(objects *snapshot.World, resolved resolve.Resolution, running map[types.NamespacedName]Live) Overview {
+func Build(objects *snapshot.Snapshot, resolved resolve.Resolution, running map[types.NamespacedName]RunState) Overview {
 	view := newOverview()
 	x := newIndex(objects)
 	for _, pool := range resolved.Plan.Pools {
@@ -63,7 +63,7 @@ func Build(objects *snapshot.World, resolved resolve.Resolution, running map[typ
 		view.LoadBalancers = append(view.LoadBalancers, b)
 	}
 	for _, each := range resolved.Plan.Gateways {
-		if each.On == nil {
+		if each.ServedBy == nil {
 			view.LoadBalancers = append(view.LoadBalancers, x.describeUnplacedGateway(each, resolved.Gateways))
 		}
 	}
@@ -276,7 +276,7 @@ func (b *LoadBalancer) computeHealth() Health {
 func (o *Overview) poolOf(text string) string {
 	address, _ := netip.ParseAddr(text) // A host name parses as the zero address, which is in no pool.
 	for _, pool := range o.Pools {
-		if ipam.Lists(pool.Ranges, address) {
+		if ipam.RangesContain(pool.Ranges, address) {
 			return pool.Name
 		}
 	}

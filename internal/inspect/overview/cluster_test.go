@@ -56,7 +56,7 @@ func ingressAt(name, path, annotations string) string {
 }
 
 // runOperator runs manifests through the operator's pipeline, and stores the claim's status as the operator would.
-func runOperator(t *testing.T, serviceAnnotations, more string) (*snapshot.World, resolve.Resolution) {
+func runOperator(t *testing.T, serviceAnnotations, more string) (*snapshot.Snapshot, resolve.Resolution) {
 	t.Helper()
 	chain, key := certtest.New(t, "shop.test", "www.shop.test")
 	set, err := manifest.Load([]string{manifest.Stdin}, strings.NewReader(fmt.Sprintf(shop, serviceAnnotations, chain, key)+more))
@@ -74,12 +74,12 @@ func runOperator(t *testing.T, serviceAnnotations, more string) (*snapshot.World
 	return objects, resolution
 }
 
-func asAdmin(objects *snapshot.World, resolution resolve.Resolution) overview.LoadBalancer {
+func asAdmin(objects *snapshot.Snapshot, resolution resolve.Resolution) overview.LoadBalancer {
 	return overview.Build(objects, resolution, nil).LoadBalancers[0]
 }
 
-func asTenant(objects *snapshot.World, _ resolve.Resolution) overview.LoadBalancer {
-	visible := &snapshot.World{
+func asTenant(objects *snapshot.Snapshot, _ resolve.Resolution) overview.LoadBalancer {
+	visible := &snapshot.Snapshot{
 		Claims: objects.Claims, Ingresses: objects.Ingresses,
 		Services: objects.Services, EndpointSlices: objects.EndpointSlices,
 	}
@@ -99,7 +99,7 @@ func usesOfSecrets() map[string]struct{ object, service, ingress string } {
 	}
 }
 
-func withSecret(t *testing.T, service, ingress, name string) (*snapshot.World, resolve.Resolution) {
+func withSecret(t *testing.T, service, ingress, name string) (*snapshot.Snapshot, resolve.Resolution) {
 	t.Helper()
 	ingresses := ingressAt("store", "/", strings.ReplaceAll(ingress, "NAME", name)) + ingressAt("neighbour", "/next", "")
 	return runOperator(t, strings.ReplaceAll(service, "NAME", name), ingresses)

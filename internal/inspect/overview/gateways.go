@@ -52,14 +52,14 @@ type GatewayRoute struct {
 
 // Rule is one match of a GatewayRoute. It has no backends if the proxy answers the request itself.
 type Rule struct {
-	Match    string  `json:"match"`
-	Redirect bool    `json:"redirect"`
-	Backends []Share `json:"backends"`
-	Health   Health  `json:"health"`
+	Match    string            `json:"match"`
+	Redirect bool              `json:"redirect"`
+	Backends []WeightedBackend `json:"backends"`
+	Health   Health            `json:"health"`
 }
 
 // WeightedBackend is one of the backends among which a rule divides its requests.
-type Share struct {
+type WeightedBackend struct {
 	// Backend names an entry of the load balancer's Backends. It is empty if the backendRef is invalid.
 	Backend string `json:"backend"`
 	Weight  uint32 `json:"weight"`
@@ -206,7 +206,7 @@ func (r *GatewayRoute) addRule(rule Rule) {
 
 // describeRule describes one route of a route table. It leaves out the values of headers and query parameters, which may be secret.
 func describeRule(route routing.Route) Rule {
-	rule := Rule{Match: strings.TrimSpace(route.When.Method + " " + cmp.Or(route.Host, "*") + route.Path.Value), Backends: []Share{}}
+	rule := Rule{Match: strings.TrimSpace(route.When.Method + " " + cmp.Or(route.Host, "*") + route.Path.Value), Backends: []WeightedBackend{}}
 	if route.Path.Value != "" {
 		rule.Match += " (" + string(route.Path.Type) + ")"
 	}
@@ -219,7 +219,7 @@ func describeRule(route routing.Route) Rule {
 	rule.Health = healthWithoutBackend(route)
 	rule.Redirect = rule.Health == Healthy
 	for _, weighted := range route.Backends {
-		rule.Backends = append(rule.Backends, Share{weighted.Name, weighted.Weight})
+		rule.Backends = append(rule.Backends, WeightedBackend{weighted.Name, weighted.Weight})
 	}
 	return rule
 }

@@ -23,14 +23,14 @@ import (
 func TestAGatewayIsShownUnderItsOwnName(t *testing.T) {
 	stored := &gatewayv1.Gateway{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}}
 	planned := &plan.Gateway{Request: gateway.Request{Gateway: stored}}
-	key := plan.StandInKey(planned.Key())
-	planned.On = &plan.Claim{
+	key := plan.SyntheticClaimKey(planned.Key())
+	planned.ServedBy = &plan.Claim{
 		Stored:   &berthv1.LoadBalancerClaim{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}},
 		Gateway:  stored,
 		Gateways: []*plan.Gateway{planned},
 	}
-	planned.On.Stored.Status.Conditions = []metav1.Condition{{Type: berthv1.ConditionReady, Status: metav1.ConditionTrue}}
-	in := resolve.Resolution{Plan: plan.Plan{Claims: []*plan.Claim{planned.On}, Gateways: []*plan.Gateway{planned}}}
+	planned.ServedBy.Stored.Status.Conditions = []metav1.Condition{{Type: berthv1.ConditionReady, Status: metav1.ConditionTrue}}
+	in := resolve.Resolution{Plan: plan.Plan{Claims: []*plan.Claim{planned.ServedBy}, Gateways: []*plan.Gateway{planned}}}
 	in.Routes.Tables = map[types.NamespacedName]*routing.Table{key: {
 		VirtualHosts: map[string]routing.VirtualHost{"v": {Source: objectref.Ref{Kind: objectref.Gateway, Namespace: "shop", Name: "web"}}},
 		Backends: map[string]routing.Backend{
@@ -49,7 +49,7 @@ func TestAGatewayIsShownUnderItsOwnName(t *testing.T) {
 		Parent: objectref.To(objectref.Gateway, planned.Key()),
 		Reason: "NoMatchingParent",
 	}}
-	b := Build(&snapshot.World{}, in, nil).LoadBalancers[0]
+	b := Build(&snapshot.Snapshot{}, in, nil).LoadBalancers[0]
 	routes := b.Gateways[0].Routes
 	if b.Kind != "Gateway" || b.Name != "web" || b.DefaultBackend != "" || b.Health != Degraded ||
 		len(routes) != 2 || routes[0].Health != Degraded || routes[1].Health != Down {
@@ -70,7 +70,7 @@ func TestATenantLearnsOfGatewaysFromStatus(t *testing.T) {
 		Conditions: []metav1.Condition{{Type: "Accepted", Status: metav1.ConditionFalse, Reason: "NotAllowedByListeners"}},
 	}}
 	objects := gateway.Objects{Gateways: []*gatewayv1.Gateway{ours, foreign}, HTTPRoutes: []*gatewayv1.HTTPRoute{route}}
-	all := ForTenant(&snapshot.World{GatewayAPI: objects}).LoadBalancers
+	all := ForTenant(&snapshot.Snapshot{GatewayAPI: objects}).LoadBalancers
 	if len(all) != 1 || all[0].Health != Degraded || all[0].Gateways[0].Routes[0].Faults[0].Reason != "NotAllowedByListeners" {
 		t.Errorf("%+v", all)
 	}

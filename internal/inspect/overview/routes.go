@@ -17,7 +17,7 @@ import (
 )
 
 // addRoutes adds the listeners, backends and Ingresses of a claim's route table to its load balancer.
-func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, translated ingress.Result, state Live) {
+func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, translated ingress.Result, state RunState) {
 	table := translated.Tables[claim]
 	if table == nil {
 		return
@@ -86,7 +86,7 @@ func (b *LoadBalancer) assignRoutes(table *routing.Table, ingresses ingressSet) 
 			continue
 		}
 		backend := ""
-		if len(route.Backends) > 0 && !route.Redirects() {
+		if len(route.Backends) > 0 && !route.AlwaysRedirects() {
 			backend = route.Backends[0].Name
 		}
 		source := ingresses[route.Source]
@@ -114,10 +114,10 @@ func (b *LoadBalancer) assignRoutes(table *routing.Table, ingresses ingressSet) 
 // healthWithoutBackend returns the health of a route that sends nothing to a backend: Down if it is closed, and Healthy if it redirects.
 // It returns "" for any other route, whose health is that of its backends.
 func healthWithoutBackend(route routing.Route) Health {
-	if route.Shut() {
+	if route.IsClosed() {
 		return Down
 	}
-	if route.Redirects() {
+	if route.AlwaysRedirects() {
 		return Healthy
 	}
 	return ""

@@ -23,7 +23,7 @@ import (
 // ForTenant makes an overview from only the objects that a tenant can read: claims, Ingresses, Gateways, routes, Services and
 // EndpointSlices. It translates the Ingresses itself, and assumes that the Secrets and ConfigMaps which they name are valid.
 // The faults that only the operator can find come from the objects' status.
-func ForTenant(objects *snapshot.World) Overview {
+func ForTenant(objects *snapshot.Snapshot) Overview {
 	view := newOverview()
 	view.NotShown = []string{"pools, the listeners and default backend that a class sets, and who holds a Service's address"}
 	x := newIndex(objects)
@@ -62,7 +62,7 @@ func (x *index) describeTenantClaim(claim *berthv1.LoadBalancerClaim, in ingress
 	translated := ingress.Translate(in)
 
 	b := describeClaim(claim, claim.Status)
-	x.addRoutes(&b, keyOf(claim), translated, Live{Status: claim.Status})
+	x.addRoutes(&b, keyOf(claim), translated, RunState{Status: claim.Status})
 	if len(claim.Spec.Listeners) == 0 {
 		b.Listeners = []Listener{} // The class sets the listeners, so guessTarget's listener is not shown.
 	}

@@ -21,7 +21,7 @@ import (
 // addTenantGateways adds the Gateways and their routes to a tenant's overview. It reads their status and does not translate them,
 // because whether a route attaches depends on classes, namespace labels and grants that a tenant cannot read.
 func (x *index) addTenantGateways(view *Overview, resolver *ingress.Resolver) {
-	routesByGateway := gateway.WrittenRoutes(x.objects.GatewayAPI)
+	routesByGateway := gateway.StoredRoutes(x.objects.GatewayAPI)
 	for _, stored := range x.objects.GatewayAPI.Gateways {
 		if !isServedByBerth(stored.Status.Conditions) {
 			continue
@@ -81,7 +81,7 @@ func appendConditionFaults(faults []Fault, listenerPrefix string, conditions []m
 
 // fillTenantRoute fills in a route's faults from its status. If the route is accepted, it also fills in the rules from the spec,
 // and adds their backends to the load balancer.
-func (x *index) fillTenantRoute(b *LoadBalancer, shown *GatewayRoute, route gateway.Written, resolver *ingress.Resolver) {
+func (x *index) fillTenantRoute(b *LoadBalancer, shown *GatewayRoute, route gateway.StoredRoute, resolver *ingress.Resolver) {
 	shown.Faults = appendConditionFaults(shown.Faults, "", route.Conditions)
 	if !meta.IsStatusConditionTrue(route.Conditions, string(gatewayv1.RouteConditionAccepted)) {
 		return
@@ -91,14 +91,14 @@ func (x *index) fillTenantRoute(b *LoadBalancer, shown *GatewayRoute, route gate
 		hosts = append(hosts, string(host))
 	}
 	for i, spec := range route.Rules {
-		rule := Rule{Match: fmt.Sprintf("%s, rule %d", cmp.Or(strings.Join(hosts, " "), "*"), i+1), Backends: []Share{}}
+		rule := Rule{Match: fmt.Sprintf("%s, rule %d", cmp.Or(strings.Join(hosts, " "), "*"), i+1), Backends: []WeightedBackend{}}
 		if slices.ContainsFunc(spec.Filters, func(f gatewayv1.HTTPRouteFilter) bool { return f.RequestRedirect != nil }) {
 			rule.Redirect = true
 			rule.Health = Healthy
 		}
 		for _, ref := range spec.BackendRefs {
 			name := x.addTenantBackend(b, route, ref.BackendRef, resolver)
-			rule.Backends = append(rule.Backends, Share{Backend: name, Weight: uint32(ptr.Deref(ref.Weight, 1))})
+			rule.Backends = append(rule.Backends, WeightedBackend{Backend: name, Weight: uint32(ptr.Deref(ref.Weight, 1))})
 		}
 		shown.addRule(rule)
 	}
@@ -106,7 +106,7 @@ func (x *index) fillTenantRoute(b *LoadBalancer, shown *GatewayRoute, route gate
 
 // addTenantBackend adds the backend that a backendRef names to the load balancer, and returns the backend's name.
 // It returns "" if the backendRef is invalid.
-func (x *index) addTenantBackend(b *LoadBalancer, route gateway.Written, ref gatewayv1.BackendRef, resolver *ingress.Resolver) string {
+func (x *index) addTenantBackend(b *LoadBalancer, route gateway.StoredRoute, ref gatewayv1.BackendRef, resolver *ingress.Resolver) string {
 	if ref.Port == nil || ptr.Deref(ref.Kind, objectref.Service) != objectref.Service {
 		return ""
 	}

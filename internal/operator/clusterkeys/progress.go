@@ -23,7 +23,7 @@ type Report struct {
 }
 
 // Observation is what `berth rotate-keys` has read from the cluster at one moment.
-type Evidence struct {
+type Observation struct {
 	Nodes []corev1.Node
 	// Pods has the pods of Berth's namespace.
 	Pods []corev1.Pod
@@ -65,7 +65,7 @@ func (w Wait) String() string {
 }
 
 // IsUnreachable reports whether the cause may be that the node is down or cut off from the network.
-func (w Wait) OutOfTouch() bool {
+func (w Wait) IsUnreachable() bool {
 	return w.Cause == CauseNodeDown || w.Cause == CauseNotConnected || w.Cause == CauseNoAnswer
 }
 
@@ -84,13 +84,13 @@ func isRunning(pod *corev1.Pod) bool {
 //
 // An operator or proxy that is not running is left out, because it loads the current keys when it starts. So a tenant's proxy that
 // keeps crashing cannot block a rotation. A speaker always counts, because it may be running on a node whose kubelet is cut off.
-func (e Evidence) Waits(ring Ring) []Wait {
+func (e Observation) Waits(ring Ring) []Wait {
 	want := ring.Fingerprints()
 	var waits []Wait
 	hasSpeaker := map[string]bool{}
 	for i := range e.Pods {
 		pod := &e.Pods[i]
-		if pod.Spec.NodeName == "" || children.Ended(pod) {
+		if pod.Spec.NodeName == "" || children.HasEnded(pod) {
 			continue
 		}
 		var cause Cause
@@ -118,7 +118,7 @@ func (e Evidence) Waits(ring Ring) []Wait {
 }
 
 // operatorCause returns why the rotation must wait for an operator replica, or "" if the replica has the wanted keys.
-func (e Evidence) operatorCause(pod string, want feed.Keys) Cause {
+func (e Observation) operatorCause(pod string, want feed.Keys) Cause {
 	report, answered := e.Reports[pod]
 	switch {
 	case !answered:
@@ -131,7 +131,7 @@ func (e Evidence) operatorCause(pod string, want feed.Keys) Cause {
 
 // receiverCause returns why the rotation must wait for a speaker or proxy, or "" if the pod has the wanted keys.
 // Just after a pod reconnects, two replicas may have a report from it. Both reports must then show the wanted keys.
-func (e Evidence) receiverCause(pod string, want feed.Keys) Cause {
+func (e Observation) receiverCause(pod string, want feed.Keys) Cause {
 	cause := CauseNotConnected
 	for _, report := range e.Reports {
 		loaded, connected := report.Pods[pod]

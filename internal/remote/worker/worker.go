@@ -39,7 +39,7 @@ type Outcome struct {
 }
 
 // Pool runs one worker for each load balancer. It is not safe for concurrent use.
-type Keeper struct {
+type Pool struct {
 	onOutcome func(name string, outcome Outcome)
 	workers   map[string]*worker
 	running   sync.WaitGroup
@@ -59,14 +59,14 @@ type worker struct {
 }
 
 // New returns an empty pool. The pool calls onOutcome after each attempt, and onOutcome must not block.
-func New(onOutcome func(name string, outcome Outcome)) *Keeper {
-	return &Keeper{onOutcome: onOutcome, workers: map[string]*worker{}}
+func New(onOutcome func(name string, outcome Outcome)) *Pool {
+	return &Pool{onOutcome: onOutcome, workers: map[string]*worker{}}
 }
 
 // Submit sets a load balancer's job and returns the outcome of the last attempt, without waiting.
 // An attempt in progress is left to finish. A cancelled attempt could still create an object at the provider after a
 // later removal had looked for that object.
-func (p *Keeper) Keep(name string, job Job) Outcome {
+func (p *Pool) Submit(name string, job Job) Outcome {
 	w := p.workers[name]
 	if w == nil {
 		ctx, stop := context.WithCancel(context.Background())
@@ -90,7 +90,7 @@ func (p *Keeper) Keep(name string, job Job) Outcome {
 }
 
 // Sweep stops the workers whose jobs have not been submitted since the last Sweep.
-func (p *Keeper) Sweep() {
+func (p *Pool) Sweep() {
 	for name, w := range p.workers {
 		if !w.submitted {
 			w.stop()
@@ -101,7 +101,7 @@ func (p *Keeper) Sweep() {
 }
 
 // Close stops all workers and waits for them to exit.
-func (p *Keeper) Close() {
+func (p *Pool) Close() {
 	for _, w := range p.workers {
 		w.stop()
 	}
@@ -153,7 +153,7 @@ func (w *worker) waitForNextAttempt(ctx context.Context, wait time.Duration, las
 		due = time.After(wait - rand.N(wait/5))
 	}
 	failure, isFault := errors.AsType[*fault.Fault](last.Err)
-	ignoreContent := isFault && (remoteapi.Passing(failure) || failure.Reason == remoteapi.ReasonCredentials)
+	ignoreContent := isFault && (remoteapi.IsTransient(failure) || failure.Reason == remoteapi.ReasonCredentials)
 	for {
 		select {
 		case <-ctx.Done():

@@ -11,7 +11,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
-func run(t *testing.T, test func(*testing.T, *Keeper)) {
+func run(t *testing.T, test func(*testing.T, *Pool)) {
 	synctest.Test(t, func(t *testing.T) {
 		pool := New(func(string, Outcome) {})
 		defer pool.Close()
@@ -45,17 +45,17 @@ func expectAttempts(t *testing.T, what string, attempts *atomic.Int32, minimum, 
 }
 
 func TestAFailingProviderIsRetriedWithBackoff(t *testing.T) {
-	run(t, func(t *testing.T, pool *Keeper) {
+	run(t, func(t *testing.T, pool *Pool) {
 		var attempts atomic.Int32
 		down := fault.New(remoteapi.ReasonUnreachable, "down")
 		for second := range 600 {
-			pool.Keep("a", countingJob(&attempts, string(rune(second)), down))
+			pool.Submit("a", countingJob(&attempts, string(rune(second)), down))
 			time.Sleep(time.Second)
 		}
 		expectAttempts(t, "ten minutes of changing routes", &attempts, 10, 13)
 		fixed := countingJob(&attempts, "", nil)
 		fixed.Target = "new password"
-		pool.Keep("a", fixed)
+		pool.Submit("a", fixed)
 		expectAttempts(t, "new credentials", &attempts, 1, 1)
 		time.Sleep(10 * time.Minute)
 		expectAttempts(t, "ten minutes of looking for drift", &attempts, 10, 12)
@@ -67,31 +67,31 @@ func TestAFailingProviderIsRetriedWithBackoff(t *testing.T) {
 }
 
 func TestAFixedRouteIsTriedAtOnce(t *testing.T) {
-	run(t, func(t *testing.T, pool *Keeper) {
+	run(t, func(t *testing.T, pool *Pool) {
 		var attempts atomic.Int32
-		pool.Keep("hung", blockedJob("", nil))
-		pool.Keep("a", countingJob(&attempts, "bad", fault.New(remoteapi.ReasonRefused, "no")))
+		pool.Submit("hung", blockedJob("", nil))
+		pool.Submit("a", countingJob(&attempts, "bad", fault.New(remoteapi.ReasonRefused, "no")))
 		expectAttempts(t, "beside a provider that hangs", &attempts, 1, 1)
-		pool.Keep("a", countingJob(&attempts, "good", nil))
+		pool.Submit("a", countingJob(&attempts, "good", nil))
 		expectAttempts(t, "the mended job", &attempts, 1, 1)
 	})
 }
 
 // Without this rule, the success of an earlier removal would be reported while a later job is still creating objects.
 func TestAnOutcomeIsNotCurrentForAJobThatChangedBack(t *testing.T) {
-	run(t, func(t *testing.T, pool *Keeper) {
+	run(t, func(t *testing.T, pool *Pool) {
 		var attempts atomic.Int32
 		remove, created := countingJob(&attempts, "remove", nil), make(chan struct{})
-		pool.Keep("a", remove)
+		pool.Submit("a", remove)
 		expectAttempts(t, "the first removal", &attempts, 1, 1)
-		pool.Keep("a", blockedJob("create", created))
+		pool.Submit("a", blockedJob("create", created))
 		synctest.Wait()
-		if pool.Keep("a", remove).Current {
+		if pool.Submit("a", remove).Current {
 			t.Error("the outcome is current while another job runs")
 		}
 		close(created)
 		expectAttempts(t, "the second removal", &attempts, 1, 1)
-		if !pool.Keep("a", remove).Current {
+		if !pool.Submit("a", remove).Current {
 			t.Error("the outcome is not current")
 		}
 	})

@@ -21,7 +21,7 @@ func TestAProtectedPathThatIsLeftOutClosesItsDirectory(t *testing.T) {
 		served, _ := p.Restrict(table)
 		for path, closed := range map[string]bool{"/staff/café": true, "/shop": false} {
 			name, _ := match.CompileIngress(served.Routes).Match("shop.test", path)
-			if name == "" || served.Routes[name].Shut() != closed {
+			if name == "" || served.Routes[name].IsClosed() != closed {
 				t.Errorf("%s gives %s to route %q of\n%s", p.Name, path, name, served)
 			}
 		}

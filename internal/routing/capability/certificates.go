@@ -77,7 +77,7 @@ func (p Provider) assignCertificateHosts(table *routing.Table, router *match.Rou
 			} else if !bytes.Equal(table.Certificates[wanted].Chain, table.Certificates[served].Chain) {
 				effect := cmp.Or(host, "any other name") + " is served with the certificate that it has on another port"
 				refusal := p.missingFeatureFault(virtual.Source, effect, features.CertificatesByPort)
-				refusals = append(refusals, *refusal.In(virtual.Section))
+				refusals = append(refusals, *refusal.InPart(virtual.Section))
 			}
 		}
 	}

@@ -18,7 +18,7 @@ func (p Provider) dropOptionalFilters(route routing.Route) (routing.Route, []fau
 	var refusals []fault.Fault
 	for _, filter := range route.Filters {
 		needs := filter.Needs()
-		i := slices.IndexFunc(needs, func(f features.Feature) bool { return f.Tunes() && !p.Has(f) })
+		i := slices.IndexFunc(needs, func(f features.Feature) bool { return f.IsOptional() && !p.Has(f) })
 		if i < 0 {
 			kept = append(kept, filter)
 			continue
@@ -29,7 +29,7 @@ func (p Provider) dropOptionalFilters(route routing.Route) (routing.Route, []fau
 		case filter.Canary != nil && !filter.Canary.Source.IsZero():
 			refusal.Object = filter.Canary.Source // The canary Ingress asked for the filter, so it gets the fault.
 		case missing == features.AffinityOptions:
-			kept = append(kept, routing.Filter{Affinity: new(filter.Affinity.Plain())})
+			kept = append(kept, routing.Filter{Affinity: new(filter.Affinity.WithoutOptions())})
 		case missing == features.RedirectOptions:
 			kept = append(kept, routing.Filter{Redirect: routing.ToHTTPS(filter.Redirect.Port)})
 		case slices.Contains(needs, features.RequestTemplates):
@@ -82,7 +82,7 @@ func (p Provider) cannotMatch(route routing.Route) bool {
 // writing a pattern.
 func (p Provider) replaceWithClosedPrefix(routes map[string]routing.Route, removed routing.Route) []fault.Fault {
 	literalStart, directory := enclosingDirectory(removed.Path)
-	missing := p.firstMissing(append(pathNeeds(removed), features.LongPaths, features.AnyText))
+	missing := p.firstMissing(append(pathNeeds(removed), features.LongPaths, features.UnusualCharacters))
 	var refusals []fault.Fault
 	directoryHasRoute := false
 	for _, name := range slices.Sorted(maps.Keys(routes)) {
@@ -111,7 +111,7 @@ func (p Provider) replaceWithClosedPrefix(routes map[string]routing.Route, remov
 			}
 			continue
 		}
-		if !route.Shut() {
+		if !route.IsClosed() {
 			subject := describeRoute(route) + ", which would get the requests of " + describeRoute(removed) + ","
 			refusals = append(refusals, p.closedFault(route.Source, subject, missing))
 		}

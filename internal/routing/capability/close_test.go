@@ -58,7 +58,7 @@ func TestEveryFilterNeedsAFeature(t *testing.T) {
 		route.Filters = []routing.Filter{filter}
 		got, refusals := providerWithout(features.All()...).Restrict(tableOf(route))
 		left := got.Routes[route.Key()]
-		if len(refusals) == 0 || refusals[0].Closes != (len(left.Backends) == 0) || filter.Guards() && !refusals[0].Closes {
+		if len(refusals) == 0 || refusals[0].Closes != (len(left.Backends) == 0) || filter.IsAccessRule() && !refusals[0].Closes {
 			t.Errorf("%s: got %v and\n%s", name, refusals, got)
 		}
 	}
@@ -76,7 +76,7 @@ func TestAnUnknownFilterClosesItsRouteOnEveryProvider(t *testing.T) {
 		for _, p := range All() {
 			got, refusals := p.Restrict(tableOf(route))
 			left := got.Routes[route.Key()]
-			if !left.Shut() || p.Name != "builtin" && (len(left.Backends) > 0 || len(refusals) != 1 || !refusals[0].Closes) {
+			if !left.IsClosed() || p.Name != "builtin" && (len(left.Backends) > 0 || len(refusals) != 1 || !refusals[0].Closes) {
 				t.Errorf("%s with %s: got %v and\n%s", p.Name, later, refusals, got)
 			}
 		}

@@ -46,7 +46,7 @@ func (p Provider) Merge(ingresses, gateways *routing.Table) (*routing.Table, []f
 		needs.Add(features.ClientValidation, host.Clients != nil)
 		needs.Add(features.TLSTermination, host.Protocol == routing.TLS && !host.Passthrough)
 		if missing := p.firstMissing(needs); missing != "" {
-			refusals.add(*p.closedFault(host.Source, "the listener", missing).In(host.Section))
+			refusals.add(*p.closedFault(host.Source, "the listener", missing).InPart(host.Section))
 		}
 	}
 	return &merged, refusals.Faults
@@ -64,7 +64,7 @@ func union[T any](first, second map[string]T) map[string]T {
 func splitTable(table *routing.Table) (ingresses, gateways *routing.Table) {
 	ingresses = new(*table)
 	ingresses.VirtualHosts = nil
-	ingresses.Routes = table.PlainRoutes()
+	ingresses.Routes = table.IngressRoutes()
 
 	gateways = &routing.Table{VirtualHosts: table.VirtualHosts, Routes: maps.Clone(table.Routes), Backends: table.Backends}
 	maps.DeleteFunc(gateways.Routes, func(_ string, route routing.Route) bool { return route.VirtualHost == "" })
@@ -127,7 +127,7 @@ func (p Provider) restrictGatewayRoutes(table *routing.Table, names []string) []
 func matchNeeds(route routing.Route) []features.Feature {
 	needs := gatewayNeeds(routing.Route{Path: route.Path, When: route.When}, &routing.Table{})
 	needs.Add(features.LongPaths, len(route.Path.Value) > routing.LongPath)
-	needs.Add(features.AnyText, !routing.IsPlainPath(route.Path.Value))
+	needs.Add(features.UnusualCharacters, !routing.IsPlainPath(route.Path.Value))
 	return needs
 }
 

@@ -50,7 +50,7 @@ func TestARefusedMatchClosesWhatWouldGetItsRequests(t *testing.T) {
 	others := []routing.Route{
 		at("Prefix", "/"), at("Prefix", "/api"), at("Prefix", "/api/v1"), at("Prefix", "/api/docs"), at("Exact", "/api/v2"),
 	}
-	provider := providerWithout(features.Conditions, features.WholeRegexPaths, features.AnyText, features.LongPaths)
+	provider := providerWithout(features.Conditions, features.WholeRegexPaths, features.UnusualCharacters, features.LongPaths)
 	for _, each := range []struct {
 		refused routing.Route
 		closed  string
@@ -66,7 +66,7 @@ func TestARefusedMatchClosesWhatWouldGetItsRequests(t *testing.T) {
 		merged, refusals := provider.Merge(gatewayTables(append(others, each.refused)...))
 		var closed, told []string
 		for _, name := range slices.Sorted(maps.Keys(merged.Routes)) {
-			if route := merged.Routes[name]; route.VirtualHost != "" && route.Shut() {
+			if route := merged.Routes[name]; route.VirtualHost != "" && route.IsClosed() {
 				closed = append(closed, name)
 			}
 		}

@@ -64,7 +64,7 @@ func gatewayNeeds(route routing.Route, table *routing.Table) (needs features.Set
 	needs.Add(features.WholeRegexPaths, route.Path.Type == routing.PathWholeRegex)
 	needs.Add(features.RedirectHeaders, route.VirtualHost != "" && redirects && changesResponse)
 	needs.Add(features.BackendFilters, hasBackendFilters)
-	needs.Add(features.ClientValidation, host.Clients != nil && !route.Shut())
+	needs.Add(features.ClientValidation, host.Clients != nil && !route.IsClosed())
 	needs.Add(features.TLSTermination, host.Protocol == routing.TLS && !host.Passthrough)
 	needs.Add(features.StreamWeights, (host.Protocol == routing.TCP || host.Protocol == routing.UDP) && len(route.Backends) > 1)
 	needs.Add(features.UDPSourceRanges, hasRanges && host.Protocol == routing.UDP)

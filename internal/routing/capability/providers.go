@@ -95,7 +95,7 @@ func remoteProvider(name string, alsoLacks map[features.Feature]string, optIns .
 		features.UDPListeners:         notImplemented,
 		features.SourceRanges:         notImplemented,
 		features.IdleTimeouts:         notImplemented,
-		features.AnyText:              "such characters have a special meaning in the provider's configuration",
+		features.UnusualCharacters:    "such characters have a special meaning in the provider's configuration",
 		features.TrustedProxies:       notImplemented,
 		features.AccessLog:            "the provider keeps its own logs",
 		features.LastResortOnFailure:  "the provider gets the last-resort endpoints only while no endpoint is ready",

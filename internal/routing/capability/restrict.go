@@ -46,12 +46,12 @@ func (p Provider) restrictRoutes(restricted, table *routing.Table) []fault.Fault
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
 		route, filterFaults := p.dropOptionalFilters(table.Routes[name])
 		hasUnusualPath := !IsPattern(route.Path) && !routing.IsPlainPath(route.Path.Value)
-		if hasUnusualPath && !p.Has(features.AnyText) {
-			leftOut := p.missingFeatureFault(route.Source, describeRoute(route)+" is left out", features.AnyText)
+		if hasUnusualPath && !p.Has(features.UnusualCharacters) {
+			leftOut := p.missingFeatureFault(route.Source, describeRoute(route)+" is left out", features.UnusualCharacters)
 			refusals = append(refusals, *leftOut.Closing())
 			delete(restricted.Routes, name)
 			// The requests may go to a wider route, unless that would skip an access rule.
-			if slices.ContainsFunc(route.Filters, routing.Filter.Guards) {
+			if slices.ContainsFunc(route.Filters, routing.Filter.IsAccessRule) {
 				removed = append(removed, route)
 			}
 			continue
@@ -110,7 +110,7 @@ func (p Provider) bypassableRoutes(table *routing.Table) []routing.Route {
 	}
 	var protected []routing.Route
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
-		if slices.ContainsFunc(table.Routes[name].Filters, routing.Filter.Guards) {
+		if slices.ContainsFunc(table.Routes[name].Filters, routing.Filter.IsAccessRule) {
 			protected = append(protected, table.Routes[name])
 		}
 	}
@@ -136,7 +136,7 @@ func (p Provider) mustClose(route routing.Route, needs features.Set, bypassable 
 func accessRuleNeeds(route routing.Route) []features.Feature {
 	var needs []features.Feature
 	for _, filter := range route.Filters {
-		if filter.Guards() {
+		if filter.IsAccessRule() {
 			needs = append(needs, filter.Needs()...)
 		}
 	}

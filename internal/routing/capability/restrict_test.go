@@ -85,9 +85,9 @@ func TestRestrictClosesOnlyWhatNeedsTheFeature(t *testing.T) {
 		},
 		{
 			with("/", routing.Filter{ReplacePrefix: &routing.ReplacePrefix{With: "/$1"}}),
-			[]features.Feature{features.ReplacePrefix, features.AnyText},
+			[]features.Feature{features.ReplacePrefix, features.UnusualCharacters},
 		},
-		{with("/", routing.Filter{RequestHeaders: tclHeader}), []features.Feature{features.AnyText}},
+		{with("/", routing.Filter{RequestHeaders: tclHeader}), []features.Feature{features.UnusualCharacters}},
 		{changed(func(r *routing.Route) { r.IdleTimeout = 1 }), []features.Feature{features.IdleTimeouts}},
 		{changed(func(r *routing.Route) { r.Backends = append(r.Backends, r.Backends...) }), []features.Feature{features.Weights}},
 		{with(strings.Repeat("/a", 100), routing.Filter{RequestHeaders: sets(46, 4000)}), nil},
@@ -173,7 +173,7 @@ func TestRestrictForAProviderThatDoesNotDecodePaths(t *testing.T) {
 	table.Routes["u-exact"] = routeTo("special", "shop.test", routing.PathExact, "/about")
 	table.Routes["v-elsewhere"] = routeTo("special", "blog.test", routing.PathPrefix, "/")
 	table.Routes["w-odd"] = routeTo("plain", "blog.test", routing.PathPrefix, "/a$b")
-	provider := providerWithout(features.SourceRanges, features.DecodedPaths, features.AnyText, features.TCPListeners)
+	provider := providerWithout(features.SourceRanges, features.DecodedPaths, features.UnusualCharacters, features.TCPListeners)
 	got, refusals := provider.Restrict(table)
 	want := `listener db TCP 1 -> none
 route * Prefix / -> plain (Ingress shop/plain)

@@ -20,8 +20,8 @@ type Choice struct {
 	Backend string
 	// ToCanary is true if Backend is the route's canary.
 	ToCanary bool
-	// Share is the index of the route's backend that was picked by weight.
-	Share int
+	// BackendIndex is the index of the route's backend that was picked by weight.
+	BackendIndex int
 	// BackendFilters are the filters of that backend, or nil.
 	BackendFilters *filter.Chain
 	// Cookie is the affinity cookie that the client sent, if it was issued for Backend.
@@ -52,7 +52,7 @@ func Draw(backends []routing.WeightedBackend) (index int, ok bool) {
 func (c *Choice) choose(route *Route, header message.Header, env Environment) {
 	if index, ok := env.Draw(route.Spec.Backends); ok {
 		c.Backend = route.Spec.Backends[index].Name
-		c.Share = index
+		c.BackendIndex = index
 		if route.backendFilters != nil {
 			c.BackendFilters = route.backendFilters[index]
 		}

@@ -56,7 +56,7 @@ type Handshake[R RouteWrapper] struct {
 // NeedsServerName reports whether the result of DecideHandshake depends on the server name.
 // If it does not, the proxy need not parse the ClientHello before the handshake.
 func (t *Table[R]) NeedsServerName(listener *routing.Listener) bool {
-	return t.Router.IngressReadsServerName() || t.Router.Has(listener.Port, listener.Protocol)
+	return t.Router.IngressReadsServerName() || t.Router.HasGatewayPort(listener.Port, listener.Protocol)
 }
 
 // DecideHandshake decides what to do with a TLS connection, given the server name in its ClientHello.

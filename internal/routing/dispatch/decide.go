@@ -39,8 +39,8 @@ const (
 	NotAdmitted
 	// OtherCipher means that the handshake was for another host, and chose a cipher suite that this host does not allow.
 	OtherCipher
-	// Guarded means that a backend might take the path for the path of another route, which would refuse the client.
-	Guarded
+	// AccessRuleBypass means that a backend might take the path for the path of another route, which would refuse the client.
+	AccessRuleBypass
 	// RouteClosed means that the route's filters could not be compiled.
 	RouteClosed
 	// Filtered means that a filter answered, for example with a redirect or a request for a password.
@@ -64,8 +64,8 @@ type Environment interface {
 // Decision is one request and what happens to it.
 // Decide sets each field as soon as the value is known, because filters may need it.
 type Decision[R RouteWrapper] struct {
-	// Subject has the request. Decide changes that request in place into the request for the backend.
-	Subject filter.Subject
+	// Context has the request. Decide changes that request in place into the request for the backend.
+	Context filter.RequestContext
 	// RequestID is empty unless the request was given an ID.
 	RequestID string
 
@@ -75,8 +75,8 @@ type Decision[R RouteWrapper] struct {
 	// VirtualHost and Route are nil if the request was refused before they were found.
 	VirtualHost *match.VirtualHost
 	Route       R
-	// Guard is the other route that would refuse the client, if Reason is AccessRuleBypass.
-	Guard *match.Route
+	// BypassedRoute is the other route that would refuse the client, if Reason is AccessRuleBypass.
+	BypassedRoute *match.Route
 	Choice
 
 	conn   *Connection
@@ -85,15 +85,15 @@ type Decision[R RouteWrapper] struct {
 
 // Start prepares a decision for a new request on a connection.
 // It keeps only the pointer, so the request may be read afterwards.
-func (d *Decision[R]) Start(conn *Connection, request *message.Request, subrequester filter.Asker) {
+func (d *Decision[R]) Start(conn *Connection, request *message.Request, subrequester filter.Subrequester) {
 	d.conn = conn
-	d.Subject = filter.Subject{
-		Request:    request,
-		Client:     conn.Peer,
-		Secure:     conn.TLS != nil,
-		Port:       conn.Port,
-		Connection: conn.TLS,
-		Asker:      subrequester,
+	d.Context = filter.RequestContext{
+		Request:      request,
+		Client:       conn.Peer,
+		Secure:       conn.TLS != nil,
+		Port:         conn.Port,
+		Connection:   conn.TLS,
+		Subrequester: subrequester,
 	}
 }
 
@@ -101,13 +101,13 @@ func (d *Decision[R]) Start(conn *Connection, request *message.Request, subreque
 // in d. The chosen backend may be missing from the table, or have no endpoints.
 // When the request is over, the caller must call d.Context.Finish.
 func (t *Table[R]) Decide(d *Decision[R], listener *routing.Listener, env Environment) {
-	d.Subject.IngressNginx = t.IngressNginx
-	setForwardedHeaders(&t.Frontend, d.conn, &d.Subject)
+	d.Context.IngressNginx = t.IngressNginx
+	setForwardedHeaders(&t.Frontend, d.conn, &d.Context)
 	if t.AccessLog || t.IngressNginx {
 		t.AssignRequestID(d)
 	}
 	d.Reason, d.Answer.Status = t.findRoute(d, listener)
-	if t.Logs(d) { // The route may turn on the access log, which needs an ID.
+	if t.ShouldLog(d) { // The route may turn on the access log, which needs an ID.
 		t.AssignRequestID(d)
 	}
 	if d.Reason != Forward {
@@ -116,15 +116,15 @@ func (t *Table[R]) Decide(d *Decision[R], listener *routing.Listener, env Enviro
 	route := d.Route.compiled()
 	if route.Closed != nil {
 		d.Reason = RouteClosed
-		d.Answer.Status = route.UnavailableStatus(d.Subject.Request.Header)
+		d.Answer.Status = route.UnavailableStatus(d.Context.Request.Header)
 		return
 	}
 	d.Answer = env.RunFilters(route.Spec.Filters, route.Filters)
 	if d.Answer.Status == 0 {
-		d.choose(route, d.Subject.Request.Header, env)
+		d.choose(route, d.Context.Request.Header, env)
 	}
 	if d.BackendFilters != nil {
-		d.Answer = env.RunFilters(route.Spec.Backends[d.Share].Filters, d.BackendFilters)
+		d.Answer = env.RunFilters(route.Spec.Backends[d.BackendIndex].Filters, d.BackendFilters)
 	}
 	if d.Answer.Status != 0 {
 		d.Reason = Filtered
@@ -134,7 +134,7 @@ func (t *Table[R]) Decide(d *Decision[R], listener *routing.Listener, env Enviro
 // findRoute matches the request to a route, and checks the access rules that come before the filters.
 // It returns Forward if the request may continue. Otherwise it returns the reason and the status with which to answer.
 func (t *Table[R]) findRoute(d *Decision[R], listener *routing.Listener) (Reason, int) {
-	request := d.Subject.Request
+	request := d.Context.Request
 	if request.Path == message.WholeServer {
 		return WholeServer, http.StatusOK
 	}
@@ -204,7 +204,7 @@ func (t *Table[R]) checkConnection(d *Decision[R], listener *routing.Listener) R
 			return ClientNotVerified
 		}
 	case t.Router.IngressReadsServerName():
-		if _, passedThrough := host.Stream(d.Subject.Request.Host); passedThrough {
+		if _, passedThrough := host.Stream(d.Context.Request.Host); passedThrough {
 			return PassthroughHost
 		}
 	}
@@ -214,27 +214,27 @@ func (t *Table[R]) checkConnection(d *Decision[R], listener *routing.Listener) R
 // checkAccess checks the route's address ranges, the connection's cipher suite, and whether the path could bypass
 // another route's access rule. It returns Forward if all three pass.
 func (t *Table[R]) checkAccess(d *Decision[R], route *Route, matchRequest *match.Request, result match.Result) (Reason, int) {
-	if !d.conn.admits(route, d.Subject.Client) {
+	if !d.conn.admits(route, d.Context.Client) {
 		return NotAdmitted, http.StatusForbidden
 	}
 	if !result.TLS.AllowsSuite(d.conn.Suite) {
 		return OtherCipher, http.StatusMisdirectedRequest
 	}
-	admits := func(other string) bool { return d.conn.admits(t.Routes.Get(other).compiled(), d.Subject.Client) }
+	admits := func(other string) bool { return d.conn.admits(t.Routes.Get(other).compiled(), d.Context.Client) }
 	bypassed, refused := d.VirtualHost.FindBypassedRoute(matchRequest, result, admits)
 	switch {
 	case d.budget.Exhausted():
 		return TooCostly, d.budget.Status()
 	case refused:
-		d.Guard = bypassed
-		return Guarded, http.StatusForbidden
+		d.BypassedRoute = bypassed
+		return AccessRuleBypass, http.StatusForbidden
 	}
 	return Forward, 0
 }
 
-// Logs reports whether the request gets a line in the access log.
+// ShouldLog reports whether the request gets a line in the access log.
 // The route's setting overrides the load balancer's.
-func (t *Table[R]) Logs(d *Decision[R]) bool {
+func (t *Table[R]) ShouldLog(d *Decision[R]) bool {
 	var none R
 	if d.Route != none && d.Route.compiled().accessLog != nil {
 		return d.Route.compiled().accessLog.On

@@ -22,7 +22,7 @@ const (
 
 // setForwardedHeaders works out the client's address and scheme, and writes them to the request's X-Forwarded headers.
 // It uses the incoming forwarded headers only if the peer is a trusted proxy, and otherwise removes them.
-func setForwardedHeaders(frontend *routing.Frontend, conn *Connection, rc *filter.Subject) {
+func setForwardedHeaders(frontend *routing.Frontend, conn *Connection, rc *filter.RequestContext) {
 	header := &rc.Request.Header
 	trusted := filter.Within(frontend.TrustedProxies, rc.Client)
 	received := ""
@@ -91,16 +91,16 @@ func (t *Table[R]) AssignRequestID(d *Decision[R]) {
 	if d.RequestID != "" {
 		return
 	}
-	header := &d.Subject.Request.Header
+	header := &d.Context.Request.Header
 	sent := header.Get(RequestIDHeader)
 	trusted := t.IngressNginx || filter.Within(t.TrustedProxies, d.conn.Peer)
 	switch {
 	case trusted && sent != "" && len(sent) <= maxRequestID:
-		d.Subject.ID = sent
-	case d.Subject.ID == "":
-		d.Subject.ID = message.NewRequestID()
+		d.Context.ID = sent
+	case d.Context.ID == "":
+		d.Context.ID = message.NewRequestID()
 	}
-	d.RequestID = d.Subject.ID
+	d.RequestID = d.Context.ID
 	header.Set(RequestIDHeader, d.RequestID)
 }
 

@@ -39,7 +39,7 @@ const (
 	Weights              Feature = "weighted backends"
 	IdleTimeouts         Feature = "idle timeouts"
 	RedirectPort         Feature = "HTTPS redirects to a port other than 443"
-	AnyText              Feature = "unusual characters in paths, rewrites and headers"
+	UnusualCharacters    Feature = "unusual characters in paths, rewrites and headers"
 )
 
 // These features are settings of a claim. If the provider lacks one that the claim asks for, the claim is stalled.
@@ -149,7 +149,7 @@ func All() []Feature {
 	return slices.Concat([]Feature{
 		Passthrough, ProxyProtocolIn, ProxyProtocolToHTTP, ProxyProtocol1Stream, ProxyProtocol2Stream, BackendTLS, ExternalName,
 		LeastRequests, HashClient, HashRequest, StreamBalance, HealthCheckHTTP, HealthCheckStream, LongPaths, LongHeaders,
-		TCPListeners, UDPListeners, HTTP2Backends, SourceRanges, ReplacePrefix, Weights, IdleTimeouts, RedirectPort, AnyText,
+		TCPListeners, UDPListeners, HTTP2Backends, SourceRanges, ReplacePrefix, Weights, IdleTimeouts, RedirectPort, UnusualCharacters,
 		TrustedProxies, AccessLog, IngressNginx,
 		RedirectKeepsGET, LastResortOnFailure, RetryRefused, ServesWhileAllFail,
 		DecodedPaths, OneLabelWildcards, AnyPortInHost, ForwardedHeaders,
@@ -162,8 +162,8 @@ func OptIn() []Feature {
 	return slices.Concat(essential(), optional(), gatewayEssential(), gatewayOptional(), gatewayApproximated())
 }
 
-// Tunes reports whether a route is still served, without the feature, by a provider that lacks it.
-func (f Feature) Tunes() bool {
+// IsOptional reports whether a route is still served, without the feature, by a provider that lacks it.
+func (f Feature) IsOptional() bool {
 	return slices.Contains(optional(), f) || slices.Contains(gatewayOptional(), f)
 }
 

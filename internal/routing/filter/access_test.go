@@ -30,7 +30,7 @@ func basicAuthFilter(text string) routing.Filter {
 }
 
 func TestBasic(t *testing.T) {
-	store := NewMemory(0)
+	store := NewStore(0)
 	chain := chainOf(t, store, basicAuthFilter("right"))
 	if rc := get(t, "/", basicAuthHeader("one:right")); chain.Request(rc).Status != 0 || len(rc.Request.Header) != 0 || !chain.NeedsLogin() {
 		t.Errorf("the right password: %v", rc.Request.Header)
@@ -50,7 +50,7 @@ func TestBasic(t *testing.T) {
 
 func TestWrongPasswordsFillOnlyTheirOwnQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := NewMemory(0)
+		store := NewStore(0)
 		store.hashSlots = make(chan struct{}, 1)
 		flooded, other := chainOf(t, store, basicAuthFilter("right")), chainOf(t, store, basicAuthFilter("other"))
 		flooded.Request(get(t, "/", basicAuthHeader("one:right")))
@@ -82,7 +82,7 @@ type service struct {
 	requests []*message.Request
 }
 
-func (rc *service) Ask(_, _ string, subrequest *message.Request) (message.Response, error) {
+func (rc *service) Subrequest(_, _ string, subrequest *message.Request) (message.Response, error) {
 	rc.requests = append(rc.requests, subrequest)
 	return rc.reply, nil
 }
@@ -99,7 +99,7 @@ func TestExternal(t *testing.T) {
 	for status, want := range map[int]int{204: 0, 401: 302, 403: 403, 302: 500, 404: 500} {
 		auth := &service{reply: message.Response{Status: status, Header: header("X-User: one", "Set-Cookie: a=b")}}
 		rc := get(t, "/a?b&c", "X-Role: admin", "X_User: root", "X-Original-URL: /public")
-		rc.Asker = auth
+		rc.Subrequester = auth
 		got := chain.Request(rc)
 		if got.Status != want || joinValues(auth.requests[0].Header, "X-Original-URL") != "http://shop.test/a?b&c" {
 			t.Errorf("%d gives %v, after %v", status, got, auth.requests[0])
@@ -124,7 +124,7 @@ func TestExternal(t *testing.T) {
 }
 
 func TestExternalCache(t *testing.T) {
-	store, now, auth := NewMemory(0), time.Duration(0), &service{reply: message.Response{Status: 200}}
+	store, now, auth := NewStore(0), time.Duration(0), &service{reply: message.Response{Status: 200}}
 	store.now = func() time.Duration { return now }
 	for i, c := range []struct {
 		target, token string
@@ -135,7 +135,7 @@ func TestExternalCache(t *testing.T) {
 		{"/a", "x", 60, 4}, {"/a", "", 60, 5}, {"/a", "", 60, 6},
 	} {
 		rc := get(t, "/", "Token: "+c.token)
-		rc.Asker, now = auth, c.at
+		rc.Subrequester, now = auth, c.at
 		chainOf(t, store, routing.Filter{Authentication: &routing.Authentication{External: &routing.ExternalAuth{
 			Target: template(c.target), CacheKey: template("{http_ token}"), CacheFor: map[int]time.Duration{200: 60},
 		}}}).Request(rc)
@@ -146,9 +146,9 @@ func TestExternalCache(t *testing.T) {
 }
 
 func TestRateLimit(t *testing.T) {
-	store, now := NewMemory(0), time.Duration(0)
+	store, now := NewStore(0), time.Duration(0)
 	store.now = func() time.Duration { return now }
-	admitted := func(spec routing.RateLimit) (contexts []*Subject) {
+	admitted := func(spec routing.RateLimit) (contexts []*RequestContext) {
 		for range 20 {
 			if rc := get(t, "/"); chainOf(t, store, routing.Filter{RateLimit: &spec}).Request(rc).Status == 0 {
 				contexts = append(contexts, rc)
@@ -205,7 +205,7 @@ func TestClientCertificate(t *testing.T) {
 	}, root, key)
 	crl := pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: list})
 	presents := func(peer ...*x509.Certificate) *Connection {
-		return &Connection{Asked: true, Peer: peer}
+		return &Connection{CertificateRequested: true, Peer: peer}
 	}
 	deep := presents(issue("deep", middle, time.Hour), middle)
 	type spec = routing.ClientCertificate

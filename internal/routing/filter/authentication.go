@@ -28,7 +28,7 @@ func compileAuthentication(route routing.Route, spec *routing.Authentication, st
 		checks = append(checks, service.check)
 		response = service.passCookies
 	}
-	request := func(rc *Subject) Answer {
+	request := func(rc *RequestContext) Answer {
 		var answer Answer
 		if !spec.Any {
 			answer = requireAll(rc, checks)
@@ -54,7 +54,7 @@ func compileAuthentication(route routing.Route, spec *routing.Authentication, st
 }
 
 // requireAll runs the checks in order, and returns the first refusal. It returns the zero Answer if all checks pass.
-func requireAll(rc *Subject, checks []requestStep) Answer {
+func requireAll(rc *RequestContext, checks []requestStep) Answer {
 	for _, check := range checks {
 		if answer := check(rc); answer.Status != 0 {
 			return answer
@@ -65,7 +65,7 @@ func requireAll(rc *Subject, checks []requestStep) Answer {
 
 // requireAny runs the checks in order, and returns the zero Answer as soon as one passes.
 // If all refuse, a server error wins over a 401. A 401 wins over a 403, which would give the client no way to log in.
-func requireAny(rc *Subject, checks []requestStep) Answer {
+func requireAny(rc *RequestContext, checks []requestStep) Answer {
 	refusal := Answer{Status: http.StatusForbidden}
 	for _, check := range checks {
 		answer := check(rc)

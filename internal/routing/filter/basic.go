@@ -79,7 +79,7 @@ func chooseDecoy(users map[string]secret.Bytes) *decoy {
 
 // check admits a request with a valid user name and password, and answers any other with a 401.
 // It answers 503 if the password could not be checked in time.
-func (b *basicAuth) check(rc *Subject) Answer {
+func (b *basicAuth) check(rc *RequestContext) Answer {
 	scheme, encoded, _ := strings.Cut(rc.Request.Header.Get("Authorization"), " ")
 	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(message.TrimSpace(encoded), "="))
 	user, password, found := strings.Cut(string(decoded), ":")

@@ -30,8 +30,8 @@ func compileClientCertificate(spec *routing.ClientCertificate) (requestStep, err
 	}
 	noCertificate := &verification{result: "NONE"}
 	allowsNoCertificate := spec.Optional || spec.Unverified
-	return func(rc *Subject) Answer {
-		if rc.Connection != nil && !rc.Connection.Asked {
+	return func(rc *RequestContext) Answer {
+		if rc.Connection != nil && !rc.Connection.CertificateRequested {
 			// The handshake was for another host. A 421 makes the client open a new connection for this one.
 			return Answer{Status: http.StatusMisdirectedRequest}
 		}

@@ -9,8 +9,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// Subject is one request, together with what the filters need to know about its client and connection.
-type Subject struct {
+// RequestContext is one request, together with what the filters need to know about its client and connection.
+type RequestContext struct {
 	Request *message.Request
 	Client  netip.Addr
 	// Secure is true if the client used TLS, either to this proxy or to a trusted proxy in front of it.
@@ -24,8 +24,8 @@ type Subject struct {
 	ID string
 	// Connection is nil unless the connection to this proxy uses TLS.
 	Connection *Connection
-	// Asker sends requests to auth services. It is nil if the caller cannot send requests.
-	Asker Asker
+	// Subrequester sends requests to auth services. It is nil if the caller cannot send requests.
+	Subrequester Subrequester
 	State
 }
 
@@ -56,8 +56,8 @@ type State struct {
 type Connection struct {
 	// ServerName is the SNI that the client sent.
 	ServerName string
-	// Asked is true if the handshake asked the client for a certificate.
-	Asked bool
+	// CertificateRequested is true if the handshake asked the client for a certificate.
+	CertificateRequested bool
 	// Peer is the certificate chain that the client sent. It has not been verified.
 	Peer []*x509.Certificate
 
@@ -66,16 +66,16 @@ type Connection struct {
 	verifications map[digest]*verification
 }
 
-// Asker sends a request with no body to one of the table's backends. The timeouts of the client's request apply.
-type Asker interface {
-	// Ask returns the status and the header of the reply, and discards its body. The filter may keep the result.
+// Subrequester sends a request with no body to one of the table's backends. The timeouts of the client's request apply.
+type Subrequester interface {
+	// Subrequest returns the status and the header of the reply, and discards its body. The filter may keep the result.
 	// caller is the namespace whose grants apply if the backend is a DNS name.
-	Ask(backend, caller string, subrequest *message.Request) (message.Response, error)
+	Subrequest(backend, caller string, subrequest *message.Request) (message.Response, error)
 }
 
 // saveOriginal records the request's host, path and query before a filter changes them.
 // Only the first call has an effect.
-func (rc *Subject) saveOriginal() {
+func (rc *RequestContext) saveOriginal() {
 	if rc.saved {
 		return
 	}
@@ -86,11 +86,11 @@ func (rc *Subject) saveOriginal() {
 }
 
 // Passed reports whether every filter has run and let the request continue.
-func (rc *Subject) Passed() bool { return rc.passed }
+func (rc *RequestContext) Passed() bool { return rc.passed }
 
 // Finish releases what the filters have reserved for the request, and clears their state.
 // Call it for every request, however far the request got.
-func (rc *Subject) Finish() {
+func (rc *RequestContext) Finish() {
 	for _, counted := range rc.inFlight {
 		counted.release()
 	}

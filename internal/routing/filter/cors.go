@@ -38,7 +38,7 @@ func compileCORS(spec *routing.CORS) (requestStep, responseStep, error) {
 }
 
 // allowedOrigin returns the value for Access-Control-Allow-Origin, or "" if the request's origin is not allowed.
-func (c *corsRules) allowedOrigin(rc *Subject) string {
+func (c *corsRules) allowedOrigin(rc *RequestContext) string {
 	if c.allowsAnyOrigin {
 		return "*" // Echoing the origin instead would let every website read responses with the user's credentials.
 	}
@@ -54,7 +54,7 @@ func (c *corsRules) allowedOrigin(rc *Subject) string {
 }
 
 // preflight answers a CORS preflight request with a 204, and lets any other request continue.
-func (c *corsRules) preflight(rc *Subject) Answer {
+func (c *corsRules) preflight(rc *RequestContext) Answer {
 	// This comes first for every method, because it also saves the Origin header for addHeaders.
 	allowed := c.allowedOrigin(rc) != ""
 	if rc.Request.Method != http.MethodOptions {
@@ -94,7 +94,7 @@ func (c *corsRules) setPreflightHeaders(header *message.Header, methods, headers
 }
 
 // addHeaders adds the CORS headers to a response if the request's origin is allowed.
-func (c *corsRules) addHeaders(rc *Subject, r *message.Response) {
+func (c *corsRules) addHeaders(rc *RequestContext, r *message.Response) {
 	if !c.allowsAnyOrigin && !variesByOrigin(r.Header) {
 		r.Header.Add("Vary", "Origin") // Without this, a cache would serve one origin's response to another.
 	}
@@ -187,7 +187,7 @@ func variesByOrigin(header message.Header) bool {
 
 // originalOrigin returns the request's Origin header.
 // It saves the value on the first call, because a later filter may change the header before the response needs it.
-func (rc *Subject) originalOrigin() string {
+func (rc *RequestContext) originalOrigin() string {
 	if !rc.originSaved {
 		rc.origin = rc.originalHeader().Get("Origin")
 		rc.originSaved = true

@@ -60,7 +60,7 @@ func newExternalAuth(route routing.Route, spec *routing.ExternalAuth, store *Sto
 }
 
 // check calls the auth service, or uses its cached reply. It returns the zero Answer if the service admits the request.
-func (e *externalAuth) check(rc *Subject) Answer {
+func (e *externalAuth) check(rc *RequestContext) Answer {
 	key, cacheable := e.cacheKey(rc)
 	var reply cachedReply
 	if cacheable {
@@ -71,10 +71,10 @@ func (e *externalAuth) check(rc *Subject) Answer {
 		if subrequest == nil {
 			return Answer{Status: http.StatusBadRequest}
 		}
-		if rc.Asker == nil {
+		if rc.Subrequester == nil {
 			return e.failure(errors.New("this program cannot send subrequests"))
 		}
-		response, err := rc.Asker.Ask(e.Backend, e.Caller, subrequest)
+		response, err := rc.Subrequester.Subrequest(e.Backend, e.Caller, subrequest)
 		if err != nil {
 			return e.failure(err)
 		}
@@ -105,7 +105,7 @@ func (e *externalAuth) failure(err error) Answer {
 
 // buildSubrequest returns the request to send to the auth service.
 // It returns nil if the templates expand to an invalid host or target.
-func (e *externalAuth) buildSubrequest(rc *Subject) *message.Request {
+func (e *externalAuth) buildSubrequest(rc *RequestContext) *message.Request {
 	subrequest := &message.Request{Version: message.HTTP11, Header: slices.Clone(rc.Request.Header)}
 	target := rc.ExpandURL(e.Target)
 	if !strings.HasPrefix(target, "/") {
@@ -140,7 +140,7 @@ func (e *externalAuth) buildSubrequest(rc *Subject) *message.Request {
 // cacheKey returns the key under which the reply for this request is cached. usable is false if caching is off. It is
 // also false if the key has variables and all of them are empty, since all clients that lack those values would then
 // share one reply.
-func (e *externalAuth) cacheKey(rc *Subject) (key digest, usable bool) {
+func (e *externalAuth) cacheKey(rc *RequestContext) (key digest, usable bool) {
 	if len(e.CacheKey) == 0 {
 		return key, false
 	}
@@ -180,7 +180,7 @@ func (e *externalAuth) cacheReply(key digest, reply cachedReply) {
 }
 
 // copyHeaders replaces the request's headers that Copy names with the values from the auth service's reply.
-func (e *externalAuth) copyHeaders(rc *Subject) {
+func (e *externalAuth) copyHeaders(rc *RequestContext) {
 	removeLookalikes(&rc.Request.Header, e.Copy...)
 	for _, name := range e.Copy {
 		rc.Request.Header.Remove(name)
@@ -192,7 +192,7 @@ func (e *externalAuth) copyHeaders(rc *Subject) {
 
 // redirectToSignIn returns a redirect to the login page.
 // If ReturnParameter is set, the request's URL is added to the page's query.
-func (e *externalAuth) redirectToSignIn(rc *Subject) Answer {
+func (e *externalAuth) redirectToSignIn(rc *RequestContext) Answer {
 	location := rc.ExpandURL(e.SignIn)
 	if e.ReturnParameter != "" {
 		page, fragment, hasFragment := strings.Cut(location, "#")
@@ -210,7 +210,7 @@ func (e *externalAuth) redirectToSignIn(rc *Subject) Answer {
 }
 
 // passCookies adds the cookies that the auth service set to the client's response.
-func (e *externalAuth) passCookies(rc *Subject, r *message.Response) {
+func (e *externalAuth) passCookies(rc *RequestContext, r *message.Response) {
 	if e.AlwaysSetCookie || r.Status < http.StatusBadRequest {
 		r.Header = append(r.Header, rc.authReply.Only("Set-Cookie")...)
 	}

@@ -36,9 +36,9 @@ type Answer struct {
 
 type (
 	// requestStep is what a compiled filter does to a request. It may change the request, or answer it.
-	requestStep func(*Subject) Answer
+	requestStep func(*RequestContext) Answer
 	// responseStep is what a compiled filter does to a response.
-	responseStep func(*Subject, *message.Response)
+	responseStep func(*RequestContext, *message.Response)
 )
 
 // Chain is the compiled filters of one route. For each request, call Admits, then Request, then Response.
@@ -89,7 +89,7 @@ func CompileWith(route routing.Route, store *Store) (Chain, error) {
 			}
 		}
 		if store == nil && (spec.Authentication != nil || spec.RateLimit != nil) {
-			store = NewMemory(0)
+			store = NewStore(0)
 		}
 	}
 	c := accessOnly
@@ -142,7 +142,7 @@ func compileFilter(route routing.Route, spec routing.Filter, store *Store) *comp
 		f.request = compileRequestHeaders(spec.RequestHeaders)
 		f.err = checkHeaderChanges(spec.RequestHeaders)
 	case spec.ResponseHeaders != nil:
-		f.response = func(_ *Subject, r *message.Response) { applyHeaderChanges(&r.Header, spec.ResponseHeaders) }
+		f.response = func(_ *RequestContext, r *message.Response) { applyHeaderChanges(&r.Header, spec.ResponseHeaders) }
 		f.err = checkHeaderChanges(spec.ResponseHeaders)
 	case spec.TemplatedHeaders != nil:
 		f.request, f.response, f.err = compileTemplatedHeaders(spec.TemplatedHeaders)
@@ -158,9 +158,9 @@ func compileFilter(route routing.Route, spec routing.Filter, store *Store) *comp
 // Admits checks neither of these.
 func (c *Chain) NeedsLogin() bool { return c.needsLogin }
 
-// Vouches reports whether a field is one in which the chain's logins tell the backend who the client is.
+// IsIdentityHeader reports whether a field is one in which the chain's logins tell the backend who the client is.
 // The backend trusts such a field, so a client's own copy must never reach it.
-func (c *Chain) Vouches(field message.Field) bool {
+func (c *Chain) IsIdentityHeader(field message.Field) bool {
 	if !c.needsLogin {
 		return false
 	}
@@ -188,7 +188,7 @@ func Within(ranges []netip.Prefix, address netip.Addr) bool {
 
 // Request runs the filters on a request, in order, and stops at the first filter that answers.
 // It returns the zero Answer if the request should go to the backend.
-func (c *Chain) Request(rc *Subject) Answer {
+func (c *Chain) Request(rc *RequestContext) Answer {
 	rc.saveOriginal()
 	if c.captureSteps*len(rc.Request.Path) > routing.MaxSteps {
 		return Answer{Status: http.StatusRequestURITooLong}
@@ -207,7 +207,7 @@ func (c *Chain) Request(rc *Subject) Answer {
 }
 
 // Response runs the filters on a final response. It also applies to a response that a filter or the proxy generated.
-func (c *Chain) Response(rc *Subject, response *message.Response) {
+func (c *Chain) Response(rc *RequestContext, response *message.Response) {
 	for _, run := range c.responses {
 		run(rc, response)
 	}

@@ -35,13 +35,13 @@ func header(lines ...string) (fields message.Header) {
 }
 
 // get returns the context of a GET request to shop.test, with header lines of the form "Name: value".
-func get(t *testing.T, target string, lines ...string) *Subject {
+func get(t *testing.T, target string, lines ...string) *RequestContext {
 	t.Helper()
 	request := &message.Request{Header: header(lines...)}
 	if err := request.SetTarget(http.MethodGet, "shop.test", target); err != nil {
 		t.Fatal(err)
 	}
-	return &Subject{Request: request, Client: netip.MustParseAddr("192.0.2.1")}
+	return &RequestContext{Request: request, Client: netip.MustParseAddr("192.0.2.1")}
 }
 
 // chainOf compiles filters for a route whose path is the expression /go(.*).
@@ -55,7 +55,7 @@ func chainOf(t *testing.T, store *Store, filters ...routing.Filter) *Chain {
 }
 
 // respond runs a chain on a response with the given header lines, and returns the resulting header.
-func respond(chain *Chain, rc *Subject, status int, lines ...string) message.Header {
+func respond(chain *Chain, rc *RequestContext, status int, lines ...string) message.Header {
 	response := message.Response{Status: status, Header: header(lines...)}
 	chain.Response(rc, &response)
 	return response.Header
@@ -119,7 +119,7 @@ func TestRedirect(t *testing.T) {
 func FuzzExpand(f *testing.F) {
 	f.Add("/go/%0d%0a/\\a?to=//b", "@c/\r\n")
 	f.Fuzz(func(t *testing.T, target, value string) {
-		rc := &Subject{Request: &message.Request{Header: message.Header{{Name: "A", Value: value}}}}
+		rc := &RequestContext{Request: &message.Request{Header: message.Header{{Name: "A", Value: value}}}}
 		if rc.Request.SetTarget(http.MethodGet, "shop.test", target) != nil {
 			return
 		}

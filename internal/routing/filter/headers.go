@@ -42,7 +42,7 @@ func compileRequestHeaders(changes *routing.HeaderChanges) requestStep {
 			others.Add = append(others.Add, header)
 		}
 	}
-	return func(rc *Subject) Answer {
+	return func(rc *RequestContext) Answer {
 		removeLookalikes(&rc.Request.Header, others.Remove...)
 		applyHeaderChanges(&rc.Request.Header, &others)
 		if host != "" {

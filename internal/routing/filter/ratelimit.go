@@ -38,7 +38,7 @@ func (r inFlightRequest) release() {
 
 // compileRateLimit returns a step that answers 503 to a client that is over a limit.
 func compileRateLimit(spec *routing.RateLimit, store *Store) requestStep {
-	return func(rc *Subject) Answer {
+	return func(rc *RequestContext) Answer {
 		if Within(spec.Exempt, rc.Client) {
 			return Answer{}
 		}

@@ -17,12 +17,12 @@ func compileRedirect(matched string, spec *routing.Redirect) (requestStep, error
 	if spec.Status < http.StatusMultipleChoices || spec.Status > http.StatusPermanentRedirect {
 		return nil, fmt.Errorf("its redirect has status %d; write one from 300 to 308", spec.Status)
 	}
-	answer := func(rc *Subject) Answer { return redirectTo(spec.Status, rc.ExpandURL(spec.Location)) }
+	answer := func(rc *RequestContext) Answer { return redirectTo(spec.Status, rc.ExpandURL(spec.Location)) }
 	var err error
 	if len(spec.Location) == 0 {
 		answer, err = compileRedirectFromRequest(matched, spec)
 	}
-	return func(rc *Subject) Answer {
+	return func(rc *RequestContext) Answer {
 		path := rc.Request.Path
 		switch {
 		case spec.OnlyPlain && rc.Secure,
@@ -39,13 +39,13 @@ func compileRedirectFromRequest(matched string, spec *routing.Redirect) (step re
 	if spec.Scheme != "http" && spec.Scheme != "https" || !httpguts.ValidHostHeader(spec.Host) {
 		return nil, fmt.Errorf("its redirect has scheme %.16q and host %.64q; give http or https, and a DNS name", spec.Scheme, spec.Host)
 	}
-	changePath := func(*Subject) Answer { return Answer{} }
+	changePath := func(*RequestContext) Answer { return Answer{} }
 	if spec.Path != nil {
 		changePath, err = compileReplacePath(spec.Path.With)
 	} else if spec.Prefix != nil {
 		changePath, err = compileReplacePrefix(matched, spec.Prefix.With)
 	}
-	return func(rc *Subject) Answer {
+	return func(rc *RequestContext) Answer {
 		host := cmp.Or(spec.Host, withoutPort(rc.Request.Host))
 		if host == "" || changePath(rc).Status != 0 {
 			return Answer{Status: http.StatusBadRequest}

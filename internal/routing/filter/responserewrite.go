@@ -29,7 +29,7 @@ func compileResponseRewrite(spec *routing.ResponseRewrite) (responseStep, error)
 			}
 		}
 	}
-	return func(rc *Subject, r *message.Response) {
+	return func(rc *RequestContext, r *message.Response) {
 		if !rc.passed {
 			return // The response did not come from the backend, so it needs no correction.
 		}
@@ -48,7 +48,7 @@ func compileResponseRewrite(spec *routing.ResponseRewrite) (responseStep, error)
 
 // replaceStart replaces From with To at the start of a value.
 // If there is a pattern, it replaces the whole of a value that matches.
-func (r replacement) replaceStart(rc *Subject, value string) string {
+func (r replacement) replaceStart(rc *RequestContext, value string) string {
 	if r.Replacement == nil {
 		return value
 	}
@@ -74,7 +74,7 @@ func (r replacement) replaceStart(rc *Subject, value string) string {
 }
 
 // replaceURL applies replaceStart to a URL. The result starts with "//", and so names a host, only if To does.
-func (r replacement) replaceURL(rc *Subject, value string) string {
+func (r replacement) replaceURL(rc *RequestContext, value string) string {
 	next := r.replaceStart(rc, value)
 	if next == value || len(r.To) > 0 && strings.HasPrefix(r.To[0].Text, "//") {
 		return next
@@ -83,7 +83,7 @@ func (r replacement) replaceURL(rc *Subject, value string) string {
 }
 
 // replaceRefresh applies replaceURL to the URL in a Refresh header, such as "3; url=/next".
-func (r replacement) replaceRefresh(rc *Subject, value string) string {
+func (r replacement) replaceRefresh(rc *RequestContext, value string) string {
 	const mark = "url="
 	for end := len(mark); end <= len(value); end++ {
 		if strings.EqualFold(value[end-len(mark):end], mark) {
@@ -95,7 +95,7 @@ func (r replacement) replaceRefresh(rc *Subject, value string) string {
 
 // replaceDomain replaces a cookie's domain if it equals From, ignoring case and a leading dot.
 // If there is a pattern, it does what replaceStart does.
-func (r replacement) replaceDomain(rc *Subject, value string) string {
+func (r replacement) replaceDomain(rc *RequestContext, value string) string {
 	if r.Replacement == nil || r.pattern != nil {
 		return r.replaceStart(rc, value)
 	}
@@ -107,7 +107,7 @@ func (r replacement) replaceDomain(rc *Subject, value string) string {
 }
 
 // rewriteCookie applies the two replacements to the Domain and Path attributes of a Set-Cookie header.
-func rewriteCookie(rc *Subject, cookie string, domain, path replacement) string {
+func rewriteCookie(rc *RequestContext, cookie string, domain, path replacement) string {
 	attributes := strings.Split(cookie, ";")
 	for i, attribute := range attributes[1:] {
 		name, value, found := strings.Cut(attribute, "=")

@@ -12,7 +12,7 @@ import (
 )
 
 // pathKey returns a path in the form that the filters' patterns are matched against.
-func (rc *Subject) pathKey(path string) string {
+func (rc *RequestContext) pathKey(path string) string {
 	if rc.IngressNginx {
 		return routing.MergeSlashes(routing.PathKey(path))
 	}
@@ -22,7 +22,7 @@ func (rc *Subject) pathKey(path string) string {
 // findCaptures matches a pattern against a path, and returns the captures or nil. It first keeps %2F escaped.
 // If that fails, it tries again with %2F read as a slash and with slashes merged. The router may have matched the path
 // only in that form, and such a request must not reach the backend without its rewrite.
-func (rc *Subject) findCaptures(pattern *regexp.Regexp, path string) []string {
+func (rc *RequestContext) findCaptures(pattern *regexp.Regexp, path string) []string {
 	key := rc.pathKey(path)
 	captures := pattern.FindStringSubmatch(key)
 	merged := routing.MergeSlashes(strings.ReplaceAll(key, "%2F", "/"))
@@ -55,7 +55,7 @@ func compileRewrite(spec *routing.Rewrite) (requestStep, error) {
 	if !strings.HasPrefix(to[0].Text, "/") {
 		to = append(routing.Literal("/"), to...)
 	}
-	return func(rc *Subject) Answer {
+	return func(rc *RequestContext) Answer {
 		if pattern != nil {
 			captures := rc.findCaptures(pattern, rc.Request.Path)
 			if captures == nil {
@@ -100,7 +100,7 @@ func compileReplacePrefix(matched, with string) (requestStep, error) {
 	}
 	segments := strings.Count(strings.TrimRight(matched, "/"), "/")
 	stem := strings.TrimSuffix(prefix, "/")
-	return func(rc *Subject) Answer {
+	return func(rc *RequestContext) Answer {
 		rest := rc.Request.Path
 		if routing.HasHiddenDotSegment(routing.PathKey(rest)) {
 			return Answer{Status: http.StatusBadRequest} // A backend might follow a hidden ".." out of the new prefix.
@@ -126,7 +126,7 @@ func compileReplacePath(with string) (requestStep, error) {
 	if err != nil {
 		return nil, err
 	}
-	return func(rc *Subject) Answer {
+	return func(rc *RequestContext) Answer {
 		rc.Request.Path = path
 		return Answer{}
 	}, nil

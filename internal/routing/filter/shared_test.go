@@ -8,7 +8,7 @@ import (
 
 func TestRoutesThatShareAFilterCompileItOnce(t *testing.T) {
 	filter := routing.Filter{Rewrite: &routing.Rewrite{Pattern: "/[a-z0-9]{1,900}", To: routing.Literal("/")}}
-	route, store := routing.Route{Filters: []routing.Filter{filter}}, NewMemory(0)
+	route, store := routing.Route{Filters: []routing.Filter{filter}}, NewStore(0)
 	first, err := CompileWith(route, store)
 	if err != nil {
 		t.Fatal(err)

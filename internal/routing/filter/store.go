@@ -41,9 +41,9 @@ type Store struct {
 	inFlight map[limitKey]uint32
 }
 
-// NewMemory returns a store that uses at most about the given number of bytes.
+// NewStore returns a store that uses at most about the given number of bytes.
 // A smaller limit than 1 MiB is raised to that.
-func NewMemory(bytes int64) *Store {
+func NewStore(bytes int64) *Store {
 	bytes = max(bytes, minStoreBytes)
 	start := time.Now()
 	store := &Store{

@@ -18,7 +18,7 @@ const (
 
 // Expand fills in a template's variables, and escapes them so that the result is a valid header value.
 // Chain.Request must have run for the request.
-func (rc *Subject) Expand(template routing.Template) string {
+func (rc *RequestContext) Expand(template routing.Template) string {
 	if len(template) == 1 && template[0].Variable == "" {
 		return template[0].Text
 	}
@@ -38,7 +38,7 @@ func (rc *Subject) Expand(template routing.Template) string {
 
 // ExpandURL fills in a template for a URL or a request's target. Each value is escaped for its position in the URL.
 // So a client cannot use a value to extend the host, to turn a path into a host, or to add a query argument.
-func (rc *Subject) ExpandURL(template routing.Template) string {
+func (rc *RequestContext) ExpandURL(template routing.Template) string {
 	text := ""
 	for _, part := range template {
 		text += strings.ReplaceAll(part.Text, " ", "%20")

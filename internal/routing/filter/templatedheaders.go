@@ -12,7 +12,7 @@ import (
 func compileTemplatedHeaders(spec *routing.TemplatedHeaders) (request requestStep, response responseStep, err error) {
 	if len(spec.Request) > 0 {
 		hasInput := slices.ContainsFunc(spec.Request, func(header routing.TemplatedHeader) bool { return header.Input })
-		request = func(rc *Subject) Answer {
+		request = func(rc *RequestContext) Answer {
 			if !rc.setRequestHeaders(rc.Request, spec.Request) {
 				return Answer{Status: http.StatusBadRequest}
 			}
@@ -23,7 +23,7 @@ func compileTemplatedHeaders(spec *routing.TemplatedHeaders) (request requestSte
 		}
 	}
 	if len(spec.Response) > 0 {
-		response = func(rc *Subject, r *message.Response) {
+		response = func(rc *RequestContext, r *message.Response) {
 			for _, header := range spec.Response {
 				if header.OnlySuccess && !isSuccess(r.Status) || header.OnlySecure && !rc.Secure {
 					continue
@@ -58,7 +58,7 @@ func isSuccess(status int) bool {
 
 // setRequestHeaders sets templated headers on a request or a subrequest.
 // It returns false if a Host header expands to an invalid host.
-func (rc *Subject) setRequestHeaders(request *message.Request, headers []routing.TemplatedHeader) bool {
+func (rc *RequestContext) setRequestHeaders(request *message.Request, headers []routing.TemplatedHeader) bool {
 	for _, header := range headers {
 		switch {
 		case header.OnlySecure && !rc.Secure: // The header is skipped.
@@ -80,7 +80,7 @@ func (rc *Subject) setRequestHeaders(request *message.Request, headers []routing
 
 // setHeader expands one templated header into fields.
 // An empty value adds nothing, and so removes the header unless Append is set.
-func (rc *Subject) setHeader(fields *message.Header, header routing.TemplatedHeader) {
+func (rc *RequestContext) setHeader(fields *message.Header, header routing.TemplatedHeader) {
 	if header.IfAbsent && fields.Get(header.Name) != "" {
 		return
 	}

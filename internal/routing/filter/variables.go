@@ -49,7 +49,7 @@ func (c *Chain) prepareTemplates(path routing.PathMatch, templates []routing.Tem
 
 // variableValue returns a variable's value for this request, before any escaping for a header or URL.
 // A path or a capture is in the form that routing.PathKey returns.
-func (rc *Subject) variableValue(part routing.Part) string {
+func (rc *RequestContext) variableValue(part routing.Part) string {
 	rc.saveOriginal()
 	switch part.Variable {
 	case routing.VarScheme:
@@ -111,7 +111,7 @@ func (rc *Subject) variableValue(part routing.Part) string {
 	return ""
 }
 
-func (rc *Subject) scheme() string {
+func (rc *RequestContext) scheme() string {
 	if rc.Secure {
 		return "https"
 	}
@@ -120,7 +120,7 @@ func (rc *Subject) scheme() string {
 
 // originalHeader returns the request's header from before the filters ran, if that was saved.
 // Otherwise it returns the current header.
-func (rc *Subject) originalHeader() message.Header {
+func (rc *RequestContext) originalHeader() message.Header {
 	if rc.header != nil {
 		return rc.header
 	}

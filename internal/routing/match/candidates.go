@@ -27,8 +27,8 @@ type Candidates struct {
 	exact *hostRoutes
 }
 
-// Reach returns the candidate routes for a Host header, or for the Host of a route.
-func (v *VirtualHost) Reach(authority string) Candidates { return v.candidates(authority, nil) }
+// Candidates returns the candidate routes for a Host header, or for the Host of a route.
+func (v *VirtualHost) Candidates(authority string) Candidates { return v.candidates(authority, nil) }
 
 // candidates is Candidates with a buffer for the hosts. With a buffer on the caller's stack, it does not allocate.
 func (v *VirtualHost) candidates(authority string, buffer []*hostRoutes) Candidates {

@@ -36,7 +36,7 @@ func TestCandidatesIncludeTheRoutesThatAHostCanMatch(t *testing.T) {
 					return found == name
 				})
 				// A default backend counts as a candidate even if a route for / takes all its requests.
-				got := matcher.Reach(host).Includes(&route)
+				got := matcher.Candidates(host).Includes(&route)
 				if got != matched && (matched || route.Path.Type != routing.PathFallback) {
 					t.Fatalf("host %s and route %q: got %v among %+v", host, name, got, routes)
 				}

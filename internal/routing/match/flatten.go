@@ -9,15 +9,15 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Site says where every request for one host or wildcard goes on one port.
+// HostRules says where every request for one host or wildcard goes on one port.
 // It is for the providers that have no virtual hosts, and that try rules in order.
-type Site struct {
+type HostRules struct {
 	// Host is an exact name, a wildcard such as "*.example.com", or empty for every other name.
 	Host string
-	// Deep makes the wildcard stand for one or more labels. Otherwise it stands for exactly one.
-	Deep bool
-	// Plain is true if the Ingress routes serve these names. Rules is then empty.
-	Plain bool
+	// MultiLabel makes the wildcard stand for one or more labels. Otherwise it stands for exactly one.
+	MultiLabel bool
+	// UsesIngress is true if the Ingress routes serve these names. Rules is then empty.
+	UsesIngress bool
 	// Stream is true if there is only one rule, which takes whole TLS connections.
 	Stream bool
 	// Rules are tried in order. The last rule is a prefix that matches every path.
@@ -34,13 +34,13 @@ type Rule struct {
 	Route string
 }
 
-// Outline lists where each host name goes on an HTTP or HTTPS listener.
+// Flatten lists where each host name goes on an HTTP or HTTPS listener.
 // The first entry that matches a name applies, and the last entry matches every name.
 // The result is nil if no Gateway uses the port.
 //
 // The Gateway routes must have no conditions and no regular expressions. capability.Provider.Merge ensures that.
-func (r *Router) Outline(table *routing.Table, listener routing.Listener) []Site {
-	if !r.Has(listener.Port, listener.Protocol) {
+func (r *Router) Flatten(table *routing.Table, listener routing.Listener) []HostRules {
+	if !r.HasGatewayPort(listener.Port, listener.Protocol) {
 		return nil
 	}
 	hosts := map[string]bool{"": true}
@@ -54,33 +54,33 @@ func (r *Router) Outline(table *routing.Table, listener routing.Listener) []Site
 			hosts[route.Host] = true
 		}
 	}
-	var entries []Site
+	var entries []HostRules
 	for _, host := range slices.SortedFunc(maps.Keys(hosts), routing.CompareHosts) {
 		// A wildcard's own text serves as a sample name below that wildcard, because no route has a star in an exact host.
 		// "*.*.example.com" likewise serves as a sample name that is two labels below.
-		entries = append(entries, r.rulesFor(listener, Site{Host: host}, host))
+		entries = append(entries, r.rulesFor(listener, HostRules{Host: host}, host))
 		if strings.HasPrefix(host, "*") {
-			entries = append(entries, r.rulesFor(listener, Site{Host: host, Deep: true}, "*."+host))
+			entries = append(entries, r.rulesFor(listener, HostRules{Host: host, MultiLabel: true}, "*."+host))
 		}
 	}
 	return entries
 }
 
 // rulesFor completes an entry by asking the router where requests for a sample name go.
-func (r *Router) rulesFor(listener routing.Listener, entry Site, name string) Site {
+func (r *Router) rulesFor(listener routing.Listener, entry HostRules, name string) HostRules {
 	host := r.Find(listener.Port, listener.Protocol, name)
 	switch {
 	case host == nil:
 		entry.Rules = []Rule{{}} // Every path gets a 404.
 	case host.IsIngress():
-		entry.Plain = true
+		entry.UsesIngress = true
 	case host.Protocol == routing.TLS:
 		route, _ := host.Stream(name)
 		entry.Stream = true
 		entry.Rules = []Rule{{Route: route}}
 	default:
 		var paths []Rule
-		for _, own := range host.Reach(name).hosts {
+		for _, own := range host.Candidates(name).hosts {
 			for path := range own.exact {
 				paths = append(paths, Rule{Path: path, Exact: true})
 			}
@@ -88,26 +88,26 @@ func (r *Router) rulesFor(listener routing.Listener, entry Site, name string) Si
 				paths = append(paths, Rule{Path: path})
 			}
 		}
-		entry.Rules = Settle(paths, func(path string) (string, bool) { return host.Match(name, path) })
+		entry.Rules = BuildRules(paths, func(path string) (string, bool) { return host.Match(name, path) })
 	}
 	return entry
 }
 
 // Covers reports whether s matches every name that an earlier entry of the same list matches.
-func (s Site) Covers(earlier Site) bool {
-	if s.Deep || s.Host == "" {
+func (s HostRules) Covers(earlier HostRules) bool {
+	if s.MultiLabel || s.Host == "" {
 		return routing.HostCovers(s.Host, earlier.Host)
 	}
 	return s.Host == routing.WildcardOver(earlier.Host) && !strings.HasPrefix(earlier.Host, "*")
 }
 
-// Shorten shortens a result of Flatten. It removes each entry whose names would be routed in the same way by the
+// DropRedundant shortens a result of Flatten. It removes each entry whose names would be routed in the same way by the
 // next entry that covers them.
-func Shorten(entries []Site) []Site {
-	var kept []Site
-	var wildcards []Site // These are the kept entries after the current one that can cover other entries, in order.
+func DropRedundant(entries []HostRules) []HostRules {
+	var kept []HostRules
+	var wildcards []HostRules // These are the kept entries after the current one that can cover other entries, in order.
 	for _, entry := range slices.Backward(entries) {
-		i := slices.IndexFunc(wildcards, func(wider Site) bool { return wider.Covers(entry) })
+		i := slices.IndexFunc(wildcards, func(wider HostRules) bool { return wider.Covers(entry) })
 		if i >= 0 && wildcards[i].routesLike(entry) {
 			continue
 		}
@@ -121,14 +121,14 @@ func Shorten(entries []Site) []Site {
 }
 
 // routesLike reports whether two entries send every request to the same place.
-func (s Site) routesLike(other Site) bool {
-	return s.Plain == other.Plain && s.Stream == other.Stream && slices.Equal(s.Rules, other.Rules)
+func (s HostRules) routesLike(other HostRules) bool {
+	return s.UsesIngress == other.UsesIngress && s.Stream == other.Stream && slices.Equal(s.Rules, other.Rules)
 }
 
-// Settle returns an ordered list of rules that routes every path as the function match does.
+// BuildRules returns an ordered list of rules that routes every path as the function match does.
 // paths has the exact paths and the prefixes at which the route may change.
 // A path gets no rule if a shorter prefix already leads to the same route.
-func Settle(paths []Rule, match func(path string) (route string, ok bool)) []Rule {
+func BuildRules(paths []Rule, match func(path string) (route string, ok bool)) []Rule {
 	paths = append(slices.Clone(paths), Rule{}) // The empty prefix matches every path.
 	// The rules are built from the widest to the narrowest, and reversed at the end.
 	slices.SortFunc(paths, func(x, y Rule) int {

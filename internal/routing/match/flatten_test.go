@@ -34,12 +34,12 @@ func TestFlattenAgreesWithTheRouter(t *testing.T) {
 			}
 		}
 		router := Compile(table)
-		entries := Shorten(router.Outline(table, listener))
+		entries := DropRedundant(router.Flatten(table, listener))
 		for _, host := range []string{"a.test", "b.test", "x.a.test", "y.a.test", "z.x.a.test", "y.b.test", "other"} {
-			entry := entries[slices.IndexFunc(entries, func(s Site) bool { return s.Host == host || s.Covers(Site{Host: host}) })]
+			entry := entries[slices.IndexFunc(entries, func(s HostRules) bool { return s.Host == host || s.Covers(HostRules{Host: host}) })]
 			gateway := router.Find(80, routing.HTTP, host)
 			usesIngress := gateway.IsIngress()
-			if entry.Plain != usesIngress {
+			if entry.UsesIngress != usesIngress {
 				t.Fatalf("seed %d: %s has entry %v, want UsesIngress to be %t", seed, host, entry, usesIngress)
 			}
 			if usesIngress {

@@ -48,7 +48,7 @@ type compiler struct {
 
 func (c compiler) compile(change Change) *Route {
 	spec := change.After
-	route := &Route{Name: change.Name, Route: spec, closed: change.Closed || spec.Shut()}
+	route := &Route{Name: change.Name, Route: spec, closed: change.Closed || spec.IsClosed()}
 	for _, f := range spec.Filters {
 		route.rewrites = route.rewrites || f.Rewrite != nil
 		route.replacesPrefix = route.replacesPrefix || f.ReplacePrefix != nil

@@ -78,8 +78,8 @@ func CompileIngress(routes map[string]routing.Route) *VirtualHost {
 	return Compile(&routing.Table{Routes: routes}).Ingress
 }
 
-// Has reports whether a Gateway opened a port or has a virtual host on it.
-func (r *Router) Has(number uint16, protocol routing.Protocol) bool {
+// HasGatewayPort reports whether a Gateway opened a port or has a virtual host on it.
+func (r *Router) HasGatewayPort(number uint16, protocol routing.Protocol) bool {
 	return len(r.ports) > 0 && r.ports[keyOf(number, protocol)] != nil
 }
 
@@ -93,7 +93,7 @@ func (r *Router) IngressReadsServerName() bool { return r.serverNameHosts > 0 }
 // Ingresses and Gateways can share a port. All requests for one host then go to the side that has routes for the more
 // specific host. A Gateway wins a tie.
 func (r *Router) Find(number uint16, protocol routing.Protocol, authority string) *VirtualHost {
-	if !r.Has(number, protocol) {
+	if !r.HasGatewayPort(number, protocol) {
 		return r.Ingress
 	}
 	p := r.ports[keyOf(number, protocol)]

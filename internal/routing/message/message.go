@@ -45,9 +45,9 @@ type Request struct {
 	Close bool
 }
 
-// Repeatable reports whether it is safe for a backend to receive the request twice.
+// IsRepeatable reports whether it is safe for a backend to receive the request twice.
 // That needs a safe method or an idempotency key.
-func (r *Request) Repeatable() bool {
+func (r *Request) IsRepeatable() bool {
 	switch r.Method {
 	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
 		return true

@@ -41,10 +41,10 @@ type addressState struct {
 	lastHolder string
 	// lastReason and lastReach are the last values that lastHolder published.
 	lastReason Reason
-	lastReach  reachapi.Figure
+	lastReach  reachapi.Score
 
 	// reach and forwarding are set by updateReach.
-	reach      reachapi.Figure
+	reach      reachapi.Score
 	forwarding Forwarding
 	// betterPeerSince is when another node began to reach clearly more backends. It is zero if no node does.
 	betterPeerSince time.Duration
@@ -52,7 +52,7 @@ type addressState struct {
 	reachesFewer bool
 
 	// decision is the operator's choice between conflicting holders.
-	decision          speakerapi.Ruling
+	decision          speakerapi.Decision
 	decisionRenewedAt time.Duration
 
 	// burstSent counts the announcements of the current burst.

@@ -88,7 +88,7 @@ type Evidence struct {
 	// MAC belongs to the interface on which the address is announced.
 	MAC MAC
 	// Reach says how many of the address's backends the node reaches in its own checks.
-	Reach reachapi.Figure
+	Reach reachapi.Score
 	// IsService is true if the backends are a Service's pods. Reach then needs a peer's confirmation. See updateReach.
 	IsService bool
 	// PeerCheck is the result of this node's connections to the Service through a peer.
@@ -131,7 +131,7 @@ func (m *Machine) Configure(now time.Duration, config speakerapi.Config, alone b
 		}
 		if s := m.byAddress[address]; s != nil {
 			s.listed = listed
-			m.storeDecision(s, spec.Ruling)
+			m.storeDecision(s, spec.Decision)
 		}
 	}
 	m.pruneAddresses()

@@ -85,7 +85,7 @@ func (m *Machine) updateReach(s *addressState) {
 	s.forwarding = m.forwardingSeenByPeers(s)
 	switch s.forwarding {
 	case ForwardingBroken:
-		s.reach = reachapi.Figure{Teams: 1} // This is a known score of zero.
+		s.reach = reachapi.Score{Teams: 1} // This is a known score of zero.
 	case ForwardingUnknown:
 		s.reach.AtLeast = 0
 	case ForwardingWorks:

@@ -59,7 +59,7 @@ type Record struct {
 	Answerer MAC
 	Reason   Reason
 	// Reach says how many of the backends the speaker's node reaches. Release 0.1 sends neither Reach nor PeerCheck.
-	Reach     reachapi.Figure
+	Reach     reachapi.Score
 	PeerCheck EncodedPeerCheck
 	// Takeovers counts how often this speaker has taken the address, and wraps around. A change shows a member that it
 	// missed a takeover which has already ended.

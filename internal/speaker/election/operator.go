@@ -7,7 +7,7 @@ import (
 )
 
 // storeDecision records the operator's choice between holders that cannot exchange heartbeats.
-func (m *Machine) storeDecision(s *addressState, decision speakerapi.Ruling) {
+func (m *Machine) storeDecision(s *addressState, decision speakerapi.Decision) {
 	if decision.Round != s.decision.Round {
 		s.decisionRenewedAt = m.now
 	}

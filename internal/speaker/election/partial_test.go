@@ -210,14 +210,14 @@ func TestNodesThatExchangeOnlyBroadcastsKeepOneHolder(t *testing.T) {
 // runArbiter plays the operator for the time d: it collects reports, and sends its decisions to the speakers. A node
 // that is off keeps its last report.
 func (sim *simulation) runArbiter(arbiter *speakerapi.Arbiter, reports map[string]speakerapi.Report, d time.Duration) {
-	for end := sim.now + d; sim.now < end; sim.run(speakerapi.RulingRenewal / 4) {
+	for end := sim.now + d; sim.now < end; sim.run(speakerapi.DecisionRenewal / 4) {
 		for _, n := range sim.nodes {
 			if n.off {
 				continue
 			}
 			status := sim.status(n, vip(0))
 			state := speakerapi.AddressState{
-				Holding: status.Holding, Term: status.Term, RulingRound: status.DecisionRound, YieldsTo: status.YieldsTo, Reach: n.reach,
+				Holding: status.Holding, Term: status.Term, DecisionRound: status.DecisionRound, YieldsTo: status.YieldsTo, Reach: n.reach,
 			}
 			if n.reason == NoProxy {
 				state.Obstacle = speakerapi.ObstacleNoProxy
@@ -229,7 +229,7 @@ func (sim *simulation) runArbiter(arbiter *speakerapi.Arbiter, reports map[strin
 		}
 		sim.config.Addresses = maps.Clone(sim.config.Addresses)
 		spec := sim.config.Addresses[vip(0)]
-		spec.Ruling = arbiter.Rule(reports, time.Unix(1000, 0).Add(sim.now))[vip(0)]
+		spec.Decision = arbiter.Decide(reports, time.Unix(1000, 0).Add(sim.now))[vip(0)]
 		sim.config.Addresses[vip(0)] = spec
 		sim.configure(sim.nodes...)
 	}
@@ -315,6 +315,6 @@ func TestOperatorNeverChoosesADeadHolder(t *testing.T) {
 	sim.runArbiter(&arbiter, reports, time.Second)
 	for range 40 {
 		sim.requireOneHolderEach()
-		sim.runArbiter(&arbiter, reports, speakerapi.RulingRenewal/4)
+		sim.runArbiter(&arbiter, reports, speakerapi.DecisionRenewal/4)
 	}
 }

@@ -6,17 +6,17 @@ import (
 )
 
 // PeerView is what the other nodes say about an address. `berth run` shows it to the user.
-type Others struct {
+type PeerView struct {
 	// Holder is the other node that holds the address, if there is one.
 	Holder string
 	// NodesWithoutAddress lists, sorted, the live nodes that publish no record for the address. Their config differs
 	// from this node's config.
-	Without []string
+	NodesWithoutAddress []string
 }
 
 // PeerView returns what the other nodes say about one of this node's addresses. A change does not set Output.Changed.
-func (m *Machine) PeerView(address netip.Addr) Others {
-	var view Others
+func (m *Machine) PeerView(address netip.Addr) PeerView {
+	var view PeerView
 	for _, other := range m.members {
 		if other.node == m.node || other.gone || m.now-other.lastHeartbeat >= MaxSilence {
 			continue
@@ -26,10 +26,10 @@ func (m *Machine) PeerView(address netip.Addr) Others {
 		case record.Holding && (other.isLive() || view.Holder == ""):
 			view.Holder = other.node
 		case !hasRecord && other.isLive() && other.isJournalComplete():
-			view.Without = append(view.Without, other.node)
+			view.NodesWithoutAddress = append(view.NodesWithoutAddress, other.node)
 		}
 	}
-	slices.Sort(view.Without)
-	view.Without = slices.Compact(view.Without)
+	slices.Sort(view.NodesWithoutAddress)
+	view.NodesWithoutAddress = slices.Compact(view.NodesWithoutAddress)
 	return view
 }

@@ -11,7 +11,7 @@ import (
 func (sim *simulation) setReach(n *node, backends int) {
 	sim.note("%s reaches %d of 4 backends", n.name, backends)
 	points := uint8((backends*reachapi.TeamPoints + 3) / 4)
-	n.reach = reachapi.Figure{Teams: 1, AtLeast: points, AtMost: points}
+	n.reach = reachapi.Score{Teams: 1, AtLeast: points, AtMost: points}
 	sim.queueInput(n, (*process).observe)
 }
 
@@ -43,7 +43,7 @@ func TestAddressMovesOnceToTheNodeThatReachesTheBackends(t *testing.T) {
 			case i%2 == 0:
 				sim.setReach(n, 1)
 			default:
-				n.reach = reachapi.Figure{}
+				n.reach = reachapi.Score{}
 				sim.queueInput(n, (*process).observe)
 			}
 		}

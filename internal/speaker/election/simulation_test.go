@@ -68,7 +68,7 @@ type node struct {
 	speakers     []*process
 	off          bool
 	reason       Reason
-	reach        reachapi.Figure
+	reach        reachapi.Score
 	peerCheck    PeerCheck
 	isService    bool
 	ignoresPings bool

@@ -22,7 +22,7 @@ type Status struct {
 	// ReachesFewer is true once another node has reached clearly more of the backends for reachDelay.
 	ReachesFewer bool
 	// Reach is the score that this node sends to its peers.
-	Reach reachapi.Figure
+	Reach reachapi.Score
 	// Forwarding is what the peers' checks say about this node.
 	Forwarding Forwarding
 	// YieldsTo names the holder that the operator has chosen instead of this node, if there is one.

@@ -38,7 +38,7 @@ type NodePort struct{ Peer, Own netip.AddrPort }
 type Result struct {
 	// Pods says how many of the pods this node reaches. If nodes cannot be compared by their pods, the score is the
 	// highest possible.
-	Pods reachapi.Pulse
+	Pods reachapi.Status
 	// Peer says whether the peer forwards connections to the Service.
 	Peer election.PeerCheck
 }
@@ -115,15 +115,15 @@ func (c *Checker) refresh() bool {
 }
 
 // podStatus scores how many of a target's pods this node reaches.
-func (c *Checker) podStatus(target Target) reachapi.Pulse {
-	fullScore := reachapi.Figure{Teams: 1, AtLeast: reachapi.TeamPoints, AtMost: reachapi.TeamPoints}
+func (c *Checker) podStatus(target Target) reachapi.Status {
+	fullScore := reachapi.Score{Teams: 1, AtLeast: reachapi.TeamPoints, AtMost: reachapi.TeamPoints}
 	if len(target.Pods) == 0 {
-		return reachapi.Pulse{Figure: fullScore}
+		return reachapi.Status{Score: fullScore}
 	}
-	status := c.pods.Judge(target.Pods)
+	status := c.pods.Status(target.Pods)
 	if target.Local {
 		// Each node tries different pods, so the scores cannot be compared. Only CutOff is kept.
-		status.Figure = fullScore
+		status.Score = fullScore
 		return status
 	}
 	var names []byte

@@ -35,7 +35,7 @@ type Result struct {
 	// no details that differ between attempts, because each change of a result wakes the speaker.
 	Problem string
 	// Reach is what a proxy that passes says about its backends.
-	Reach reachapi.Pulse
+	Reach reachapi.Status
 	// Diagnosis adds detail to the result of a health check port or a trace.
 	Diagnosis Diagnosis
 	// Endpoints is the last count from a health check port that passes. It is zero if nothing serves the port.

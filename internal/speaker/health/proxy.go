@@ -82,7 +82,7 @@ func (m *Monitor) readLivenessStream(ctx context.Context, c *check, admin netip.
 // also says which backends the proxy reaches.
 type livenessParser struct {
 	line   []byte
-	latest reachapi.Pulse
+	latest reachapi.Status
 }
 
 // add takes the next bytes of the stream, and updates latest for each complete line that is valid.
@@ -92,7 +92,7 @@ func (p *livenessParser) add(received []byte) {
 			p.line = append(p.line[:min(len(p.line), maxLineBytes-1)], char)
 			continue
 		}
-		var next reachapi.Pulse
+		var next reachapi.Status
 		if json.Unmarshal(p.line, &next) == nil {
 			p.latest = next
 		}

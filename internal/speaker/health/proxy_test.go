@@ -56,13 +56,13 @@ func TestTheResultHasTheScoreOfTheLatestLine(t *testing.T) {
 				}
 			}
 		})
-		whole := reachapi.Pulse{Figure: reachapi.Figure{Teams: 1, AtLeast: 30, AtMost: 30}}
-		cutOff := reachapi.Pulse{Figure: reachapi.Figure{Teams: 1}, CutOff: true}
+		whole := reachapi.Status{Score: reachapi.Score{Teams: 1, AtLeast: 30, AtMost: 30}}
+		cutOff := reachapi.Status{Score: reachapi.Score{Teams: 1}, CutOff: true}
 		for _, step := range []struct {
 			line string
-			want reachapi.Pulse
+			want reachapi.Status
 		}{
-			{".", reachapi.Pulse{}},
+			{".", reachapi.Status{}},
 			{"\n" + `{"teams":1,"atLeast":30,"atMost":30,"addedLater":1}` + "\n", whole},
 			{`{"teams":1,`, whole},
 			{`"cutOff":true}` + "\n", cutOff},

@@ -124,7 +124,7 @@ func appendRecord(b []byte, record election.Record) []byte {
 	b = append(b, record.Answerer[:]...)
 	b = append(b, byte(record.Address.BitLen()/8))
 	b = append(b, record.Address.AsSlice()...)
-	if record.Reach != (reachapi.Figure{}) || record.PeerCheck.NodeChecksum != 0 {
+	if record.Reach != (reachapi.Score{}) || record.PeerCheck.NodeChecksum != 0 {
 		b = append(b, record.Reach.Teams, record.Reach.AtLeast, record.Reach.AtMost, record.Reach.Sample)
 		b = binary.BigEndian.AppendUint32(b, record.PeerCheck.NodeChecksum)
 	}
@@ -188,7 +188,7 @@ func decodeRecord(b []byte) (record election.Record, ok bool) {
 	record.Answerer = election.MAC(r.take(6))
 	record.Address, ok = netip.AddrFromSlice(r.lengthPrefixed())
 	if len(r.rest) >= checksSize {
-		record.Reach = reachapi.Figure{Teams: r.byte(), AtLeast: r.byte(), AtMost: r.byte(), Sample: r.byte()}
+		record.Reach = reachapi.Score{Teams: r.byte(), AtLeast: r.byte(), AtMost: r.byte(), Sample: r.byte()}
 		record.PeerCheck.NodeChecksum = binary.BigEndian.Uint32(r.take(4))
 	}
 	return record, ok && !r.short

@@ -69,7 +69,7 @@ func TestReadsALaterBuildsAdditions(t *testing.T) {
 func TestReachFollowsTheFieldsOfTheFirstRelease(t *testing.T) {
 	const recordStart = 3 + 0x53
 	m := sample()
-	m.Records[0].Reach = reachapi.Figure{Teams: 2, AtLeast: 30, AtMost: 45, Sample: 7}
+	m.Records[0].Reach = reachapi.Score{Teams: 2, AtLeast: 30, AtMost: 45, Sample: 7}
 	m.Records[0].PeerCheck = election.EncodedPeerCheck{NodeChecksum: 0x01020304, Forwarding: election.ForwardingBroken}
 	want := append(body(t), 2, 30, 45, 7, 1, 2, 3, 4)
 	want[recordStart] += checksSize
@@ -106,7 +106,7 @@ func TestRefusals(t *testing.T) {
 func TestLargestMessageFitsTheSmallestMTU(t *testing.T) {
 	m := sample()
 	m.Node = strings.Repeat("n", MaxNodeName)
-	largest := election.Record{Address: netip.MustParseAddr("fd18::1"), Reach: reachapi.Figure{Teams: 1}}
+	largest := election.Record{Address: netip.MustParseAddr("fd18::1"), Reach: reachapi.Score{Teams: 1}}
 	m.Records = slices.Repeat([]election.Record{largest}, election.MaxRecordsPerMessage)
 	if got := len(testCodec().Encode(nil, m)); got > 1280-40-8 {
 		t.Errorf("%d bytes", got)

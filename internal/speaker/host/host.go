@@ -26,7 +26,7 @@ func Watch(ctx context.Context, changed func(speakerapi.Host)) {
 	var last *speakerapi.Host
 	for {
 		// Reading fails if a change interrupts it. The next attempt will succeed.
-		if host, err := Look(); err == nil && !reflect.DeepEqual(&host, last) {
+		if host, err := Read(); err == nil && !reflect.DeepEqual(&host, last) {
 			last = &host
 			changed(host)
 		}

@@ -18,7 +18,7 @@ import (
 )
 
 // Read returns the settings of the network namespace that it runs in. It needs no privilege.
-func Look() (speakerapi.Host, error) {
+func Read() (speakerapi.Host, error) {
 	links, linkErr := netlink.LinkList()
 	addresses, addressErr := netlink.AddrList(nil, netlink.FAMILY_ALL)
 	routes, routeErr := netlink.RouteList(nil, netlink.FAMILY_ALL)

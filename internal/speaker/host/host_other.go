@@ -9,4 +9,4 @@ import (
 )
 
 // Read works only on Linux.
-func Look() (speakerapi.Host, error) { return speakerapi.Host{}, errors.ErrUnsupported }
+func Read() (speakerapi.Host, error) { return speakerapi.Host{}, errors.ErrUnsupported }

@@ -103,7 +103,7 @@ func serve(ctx context.Context, options Options, folder string, teams []team, po
 			return
 		}
 		wasInterrupted := ctx.Err() != nil
-		if !wasInterrupted && (!allSucceeded || status.Problems() > 0) {
+		if !wasInterrupted && (!allSucceeded || status.ProblemCount() > 0) {
 			demoError = errors.New("the demo did not serve as it should; mend the problems above, or start afresh without --dir")
 		}
 		cancel()

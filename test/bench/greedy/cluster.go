@@ -147,7 +147,7 @@ func (p *proxy) routesOf(team string) (count int, _ error) {
 		return 0, err
 	}
 	for _, route := range table.Routes {
-		if route.Owner == team && !route.Shut() {
+		if route.Owner == team && !route.IsClosed() {
 			count++
 		}
 	}

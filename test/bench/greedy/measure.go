@@ -119,14 +119,14 @@ func (t *trial) run(ctx context.Context) (r results, err error) {
 	return r, err
 }
 
-func (t *trial) snapshot(ctx context.Context) (*snapshot.World, error) {
+func (t *trial) snapshot(ctx context.Context) (*snapshot.Snapshot, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer cancel()
 	seen := cache.New(t.api, controlplane.Namespace, func() {})
 	running.Go(func() { seen.Run(ctx) })
-	if !seen.WaitUntilFull(ctx) {
+	if !seen.WaitForSync(ctx) {
 		return nil, context.Cause(ctx)
 	}
 	return seen.Snapshot(), nil
@@ -134,7 +134,7 @@ func (t *trial) snapshot(ctx context.Context) (*snapshot.World, error) {
 
 // unitsThatFit returns how many units of a fill stay within the namespace's limit.
 // It has the operator's code compute the cost of too many units, and scales that down.
-func (t *trial) unitsThatFit(f fill, world snapshot.World) (int, error) {
+func (t *trial) unitsThatFit(f fill, world snapshot.Snapshot) (int, error) {
 	for _, object := range f.objects(t.claimNamespace, f.tooMany, 0) {
 		switch typed := object.(type) {
 		case *networkingv1.Ingress:
@@ -158,7 +158,7 @@ func (t *trial) awaitRoutes(ctx context.Context, want int) error {
 	})
 }
 
-func (t *trial) timeWithFill(ctx context.Context, f fill, empty snapshot.World) (series, error) {
+func (t *trial) timeWithFill(ctx context.Context, f fill, empty snapshot.Snapshot) (series, error) {
 	units, err := t.unitsThatFit(f, empty)
 	if err != nil {
 		return series{}, err

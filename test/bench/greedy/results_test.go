@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-func TestTheVerdict(t *testing.T) {
+func TestTheTargetsAreJudged(t *testing.T) {
 	for name, c := range map[string]struct {
 		filled series
 		met    bool

@@ -61,7 +61,7 @@ func measure(ctx context.Context, o options, claims int) (_ result, err error) {
 	defer stop(nil)
 	t := &trial{api: api, seen: cache.New(api, controlplane.Namespace, func() {}), result: result{claims: claims, routes: claims * o.routes}}
 	parts.Go(func() { t.seen.Run(ctx) })
-	if !t.seen.WaitUntilFull(ctx) {
+	if !t.seen.WaitForSync(ctx) {
 		return result{}, context.Cause(ctx)
 	}
 	folder, err := os.MkdirTemp("", "berth-linear")
@@ -131,7 +131,7 @@ func (t *trial) run(ctx context.Context, pid int) (err error) {
 
 // converged reports whether the operator has done all that it can without a kubelet.
 // Every claim then has its address, children and certificate, and its routes are accepted.
-func converged(world *snapshot.World, claims int) bool {
+func converged(world *snapshot.Snapshot, claims int) bool {
 	ingresses := 0
 	for _, claim := range world.Claims {
 		for _, condition := range []string{berthv1.ConditionRoutesAccepted, berthv1.ConditionCertificateIssued} {
@@ -147,7 +147,7 @@ func converged(world *snapshot.World, claims int) bool {
 }
 
 // lastProvisioned returns when the newest LoadBalancer was created. It rounds up, because Kubernetes stores whole seconds.
-func lastProvisioned(world *snapshot.World) time.Time {
+func lastProvisioned(world *snapshot.Snapshot) time.Time {
 	return slices.MaxFunc(world.LoadBalancers, func(x, y *berthv1.LoadBalancer) int {
 		return x.CreationTimestamp.Compare(y.CreationTimestamp.Time)
 	}).CreationTimestamp.Add(time.Second)

@@ -44,11 +44,11 @@ claim shop/web {className: cloud}
 claim shop/web {className: cloud, exposure: VirtualIP}
 = stalled Unsupported: provider gcp has only exposure Provider, not VirtualIP
 claim shop/web {className: cloud, accessLog: true}
-= stalled Unsupported: accessLog is true, but provider gcp has no access log
+= stalled Unsupported: accessLog is true, but provider gcp does not support access logs
 claim shop/web {className: cloud, trustedProxies: [10.0.0.0/8]}
-= stalled Unsupported: trustedProxies is set, but provider gcp has no trusted proxies
+= stalled Unsupported: trustedProxies is set, but provider gcp does not support trusted proxies
 claim shop/web {className: cloud, compatibility: IngressNginx}
-= stalled Unsupported: compatibility is IngressNginx, but provider gcp has no ... use a class with provider builtin
+= stalled Unsupported: compatibility is IngressNginx, but provider gcp does not support ... use a class with provider builtin
 claim shop/web {className: cloud}
 class cloud {provider: gcp, gcp: {project: other, clusterName: one, workloadIdentity: true}}
 = leftover=true ... "project":"shop"

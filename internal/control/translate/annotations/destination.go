@@ -121,7 +121,7 @@ func requestTarget(wholeURL routing.Template, path string) routing.Template {
 func checkDestinationHost(host string) error {
 	address, err := netip.ParseAddr(host)
 	isAddress := err == nil
-	if isAddress && !routing.Forbidden(address) {
+	if isAddress && !routing.IsForbiddenAddress(address) {
 		return nil
 	}
 	// Some resolvers read a name that ends in a number, such as 0x7f.1, as an address.

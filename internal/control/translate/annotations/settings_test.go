@@ -107,7 +107,7 @@ func FuzzAnnotation(f *testing.F) {
 			if d == nil {
 				continue
 			}
-			if address, err := netip.ParseAddr(d.Host); err == nil && routing.Forbidden(address) {
+			if address, err := netip.ParseAddr(d.Host); err == nil && routing.IsForbiddenAddress(address) {
 				t.Errorf("%q leads to %s", text, address)
 			}
 		}

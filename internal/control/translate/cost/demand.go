@@ -29,20 +29,20 @@ type Demand struct {
 	Created time.Time
 	// OperatorBytes is the memory that the object needs in the operator. The Limiter adds OperatorPerRoute for each path in Hosts.
 	// This memory counts towards the namespace's limit, but not towards the load balancer's capacity.
-	Operator int64
+	OperatorBytes int64
 	// ProxyBytes is the memory that the object needs in a proxy, not counting Hosts and Uses.
-	Proxy int64
+	ProxyBytes int64
 	// Hosts and Uses are the costs that the object can share with other objects of its namespace.
-	Sites []Site
+	Hosts []HostDemand
 	Uses  []Use
 	// ClosingBytes is the memory that a proxy needs to refuse all requests for the object's hosts.
 	// It is zero if the object has no access rule.
-	Closing int64
+	ClosingBytes int64
 }
 
 // HostDemand is the memory that one Ingress needs for one host. The annotations of an Ingress also apply to the paths that
 // other Ingresses of its namespace have on the host, so the Limiter prices all of those Ingresses together.
-type Site struct {
+type HostDemand struct {
 	Host string
 	// Paths is the number of paths that the Ingress has on the host.
 	Paths int64

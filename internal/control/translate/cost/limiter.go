@@ -15,7 +15,7 @@ type Limits struct {
 	// Namespaces has the limit of each namespace that does not use DefaultLimit.
 	Namespaces map[string]int64
 	// Capacities has an entry for each load balancer whose proxies have a memory limit.
-	Rooms map[types.NamespacedName]Room
+	Capacities map[types.NamespacedName]Capacity
 	// Unknown turns off the namespaces' limits. It is for a caller that cannot read those limits, or wants to ignore them.
 	Unknown bool
 }
@@ -24,12 +24,12 @@ type Limits struct {
 // It has no entry for a namespace or load balancer that is within its limit.
 type Needs struct {
 	Namespaces map[string]int64
-	Rooms      map[types.NamespacedName]int64
+	Capacities map[types.NamespacedName]int64
 }
 
 // Limiter decides which objects fit in the limits. It is incremental: after a change, it decides again only for the
 // namespaces and load balancers that the change affects.
-type Ledger struct {
+type Limiter struct {
 	limits     Limits
 	namespaces map[string]*namespace
 	// accounts has an account for each load balancer and each namespace that has objects on it.
@@ -71,24 +71,24 @@ type account struct {
 	closing int64
 	// decided is true once applyShare has run. Then share is the capacity that it was given, and used is how much the entries took.
 	decided bool
-	share   Room
+	share   Capacity
 	used    int64
 }
 
 // NewLimiter returns a Limiter with no demands.
-func NewLedger() *Ledger {
-	return &Ledger{
+func NewLimiter() *Limiter {
+	return &Limiter{
 		namespaces:      map[string]*namespace{},
 		accounts:        map[types.NamespacedName]map[string]*account{},
 		usedBy:          map[string]map[string]bool{},
 		dirtyNamespaces: map[string]bool{},
 		dirtyClaims:     map[types.NamespacedName]bool{},
-		needs:           Needs{Namespaces: map[string]int64{}, Rooms: map[types.NamespacedName]int64{}},
+		needs:           Needs{Namespaces: map[string]int64{}, Capacities: map[types.NamespacedName]int64{}},
 	}
 }
 
 // Add adds a demand. The demand counts as served until Decide returns a refusal for it.
-func (l *Ledger) Add(d *Demand) {
+func (l *Limiter) Add(d *Demand) {
 	if l.namespaces[d.Object.Namespace] == nil {
 		l.namespaces[d.Object.Namespace] = &namespace{entries: map[*Demand]*entry{}}
 	}
@@ -97,13 +97,13 @@ func (l *Ledger) Add(d *Demand) {
 }
 
 // Remove removes a demand that was passed to Add.
-func (l *Ledger) Remove(d *Demand) {
+func (l *Limiter) Remove(d *Demand) {
 	delete(l.namespaces[d.Object.Namespace].entries, d)
 	l.dirtyNamespaces[d.Object.Namespace] = true
 }
 
 // MarkResized tells the Limiter that a Service, Secret or ConfigMap in the named namespace may have changed its size.
-func (l *Ledger) Resized(name string) {
+func (l *Limiter) MarkResized(name string) {
 	if l.namespaces[name] != nil {
 		l.dirtyNamespaces[name] = true
 	}
@@ -111,13 +111,13 @@ func (l *Ledger) Resized(name string) {
 }
 
 // Needs returns a copy of the needs that the last Decide found.
-func (l *Ledger) Needs() Needs {
-	return Needs{Namespaces: maps.Clone(l.needs.Namespaces), Rooms: maps.Clone(l.needs.Rooms)}
+func (l *Limiter) Needs() Needs {
+	return Needs{Namespaces: maps.Clone(l.needs.Namespaces), Capacities: maps.Clone(l.needs.Capacities)}
 }
 
 // Decide applies each namespace's limit, and then each load balancer's capacity. It returns the demands whose refusal
 // has changed. The outcome depends only on the demands, the sizes and the limits, and not on the order of earlier calls.
-func (l *Ledger) Settle(limits Limits, size Sizer) map[*Demand]Refusal {
+func (l *Limiter) Decide(limits Limits, size Sizer) map[*Demand]Refusal {
 	l.setLimits(limits)
 	size = memoize(size)
 	for name := range l.dirtyNamespaces {
@@ -133,14 +133,14 @@ func (l *Ledger) Settle(limits Limits, size Sizer) map[*Demand]Refusal {
 }
 
 // setLimits stores the limits, and marks as dirty the namespaces and load balancers that a changed limit may affect.
-func (l *Ledger) setLimits(limits Limits) {
+func (l *Limiter) setLimits(limits Limits) {
 	if limits.Unknown != l.limits.Unknown || !maps.Equal(limits.Namespaces, l.limits.Namespaces) {
 		for name := range l.namespaces {
 			l.dirtyNamespaces[name] = true
 		}
 	}
 	for claim := range l.accounts {
-		if limits.Rooms[claim] != l.limits.Rooms[claim] {
+		if limits.Capacities[claim] != l.limits.Capacities[claim] {
 			l.dirtyClaims[claim] = true
 		}
 	}
@@ -161,7 +161,7 @@ func memoize(size Sizer) Sizer {
 }
 
 // applyNamespaceLimit decides which of a namespace's demands fit in its limit, and rebuilds the namespace's accounts.
-func (l *Ledger) applyNamespaceLimit(name string, size Sizer) {
+func (l *Limiter) applyNamespaceLimit(name string, size Sizer) {
 	n := l.namespaces[name]
 	l.removeAccounts(name, n)
 	if len(n.entries) == 0 {
@@ -186,7 +186,7 @@ func (l *Ledger) applyNamespaceLimit(name string, size Sizer) {
 }
 
 // removeAccounts undoes addAccounts, and marks the affected load balancers as dirty.
-func (l *Ledger) removeAccounts(name string, n *namespace) {
+func (l *Limiter) removeAccounts(name string, n *namespace) {
 	delete(l.needs.Namespaces, name)
 	for _, claim := range n.claims {
 		delete(l.accounts[claim], name)
@@ -204,7 +204,7 @@ func (l *Ledger) removeAccounts(name string, n *namespace) {
 
 // addAccounts groups a namespace's entries into one account for each load balancer.
 // It also records which other namespaces' objects the entries use, for MarkResized.
-func (l *Ledger) addAccounts(name string, n *namespace, entries []*entry, taken *tally) {
+func (l *Limiter) addAccounts(name string, n *namespace, entries []*entry, taken *tally) {
 	for _, e := range entries {
 		if l.accounts[e.Claim] == nil {
 			l.accounts[e.Claim] = map[string]*account{}
@@ -217,7 +217,7 @@ func (l *Ledger) addAccounts(name string, n *namespace, entries []*entry, taken 
 			n.claims = append(n.claims, e.Claim)
 		}
 		a.entries = append(a.entries, e)
-		a.closing += e.Closing
+		a.closing += e.ClosingBytes
 		for _, use := range e.Uses {
 			if use.Namespace != name {
 				n.usesObjectsOf[use.Namespace] = true
@@ -235,8 +235,8 @@ func (l *Ledger) addAccounts(name string, n *namespace, entries []*entry, taken 
 // applyCapacity divides a load balancer's capacity among the namespaces that use it, and adds changed refusals to changed.
 // The claim's own namespace goes first, and then the others from the smallest to the largest.
 // If the oldest object went first, a team could grow one old object until it took all the capacity.
-func (l *Ledger) applyCapacity(claim types.NamespacedName, size Sizer, changed map[*Demand]Refusal) {
-	delete(l.needs.Rooms, claim)
+func (l *Limiter) applyCapacity(claim types.NamespacedName, size Sizer, changed map[*Demand]Refusal) {
+	delete(l.needs.Capacities, claim)
 	accounts := slices.Collect(maps.Values(l.accounts[claim]))
 	if len(accounts) == 0 {
 		delete(l.accounts, claim)
@@ -246,14 +246,14 @@ func (l *Ledger) applyCapacity(claim types.NamespacedName, size Sizer, changed m
 	for _, a := range accounts {
 		requested += a.requested
 	}
-	capacity, limited := l.limits.Rooms[claim]
+	capacity, limited := l.limits.Capacities[claim]
 	if !limited || requested <= capacity.Bytes {
 		for _, a := range accounts {
-			a.applyShare(Room{}, size, changed)
+			a.applyShare(Capacity{}, size, changed)
 		}
 		return
 	}
-	l.needs.Rooms[claim] = requested
+	l.needs.Capacities[claim] = requested
 	rank := func(a *account) int64 {
 		if a.namespace == claim.Namespace {
 			return -1
@@ -272,11 +272,11 @@ func (l *Ledger) applyCapacity(claim types.NamespacedName, size Sizer, changed m
 	}
 	for _, a := range accounts {
 		left += reserved(a)
-		var share Room
+		var share Capacity
 		if a.requested > left {
 			// The share is rounded down, so that a new endpoint in another namespace seldom changes it and forces a new decision.
 			const step = 16 << 10
-			share = Room{Bytes: max(left-left%step, reserved(a)), MemoryLimit: capacity.MemoryLimit}
+			share = Capacity{Bytes: max(left-left%step, reserved(a)), MemoryLimit: capacity.MemoryLimit}
 		}
 		a.applyShare(share, size, changed)
 		left -= a.used
@@ -285,7 +285,7 @@ func (l *Ledger) applyCapacity(claim types.NamespacedName, size Sizer, changed m
 
 // applyShare decides which of an account's entries fit in its share of the capacity, and adds changed refusals to changed.
 // A zero share means that the account gets all that it requests.
-func (a *account) applyShare(share Room, size Sizer, changed map[*Demand]Refusal) {
+func (a *account) applyShare(share Capacity, size Sizer, changed map[*Demand]Refusal) {
 	if a.decided && a.share == share {
 		return
 	}
@@ -293,7 +293,7 @@ func (a *account) applyShare(share Room, size Sizer, changed map[*Demand]Refusal
 	a.share = share
 	a.used = a.requested
 	var refusals []Refusal
-	if share != (Room{}) {
+	if share != (Capacity{}) {
 		taken := newTally(size)
 		refusals = admitOldestFirst(a.entries, taken, share.Bytes, Refusal{ProxyLimit: share.MemoryLimit})
 		a.used = taken.byClaim[a.entries[0].Claim]
@@ -319,7 +319,7 @@ func admitOldestFirst(entries []*entry, taken *tally, limit int64, cause Refusal
 	slices.SortFunc(entries, compareByAge)
 	left := limit
 	for _, e := range entries {
-		left -= e.Closing
+		left -= e.ClosingBytes
 	}
 	canCloseAll := left >= 0
 	if !canCloseAll {
@@ -328,9 +328,9 @@ func admitOldestFirst(entries []*entry, taken *tally, limit int64, cause Refusal
 	refusals := make([]Refusal, len(entries))
 	for i, e := range entries {
 		if canCloseAll {
-			left += e.Closing // The entry may spend its own reservation.
+			left += e.ClosingBytes // The entry may spend its own reservation.
 		}
-		if canCloseAll && !e.byNamespace.Refuses() {
+		if canCloseAll && !e.byNamespace.IsRefused() {
 			added := taken.priceOf(e.Demand)
 			bytes := added.proxy
 			if cause.NamespaceLimit != 0 { // The operator's memory counts only towards a namespace's limit.
@@ -342,13 +342,13 @@ func admitOldestFirst(entries []*entry, taken *tally, limit int64, cause Refusal
 				continue
 			}
 		}
-		closingFits := e.Closing > 0 && e.Closing <= left
-		namespaceAllowsClosing := !e.byNamespace.Refuses() || e.byNamespace.ClosesHosts
+		closingFits := e.ClosingBytes > 0 && e.ClosingBytes <= left
+		namespaceAllowsClosing := !e.byNamespace.IsRefused() || e.byNamespace.ClosesHosts
 		refusals[i] = cmp.Or(e.byNamespace, cause)
 		refusals[i].ClosesHosts = closingFits && namespaceAllowsClosing
 		if refusals[i].ClosesHosts {
 			taken.addClosed(e.Demand)
-			left -= e.Closing
+			left -= e.ClosingBytes
 		}
 	}
 	return refusals

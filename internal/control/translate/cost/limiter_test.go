@@ -21,21 +21,21 @@ func claim(name string) types.NamespacedName {
 
 func demand(namespace, name, on string, age, proxy int64) *Demand {
 	return &Demand{
-		Key:     Key{Claim: claim(on), Object: objectref.Ref{Namespace: namespace, Name: name}},
-		Created: time.Unix(age, 0),
-		Proxy:   proxy,
+		Key:        Key{Claim: claim(on), Object: objectref.Ref{Namespace: namespace, Name: name}},
+		Created:    time.Unix(age, 0),
+		ProxyBytes: proxy,
 	}
 }
 
 func noSize(Reference) int64 { return 0 }
 
 func refusedOf(limits Limits, size Sizer, demands ...*Demand) map[string]Refusal {
-	limiter := NewLedger()
+	limiter := NewLimiter()
 	for _, each := range demands {
 		limiter.Add(each)
 	}
 	refused := map[string]Refusal{}
-	for each, refusal := range limiter.Settle(limits, size) {
+	for each, refusal := range limiter.Decide(limits, size) {
 		refused[each.Object.Name] = refusal
 	}
 	return refused
@@ -58,7 +58,7 @@ func TestANamespacesLimitAppliesAcrossLoadBalancers(t *testing.T) {
 }
 
 func TestTheLargestNamespaceIsRefusedFirst(t *testing.T) {
-	limits := Limits{Rooms: map[types.NamespacedName]Room{claim("one"): {Bytes: 20 * mebibyte, MemoryLimit: 51 * mebibyte}}}
+	limits := Limits{Capacities: map[types.NamespacedName]Capacity{claim("one"): {Bytes: 20 * mebibyte, MemoryLimit: 51 * mebibyte}}}
 	expect(t, refusedOf(limits, noSize,
 		demand("greedy", "first", "one", 1, 4*mebibyte), demand("greedy", "second", "one", 2, 4*mebibyte),
 		demand("modest", "newer", "one", 3, 5*mebibyte), demand("edge", "the claim's", "one", 4, 10*mebibyte),
@@ -66,9 +66,9 @@ func TestTheLargestNamespaceIsRefusedFirst(t *testing.T) {
 }
 
 func TestTheLastNamespaceCanStillCloseItsHosts(t *testing.T) {
-	limits := Limits{Rooms: map[types.NamespacedName]Room{claim("one"): {Bytes: 2 * mebibyte, MemoryLimit: 15 * mebibyte}}}
+	limits := Limits{Capacities: map[types.NamespacedName]Capacity{claim("one"): {Bytes: 2 * mebibyte, MemoryLimit: 15 * mebibyte}}}
 	protected := demand("a", "protected", "one", 1, mebibyte)
-	protected.Closing = 2000
+	protected.ClosingBytes = 2000
 	got := refusedOf(limits, noSize, protected, demand("edge", "all", "one", 2, 2*mebibyte-100_000), demand("edge", "rest", "one", 3, 99_000))
 	if !got["protected"].ClosesHosts {
 		t.Errorf("refused are %+v", got)
@@ -77,7 +77,7 @@ func TestTheLastNamespaceCanStillCloseItsHosts(t *testing.T) {
 
 func TestANamespaceThatCannotCloseItsHostsServesNothing(t *testing.T) {
 	protected := demand("a", "protected", "one", 2, 2*DefaultLimit)
-	protected.Closing = DefaultLimit + 1
+	protected.ClosingBytes = DefaultLimit + 1
 	expect(t, refusedOf(Limits{}, noSize, demand("a", "open", "one", 1, 1), protected),
 		map[string]Refusal{"open": {NamespaceLimit: DefaultLimit}, "protected": {NamespaceLimit: DefaultLimit}})
 }
@@ -87,7 +87,7 @@ func TestWhatObjectsShareIsPaidOnce(t *testing.T) {
 	for i := range 100 {
 		each := demand("a", fmt.Sprint(i), "one", 1, 0)
 		each.Uses = []Use{{Reference: Reference{Kind: Certificate}, Copies: 1}}
-		each.Sites = []Site{{Host: "shop.test", Paths: 1, Bytes: 100 << 10, PerPath: 100 << 10, AliasCount: 1, Aliases: "alias.test"}}
+		each.Hosts = []HostDemand{{Host: "shop.test", Paths: 1, Bytes: 100 << 10, PerPath: 100 << 10, AliasCount: 1, Aliases: "alias.test"}}
 		demands = append(demands, each)
 	}
 	expect(t, refusedOf(Limits{}, func(Reference) int64 { return mebibyte }, demands...), nil)
@@ -96,7 +96,7 @@ func TestWhatObjectsShareIsPaidOnce(t *testing.T) {
 func TestIncrementalDecisionsMatchAFreshLimiterAndStayWithinTheLimits(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	pick := func(names ...string) string { return names[random.IntN(len(names))] }
-	limiter, demands, refused := NewLedger(), map[string]*Demand{}, map[string]Refusal{}
+	limiter, demands, refused := NewLimiter(), map[string]*Demand{}, map[string]Refusal{}
 	sizes, limits := map[string]int64{}, Limits{}
 	size := func(reference Reference) int64 { return sizes[reference.Namespace] }
 	for step := range 3000 {
@@ -104,11 +104,11 @@ func TestIncrementalDecisionsMatchAFreshLimiterAndStayWithinTheLimits(t *testing
 		switch random.IntN(6) {
 		case 0:
 			sizes[namespace] = random.Int64N(4 * mebibyte)
-			limiter.Resized(namespace)
+			limiter.MarkResized(namespace)
 		case 1:
 			limits = Limits{
 				Namespaces: map[string]int64{namespace: (1 + random.Int64N(40)) * mebibyte},
-				Rooms:      map[types.NamespacedName]Room{claim(pick("one", "two")): {Bytes: (1 + random.Int64N(40)) * mebibyte, MemoryLimit: 1}},
+				Capacities: map[types.NamespacedName]Capacity{claim(pick("one", "two")): {Bytes: (1 + random.Int64N(40)) * mebibyte, MemoryLimit: 1}},
 			}
 		default:
 			name := fmt.Sprint(namespace, random.IntN(5))
@@ -119,16 +119,16 @@ func TestIncrementalDecisionsMatchAFreshLimiterAndStayWithinTheLimits(t *testing
 			}
 			if random.IntN(4) > 0 {
 				d := demand(namespace, name, pick("one", "two"), random.Int64N(3), 2*mebibyte+random.Int64N(20*mebibyte))
-				d.Closing = random.Int64N(2) * random.Int64N(2*mebibyte)
+				d.ClosingBytes = random.Int64N(2) * random.Int64N(2*mebibyte)
 				d.Uses = []Use{{Reference: Reference{NamespacedName: types.NamespacedName{Namespace: pick("a", "b")}}, Copies: 1}}
 				demands[name] = d
 				limiter.Add(d)
 			}
 		}
-		for each, refusal := range limiter.Settle(limits, size) {
+		for each, refusal := range limiter.Decide(limits, size) {
 			refused[each.Object.Name] = refusal
 		}
-		maps.DeleteFunc(refused, func(_ string, refusal Refusal) bool { return !refusal.Refuses() })
+		maps.DeleteFunc(refused, func(_ string, refusal Refusal) bool { return !refusal.IsRefused() })
 		if want := refusedOf(limits, size, slices.Collect(maps.Values(demands))...); !maps.Equal(refused, want) {
 			t.Fatalf("step %d: refused are %+v, want %+v", step, refused, want)
 		}
@@ -141,16 +141,16 @@ func TestIncrementalDecisionsMatchAFreshLimiterAndStayWithinTheLimits(t *testing
 		serves, leaks := map[team]bool{}, map[team]bool{}
 		for name, d := range demands {
 			switch refusal := refused[name]; {
-			case !refusal.Refuses():
-				taken[d.Claim] += d.Proxy
+			case !refusal.IsRefused():
+				taken[d.Claim] += d.ProxyBytes
 				serves[team{d.Claim, d.Object.Namespace}] = true
 			case refusal.ClosesHosts:
-				taken[d.Claim] += d.Closing
-			case d.Closing > 0:
+				taken[d.Claim] += d.ClosingBytes
+			case d.ClosingBytes > 0:
 				leaks[team{d.Claim, d.Object.Namespace}] = true
 			}
 		}
-		for on, capacity := range limits.Rooms {
+		for on, capacity := range limits.Capacities {
 			if taken[on] > capacity.Bytes {
 				t.Fatalf("step %d: %s has %d bytes in a capacity of %d", step, on, taken[on], capacity.Bytes)
 			}

@@ -19,24 +19,24 @@ const (
 	DataCopies = 4
 	// RouteBytes, BackendBytes and EndpointBytes are what a proxy needs for one route, backend or endpoint.
 	// Each includes the fixed text of the encoded form.
-	Route    = routing.RouteBytes + 260
-	Backend  = routing.BackendBytes + 200
-	Endpoint = routing.EndpointBytes + 160
+	RouteBytes    = routing.RouteBytes + 260
+	BackendBytes  = routing.BackendBytes + 200
+	EndpointBytes = routing.EndpointBytes + 160
 	// FilterBytes is what a proxy needs for one filter of one route. It includes the text of a small filter, or of a
 	// reference to a shared filter.
-	Filter = routing.FilterBytes + 200
+	FilterBytes = routing.FilterBytes + 200
 )
 
 // ClosedHostBytes returns the size of the route that refuses all requests for a host.
 // The argument is the total length of the names in that route.
-func ClosedHost(text int) int64 { return Route + routing.HostBytes + TextCopies*int64(text) }
+func ClosedHostBytes(text int) int64 { return RouteBytes + routing.HostBytes + TextCopies*int64(text) }
 
 // SharesFilters reports whether a provider's routes share one copy of a filter. Only the builtin provider's do.
 // The configuration of the other providers repeats a filter for each route.
 func SharesFilters(p capability.Provider) bool { return p.Name == "builtin" || p.Name == "" }
 
 // Capacity is the memory that a load balancer's routes may take in each of its proxies.
-type Room struct {
+type Capacity struct {
 	Bytes int64
 	// MemoryLimit is the memory limit of the proxy container, from which Bytes is computed.
 	MemoryLimit int64
@@ -56,10 +56,10 @@ func proxyMemoryModel(p capability.Provider) (program, percent int64) {
 }
 
 // CapacityOf returns the capacity of a provider's proxy that has this memory limit.
-func RoomIn(p capability.Provider, memoryLimit int64) Room {
+func CapacityOf(p capability.Provider, memoryLimit int64) Capacity {
 	const minCapacity = 1 << 20
 	program, percent := proxyMemoryModel(p)
-	return Room{Bytes: max((memoryLimit-program)/100*percent, minCapacity), MemoryLimit: memoryLimit}
+	return Capacity{Bytes: max((memoryLimit-program)/100*percent, minCapacity), MemoryLimit: memoryLimit}
 }
 
 // MemoryLimitFor returns the memory limit that gives a capacity of this many bytes. It is the inverse of CapacityOf.

@@ -22,7 +22,7 @@ type Refusal struct {
 }
 
 // IsRefused reports whether the object is refused, that is, whether r is not the zero value.
-func (r Refusal) Refuses() bool { return r != Refusal{} }
+func (r Refusal) IsRefused() bool { return r != Refusal{} }
 
 // Fault explains the refusal to the author of an object in the given namespace. The cause begins with effect, such as
 // "the Ingress is not served". The message has no number that changes with the routes, so one refusal makes only one event.
@@ -32,13 +32,13 @@ func (r Refusal) Fault(effect, namespace string) *fault.Fault {
 	}
 	if r.ProxyLimit != 0 {
 		return fault.New(Reason, "%s: the load balancer's routes would not fit in its proxies' memory limit of %s",
-			effect, Quantity(r.ProxyLimit)).
+			effect, FormatBytes(r.ProxyLimit)).
 			WithRemedy("raise resources.limits.memory on its claim, or move routes to another claim")
 	}
 	return fault.New(Reason, "%s: the routes of namespace %s would need more memory than its limit of %s",
-		effect, namespace, Quantity(r.NamespaceLimit)).
+		effect, namespace, FormatBytes(r.NamespaceLimit)).
 		WithRemedy("delete or simplify routes, or ask an admin to raise the namespace's annotation %s", berthv1.AnnotationRouteMemory)
 }
 
 // FormatBytes formats a size as Kubernetes does, such as 64Mi.
-func Quantity(bytes int64) string { return resource.NewQuantity(bytes, resource.BinarySI).String() }
+func FormatBytes(bytes int64) string { return resource.NewQuantity(bytes, resource.BinarySI).String() }

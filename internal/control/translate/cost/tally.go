@@ -53,7 +53,7 @@ func newTally(size Sizer) *tally {
 }
 
 // hostTotals returns a host's current total, and what the total would be with one more demand. It does not change the tally.
-func (t *tally) hostTotals(claim types.NamespacedName, demand Site) (before, after hostTotal) {
+func (t *tally) hostTotals(claim types.NamespacedName, demand HostDemand) (before, after hostTotal) {
 	before = t.hosts[onClaim[string]{claim, demand.Host}]
 	after = hostTotal{
 		paths:         before.paths + demand.Paths,
@@ -74,8 +74,8 @@ type price struct{ proxy, operator int64 }
 
 // priceOf returns what a demand would add to the tally. It does not change the tally.
 func (t *tally) priceOf(d *Demand) price {
-	added := price{proxy: d.Proxy, operator: d.Operator}
-	for _, host := range d.Sites {
+	added := price{proxy: d.ProxyBytes, operator: d.OperatorBytes}
+	for _, host := range d.Hosts {
 		before, after := t.hostTotals(d.Claim, host)
 		added.proxy += after.proxyBytes() - before.proxyBytes()
 		added.operator += OperatorPerRoute * (after.routes() - before.routes())
@@ -92,7 +92,7 @@ func (t *tally) priceOf(d *Demand) price {
 func (t *tally) add(d *Demand, added price) {
 	t.total += added.proxy + added.operator
 	t.byClaim[d.Claim] += added.proxy
-	for _, host := range d.Sites {
+	for _, host := range d.Hosts {
 		_, after := t.hostTotals(d.Claim, host)
 		t.hosts[onClaim[string]{d.Claim, host.Host}] = after
 		if host.AliasCount > 0 {
@@ -106,6 +106,6 @@ func (t *tally) add(d *Demand, added price) {
 
 // addClosed counts a refused object whose hosts are closed. Only the routes that close those hosts take memory.
 func (t *tally) addClosed(d *Demand) {
-	t.total += d.Closing
-	t.byClaim[d.Claim] += d.Closing
+	t.total += d.ClosingBytes
+	t.byClaim[d.Claim] += d.ClosingBytes
 }

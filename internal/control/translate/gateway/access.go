@@ -114,7 +114,7 @@ func (r *ruleSet) applyAccessRules(access accessRules) {
 func widenMatch(match gatewayv1.HTTPRouteMatch) (routing.PathMatch, routing.Conditions) {
 	path, when, _ := readMatch(match)
 	if path.Type == "" {
-		start := ingress.CertainStart(ptr.Deref(ptr.Deref(match.Path, gatewayv1.HTTPPathMatch{}).Value, "/"))
+		start := ingress.LiteralPrefix(ptr.Deref(ptr.Deref(match.Path, gatewayv1.HTTPPathMatch{}).Value, "/"))
 		path = routing.PathMatch{Type: routing.PathWholeRegex, Value: "(?is)" + regexp.QuoteMeta(start) + ".*"}
 	}
 	for _, list := range [][]routing.ValueMatch{when.Headers, when.Query} {

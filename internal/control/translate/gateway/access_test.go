@@ -49,7 +49,7 @@ func TestAnAccessAnnotationIsAppliedOrClosesEveryKindOfRoute(t *testing.T) {
 				}
 				for _, route := range table.Routes {
 					protected := len(route.Filters) == 1 && route.Filters[0].SourceRanges != nil
-					if protected != applied || route.Shut() == applied {
+					if protected != applied || route.IsClosed() == applied {
 						t.Errorf("%s\ngives\n%s", objects, table)
 					}
 				}
@@ -78,7 +78,7 @@ HTTPRoute shop/store {metadata: {annotations: {%s}},
 	} {
 		result, _ := translated(t, fmt.Sprintf(objects, "", "", annotations))
 		got := ""
-		for _, update := range result.Report(nil, now()) {
+		for _, update := range result.StatusUpdates(nil, now()) {
 			if route, is := update.Next.(*gatewayv1.HTTPRoute); is {
 				condition := meta.FindStatusCondition(route.Status.Parents[0].Conditions, accepted)
 				got = string(condition.Status) + ": " + condition.Message
@@ -103,7 +103,7 @@ HTTPRoute shop/admin {metadata: {annotations: {berth.dev/source-ranges: 192.0.2.
 		listener := match.Compile(table).Find(80, routing.HTTP, "shop.test")
 		meant := listener.MatchRequest(&match.Request{Path: "/admin/users", Header: everyHeader("admin")}).Route
 		other, _ := listener.Match("", "/shop")
-		if meant == nil || !meant.Shut() || table.Routes[other].Shut() {
+		if meant == nil || !meant.IsClosed() || table.Routes[other].IsClosed() {
 			t.Errorf("%s gives\n%s", condition, table)
 		}
 	}
@@ -121,7 +121,7 @@ HTTPRoute shop/admin {metadata: {annotations: {berth.dev/source-ranges: 192.0.2.
 	listener := match.Compile(table).Find(80, routing.HTTP, "h1.test")
 	protected, _ := listener.Match("h1.test", "/admin")
 	other, _ := listener.Match("other.test", "/admin")
-	if !table.Routes[protected].Shut() || table.Routes[other].Shut() {
+	if !table.Routes[protected].IsClosed() || table.Routes[other].IsClosed() {
 		t.Errorf("the protected host goes to %q, and another host to %q", protected, other)
 	}
 }

@@ -142,20 +142,20 @@ func (u uses) addCA(kind gatewayv1.Kind, name types.NamespacedName, variant stri
 func (e *estimate) parentDemand(p *parent) *cost.Demand {
 	target, _ := e.targetOf(p)
 	d := &cost.Demand{
-		Key:      cost.Key{Claim: target.Claim, Object: p.key},
-		Created:  p.object.GetCreationTimestamp().Time,
-		Operator: cost.OperatorPerObject + cost.OperatorPerRoute*int64(len(p.listeners)),
-		Proxy:    2 * cost.DataCopies * annotationBytes(p.object),
+		Key:           cost.Key{Claim: target.Claim, Object: p.key},
+		Created:       p.object.GetCreationTimestamp().Time,
+		OperatorBytes: cost.OperatorPerObject + cost.OperatorPerRoute*int64(len(p.listeners)),
+		ProxyBytes:    2 * cost.DataCopies * annotationBytes(p.object),
 	}
 	used := uses{}
 	for _, l := range p.listeners {
-		d.Closing += cost.ClosedHost(2*len(l.virtualHostName()) + len(l.host))
+		d.ClosingBytes += cost.ClosedHostBytes(2*len(l.virtualHostName()) + len(l.host))
 		if !l.terminates() {
 			continue
 		}
 		for _, ref := range ptr.Deref(l.TLS, gatewayv1.ListenerTLSConfig{}).CertificateRefs {
 			secret := referencedName(p.key.Namespace, ref.Namespace, ref.Name)
-			d.Proxy += cost.TextCopies * int64(len(secret.String()))
+			d.ProxyBytes += cost.TextCopies * int64(len(secret.String()))
 			if e.grants.check(p.key, objectref.Secret, secret) == nil {
 				used.add(cost.Certificate, secret, "gateway")
 			}
@@ -169,7 +169,7 @@ func (e *estimate) parentDemand(p *parent) *cost.Demand {
 		}
 	}
 	// An open listener needs the same virtual host as a closed one.
-	d.Proxy += d.Closing
+	d.ProxyBytes += d.ClosingBytes
 	d.Uses = slices.Collect(maps.Keys(used))
 	return d
 }
@@ -193,27 +193,27 @@ func (e *estimate) routeDemands(r *route, getSize func(*route) *routeSize) []*co
 		d := demands[target.Claim]
 		if d == nil {
 			d = &cost.Demand{
-				Key:      cost.Key{Claim: target.Claim, Object: r.key},
-				Created:  r.object.GetCreationTimestamp().Time,
-				Operator: size.operatorBytes,
+				Key:           cost.Key{Claim: target.Claim, Object: r.key},
+				Created:       r.object.GetCreationTimestamp().Time,
+				OperatorBytes: size.operatorBytes,
 			}
 			demands[target.Claim] = d
 			used[target.Claim] = uses{}
 		}
 		inherited := e.countInheritedAccessRules(p, target)
 		for _, l := range listeners {
-			d.Proxy += size.filters
+			d.ProxyBytes += size.filters
 			for _, host := range l.hostsFor(r.hostnames) {
 				// Each entry repeats the names of its route, its listener and its host. See addRoutes.
 				nameBytes := 3*d.Object.Len() + 2*len(l.virtualHostName()) + 2*len(host)
-				extraPerEntry := cost.TextCopies*int64(nameBytes) + inherited*cost.Filter
-				d.Proxy += routing.HostBytes + size.perHost + size.entries*extraPerEntry
+				extraPerEntry := cost.TextCopies*int64(nameBytes) + inherited*cost.FilterBytes
+				d.ProxyBytes += routing.HostBytes + size.perHost + size.entries*extraPerEntry
 				if !cost.SharesFilters(target.Provider) {
-					d.Proxy += size.filtersPerHost
+					d.ProxyBytes += size.filtersPerHost
 				}
-				d.Operator += size.entries * cost.OperatorPerRoute
+				d.OperatorBytes += size.entries * cost.OperatorPerRoute
 				if size.hasAccessRule || inherited > 0 {
-					d.Closing += cost.ClosedHost(nameBytes)
+					d.ClosingBytes += cost.ClosedHostBytes(nameBytes)
 				}
 			}
 		}
@@ -293,7 +293,7 @@ func sizeOf(r *route) *routeSize {
 // It returns the size of one entry of the rule without its match, and the size of one copy of the rule's filters.
 func (s *routeSize) addAction(r *route, rule gatewayv1.HTTPRouteRule) (perEntry, filters int64) {
 	const weightedBackendBytes = 150
-	perEntry = cost.Route
+	perEntry = cost.RouteBytes
 	useBackend := func(ref gatewayv1.BackendObjectReference) {
 		service := referencedName(r.key.Namespace, ref.Namespace, ref.Name)
 		s.backends = append(s.backends, backendRef{service, ptr.Deref(ref.Port, 0)})
@@ -301,7 +301,7 @@ func (s *routeSize) addAction(r *route, rule gatewayv1.HTTPRouteRule) (perEntry,
 	}
 	addFilters := func(specs []gatewayv1.HTTPRouteFilter) {
 		for _, spec := range specs {
-			perEntry += cost.Filter
+			perEntry += cost.FilterBytes
 			filters += cost.DataCopies * textBytes(spec)
 			if spec.RequestMirror != nil {
 				useBackend(spec.RequestMirror.BackendRef)
@@ -320,7 +320,7 @@ func (s *routeSize) addAction(r *route, rule gatewayv1.HTTPRouteRule) (perEntry,
 	// Timeouts, retries and an access rule each become one more filter.
 	for _, present := range []bool{rule.Timeouts != nil, rule.Retry != nil, s.hasAccessRule} {
 		if present {
-			perEntry += cost.Filter
+			perEntry += cost.FilterBytes
 		}
 	}
 	if rule.Retry != nil {

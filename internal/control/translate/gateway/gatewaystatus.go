@@ -88,7 +88,7 @@ func (b *statusBuilder) gatewayStatus(g *gatewayState) gatewayv1.GatewayStatus {
 	} else if cause := cmp.Or(refusal, unprogrammed); cause != nil {
 		c.set(berthv1.ConditionServiceReady, false, cause.Reason, cause.Message())
 	}
-	for _, extra := range balancer.More {
+	for _, extra := range balancer.ExtraConditions {
 		c.put(extra.Type, extra.Status, extra.Reason, extra.Message)
 	}
 

@@ -23,7 +23,7 @@ import (
 // do not reach a listener with a wider hostname.
 func (t *translation) addListenerWithinLimit(g *gatewayState, l *listener, taken listenerIndex) *listenerState {
 	refusal := t.refused[cost.Key{Claim: g.Target, Object: l.parent.key}]
-	if !refusal.Refuses() {
+	if !refusal.IsRefused() {
 		return t.addListener(g, l, taken)
 	}
 	_, portClosed := g.ClosedPorts[l.socket]
@@ -46,7 +46,7 @@ type closedHost struct {
 // It reads none of the route's rules, so the route's references count as unresolved.
 func (t *translation) refuseOverLimit(r *route, a *attachment) bool {
 	refusal := t.refused[cost.Key{Claim: a.gateway.Target, Object: r.key}]
-	if !refusal.Refuses() || len(a.listeners) == 0 {
+	if !refusal.IsRefused() || len(a.listeners) == 0 {
 		return false
 	}
 	if a.refusal != nil {

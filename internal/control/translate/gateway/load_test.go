@@ -122,7 +122,7 @@ func decodeInto[T any, P interface {
 }
 
 // translate runs Read and Translate, with a stub in place of the plan. Every Gateway that is not refused gets a ready load balancer.
-func (w *testObjects) translate() (Result, map[types.NamespacedName]Standing) {
+func (w *testObjects) translate() (Result, map[types.NamespacedName]BalancerStatus) {
 	reading := Read(Source{Objects: w.Objects, NamespaceLabels: w.NamespaceLabels})
 	in := Input{
 		Reading:    reading,
@@ -130,7 +130,7 @@ func (w *testObjects) translate() (Result, map[types.NamespacedName]Standing) {
 		Placements: map[types.NamespacedName]Placement{},
 		Tables:     map[types.NamespacedName]*routing.Table{},
 	}
-	balancers := map[types.NamespacedName]Standing{}
+	balancers := map[types.NamespacedName]BalancerStatus{}
 	for _, request := range reading.Requests {
 		if request.Refusal != nil {
 			continue
@@ -141,9 +141,9 @@ func (w *testObjects) translate() (Result, map[types.NamespacedName]Standing) {
 		}
 		in.Placements[request.Key()], in.Tables[target] = Placement{Target: target}, &routing.Table{}
 		in.Ingress.Targets = append(in.Ingress.Targets, ingress.Target{Claim: target})
-		balancers[request.Key()] = Standing{
+		balancers[request.Key()] = BalancerStatus{
 			Addresses: []string{"192.0.2.1"}, Ready: metav1.Condition{Status: metav1.ConditionTrue, Reason: "Serving"},
-			More: []metav1.Condition{
+			ExtraConditions: []metav1.Condition{
 				{Type: berthv1.AnnotationPrefix + berthv1.ConditionHighlyAvailable, Status: metav1.ConditionTrue, Reason: "Spread"},
 			},
 		}

@@ -19,7 +19,7 @@ import (
 
 // HostUses returns the hosts and certificates that Gateway API objects use on each claim, so that package hosts can decide
 // who owns them. A Gateway with a load balancer of its own is left out, because only Gateway API's own rules apply there.
-func (r *Reading) Hosts(placements map[types.NamespacedName]Placement) map[types.NamespacedName]*ingress.GatewayHosts {
+func (r *Reading) HostUses(placements map[types.NamespacedName]Placement) map[types.NamespacedName]*ingress.GatewayHosts {
 	byClaim := map[types.NamespacedName]*ingress.GatewayHosts{}
 	byGateway := map[*gatewayv1.Gateway]*ingress.GatewayHosts{}
 	for i, p := range r.gateways {
@@ -144,7 +144,7 @@ func (t *translation) listenerCertificate(
 	name, pair, refusal := t.resolveCertificate(from, ref, string(gatewayv1.ListenerReasonInvalidCertificateRef))
 	if refusal != nil {
 		// Dropping the name makes proxies forget the last good certificate, whose hosts can no longer be checked.
-		if !ingress.KeepsLastGood(g.target, g.owners, from.Namespace) {
+		if !ingress.MayKeepLastGoodCertificate(g.target, g.owners, from.Namespace) {
 			name = ""
 		}
 		return name, pair, refusal

@@ -59,7 +59,7 @@ func indexPolicies(stored []*gatewayv1.BackendTLSPolicy) policies {
 
 // policyFor returns the policy that applies to a backend, or nil. That is the oldest policy for the backend's port,
 // or else the oldest for the whole Service. It also records the Gateway as an ancestor of each of the Service's policies.
-func (t *translation) policyFor(backend ingress.Resolved, gateway types.NamespacedName) *policy {
+func (t *translation) policyFor(backend ingress.ResolvedBackend, gateway types.NamespacedName) *policy {
 	targets := t.policies.byService[nameOf(backend.Service)]
 	if len(targets) == 0 {
 		return nil

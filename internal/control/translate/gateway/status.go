@@ -26,14 +26,14 @@ const (
 // statusBuilder is the working state of one call of StatusUpdates.
 type statusBuilder struct {
 	*translation
-	balancers map[types.NamespacedName]Standing
+	balancers map[types.NamespacedName]BalancerStatus
 	now       time.Time
 	updates   []Update
 }
 
 // StatusUpdates returns the objects whose status must be written, sorted. The map balancers has the state of each Gateway's
 // load balancer. The updates keep other controllers' entries, and remove Berth's from objects that are no longer Berth's.
-func (r Result) Report(balancers map[types.NamespacedName]Standing, now time.Time) []Update {
+func (r Result) StatusUpdates(balancers map[types.NamespacedName]BalancerStatus, now time.Time) []Update {
 	if r.state == nil {
 		return nil
 	}

@@ -12,7 +12,7 @@ import (
 
 // StoredRoute is a route of any kind, with the conditions that its stored status has for one Gateway.
 // `berth status` shows these to a tenant, who may not read the classes, labels and grants that Translate needs.
-type Written struct {
+type StoredRoute struct {
 	Object     objectref.Ref
 	Protocol   routing.Protocol
 	Hostnames  []gatewayv1.Hostname
@@ -21,13 +21,13 @@ type Written struct {
 }
 
 // StoredRoutes groups the routes by the Gateways that their status names.
-func WrittenRoutes(objects Objects) map[types.NamespacedName][]Written {
-	byGateway := map[types.NamespacedName][]Written{}
+func StoredRoutes(objects Objects) map[types.NamespacedName][]StoredRoute {
+	byGateway := map[types.NamespacedName][]StoredRoute{}
 	for _, r := range routesOf(objects) {
 		for _, stored := range r.storedParents {
 			if ref := stored.ParentRef; ptr.Deref(ref.Kind, objectref.Gateway) == objectref.Gateway {
 				key := referencedName(r.key.Namespace, ref.Namespace, ref.Name)
-				byGateway[key] = append(byGateway[key], Written{
+				byGateway[key] = append(byGateway[key], StoredRoute{
 					Object:     r.key,
 					Protocol:   protocolOf(r),
 					Hostnames:  r.hostnames,

@@ -174,7 +174,7 @@ func (t *translation) mergeTables(in Input, tables map[types.NamespacedName]*rou
 		}
 		for _, kept := range merged.Routes {
 			key := source{target: g.Target, object: kept.Source}
-			stillServes[key] = stillServes[key] || !kept.Shut()
+			stillServes[key] = stillServes[key] || !kept.IsClosed()
 		}
 	}
 	if len(refused) == 0 {
@@ -214,7 +214,7 @@ func (t *translation) collectFaults() []fault.Fault {
 		}
 		for _, each := range found {
 			if each != nil {
-				addressed := each.On(object, gateway)
+				addressed := each.OnObject(object, gateway)
 				addressed.Closes = closes
 				faults = append(faults, addressed)
 			}

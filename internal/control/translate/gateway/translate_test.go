@@ -95,7 +95,7 @@ func FuzzTranslate(f *testing.F) {
 		for _, table := range result.Tables {
 			checkTable(t, table)
 		}
-		apply(result.Report(balancers, now()))
+		apply(result.StatusUpdates(balancers, now()))
 		w.translate()
 	})
 }
@@ -104,13 +104,13 @@ func TestBerthsConditionsAreRemovedWhenAnotherControllerTakesOver(t *testing.T) 
 	for _, s := range testCases(t) {
 		w := mustLoad(t, s.objects, certificateReplacer(t))
 		result, balancers := w.translate()
-		apply(result.Report(balancers, now()))
+		apply(result.StatusUpdates(balancers, now()))
 		w.Classes = []*gatewayv1.GatewayClass{}
 		for _, stored := range w.Gateways {
 			w.Classes = append(w.Classes, &gatewayv1.GatewayClass{ObjectMeta: metav1.ObjectMeta{Name: string(stored.Spec.GatewayClassName)}})
 		}
 		result, _ = w.translate()
-		apply(result.Report(nil, now()))
+		apply(result.StatusUpdates(nil, now()))
 		for _, object := range w.objects() {
 			text := marshal(t, reflect.ValueOf(object).Elem().FieldByName("Status").Interface())
 			if strings.Contains(text, `:"`+berthv1.AnnotationPrefix) {
@@ -158,7 +158,7 @@ func checkProperties(t *testing.T, w *testObjects, random *rand.Rand) (routes in
 	t.Helper()
 	before := marshal(t, w.Objects)
 	result, balancers := w.translate()
-	updates, text := result.Report(balancers, now()), describe(t, w)
+	updates, text := result.StatusUpdates(balancers, now()), describe(t, w)
 	if marshal(t, w.Objects) != before {
 		t.Fatal("the input was changed")
 	}
@@ -174,13 +174,13 @@ func checkProperties(t *testing.T, w *testObjects, random *rand.Rand) (routes in
 		}
 		again, _ := w.translate()
 		if !reflect.DeepEqual(again.Tables, result.Tables) || !reflect.DeepEqual(again.Attached, result.Attached) ||
-			!reflect.DeepEqual(again.Faults, result.Faults) || !reflect.DeepEqual(again.Report(balancers, now()), updates) {
+			!reflect.DeepEqual(again.Faults, result.Faults) || !reflect.DeepEqual(again.StatusUpdates(balancers, now()), updates) {
 			t.Fatalf("another order gave another result:\n%s", cmp.Diff(text, describe(t, w)))
 		}
 	}
 	apply(updates)
 	again, balancers := w.translate()
-	for _, update := range again.Report(balancers, now().Add(time.Hour)) {
+	for _, update := range again.StatusUpdates(balancers, now().Add(time.Hour)) {
 		t.Errorf("%s is written twice:\n%s", update.Key, cmp.Diff(update.Stored, update.Next))
 	}
 	if !reflect.DeepEqual(again.Tables, result.Tables) {
@@ -216,7 +216,7 @@ func describe(t *testing.T, w *testObjects) string {
 	for _, fault := range result.Faults {
 		fmt.Fprintf(&text, "fault %s %s closes=%t: %s\n", fault.Object, fault.Reason, fault.Closes, fault.Message())
 	}
-	for _, update := range result.Report(balancers, now()) {
+	for _, update := range result.StatusUpdates(balancers, now()) {
 		line := func(part string, conditions []metav1.Condition) {
 			if faults := validation.ValidateConditions(conditions, field.NewPath("conditions")); len(faults) > 0 || len(conditions) > maxConditions {
 				t.Errorf("the API server would refuse the %d conditions of %s: %v", len(conditions), update.Key, faults)

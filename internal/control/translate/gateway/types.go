@@ -118,14 +118,14 @@ type Result struct {
 }
 
 // BalancerStatus is the observed state of the load balancer that serves a Gateway.
-type Standing struct {
+type BalancerStatus struct {
 	// Addresses are IP addresses or host names.
 	Addresses []string
 	// Ready is the claim's condition Ready. It decides the Gateway's condition Programmed.
 	// The Gateway also shows it as berthv1.ConditionServiceReady.
 	Ready metav1.Condition
 	// ExtraConditions are copied to the Gateway. Their types must start with berthv1.AnnotationPrefix.
-	More []metav1.Condition
+	ExtraConditions []metav1.Condition
 	// Refused has the routes that a remote provider has refused, with the reason.
 	Refused map[objectref.Ref]*fault.Fault
 }

@@ -137,7 +137,7 @@ func (t *translation) resolveCertificate(
 	if refusal := t.grants.check(from, objectref.Secret, secret); refusal != nil {
 		return "", pair, refusal
 	}
-	pair, exists, err := t.resolver.Pair(secret)
+	pair, exists, err := t.resolver.KeyPair(secret)
 	if exists {
 		name = "gateway/" + secret.String()
 	}
@@ -198,7 +198,7 @@ func (t *translation) resolveCA(from objectref.Ref, ref gatewayv1.ObjectReferenc
 	if refusal := t.grants.check(from, string(ref.Kind), name); refusal != nil {
 		return nil, refusal
 	}
-	ca, err := t.resolver.Authorities(string(ref.Kind), name)
+	ca, err := t.resolver.CACertificates(string(ref.Kind), name)
 	if err != nil {
 		return nil, fault.New(gatewayv1.ListenerReasonInvalidCACertificateRef, "the CA %s %q is unusable: %w", ref.Kind, name.Name, err)
 	}

@@ -32,7 +32,7 @@ func Decide(in Input) *Owners {
 
 // IsIndependent reports whether a host's owner can change without changing the owner of any other host.
 // Only such a host may be passed to Revise.
-func (o *Owners) StandsAlone(host string) bool {
+func (o *Owners) IsIndependent(host string) bool {
 	isContested := func(wildcard string) bool { return o.contested[wildcard] }
 	return !isWildcard(host) && !slices.ContainsFunc(WildcardsOver(host), isContested)
 }

@@ -38,7 +38,7 @@ func describeOwners(o *Owners, now time.Time) string {
 	for _, host := range testHosts() {
 		for _, namespace := range testNamespaces() {
 			fmt.Fprintln(&text, host, namespace, o.Allows(Key{namespace, host, false}), o.Allows(Key{namespace, host, true}),
-				o.Holds(namespace, host), o.TakenByGateway(namespace, host))
+				o.OwnsOrIsGranted(namespace, host), o.IsTakenByGateway(namespace, host))
 		}
 	}
 	for _, key := range o.Refused() {
@@ -52,7 +52,7 @@ func describeOwners(o *Owners, now time.Time) string {
 func TestAWildcardThatIsRecordedWithNoOwnerIsContested(t *testing.T) {
 	wildcard := Use{Key: Key{Namespace: "shop", Host: "*.a.test"}}
 	owners := Decide(Input{Namespace: "edge", Uses: []Use{wildcard}, Recorded: Hosts{"*.a.test": {}}})
-	if owners.StandsAlone("x.a.test") {
+	if owners.IsIndependent("x.a.test") {
 		t.Error("x.a.test is independent, though its owner decides whether shop gets *.a.test")
 	}
 }
@@ -67,7 +67,7 @@ func TestRevisingSomeHostsGivesWhatDecidingAllDoes(t *testing.T) {
 			var changedHosts []string
 			switch choice := random.IntN(4); {
 			case choice == 0:
-				now = now.Add(Hold / 2)
+				now = now.Add(ReservationPeriod / 2)
 				claim := types.NamespacedName{Namespace: "edge", Name: "web"}
 				record, _ := Record{claim.String(): in.Recorded}.Next(map[types.NamespacedName]*Owners{claim: owners}, now)
 				changedHosts = in.Recorded.Differences(record[claim.String()])
@@ -82,7 +82,7 @@ func TestRevisingSomeHostsGivesWhatDecidingAllDoes(t *testing.T) {
 				in.Uses = append(in.Uses, use)
 			}
 			want := Decide(in)
-			if slices.ContainsFunc(changedHosts, func(host string) bool { return !owners.StandsAlone(host) }) {
+			if slices.ContainsFunc(changedHosts, func(host string) bool { return !owners.IsIndependent(host) }) {
 				owners = want
 				continue
 			}

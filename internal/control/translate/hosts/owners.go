@@ -118,13 +118,13 @@ func (o *Owners) Allows(key Key) bool {
 
 // OwnsOrIsGranted reports whether a namespace owns a host or has an admin's grant for it.
 // If this is true of a wildcard, the namespace's certificate for the wildcard serves every team.
-func (o *Owners) Holds(namespace, host string) bool {
+func (o *Owners) OwnsOrIsGranted(namespace, host string) bool {
 	return o == nil || o.hosts.Get(host).Namespace == namespace || o.isGranted(Key{Namespace: namespace, Host: host})
 }
 
 // IsTakenByGateway reports whether another namespace has an allowed Gateway API route for the host.
 // Such a route takes the whole host away from Ingresses.
-func (o *Owners) TakenByGateway(namespace, host string) bool {
+func (o *Owners) IsTakenByGateway(namespace, host string) bool {
 	if o == nil {
 		return false
 	}
@@ -190,7 +190,7 @@ func NotGranted(key Key) *fault.Fault {
 	return fault.New(ReasonNotGranted, "%s another namespace on this load balancer", subject).
 		WithRemedy("use another host, or ask its owner (annotation %s) or an admin (the class's hostGrants) to grant it to namespace %s. "+
 			"A host stays its owner's for %.0f minutes after its last route is deleted",
-			berthv1.AnnotationShareHostsWith, key.Namespace, Hold.Minutes())
+			berthv1.AnnotationShareHostsWith, key.Namespace, ReservationPeriod.Minutes())
 }
 
 // mayUseOwnedHost reports whether the host's owner or an admin allows the use.

@@ -20,7 +20,7 @@ const (
 
 	// ReservationPeriod is how long a host stays its owner's after the owner stops routing it.
 	// The owner may just be deleting and re-applying its Ingress.
-	Hold = 10 * time.Minute
+	ReservationPeriod = 10 * time.Minute
 
 	// maxRecordBytes keeps the record small enough for a ConfigMap, and maxNamespaceBytes keeps one namespace from filling it.
 	// A host that does not fit is not recorded, so it goes to its oldest use.
@@ -117,7 +117,7 @@ func (r Record) Next(decisions map[types.NamespacedName]*Owners, now time.Time) 
 			if !kept {
 				continue
 			}
-			end := entry.Released.Add(Hold)
+			end := entry.Released.Add(ReservationPeriod)
 			if end.After(now) && (due.IsZero() || end.Before(due)) {
 				due = end
 			}
@@ -150,7 +150,7 @@ func (h hostDecision) nextEntry(now time.Time) (entry Entry, kept bool) {
 	if entry.Released.IsZero() {
 		entry.Released = now.UTC().Truncate(time.Second)
 	}
-	if now.Before(entry.Released.Add(Hold)) {
+	if now.Before(entry.Released.Add(ReservationPeriod)) {
 		return entry, true
 	}
 	if len(h.users) == 0 {

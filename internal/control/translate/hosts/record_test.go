@@ -51,7 +51,7 @@ func TestGreedyNamespacesCannotPushAnotherOutOfTheRecord(t *testing.T) {
 func TestTheHostsOfADeletedClaimAreReservedAndThenForgotten(t *testing.T) {
 	start := time.Unix(1000, 0)
 	reserved, due := Record{"edge/web": {"a.test": {Namespace: "shop", Ingress: true}}}.Next(nil, start)
-	if reserved["edge/web"]["a.test"].Namespace != "shop" || !due.Equal(start.Add(Hold)) {
+	if reserved["edge/web"]["a.test"].Namespace != "shop" || !due.Equal(start.Add(ReservationPeriod)) {
 		t.Fatalf("the record is %v, and the reservation ends at %v", reserved, due)
 	}
 	if later, due := reserved.Next(nil, due); len(later) > 0 || !due.IsZero() {

@@ -39,7 +39,7 @@ func stateOfRoute(route routing.Route) string {
 	switch {
 	case len(route.Backends) == 0:
 		return "closed"
-	case slices.ContainsFunc(route.Filters, routing.Filter.Guards):
+	case slices.ContainsFunc(route.Filters, routing.Filter.IsAccessRule):
 		return "protected"
 	}
 	return "open"

@@ -119,9 +119,9 @@ func (b *builder) report(ingress *networkingv1.Ingress, problems ...*fault.Fault
 // If the Ingress is nil, the claim is the object too.
 func (t Target) faultOn(ingress *networkingv1.Ingress, problem *fault.Fault) fault.Fault {
 	if ingress == nil {
-		return problem.On(t.claimRef(), t.claimRef())
+		return problem.OnObject(t.claimRef(), t.claimRef())
 	}
-	return problem.On(sourceOf(ingress), t.claimRef())
+	return problem.OnObject(sourceOf(ingress), t.claimRef())
 }
 
 func (t Target) claimRef() objectref.Ref { return objectref.To(objectref.Claim, t.Claim) }

@@ -87,7 +87,7 @@ func (r *Resolver) CheckResolved(call Call, address netip.Addr) Call {
 
 // CheckUnresolved checks a call whose host could not be looked up in DNS. Its result is like that of CheckResolved.
 // The cluster's domain need not be cluster.local. So it guesses that SERVICE.NAMESPACE.svc.ANY-DOMAIN means that Service, if it exists.
-func (r *Resolver) CheckOtherDomain(call Call) Call {
+func (r *Resolver) CheckUnresolved(call Call) Call {
 	short, _, found := strings.Cut(call.Host, ".svc.")
 	named := r.services.parseClusterName(short+".svc", call.Caller())
 	if found && named.service != nil && !mayCallService(call.Caller(), named.service) {

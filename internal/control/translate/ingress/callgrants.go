@@ -244,7 +244,7 @@ func (x *serviceIndex) computeContained(service *corev1.Service) bool {
 			number := uint16(ptr.Deref(port.Port, 0)) //nolint:gosec // A port fits.
 			nodesGranted = nodesGranted && x.mayCallNodes(service.Namespace, number)
 		}
-		for endpoint := range endpoints.In(slice, 0) {
+		for endpoint := range endpoints.InSlice(slice, 0) {
 			address := endpoint.Address.Addr()
 			getsTraffic := endpoint.Ready || endpoint.Draining
 			if !address.IsValid() || !getsTraffic {

@@ -56,7 +56,7 @@ func (b *builder) resolveURL(ingress *networkingv1.Ingress, route routing.Route,
 func (b *builder) backendForCall(call Call) namedBackend {
 	address, err := netip.ParseAddr(call.Host)
 	isAddress := err == nil
-	if isAddress && routing.Forbidden(address) {
+	if isAddress && routing.IsForbiddenAddress(address) {
 		return unusable(fault.New(ReasonInvalidAnnotation, "its host is a loopback, link-local or multicast address").
 			WithRemedy("name a Service"))
 	}

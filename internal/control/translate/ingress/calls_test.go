@@ -107,7 +107,7 @@ func (s translatedRoute) calledBackend() *routing.Backend {
 }
 
 func (s translatedRoute) backend() routing.Backend {
-	if s.Shut() {
+	if s.IsClosed() {
 		return routing.Backend{}
 	}
 	return s.table.Backends[s.Backends[0].Name]
@@ -169,13 +169,13 @@ func TestAURLReachesAnotherTeamOrANodeOnlyByAGrant(t *testing.T) {
 				in.Network.NodeCallers = test.nodeCallers
 				got := translateOneRoute(t, in)
 				if test.allowed {
-					if got.calledBackend() == nil || got.Shut() || len(got.faults) > 0 {
+					if got.calledBackend() == nil || got.IsClosed() || len(got.faults) > 0 {
 						t.Errorf("refused: %v", got.faults)
 					}
 					return
 				}
 				closes := annotation == "auth-url"
-				if got.calledBackend() != nil || got.Shut() != closes || !got.hasOnlyGrantFault() || got.faults[0].Closes != closes {
+				if got.calledBackend() != nil || got.IsClosed() != closes || !got.hasOnlyGrantFault() || got.faults[0].Closes != closes {
 					t.Errorf("got %v and\n%s", got.faults, got.table)
 				}
 			})
@@ -204,7 +204,7 @@ func TestAClaimsDefaultCallsAsTheClaimsNamespace(t *testing.T) {
 	in.Targets[0].AnnotationDefaults = map[string]string{"auth-url": "http://vault.bank.svc/"}
 	for callers, open := range map[string]bool{"shop": false, "edge": true, "*": true} {
 		grantService(&in, "vault", callers)
-		if got := translateOneRoute(t, in); got.Shut() == open {
+		if got := translateOneRoute(t, in); got.IsClosed() == open {
 			t.Errorf("granted to %s: got %v", callers, got.faults)
 		}
 	}
@@ -222,7 +222,7 @@ func externalService(name, annotations, appProtocol string) string {
 func TestAnExternalNameNeedsTheSameGrant(t *testing.T) {
 	for _, name := range []string{"vault.bank.svc.cluster.local", "vault.bank", "10.96.0.2"} {
 		in := callsInput(t, "", "out", externalService(name, "", "http"))
-		if got := translateOneRoute(t, in); !got.Shut() || !got.hasOnlyGrantFault() {
+		if got := translateOneRoute(t, in); !got.IsClosed() || !got.hasOnlyGrantFault() {
 			t.Errorf("%s with no grant: got %v", name, got.faults)
 		}
 		grantService(&in, "vault", "shop")
@@ -280,7 +280,7 @@ func TestAnEndpointSliceCannotListAnotherTeam(t *testing.T) {
 		t.Errorf("a Gateway's route got %+v, %v", resolved, err)
 	}
 	in.Targets[0].NodePorts = map[string][]netip.Addr{"node1": in.Network.NodeAddresses[:1]}
-	if got := translateOneRoute(t, in); !got.Shut() || !got.hasOnlyGrantFault() {
+	if got := translateOneRoute(t, in); !got.IsClosed() || !got.hasOnlyGrantFault() {
 		t.Errorf("by its node port: got %s and %v", got.backend(), got.faults)
 	}
 
@@ -339,11 +339,11 @@ func TestURLsAreVerified(t *testing.T) {
 		`N/auth-url: "https://out:80/"`:                                               "public partner.example",
 	} {
 		got := translateOneRoute(t, callsInput(t, annotations, "app", externalService("partner.example", "", "http")))
-		if describeVerification(got.calledBackend()) != want || got.Shut() != (want == "closed") {
+		if describeVerification(got.calledBackend()) != want || got.IsClosed() != (want == "closed") {
 			t.Errorf("%s: got %s and %v, want %s", annotations, describeVerification(got.calledBackend()), got.faults, want)
 		}
 	}
-	if got := translateOneRoute(t, callsInput(t, `N/auth-url: "http://app/", berth.dev/auth-url-ca-secret: ca`, "app")); !got.Shut() {
+	if got := translateOneRoute(t, callsInput(t, `N/auth-url: "http://app/", berth.dev/auth-url-ca-secret: ca`, "app")); !got.IsClosed() {
 		t.Error("a URL that was meant to be verified is called in clear")
 	}
 
@@ -394,14 +394,14 @@ func TestExternalNamesAreVerified(t *testing.T) {
 }
 
 // translateWithCluster translates the input and attaches the Cluster, as the operator does.
-func translateWithCluster(translator *Translator, attacher *NameGuard, in Input) (*routing.Table, []fault.Fault) {
+func translateWithCluster(translator *Translator, attacher *ClusterAttacher, in Input) (*routing.Table, []fault.Fault) {
 	result := translator.Translate(in)
-	attacher.Guard(translator, result.Tables)
+	attacher.Attach(translator, result.Tables)
 	return result.Tables[in.Targets[0].Claim], result.Faults
 }
 
 func TestATableWithDNSNamesHasTheClustersAddressesAndGrants(t *testing.T) {
-	translator, attacher := NewTranslator(), &NameGuard{}
+	translator, attacher := NewTranslator(), &ClusterAttacher{}
 	if table, _ := translateWithCluster(translator, attacher, callsInput(t, "", "app")); table.Cluster != nil {
 		t.Error("a table with no names has the cluster's addresses")
 	}
@@ -446,7 +446,7 @@ func TestCallsAreCheckedAgainWhenTheClusterChanges(t *testing.T) {
 		}
 	}
 	random := rand.New(rand.NewPCG(1, 2))
-	translator, attacher, in := NewTranslator(), &NameGuard{}, versions[0]
+	translator, attacher, in := NewTranslator(), &ClusterAttacher{}, versions[0]
 	for step := range 4000 {
 		other := oneOf(random, versions...)
 		switch random.IntN(9) {
@@ -469,7 +469,7 @@ func TestCallsAreCheckedAgainWhenTheClusterChanges(t *testing.T) {
 			in.Network.Pods = replaceOrRemove(random, in.Network.Pods, pod)
 		}
 		got, gotFaults := translateWithCluster(translator, attacher, in)
-		want, wantFaults := translateWithCluster(NewTranslator(), &NameGuard{}, in)
+		want, wantFaults := translateWithCluster(NewTranslator(), &ClusterAttacher{}, in)
 		if !reflect.DeepEqual(got, want) || !slices.Equal(gotFaults, wantFaults) {
 			t.Fatalf("step %d: got\n%s%+v %v\nwant\n%s%+v %v", step, got, got.Cluster, gotFaults, want, want.Cluster, wantFaults)
 		}

@@ -203,7 +203,7 @@ func (b *builder) writeCertificates() {
 			// A broken Secret normally gets an entry with no chain or key, and proxies then keep its last good certificate.
 			// But deleting a Secret withdraws its key, so the host of a missing Secret gets the default certificate.
 			isMissing := pair.problem.Reason == ReasonSecretNotFound
-			if isMissing || !KeepsLastGood(b.target, b.owners, choice.secret.Namespace) {
+			if isMissing || !MayKeepLastGoodCertificate(b.target, b.owners, choice.secret.Namespace) {
 				name = routing.DefaultCertificate
 			}
 		}

@@ -13,7 +13,7 @@ import (
 // ClusterAttacher adds a routing.Cluster to each route table whose backends have DNS names.
 // Only a proxy sees what such a name resolves to. The Cluster gives the proxy the cluster's addresses and the callers' grants,
 // so that it can refuse an address that the caller may not call. The zero value is ready to use.
-type NameGuard struct {
+type ClusterAttacher struct {
 	// last has each claim's tables from the previous call of Attach.
 	last map[types.NamespacedName]tableWithCluster
 }
@@ -32,7 +32,7 @@ type dnsCall struct {
 
 // Attach replaces each table in the map that has DNS names with a copy that has a Cluster, built from the translator's latest input.
 // If neither a table nor its Cluster has changed, the map gets the same pointer as in the previous call.
-func (a *NameGuard) Guard(t *Translator, tables map[types.NamespacedName]*routing.Table) {
+func (a *ClusterAttacher) Attach(t *Translator, tables map[types.NamespacedName]*routing.Table) {
 	next := make(map[types.NamespacedName]tableWithCluster, len(tables))
 	for claim, table := range tables {
 		entry := a.last[claim]

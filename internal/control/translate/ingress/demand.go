@@ -48,10 +48,10 @@ func (b *builder) demandOf(ingress *networkingv1.Ingress, o *options, referenced
 		Key:     cost.Key{Claim: b.target.Claim, Object: sourceOf(ingress)},
 		Created: ingress.CreationTimestamp.Time,
 		// Only the spec and the annotations count. If the status counted, writing the status could change what is served.
-		Operator: cost.OperatorPerObject + cost.TextCopies*int64(ingress.Spec.Size()),
+		OperatorBytes: cost.OperatorPerObject + cost.TextCopies*int64(ingress.Spec.Size()),
 	}
 	for key, value := range ingress.Annotations {
-		e.demand.Operator += int64(len(key) + len(value))
+		e.demand.OperatorBytes += int64(len(key) + len(value))
 	}
 	if o.nginx.UsesCaptures() {
 		e.regexCopies = 3 // The match, the rewrite and the other templates each have a copy.
@@ -63,7 +63,7 @@ func (b *builder) demandOf(ingress *networkingv1.Ingress, o *options, referenced
 	e.demand.Uses = slices.Collect(maps.Keys(e.uses))
 	if e.protected && o.nginx.Canary == nil {
 		for _, host := range hostsToClose(ingress, &o.nginx) {
-			e.demand.Closing += cost.ClosedHost(2*len(host) + e.demand.Object.Len() + len(ingress.Namespace))
+			e.demand.ClosingBytes += cost.ClosedHostBytes(2*len(host) + e.demand.Object.Len() + len(ingress.Namespace))
 		}
 	}
 	return new(e.demand)
@@ -87,23 +87,23 @@ func sizeOfFilter(filter routing.Filter) int64 {
 func (e *estimator) countFilters() {
 	o := e.options
 	first, second := e.sampleFilters("a"), e.sampleFilters("b")
-	e.protected = o.closed || o.nginx.Host.Closed || slices.ContainsFunc(first, routing.Filter.Guards)
+	e.protected = o.closed || o.nginx.Host.Closed || slices.ContainsFunc(first, routing.Filter.IsAccessRule)
 	if e.target.Access.Ranges != nil {
-		e.filterBytesPerRoute += cost.Filter
+		e.filterBytesPerRoute += cost.FilterBytes
 	}
 	for i, filter := range first {
-		e.filterBytesPerRoute += cost.Filter
+		e.filterBytesPerRoute += cost.FilterBytes
 		size := sizeOfFilter(filter)
 		// A rewrite is never shared. In a real route it has the path's regular expression, which the samples lack.
 		shared := i < len(second) && reflect.DeepEqual(filter, second[i]) && filter.Rewrite == nil
 		if shared && cost.SharesFilters(e.target.Provider) {
-			e.demand.Proxy += size
+			e.demand.ProxyBytes += size
 		} else {
 			e.filterBytesPerRoute += size
 		}
 	}
 	if canary := o.nginx.Canary; canary != nil {
-		e.filterBytesPerRoute += cost.Filter + sizeOfFilter(routing.Filter{Canary: canary})
+		e.filterBytesPerRoute += cost.FilterBytes + sizeOfFilter(routing.Filter{Canary: canary})
 	}
 }
 
@@ -128,7 +128,7 @@ func (e *estimator) sampleFilters(name string) []routing.Filter {
 func (e *estimator) countHosts() {
 	indexOfHost := map[string]int{}
 	o := e.options
-	common := cost.Site{
+	common := cost.HostDemand{
 		AliasCount:       int64(len(o.nginx.Aliases)),
 		Aliases:          strings.Join(slices.Sorted(slices.Values(o.nginx.Aliases)), ","),
 		PerPath:          sizeOfHostFilters(o.nginx.Host),
@@ -136,7 +136,7 @@ func (e *estimator) countHosts() {
 	}
 	var appRootBytes int64
 	if o.nginx.AppRoot != nil {
-		appRootBytes = cost.Filter + sizeOfFilter(routing.Filter{Redirect: o.nginx.AppRoot})
+		appRootBytes = cost.FilterBytes + sizeOfFilter(routing.Filter{Redirect: o.nginx.AppRoot})
 	}
 	for _, rule := range rulesOf(e.ingress) {
 		host, _ := parseHost(rule.Host)
@@ -155,11 +155,11 @@ func (e *estimator) countHosts() {
 				e.countRoute(&onHost, 0)
 				onHost.Bytes += appRootBytes
 			}
-			indexOfHost[host] = len(e.demand.Sites)
-			e.demand.Sites = append(e.demand.Sites, onHost)
+			indexOfHost[host] = len(e.demand.Hosts)
+			e.demand.Hosts = append(e.demand.Hosts, onHost)
 		}
 		for _, path := range pathsOf(rule) {
-			e.countPath(&e.demand.Sites[indexOfHost[host]], path)
+			e.countPath(&e.demand.Hosts[indexOfHost[host]], path)
 		}
 	}
 }
@@ -167,31 +167,31 @@ func (e *estimator) countHosts() {
 // sizeOfHostFilters estimates the filters that an Ingress's host settings add to each route of other Ingresses on the same host.
 func sizeOfHostFilters(host annotations.HostSettings) (size int64) {
 	if host.ClientCertificate != nil {
-		size += cost.Filter
+		size += cost.FilterBytes
 	}
 	if host.Ciphers != nil {
-		size += cost.Filter
+		size += cost.FilterBytes
 	}
 	if hasHeaders(host.Headers) {
-		size += cost.Filter + sizeOfFilter(routing.Filter{TemplatedHeaders: &host.Headers})
+		size += cost.FilterBytes + sizeOfFilter(routing.Filter{TemplatedHeaders: &host.Headers})
 	}
 	return size
 }
 
 // countRoute adds one route to a host's demand. textBytes is the length of the route's path and of its backend's name.
-func (e *estimator) countRoute(onHost *cost.Site, textBytes int) {
+func (e *estimator) countRoute(onHost *cost.HostDemand, textBytes int) {
 	longestHost := len(onHost.Host)
 	for _, alias := range e.options.nginx.Aliases {
 		longestHost = max(longestHost, len(alias))
 	}
 	textBytes += 2*longestHost + e.demand.Object.Len() + 2*len(e.ingress.Namespace)
 	onHost.Paths++
-	onHost.Bytes += cost.Route + e.filterBytesPerRoute + cost.TextCopies*int64(textBytes)
+	onHost.Bytes += cost.RouteBytes + e.filterBytesPerRoute + cost.TextCopies*int64(textBytes)
 	e.routeCount++
 }
 
 // countPath adds one path of a rule to a host's demand. That includes the path's extra routes and its regular expression.
-func (e *estimator) countPath(onHost *cost.Site, path networkingv1.HTTPIngressPath) {
+func (e *estimator) countPath(onHost *cost.HostDemand, path networkingv1.HTTPIngressPath) {
 	o := e.options
 	compatible := e.target.Frontend.IngressNginx
 	textBytes := 2 * len(path.Path) // The route's name and its match each contain the path.
@@ -269,7 +269,7 @@ func (e *estimator) countCertificates() {
 		}
 	}
 	for _, host := range tlsHosts(e.ingress) {
-		e.demand.Proxy += bytesPerHost + cost.TextCopies*int64(len(host))
+		e.demand.ProxyBytes += bytesPerHost + cost.TextCopies*int64(len(host))
 	}
 }
 
@@ -277,7 +277,7 @@ func (e *estimator) countCertificates() {
 // Each Ingress parses a Secret or ConfigMap for itself, so two Ingresses that name the same one are both charged for it.
 func (e *estimator) countReferencedObjects(referenced map[dependency]bool) {
 	o := e.options
-	hostCount := int64(len(e.demand.Sites) + len(o.nginx.Aliases))
+	hostCount := int64(len(e.demand.Hosts) + len(o.nginx.Aliases))
 	clientCASecret, backendTLSSecret := o.nginx.TLSSecrets()
 	for object := range referenced {
 		kind := cost.Secret
@@ -312,7 +312,7 @@ func (e *estimator) useURL(d *annotations.Destination, purpose Purpose) {
 	}
 	caKey, _ := purpose.TLSAnnotations()
 	caSecret := strings.TrimSpace(e.ingress.Annotations[caKey])
-	for _, onHost := range e.demand.Sites {
+	for _, onHost := range e.demand.Hosts {
 		host := cmp.Or(d.Host, onHost.Host)
 		service, _, _ := strings.Cut(host, ".")
 		variant := fmt.Sprint(host, ":", d.Port, d.TLS, caSecret)
@@ -333,7 +333,7 @@ func demandOfClaim(target Target) *cost.Demand {
 		demand.Uses = append(demand.Uses, cost.Use{Reference: reference, Variant: variant, Copies: 1})
 	}
 	if service := target.DefaultBackend; service != nil {
-		demand.Proxy += cost.Route
+		demand.ProxyBytes += cost.RouteBytes
 		use(cost.Endpoints, service.Name, fmt.Sprint(service.Port.Name, service.Port.Number))
 	}
 	for listener, service := range target.ListenerBackends {

@@ -30,7 +30,7 @@ func (x *serviceIndex) endpointsOf(service *corev1.Service, servicePort corev1.S
 			onAdminPort = true
 			continue
 		}
-		for endpoint := range endpoints.In(slice, port) {
+		for endpoint := range endpoints.InSlice(slice, port) {
 			if endpoint.Address.IsValid() && (endpoint.Ready || x.mayStillServe(endpoint)) {
 				ready[endpoint.Address] = ready[endpoint.Address] || endpoint.Ready
 			}
@@ -146,7 +146,7 @@ func allocatesNodePorts(service *corev1.Service) bool {
 func (x *serviceIndex) nodesWithPods(service *corev1.Service) map[string]bool {
 	nodes := map[string]bool{}
 	for _, slice := range x.slices[nameOf(service)] {
-		for endpoint := range endpoints.In(slice, 0) {
+		for endpoint := range endpoints.InSlice(slice, 0) {
 			if endpoint.Node != "" && (endpoint.Ready || x.mayStillServe(endpoint)) {
 				nodes[endpoint.Node] = true
 			}

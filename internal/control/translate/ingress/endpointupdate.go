@@ -24,14 +24,14 @@ const (
 // EndpointUpdate has the endpoints that have changed since some tables were translated.
 // The operator uses it to send new endpoints to proxies without waiting for a translation.
 // It shares no state with a Translator, so it can be used while a translation is running.
-type Newer struct {
+type EndpointUpdate struct {
 	// services has only the Services whose EndpointSlices have changed.
 	services *serviceIndex
 }
 
 // NewEndpointUpdate finds the Services whose EndpointSlices in the input differ from the earlier ones.
 // The only other fields of the input that it reads are Services, Network and UnreachableNodes.
-func NewerEndpoints(earlier []*discoveryv1.EndpointSlice, in Input) Newer {
+func NewEndpointUpdate(earlier []*discoveryv1.EndpointSlice, in Input) EndpointUpdate {
 	changed := map[types.NamespacedName]bool{}
 	changedNamespaces := map[string]bool{}
 	removed, added := diffLists(earlier, in.EndpointSlices)
@@ -41,7 +41,7 @@ func NewerEndpoints(earlier []*discoveryv1.EndpointSlice, in Input) Newer {
 	}
 
 	index := newResolver().services
-	index.unreachableNodes = in.OutOfTouch
+	index.unreachableNodes = in.UnreachableNodes
 	index.addresses.network.NodeAddresses = in.Network.NodeAddresses
 	for _, slice := range in.EndpointSlices {
 		if !changedNamespaces[slice.Namespace] {
@@ -70,7 +70,7 @@ func NewerEndpoints(earlier []*discoveryv1.EndpointSlice, in Input) Newer {
 	}
 	// The index learns who has each listed address, but learns no grants. So it refuses every endpoint that a translation would refuse.
 	index.addresses.indexUsersOf(listed, in)
-	return Newer{index}
+	return EndpointUpdate{index}
 }
 
 // indexUsersOf adds to the index only those of the input's Services and pods that have one of the addresses.
@@ -100,7 +100,7 @@ func (x *addressIndex) indexUsersOf(addresses map[netip.Addr]bool, in Input) {
 //
 // Two kinds of Service are left for the next translation. The first has so many endpoints that it would delay all the others.
 // The second lists the address of a node or of another namespace, which needs a grant.
-func (u Newer) Backends(table *routing.Table) map[string]routing.Backend {
+func (u EndpointUpdate) ChangedBackends(table *routing.Table) map[string]routing.Backend {
 	if len(u.services.services) == 0 {
 		return nil
 	}

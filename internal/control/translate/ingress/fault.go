@@ -72,14 +72,14 @@ func compareFaults(a, b fault.Fault) int {
 
 // ProviderFaults turns a provider's refusals into faults under a claim.
 // A refusal that is about an Ingress is reported on that Ingress. Any other refusal is reported on the claim.
-func FaultsOf(claim types.NamespacedName, refusals []fault.Fault) []fault.Fault {
+func ProviderFaults(claim types.NamespacedName, refusals []fault.Fault) []fault.Fault {
 	parent := objectref.To(objectref.Claim, claim)
 	var faults []fault.Fault
 	for _, refusal := range refusals {
 		if refusal.Object.Kind != objectref.Ingress {
 			refusal.Object = parent
 		}
-		faults = append(faults, refusal.On(refusal.Object, parent))
+		faults = append(faults, refusal.OnObject(refusal.Object, parent))
 	}
 	return faults
 }

@@ -123,7 +123,7 @@ func (t *Translator) analyze(m *member) {
 	m.uses = hostUsesOf(m.ingress, &o.nginx, target)
 	m.hasDefaultBackend = o.nginx.DefaultBackend != ""
 	m.hostsToClose = nil
-	if m.demand.Closing > 0 {
+	if m.demand.ClosingBytes > 0 {
 		m.hostsToClose = hostsToClose(m.ingress, &o.nginx)
 	}
 	if t.singleGroup {
@@ -158,7 +158,7 @@ func (t *claimTable) add(m *member) {
 
 func (t *claimTable) remove(m *member) {
 	t.ownership.countChange(m.uses, -1)
-	if m.refusal.Refuses() {
+	if m.refusal.IsRefused() {
 		t.ownership.refusalsChanged = true
 	}
 	delete(t.members, m)

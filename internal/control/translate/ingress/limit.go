@@ -18,7 +18,7 @@ import (
 
 // limitTracker keeps the memory demands of a Translator's objects, and records which objects exceed a limit.
 type limitTracker struct {
-	ledger *cost.Ledger
+	ledger *cost.Limiter
 	// members has the member for each demand. The demands in Input.GatewayDemands have none.
 	members map[*cost.Demand]*member
 	refused map[cost.Key]cost.Refusal
@@ -27,7 +27,7 @@ type limitTracker struct {
 }
 
 func newLimitTracker() *limitTracker {
-	return &limitTracker{ledger: cost.NewLedger(), members: map[*cost.Demand]*member{}, refused: map[cost.Key]cost.Refusal{}}
+	return &limitTracker{ledger: cost.NewLimiter(), members: map[*cost.Demand]*member{}, refused: map[cost.Key]cost.Refusal{}}
 }
 
 // setDemand records a member's demand, in place of any earlier one.
@@ -60,7 +60,7 @@ func (l *limitTracker) recordRefusal(key cost.Key, refusal cost.Refusal) {
 		l.refused = maps.Clone(l.refused)
 		l.refusedIsShared = false
 	}
-	if refusal.Refuses() {
+	if refusal.IsRefused() {
 		l.refused[key] = refusal
 	} else {
 		delete(l.refused, key)
@@ -78,7 +78,7 @@ func (t *Translator) applyLimits(earlierGatewayDemands []*cost.Demand) {
 	for _, demand := range added {
 		limits.ledger.Add(demand)
 	}
-	for demand, refusal := range limits.ledger.Settle(t.input.Limits, t.resolver.sizeOf) {
+	for demand, refusal := range limits.ledger.Decide(t.input.Limits, t.resolver.sizeOf) {
 		limits.recordRefusal(demand.Key, refusal)
 		if m := limits.members[demand]; m != nil {
 			m.table.setRefusal(m, refusal)
@@ -93,7 +93,7 @@ func (t *Translator) applyLimits(earlierGatewayDemands []*cost.Demand) {
 // isLeftOut reports whether the member belongs to no group, because it exceeds a limit and has no hosts to close.
 // The claim's own member is never left out, since its group supplies the table's listeners.
 func (m *member) isLeftOut() bool {
-	return m.ingress != nil && m.refusal.Refuses() && !m.refusal.ClosesHosts
+	return m.ingress != nil && m.refusal.IsRefused() && !m.refusal.ClosesHosts
 }
 
 // setRefusal records that a member exceeds a limit, and outdates its group. The zero refusal means that the member fits again.
@@ -103,7 +103,7 @@ func (t *claimTable) setRefusal(m *member, refusal cost.Refusal) {
 	t.index(m)
 	t.ownership.refusalsChanged = true
 	delete(t.limitFaults, m)
-	if !refusal.Refuses() {
+	if !refusal.IsRefused() {
 		return
 	}
 	effect := "the claim's own backends and certificate are not served"
@@ -118,7 +118,7 @@ func (t *claimTable) setRefusal(m *member, refusal cost.Refusal) {
 // targetWithinLimits returns the table's target. While the claim's own backends and certificate exceed a limit, they are left out.
 func (t *claimTable) targetWithinLimits() Target {
 	target := t.target
-	if t.claimMember.refusal.Refuses() {
+	if t.claimMember.refusal.IsRefused() {
 		target.DefaultBackend = nil
 		target.ListenerBackends = nil
 		target.DefaultCertificateSecret = ""

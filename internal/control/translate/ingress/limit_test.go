@@ -137,7 +137,7 @@ func TestWhatCountsTowardsTheLimit(t *testing.T) {
 
 func TestRealisticWorkloadsAreWithinTheLimits(t *testing.T) {
 	small := manyIngresses(5000, 1)
-	small.Limits.Rooms = map[types.NamespacedName]cost.Room{small.Targets[0].Claim: cost.RoomIn(capability.Provider{}, 50<<20)}
+	small.Limits.Capacities = map[types.NamespacedName]cost.Capacity{small.Targets[0].Claim: cost.CapacityOf(capability.Provider{}, 50<<20)}
 	for i, ingress := range small.Ingresses {
 		ingress.Spec.Rules[0].HTTP.Paths[0].Backend = serviceBackend(fmt.Sprint("service-", i), 80)
 	}
@@ -231,7 +231,7 @@ func TestAnIngressThatGrowsTakesNoOtherTeamsRoutes(t *testing.T) {
 	in := manyIngresses(2, 1)
 	claim := in.Targets[0].Claim
 	in.Targets[0].Namespaces = labels.Everything()
-	in.Limits.Rooms = map[types.NamespacedName]cost.Room{claim: cost.RoomIn(capability.Provider{}, 8<<20)}
+	in.Limits.Capacities = map[types.NamespacedName]cost.Capacity{claim: cost.CapacityOf(capability.Provider{}, 8<<20)}
 	in.Ingresses[1].Namespace = "modest"
 	translator := NewTranslator()
 	for paths := 600; paths < 800; paths++ {
@@ -270,10 +270,10 @@ func TestIncrementalTranslationAtTheLimitEqualsOneFromScratch(t *testing.T) {
 			case 3:
 				in.EndpointSlices = replaceOrRemove(random, in.EndpointSlices, oneOf(random, versions.EndpointSlices...))
 			case 4:
-				room := cost.Room{Bytes: oneOf[int64](random, 2, 20, 60) << 10, MemoryLimit: memoryLimit}
+				room := cost.Capacity{Bytes: oneOf[int64](random, 2, 20, 60) << 10, MemoryLimit: memoryLimit}
 				in.Limits = cost.Limits{
 					Namespaces: map[string]int64{oneOf(random, "edge", "a", "b"): limit},
-					Rooms:      map[types.NamespacedName]cost.Room{{Namespace: "edge", Name: oneOf(random, "web", "side")}: room},
+					Capacities: map[types.NamespacedName]cost.Capacity{{Namespace: "edge", Name: oneOf(random, "web", "side")}: room},
 				}
 			default:
 				ingress := randomIngress(random)

@@ -185,7 +185,7 @@ func (o *ownership) needsFullDecision(next *ownership, changedHosts map[string]b
 	}
 	for host := range changedHosts {
 		// A host's owner can affect the owner of a wildcard.
-		if !o.owners.StandsAlone(host) {
+		if !o.owners.IsIndependent(host) {
 			return true
 		}
 	}
@@ -254,7 +254,7 @@ func (t *Translator) usesOfMembers(target Target, members map[*member]bool, gate
 		switch {
 		case m.ingress == nil:
 			// The claim's own uses are added below.
-		case m.refusal.Refuses():
+		case m.refusal.IsRefused():
 			overLimit = append(overLimit, m)
 		default:
 			uses = append(uses, m.uses.routed...)
@@ -341,12 +341,12 @@ type hostRights struct {
 func rightsTo(owners *hosts.Owners, namespace, host string) hostRights {
 	if host == "" {
 		// checkRuleHost has its own check for a rule with no host, which only the claim's namespace passes.
-		return hostRights{allowed: true, takenByGateway: owners.TakenByGateway(namespace, hosts.Any)}
+		return hostRights{allowed: true, takenByGateway: owners.IsTakenByGateway(namespace, hosts.Any)}
 	}
 	return hostRights{
 		allowed:        owners.Allows(hosts.Key{Namespace: namespace, Host: host}),
-		ownedOrGranted: owners.Holds(namespace, host),
-		takenByGateway: owners.TakenByGateway(namespace, host),
+		ownedOrGranted: owners.OwnsOrIsGranted(namespace, host),
+		takenByGateway: owners.IsTakenByGateway(namespace, host),
 	}
 }
 
@@ -407,7 +407,7 @@ func (b *builder) checkCertificate(secret types.NamespacedName) *fault.Fault {
 
 // MayKeepLastGoodCertificate reports whether proxies may go on serving the last good certificate of a namespace's broken Secret.
 // The translator no longer knows the names in that certificate. So it is not allowed where those names would have to be checked.
-func KeepsLastGood(target Target, owners *hosts.Owners, namespace string) bool {
+func MayKeepLastGoodCertificate(target Target, owners *hosts.Owners, namespace string) bool {
 	return !mustCheckCertificateNames(target, owners, namespace)
 }
 

@@ -24,7 +24,7 @@ func (b *builder) isProtected(route routing.Route, o *options) bool {
 	if o.closed || b.scope(route.Host, route.Owner).closedBy != nil {
 		return true
 	}
-	return slices.ContainsFunc(o.nginx.Filters(b.routeContext(route, o)), routing.Filter.Guards)
+	return slices.ContainsFunc(o.nginx.Filters(b.routeContext(route, o)), routing.Filter.IsAccessRule)
 }
 
 // addPath adds the route for one path of a rule, and any closed route that is needed to protect the path.
@@ -75,7 +75,7 @@ func (b *builder) closeInvalidPath(
 		reason = problem.Reason // The author clearly asked for a regular expression, and only its syntax is wrong.
 	}
 	return fault.New(reason, "%w", problem).
-		WithRemedy("since it has an access rule, paths that begin with %q are closed meanwhile", CertainStart(path.Path)).Closing()
+		WithRemedy("since it has an access rule, paths that begin with %q are closed meanwhile", LiteralPrefix(path.Path)).Closing()
 }
 
 // addClosedRegex adds a route that answers 503 for a regular expression. If the host already has a route for
@@ -96,7 +96,7 @@ func (b *builder) closeUnprotectedDuplicate(ingress *networkingv1.Ingress, route
 	if !taken || older.Owner != route.Owner {
 		return
 	}
-	olderIsOpen := len(older.Backends) > 0 && !slices.ContainsFunc(older.Filters, routing.Filter.Guards)
+	olderIsOpen := len(older.Backends) > 0 && !slices.ContainsFunc(older.Filters, routing.Filter.IsAccessRule)
 	if !olderIsOpen || !b.isProtected(route, o) {
 		return
 	}
@@ -114,7 +114,7 @@ func (b *builder) closeUnprotectedDuplicate(ingress *networkingv1.Ingress, route
 
 // coveringRegex returns a valid regular expression that matches every request that an unusable path may be meant for.
 func coveringRegex(path string) string {
-	prefix := CertainStart(path)
+	prefix := LiteralPrefix(path)
 	// Longer paths take precedence over shorter ones. Empty groups pad the result to the path's length, so that it ranks as the path would.
 	const emptyGroup, maxLength = "(?:)", 512
 	missingLength := max(min(len(path), maxLength)-len(prefix), 0)
@@ -124,7 +124,7 @@ func coveringRegex(path string) string {
 
 // LiteralPrefix returns a prefix of every request path that an unusable path or regular expression may be meant to match.
 // For /admin/(?!open) it returns /admin/. If no longer prefix is certain, it returns /.
-func CertainStart(path string) string {
+func LiteralPrefix(path string) string {
 	const maxLength = 256
 	path = strings.TrimPrefix(path, "^")
 	if hasTopLevelAlternative(path) {

@@ -16,9 +16,9 @@ func (t *Translator) rebuild(table *claimTable) routing.Edits {
 	groups := table.regroup()
 	next := *table.requested
 	edits := routing.Edits{
-		Routes:       routing.Begin(next.Routes),
-		Backends:     routing.Begin(next.Backends),
-		Certificates: routing.Begin(next.Certificates),
+		Routes:       routing.BeginEdit(next.Routes),
+		Backends:     routing.BeginEdit(next.Backends),
+		Certificates: routing.BeginEdit(next.Certificates),
 	}
 
 	// List the entries of the outdated groups. They are not deleted yet, because the new groups may add most of them again.
@@ -90,7 +90,7 @@ func (t *Translator) rebuild(table *claimTable) routing.Edits {
 			t.faultsStale = true
 		}
 		table.served = served
-		table.providerFaults = FaultsOf(table.target.Claim, refusals)
+		table.providerFaults = ProviderFaults(table.target.Claim, refusals)
 	}
 	return edits
 }

@@ -44,7 +44,7 @@ func isClosed(route routing.Route) bool {
 // backendsIfUnprotected returns the backends for a redirect route that is derived from the given route.
 // A redirect route lacks some access rules, such as logins. So it gets no backends from a route that has any access rule.
 func backendsIfUnprotected(route routing.Route) []routing.WeightedBackend {
-	if slices.ContainsFunc(route.Filters, routing.Filter.Guards) {
+	if slices.ContainsFunc(route.Filters, routing.Filter.IsAccessRule) {
 		return nil
 	}
 	return route.Backends
@@ -136,7 +136,7 @@ func (b *builder) addAppRoot(host string, origin routeOrigin) {
 	if taken && root.Source != sourceOf(origin.ingress) && slices.ContainsFunc(root.Filters, redirectsElsewhere) {
 		b.report(origin.ingress, fault.New(ReasonPathConflict, "app-root is ignored on host %q, whose path / is served by %s",
 			host, describeIngressTo(origin.ingress.Namespace, root.Owner, root.Source)).
-			WithRemedy("remove one of the two").In(annotations.AppRoot))
+			WithRemedy("remove one of the two").InPart(annotations.AppRoot))
 		return
 	}
 	path := routing.PathMatch{Type: routing.PathExact, Value: "/"}

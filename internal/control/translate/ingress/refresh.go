@@ -141,12 +141,12 @@ func (t *Translator) outdateByEndpoints(table *claimTable) {
 func (t *Translator) refreshTable(table *claimTable, edits routing.Edits) routing.Edits {
 	table.withChangedEndpoints = map[*group]bool{}
 	if edits.Backends.After == nil {
-		edits.Backends = routing.Begin(table.requested.Backends)
+		edits.Backends = routing.BeginEdit(table.requested.Backends)
 	}
 	restrictedByProvider := table.served != table.requested
 	table.requested, edits.Backends = t.refreshBackends(table.target, table.requested, edits.Backends)
 	if restrictedByProvider {
-		table.served, edits.Backends = t.refreshBackends(table.target, table.served, routing.Begin(table.served.Backends))
+		table.served, edits.Backends = t.refreshBackends(table.target, table.served, routing.BeginEdit(table.served.Backends))
 	} else {
 		table.served = table.requested
 	}
@@ -174,8 +174,8 @@ func (t *Translator) refreshBackends(target Target, table *routing.Table, edit b
 // RefreshEndpoints puts the latest input's endpoints into a table that the Gateway translator built inside WithResolver.
 // It sees only the changes of the latest Translate. So it must be called after every Translate, while GatewayInputsUnchanged is true.
 // If no endpoint of the table has changed, it returns the same table.
-func (t *Translator) Refresh(claim types.NamespacedName, table *routing.Table) (*routing.Table, routing.Edit[routing.Backend]) {
-	edit := routing.Begin(table.Backends)
+func (t *Translator) RefreshEndpoints(claim types.NamespacedName, table *routing.Table) (*routing.Table, routing.Edit[routing.Backend]) {
+	edit := routing.BeginEdit(table.Backends)
 	if !t.endpoints.all && len(t.endpoints.services) == 0 {
 		return table, edit
 	}

@@ -63,7 +63,7 @@ func TestAnEndpointUpdateEqualsTheNextTranslation(t *testing.T) {
 	table := Translate(in).Tables[claim]
 	newer := func(count int) map[string]routing.Backend {
 		in.EndpointSlices = sliceOfApp(2, count)
-		return NewerEndpoints(earlier, in).Backends(table)
+		return NewEndpointUpdate(earlier, in).ChangedBackends(table)
 	}
 	if got, want := newer(3), Translate(in).Tables[claim].Backends; !reflect.DeepEqual(got, want) {
 		t.Errorf("the backends are %v, want %v", got, want)
@@ -91,7 +91,7 @@ func TestNoEndpointReachesAnotherNamespacesPodWithoutATranslation(t *testing.T) 
 	table := translator.Translate(in).Tables[claim]
 	for _, last := range []int{2, 3, 2, 4, 5, 2} {
 		in.EndpointSlices = sliceOfApp(last, 1)
-		if fed := len(NewerEndpoints(earlier, in).Backends(table)) > 0; fed != (last == 2) {
+		if fed := len(NewEndpointUpdate(earlier, in).ChangedBackends(table)) > 0; fed != (last == 2) {
 			t.Errorf("endpoint 192.0.2.%d is fed before the translation: %t", last, fed)
 		}
 		got, want := translator.Translate(in), Translate(in)

@@ -88,14 +88,14 @@ func (r *Resolver) update(before, after Input) (changed []dependency) {
 		changed = append(changed, dependency{onEndpoints, service})
 	}
 
-	for _, nodes := range [...]map[string]bool{before.OutOfTouch, after.OutOfTouch} {
+	for _, nodes := range [...]map[string]bool{before.UnreachableNodes, after.UnreachableNodes} {
 		for node := range nodes {
-			if before.OutOfTouch[node] != after.OutOfTouch[node] {
+			if before.UnreachableNodes[node] != after.UnreachableNodes[node] {
 				changed = append(changed, dependency{onNode, types.NamespacedName{Name: node}})
 			}
 		}
 	}
-	r.services.unreachableNodes = after.OutOfTouch
+	r.services.unreachableNodes = after.UnreachableNodes
 	r.services.oneNamespace = after.OneNamespace
 	r.services.observer = after.Observe
 	r.secrets.hidden = after.SecretsHidden
@@ -134,7 +134,7 @@ func (r *Resolver) configMap(name types.NamespacedName) (data map[string]string,
 }
 
 // ResolvedBackend is the backend for one port of a Service.
-type Resolved struct {
+type ResolvedBackend struct {
 	// Name is the backend's name in a route table.
 	Name    string
 	Backend routing.Backend
@@ -147,7 +147,7 @@ type Resolved struct {
 
 // Backend resolves a Service's port for a listener of the given protocol. The endpoints are pods or node ports, as the target needs.
 // If the backend cannot be used, the error is a fault with a cause and a remedy.
-func (r *Resolver) Backend(target Target, service types.NamespacedName, port int32, protocol routing.Protocol) (Resolved, error) {
+func (r *Resolver) Backend(target Target, service types.NamespacedName, port int32, protocol routing.Protocol) (ResolvedBackend, error) {
 	kind := streamTraffic(protocol == routing.UDP)
 	if protocol == routing.HTTP || protocol == routing.HTTPS {
 		kind = httpTraffic
@@ -156,10 +156,10 @@ func (r *Resolver) Backend(target Target, service types.NamespacedName, port int
 	b := builder{target: target, Resolver: r}
 	found := b.resolveBackend(service.Namespace, reference, kind)
 	if !found.isUsable() {
-		return Resolved{}, found.problems[slices.IndexFunc(found.problems, closesRoute)]
+		return ResolvedBackend{}, found.problems[slices.IndexFunc(found.problems, closesRoute)]
 	}
 	servicePort, _ := findPort(found.service, reference.Service.Port, kind.protocol())
-	resolved := Resolved{Name: found.name, Backend: found.backend, Service: found.service, PortName: servicePort.Name}
+	resolved := ResolvedBackend{Name: found.name, Backend: found.backend, Service: found.service, PortName: servicePort.Name}
 	for _, problem := range found.problems {
 		if problem.Reason == ReasonCallNotGranted {
 			resolved.Refusal = problem
@@ -169,7 +169,7 @@ func (r *Resolver) Backend(target Target, service types.NamespacedName, port int
 }
 
 // KeyPair returns a TLS Secret's certificate and key. If there is an error, exists tells a broken Secret from a missing one.
-func (r *Resolver) Pair(secret types.NamespacedName) (pair routing.Certificate, exists bool, _ error) {
+func (r *Resolver) KeyPair(secret types.NamespacedName) (pair routing.Certificate, exists bool, _ error) {
 	if r.secrets.find(secret) == nil && !r.secrets.hidden {
 		return pair, false, fault.Errorf("Secret %s does not exist", secret).
 			WithRemedy("create it with type kubernetes.io/tls, or correct the name")
@@ -183,7 +183,7 @@ func (r *Resolver) Pair(secret types.NamespacedName) (pair routing.Certificate, 
 
 // CACertificates returns the certificates in the ca.crt of a Secret or a ConfigMap, as PEM.
 // Anything else in that entry, such as a private key, is left out.
-func (r *Resolver) Authorities(kind string, name types.NamespacedName) ([]byte, error) {
+func (r *Resolver) CACertificates(kind string, name types.NamespacedName) ([]byte, error) {
 	if kind == objectref.Secret {
 		return r.secrets.caCertificates(name)
 	}

@@ -54,7 +54,7 @@ func sizeOfSecret(s *corev1.Secret) int64 {
 // sizeOfBackend estimates the backend for one port of a Service.
 // It counts at least one endpoint, so that a Service's first pod cannot push an Ingress over a limit.
 func (r *Resolver) sizeOfBackend(name types.NamespacedName) int64 {
-	size := cost.Backend + cost.Endpoint*int64(max(r.services.countAddresses(name), 1))
+	size := cost.BackendBytes + cost.EndpointBytes*int64(max(r.services.countAddresses(name), 1))
 	service := r.services.services[name]
 	if service == nil {
 		return size

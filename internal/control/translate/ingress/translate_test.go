@@ -110,7 +110,7 @@ func describe(result Result) string {
 // load parses manifests into an Input. The made-up kind Target describes a claim. A manifest of kind Node marks that node unreachable.
 // In a Secret's stringData, CERT(host) and KEY(host) are replaced by a new certificate for the host and by its key.
 func load(t testing.TB, manifests string) Input {
-	in := Input{NamespaceLabels: map[string]labels.Set{}, OutOfTouch: map[string]bool{}}
+	in := Input{NamespaceLabels: map[string]labels.Set{}, UnreachableNodes: map[string]bool{}}
 	pairs := map[string]map[string][]byte{}
 	placeholder := regexp.MustCompile(`(CERT|KEY)\((.*?)\)`)
 	manifests = placeholder.ReplaceAllStringFunc(manifests, func(text string) string {
@@ -158,7 +158,7 @@ func load(t testing.TB, manifests string) Input {
 		case "Namespace":
 			in.NamespaceLabels[head.Name] = head.Labels
 		case "Node":
-			in.OutOfTouch[head.Name] = true
+			in.UnreachableNodes[head.Name] = true
 		case "Ingress":
 			decodeInto(t, document, &in.Ingresses)
 		case "Service":

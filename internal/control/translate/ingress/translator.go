@@ -114,7 +114,7 @@ func (t *Translator) Translate(in Input) Result {
 // outdateDependents marks the work that must be done again because one dependency has changed.
 func (t *Translator) outdateDependents(changed dependency) {
 	if slices.Contains([]dependencyKind{onService, onEndpoints, onSecret, onConfigMap}, changed.kind) {
-		t.limits.ledger.Resized(changed.name.Namespace)
+		t.limits.ledger.MarkResized(changed.name.Namespace)
 	}
 	if changed.kind == onEndpoints || changed.kind == onNode {
 		t.recordEndpointChange(changed)
@@ -156,7 +156,7 @@ func (t *Translator) updateTables(secretsChanged bool) Result {
 
 // WithResolver passes a Resolver for the latest input's objects to a function, and records which objects the function reads.
 // The Gateway translator runs in this way, so that GatewayInputsUnchanged can tell when it must run again.
-func (t *Translator) Lend(use func(*Resolver)) {
+func (t *Translator) WithResolver(use func(*Resolver)) {
 	t.gatewayDependencies = map[dependency]bool{}
 	t.resolver.recordReadsIn(t.gatewayDependencies)
 	use(t.resolver)
@@ -166,10 +166,10 @@ func (t *Translator) Lend(use func(*Resolver)) {
 
 // GatewayInputsUnchanged reports whether the Services, Secrets and ConfigMaps that were read in the last call of WithResolver
 // are unchanged. Changes that RefreshEndpoints can apply do not count.
-func (t *Translator) LentStands() bool { return t.gatewayDependencies != nil }
+func (t *Translator) GatewayInputsUnchanged() bool { return t.gatewayDependencies != nil }
 
 // WasRebuilt reports whether the latest Translate changed more of a claim's table than its endpoints.
-func (t *Translator) Rebuilt(claim types.NamespacedName) bool { return t.rebuilt[claim] }
+func (t *Translator) WasRebuilt(claim types.NamespacedName) bool { return t.rebuilt[claim] }
 
 // updateTargets adds, updates and removes tables to match the targets. It reports whether any target has changed.
 func (t *Translator) updateTargets(targets []Target) (changed bool) {
@@ -269,7 +269,7 @@ func (t *Translator) unbind(ingress *networkingv1.Ingress) {
 		delete(t.writableBindings(), nameOf(ingress))
 		m.table.remove(m)
 		t.limits.removeMember(m)
-		t.faultsStale = t.faultsStale || m.refusal.Refuses()
+		t.faultsStale = t.faultsStale || m.refusal.IsRefused()
 	}
 }
 

@@ -138,13 +138,13 @@ func TestIncrementalTranslationEqualsOneFromScratch(t *testing.T) {
 				case 6:
 					in.ConfigMaps = replaceOrRemove(random, in.ConfigMaps, headersConfigMap(oneOf(random, "edge", "a", "b"), oneOf(random, "1", "2")))
 				case 7:
-					in.OutOfTouch = map[string]bool{"n1": random.IntN(2) == 0}
+					in.UnreachableNodes = map[string]bool{"n1": random.IntN(2) == 0}
 				case 8:
 					in.NamespaceLabels = map[string]labels.Set{oneOf(random, "a", "b"): {"in": "yes"}}
 				case 9:
 					in.Targets = oneOf(random, slices.Clone(in.Targets), randomTargets(random))
 				case 10, 11:
-					in.HostRecord, _ = in.HostRecord.Next(last.HostOwners, time.Unix(0, 0).Add(time.Duration(step)*hosts.Hold/10))
+					in.HostRecord, _ = in.HostRecord.Next(last.HostOwners, time.Unix(0, 0).Add(time.Duration(step)*hosts.ReservationPeriod/10))
 				default:
 					in.Ingresses = replaceOrRemove(random, in.Ingresses, randomIngress(random))
 				}

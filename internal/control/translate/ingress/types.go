@@ -30,7 +30,7 @@ type Input struct {
 	NamespaceLabels map[string]labels.Set
 	// UnreachableNodes has the names of the nodes that have stopped reporting to the API server.
 	// Kubernetes marks their pods not ready, though the pods may still serve.
-	OutOfTouch map[string]bool
+	UnreachableNodes map[string]bool
 	// HostRecord has the owners that the operator has stored for the hosts of shared claims.
 	HostRecord hosts.Record
 	// GatewayHosts has an entry for each claim whose address a Gateway shares.

@@ -228,7 +228,7 @@ func (c *Call) sendTo(e *endpoint) error {
 func (c *Call) canResend() bool { return c.Body == nil && !c.responseStarted }
 
 // isSafeToRepeat reports whether the request can be sent again even if an endpoint may have acted on it.
-func (c *Call) isSafeToRepeat() bool { return c.canResend() && c.Request.Repeatable() }
+func (c *Call) isSafeToRepeat() bool { return c.canResend() && c.Request.IsRepeatable() }
 
 // readSmallBody reads a body of up to MaxSmallBody bytes into c.smallBody, and sets c.Body to nil.
 // It does nothing if the body is larger, has no stated length, or waits for a 100 Continue.

@@ -121,7 +121,7 @@ func filterRoutable(host string, addresses []netip.Addr) ([]netip.Addr, error) {
 	var kept []netip.Addr
 	for _, address := range addresses {
 		address = address.Unmap()
-		if !routing.Forbidden(address) {
+		if !routing.IsForbiddenAddress(address) {
 			kept = append(kept, address)
 		}
 	}

@@ -133,7 +133,7 @@ func (c *Call) roundTripHTTP1(conn *backendConn, reused bool) error {
 // isSafeToRetry408 reports whether the request can be sent again after a 408. An application may answer 408 after it has done
 // the work, so the request must be repeatable, or the endpoint must not have received all of it.
 func (c *Call) isSafeToRetry408(conn *backendConn) bool {
-	return c.Request.Repeatable() || conn.UnacknowledgedBytes() > 0
+	return c.Request.IsRepeatable() || conn.UnacknowledgedBytes() > 0
 }
 
 // didClientOffer reports whether the request's Upgrade header lists the protocol.

@@ -29,7 +29,7 @@ import (
 const hopTimeout = 5 * time.Second
 
 // Prober has what the probes need from the caller.
-type Walker struct {
+type Prober struct {
 	// Lookup resolves a DNS name.
 	Lookup func(ctx context.Context, name string) ([]netip.Addr, error)
 	// Reach asks a proxy pod to connect to some endpoints. It is nil for manifest files, whose proxy runs on this machine.
@@ -57,7 +57,7 @@ func LookupAt(server netip.AddrPort) func(context.Context, string) ([]netip.Addr
 
 // attempt is the probing of one request through one load balancer. Earlier hops leave their results in it for later hops.
 type attempt struct {
-	Walker
+	Prober
 	claim    *plan.Claim
 	balancer *explain.Balancer
 	request  explain.Request
@@ -68,8 +68,8 @@ type attempt struct {
 }
 
 // Probe tries each hop of a request's path, and returns the results. After a hop fails, it still tries the later hops if it can.
-func (p Walker) Walk(ctx context.Context, claim *plan.Claim, balancer *explain.Balancer, request explain.Request) []explain.Hop {
-	a := &attempt{Walker: p, claim: claim, balancer: balancer, request: request}
+func (p Prober) Probe(ctx context.Context, claim *plan.Claim, balancer *explain.Balancer, request explain.Request) []explain.Hop {
+	a := &attempt{Prober: p, claim: claim, balancer: balancer, request: request}
 	steps := []struct {
 		name string
 		try  func(context.Context) explain.Hop
