@@ -220,7 +220,8 @@ func TestANodeWhoseLinkIsDownKeepsItsProxyButDoesNotServe(t *testing.T) {
 
 func TestANewAddressIsServedOnlyByTheNewProxy(t *testing.T) {
 	f := newFakeCluster("web", map[string][]*appsv1.Deployment{}, "a")
-	f.balancer.Serving.Direct.ParsedNetwork, f.candidates[0].Addresses = speakerapi.Network{Interface: "eth1"}, []string{"10.20.0.1", "fd20::1"}
+	f.balancer.Serving.Direct.ParsedNetwork = speakerapi.Network{Interface: "eth1"}
+	f.candidates[0].Addresses = []string{"10.20.0.1", "fd20::1"}
 	f.reconcile()
 	f.start(true, "a")
 	f.candidates[0].Addresses = []string{"10.20.0.42", "fd20::1"}

@@ -107,7 +107,9 @@ type adviser struct {
 
 // checkOverlap adds a finding if the checked range overlaps any of the others, and then proposes the range that findFree returns.
 // The flag and the given value are the command-line argument that the checked range came from.
-func (a *adviser) checkOverlap(check, flag, given string, checked AddressRange, others []AddressRange, findFree func() (AddressRange, bool)) {
+func (a *adviser) checkOverlap(
+	check, flag, given string, checked AddressRange, others []AddressRange, findFree func() (AddressRange, bool),
+) {
 	finding := Finding{
 		Check: check, Severity: Problem, Object: "--" + flag + " " + given,
 		Remedy: "No range of that size is free; choose a smaller one.",

@@ -22,7 +22,8 @@ func TestATenantLearnsFromStatusWhatItCannotRead(t *testing.T) {
 	}
 	bare.Status.LoadBalancer.Ingress = []networkingv1.IngressLoadBalancerIngress{{IP: "192.0.2.100"}}
 	show := func() LoadBalancer {
-		return ForTenant(&snapshot.Snapshot{Claims: []*berthv1.LoadBalancerClaim{claim}, Ingresses: []*networkingv1.Ingress{bare}}).LoadBalancers[0]
+		objects := &snapshot.Snapshot{Claims: []*berthv1.LoadBalancerClaim{claim}, Ingresses: []*networkingv1.Ingress{bare}}
+		return ForTenant(objects).LoadBalancers[0]
 	}
 	b := show()
 	if len(b.Ingresses) != 1 || b.OtherIngresses != 0 || len(b.Ingresses[0].Faults) != 1 {
