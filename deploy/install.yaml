@@ -39,7 +39,7 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: operator
 ---
-# It has no rights: its token only identifies a proxy to the feed.
+# This account has no rights. Its token only identifies a proxy to the operator.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -51,12 +51,12 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: proxy
   annotations:
-    # Proxies outlive an uninstall, and their tokens are bound to this account.
+    # Helm must keep this account, because proxies keep running after an uninstall and their tokens are bound to it.
     helm.sh/resource-policy: keep
 automountServiceAccountToken: false
 
 ---
-# It has no rights: its token only identifies a speaker to the feed.
+# This account has no rights. Its token only identifies a speaker to the operator.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -117,9 +117,9 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          AddressPool is a set of addresses that an admin gives Berth to hand out. They
-          must be unused on the LAN and outside its DHCP range. Editing or deleting a
-          pool never changes the address of a load balancer that has one.
+          AddressPool is a set of IP addresses that an admin gives Berth to hand out. The addresses must be
+          unused on the LAN, and outside its DHCP range. Editing or deleting a pool never changes the address
+          of an existing load balancer.
         properties:
           apiVersion:
             description: |-
@@ -143,10 +143,10 @@ spec:
             properties:
               addresses:
                 description: |-
-                  Addresses are ranges (192.0.2.100-192.0.2.199), CIDRs (192.0.2.64/28) or
-                  single addresses, IPv4 and IPv6. An IPv4 CIDR of /24 or wider leaves out its
-                  first and last address, and an IPv6 CIDR of /64 or wider its first. The network,
-                  broadcast and gateway addresses of the nodes' networks are always left out.
+                  Addresses lists ranges (192.0.2.100-192.0.2.199), CIDRs (192.0.2.64/28) or single addresses, in IPv4
+                  or IPv6. For an IPv4 CIDR of /24 or wider, Berth skips the first and the last address. For an IPv6
+                  CIDR of /64 or wider, it skips the first. Berth always skips the network, broadcast and gateway
+                  addresses of the nodes' networks.
                 items:
                   maxLength: 100
                   type: string
@@ -161,32 +161,34 @@ spec:
                 x-kubernetes-list-type: atomic
               addressesPerNamespace:
                 description: |-
-                  AddressesPerNamespace is the most addresses that one namespace may take,
-                  including retained ones and released ones that are kept for it. Default: half of the pool's addresses of each
-                  family, rounded up, or no limit if namespaceSelector selects only that namespace.
+                  AddressesPerNamespace is the most addresses that one namespace may take. Retained addresses count,
+                  and so do released addresses that are still kept for the namespace. Default: half of the pool's
+                  addresses of each IP family, rounded up. That default does not apply if namespaceSelector selects
+                  only one namespace.
                 format: int32
                 minimum: 0
                 type: integer
               allowSharing:
                 description: |-
-                  AllowSharing lets Services of different namespaces share an address, if they
-                  have the same sharing key. Those of one namespace always may. Default: false.
+                  AllowSharing lets Services in different namespaces share an address, if they have the same sharing
+                  key. Services in the same namespace can share without it. Default: false.
                 type: boolean
               autoAssign:
                 description: |-
-                  AutoAssign, if false, keeps the pool for those who name it or one of its
-                  addresses. Default: true.
+                  AutoAssign lets Berth pick this pool for claims and Services that name no pool. If it is false, they
+                  must name the pool or one of its addresses. Default: true.
                 type: boolean
               defaultForServices:
                 description: |-
-                  DefaultForServices also serves the Services of type LoadBalancer that name no
-                  loadBalancerClass. Leave it off while another controller serves those.
+                  DefaultForServices makes the pool also serve Services of type LoadBalancer that have no
+                  loadBalancerClass. Leave it off while another controller, such as MetalLB, serves those Services.
+                  Default: false.
                 type: boolean
               keepReleasedFor:
                 description: |-
-                  KeepReleasedFor is how long a released address is kept for the namespace that
-                  had it, such as 15m or 24h, and at most 720h. With 0s, any namespace may have
-                  it once no speaker answers for it. Default: 15m.
+                  KeepReleasedFor is how long a released address is kept for the namespace that had it, such as 15m or
+                  24h. The maximum is 720h. With 0s, any namespace may take the address as soon as no speaker answers
+                  for it. Default: 15m.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -196,7 +198,7 @@ spec:
                     duration('720h')
               namespaceSelector:
                 description: 'NamespaceSelector selects the namespaces that may take
-                  addresses. Default: all.'
+                  addresses. Default: all namespaces.'
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.
@@ -243,12 +245,12 @@ spec:
                 x-kubernetes-map-type: atomic
               network:
                 description: |-
-                  Network is where the addresses are announced. Default: the class's network,
-                  else each node's interface whose subnet holds the address.
+                  Network is the network on which the addresses are announced. Default: the class's network. If the
+                  class names none, each node uses the interface whose subnet contains the address.
                 properties:
                   cidrs:
-                    description: CIDRs pick the interface that has an address in one
-                      of these ranges.
+                    description: CIDRs picks the interface that has an address in
+                      one of these ranges.
                     items:
                       maxLength: 64
                       type: string
@@ -272,8 +274,8 @@ spec:
                   rule: has(self.interface) != has(self.cidrs)
               nodeSelector:
                 description: |-
-                  NodeSelector selects the nodes that may hold the addresses, and so those
-                  that their proxies run on. Default: all.
+                  NodeSelector selects the nodes that may hold the addresses. The proxies behind those addresses run
+                  only on these nodes too. Default: all nodes.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.
@@ -324,16 +326,16 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: Status counts the addresses, and names those that cannot
-              be handed out.
+            description: Status counts the addresses, and names any that cannot be
+              handed out.
             properties:
               conditions:
                 description: |-
-                  Conditions: Ready sums up, and Stalled appears while a person must act; its
-                  message gives the remedy. A claim also has HighlyAvailable, true while its
-                  proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
-                  has a fault, and CertificateIssued, for its default certificate.
-                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
+                  Conditions describe the object's state. Ready is the summary. Stalled appears only while a person
+                  must act, and its message gives the remedy. AddressOutsidePools appears while an address is in use
+                  that its pool no longer lists. A claim has three more. HighlyAvailable is true while its proxies
+                  serve on at least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued
+                  is true once its default certificate is issued.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -394,14 +396,14 @@ spec:
                 x-kubernetes-list-type: map
               free:
                 description: |-
-                  Free counts the usable addresses that belong to no LoadBalancer, including
-                  those that are kept for their last namespace. It stops at 2^53-1.
+                  Free counts the usable addresses that belong to no LoadBalancer. It includes released addresses that
+                  are still kept for their last namespace. The count stops at 2^53-1.
                 format: int64
                 type: integer
               observedGeneration:
                 description: |-
-                  ObservedGeneration is the metadata.generation that this status describes,
-                  or -1 while Berth has not seen the object.
+                  ObservedGeneration is the metadata.generation that this status describes. It is -1 until Berth has
+                  seen the object.
                 format: int64
                 type: integer
               used:
@@ -473,9 +475,9 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          LoadBalancerClaim asks for a load balancer, as a PersistentVolumeClaim asks
-          for a volume. Berth gives it an address, proxies, and an IngressClass named
-          NAMESPACE.NAME, and recycles them when the claim is deleted.
+          LoadBalancerClaim asks for a load balancer, as a PersistentVolumeClaim asks for a volume. Berth
+          gives the claim an address, proxies, and an IngressClass named NAMESPACE.NAME. Berth recycles those
+          when the claim is deleted.
         properties:
           apiVersion:
             description: |-
@@ -496,8 +498,8 @@ spec:
             type: object
           spec:
             description: |-
-              Spec is the request. Every field is optional, and so is spec: what is left
-              out comes from the class. All of it can be edited while the claim serves.
+              Spec is the request. It may be empty or left out, because the class has a default for each field.
+              You can edit every field while the claim serves.
             properties:
               accessLog:
                 description: |-
@@ -506,9 +508,9 @@ spec:
                 type: boolean
               addresses:
                 description: |-
-                  Addresses asks for these addresses, at most one of each family. Each must be
-                  free and in a pool that this namespace may use. Default: a free one.
-                  Changing it moves the load balancer; removing it keeps the current address.
+                  Addresses asks for specific IP addresses, at most one of each family. Each must be free, and in a
+                  pool that this namespace may use. Changing the field moves the load balancer to the new address.
+                  Removing the field keeps the current address. Default: any free address.
                 items:
                   maxLength: 64
                   type: string
@@ -527,17 +529,17 @@ spec:
                 additionalProperties:
                   type: string
                 description: |-
-                  AnnotationDefaults stand in for ingress-nginx's ConfigMap. Each key is an annotation's
-                  name with no prefix, such as proxy-body-size, and holds for the Ingresses that do not set it.
-                  The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are taken too.
+                  AnnotationDefaults replaces ingress-nginx's ConfigMap. Each key is the name of an annotation without
+                  its prefix, such as proxy-body-size. The value applies to every Ingress that does not set that
+                  annotation. The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are accepted too.
                 maxProperties: 64
                 type: object
               certificateNames:
                 description: |-
-                  CertificateNames are DNS names for the default certificate, beside the load
-                  balancer's addresses. The class's CA issues that certificate, and the class's
-                  allowedCertificateNames must allow each name. It is served when no Ingress has
-                  one for the name that the client asks for.
+                  CertificateNames adds DNS names to the default certificate, which always names the load balancer's
+                  addresses. The default certificate is served when no Ingress has a certificate for the name that a
+                  client asks for. The class's CA issues it, and the class's allowedCertificateNames must allow each
+                  name.
                 items:
                   maxLength: 253
                   pattern: ^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -547,21 +549,22 @@ spec:
                 x-kubernetes-list-type: set
               className:
                 description: |-
-                  ClassName names the LoadBalancerClass that gives this claim its provider,
-                  defaults and limits. Default: the class that the claim already has, else the
-                  one annotated berth.dev/is-default-class, else builtin.
+                  ClassName names the LoadBalancerClass that gives this claim its provider, defaults and limits.
+                  Default: the class that the claim already has. A new claim gets the class with the annotation
+                  berth.dev/is-default-class, or else builtin.
                 maxLength: 253
                 type: string
               compatibility:
                 description: |-
-                  Compatibility takes another controller's defaults in place of the Ingress
-                  specification's. IngressNginx brings its HTTPS redirect, HSTS, 1m limit on bodies,
-                  path matching and forwarded headers. Its annotations work with or without this.
+                  Compatibility makes the proxies follow another controller's defaults, and not those of the Ingress
+                  specification. IngressNginx turns on ingress-nginx's HTTPS redirect, HSTS, 1m limit on request
+                  bodies, path matching and forwarded headers. The annotations of ingress-nginx work with or without
+                  this field.
                 enum:
                 - IngressNginx
                 type: string
               defaultBackend:
-                description: 'DefaultBackend gets the requests that match no rule.
+                description: 'DefaultBackend gets the requests that match no route.
                   Default: a plain 404.'
                 properties:
                   service:
@@ -600,8 +603,8 @@ spec:
                 type: object
               defaultCertificate:
                 description: |-
-                  DefaultCertificate is served in place of the certificate that Berth issues.
-                  While its Secret is missing, the issued one is served.
+                  DefaultCertificate is your own certificate, to serve in place of the default certificate that Berth
+                  issues. While its Secret is missing, the proxies serve Berth's certificate.
                 properties:
                   secretName:
                     description: SecretName names a Secret in the claim's namespace,
@@ -614,10 +617,10 @@ spec:
                 type: object
               drainTimeout:
                 description: |-
-                  DrainTimeout is how long a stopping proxy lets each open connection finish, such
-                  as 90s or 10m, and at most the class's limits.drainTimeout. A proxy that keeps getting
-                  long connections waits up to twice as long. Changing it replaces the proxies.
-                  Default: 60s, or that limit if it is less.
+                  DrainTimeout is how long a stopping proxy lets each open connection finish, such as 90s or 10m. The
+                  maximum is the class's limits.drainTimeout. If long connections keep arriving, the proxy can take up
+                  to twice this time to stop. Changing the field replaces the proxies. Default: 60s, or the class's
+                  limit if that is shorter.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -627,12 +630,11 @@ spec:
                     <= duration('1h')
               exposure:
                 description: |-
-                  Exposure is how clients reach the proxies. VirtualIP announces an address
-                  from a pool on the LAN. HostNetwork runs a proxy on the own ports of every
-                  selected node. NodePort opens a high port on the nodes that have a proxy.
-                  ClusterLoadBalancer takes an address from the cloud or MetalLB. Provider is the
-                  one exposure of provider gcp, which gives the address itself. Default: the
-                  one that the claim already has, else the first of the class's allowedExposures.
+                  Exposure is how clients reach the proxies. VirtualIP announces an address from a pool on the LAN.
+                  HostNetwork runs a proxy on every selected node, on the node's own ports. NodePort opens a high port
+                  on each node that has a proxy. ClusterLoadBalancer gets an address from the cloud or from MetalLB.
+                  Provider is only for provider gcp, which assigns the address itself. Default: the exposure that the
+                  claim already has. A new claim gets the class's default, or else the first of its allowedExposures.
                 enum:
                 - VirtualIP
                 - HostNetwork
@@ -642,8 +644,9 @@ spec:
                 type: string
               ingressNamespaces:
                 description: |-
-                  IngressNamespaces selects other namespaces whose Ingresses may bind; {} means
-                  all. The class must set allowSharing. The claim's own namespace always may.
+                  IngressNamespaces selects the other namespaces whose Ingresses this claim serves. {} selects all
+                  namespaces. The class must set allowSharing. The Ingresses of the claim's own namespace need no
+                  selector.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.
@@ -690,9 +693,9 @@ spec:
                 x-kubernetes-map-type: atomic
               ipFamilies:
                 description: |-
-                  IPFamilies lists the families to have an address of. The cluster's Services
-                  must support them. Default: those of spec.addresses, else IPv4, else IPv6 if
-                  the pools have nothing else.
+                  IPFamilies lists the IP families that the load balancer gets an address of. The cluster's Services
+                  must support each family. Default: the families of spec.addresses. If that is empty, the default is
+                  IPv4, or IPv6 if the pools have only IPv6.
                 items:
                   description: |-
                     IPFamily represents the IP Family (IPv4 or IPv6). This type is used
@@ -706,15 +709,15 @@ spec:
                 x-kubernetes-list-type: set
               listeners:
                 description: |-
-                  Listeners are the ports to serve. Default: HTTP on 80 and HTTPS on 443.
-                  A port number can be used twice: once for UDP, and once for another protocol.
+                  Listeners lists the ports to serve. A port number can be used twice: once for UDP, and once for
+                  another protocol. Default: HTTP on 80 and HTTPS on 443.
                 items:
                   description: Listener is one port of a load balancer.
                   properties:
                     backend:
                       description: |-
-                        Backend gets the traffic of a TCP or UDP listener. The Service's port must be
-                        of the same protocol. While it is missing, this listener turns clients away.
+                        Backend gets the traffic of a TCP or UDP listener. The Service's port must have the same protocol as
+                        the listener. While the Service or its port is missing, the listener refuses clients.
                       properties:
                         service:
                           description: Service is a Service in the claim's namespace.
@@ -752,22 +755,23 @@ spec:
                       - service
                       type: object
                     name:
-                      description: Name tells this listener from the claim's others.
-                        It is a DNS label.
+                      description: Name identifies the listener, and must be unique
+                        in the claim. It is a DNS label.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     nodePort:
                       description: |-
-                        NodePort is the port on the nodes, with exposure NodePort. It must be free, and
-                        in the cluster's range, usually 30000 to 32767. Default: one that Kubernetes picks.
+                        NodePort is the port on the nodes, for exposure NodePort. It must be free, and in the cluster's node
+                        port range, which is usually 30000 to 32767. Default: a port that Kubernetes picks.
                       format: int32
                       maximum: 65535
                       minimum: 1
                       type: integer
                     port:
-                      description: Port is the port on the load balancer's addresses.
-                        9254 is taken by the proxy itself.
+                      description: |-
+                        Port is the port on the load balancer's addresses. It cannot be 9254, which is the proxy's admin
+                        port.
                       format: int32
                       maximum: 65535
                       minimum: 1
@@ -777,8 +781,8 @@ spec:
                         rule: self != 9254
                     protocol:
                       description: |-
-                        Protocol is what clients speak on this port. HTTP and HTTPS serve the
-                        claim's Ingresses. TCP and UDP carry everything to this listener's backend.
+                        Protocol is the protocol that clients use on this port. HTTP and HTTPS serve the claim's Ingresses.
+                        TCP and UDP forward all traffic to this listener's backend.
                       enum:
                       - HTTP
                       - HTTPS
@@ -787,9 +791,9 @@ spec:
                       type: string
                     proxyProtocol:
                       description: |-
-                        ProxyProtocol requires every connection to come from one of trustedProxies,
-                        and to start with a PROXY header, version 1 or 2, that gives the client's
-                        address. It is not for UDP. Default: false.
+                        ProxyProtocol requires every connection to start with a PROXY header, version 1 or 2, which gives
+                        the client's address. The connection must come from one of trustedProxies. A UDP listener cannot set
+                        this field. Default: false.
                       type: boolean
                   required:
                   - name
@@ -797,8 +801,8 @@ spec:
                   - protocol
                   type: object
                   x-kubernetes-validations:
-                  - message: a TCP or UDP listener needs a backend; an HTTP or HTTPS
-                      listener takes its backends from Ingresses, so remove it there
+                  - message: a TCP or UDP listener needs a backend, and an HTTP or
+                      HTTPS listener cannot have one; add or remove the backend
                     rule: (self.protocol == 'TCP' || self.protocol == 'UDP') == has(self.backend)
                   - message: a UDP listener cannot take the PROXY protocol; remove
                       proxyProtocol
@@ -814,15 +818,14 @@ spec:
                     == 'UDP') == (b.protocol == 'UDP')))
               loadBalancerName:
                 description: |-
-                  LoadBalancerName binds the claim to a LoadBalancer that an admin made,
-                  instead of provisioning one. That LoadBalancer's claimRef or
-                  namespaceSelector must allow it.
+                  LoadBalancerName binds the claim to a LoadBalancer that an admin created, so that Berth does not
+                  provision a new one. That LoadBalancer's claimRef or namespaceSelector must allow this claim.
                 maxLength: 253
                 type: string
               nodeAffinity:
                 description: |-
-                  NodeAffinity is as in a pod: it keeps the proxies on, or draws them to, nodes
-                  whose labels match, such as those with more than 16 cores.
+                  NodeAffinity works as in a pod. It requires or prefers nodes whose labels match, such as nodes with
+                  more than 16 cores.
                 properties:
                   preferredDuringSchedulingIgnoredDuringExecution:
                     description: |-
@@ -1022,33 +1025,32 @@ spec:
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: NodeSelector keeps the proxies on nodes that have all
-                  these labels.
+                description: NodeSelector restricts the proxies to nodes that have
+                  all of these labels.
                 maxProperties: 32
                 type: object
               poolName:
                 description: |-
-                  PoolName names the AddressPool to take addresses from. Default: the first
-                  pool, by name, that assigns automatically and has room. Naming another pool
-                  later moves the load balancer to an address of that pool. With an exposure
-                  other than VirtualIP, only the pool's network is used.
+                  PoolName names the AddressPool to take addresses from. Naming another pool later moves the load
+                  balancer to an address in that pool. For an exposure other than VirtualIP, only the pool's network
+                  is used. Default: the first pool, by name, that has autoAssign and a free address.
                 maxLength: 253
                 type: string
               replicas:
                 description: |-
-                  Replicas is the number of proxies, each on a node of its own. Where fewer
-                  nodes can run one, there are as many proxies as nodes. HostNetwork ignores
-                  it, and runs one on every selected node. Default: 2.
+                  Replicas is the number of proxies. Each runs on a different node, so there are never more proxies
+                  than suitable nodes. Exposure HostNetwork ignores this field, and runs a proxy on every selected
+                  node. Default: 2.
                 format: int32
                 maximum: 1000
                 minimum: 1
                 type: integer
               resources:
                 description: |-
-                  Resources are the CPU and memory of each proxy. A limit alone is also the
-                  request. With no limit, the class's ceiling is the limit. What is left out is
-                  fitted to the namespace's ResourceQuotas and to the LimitRanges of Berth's namespace.
-                  Default: requests of 50m and 50Mi, or 160Mi with provider traefik.
+                  Resources sets the CPU and memory of each proxy. If you set only a limit, it is the request too. If
+                  you set no limit, the limit is the class's limits.resources. Berth fits the amounts that you leave
+                  out to the namespace's ResourceQuotas, and to the LimitRanges of Berth's namespace. Default:
+                  requests of 50m CPU and 50Mi of memory, or 160Mi for provider traefik.
                 properties:
                   limits:
                     additionalProperties:
@@ -1057,8 +1059,8 @@ spec:
                       - type: string
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                       x-kubernetes-int-or-string: true
-                    description: 'Limits are the most that each proxy may use: cpu
-                      and memory.'
+                    description: Limits are the most cpu and memory that each proxy
+                      may use.
                     maxProperties: 2
                     type: object
                     x-kubernetes-validations:
@@ -1075,8 +1077,8 @@ spec:
                       - type: string
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                       x-kubernetes-int-or-string: true
-                    description: 'Requests are what the scheduler sets aside for each
-                      proxy: cpu and memory.'
+                    description: Requests are the cpu and memory that the scheduler
+                      reserves for each proxy.
                     maxProperties: 2
                     type: object
                     x-kubernetes-validations:
@@ -1089,8 +1091,8 @@ spec:
                 type: object
               tolerations:
                 description: |-
-                  Tolerations let the proxies run on tainted nodes, such as control-plane ones.
-                  The class must have each in its allowedTolerations or its defaults.
+                  Tolerations let the proxies run on tainted nodes, such as control-plane nodes. Each toleration must
+                  be in the class's allowedTolerations or in its defaults.
                 items:
                   description: |-
                     The pod this Toleration is attached to tolerates any taint that matches
@@ -1133,8 +1135,8 @@ spec:
                 x-kubernetes-list-type: atomic
               trustedProxies:
                 description: |-
-                  TrustedProxies are the CIDRs of the proxies in front of this load balancer.
-                  Only their forwarded headers and PROXY headers are believed. Default: none.
+                  TrustedProxies lists the CIDRs of any proxies in front of this load balancer. Berth trusts forwarded
+                  headers and PROXY headers only from those addresses. Default: none.
                 items:
                   maxLength: 64
                   type: string
@@ -1149,32 +1151,33 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: Status says what the claim got, whether it serves, and if
-              not, why.
+            description: |-
+              Status shows what the claim got, and whether it serves. If it does not serve, the conditions give
+              the cause.
             properties:
               addresses:
                 description: |-
-                  Addresses are where clients reach the load balancer. A virtual IP stays listed
-                  during a failover. A node's address is listed while that node serves.
+                  Addresses lists where clients reach the load balancer. A virtual IP stays listed during a failover.
+                  A node's address is listed only while that node serves.
                 items:
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
               caCertificate:
                 description: |-
-                  CACertificate is the PEM certificate that clients trust to verify the default
-                  certificate that Berth issued, as with curl --cacert.
+                  CACertificate is the PEM certificate of the CA that issued the default certificate. Clients need it
+                  to verify the default certificate, as with curl --cacert.
                 type: string
               className:
                 description: ClassName is the class in use.
                 type: string
               conditions:
                 description: |-
-                  Conditions: Ready sums up, and Stalled appears while a person must act; its
-                  message gives the remedy. A claim also has HighlyAvailable, true while its
-                  proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
-                  has a fault, and CertificateIssued, for its default certificate.
-                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
+                  Conditions describe the object's state. Ready is the summary. Stalled appears only while a person
+                  must act, and its message gives the remedy. AddressOutsidePools appears while an address is in use
+                  that its pool no longer lists. A claim has three more. HighlyAvailable is true while its proxies
+                  serve on at least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued
+                  is true once its default certificate is issued.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1239,17 +1242,18 @@ spec:
                   description: Holder is the node that answers for an address.
                   properties:
                     address:
-                      description: Address is the address held.
+                      description: Address is one of the load balancer's addresses.
                       type: string
                     interface:
-                      description: Interface is the network interface that it answers
-                        on.
+                      description: Interface is the network interface on which the
+                        speaker answers.
                       type: string
                     node:
-                      description: Node is the node whose speaker answers for it.
+                      description: Node is the node whose speaker answers for the
+                        address.
                       type: string
                     reason:
-                      description: Reason is why the address came to this node.
+                      description: Reason is why the address moved to this node.
                       type: string
                   required:
                   - address
@@ -1258,11 +1262,13 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               ingressClassName:
-                description: IngressClassName is what to put in an Ingress's spec.ingressClassName
-                  to have it served here.
+                description: |-
+                  IngressClassName names the claim's IngressClass. Put it in an Ingress's spec.ingressClassName to
+                  have this load balancer serve the Ingress.
                 type: string
               ingresses:
-                description: Ingresses counts the Ingresses that are bound.
+                description: Ingresses counts the Ingresses that are bound to the
+                  claim.
                 format: int32
                 type: integer
               loadBalancerName:
@@ -1270,11 +1276,11 @@ spec:
                   is bound to.
                 type: string
               nodePorts:
-                description: NodePorts lists each listener's port on the nodes, with
-                  exposure NodePort.
+                description: NodePorts lists the node port of each listener. It is
+                  set only for exposure NodePort.
                 items:
-                  description: NodePort is where a listener is on each node, with
-                    exposure NodePort.
+                  description: NodePort is the port of one listener on each node,
+                    for exposure NodePort.
                   properties:
                     listener:
                       description: Listener is the listener's name.
@@ -1290,31 +1296,34 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               nodes:
-                description: Nodes lists the nodes that serve on their own address,
-                  and the selected ones that are left out, with the cause.
+                description: |-
+                  Nodes lists the nodes that serve on their own address. It also lists each selected node that does
+                  not serve, with the cause.
                 items:
-                  description: Node is a node that serves a load balancer on its own
-                    address, or is left out.
+                  description: |-
+                    Node is a node that serves a load balancer on its own address, or that is selected but does not
+                    serve.
                   properties:
                     addresses:
-                      description: Addresses are where clients reach the node, with
+                      description: Addresses lists where clients reach the node, for
                         exposure HostNetwork or NodePort.
                       items:
                         type: string
                       type: array
                       x-kubernetes-list-type: atomic
                     message:
-                      description: Message gives the values and the remedy.
+                      description: Message explains the reason, and gives the remedy.
                       type: string
                     name:
                       description: Name is the node's name.
                       type: string
                     reason:
-                      description: Reason is why it does not, such as PortTaken or
-                        OffNetwork.
+                      description: Reason is why the node does not serve, such as
+                        PortTaken or OffNetwork.
                       type: string
                     serving:
-                      description: Serving is true while it takes requests there.
+                      description: Serving is true while the node takes requests at
+                        those addresses.
                       type: boolean
                   required:
                   - name
@@ -1324,8 +1333,8 @@ spec:
                 x-kubernetes-list-type: atomic
               observedGeneration:
                 description: |-
-                  ObservedGeneration is the metadata.generation that this status describes,
-                  or -1 while Berth has not seen the object.
+                  ObservedGeneration is the metadata.generation that this status describes. It is -1 until Berth has
+                  seen the object.
                 format: int64
                 type: integer
               proxies:
@@ -1337,10 +1346,11 @@ spec:
                       description: Name is the pod's name.
                       type: string
                     node:
-                      description: Node is the node that it runs on, once it is scheduled.
+                      description: Node is the node that the pod runs on. It is empty
+                        until the pod is scheduled.
                       type: string
                     serving:
-                      description: Serving is true while it takes requests.
+                      description: Serving is true while the proxy takes requests.
                       type: boolean
                   required:
                   - name
@@ -1404,10 +1414,10 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          LoadBalancerClass is a kind of load balancer that an admin offers, as a
-          StorageClass is a kind of volume: its provider, its defaults, and what
-          tenants may ask for. Tightening or deleting a class stalls the claims that
-          no longer fit; they keep serving with the settings that they had.
+          LoadBalancerClass is a kind of load balancer that an admin offers, as a StorageClass is a kind of
+          volume. A class sets the provider, the defaults, and the limits on what teams may ask for. If you
+          tighten or delete a class, the claims that no longer fit are stalled. They keep serving with their
+          last accepted settings.
         properties:
           apiVersion:
             description: |-
@@ -1428,14 +1438,14 @@ spec:
             type: object
           spec:
             default: {}
-            description: Spec is what the class offers. Edits apply to its claims
-              at once.
+            description: Spec is what the class offers. An edit applies to the class's
+              claims at once.
             properties:
               addressTypes:
                 description: |-
-                  AddressTypes pick the address that is published for a node when no network is
-                  named: the first type that its Node object lists.
-                  Default: InternalIP, Hostname, InternalDNS, ExternalDNS, ExternalIP.
+                  AddressTypes picks which of a node's addresses is published, if no network is named. Berth uses the
+                  first of these types that the Node object has. Default: InternalIP, Hostname, InternalDNS,
+                  ExternalDNS, ExternalIP.
                 items:
                   enum:
                   - InternalIP
@@ -1449,21 +1459,21 @@ spec:
                 x-kubernetes-list-type: set
               allowExternalName:
                 description: |-
-                  AllowExternalName lets backends be Services of type ExternalName. A tenant can
-                  then send traffic to any name outside the cluster. Another team's Service
-                  still needs that team's grant. Default: false.
+                  AllowExternalName lets backends be Services of type ExternalName. A team can then send traffic to
+                  any name outside the cluster. Sending traffic to another team's Service still needs that team's
+                  grant. Default: false.
                 type: boolean
               allowSharing:
                 description: |-
-                  AllowSharing lets a claim set ingressNamespaces, and so serve Ingresses of
-                  other namespaces with their Services and TLS Secrets. Default: false.
+                  AllowSharing lets a claim set ingressNamespaces. Such a claim serves the Ingresses of other
+                  namespaces, and so uses their Services and TLS Secrets. Default: false.
                 type: boolean
               allowedCertificateNames:
                 description: |-
-                  AllowedCertificateNames are what claims may put in certificateNames. An entry
-                  is a name, or *.example.com for every name below that one, or * for any. The
-                  label {namespace} stands for the claim's namespace. Addresses and the cluster's
-                  own DNS names are never allowed. Default: only the names in defaults.
+                  AllowedCertificateNames lists what claims may put in certificateNames. An entry is an exact name, or
+                  *.example.com for every name below example.com, or * for any name. Berth replaces {namespace} with
+                  the claim's namespace. IP addresses and the cluster's own DNS names are never allowed. Default: only
+                  the names in the class's defaults.
                 items:
                   maxLength: 253
                   pattern: ^(\*|\{namespace\}|[a-z0-9]([-a-z0-9]*[a-z0-9])?)(\.(\{namespace\}|[a-z0-9]([-a-z0-9]*[a-z0-9])?))*$
@@ -1473,8 +1483,9 @@ spec:
                 x-kubernetes-list-type: set
               allowedExposures:
                 description: |-
-                  AllowedExposures are the exposures that claims may ask for. The first is what
-                  a claim gets if it names none. Default: VirtualIP alone, or Provider for gcp.
+                  AllowedExposures lists the exposures that claims may ask for. A claim gets the first one if neither
+                  the claim nor the class's defaults name an exposure. Default: only VirtualIP, or only Provider for
+                  provider gcp.
                 items:
                   description: Exposure is how clients reach a load balancer's proxies.
                   enum:
@@ -1489,9 +1500,9 @@ spec:
                 x-kubernetes-list-type: set
               allowedTolerations:
                 description: |-
-                  AllowedTolerations are what claims may put in tolerations. An entry also allows
-                  any narrower toleration, so {operator: Exists} allows all. Default: only the
-                  tolerations in defaults.
+                  AllowedTolerations lists the tolerations that claims may use. An entry also allows any narrower
+                  toleration, so {operator: Exists} allows all. The tolerations in the class's defaults are always
+                  allowed. Default: no others.
                 items:
                   description: |-
                     The pod this Toleration is attached to tolerates any taint that matches
@@ -1534,9 +1545,9 @@ spec:
                 x-kubernetes-list-type: atomic
               caSecretName:
                 description: |-
-                  CASecretName names a Secret in Berth's namespace with the CA that issues
-                  default certificates: its chain in tls.crt, its key in tls.key, and optionally
-                  its root in ca.crt. Default: Berth's own CA, in the Secret berth-ca.
+                  CASecretName names a Secret in Berth's namespace with the CA that issues default certificates. The
+                  Secret has the CA's chain in tls.crt, its key in tls.key, and optionally its root in ca.crt.
+                  Default: Berth's own CA, in the Secret berth-ca.
                 maxLength: 253
                 type: string
               defaults:
@@ -1551,17 +1562,17 @@ spec:
                     additionalProperties:
                       type: string
                     description: |-
-                      AnnotationDefaults stand in for ingress-nginx's ConfigMap. Each key is an annotation's
-                      name with no prefix, such as proxy-body-size, and holds for the Ingresses that do not set it.
-                      The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are taken too.
+                      AnnotationDefaults replaces ingress-nginx's ConfigMap. Each key is the name of an annotation without
+                      its prefix, such as proxy-body-size. The value applies to every Ingress that does not set that
+                      annotation. The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are accepted too.
                     maxProperties: 64
                     type: object
                   certificateNames:
                     description: |-
-                      CertificateNames are DNS names for the default certificate, beside the load
-                      balancer's addresses. The class's CA issues that certificate, and the class's
-                      allowedCertificateNames must allow each name. It is served when no Ingress has
-                      one for the name that the client asks for.
+                      CertificateNames adds DNS names to the default certificate, which always names the load balancer's
+                      addresses. The default certificate is served when no Ingress has a certificate for the name that a
+                      client asks for. The class's CA issues it, and the class's allowedCertificateNames must allow each
+                      name.
                     items:
                       maxLength: 253
                       pattern: ^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -1571,14 +1582,15 @@ spec:
                     x-kubernetes-list-type: set
                   compatibility:
                     description: |-
-                      Compatibility takes another controller's defaults in place of the Ingress
-                      specification's. IngressNginx brings its HTTPS redirect, HSTS, 1m limit on bodies,
-                      path matching and forwarded headers. Its annotations work with or without this.
+                      Compatibility makes the proxies follow another controller's defaults, and not those of the Ingress
+                      specification. IngressNginx turns on ingress-nginx's HTTPS redirect, HSTS, 1m limit on request
+                      bodies, path matching and forwarded headers. The annotations of ingress-nginx work with or without
+                      this field.
                     enum:
                     - IngressNginx
                     type: string
                   defaultBackend:
-                    description: 'DefaultBackend gets the requests that match no rule.
+                    description: 'DefaultBackend gets the requests that match no route.
                       Default: a plain 404.'
                     properties:
                       service:
@@ -1618,8 +1630,8 @@ spec:
                     type: object
                   defaultCertificate:
                     description: |-
-                      DefaultCertificate is served in place of the certificate that Berth issues.
-                      While its Secret is missing, the issued one is served.
+                      DefaultCertificate is your own certificate, to serve in place of the default certificate that Berth
+                      issues. While its Secret is missing, the proxies serve Berth's certificate.
                     properties:
                       secretName:
                         description: SecretName names a Secret in the claim's namespace,
@@ -1632,10 +1644,10 @@ spec:
                     type: object
                   drainTimeout:
                     description: |-
-                      DrainTimeout is how long a stopping proxy lets each open connection finish, such
-                      as 90s or 10m, and at most the class's limits.drainTimeout. A proxy that keeps getting
-                      long connections waits up to twice as long. Changing it replaces the proxies.
-                      Default: 60s, or that limit if it is less.
+                      DrainTimeout is how long a stopping proxy lets each open connection finish, such as 90s or 10m. The
+                      maximum is the class's limits.drainTimeout. If long connections keep arriving, the proxy can take up
+                      to twice this time to stop. Changing the field replaces the proxies. Default: 60s, or the class's
+                      limit if that is shorter.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -1645,12 +1657,11 @@ spec:
                         <= duration('1h')
                   exposure:
                     description: |-
-                      Exposure is how clients reach the proxies. VirtualIP announces an address
-                      from a pool on the LAN. HostNetwork runs a proxy on the own ports of every
-                      selected node. NodePort opens a high port on the nodes that have a proxy.
-                      ClusterLoadBalancer takes an address from the cloud or MetalLB. Provider is the
-                      one exposure of provider gcp, which gives the address itself. Default: the
-                      one that the claim already has, else the first of the class's allowedExposures.
+                      Exposure is how clients reach the proxies. VirtualIP announces an address from a pool on the LAN.
+                      HostNetwork runs a proxy on every selected node, on the node's own ports. NodePort opens a high port
+                      on each node that has a proxy. ClusterLoadBalancer gets an address from the cloud or from MetalLB.
+                      Provider is only for provider gcp, which assigns the address itself. Default: the exposure that the
+                      claim already has. A new claim gets the class's default, or else the first of its allowedExposures.
                     enum:
                     - VirtualIP
                     - HostNetwork
@@ -1660,8 +1671,9 @@ spec:
                     type: string
                   ingressNamespaces:
                     description: |-
-                      IngressNamespaces selects other namespaces whose Ingresses may bind; {} means
-                      all. The class must set allowSharing. The claim's own namespace always may.
+                      IngressNamespaces selects the other namespaces whose Ingresses this claim serves. {} selects all
+                      namespaces. The class must set allowSharing. The Ingresses of the claim's own namespace need no
+                      selector.
                     properties:
                       matchExpressions:
                         description: matchExpressions is a list of label selector
@@ -1708,9 +1720,9 @@ spec:
                     x-kubernetes-map-type: atomic
                   ipFamilies:
                     description: |-
-                      IPFamilies lists the families to have an address of. The cluster's Services
-                      must support them. Default: those of spec.addresses, else IPv4, else IPv6 if
-                      the pools have nothing else.
+                      IPFamilies lists the IP families that the load balancer gets an address of. The cluster's Services
+                      must support each family. Default: the families of spec.addresses. If that is empty, the default is
+                      IPv4, or IPv6 if the pools have only IPv6.
                     items:
                       description: |-
                         IPFamily represents the IP Family (IPv4 or IPv6). This type is used
@@ -1724,15 +1736,15 @@ spec:
                     x-kubernetes-list-type: set
                   listeners:
                     description: |-
-                      Listeners are the ports to serve. Default: HTTP on 80 and HTTPS on 443.
-                      A port number can be used twice: once for UDP, and once for another protocol.
+                      Listeners lists the ports to serve. A port number can be used twice: once for UDP, and once for
+                      another protocol. Default: HTTP on 80 and HTTPS on 443.
                     items:
                       description: Listener is one port of a load balancer.
                       properties:
                         backend:
                           description: |-
-                            Backend gets the traffic of a TCP or UDP listener. The Service's port must be
-                            of the same protocol. While it is missing, this listener turns clients away.
+                            Backend gets the traffic of a TCP or UDP listener. The Service's port must have the same protocol as
+                            the listener. While the Service or its port is missing, the listener refuses clients.
                           properties:
                             service:
                               description: Service is a Service in the claim's namespace.
@@ -1771,22 +1783,23 @@ spec:
                           - service
                           type: object
                         name:
-                          description: Name tells this listener from the claim's others.
-                            It is a DNS label.
+                          description: Name identifies the listener, and must be unique
+                            in the claim. It is a DNS label.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         nodePort:
                           description: |-
-                            NodePort is the port on the nodes, with exposure NodePort. It must be free, and
-                            in the cluster's range, usually 30000 to 32767. Default: one that Kubernetes picks.
+                            NodePort is the port on the nodes, for exposure NodePort. It must be free, and in the cluster's node
+                            port range, which is usually 30000 to 32767. Default: a port that Kubernetes picks.
                           format: int32
                           maximum: 65535
                           minimum: 1
                           type: integer
                         port:
-                          description: Port is the port on the load balancer's addresses.
-                            9254 is taken by the proxy itself.
+                          description: |-
+                            Port is the port on the load balancer's addresses. It cannot be 9254, which is the proxy's admin
+                            port.
                           format: int32
                           maximum: 65535
                           minimum: 1
@@ -1796,8 +1809,8 @@ spec:
                             rule: self != 9254
                         protocol:
                           description: |-
-                            Protocol is what clients speak on this port. HTTP and HTTPS serve the
-                            claim's Ingresses. TCP and UDP carry everything to this listener's backend.
+                            Protocol is the protocol that clients use on this port. HTTP and HTTPS serve the claim's Ingresses.
+                            TCP and UDP forward all traffic to this listener's backend.
                           enum:
                           - HTTP
                           - HTTPS
@@ -1806,9 +1819,9 @@ spec:
                           type: string
                         proxyProtocol:
                           description: |-
-                            ProxyProtocol requires every connection to come from one of trustedProxies,
-                            and to start with a PROXY header, version 1 or 2, that gives the client's
-                            address. It is not for UDP. Default: false.
+                            ProxyProtocol requires every connection to start with a PROXY header, version 1 or 2, which gives
+                            the client's address. The connection must come from one of trustedProxies. A UDP listener cannot set
+                            this field. Default: false.
                           type: boolean
                       required:
                       - name
@@ -1816,9 +1829,8 @@ spec:
                       - protocol
                       type: object
                       x-kubernetes-validations:
-                      - message: a TCP or UDP listener needs a backend; an HTTP or
-                          HTTPS listener takes its backends from Ingresses, so remove
-                          it there
+                      - message: a TCP or UDP listener needs a backend, and an HTTP
+                          or HTTPS listener cannot have one; add or remove the backend
                         rule: (self.protocol == 'TCP' || self.protocol == 'UDP') ==
                           has(self.backend)
                       - message: a UDP listener cannot take the PROXY protocol; remove
@@ -1836,8 +1848,8 @@ spec:
                         == 'UDP') == (b.protocol == 'UDP')))
                   nodeAffinity:
                     description: |-
-                      NodeAffinity is as in a pod: it keeps the proxies on, or draws them to, nodes
-                      whose labels match, such as those with more than 16 cores.
+                      NodeAffinity works as in a pod. It requires or prefers nodes whose labels match, such as nodes with
+                      more than 16 cores.
                     properties:
                       preferredDuringSchedulingIgnoredDuringExecution:
                         description: |-
@@ -2037,33 +2049,32 @@ spec:
                   nodeSelector:
                     additionalProperties:
                       type: string
-                    description: NodeSelector keeps the proxies on nodes that have
-                      all these labels.
+                    description: NodeSelector restricts the proxies to nodes that
+                      have all of these labels.
                     maxProperties: 32
                     type: object
                   poolName:
                     description: |-
-                      PoolName names the AddressPool to take addresses from. Default: the first
-                      pool, by name, that assigns automatically and has room. Naming another pool
-                      later moves the load balancer to an address of that pool. With an exposure
-                      other than VirtualIP, only the pool's network is used.
+                      PoolName names the AddressPool to take addresses from. Naming another pool later moves the load
+                      balancer to an address in that pool. For an exposure other than VirtualIP, only the pool's network
+                      is used. Default: the first pool, by name, that has autoAssign and a free address.
                     maxLength: 253
                     type: string
                   replicas:
                     description: |-
-                      Replicas is the number of proxies, each on a node of its own. Where fewer
-                      nodes can run one, there are as many proxies as nodes. HostNetwork ignores
-                      it, and runs one on every selected node. Default: 2.
+                      Replicas is the number of proxies. Each runs on a different node, so there are never more proxies
+                      than suitable nodes. Exposure HostNetwork ignores this field, and runs a proxy on every selected
+                      node. Default: 2.
                     format: int32
                     maximum: 1000
                     minimum: 1
                     type: integer
                   resources:
                     description: |-
-                      Resources are the CPU and memory of each proxy. A limit alone is also the
-                      request. With no limit, the class's ceiling is the limit. What is left out is
-                      fitted to the namespace's ResourceQuotas and to the LimitRanges of Berth's namespace.
-                      Default: requests of 50m and 50Mi, or 160Mi with provider traefik.
+                      Resources sets the CPU and memory of each proxy. If you set only a limit, it is the request too. If
+                      you set no limit, the limit is the class's limits.resources. Berth fits the amounts that you leave
+                      out to the namespace's ResourceQuotas, and to the LimitRanges of Berth's namespace. Default:
+                      requests of 50m CPU and 50Mi of memory, or 160Mi for provider traefik.
                     properties:
                       limits:
                         additionalProperties:
@@ -2072,8 +2083,8 @@ spec:
                           - type: string
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
-                        description: 'Limits are the most that each proxy may use:
-                          cpu and memory.'
+                        description: Limits are the most cpu and memory that each
+                          proxy may use.
                         maxProperties: 2
                         type: object
                         x-kubernetes-validations:
@@ -2090,8 +2101,8 @@ spec:
                           - type: string
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
-                        description: 'Requests are what the scheduler sets aside for
-                          each proxy: cpu and memory.'
+                        description: Requests are the cpu and memory that the scheduler
+                          reserves for each proxy.
                         maxProperties: 2
                         type: object
                         x-kubernetes-validations:
@@ -2104,8 +2115,8 @@ spec:
                     type: object
                   tolerations:
                     description: |-
-                      Tolerations let the proxies run on tainted nodes, such as control-plane ones.
-                      The class must have each in its allowedTolerations or its defaults.
+                      Tolerations let the proxies run on tainted nodes, such as control-plane nodes. Each toleration must
+                      be in the class's allowedTolerations or in its defaults.
                     items:
                       description: |-
                         The pod this Toleration is attached to tolerates any taint that matches
@@ -2148,8 +2159,8 @@ spec:
                     x-kubernetes-list-type: atomic
                   trustedProxies:
                     description: |-
-                      TrustedProxies are the CIDRs of the proxies in front of this load balancer.
-                      Only their forwarded headers and PROXY headers are believed. Default: none.
+                      TrustedProxies lists the CIDRs of any proxies in front of this load balancer. Berth trusts forwarded
+                      headers and PROXY headers only from those addresses. Default: none.
                     items:
                       maxLength: 64
                       type: string
@@ -2163,39 +2174,42 @@ spec:
                     x-kubernetes-list-type: atomic
                 type: object
               f5:
-                description: F5 says which BIG-IP provider f5 programs.
+                description: F5 names the BIG-IP that provider f5 configures, and
+                  how to log in to it.
                 properties:
                   clusterName:
                     description: |-
-                      ClusterName marks all that Berth creates there, and tells this cluster from others
-                      that use the same device or project. A restored cluster with the same name adopts
-                      those objects, so no two live clusters may have one name. It is a DNS label.
+                      ClusterName is a DNS label that marks every object that Berth creates on the device or in the
+                      project. It separates this cluster's objects from those of other clusters. A restored cluster with
+                      the same name adopts the objects, so two running clusters must never have the same name.
                     maxLength: 32
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   credentialsSecretName:
                     description: |-
-                      CredentialsSecretName names a Secret in Berth's namespace: with username and password
-                      for f5, or a service account's key in credentials.json for gcp. Its ca.crt, if it has
-                      one, takes the place of the public roots in verifying the provider's certificate.
+                      CredentialsSecretName names a Secret in Berth's namespace. For f5, the Secret has the keys username
+                      and password. For gcp, it has a service account's key in credentials.json. If the Secret has a
+                      ca.crt, Berth verifies the provider's certificate against that, and not against the public roots.
                     maxLength: 253
                     type: string
                   loginProvider:
-                    description: 'LoginProvider is the BIG-IP''s name for what checks
-                      the password. Default: tmos.'
+                    description: 'LoginProvider names the BIG-IP''s authentication
+                      provider that checks the password. Default: tmos.'
                     maxLength: 128
                     type: string
                   members:
                     description: |-
-                      Members is where the provider sends traffic. NodePorts, the default, needs backends of
-                      type NodePort or LoadBalancer. Pods needs a route from the provider to the pods.
+                      Members is where the provider sends traffic. With NodePorts, each backend must be a Service of type
+                      NodePort or LoadBalancer. With Pods, the provider needs a network route to the pods. Default:
+                      NodePorts.
                     enum:
                     - NodePorts
                     - Pods
                     type: string
                   resyncSeconds:
-                    description: 'ResyncSeconds is how often edits that others made
-                      there are looked for, and undone. Default: 300.'
+                    description: |-
+                      ResyncSeconds is how often Berth looks for edits that others have made to its objects at the
+                      provider, and undoes them. Default: 300.
                     format: int32
                     maximum: 86400
                     minimum: 1
@@ -2207,8 +2221,8 @@ spec:
                     type: string
                   url:
                     description: |-
-                      URL is the BIG-IP's management interface, such as https://bigip.example.com.
-                      Editing it says that the same device has moved. For another device, use another class.
+                      URL is the BIG-IP's management interface, such as https://bigip.example.com. If you edit it, Berth
+                      assumes that the same device has moved. For a different device, create another class.
                     maxLength: 300
                     type: string
                 required:
@@ -2216,46 +2230,51 @@ spec:
                 - url
                 type: object
               gcp:
-                description: GCP says which Google Cloud project provider gcp programs.
+                description: GCP names the Google Cloud project that provider gcp
+                  uses, and how to log in to it.
                 properties:
                   clusterName:
                     description: |-
-                      ClusterName marks all that Berth creates there, and tells this cluster from others
-                      that use the same device or project. A restored cluster with the same name adopts
-                      those objects, so no two live clusters may have one name. It is a DNS label.
+                      ClusterName is a DNS label that marks every object that Berth creates on the device or in the
+                      project. It separates this cluster's objects from those of other clusters. A restored cluster with
+                      the same name adopts the objects, so two running clusters must never have the same name.
                     maxLength: 32
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   credentialsSecretName:
                     description: |-
-                      CredentialsSecretName names a Secret in Berth's namespace: with username and password
-                      for f5, or a service account's key in credentials.json for gcp. Its ca.crt, if it has
-                      one, takes the place of the public roots in verifying the provider's certificate.
+                      CredentialsSecretName names a Secret in Berth's namespace. For f5, the Secret has the keys username
+                      and password. For gcp, it has a service account's key in credentials.json. If the Secret has a
+                      ca.crt, Berth verifies the provider's certificate against that, and not against the public roots.
                     maxLength: 253
                     type: string
                   endpoint:
-                    description: 'Endpoint is the Compute Engine API, if not Google''s
-                      public one: an https URL that ends in /compute/v1/.'
+                    description: |-
+                      Endpoint is the URL of the Compute Engine API. It must use https, and end in /compute/v1/. Default:
+                      Google's public API.
                     maxLength: 300
                     type: string
                   hybridZone:
                     description: |-
-                      HybridZone is for a cluster outside Google Cloud, behind Cloud VPN or Interconnect:
-                      the zone nearest to it, such as europe-west1-b. Without it, the nodes must be VMs of the project.
+                      HybridZone is for a cluster outside Google Cloud that is connected by Cloud VPN or Interconnect. Set
+                      it to the zone nearest to the cluster, such as europe-west1-b. If it is unset, the nodes must be VMs
+                      in the project.
                     maxLength: 63
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   members:
                     description: |-
-                      Members is where the provider sends traffic. NodePorts, the default, needs backends of
-                      type NodePort or LoadBalancer. Pods needs a route from the provider to the pods.
+                      Members is where the provider sends traffic. With NodePorts, each backend must be a Service of type
+                      NodePort or LoadBalancer. With Pods, the provider needs a network route to the pods. Default:
+                      NodePorts.
                     enum:
                     - NodePorts
                     - Pods
                     type: string
                   network:
-                    description: 'Network is the name of the project''s VPC network
-                      that reaches the members. Default: default.'
+                    description: |-
+                      Network names the project's VPC network from which the nodes or pods can be reached. Default:
+                      default.
                     maxLength: 63
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
@@ -2266,15 +2285,17 @@ spec:
                     pattern: ^[a-z][-a-z0-9.:]*[a-z0-9]$
                     type: string
                   resyncSeconds:
-                    description: 'ResyncSeconds is how often edits that others made
-                      there are looked for, and undone. Default: 300.'
+                    description: |-
+                      ResyncSeconds is how often Berth looks for edits that others have made to its objects at the
+                      provider, and undoes them. Default: 300.
                     format: int32
                     maximum: 86400
                     minimum: 1
                     type: integer
                   workloadIdentity:
-                    description: WorkloadIdentity takes the operator's own Google
-                      credentials, in place of credentialsSecretName.
+                    description: |-
+                      WorkloadIdentity makes Berth use the operator pod's own Google credentials, in place of
+                      credentialsSecretName.
                     type: boolean
                 required:
                 - clusterName
@@ -2282,23 +2303,23 @@ spec:
                 type: object
               hostGrants:
                 description: |-
-                  HostGrants let more namespaces route a host of a shared claim. Without a grant,
-                  a host and its certificate belong to the namespace that routed the host first.
+                  HostGrants lets more namespaces route a host on a shared claim. Without a grant, a host and its
+                  certificate belong to the namespace that routed the host first.
                 items:
                   description: HostGrant lets namespaces route a host that another
                     namespace routed first.
                   properties:
                     host:
                       description: |-
-                        Host is written as in an Ingress: shop.example.com, or *.example.com.
-                        A wildcard also lets the namespaces take the free names that it covers.
-                        A lone * stands for the Gateway API routes that name no host.
+                        Host is written as in an Ingress, such as shop.example.com or *.example.com. A wildcard also lets
+                        the namespaces take any name under it that has no owner. A lone * means the Gateway API routes that
+                        name no host.
                       maxLength: 253
                       pattern: ^(\*|(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$
                       type: string
                     namespaces:
-                      description: Namespaces are the names of the namespaces that
-                        may route the host.
+                      description: Namespaces lists the namespaces that may route
+                        the host.
                       items:
                         maxLength: 63
                         type: string
@@ -2315,15 +2336,17 @@ spec:
                 x-kubernetes-list-type: atomic
               ingressClassGrants:
                 description: |-
-                  IngressClassGrants let a claim of this class serve another IngressClass name,
-                  or Ingresses that name no class. An IngressClass of that name is left as it is.
+                  IngressClassGrants lets a claim of this class also serve the Ingresses of another IngressClass, or
+                  the Ingresses that name no class. Berth does not create or change that IngressClass.
                 items:
-                  description: IngressClassGrant lets one claim serve Ingresses that
-                    do not name its own IngressClass.
+                  description: |-
+                    IngressClassGrant lets one claim serve Ingresses that name another IngressClass than the claim's
+                    own, or that name none.
                   properties:
                     claimRef:
-                      description: ClaimRef is the claim that serves them. Its ingressNamespaces
-                        still says from which namespaces.
+                      description: |-
+                        ClaimRef names the claim that serves those Ingresses. The claim's ingressNamespaces still decides
+                        which namespaces it serves.
                       properties:
                         kind:
                           default: LoadBalancerClaim
@@ -2349,8 +2372,8 @@ spec:
                       - namespace
                       type: object
                     default:
-                      description: Default also serves the Ingresses that name no
-                        class.
+                      description: Default makes the claim also serve the Ingresses
+                        that name no class.
                       type: boolean
                     name:
                       description: Name is the IngressClass name to serve, such as
@@ -2370,21 +2393,21 @@ spec:
                 x-kubernetes-list-type: atomic
               limits:
                 description: |-
-                  Limits bound what tenants may ask for. A namespace's totals and
-                  ResourceQuotas hold as well. In the classes builtin, nginx and traefik, a limit
-                  that is still as shipped takes the lowest value that any of the three has.
+                  Limits restrict what each claim may ask for. A namespace's totals and ResourceQuotas apply as well.
+                  If you lower a limit in the class builtin, it also applies in the classes nginx and traefik, unless
+                  you have edited that limit there.
                 properties:
                   claimsPerNamespace:
                     description: |-
-                      ClaimsPerNamespace is the most claims of this class that one namespace may have served.
-                      Claims of the classes builtin, nginx and traefik count together.
+                      ClaimsPerNamespace is the most claims of this class that Berth serves for one namespace. Claims of
+                      the classes builtin, nginx and traefik count together.
                     format: int32
                     minimum: 0
                     type: integer
                   drainTimeout:
                     description: |-
-                      DrainTimeout is the longest drainTimeout that a claim may have. Its proxy can delay
-                      a node's drain by twice that. Default: 10m, or the one in defaults if that is longer.
+                      DrainTimeout is the longest drainTimeout that a claim may have. A proxy can delay a node's drain by
+                      twice this time. Default: 10m, or the class's defaults.drainTimeout if that is longer.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -2404,8 +2427,8 @@ spec:
                       - type: string
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                       x-kubernetes-int-or-string: true
-                    description: Resources are the most cpu and memory that one proxy
-                      may request or be limited to.
+                    description: Resources is the most cpu and memory that one proxy
+                      may have, as a request or as a limit.
                     maxProperties: 2
                     type: object
                     x-kubernetes-validations:
@@ -2418,7 +2441,7 @@ spec:
                 type: object
               namespaceSelector:
                 description: 'NamespaceSelector selects the namespaces that may use
-                  the class. Default: all.'
+                  the class. Default: all namespaces.'
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.
@@ -2465,12 +2488,13 @@ spec:
                 x-kubernetes-map-type: atomic
               network:
                 description: |-
-                  Network is where proxies run, listen and are announced, if their pool names no
-                  network. A node's published address is then its address on this network.
+                  Network is the network on which the proxies run and listen, and on which their addresses are
+                  announced. A node is published with its address on this network. If a claim's pool names a network,
+                  that network wins.
                 properties:
                   cidrs:
-                    description: CIDRs pick the interface that has an address in one
-                      of these ranges.
+                    description: CIDRs picks the interface that has an address in
+                      one of these ranges.
                     items:
                       maxLength: 64
                       type: string
@@ -2493,11 +2517,11 @@ spec:
                 - message: set exactly one of interface and cidrs
                   rule: has(self.interface) != has(self.cidrs)
               nginx:
-                description: Nginx tunes provider nginx. Edits replace the proxies.
+                description: Nginx tunes provider nginx. An edit replaces the proxies.
                 properties:
                   image:
-                    description: 'Image must have nginx 1.31 on its PATH. Default:
-                      nginx:1.31.'
+                    description: 'Image is the container image. It must have nginx
+                      1.31 on its PATH. Default: nginx:1.31.'
                     maxLength: 512
                     pattern: ^[a-z0-9][-A-Za-z0-9_.:/@]*$
                     type: string
@@ -2509,23 +2533,25 @@ spec:
                     minimum: 1
                     type: integer
                   proxyBufferKiB:
-                    description: 'ProxyBufferKiB must hold a response''s headers.
-                      Default: 16.'
+                    description: |-
+                      ProxyBufferKiB is the size of the buffer for a backend's response headers, which must all fit in it.
+                      Default: 16.
                     format: int32
                     maximum: 1024
                     minimum: 4
                     type: integer
                   workerConnections:
-                    description: 'WorkerConnections is the most connections of one
-                      worker, to clients and backends together. Default: 2048.'
+                    description: |-
+                      WorkerConnections is the most connections that one worker may have, to clients and backends
+                      together. Default: 2048.
                     format: int32
                     maximum: 1048576
                     minimum: 256
                     type: integer
                   workers:
                     description: |-
-                      Workers is the number of worker processes. Default: one for each CPU of the proxy's limit.
-                      With a UDP listener it is always 1, so that a client has one session.
+                      Workers is the number of worker processes. With a UDP listener there is always one worker, so that
+                      each client has one session. Default: one for each CPU of the proxy's limit.
                     format: int32
                     maximum: 256
                     minimum: 1
@@ -2534,8 +2560,8 @@ spec:
               provider:
                 default: builtin
                 description: |-
-                  Provider is the engine that carries the traffic: builtin, which is the default,
-                  nginx, traefik, f5 or gcp. Changing it keeps the claims' addresses, except to or from gcp.
+                  Provider is what carries the traffic: builtin, nginx, traefik, f5 or gcp. If you change it, the
+                  claims keep their addresses, unless the change is to or from gcp. Default: builtin.
                 enum:
                 - builtin
                 - nginx
@@ -2546,9 +2572,9 @@ spec:
               reclaimPolicy:
                 default: Delete
                 description: |-
-                  ReclaimPolicy is what happens to a load balancer when its claim is deleted.
-                  Delete, the default, frees the address. Retain removes the proxies and keeps
-                  the address for a later claim of the same namespace and name.
+                  ReclaimPolicy is what happens to a load balancer when its claim is deleted. Delete frees the
+                  address. Retain removes the proxies, and keeps the address for a later claim with the same namespace
+                  and name. Default: Delete.
                 enum:
                 - Delete
                 - Retain
@@ -2560,23 +2586,25 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Annotations are for that controller, such as metallb.io/address-pool.
+                    description: Annotations are put on the Service for that controller,
+                      such as metallb.io/address-pool.
                     maxProperties: 64
                     type: object
                   loadBalancerClass:
                     description: |-
-                      LoadBalancerClass picks the controller that gives the Service its address.
-                      Default: none, which is the cluster's own.
+                      LoadBalancerClass picks the controller that gives the Service its address. Default: none, so the
+                      cluster's default controller does.
                     maxLength: 317
                     type: string
                 type: object
               traefik:
-                description: Traefik tunes provider traefik. Edits replace the proxies.
+                description: Traefik tunes provider traefik. An edit replaces the
+                  proxies.
                 properties:
                   dashboard:
                     description: |-
-                      Dashboard serves Traefik's dashboard on each proxy's loopback address, for kubectl
-                      port-forward. The port is in the LoadBalancer's status.engine. Default: false.
+                      Dashboard serves Traefik's dashboard on each proxy's loopback address, where kubectl port-forward
+                      can reach it. The port is in the LoadBalancer's status.engine.dashboardPort. Default: false.
                     type: boolean
                   idleConnectionsPerEndpoint:
                     description: 'IdleConnectionsPerEndpoint is how many connections
@@ -2586,8 +2614,9 @@ spec:
                     minimum: 1
                     type: integer
                   image:
-                    description: 'Image must have Traefik 3.7 on its PATH, and /bin/sh.
-                      Default: traefik:v3.7.'
+                    description: |-
+                      Image is the container image. It must have Traefik 3.7 on its PATH, and /bin/sh. Default:
+                      traefik:v3.7.
                     maxLength: 512
                     pattern: ^[a-z0-9][-A-Za-z0-9_.:/@]*$
                     type: string
@@ -2599,7 +2628,7 @@ spec:
                     minimum: 1
                     type: integer
                   logLevel:
-                    description: 'LogLevel is that of Traefik''s own log. Default:
+                    description: 'LogLevel is the level of Traefik''s own log. Default:
                       ERROR.'
                     enum:
                     - DEBUG
@@ -2612,15 +2641,15 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: Status says whether claims can use the class.
+            description: Status shows whether claims can use the class.
             properties:
               conditions:
                 description: |-
-                  Conditions: Ready sums up, and Stalled appears while a person must act; its
-                  message gives the remedy. A claim also has HighlyAvailable, true while its
-                  proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
-                  has a fault, and CertificateIssued, for its default certificate.
-                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
+                  Conditions describe the object's state. Ready is the summary. Stalled appears only while a person
+                  must act, and its message gives the remedy. AddressOutsidePools appears while an address is in use
+                  that its pool no longer lists. A claim has three more. HighlyAvailable is true while its proxies
+                  serve on at least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued
+                  is true once its default certificate is issued.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -2681,8 +2710,8 @@ spec:
                 x-kubernetes-list-type: map
               observedGeneration:
                 description: |-
-                  ObservedGeneration is the metadata.generation that this status describes,
-                  or -1 while Berth has not seen the object.
+                  ObservedGeneration is the metadata.generation that this status describes. It is -1 until Berth has
+                  seen the object.
                 format: int64
                 type: integer
             type: object
@@ -2748,10 +2777,10 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          LoadBalancer is one load balancer: its addresses and whose they are. Berth
-          makes one, named KIND.NAMESPACE.NAME, for each claim, Gateway and Service of
-          type LoadBalancer that it serves; an admin can also make one for any of them to
-          bind to. Deleting one that is bound takes effect only when its owner goes.
+          LoadBalancer records the addresses and the owner of one load balancer. Berth creates a LoadBalancer
+          named KIND.NAMESPACE.NAME for each claim, Gateway and Service of type LoadBalancer that it serves.
+          An admin can also create a LoadBalancer for any of those to bind to. If you delete a bound
+          LoadBalancer, it stays until its owner is deleted.
         properties:
           apiVersion:
             description: |-
@@ -2771,13 +2800,14 @@ spec:
           metadata:
             type: object
           spec:
-            description: Spec holds the addresses and the owner, so that a backup
-              or a Git repository brings them back.
+            description: |-
+              Spec has the addresses and the owner, so that they can be restored from a backup or a Git
+              repository.
             properties:
               addresses:
                 description: |-
-                  Addresses belong to this load balancer, at most one of each family. One that
-                  an admin makes must list them; they need not be in a pool.
+                  Addresses lists the load balancer's IP addresses, at most one of each family. If an admin creates
+                  the LoadBalancer, this field is required, and the addresses need not be in a pool.
                 items:
                   maxLength: 64
                   type: string
@@ -2793,8 +2823,9 @@ spec:
                     one IPv6 address
                   rule: size(self) < 2 || self[0].contains(':') != self[1].contains(':')
               claimRef:
-                description: 'ClaimRef is the owner: the only one that may bind. It
-                  cannot change while bound.'
+                description: |-
+                  ClaimRef names the owner, which is the only object that may bind. It cannot change while the
+                  LoadBalancer is bound.
                 properties:
                   kind:
                     default: LoadBalancerClaim
@@ -2820,14 +2851,14 @@ spec:
                 - namespace
                 type: object
               className:
-                description: 'ClassName is the class of the claim that binds. Default:
-                  the claim''s choice.'
+                description: 'ClassName is the class that the bound claim must use.
+                  Default: the class that the claim chooses.'
                 maxLength: 253
                 type: string
               exposure:
                 description: |-
-                  Exposure is the claim's, if that is not VirtualIP. Only Berth sets it, and the
-                  addresses are then in status.
+                  Exposure is the claim's exposure, or empty for VirtualIP. Only Berth sets this field. If it is set,
+                  the addresses are in status.addresses and not in the spec.
                 enum:
                 - VirtualIP
                 - HostNetwork
@@ -2837,8 +2868,8 @@ spec:
                 type: string
               namespaceSelector:
                 description: |-
-                  NamespaceSelector, when there is no claimRef, selects the namespaces whose
-                  claims may bind, one at a time; {} means all. With neither, no claim may.
+                  NamespaceSelector selects the namespaces whose claims may bind, one claim at a time. {} selects all
+                  namespaces. It applies only if there is no claimRef. If both fields are unset, no claim may bind.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.
@@ -2884,8 +2915,8 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               provider:
-                description: Provider is the engine that carries the traffic, as the
-                  class gives it.
+                description: Provider is what carries the traffic. Berth copies it
+                  from the class.
                 enum:
                 - builtin
                 - nginx
@@ -2895,9 +2926,9 @@ spec:
                 type: string
               reclaimPolicy:
                 description: |-
-                  ReclaimPolicy is what happens when the bound claim is deleted: Delete removes
-                  this object, Retain keeps it and its addresses. Berth copies it from the
-                  class. Default, for one that an admin makes: Retain.
+                  ReclaimPolicy is what happens when the bound claim is deleted. Delete removes this LoadBalancer.
+                  Retain keeps it and its addresses. Berth copies the policy from the class. Default, if an admin
+                  creates the LoadBalancer: Retain.
                 enum:
                 - Delete
                 - Retain
@@ -2906,14 +2937,16 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: Status says who is bound, and where the load balancer runs.
+            description: Status shows which owner is bound, and where the load balancer
+              runs.
             properties:
               access:
-                description: Access is set for an exposure other than VirtualIP.
+                description: Access describes how clients reach the load balancer.
+                  It is unset for exposure VirtualIP.
                 properties:
                   addressTypes:
-                    description: AddressTypes pick a node's address when no network
-                      is named.
+                    description: AddressTypes picks which of a node's addresses is
+                      published, if no network is named.
                     items:
                       enum:
                       - InternalIP
@@ -2926,20 +2959,23 @@ spec:
                     type: array
                     x-kubernetes-list-type: set
                   adminPort:
-                    description: AdminPort is the nodes' port for the proxies' probes
-                      and metrics, with exposure HostNetwork.
+                    description: |-
+                      AdminPort is the port on the nodes for the proxies' probes and metrics. It is set only for exposure
+                      HostNetwork.
                     format: int32
                     type: integer
                   maxNodes:
-                    description: MaxNodes is how many proxies the class and the namespace's
-                      limits have admitted, with exposure HostNetwork.
+                    description: |-
+                      MaxNodes is the most nodes that may run a proxy, within the limits of the class and the namespace.
+                      It is set only for exposure HostNetwork.
                     format: int32
                     type: integer
                   network:
-                    description: Network is the one that the proxies are kept to.
+                    description: Network is the only network on which the proxies
+                      serve.
                     properties:
                       cidrs:
-                        description: CIDRs pick the interface that has an address
+                        description: CIDRs picks the interface that has an address
                           in one of these ranges.
                         items:
                           maxLength: 64
@@ -2963,37 +2999,38 @@ spec:
                     - message: set exactly one of interface and cidrs
                       rule: has(self.interface) != has(self.cidrs)
                   service:
-                    description: Service is the class's template, with exposure ClusterLoadBalancer.
+                    description: Service is a copy of the class's spec.service. It
+                      is set only for exposure ClusterLoadBalancer.
                     properties:
                       annotations:
                         additionalProperties:
                           type: string
-                        description: Annotations are for that controller, such as
-                          metallb.io/address-pool.
+                        description: Annotations are put on the Service for that controller,
+                          such as metallb.io/address-pool.
                         maxProperties: 64
                         type: object
                       loadBalancerClass:
                         description: |-
-                          LoadBalancerClass picks the controller that gives the Service its address.
-                          Default: none, which is the cluster's own.
+                          LoadBalancerClass picks the controller that gives the Service its address. Default: none, so the
+                          cluster's default controller does.
                         maxLength: 317
                         type: string
                     type: object
                 type: object
               addresses:
-                description: Addresses are where clients reach the load balancer,
-                  whatever its exposure.
+                description: Addresses lists where clients reach the load balancer,
+                  for every exposure.
                 items:
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
               conditions:
                 description: |-
-                  Conditions: Ready sums up, and Stalled appears while a person must act; its
-                  message gives the remedy. A claim also has HighlyAvailable, true while its
-                  proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
-                  has a fault, and CertificateIssued, for its default certificate.
-                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
+                  Conditions describe the object's state. Ready is the summary. Stalled appears only while a person
+                  must act, and its message gives the remedy. AddressOutsidePools appears while an address is in use
+                  that its pool no longer lists. A claim has three more. HighlyAvailable is true while its proxies
+                  serve on at least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued
+                  is true once its default certificate is issued.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -3053,47 +3090,51 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               engine:
-                description: Engine is set for a provider other than builtin.
+                description: Engine has the provider and its settings. It is unset
+                  for provider builtin.
                 properties:
                   dashboardPort:
-                    description: DashboardPort is where Traefik's dashboard is, on
-                      each proxy's loopback address.
+                    description: DashboardPort is the port of Traefik's dashboard,
+                      on each proxy's loopback address.
                     format: int32
                     type: integer
                   f5:
-                    description: F5 says which BIG-IP provider f5 programs.
+                    description: F5 names the BIG-IP that provider f5 configures,
+                      and how to log in to it.
                     properties:
                       clusterName:
                         description: |-
-                          ClusterName marks all that Berth creates there, and tells this cluster from others
-                          that use the same device or project. A restored cluster with the same name adopts
-                          those objects, so no two live clusters may have one name. It is a DNS label.
+                          ClusterName is a DNS label that marks every object that Berth creates on the device or in the
+                          project. It separates this cluster's objects from those of other clusters. A restored cluster with
+                          the same name adopts the objects, so two running clusters must never have the same name.
                         maxLength: 32
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                         type: string
                       credentialsSecretName:
                         description: |-
-                          CredentialsSecretName names a Secret in Berth's namespace: with username and password
-                          for f5, or a service account's key in credentials.json for gcp. Its ca.crt, if it has
-                          one, takes the place of the public roots in verifying the provider's certificate.
+                          CredentialsSecretName names a Secret in Berth's namespace. For f5, the Secret has the keys username
+                          and password. For gcp, it has a service account's key in credentials.json. If the Secret has a
+                          ca.crt, Berth verifies the provider's certificate against that, and not against the public roots.
                         maxLength: 253
                         type: string
                       loginProvider:
-                        description: 'LoginProvider is the BIG-IP''s name for what
-                          checks the password. Default: tmos.'
+                        description: 'LoginProvider names the BIG-IP''s authentication
+                          provider that checks the password. Default: tmos.'
                         maxLength: 128
                         type: string
                       members:
                         description: |-
-                          Members is where the provider sends traffic. NodePorts, the default, needs backends of
-                          type NodePort or LoadBalancer. Pods needs a route from the provider to the pods.
+                          Members is where the provider sends traffic. With NodePorts, each backend must be a Service of type
+                          NodePort or LoadBalancer. With Pods, the provider needs a network route to the pods. Default:
+                          NodePorts.
                         enum:
                         - NodePorts
                         - Pods
                         type: string
                       resyncSeconds:
-                        description: 'ResyncSeconds is how often edits that others
-                          made there are looked for, and undone. Default: 300.'
+                        description: |-
+                          ResyncSeconds is how often Berth looks for edits that others have made to its objects at the
+                          provider, and undoes them. Default: 300.
                         format: int32
                         maximum: 86400
                         minimum: 1
@@ -3105,8 +3146,8 @@ spec:
                         type: string
                       url:
                         description: |-
-                          URL is the BIG-IP's management interface, such as https://bigip.example.com.
-                          Editing it says that the same device has moved. For another device, use another class.
+                          URL is the BIG-IP's management interface, such as https://bigip.example.com. If you edit it, Berth
+                          assumes that the same device has moved. For a different device, create another class.
                         maxLength: 300
                         type: string
                     required:
@@ -3114,47 +3155,51 @@ spec:
                     - url
                     type: object
                   gcp:
-                    description: GCP says which Google Cloud project provider gcp
-                      programs.
+                    description: GCP names the Google Cloud project that provider
+                      gcp uses, and how to log in to it.
                     properties:
                       clusterName:
                         description: |-
-                          ClusterName marks all that Berth creates there, and tells this cluster from others
-                          that use the same device or project. A restored cluster with the same name adopts
-                          those objects, so no two live clusters may have one name. It is a DNS label.
+                          ClusterName is a DNS label that marks every object that Berth creates on the device or in the
+                          project. It separates this cluster's objects from those of other clusters. A restored cluster with
+                          the same name adopts the objects, so two running clusters must never have the same name.
                         maxLength: 32
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                         type: string
                       credentialsSecretName:
                         description: |-
-                          CredentialsSecretName names a Secret in Berth's namespace: with username and password
-                          for f5, or a service account's key in credentials.json for gcp. Its ca.crt, if it has
-                          one, takes the place of the public roots in verifying the provider's certificate.
+                          CredentialsSecretName names a Secret in Berth's namespace. For f5, the Secret has the keys username
+                          and password. For gcp, it has a service account's key in credentials.json. If the Secret has a
+                          ca.crt, Berth verifies the provider's certificate against that, and not against the public roots.
                         maxLength: 253
                         type: string
                       endpoint:
-                        description: 'Endpoint is the Compute Engine API, if not Google''s
-                          public one: an https URL that ends in /compute/v1/.'
+                        description: |-
+                          Endpoint is the URL of the Compute Engine API. It must use https, and end in /compute/v1/. Default:
+                          Google's public API.
                         maxLength: 300
                         type: string
                       hybridZone:
                         description: |-
-                          HybridZone is for a cluster outside Google Cloud, behind Cloud VPN or Interconnect:
-                          the zone nearest to it, such as europe-west1-b. Without it, the nodes must be VMs of the project.
+                          HybridZone is for a cluster outside Google Cloud that is connected by Cloud VPN or Interconnect. Set
+                          it to the zone nearest to the cluster, such as europe-west1-b. If it is unset, the nodes must be VMs
+                          in the project.
                         maxLength: 63
                         pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                         type: string
                       members:
                         description: |-
-                          Members is where the provider sends traffic. NodePorts, the default, needs backends of
-                          type NodePort or LoadBalancer. Pods needs a route from the provider to the pods.
+                          Members is where the provider sends traffic. With NodePorts, each backend must be a Service of type
+                          NodePort or LoadBalancer. With Pods, the provider needs a network route to the pods. Default:
+                          NodePorts.
                         enum:
                         - NodePorts
                         - Pods
                         type: string
                       network:
-                        description: 'Network is the name of the project''s VPC network
-                          that reaches the members. Default: default.'
+                        description: |-
+                          Network names the project's VPC network from which the nodes or pods can be reached. Default:
+                          default.
                         maxLength: 63
                         pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                         type: string
@@ -3165,26 +3210,29 @@ spec:
                         pattern: ^[a-z][-a-z0-9.:]*[a-z0-9]$
                         type: string
                       resyncSeconds:
-                        description: 'ResyncSeconds is how often edits that others
-                          made there are looked for, and undone. Default: 300.'
+                        description: |-
+                          ResyncSeconds is how often Berth looks for edits that others have made to its objects at the
+                          provider, and undoes them. Default: 300.
                         format: int32
                         maximum: 86400
                         minimum: 1
                         type: integer
                       workloadIdentity:
-                        description: WorkloadIdentity takes the operator's own Google
-                          credentials, in place of credentialsSecretName.
+                        description: |-
+                          WorkloadIdentity makes Berth use the operator pod's own Google credentials, in place of
+                          credentialsSecretName.
                         type: boolean
                     required:
                     - clusterName
                     - project
                     type: object
                   nginx:
-                    description: Nginx tunes provider nginx. Edits replace the proxies.
+                    description: Nginx tunes provider nginx. An edit replaces the
+                      proxies.
                     properties:
                       image:
-                        description: 'Image must have nginx 1.31 on its PATH. Default:
-                          nginx:1.31.'
+                        description: 'Image is the container image. It must have nginx
+                          1.31 on its PATH. Default: nginx:1.31.'
                         maxLength: 512
                         pattern: ^[a-z0-9][-A-Za-z0-9_.:/@]*$
                         type: string
@@ -3196,30 +3244,32 @@ spec:
                         minimum: 1
                         type: integer
                       proxyBufferKiB:
-                        description: 'ProxyBufferKiB must hold a response''s headers.
-                          Default: 16.'
+                        description: |-
+                          ProxyBufferKiB is the size of the buffer for a backend's response headers, which must all fit in it.
+                          Default: 16.
                         format: int32
                         maximum: 1024
                         minimum: 4
                         type: integer
                       workerConnections:
-                        description: 'WorkerConnections is the most connections of
-                          one worker, to clients and backends together. Default: 2048.'
+                        description: |-
+                          WorkerConnections is the most connections that one worker may have, to clients and backends
+                          together. Default: 2048.
                         format: int32
                         maximum: 1048576
                         minimum: 256
                         type: integer
                       workers:
                         description: |-
-                          Workers is the number of worker processes. Default: one for each CPU of the proxy's limit.
-                          With a UDP listener it is always 1, so that a client has one session.
+                          Workers is the number of worker processes. With a UDP listener there is always one worker, so that
+                          each client has one session. Default: one for each CPU of the proxy's limit.
                         format: int32
                         maximum: 256
                         minimum: 1
                         type: integer
                     type: object
                   provider:
-                    description: Provider is any but builtin.
+                    description: Provider is nginx, traefik, f5 or gcp.
                     enum:
                     - builtin
                     - nginx
@@ -3228,13 +3278,13 @@ spec:
                     - gcp
                     type: string
                   traefik:
-                    description: Traefik tunes provider traefik. Edits replace the
-                      proxies.
+                    description: Traefik tunes provider traefik. An edit replaces
+                      the proxies.
                     properties:
                       dashboard:
                         description: |-
-                          Dashboard serves Traefik's dashboard on each proxy's loopback address, for kubectl
-                          port-forward. The port is in the LoadBalancer's status.engine. Default: false.
+                          Dashboard serves Traefik's dashboard on each proxy's loopback address, where kubectl port-forward
+                          can reach it. The port is in the LoadBalancer's status.engine.dashboardPort. Default: false.
                         type: boolean
                       idleConnectionsPerEndpoint:
                         description: 'IdleConnectionsPerEndpoint is how many connections
@@ -3244,8 +3294,9 @@ spec:
                         minimum: 1
                         type: integer
                       image:
-                        description: 'Image must have Traefik 3.7 on its PATH, and
-                          /bin/sh. Default: traefik:v3.7.'
+                        description: |-
+                          Image is the container image. It must have Traefik 3.7 on its PATH, and /bin/sh. Default:
+                          traefik:v3.7.
                         maxLength: 512
                         pattern: ^[a-z0-9][-A-Za-z0-9_.:/@]*$
                         type: string
@@ -3257,8 +3308,8 @@ spec:
                         minimum: 1
                         type: integer
                       logLevel:
-                        description: 'LogLevel is that of Traefik''s own log. Default:
-                          ERROR.'
+                        description: 'LogLevel is the level of Traefik''s own log.
+                          Default: ERROR.'
                         enum:
                         - DEBUG
                         - INFO
@@ -3270,16 +3321,18 @@ spec:
                 - provider
                 type: object
               footprints:
-                description: Footprints lists where it may have objects outside the
-                  cluster. Its deletion waits until this is empty.
+                description: |-
+                  Footprints lists the F5 devices and Google Cloud projects where the load balancer may have objects.
+                  Its deletion waits until this list is empty.
                 items:
                   description: |-
-                    Footprint is a device or project where a load balancer may have objects. It is
-                    stored before the first is created, and dropped once the last is gone.
+                    RemoteTarget is an F5 device or a Google Cloud project where a load balancer may have objects. Berth
+                    records it before creating the first object there, and removes it after deleting the last.
                   properties:
                     addresses:
-                      description: Addresses are those from a pool that the device
-                        may answer for. No one else gets them meanwhile.
+                      description: |-
+                        Addresses lists the addresses from a pool that the device may still answer for. Berth gives them to
+                        no other load balancer while they are listed.
                       items:
                         type: string
                       type: array
@@ -3289,44 +3342,47 @@ spec:
                         from.
                       type: string
                     dashboardPort:
-                      description: DashboardPort is where Traefik's dashboard is,
+                      description: DashboardPort is the port of Traefik's dashboard,
                         on each proxy's loopback address.
                       format: int32
                       type: integer
                     f5:
-                      description: F5 says which BIG-IP provider f5 programs.
+                      description: F5 names the BIG-IP that provider f5 configures,
+                        and how to log in to it.
                       properties:
                         clusterName:
                           description: |-
-                            ClusterName marks all that Berth creates there, and tells this cluster from others
-                            that use the same device or project. A restored cluster with the same name adopts
-                            those objects, so no two live clusters may have one name. It is a DNS label.
+                            ClusterName is a DNS label that marks every object that Berth creates on the device or in the
+                            project. It separates this cluster's objects from those of other clusters. A restored cluster with
+                            the same name adopts the objects, so two running clusters must never have the same name.
                           maxLength: 32
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         credentialsSecretName:
                           description: |-
-                            CredentialsSecretName names a Secret in Berth's namespace: with username and password
-                            for f5, or a service account's key in credentials.json for gcp. Its ca.crt, if it has
-                            one, takes the place of the public roots in verifying the provider's certificate.
+                            CredentialsSecretName names a Secret in Berth's namespace. For f5, the Secret has the keys username
+                            and password. For gcp, it has a service account's key in credentials.json. If the Secret has a
+                            ca.crt, Berth verifies the provider's certificate against that, and not against the public roots.
                           maxLength: 253
                           type: string
                         loginProvider:
-                          description: 'LoginProvider is the BIG-IP''s name for what
-                            checks the password. Default: tmos.'
+                          description: 'LoginProvider names the BIG-IP''s authentication
+                            provider that checks the password. Default: tmos.'
                           maxLength: 128
                           type: string
                         members:
                           description: |-
-                            Members is where the provider sends traffic. NodePorts, the default, needs backends of
-                            type NodePort or LoadBalancer. Pods needs a route from the provider to the pods.
+                            Members is where the provider sends traffic. With NodePorts, each backend must be a Service of type
+                            NodePort or LoadBalancer. With Pods, the provider needs a network route to the pods. Default:
+                            NodePorts.
                           enum:
                           - NodePorts
                           - Pods
                           type: string
                         resyncSeconds:
-                          description: 'ResyncSeconds is how often edits that others
-                            made there are looked for, and undone. Default: 300.'
+                          description: |-
+                            ResyncSeconds is how often Berth looks for edits that others have made to its objects at the
+                            provider, and undoes them. Default: 300.
                           format: int32
                           maximum: 86400
                           minimum: 1
@@ -3338,8 +3394,8 @@ spec:
                           type: string
                         url:
                           description: |-
-                            URL is the BIG-IP's management interface, such as https://bigip.example.com.
-                            Editing it says that the same device has moved. For another device, use another class.
+                            URL is the BIG-IP's management interface, such as https://bigip.example.com. If you edit it, Berth
+                            assumes that the same device has moved. For a different device, create another class.
                           maxLength: 300
                           type: string
                       required:
@@ -3347,47 +3403,51 @@ spec:
                       - url
                       type: object
                     gcp:
-                      description: GCP says which Google Cloud project provider gcp
-                        programs.
+                      description: GCP names the Google Cloud project that provider
+                        gcp uses, and how to log in to it.
                       properties:
                         clusterName:
                           description: |-
-                            ClusterName marks all that Berth creates there, and tells this cluster from others
-                            that use the same device or project. A restored cluster with the same name adopts
-                            those objects, so no two live clusters may have one name. It is a DNS label.
+                            ClusterName is a DNS label that marks every object that Berth creates on the device or in the
+                            project. It separates this cluster's objects from those of other clusters. A restored cluster with
+                            the same name adopts the objects, so two running clusters must never have the same name.
                           maxLength: 32
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         credentialsSecretName:
                           description: |-
-                            CredentialsSecretName names a Secret in Berth's namespace: with username and password
-                            for f5, or a service account's key in credentials.json for gcp. Its ca.crt, if it has
-                            one, takes the place of the public roots in verifying the provider's certificate.
+                            CredentialsSecretName names a Secret in Berth's namespace. For f5, the Secret has the keys username
+                            and password. For gcp, it has a service account's key in credentials.json. If the Secret has a
+                            ca.crt, Berth verifies the provider's certificate against that, and not against the public roots.
                           maxLength: 253
                           type: string
                         endpoint:
-                          description: 'Endpoint is the Compute Engine API, if not
-                            Google''s public one: an https URL that ends in /compute/v1/.'
+                          description: |-
+                            Endpoint is the URL of the Compute Engine API. It must use https, and end in /compute/v1/. Default:
+                            Google's public API.
                           maxLength: 300
                           type: string
                         hybridZone:
                           description: |-
-                            HybridZone is for a cluster outside Google Cloud, behind Cloud VPN or Interconnect:
-                            the zone nearest to it, such as europe-west1-b. Without it, the nodes must be VMs of the project.
+                            HybridZone is for a cluster outside Google Cloud that is connected by Cloud VPN or Interconnect. Set
+                            it to the zone nearest to the cluster, such as europe-west1-b. If it is unset, the nodes must be VMs
+                            in the project.
                           maxLength: 63
                           pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         members:
                           description: |-
-                            Members is where the provider sends traffic. NodePorts, the default, needs backends of
-                            type NodePort or LoadBalancer. Pods needs a route from the provider to the pods.
+                            Members is where the provider sends traffic. With NodePorts, each backend must be a Service of type
+                            NodePort or LoadBalancer. With Pods, the provider needs a network route to the pods. Default:
+                            NodePorts.
                           enum:
                           - NodePorts
                           - Pods
                           type: string
                         network:
-                          description: 'Network is the name of the project''s VPC
-                            network that reaches the members. Default: default.'
+                          description: |-
+                            Network names the project's VPC network from which the nodes or pods can be reached. Default:
+                            default.
                           maxLength: 63
                           pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                           type: string
@@ -3398,26 +3458,29 @@ spec:
                           pattern: ^[a-z][-a-z0-9.:]*[a-z0-9]$
                           type: string
                         resyncSeconds:
-                          description: 'ResyncSeconds is how often edits that others
-                            made there are looked for, and undone. Default: 300.'
+                          description: |-
+                            ResyncSeconds is how often Berth looks for edits that others have made to its objects at the
+                            provider, and undoes them. Default: 300.
                           format: int32
                           maximum: 86400
                           minimum: 1
                           type: integer
                         workloadIdentity:
-                          description: WorkloadIdentity takes the operator's own Google
-                            credentials, in place of credentialsSecretName.
+                          description: |-
+                            WorkloadIdentity makes Berth use the operator pod's own Google credentials, in place of
+                            credentialsSecretName.
                           type: boolean
                       required:
                       - clusterName
                       - project
                       type: object
                     nginx:
-                      description: Nginx tunes provider nginx. Edits replace the proxies.
+                      description: Nginx tunes provider nginx. An edit replaces the
+                        proxies.
                       properties:
                         image:
-                          description: 'Image must have nginx 1.31 on its PATH. Default:
-                            nginx:1.31.'
+                          description: 'Image is the container image. It must have
+                            nginx 1.31 on its PATH. Default: nginx:1.31.'
                           maxLength: 512
                           pattern: ^[a-z0-9][-A-Za-z0-9_.:/@]*$
                           type: string
@@ -3429,31 +3492,32 @@ spec:
                           minimum: 1
                           type: integer
                         proxyBufferKiB:
-                          description: 'ProxyBufferKiB must hold a response''s headers.
-                            Default: 16.'
+                          description: |-
+                            ProxyBufferKiB is the size of the buffer for a backend's response headers, which must all fit in it.
+                            Default: 16.
                           format: int32
                           maximum: 1024
                           minimum: 4
                           type: integer
                         workerConnections:
-                          description: 'WorkerConnections is the most connections
-                            of one worker, to clients and backends together. Default:
-                            2048.'
+                          description: |-
+                            WorkerConnections is the most connections that one worker may have, to clients and backends
+                            together. Default: 2048.
                           format: int32
                           maximum: 1048576
                           minimum: 256
                           type: integer
                         workers:
                           description: |-
-                            Workers is the number of worker processes. Default: one for each CPU of the proxy's limit.
-                            With a UDP listener it is always 1, so that a client has one session.
+                            Workers is the number of worker processes. With a UDP listener there is always one worker, so that
+                            each client has one session. Default: one for each CPU of the proxy's limit.
                           format: int32
                           maximum: 256
                           minimum: 1
                           type: integer
                       type: object
                     provider:
-                      description: Provider is any but builtin.
+                      description: Provider is nginx, traefik, f5 or gcp.
                       enum:
                       - builtin
                       - nginx
@@ -3462,13 +3526,13 @@ spec:
                       - gcp
                       type: string
                     traefik:
-                      description: Traefik tunes provider traefik. Edits replace the
-                        proxies.
+                      description: Traefik tunes provider traefik. An edit replaces
+                        the proxies.
                       properties:
                         dashboard:
                           description: |-
-                            Dashboard serves Traefik's dashboard on each proxy's loopback address, for kubectl
-                            port-forward. The port is in the LoadBalancer's status.engine. Default: false.
+                            Dashboard serves Traefik's dashboard on each proxy's loopback address, where kubectl port-forward
+                            can reach it. The port is in the LoadBalancer's status.engine.dashboardPort. Default: false.
                           type: boolean
                         idleConnectionsPerEndpoint:
                           description: 'IdleConnectionsPerEndpoint is how many connections
@@ -3478,8 +3542,9 @@ spec:
                           minimum: 1
                           type: integer
                         image:
-                          description: 'Image must have Traefik 3.7 on its PATH, and
-                            /bin/sh. Default: traefik:v3.7.'
+                          description: |-
+                            Image is the container image. It must have Traefik 3.7 on its PATH, and /bin/sh. Default:
+                            traefik:v3.7.
                           maxLength: 512
                           pattern: ^[a-z0-9][-A-Za-z0-9_.:/@]*$
                           type: string
@@ -3491,8 +3556,8 @@ spec:
                           minimum: 1
                           type: integer
                         logLevel:
-                          description: 'LogLevel is that of Traefik''s own log. Default:
-                            ERROR.'
+                          description: 'LogLevel is the level of Traefik''s own log.
+                            Default: ERROR.'
                           enum:
                           - DEBUG
                           - INFO
@@ -3508,8 +3573,8 @@ spec:
                 x-kubernetes-list-type: atomic
               gatewayPorts:
                 description: |-
-                  GatewayPorts are the ports that Gateways have opened, such as 8443/HTTPS. While its
-                  owner's request is refused, no other is opened on the nodes.
+                  GatewayPorts lists the ports that Gateways have opened, such as 8443/HTTPS. While the owner's
+                  current spec is refused, Berth opens no further port on the nodes.
                 items:
                   type: string
                 type: array
@@ -3520,17 +3585,18 @@ spec:
                   description: Holder is the node that answers for an address.
                   properties:
                     address:
-                      description: Address is the address held.
+                      description: Address is one of the load balancer's addresses.
                       type: string
                     interface:
-                      description: Interface is the network interface that it answers
-                        on.
+                      description: Interface is the network interface on which the
+                        speaker answers.
                       type: string
                     node:
-                      description: Node is the node whose speaker answers for it.
+                      description: Node is the node whose speaker answers for the
+                        address.
                       type: string
                     reason:
-                      description: Reason is why the address came to this node.
+                      description: Reason is why the address moved to this node.
                       type: string
                   required:
                   - address
@@ -3544,7 +3610,7 @@ spec:
                     by the subnet that it is on.
                   properties:
                     cidrs:
-                      description: CIDRs pick the interface that has an address in
+                      description: CIDRs picks the interface that has an address in
                         one of these ranges.
                       items:
                         maxLength: 64
@@ -3568,16 +3634,16 @@ spec:
                   - message: set exactly one of interface and cidrs
                     rule: has(self.interface) != has(self.cidrs)
                 description: |-
-                  Networks has, for each address whose pool names a network, that network. It
-                  stays in force if the pool is deleted or no longer lists the address.
+                  Networks maps each address to its pool's network, if the pool names one. The address stays on that
+                  network if the pool is deleted or stops listing the address.
                 maxProperties: 2
                 type: object
               nodePorts:
-                description: NodePorts lists each listener's port on the nodes, with
-                  exposure NodePort.
+                description: NodePorts lists the node port of each listener. It is
+                  set only for exposure NodePort.
                 items:
-                  description: NodePort is where a listener is on each node, with
-                    exposure NodePort.
+                  description: NodePort is the port of one listener on each node,
+                    for exposure NodePort.
                   properties:
                     listener:
                       description: Listener is the listener's name.
@@ -3593,31 +3659,34 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               nodes:
-                description: Nodes lists the nodes that serve on their own address,
-                  and the selected ones that are left out, with the cause.
+                description: |-
+                  Nodes lists the nodes that serve on their own address. It also lists each selected node that does
+                  not serve, with the cause.
                 items:
-                  description: Node is a node that serves a load balancer on its own
-                    address, or is left out.
+                  description: |-
+                    Node is a node that serves a load balancer on its own address, or that is selected but does not
+                    serve.
                   properties:
                     addresses:
-                      description: Addresses are where clients reach the node, with
+                      description: Addresses lists where clients reach the node, for
                         exposure HostNetwork or NodePort.
                       items:
                         type: string
                       type: array
                       x-kubernetes-list-type: atomic
                     message:
-                      description: Message gives the values and the remedy.
+                      description: Message explains the reason, and gives the remedy.
                       type: string
                     name:
                       description: Name is the node's name.
                       type: string
                     reason:
-                      description: Reason is why it does not, such as PortTaken or
-                        OffNetwork.
+                      description: Reason is why the node does not serve, such as
+                        PortTaken or OffNetwork.
                       type: string
                     serving:
-                      description: Serving is true while it takes requests there.
+                      description: Serving is true while the node takes requests at
+                        those addresses.
                       type: boolean
                   required:
                   - name
@@ -3627,24 +3696,24 @@ spec:
                 x-kubernetes-list-type: atomic
               observedGeneration:
                 description: |-
-                  ObservedGeneration is the metadata.generation that this status describes,
-                  or -1 while Berth has not seen the object.
+                  ObservedGeneration is the metadata.generation that this status describes. It is -1 until Berth has
+                  seen the object.
                 format: int64
                 type: integer
               owner:
-                description: Owner is the NAMESPACE/NAME that it is bound to or reserved
-                  for.
+                description: Owner is the NAMESPACE/NAME of the object that the load
+                  balancer is bound to or reserved for.
                 type: string
               phase:
                 description: |-
-                  Phase is Bound while a claim uses it, Reserved while it waits for the claim in
-                  spec.claimRef, and otherwise Available.
+                  Phase is Bound while an owner uses the load balancer. It is Reserved while the load balancer waits
+                  for the owner in spec.claimRef. Otherwise it is Available.
                 maxLength: 32
                 type: string
               pools:
                 additionalProperties:
                   type: string
-                description: Pools has, for each address that came from a pool, the
+                description: Pools maps each address that came from a pool to the
                   last pool that listed it.
                 maxProperties: 2
                 type: object
@@ -3657,10 +3726,11 @@ spec:
                       description: Name is the pod's name.
                       type: string
                     node:
-                      description: Node is the node that it runs on, once it is scheduled.
+                      description: Node is the node that the pod runs on. It is empty
+                        until the pod is scheduled.
                       type: string
                     serving:
-                      description: Serving is true while it takes requests.
+                      description: Serving is true while the proxy takes requests.
                       type: boolean
                   required:
                   - name
@@ -3670,8 +3740,8 @@ spec:
                 x-kubernetes-list-type: atomic
               settings:
                 description: |-
-                  Settings are the last settings of its claim that were accepted, with the
-                  defaults filled in. They stay in force while a later edit is refused.
+                  Settings are the claim's last accepted settings, with the defaults filled in. If a later edit of the
+                  claim is refused, these settings stay in force.
                 properties:
                   accessLog:
                     description: |-
@@ -3682,17 +3752,17 @@ spec:
                     additionalProperties:
                       type: string
                     description: |-
-                      AnnotationDefaults stand in for ingress-nginx's ConfigMap. Each key is an annotation's
-                      name with no prefix, such as proxy-body-size, and holds for the Ingresses that do not set it.
-                      The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are taken too.
+                      AnnotationDefaults replaces ingress-nginx's ConfigMap. Each key is the name of an annotation without
+                      its prefix, such as proxy-body-size. The value applies to every Ingress that does not set that
+                      annotation. The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are accepted too.
                     maxProperties: 64
                     type: object
                   certificateNames:
                     description: |-
-                      CertificateNames are DNS names for the default certificate, beside the load
-                      balancer's addresses. The class's CA issues that certificate, and the class's
-                      allowedCertificateNames must allow each name. It is served when no Ingress has
-                      one for the name that the client asks for.
+                      CertificateNames adds DNS names to the default certificate, which always names the load balancer's
+                      addresses. The default certificate is served when no Ingress has a certificate for the name that a
+                      client asks for. The class's CA issues it, and the class's allowedCertificateNames must allow each
+                      name.
                     items:
                       maxLength: 253
                       pattern: ^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -3702,14 +3772,15 @@ spec:
                     x-kubernetes-list-type: set
                   compatibility:
                     description: |-
-                      Compatibility takes another controller's defaults in place of the Ingress
-                      specification's. IngressNginx brings its HTTPS redirect, HSTS, 1m limit on bodies,
-                      path matching and forwarded headers. Its annotations work with or without this.
+                      Compatibility makes the proxies follow another controller's defaults, and not those of the Ingress
+                      specification. IngressNginx turns on ingress-nginx's HTTPS redirect, HSTS, 1m limit on request
+                      bodies, path matching and forwarded headers. The annotations of ingress-nginx work with or without
+                      this field.
                     enum:
                     - IngressNginx
                     type: string
                   defaultBackend:
-                    description: 'DefaultBackend gets the requests that match no rule.
+                    description: 'DefaultBackend gets the requests that match no route.
                       Default: a plain 404.'
                     properties:
                       service:
@@ -3749,8 +3820,8 @@ spec:
                     type: object
                   defaultCertificate:
                     description: |-
-                      DefaultCertificate is served in place of the certificate that Berth issues.
-                      While its Secret is missing, the issued one is served.
+                      DefaultCertificate is your own certificate, to serve in place of the default certificate that Berth
+                      issues. While its Secret is missing, the proxies serve Berth's certificate.
                     properties:
                       secretName:
                         description: SecretName names a Secret in the claim's namespace,
@@ -3763,10 +3834,10 @@ spec:
                     type: object
                   drainTimeout:
                     description: |-
-                      DrainTimeout is how long a stopping proxy lets each open connection finish, such
-                      as 90s or 10m, and at most the class's limits.drainTimeout. A proxy that keeps getting
-                      long connections waits up to twice as long. Changing it replaces the proxies.
-                      Default: 60s, or that limit if it is less.
+                      DrainTimeout is how long a stopping proxy lets each open connection finish, such as 90s or 10m. The
+                      maximum is the class's limits.drainTimeout. If long connections keep arriving, the proxy can take up
+                      to twice this time to stop. Changing the field replaces the proxies. Default: 60s, or the class's
+                      limit if that is shorter.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -3776,12 +3847,11 @@ spec:
                         <= duration('1h')
                   exposure:
                     description: |-
-                      Exposure is how clients reach the proxies. VirtualIP announces an address
-                      from a pool on the LAN. HostNetwork runs a proxy on the own ports of every
-                      selected node. NodePort opens a high port on the nodes that have a proxy.
-                      ClusterLoadBalancer takes an address from the cloud or MetalLB. Provider is the
-                      one exposure of provider gcp, which gives the address itself. Default: the
-                      one that the claim already has, else the first of the class's allowedExposures.
+                      Exposure is how clients reach the proxies. VirtualIP announces an address from a pool on the LAN.
+                      HostNetwork runs a proxy on every selected node, on the node's own ports. NodePort opens a high port
+                      on each node that has a proxy. ClusterLoadBalancer gets an address from the cloud or from MetalLB.
+                      Provider is only for provider gcp, which assigns the address itself. Default: the exposure that the
+                      claim already has. A new claim gets the class's default, or else the first of its allowedExposures.
                     enum:
                     - VirtualIP
                     - HostNetwork
@@ -3791,8 +3861,9 @@ spec:
                     type: string
                   ingressNamespaces:
                     description: |-
-                      IngressNamespaces selects other namespaces whose Ingresses may bind; {} means
-                      all. The class must set allowSharing. The claim's own namespace always may.
+                      IngressNamespaces selects the other namespaces whose Ingresses this claim serves. {} selects all
+                      namespaces. The class must set allowSharing. The Ingresses of the claim's own namespace need no
+                      selector.
                     properties:
                       matchExpressions:
                         description: matchExpressions is a list of label selector
@@ -3839,9 +3910,9 @@ spec:
                     x-kubernetes-map-type: atomic
                   ipFamilies:
                     description: |-
-                      IPFamilies lists the families to have an address of. The cluster's Services
-                      must support them. Default: those of spec.addresses, else IPv4, else IPv6 if
-                      the pools have nothing else.
+                      IPFamilies lists the IP families that the load balancer gets an address of. The cluster's Services
+                      must support each family. Default: the families of spec.addresses. If that is empty, the default is
+                      IPv4, or IPv6 if the pools have only IPv6.
                     items:
                       description: |-
                         IPFamily represents the IP Family (IPv4 or IPv6). This type is used
@@ -3855,15 +3926,15 @@ spec:
                     x-kubernetes-list-type: set
                   listeners:
                     description: |-
-                      Listeners are the ports to serve. Default: HTTP on 80 and HTTPS on 443.
-                      A port number can be used twice: once for UDP, and once for another protocol.
+                      Listeners lists the ports to serve. A port number can be used twice: once for UDP, and once for
+                      another protocol. Default: HTTP on 80 and HTTPS on 443.
                     items:
                       description: Listener is one port of a load balancer.
                       properties:
                         backend:
                           description: |-
-                            Backend gets the traffic of a TCP or UDP listener. The Service's port must be
-                            of the same protocol. While it is missing, this listener turns clients away.
+                            Backend gets the traffic of a TCP or UDP listener. The Service's port must have the same protocol as
+                            the listener. While the Service or its port is missing, the listener refuses clients.
                           properties:
                             service:
                               description: Service is a Service in the claim's namespace.
@@ -3902,22 +3973,23 @@ spec:
                           - service
                           type: object
                         name:
-                          description: Name tells this listener from the claim's others.
-                            It is a DNS label.
+                          description: Name identifies the listener, and must be unique
+                            in the claim. It is a DNS label.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         nodePort:
                           description: |-
-                            NodePort is the port on the nodes, with exposure NodePort. It must be free, and
-                            in the cluster's range, usually 30000 to 32767. Default: one that Kubernetes picks.
+                            NodePort is the port on the nodes, for exposure NodePort. It must be free, and in the cluster's node
+                            port range, which is usually 30000 to 32767. Default: a port that Kubernetes picks.
                           format: int32
                           maximum: 65535
                           minimum: 1
                           type: integer
                         port:
-                          description: Port is the port on the load balancer's addresses.
-                            9254 is taken by the proxy itself.
+                          description: |-
+                            Port is the port on the load balancer's addresses. It cannot be 9254, which is the proxy's admin
+                            port.
                           format: int32
                           maximum: 65535
                           minimum: 1
@@ -3927,8 +3999,8 @@ spec:
                             rule: self != 9254
                         protocol:
                           description: |-
-                            Protocol is what clients speak on this port. HTTP and HTTPS serve the
-                            claim's Ingresses. TCP and UDP carry everything to this listener's backend.
+                            Protocol is the protocol that clients use on this port. HTTP and HTTPS serve the claim's Ingresses.
+                            TCP and UDP forward all traffic to this listener's backend.
                           enum:
                           - HTTP
                           - HTTPS
@@ -3937,9 +4009,9 @@ spec:
                           type: string
                         proxyProtocol:
                           description: |-
-                            ProxyProtocol requires every connection to come from one of trustedProxies,
-                            and to start with a PROXY header, version 1 or 2, that gives the client's
-                            address. It is not for UDP. Default: false.
+                            ProxyProtocol requires every connection to start with a PROXY header, version 1 or 2, which gives
+                            the client's address. The connection must come from one of trustedProxies. A UDP listener cannot set
+                            this field. Default: false.
                           type: boolean
                       required:
                       - name
@@ -3947,9 +4019,8 @@ spec:
                       - protocol
                       type: object
                       x-kubernetes-validations:
-                      - message: a TCP or UDP listener needs a backend; an HTTP or
-                          HTTPS listener takes its backends from Ingresses, so remove
-                          it there
+                      - message: a TCP or UDP listener needs a backend, and an HTTP
+                          or HTTPS listener cannot have one; add or remove the backend
                         rule: (self.protocol == 'TCP' || self.protocol == 'UDP') ==
                           has(self.backend)
                       - message: a UDP listener cannot take the PROXY protocol; remove
@@ -3967,8 +4038,8 @@ spec:
                         == 'UDP') == (b.protocol == 'UDP')))
                   nodeAffinity:
                     description: |-
-                      NodeAffinity is as in a pod: it keeps the proxies on, or draws them to, nodes
-                      whose labels match, such as those with more than 16 cores.
+                      NodeAffinity works as in a pod. It requires or prefers nodes whose labels match, such as nodes with
+                      more than 16 cores.
                     properties:
                       preferredDuringSchedulingIgnoredDuringExecution:
                         description: |-
@@ -4168,33 +4239,32 @@ spec:
                   nodeSelector:
                     additionalProperties:
                       type: string
-                    description: NodeSelector keeps the proxies on nodes that have
-                      all these labels.
+                    description: NodeSelector restricts the proxies to nodes that
+                      have all of these labels.
                     maxProperties: 32
                     type: object
                   poolName:
                     description: |-
-                      PoolName names the AddressPool to take addresses from. Default: the first
-                      pool, by name, that assigns automatically and has room. Naming another pool
-                      later moves the load balancer to an address of that pool. With an exposure
-                      other than VirtualIP, only the pool's network is used.
+                      PoolName names the AddressPool to take addresses from. Naming another pool later moves the load
+                      balancer to an address in that pool. For an exposure other than VirtualIP, only the pool's network
+                      is used. Default: the first pool, by name, that has autoAssign and a free address.
                     maxLength: 253
                     type: string
                   replicas:
                     description: |-
-                      Replicas is the number of proxies, each on a node of its own. Where fewer
-                      nodes can run one, there are as many proxies as nodes. HostNetwork ignores
-                      it, and runs one on every selected node. Default: 2.
+                      Replicas is the number of proxies. Each runs on a different node, so there are never more proxies
+                      than suitable nodes. Exposure HostNetwork ignores this field, and runs a proxy on every selected
+                      node. Default: 2.
                     format: int32
                     maximum: 1000
                     minimum: 1
                     type: integer
                   resources:
                     description: |-
-                      Resources are the CPU and memory of each proxy. A limit alone is also the
-                      request. With no limit, the class's ceiling is the limit. What is left out is
-                      fitted to the namespace's ResourceQuotas and to the LimitRanges of Berth's namespace.
-                      Default: requests of 50m and 50Mi, or 160Mi with provider traefik.
+                      Resources sets the CPU and memory of each proxy. If you set only a limit, it is the request too. If
+                      you set no limit, the limit is the class's limits.resources. Berth fits the amounts that you leave
+                      out to the namespace's ResourceQuotas, and to the LimitRanges of Berth's namespace. Default:
+                      requests of 50m CPU and 50Mi of memory, or 160Mi for provider traefik.
                     properties:
                       limits:
                         additionalProperties:
@@ -4203,8 +4273,8 @@ spec:
                           - type: string
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
-                        description: 'Limits are the most that each proxy may use:
-                          cpu and memory.'
+                        description: Limits are the most cpu and memory that each
+                          proxy may use.
                         maxProperties: 2
                         type: object
                         x-kubernetes-validations:
@@ -4221,8 +4291,8 @@ spec:
                           - type: string
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
-                        description: 'Requests are what the scheduler sets aside for
-                          each proxy: cpu and memory.'
+                        description: Requests are the cpu and memory that the scheduler
+                          reserves for each proxy.
                         maxProperties: 2
                         type: object
                         x-kubernetes-validations:
@@ -4235,8 +4305,8 @@ spec:
                     type: object
                   tolerations:
                     description: |-
-                      Tolerations let the proxies run on tainted nodes, such as control-plane ones.
-                      The class must have each in its allowedTolerations or its defaults.
+                      Tolerations let the proxies run on tainted nodes, such as control-plane nodes. Each toleration must
+                      be in the class's allowedTolerations or in its defaults.
                     items:
                       description: |-
                         The pod this Toleration is attached to tolerates any taint that matches
@@ -4279,8 +4349,8 @@ spec:
                     x-kubernetes-list-type: atomic
                   trustedProxies:
                     description: |-
-                      TrustedProxies are the CIDRs of the proxies in front of this load balancer.
-                      Only their forwarded headers and PROXY headers are believed. Default: none.
+                      TrustedProxies lists the CIDRs of any proxies in front of this load balancer. Berth trusts forwarded
+                      headers and PROXY headers only from those addresses. Default: none.
                     items:
                       maxLength: 64
                       type: string
@@ -4309,7 +4379,8 @@ spec:
       status: {}
 
 ---
-# Whoever is bound to this role may add external IPs. No such resource exists: only the policy asks about it.
+# A user who is bound to this role may add external IPs. The resource externalips does not exist.
+# It is only a name that the policy above checks permission for.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -4337,11 +4408,12 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, nodes, services, secrets, configmaps]
     verbs: [list, watch]
-  # A namespace's proxies must fit its quota.
+  # The operator counts a namespace's proxies against that namespace's quotas.
   - apiGroups: [""]
     resources: [resourcequotas]
     verbs: [list, watch]
-  # To know whose an address is before a proxy calls it, and to name the pod that has a host port which a claim needs.
+  # The operator looks up which namespace a pod IP belongs to, before it lets a proxy call that IP.
+  # It also names the pod that has taken a host port that a claim needs.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
@@ -4369,15 +4441,15 @@ rules:
   - apiGroups: [gateway.networking.k8s.io]
     resources: [gatewayclasses/status, gateways/status, listenersets/status, httproutes/status, grpcroutes/status, tlsroutes/status, tcproutes/status, udproutes/status, backendtlspolicies/status]
     verbs: [update]
-  # To notice when Gateway API is installed.
+  # The operator watches CRDs to notice when Gateway API is installed.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list, watch]
-  # Each Gateway has a Service in its own namespace.
+  # The operator creates an ExternalName Service in each Gateway's namespace.
   - apiGroups: [""]
     resources: [services]
     verbs: [create, update, delete]
-  # The feed identifies speakers and proxies by their tokens.
+  # The operator verifies the tokens of the speakers and proxies that connect to it.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -4387,7 +4459,7 @@ rules:
   - apiGroups: [berth.dev]
     resources: [addresspools/status, loadbalancerclaims/status, loadbalancerclasses/status, loadbalancers/status]
     verbs: [patch]
-  # For the finalizer.
+  # The operator adds and removes each claim's finalizer.
   - apiGroups: [berth.dev]
     resources: [loadbalancerclaims]
     verbs: [patch]
@@ -4412,7 +4484,7 @@ rules:
   - apiGroups: [berth.dev]
     resources: [loadbalancerclaims]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
-  # For `berth logs`.
+  # `berth logs` impersonates this account to read the logs of the namespace's proxies.
   - apiGroups: [""]
     resources: [serviceaccounts]
     resourceNames: [berth-logs]
@@ -4474,14 +4546,15 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch, create, update, delete]
-  # Each load balancer has a Role for its proxies' logs, and nobody can grant a right that they lack.
+  # The operator creates a Role that lets a team read its proxies' logs.
+  # It needs pods/log itself, because Kubernetes lets nobody grant a right that they lack.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
     verbs: [list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
-  # RBAC cannot narrow create by name.
+  # RBAC cannot restrict create to certain names, so only update is restricted below.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch, create]
@@ -4489,7 +4562,7 @@ rules:
     resources: [configmaps]
     resourceNames: [berth-addresses, berth-feed, berth-hosts, berth-nodes]
     verbs: [update]
-  # A replica that cannot reach the leader passes its reports through this one.
+  # A replica that cannot reach the leader passes its reports through this ConfigMap.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [berth-reports]
@@ -4538,12 +4611,12 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: operator
   annotations:
-    # Proxies outlive an uninstall, and dial this Service's cluster IP.
+    # Helm must keep this Service, because proxies keep running after an uninstall and connect to its cluster IP.
     helm.sh/resource-policy: keep
 spec:
-  # The pods of a node that is only out of touch are marked not ready, though they still serve.
+  # Kubernetes marks the pods of an unreachable node as not ready, though they may still be serving.
   publishNotReadyAddresses: true
-  # Before Kubernetes 1.33, this is how the operator learns which families Services can have.
+  # Before Kubernetes 1.33, the operator reads this Service's IP families to learn which families the cluster supports.
   ipFamilyPolicy: PreferDualStack
   selector:
     app.kubernetes.io/name: berth
@@ -4567,9 +4640,9 @@ spec:
     matchLabels:
       app.kubernetes.io/name: berth
       app.kubernetes.io/component: speaker
-  # A restart outlasts three heartbeats, so the new speaker starts beside the old one.
-  # That is also why it declares no port: the scheduler would see a clash.
-  # All nodes go at once, because an upgrade of the proxies waits for the speakers.
+  # The new speaker starts before the old one stops. A restart takes longer than three heartbeats, and would cause a failover.
+  # For the same reason the container declares no port, which the scheduler would see as a clash between the two pods.
+  # All nodes are updated at once, because an upgrade of the proxies waits for the speakers.
   updateStrategy:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}
@@ -4591,7 +4664,7 @@ spec:
       tolerations:
       - operator: Exists
       securityContext:
-        # Kubernetes gives an added capability to no other user.
+        # The speaker runs as root, because Kubernetes gives added capabilities only to root.
         runAsUser: 0
         seccompProfile: {type: RuntimeDefault}
       containers:
@@ -4603,7 +4676,7 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}
-          # The only probe: one that failed under load would restart a speaker and move its addresses.
+          # There is no liveness probe. If one failed under load, the speaker would restart and its addresses would move.
           startupProbe:
             exec:
               command: [/usr/bin/berth-speaker, --probe]
@@ -4724,7 +4797,8 @@ spec:
               drop: [ALL]
           terminationMessagePolicy: FallbackToLogsOnError
 ---
-# kube-proxy sends an external IP's traffic to the Service that lists it, whoever the address belongs to.
+# This policy restricts who may add an external IP to a Service. Without it, a team could take another team's traffic,
+# because kube-proxy sends an external IP's traffic to any Service that lists it.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -4736,7 +4810,8 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    # The API server's defaults are spelt out, since it compares this field as a whole when it is applied again.
+    # These three fields repeat the API server's defaults. The API server compares matchConstraints as a whole,
+    # so without them a second apply would count as a change.
     matchPolicy: Equivalent
     namespaceSelector: {}
     objectSelector: {}

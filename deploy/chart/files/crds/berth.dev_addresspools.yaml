@@ -42,9 +42,9 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          AddressPool is a set of addresses that an admin gives Berth to hand out. They
-          must be unused on the LAN and outside its DHCP range. Editing or deleting a
-          pool never changes the address of a load balancer that has one.
+          AddressPool is a set of IP addresses that an admin gives Berth to hand out. The addresses must be
+          unused on the LAN, and outside its DHCP range. Editing or deleting a pool never changes the address
+          of an existing load balancer.
         properties:
           apiVersion:
             description: |-
@@ -68,10 +68,10 @@ spec:
             properties:
               addresses:
                 description: |-
-                  Addresses are ranges (192.0.2.100-192.0.2.199), CIDRs (192.0.2.64/28) or
-                  single addresses, IPv4 and IPv6. An IPv4 CIDR of /24 or wider leaves out its
-                  first and last address, and an IPv6 CIDR of /64 or wider its first. The network,
-                  broadcast and gateway addresses of the nodes' networks are always left out.
+                  Addresses lists ranges (192.0.2.100-192.0.2.199), CIDRs (192.0.2.64/28) or single addresses, in IPv4
+                  or IPv6. For an IPv4 CIDR of /24 or wider, Berth skips the first and the last address. For an IPv6
+                  CIDR of /64 or wider, it skips the first. Berth always skips the network, broadcast and gateway
+                  addresses of the nodes' networks.
                 items:
                   maxLength: 100
                   type: string
@@ -86,32 +86,34 @@ spec:
                 x-kubernetes-list-type: atomic
               addressesPerNamespace:
                 description: |-
-                  AddressesPerNamespace is the most addresses that one namespace may take,
-                  including retained ones and released ones that are kept for it. Default: half of the pool's addresses of each
-                  family, rounded up, or no limit if namespaceSelector selects only that namespace.
+                  AddressesPerNamespace is the most addresses that one namespace may take. Retained addresses count,
+                  and so do released addresses that are still kept for the namespace. Default: half of the pool's
+                  addresses of each IP family, rounded up. That default does not apply if namespaceSelector selects
+                  only one namespace.
                 format: int32
                 minimum: 0
                 type: integer
               allowSharing:
                 description: |-
-                  AllowSharing lets Services of different namespaces share an address, if they
-                  have the same sharing key. Those of one namespace always may. Default: false.
+                  AllowSharing lets Services in different namespaces share an address, if they have the same sharing
+                  key. Services in the same namespace can share without it. Default: false.
                 type: boolean
               autoAssign:
                 description: |-
-                  AutoAssign, if false, keeps the pool for those who name it or one of its
-                  addresses. Default: true.
+                  AutoAssign lets Berth pick this pool for claims and Services that name no pool. If it is false, they
+                  must name the pool or one of its addresses. Default: true.
                 type: boolean
               defaultForServices:
                 description: |-
-                  DefaultForServices also serves the Services of type LoadBalancer that name no
-                  loadBalancerClass. Leave it off while another controller serves those.
+                  DefaultForServices makes the pool also serve Services of type LoadBalancer that have no
+                  loadBalancerClass. Leave it off while another controller, such as MetalLB, serves those Services.
+                  Default: false.
                 type: boolean
               keepReleasedFor:
                 description: |-
-                  KeepReleasedFor is how long a released address is kept for the namespace that
-                  had it, such as 15m or 24h, and at most 720h. With 0s, any namespace may have
-                  it once no speaker answers for it. Default: 15m.
+                  KeepReleasedFor is how long a released address is kept for the namespace that had it, such as 15m or
+                  24h. The maximum is 720h. With 0s, any namespace may take the address as soon as no speaker answers
+                  for it. Default: 15m.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -121,7 +123,7 @@ spec:
                     duration('720h')
               namespaceSelector:
                 description: 'NamespaceSelector selects the namespaces that may take
-                  addresses. Default: all.'
+                  addresses. Default: all namespaces.'
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.
@@ -168,12 +170,12 @@ spec:
                 x-kubernetes-map-type: atomic
               network:
                 description: |-
-                  Network is where the addresses are announced. Default: the class's network,
-                  else each node's interface whose subnet holds the address.
+                  Network is the network on which the addresses are announced. Default: the class's network. If the
+                  class names none, each node uses the interface whose subnet contains the address.
                 properties:
                   cidrs:
-                    description: CIDRs pick the interface that has an address in one
-                      of these ranges.
+                    description: CIDRs picks the interface that has an address in
+                      one of these ranges.
                     items:
                       maxLength: 64
                       type: string
@@ -197,8 +199,8 @@ spec:
                   rule: has(self.interface) != has(self.cidrs)
               nodeSelector:
                 description: |-
-                  NodeSelector selects the nodes that may hold the addresses, and so those
-                  that their proxies run on. Default: all.
+                  NodeSelector selects the nodes that may hold the addresses. The proxies behind those addresses run
+                  only on these nodes too. Default: all nodes.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.
@@ -249,16 +251,16 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: Status counts the addresses, and names those that cannot
-              be handed out.
+            description: Status counts the addresses, and names any that cannot be
+              handed out.
             properties:
               conditions:
                 description: |-
-                  Conditions: Ready sums up, and Stalled appears while a person must act; its
-                  message gives the remedy. A claim also has HighlyAvailable, true while its
-                  proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
-                  has a fault, and CertificateIssued, for its default certificate.
-                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
+                  Conditions describe the object's state. Ready is the summary. Stalled appears only while a person
+                  must act, and its message gives the remedy. AddressOutsidePools appears while an address is in use
+                  that its pool no longer lists. A claim has three more. HighlyAvailable is true while its proxies
+                  serve on at least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued
+                  is true once its default certificate is issued.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -319,14 +321,14 @@ spec:
                 x-kubernetes-list-type: map
               free:
                 description: |-
-                  Free counts the usable addresses that belong to no LoadBalancer, including
-                  those that are kept for their last namespace. It stops at 2^53-1.
+                  Free counts the usable addresses that belong to no LoadBalancer. It includes released addresses that
+                  are still kept for their last namespace. The count stops at 2^53-1.
                 format: int64
                 type: integer
               observedGeneration:
                 description: |-
-                  ObservedGeneration is the metadata.generation that this status describes,
-                  or -1 while Berth has not seen the object.
+                  ObservedGeneration is the metadata.generation that this status describes. It is -1 until Berth has
+                  seen the object.
                 format: int64
                 type: integer
               used:

@@ -50,9 +50,9 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          LoadBalancerClaim asks for a load balancer, as a PersistentVolumeClaim asks
-          for a volume. Berth gives it an address, proxies, and an IngressClass named
-          NAMESPACE.NAME, and recycles them when the claim is deleted.
+          LoadBalancerClaim asks for a load balancer, as a PersistentVolumeClaim asks for a volume. Berth
+          gives the claim an address, proxies, and an IngressClass named NAMESPACE.NAME. Berth recycles those
+          when the claim is deleted.
         properties:
           apiVersion:
             description: |-
@@ -73,8 +73,8 @@ spec:
             type: object
           spec:
             description: |-
-              Spec is the request. Every field is optional, and so is spec: what is left
-              out comes from the class. All of it can be edited while the claim serves.
+              Spec is the request. It may be empty or left out, because the class has a default for each field.
+              You can edit every field while the claim serves.
             properties:
               accessLog:
                 description: |-
@@ -83,9 +83,9 @@ spec:
                 type: boolean
               addresses:
                 description: |-
-                  Addresses asks for these addresses, at most one of each family. Each must be
-                  free and in a pool that this namespace may use. Default: a free one.
-                  Changing it moves the load balancer; removing it keeps the current address.
+                  Addresses asks for specific IP addresses, at most one of each family. Each must be free, and in a
+                  pool that this namespace may use. Changing the field moves the load balancer to the new address.
+                  Removing the field keeps the current address. Default: any free address.
                 items:
                   maxLength: 64
                   type: string
@@ -104,17 +104,17 @@ spec:
                 additionalProperties:
                   type: string
                 description: |-
-                  AnnotationDefaults stand in for ingress-nginx's ConfigMap. Each key is an annotation's
-                  name with no prefix, such as proxy-body-size, and holds for the Ingresses that do not set it.
-                  The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are taken too.
+                  AnnotationDefaults replaces ingress-nginx's ConfigMap. Each key is the name of an annotation without
+                  its prefix, such as proxy-body-size. The value applies to every Ingress that does not set that
+                  annotation. The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are accepted too.
                 maxProperties: 64
                 type: object
               certificateNames:
                 description: |-
-                  CertificateNames are DNS names for the default certificate, beside the load
-                  balancer's addresses. The class's CA issues that certificate, and the class's
-                  allowedCertificateNames must allow each name. It is served when no Ingress has
-                  one for the name that the client asks for.
+                  CertificateNames adds DNS names to the default certificate, which always names the load balancer's
+                  addresses. The default certificate is served when no Ingress has a certificate for the name that a
+                  client asks for. The class's CA issues it, and the class's allowedCertificateNames must allow each
+                  name.
                 items:
                   maxLength: 253
                   pattern: ^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -124,21 +124,22 @@ spec:
                 x-kubernetes-list-type: set
               className:
                 description: |-
-                  ClassName names the LoadBalancerClass that gives this claim its provider,
-                  defaults and limits. Default: the class that the claim already has, else the
-                  one annotated berth.dev/is-default-class, else builtin.
+                  ClassName names the LoadBalancerClass that gives this claim its provider, defaults and limits.
+                  Default: the class that the claim already has. A new claim gets the class with the annotation
+                  berth.dev/is-default-class, or else builtin.
                 maxLength: 253
                 type: string
               compatibility:
                 description: |-
-                  Compatibility takes another controller's defaults in place of the Ingress
-                  specification's. IngressNginx brings its HTTPS redirect, HSTS, 1m limit on bodies,
-                  path matching and forwarded headers. Its annotations work with or without this.
+                  Compatibility makes the proxies follow another controller's defaults, and not those of the Ingress
+                  specification. IngressNginx turns on ingress-nginx's HTTPS redirect, HSTS, 1m limit on request
+                  bodies, path matching and forwarded headers. The annotations of ingress-nginx work with or without
+                  this field.
                 enum:
                 - IngressNginx
                 type: string
               defaultBackend:
-                description: 'DefaultBackend gets the requests that match no rule.
+                description: 'DefaultBackend gets the requests that match no route.
                   Default: a plain 404.'
                 properties:
                   service:
@@ -177,8 +178,8 @@ spec:
                 type: object
               defaultCertificate:
                 description: |-
-                  DefaultCertificate is served in place of the certificate that Berth issues.
-                  While its Secret is missing, the issued one is served.
+                  DefaultCertificate is your own certificate, to serve in place of the default certificate that Berth
+                  issues. While its Secret is missing, the proxies serve Berth's certificate.
                 properties:
                   secretName:
                     description: SecretName names a Secret in the claim's namespace,
@@ -191,10 +192,10 @@ spec:
                 type: object
               drainTimeout:
                 description: |-
-                  DrainTimeout is how long a stopping proxy lets each open connection finish, such
-                  as 90s or 10m, and at most the class's limits.drainTimeout. A proxy that keeps getting
-                  long connections waits up to twice as long. Changing it replaces the proxies.
-                  Default: 60s, or that limit if it is less.
+                  DrainTimeout is how long a stopping proxy lets each open connection finish, such as 90s or 10m. The
+                  maximum is the class's limits.drainTimeout. If long connections keep arriving, the proxy can take up
+                  to twice this time to stop. Changing the field replaces the proxies. Default: 60s, or the class's
+                  limit if that is shorter.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -204,12 +205,11 @@ spec:
                     <= duration('1h')
               exposure:
                 description: |-
-                  Exposure is how clients reach the proxies. VirtualIP announces an address
-                  from a pool on the LAN. HostNetwork runs a proxy on the own ports of every
-                  selected node. NodePort opens a high port on the nodes that have a proxy.
-                  ClusterLoadBalancer takes an address from the cloud or MetalLB. Provider is the
-                  one exposure of provider gcp, which gives the address itself. Default: the
-                  one that the claim already has, else the first of the class's allowedExposures.
+                  Exposure is how clients reach the proxies. VirtualIP announces an address from a pool on the LAN.
+                  HostNetwork runs a proxy on every selected node, on the node's own ports. NodePort opens a high port
+                  on each node that has a proxy. ClusterLoadBalancer gets an address from the cloud or from MetalLB.
+                  Provider is only for provider gcp, which assigns the address itself. Default: the exposure that the
+                  claim already has. A new claim gets the class's default, or else the first of its allowedExposures.
                 enum:
                 - VirtualIP
                 - HostNetwork
@@ -219,8 +219,9 @@ spec:
                 type: string
               ingressNamespaces:
                 description: |-
-                  IngressNamespaces selects other namespaces whose Ingresses may bind; {} means
-                  all. The class must set allowSharing. The claim's own namespace always may.
+                  IngressNamespaces selects the other namespaces whose Ingresses this claim serves. {} selects all
+                  namespaces. The class must set allowSharing. The Ingresses of the claim's own namespace need no
+                  selector.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.
@@ -267,9 +268,9 @@ spec:
                 x-kubernetes-map-type: atomic
               ipFamilies:
                 description: |-
-                  IPFamilies lists the families to have an address of. The cluster's Services
-                  must support them. Default: those of spec.addresses, else IPv4, else IPv6 if
-                  the pools have nothing else.
+                  IPFamilies lists the IP families that the load balancer gets an address of. The cluster's Services
+                  must support each family. Default: the families of spec.addresses. If that is empty, the default is
+                  IPv4, or IPv6 if the pools have only IPv6.
                 items:
                   description: |-
                     IPFamily represents the IP Family (IPv4 or IPv6). This type is used
@@ -283,15 +284,15 @@ spec:
                 x-kubernetes-list-type: set
               listeners:
                 description: |-
-                  Listeners are the ports to serve. Default: HTTP on 80 and HTTPS on 443.
-                  A port number can be used twice: once for UDP, and once for another protocol.
+                  Listeners lists the ports to serve. A port number can be used twice: once for UDP, and once for
+                  another protocol. Default: HTTP on 80 and HTTPS on 443.
                 items:
                   description: Listener is one port of a load balancer.
                   properties:
                     backend:
                       description: |-
-                        Backend gets the traffic of a TCP or UDP listener. The Service's port must be
-                        of the same protocol. While it is missing, this listener turns clients away.
+                        Backend gets the traffic of a TCP or UDP listener. The Service's port must have the same protocol as
+                        the listener. While the Service or its port is missing, the listener refuses clients.
                       properties:
                         service:
                           description: Service is a Service in the claim's namespace.
@@ -329,22 +330,23 @@ spec:
                       - service
                       type: object
                     name:
-                      description: Name tells this listener from the claim's others.
-                        It is a DNS label.
+                      description: Name identifies the listener, and must be unique
+                        in the claim. It is a DNS label.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     nodePort:
                       description: |-
-                        NodePort is the port on the nodes, with exposure NodePort. It must be free, and
-                        in the cluster's range, usually 30000 to 32767. Default: one that Kubernetes picks.
+                        NodePort is the port on the nodes, for exposure NodePort. It must be free, and in the cluster's node
+                        port range, which is usually 30000 to 32767. Default: a port that Kubernetes picks.
                       format: int32
                       maximum: 65535
                       minimum: 1
                       type: integer
                     port:
-                      description: Port is the port on the load balancer's addresses.
-                        9254 is taken by the proxy itself.
+                      description: |-
+                        Port is the port on the load balancer's addresses. It cannot be 9254, which is the proxy's admin
+                        port.
                       format: int32
                       maximum: 65535
                       minimum: 1
@@ -354,8 +356,8 @@ spec:
                         rule: self != 9254
                     protocol:
                       description: |-
-                        Protocol is what clients speak on this port. HTTP and HTTPS serve the
-                        claim's Ingresses. TCP and UDP carry everything to this listener's backend.
+                        Protocol is the protocol that clients use on this port. HTTP and HTTPS serve the claim's Ingresses.
+                        TCP and UDP forward all traffic to this listener's backend.
                       enum:
                       - HTTP
                       - HTTPS
@@ -364,9 +366,9 @@ spec:
                       type: string
                     proxyProtocol:
                       description: |-
-                        ProxyProtocol requires every connection to come from one of trustedProxies,
-                        and to start with a PROXY header, version 1 or 2, that gives the client's
-                        address. It is not for UDP. Default: false.
+                        ProxyProtocol requires every connection to start with a PROXY header, version 1 or 2, which gives
+                        the client's address. The connection must come from one of trustedProxies. A UDP listener cannot set
+                        this field. Default: false.
                       type: boolean
                   required:
                   - name
@@ -374,8 +376,8 @@ spec:
                   - protocol
                   type: object
                   x-kubernetes-validations:
-                  - message: a TCP or UDP listener needs a backend; an HTTP or HTTPS
-                      listener takes its backends from Ingresses, so remove it there
+                  - message: a TCP or UDP listener needs a backend, and an HTTP or
+                      HTTPS listener cannot have one; add or remove the backend
                     rule: (self.protocol == 'TCP' || self.protocol == 'UDP') == has(self.backend)
                   - message: a UDP listener cannot take the PROXY protocol; remove
                       proxyProtocol
@@ -391,15 +393,14 @@ spec:
                     == 'UDP') == (b.protocol == 'UDP')))
               loadBalancerName:
                 description: |-
-                  LoadBalancerName binds the claim to a LoadBalancer that an admin made,
-                  instead of provisioning one. That LoadBalancer's claimRef or
-                  namespaceSelector must allow it.
+                  LoadBalancerName binds the claim to a LoadBalancer that an admin created, so that Berth does not
+                  provision a new one. That LoadBalancer's claimRef or namespaceSelector must allow this claim.
                 maxLength: 253
                 type: string
               nodeAffinity:
                 description: |-
-                  NodeAffinity is as in a pod: it keeps the proxies on, or draws them to, nodes
-                  whose labels match, such as those with more than 16 cores.
+                  NodeAffinity works as in a pod. It requires or prefers nodes whose labels match, such as nodes with
+                  more than 16 cores.
                 properties:
                   preferredDuringSchedulingIgnoredDuringExecution:
                     description: |-
@@ -599,33 +600,32 @@ spec:
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: NodeSelector keeps the proxies on nodes that have all
-                  these labels.
+                description: NodeSelector restricts the proxies to nodes that have
+                  all of these labels.
                 maxProperties: 32
                 type: object
               poolName:
                 description: |-
-                  PoolName names the AddressPool to take addresses from. Default: the first
-                  pool, by name, that assigns automatically and has room. Naming another pool
-                  later moves the load balancer to an address of that pool. With an exposure
-                  other than VirtualIP, only the pool's network is used.
+                  PoolName names the AddressPool to take addresses from. Naming another pool later moves the load
+                  balancer to an address in that pool. For an exposure other than VirtualIP, only the pool's network
+                  is used. Default: the first pool, by name, that has autoAssign and a free address.
                 maxLength: 253
                 type: string
               replicas:
                 description: |-
-                  Replicas is the number of proxies, each on a node of its own. Where fewer
-                  nodes can run one, there are as many proxies as nodes. HostNetwork ignores
-                  it, and runs one on every selected node. Default: 2.
+                  Replicas is the number of proxies. Each runs on a different node, so there are never more proxies
+                  than suitable nodes. Exposure HostNetwork ignores this field, and runs a proxy on every selected
+                  node. Default: 2.
                 format: int32
                 maximum: 1000
                 minimum: 1
                 type: integer
               resources:
                 description: |-
-                  Resources are the CPU and memory of each proxy. A limit alone is also the
-                  request. With no limit, the class's ceiling is the limit. What is left out is
-                  fitted to the namespace's ResourceQuotas and to the LimitRanges of Berth's namespace.
-                  Default: requests of 50m and 50Mi, or 160Mi with provider traefik.
+                  Resources sets the CPU and memory of each proxy. If you set only a limit, it is the request too. If
+                  you set no limit, the limit is the class's limits.resources. Berth fits the amounts that you leave
+                  out to the namespace's ResourceQuotas, and to the LimitRanges of Berth's namespace. Default:
+                  requests of 50m CPU and 50Mi of memory, or 160Mi for provider traefik.
                 properties:
                   limits:
                     additionalProperties:
@@ -634,8 +634,8 @@ spec:
                       - type: string
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                       x-kubernetes-int-or-string: true
-                    description: 'Limits are the most that each proxy may use: cpu
-                      and memory.'
+                    description: Limits are the most cpu and memory that each proxy
+                      may use.
                     maxProperties: 2
                     type: object
                     x-kubernetes-validations:
@@ -652,8 +652,8 @@ spec:
                       - type: string
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                       x-kubernetes-int-or-string: true
-                    description: 'Requests are what the scheduler sets aside for each
-                      proxy: cpu and memory.'
+                    description: Requests are the cpu and memory that the scheduler
+                      reserves for each proxy.
                     maxProperties: 2
                     type: object
                     x-kubernetes-validations:
@@ -666,8 +666,8 @@ spec:
                 type: object
               tolerations:
                 description: |-
-                  Tolerations let the proxies run on tainted nodes, such as control-plane ones.
-                  The class must have each in its allowedTolerations or its defaults.
+                  Tolerations let the proxies run on tainted nodes, such as control-plane nodes. Each toleration must
+                  be in the class's allowedTolerations or in its defaults.
                 items:
                   description: |-
                     The pod this Toleration is attached to tolerates any taint that matches
@@ -710,8 +710,8 @@ spec:
                 x-kubernetes-list-type: atomic
               trustedProxies:
                 description: |-
-                  TrustedProxies are the CIDRs of the proxies in front of this load balancer.
-                  Only their forwarded headers and PROXY headers are believed. Default: none.
+                  TrustedProxies lists the CIDRs of any proxies in front of this load balancer. Berth trusts forwarded
+                  headers and PROXY headers only from those addresses. Default: none.
                 items:
                   maxLength: 64
                   type: string
@@ -726,32 +726,33 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: Status says what the claim got, whether it serves, and if
-              not, why.
+            description: |-
+              Status shows what the claim got, and whether it serves. If it does not serve, the conditions give
+              the cause.
             properties:
               addresses:
                 description: |-
-                  Addresses are where clients reach the load balancer. A virtual IP stays listed
-                  during a failover. A node's address is listed while that node serves.
+                  Addresses lists where clients reach the load balancer. A virtual IP stays listed during a failover.
+                  A node's address is listed only while that node serves.
                 items:
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
               caCertificate:
                 description: |-
-                  CACertificate is the PEM certificate that clients trust to verify the default
-                  certificate that Berth issued, as with curl --cacert.
+                  CACertificate is the PEM certificate of the CA that issued the default certificate. Clients need it
+                  to verify the default certificate, as with curl --cacert.
                 type: string
               className:
                 description: ClassName is the class in use.
                 type: string
               conditions:
                 description: |-
-                  Conditions: Ready sums up, and Stalled appears while a person must act; its
-                  message gives the remedy. A claim also has HighlyAvailable, true while its
-                  proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
-                  has a fault, and CertificateIssued, for its default certificate.
-                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
+                  Conditions describe the object's state. Ready is the summary. Stalled appears only while a person
+                  must act, and its message gives the remedy. AddressOutsidePools appears while an address is in use
+                  that its pool no longer lists. A claim has three more. HighlyAvailable is true while its proxies
+                  serve on at least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued
+                  is true once its default certificate is issued.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -816,17 +817,18 @@ spec:
                   description: Holder is the node that answers for an address.
                   properties:
                     address:
-                      description: Address is the address held.
+                      description: Address is one of the load balancer's addresses.
                       type: string
                     interface:
-                      description: Interface is the network interface that it answers
-                        on.
+                      description: Interface is the network interface on which the
+                        speaker answers.
                       type: string
                     node:
-                      description: Node is the node whose speaker answers for it.
+                      description: Node is the node whose speaker answers for the
+                        address.
                       type: string
                     reason:
-                      description: Reason is why the address came to this node.
+                      description: Reason is why the address moved to this node.
                       type: string
                   required:
                   - address
@@ -835,11 +837,13 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               ingressClassName:
-                description: IngressClassName is what to put in an Ingress's spec.ingressClassName
-                  to have it served here.
+                description: |-
+                  IngressClassName names the claim's IngressClass. Put it in an Ingress's spec.ingressClassName to
+                  have this load balancer serve the Ingress.
                 type: string
               ingresses:
-                description: Ingresses counts the Ingresses that are bound.
+                description: Ingresses counts the Ingresses that are bound to the
+                  claim.
                 format: int32
                 type: integer
               loadBalancerName:
@@ -847,11 +851,11 @@ spec:
                   is bound to.
                 type: string
               nodePorts:
-                description: NodePorts lists each listener's port on the nodes, with
-                  exposure NodePort.
+                description: NodePorts lists the node port of each listener. It is
+                  set only for exposure NodePort.
                 items:
-                  description: NodePort is where a listener is on each node, with
-                    exposure NodePort.
+                  description: NodePort is the port of one listener on each node,
+                    for exposure NodePort.
                   properties:
                     listener:
                       description: Listener is the listener's name.
@@ -867,31 +871,34 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               nodes:
-                description: Nodes lists the nodes that serve on their own address,
-                  and the selected ones that are left out, with the cause.
+                description: |-
+                  Nodes lists the nodes that serve on their own address. It also lists each selected node that does
+                  not serve, with the cause.
                 items:
-                  description: Node is a node that serves a load balancer on its own
-                    address, or is left out.
+                  description: |-
+                    Node is a node that serves a load balancer on its own address, or that is selected but does not
+                    serve.
                   properties:
                     addresses:
-                      description: Addresses are where clients reach the node, with
+                      description: Addresses lists where clients reach the node, for
                         exposure HostNetwork or NodePort.
                       items:
                         type: string
                       type: array
                       x-kubernetes-list-type: atomic
                     message:
-                      description: Message gives the values and the remedy.
+                      description: Message explains the reason, and gives the remedy.
                       type: string
                     name:
                       description: Name is the node's name.
                       type: string
                     reason:
-                      description: Reason is why it does not, such as PortTaken or
-                        OffNetwork.
+                      description: Reason is why the node does not serve, such as
+                        PortTaken or OffNetwork.
                       type: string
                     serving:
-                      description: Serving is true while it takes requests there.
+                      description: Serving is true while the node takes requests at
+                        those addresses.
                       type: boolean
                   required:
                   - name
@@ -901,8 +908,8 @@ spec:
                 x-kubernetes-list-type: atomic
               observedGeneration:
                 description: |-
-                  ObservedGeneration is the metadata.generation that this status describes,
-                  or -1 while Berth has not seen the object.
+                  ObservedGeneration is the metadata.generation that this status describes. It is -1 until Berth has
+                  seen the object.
                 format: int64
                 type: integer
               proxies:
@@ -914,10 +921,11 @@ spec:
                       description: Name is the pod's name.
                       type: string
                     node:
-                      description: Node is the node that it runs on, once it is scheduled.
+                      description: Node is the node that the pod runs on. It is empty
+                        until the pod is scheduled.
                       type: string
                     serving:
-                      description: Serving is true while it takes requests.
+                      description: Serving is true while the proxy takes requests.
                       type: boolean
                   required:
                   - name

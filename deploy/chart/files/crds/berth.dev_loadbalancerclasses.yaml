@@ -39,10 +39,10 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          LoadBalancerClass is a kind of load balancer that an admin offers, as a
-          StorageClass is a kind of volume: its provider, its defaults, and what
-          tenants may ask for. Tightening or deleting a class stalls the claims that
-          no longer fit; they keep serving with the settings that they had.
+          LoadBalancerClass is a kind of load balancer that an admin offers, as a StorageClass is a kind of
+          volume. A class sets the provider, the defaults, and the limits on what teams may ask for. If you
+          tighten or delete a class, the claims that no longer fit are stalled. They keep serving with their
+          last accepted settings.
         properties:
           apiVersion:
             description: |-
@@ -63,14 +63,14 @@ spec:
             type: object
           spec:
             default: {}
-            description: Spec is what the class offers. Edits apply to its claims
-              at once.
+            description: Spec is what the class offers. An edit applies to the class's
+              claims at once.
             properties:
               addressTypes:
                 description: |-
-                  AddressTypes pick the address that is published for a node when no network is
-                  named: the first type that its Node object lists.
-                  Default: InternalIP, Hostname, InternalDNS, ExternalDNS, ExternalIP.
+                  AddressTypes picks which of a node's addresses is published, if no network is named. Berth uses the
+                  first of these types that the Node object has. Default: InternalIP, Hostname, InternalDNS,
+                  ExternalDNS, ExternalIP.
                 items:
                   enum:
                   - InternalIP
@@ -84,21 +84,21 @@ spec:
                 x-kubernetes-list-type: set
               allowExternalName:
                 description: |-
-                  AllowExternalName lets backends be Services of type ExternalName. A tenant can
-                  then send traffic to any name outside the cluster. Another team's Service
-                  still needs that team's grant. Default: false.
+                  AllowExternalName lets backends be Services of type ExternalName. A team can then send traffic to
+                  any name outside the cluster. Sending traffic to another team's Service still needs that team's
+                  grant. Default: false.
                 type: boolean
               allowSharing:
                 description: |-
-                  AllowSharing lets a claim set ingressNamespaces, and so serve Ingresses of
-                  other namespaces with their Services and TLS Secrets. Default: false.
+                  AllowSharing lets a claim set ingressNamespaces. Such a claim serves the Ingresses of other
+                  namespaces, and so uses their Services and TLS Secrets. Default: false.
                 type: boolean
               allowedCertificateNames:
                 description: |-
-                  AllowedCertificateNames are what claims may put in certificateNames. An entry
-                  is a name, or *.example.com for every name below that one, or * for any. The
-                  label {namespace} stands for the claim's namespace. Addresses and the cluster's
-                  own DNS names are never allowed. Default: only the names in defaults.
+                  AllowedCertificateNames lists what claims may put in certificateNames. An entry is an exact name, or
+                  *.example.com for every name below example.com, or * for any name. Berth replaces {namespace} with
+                  the claim's namespace. IP addresses and the cluster's own DNS names are never allowed. Default: only
+                  the names in the class's defaults.
                 items:
                   maxLength: 253
                   pattern: ^(\*|\{namespace\}|[a-z0-9]([-a-z0-9]*[a-z0-9])?)(\.(\{namespace\}|[a-z0-9]([-a-z0-9]*[a-z0-9])?))*$
@@ -108,8 +108,9 @@ spec:
                 x-kubernetes-list-type: set
               allowedExposures:
                 description: |-
-                  AllowedExposures are the exposures that claims may ask for. The first is what
-                  a claim gets if it names none. Default: VirtualIP alone, or Provider for gcp.
+                  AllowedExposures lists the exposures that claims may ask for. A claim gets the first one if neither
+                  the claim nor the class's defaults name an exposure. Default: only VirtualIP, or only Provider for
+                  provider gcp.
                 items:
                   description: Exposure is how clients reach a load balancer's proxies.
                   enum:
@@ -124,9 +125,9 @@ spec:
                 x-kubernetes-list-type: set
               allowedTolerations:
                 description: |-
-                  AllowedTolerations are what claims may put in tolerations. An entry also allows
-                  any narrower toleration, so {operator: Exists} allows all. Default: only the
-                  tolerations in defaults.
+                  AllowedTolerations lists the tolerations that claims may use. An entry also allows any narrower
+                  toleration, so {operator: Exists} allows all. The tolerations in the class's defaults are always
+                  allowed. Default: no others.
                 items:
                   description: |-
                     The pod this Toleration is attached to tolerates any taint that matches
@@ -169,9 +170,9 @@ spec:
                 x-kubernetes-list-type: atomic
               caSecretName:
                 description: |-
-                  CASecretName names a Secret in Berth's namespace with the CA that issues
-                  default certificates: its chain in tls.crt, its key in tls.key, and optionally
-                  its root in ca.crt. Default: Berth's own CA, in the Secret berth-ca.
+                  CASecretName names a Secret in Berth's namespace with the CA that issues default certificates. The
+                  Secret has the CA's chain in tls.crt, its key in tls.key, and optionally its root in ca.crt.
+                  Default: Berth's own CA, in the Secret berth-ca.
                 maxLength: 253
                 type: string
               defaults:
@@ -186,17 +187,17 @@ spec:
                     additionalProperties:
                       type: string
                     description: |-
-                      AnnotationDefaults stand in for ingress-nginx's ConfigMap. Each key is an annotation's
-                      name with no prefix, such as proxy-body-size, and holds for the Ingresses that do not set it.
-                      The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are taken too.
+                      AnnotationDefaults replaces ingress-nginx's ConfigMap. Each key is the name of an annotation without
+                      its prefix, such as proxy-body-size. The value applies to every Ingress that does not set that
+                      annotation. The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are accepted too.
                     maxProperties: 64
                     type: object
                   certificateNames:
                     description: |-
-                      CertificateNames are DNS names for the default certificate, beside the load
-                      balancer's addresses. The class's CA issues that certificate, and the class's
-                      allowedCertificateNames must allow each name. It is served when no Ingress has
-                      one for the name that the client asks for.
+                      CertificateNames adds DNS names to the default certificate, which always names the load balancer's
+                      addresses. The default certificate is served when no Ingress has a certificate for the name that a
+                      client asks for. The class's CA issues it, and the class's allowedCertificateNames must allow each
+                      name.
                     items:
                       maxLength: 253
                       pattern: ^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -206,14 +207,15 @@ spec:
                     x-kubernetes-list-type: set
                   compatibility:
                     description: |-
-                      Compatibility takes another controller's defaults in place of the Ingress
-                      specification's. IngressNginx brings its HTTPS redirect, HSTS, 1m limit on bodies,
-                      path matching and forwarded headers. Its annotations work with or without this.
+                      Compatibility makes the proxies follow another controller's defaults, and not those of the Ingress
+                      specification. IngressNginx turns on ingress-nginx's HTTPS redirect, HSTS, 1m limit on request
+                      bodies, path matching and forwarded headers. The annotations of ingress-nginx work with or without
+                      this field.
                     enum:
                     - IngressNginx
                     type: string
                   defaultBackend:
-                    description: 'DefaultBackend gets the requests that match no rule.
+                    description: 'DefaultBackend gets the requests that match no route.
                       Default: a plain 404.'
                     properties:
                       service:
@@ -253,8 +255,8 @@ spec:
                     type: object
                   defaultCertificate:
                     description: |-
-                      DefaultCertificate is served in place of the certificate that Berth issues.
-                      While its Secret is missing, the issued one is served.
+                      DefaultCertificate is your own certificate, to serve in place of the default certificate that Berth
+                      issues. While its Secret is missing, the proxies serve Berth's certificate.
                     properties:
                       secretName:
                         description: SecretName names a Secret in the claim's namespace,
@@ -267,10 +269,10 @@ spec:
                     type: object
                   drainTimeout:
                     description: |-
-                      DrainTimeout is how long a stopping proxy lets each open connection finish, such
-                      as 90s or 10m, and at most the class's limits.drainTimeout. A proxy that keeps getting
-                      long connections waits up to twice as long. Changing it replaces the proxies.
-                      Default: 60s, or that limit if it is less.
+                      DrainTimeout is how long a stopping proxy lets each open connection finish, such as 90s or 10m. The
+                      maximum is the class's limits.drainTimeout. If long connections keep arriving, the proxy can take up
+                      to twice this time to stop. Changing the field replaces the proxies. Default: 60s, or the class's
+                      limit if that is shorter.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -280,12 +282,11 @@ spec:
                         <= duration('1h')
                   exposure:
                     description: |-
-                      Exposure is how clients reach the proxies. VirtualIP announces an address
-                      from a pool on the LAN. HostNetwork runs a proxy on the own ports of every
-                      selected node. NodePort opens a high port on the nodes that have a proxy.
-                      ClusterLoadBalancer takes an address from the cloud or MetalLB. Provider is the
-                      one exposure of provider gcp, which gives the address itself. Default: the
-                      one that the claim already has, else the first of the class's allowedExposures.
+                      Exposure is how clients reach the proxies. VirtualIP announces an address from a pool on the LAN.
+                      HostNetwork runs a proxy on every selected node, on the node's own ports. NodePort opens a high port
+                      on each node that has a proxy. ClusterLoadBalancer gets an address from the cloud or from MetalLB.
+                      Provider is only for provider gcp, which assigns the address itself. Default: the exposure that the
+                      claim already has. A new claim gets the class's default, or else the first of its allowedExposures.
                     enum:
                     - VirtualIP
                     - HostNetwork
@@ -295,8 +296,9 @@ spec:
                     type: string
                   ingressNamespaces:
                     description: |-
-                      IngressNamespaces selects other namespaces whose Ingresses may bind; {} means
-                      all. The class must set allowSharing. The claim's own namespace always may.
+                      IngressNamespaces selects the other namespaces whose Ingresses this claim serves. {} selects all
+                      namespaces. The class must set allowSharing. The Ingresses of the claim's own namespace need no
+                      selector.
                     properties:
                       matchExpressions:
                         description: matchExpressions is a list of label selector
@@ -343,9 +345,9 @@ spec:
                     x-kubernetes-map-type: atomic
                   ipFamilies:
                     description: |-
-                      IPFamilies lists the families to have an address of. The cluster's Services
-                      must support them. Default: those of spec.addresses, else IPv4, else IPv6 if
-                      the pools have nothing else.
+                      IPFamilies lists the IP families that the load balancer gets an address of. The cluster's Services
+                      must support each family. Default: the families of spec.addresses. If that is empty, the default is
+                      IPv4, or IPv6 if the pools have only IPv6.
                     items:
                       description: |-
                         IPFamily represents the IP Family (IPv4 or IPv6). This type is used
@@ -359,15 +361,15 @@ spec:
                     x-kubernetes-list-type: set
                   listeners:
                     description: |-
-                      Listeners are the ports to serve. Default: HTTP on 80 and HTTPS on 443.
-                      A port number can be used twice: once for UDP, and once for another protocol.
+                      Listeners lists the ports to serve. A port number can be used twice: once for UDP, and once for
+                      another protocol. Default: HTTP on 80 and HTTPS on 443.
                     items:
                       description: Listener is one port of a load balancer.
                       properties:
                         backend:
                           description: |-
-                            Backend gets the traffic of a TCP or UDP listener. The Service's port must be
-                            of the same protocol. While it is missing, this listener turns clients away.
+                            Backend gets the traffic of a TCP or UDP listener. The Service's port must have the same protocol as
+                            the listener. While the Service or its port is missing, the listener refuses clients.
                           properties:
                             service:
                               description: Service is a Service in the claim's namespace.
@@ -406,22 +408,23 @@ spec:
                           - service
                           type: object
                         name:
-                          description: Name tells this listener from the claim's others.
-                            It is a DNS label.
+                          description: Name identifies the listener, and must be unique
+                            in the claim. It is a DNS label.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         nodePort:
                           description: |-
-                            NodePort is the port on the nodes, with exposure NodePort. It must be free, and
-                            in the cluster's range, usually 30000 to 32767. Default: one that Kubernetes picks.
+                            NodePort is the port on the nodes, for exposure NodePort. It must be free, and in the cluster's node
+                            port range, which is usually 30000 to 32767. Default: a port that Kubernetes picks.
                           format: int32
                           maximum: 65535
                           minimum: 1
                           type: integer
                         port:
-                          description: Port is the port on the load balancer's addresses.
-                            9254 is taken by the proxy itself.
+                          description: |-
+                            Port is the port on the load balancer's addresses. It cannot be 9254, which is the proxy's admin
+                            port.
                           format: int32
                           maximum: 65535
                           minimum: 1
@@ -431,8 +434,8 @@ spec:
                             rule: self != 9254
                         protocol:
                           description: |-
-                            Protocol is what clients speak on this port. HTTP and HTTPS serve the
-                            claim's Ingresses. TCP and UDP carry everything to this listener's backend.
+                            Protocol is the protocol that clients use on this port. HTTP and HTTPS serve the claim's Ingresses.
+                            TCP and UDP forward all traffic to this listener's backend.
                           enum:
                           - HTTP
                           - HTTPS
@@ -441,9 +444,9 @@ spec:
                           type: string
                         proxyProtocol:
                           description: |-
-                            ProxyProtocol requires every connection to come from one of trustedProxies,
-                            and to start with a PROXY header, version 1 or 2, that gives the client's
-                            address. It is not for UDP. Default: false.
+                            ProxyProtocol requires every connection to start with a PROXY header, version 1 or 2, which gives
+                            the client's address. The connection must come from one of trustedProxies. A UDP listener cannot set
+                            this field. Default: false.
                           type: boolean
                       required:
                       - name
@@ -451,9 +454,8 @@ spec:
                       - protocol
                       type: object
                       x-kubernetes-validations:
-                      - message: a TCP or UDP listener needs a backend; an HTTP or
-                          HTTPS listener takes its backends from Ingresses, so remove
-                          it there
+                      - message: a TCP or UDP listener needs a backend, and an HTTP
+                          or HTTPS listener cannot have one; add or remove the backend
                         rule: (self.protocol == 'TCP' || self.protocol == 'UDP') ==
                           has(self.backend)
                       - message: a UDP listener cannot take the PROXY protocol; remove
@@ -471,8 +473,8 @@ spec:
                         == 'UDP') == (b.protocol == 'UDP')))
                   nodeAffinity:
                     description: |-
-                      NodeAffinity is as in a pod: it keeps the proxies on, or draws them to, nodes
-                      whose labels match, such as those with more than 16 cores.
+                      NodeAffinity works as in a pod. It requires or prefers nodes whose labels match, such as nodes with
+                      more than 16 cores.
                     properties:
                       preferredDuringSchedulingIgnoredDuringExecution:
                         description: |-
@@ -672,33 +674,32 @@ spec:
                   nodeSelector:
                     additionalProperties:
                       type: string
-                    description: NodeSelector keeps the proxies on nodes that have
-                      all these labels.
+                    description: NodeSelector restricts the proxies to nodes that
+                      have all of these labels.
                     maxProperties: 32
                     type: object
                   poolName:
                     description: |-
-                      PoolName names the AddressPool to take addresses from. Default: the first
-                      pool, by name, that assigns automatically and has room. Naming another pool
-                      later moves the load balancer to an address of that pool. With an exposure
-                      other than VirtualIP, only the pool's network is used.
+                      PoolName names the AddressPool to take addresses from. Naming another pool later moves the load
+                      balancer to an address in that pool. For an exposure other than VirtualIP, only the pool's network
+                      is used. Default: the first pool, by name, that has autoAssign and a free address.
                     maxLength: 253
                     type: string
                   replicas:
                     description: |-
-                      Replicas is the number of proxies, each on a node of its own. Where fewer
-                      nodes can run one, there are as many proxies as nodes. HostNetwork ignores
-                      it, and runs one on every selected node. Default: 2.
+                      Replicas is the number of proxies. Each runs on a different node, so there are never more proxies
+                      than suitable nodes. Exposure HostNetwork ignores this field, and runs a proxy on every selected
+                      node. Default: 2.
                     format: int32
                     maximum: 1000
                     minimum: 1
                     type: integer
                   resources:
                     description: |-
-                      Resources are the CPU and memory of each proxy. A limit alone is also the
-                      request. With no limit, the class's ceiling is the limit. What is left out is
-                      fitted to the namespace's ResourceQuotas and to the LimitRanges of Berth's namespace.
-                      Default: requests of 50m and 50Mi, or 160Mi with provider traefik.
+                      Resources sets the CPU and memory of each proxy. If you set only a limit, it is the request too. If
+                      you set no limit, the limit is the class's limits.resources. Berth fits the amounts that you leave
+                      out to the namespace's ResourceQuotas, and to the LimitRanges of Berth's namespace. Default:
+                      requests of 50m CPU and 50Mi of memory, or 160Mi for provider traefik.
                     properties:
                       limits:
                         additionalProperties:
@@ -707,8 +708,8 @@ spec:
                           - type: string
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
-                        description: 'Limits are the most that each proxy may use:
-                          cpu and memory.'
+                        description: Limits are the most cpu and memory that each
+                          proxy may use.
                         maxProperties: 2
                         type: object
                         x-kubernetes-validations:
@@ -725,8 +726,8 @@ spec:
                           - type: string
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
-                        description: 'Requests are what the scheduler sets aside for
-                          each proxy: cpu and memory.'
+                        description: Requests are the cpu and memory that the scheduler
+                          reserves for each proxy.
                         maxProperties: 2
                         type: object
                         x-kubernetes-validations:
@@ -739,8 +740,8 @@ spec:
                     type: object
                   tolerations:
                     description: |-
-                      Tolerations let the proxies run on tainted nodes, such as control-plane ones.
-                      The class must have each in its allowedTolerations or its defaults.
+                      Tolerations let the proxies run on tainted nodes, such as control-plane nodes. Each toleration must
+                      be in the class's allowedTolerations or in its defaults.
                     items:
                       description: |-
                         The pod this Toleration is attached to tolerates any taint that matches
@@ -783,8 +784,8 @@ spec:
                     x-kubernetes-list-type: atomic
                   trustedProxies:
                     description: |-
-                      TrustedProxies are the CIDRs of the proxies in front of this load balancer.
-                      Only their forwarded headers and PROXY headers are believed. Default: none.
+                      TrustedProxies lists the CIDRs of any proxies in front of this load balancer. Berth trusts forwarded
+                      headers and PROXY headers only from those addresses. Default: none.
                     items:
                       maxLength: 64
                       type: string
@@ -798,39 +799,42 @@ spec:
                     x-kubernetes-list-type: atomic
                 type: object
               f5:
-                description: F5 says which BIG-IP provider f5 programs.
+                description: F5 names the BIG-IP that provider f5 configures, and
+                  how to log in to it.
                 properties:
                   clusterName:
                     description: |-
-                      ClusterName marks all that Berth creates there, and tells this cluster from others
-                      that use the same device or project. A restored cluster with the same name adopts
-                      those objects, so no two live clusters may have one name. It is a DNS label.
+                      ClusterName is a DNS label that marks every object that Berth creates on the device or in the
+                      project. It separates this cluster's objects from those of other clusters. A restored cluster with
+                      the same name adopts the objects, so two running clusters must never have the same name.
                     maxLength: 32
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   credentialsSecretName:
                     description: |-
-                      CredentialsSecretName names a Secret in Berth's namespace: with username and password
-                      for f5, or a service account's key in credentials.json for gcp. Its ca.crt, if it has
-                      one, takes the place of the public roots in verifying the provider's certificate.
+                      CredentialsSecretName names a Secret in Berth's namespace. For f5, the Secret has the keys username
+                      and password. For gcp, it has a service account's key in credentials.json. If the Secret has a
+                      ca.crt, Berth verifies the provider's certificate against that, and not against the public roots.
                     maxLength: 253
                     type: string
                   loginProvider:
-                    description: 'LoginProvider is the BIG-IP''s name for what checks
-                      the password. Default: tmos.'
+                    description: 'LoginProvider names the BIG-IP''s authentication
+                      provider that checks the password. Default: tmos.'
                     maxLength: 128
                     type: string
                   members:
                     description: |-
-                      Members is where the provider sends traffic. NodePorts, the default, needs backends of
-                      type NodePort or LoadBalancer. Pods needs a route from the provider to the pods.
+                      Members is where the provider sends traffic. With NodePorts, each backend must be a Service of type
+                      NodePort or LoadBalancer. With Pods, the provider needs a network route to the pods. Default:
+                      NodePorts.
                     enum:
                     - NodePorts
                     - Pods
                     type: string
                   resyncSeconds:
-                    description: 'ResyncSeconds is how often edits that others made
-                      there are looked for, and undone. Default: 300.'
+                    description: |-
+                      ResyncSeconds is how often Berth looks for edits that others have made to its objects at the
+                      provider, and undoes them. Default: 300.
                     format: int32
                     maximum: 86400
                     minimum: 1
@@ -842,8 +846,8 @@ spec:
                     type: string
                   url:
                     description: |-
-                      URL is the BIG-IP's management interface, such as https://bigip.example.com.
-                      Editing it says that the same device has moved. For another device, use another class.
+                      URL is the BIG-IP's management interface, such as https://bigip.example.com. If you edit it, Berth
+                      assumes that the same device has moved. For a different device, create another class.
                     maxLength: 300
                     type: string
                 required:
@@ -851,46 +855,51 @@ spec:
                 - url
                 type: object
               gcp:
-                description: GCP says which Google Cloud project provider gcp programs.
+                description: GCP names the Google Cloud project that provider gcp
+                  uses, and how to log in to it.
                 properties:
                   clusterName:
                     description: |-
-                      ClusterName marks all that Berth creates there, and tells this cluster from others
-                      that use the same device or project. A restored cluster with the same name adopts
-                      those objects, so no two live clusters may have one name. It is a DNS label.
+                      ClusterName is a DNS label that marks every object that Berth creates on the device or in the
+                      project. It separates this cluster's objects from those of other clusters. A restored cluster with
+                      the same name adopts the objects, so two running clusters must never have the same name.
                     maxLength: 32
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   credentialsSecretName:
                     description: |-
-                      CredentialsSecretName names a Secret in Berth's namespace: with username and password
-                      for f5, or a service account's key in credentials.json for gcp. Its ca.crt, if it has
-                      one, takes the place of the public roots in verifying the provider's certificate.
+                      CredentialsSecretName names a Secret in Berth's namespace. For f5, the Secret has the keys username
+                      and password. For gcp, it has a service account's key in credentials.json. If the Secret has a
+                      ca.crt, Berth verifies the provider's certificate against that, and not against the public roots.
                     maxLength: 253
                     type: string
                   endpoint:
-                    description: 'Endpoint is the Compute Engine API, if not Google''s
-                      public one: an https URL that ends in /compute/v1/.'
+                    description: |-
+                      Endpoint is the URL of the Compute Engine API. It must use https, and end in /compute/v1/. Default:
+                      Google's public API.
                     maxLength: 300
                     type: string
                   hybridZone:
                     description: |-
-                      HybridZone is for a cluster outside Google Cloud, behind Cloud VPN or Interconnect:
-                      the zone nearest to it, such as europe-west1-b. Without it, the nodes must be VMs of the project.
+                      HybridZone is for a cluster outside Google Cloud that is connected by Cloud VPN or Interconnect. Set
+                      it to the zone nearest to the cluster, such as europe-west1-b. If it is unset, the nodes must be VMs
+                      in the project.
                     maxLength: 63
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   members:
                     description: |-
-                      Members is where the provider sends traffic. NodePorts, the default, needs backends of
-                      type NodePort or LoadBalancer. Pods needs a route from the provider to the pods.
+                      Members is where the provider sends traffic. With NodePorts, each backend must be a Service of type
+                      NodePort or LoadBalancer. With Pods, the provider needs a network route to the pods. Default:
+                      NodePorts.
                     enum:
                     - NodePorts
                     - Pods
                     type: string
                   network:
-                    description: 'Network is the name of the project''s VPC network
-                      that reaches the members. Default: default.'
+                    description: |-
+                      Network names the project's VPC network from which the nodes or pods can be reached. Default:
+                      default.
                     maxLength: 63
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
@@ -901,15 +910,17 @@ spec:
                     pattern: ^[a-z][-a-z0-9.:]*[a-z0-9]$
                     type: string
                   resyncSeconds:
-                    description: 'ResyncSeconds is how often edits that others made
-                      there are looked for, and undone. Default: 300.'
+                    description: |-
+                      ResyncSeconds is how often Berth looks for edits that others have made to its objects at the
+                      provider, and undoes them. Default: 300.
                     format: int32
                     maximum: 86400
                     minimum: 1
                     type: integer
                   workloadIdentity:
-                    description: WorkloadIdentity takes the operator's own Google
-                      credentials, in place of credentialsSecretName.
+                    description: |-
+                      WorkloadIdentity makes Berth use the operator pod's own Google credentials, in place of
+                      credentialsSecretName.
                     type: boolean
                 required:
                 - clusterName
@@ -917,23 +928,23 @@ spec:
                 type: object
               hostGrants:
                 description: |-
-                  HostGrants let more namespaces route a host of a shared claim. Without a grant,
-                  a host and its certificate belong to the namespace that routed the host first.
+                  HostGrants lets more namespaces route a host on a shared claim. Without a grant, a host and its
+                  certificate belong to the namespace that routed the host first.
                 items:
                   description: HostGrant lets namespaces route a host that another
                     namespace routed first.
                   properties:
                     host:
                       description: |-
-                        Host is written as in an Ingress: shop.example.com, or *.example.com.
-                        A wildcard also lets the namespaces take the free names that it covers.
-                        A lone * stands for the Gateway API routes that name no host.
+                        Host is written as in an Ingress, such as shop.example.com or *.example.com. A wildcard also lets
+                        the namespaces take any name under it that has no owner. A lone * means the Gateway API routes that
+                        name no host.
                       maxLength: 253
                       pattern: ^(\*|(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$
                       type: string
                     namespaces:
-                      description: Namespaces are the names of the namespaces that
-                        may route the host.
+                      description: Namespaces lists the namespaces that may route
+                        the host.
                       items:
                         maxLength: 63
                         type: string
@@ -950,15 +961,17 @@ spec:
                 x-kubernetes-list-type: atomic
               ingressClassGrants:
                 description: |-
-                  IngressClassGrants let a claim of this class serve another IngressClass name,
-                  or Ingresses that name no class. An IngressClass of that name is left as it is.
+                  IngressClassGrants lets a claim of this class also serve the Ingresses of another IngressClass, or
+                  the Ingresses that name no class. Berth does not create or change that IngressClass.
                 items:
-                  description: IngressClassGrant lets one claim serve Ingresses that
-                    do not name its own IngressClass.
+                  description: |-
+                    IngressClassGrant lets one claim serve Ingresses that name another IngressClass than the claim's
+                    own, or that name none.
                   properties:
                     claimRef:
-                      description: ClaimRef is the claim that serves them. Its ingressNamespaces
-                        still says from which namespaces.
+                      description: |-
+                        ClaimRef names the claim that serves those Ingresses. The claim's ingressNamespaces still decides
+                        which namespaces it serves.
                       properties:
                         kind:
                           default: LoadBalancerClaim
@@ -984,8 +997,8 @@ spec:
                       - namespace
                       type: object
                     default:
-                      description: Default also serves the Ingresses that name no
-                        class.
+                      description: Default makes the claim also serve the Ingresses
+                        that name no class.
                       type: boolean
                     name:
                       description: Name is the IngressClass name to serve, such as
@@ -1005,21 +1018,21 @@ spec:
                 x-kubernetes-list-type: atomic
               limits:
                 description: |-
-                  Limits bound what tenants may ask for. A namespace's totals and
-                  ResourceQuotas hold as well. In the classes builtin, nginx and traefik, a limit
-                  that is still as shipped takes the lowest value that any of the three has.
+                  Limits restrict what each claim may ask for. A namespace's totals and ResourceQuotas apply as well.
+                  If you lower a limit in the class builtin, it also applies in the classes nginx and traefik, unless
+                  you have edited that limit there.
                 properties:
                   claimsPerNamespace:
                     description: |-
-                      ClaimsPerNamespace is the most claims of this class that one namespace may have served.
-                      Claims of the classes builtin, nginx and traefik count together.
+                      ClaimsPerNamespace is the most claims of this class that Berth serves for one namespace. Claims of
+                      the classes builtin, nginx and traefik count together.
                     format: int32
                     minimum: 0
                     type: integer
                   drainTimeout:
                     description: |-
-                      DrainTimeout is the longest drainTimeout that a claim may have. Its proxy can delay
-                      a node's drain by twice that. Default: 10m, or the one in defaults if that is longer.
+                      DrainTimeout is the longest drainTimeout that a claim may have. A proxy can delay a node's drain by
+                      twice this time. Default: 10m, or the class's defaults.drainTimeout if that is longer.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -1039,8 +1052,8 @@ spec:
                       - type: string
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                       x-kubernetes-int-or-string: true
-                    description: Resources are the most cpu and memory that one proxy
-                      may request or be limited to.
+                    description: Resources is the most cpu and memory that one proxy
+                      may have, as a request or as a limit.
                     maxProperties: 2
                     type: object
                     x-kubernetes-validations:
@@ -1053,7 +1066,7 @@ spec:
                 type: object
               namespaceSelector:
                 description: 'NamespaceSelector selects the namespaces that may use
-                  the class. Default: all.'
+                  the class. Default: all namespaces.'
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.
@@ -1100,12 +1113,13 @@ spec:
                 x-kubernetes-map-type: atomic
               network:
                 description: |-
-                  Network is where proxies run, listen and are announced, if their pool names no
-                  network. A node's published address is then its address on this network.
+                  Network is the network on which the proxies run and listen, and on which their addresses are
+                  announced. A node is published with its address on this network. If a claim's pool names a network,
+                  that network wins.
                 properties:
                   cidrs:
-                    description: CIDRs pick the interface that has an address in one
-                      of these ranges.
+                    description: CIDRs picks the interface that has an address in
+                      one of these ranges.
                     items:
                       maxLength: 64
                       type: string
@@ -1128,11 +1142,11 @@ spec:
                 - message: set exactly one of interface and cidrs
                   rule: has(self.interface) != has(self.cidrs)
               nginx:
-                description: Nginx tunes provider nginx. Edits replace the proxies.
+                description: Nginx tunes provider nginx. An edit replaces the proxies.
                 properties:
                   image:
-                    description: 'Image must have nginx 1.31 on its PATH. Default:
-                      nginx:1.31.'
+                    description: 'Image is the container image. It must have nginx
+                      1.31 on its PATH. Default: nginx:1.31.'
                     maxLength: 512
                     pattern: ^[a-z0-9][-A-Za-z0-9_.:/@]*$
                     type: string
@@ -1144,23 +1158,25 @@ spec:
                     minimum: 1
                     type: integer
                   proxyBufferKiB:
-                    description: 'ProxyBufferKiB must hold a response''s headers.
-                      Default: 16.'
+                    description: |-
+                      ProxyBufferKiB is the size of the buffer for a backend's response headers, which must all fit in it.
+                      Default: 16.
                     format: int32
                     maximum: 1024
                     minimum: 4
                     type: integer
                   workerConnections:
-                    description: 'WorkerConnections is the most connections of one
-                      worker, to clients and backends together. Default: 2048.'
+                    description: |-
+                      WorkerConnections is the most connections that one worker may have, to clients and backends
+                      together. Default: 2048.
                     format: int32
                     maximum: 1048576
                     minimum: 256
                     type: integer
                   workers:
                     description: |-
-                      Workers is the number of worker processes. Default: one for each CPU of the proxy's limit.
-                      With a UDP listener it is always 1, so that a client has one session.
+                      Workers is the number of worker processes. With a UDP listener there is always one worker, so that
+                      each client has one session. Default: one for each CPU of the proxy's limit.
                     format: int32
                     maximum: 256
                     minimum: 1
@@ -1169,8 +1185,8 @@ spec:
               provider:
                 default: builtin
                 description: |-
-                  Provider is the engine that carries the traffic: builtin, which is the default,
-                  nginx, traefik, f5 or gcp. Changing it keeps the claims' addresses, except to or from gcp.
+                  Provider is what carries the traffic: builtin, nginx, traefik, f5 or gcp. If you change it, the
+                  claims keep their addresses, unless the change is to or from gcp. Default: builtin.
                 enum:
                 - builtin
                 - nginx
@@ -1181,9 +1197,9 @@ spec:
               reclaimPolicy:
                 default: Delete
                 description: |-
-                  ReclaimPolicy is what happens to a load balancer when its claim is deleted.
-                  Delete, the default, frees the address. Retain removes the proxies and keeps
-                  the address for a later claim of the same namespace and name.
+                  ReclaimPolicy is what happens to a load balancer when its claim is deleted. Delete frees the
+                  address. Retain removes the proxies, and keeps the address for a later claim with the same namespace
+                  and name. Default: Delete.
                 enum:
                 - Delete
                 - Retain
@@ -1195,23 +1211,25 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Annotations are for that controller, such as metallb.io/address-pool.
+                    description: Annotations are put on the Service for that controller,
+                      such as metallb.io/address-pool.
                     maxProperties: 64
                     type: object
                   loadBalancerClass:
                     description: |-
-                      LoadBalancerClass picks the controller that gives the Service its address.
-                      Default: none, which is the cluster's own.
+                      LoadBalancerClass picks the controller that gives the Service its address. Default: none, so the
+                      cluster's default controller does.
                     maxLength: 317
                     type: string
                 type: object
               traefik:
-                description: Traefik tunes provider traefik. Edits replace the proxies.
+                description: Traefik tunes provider traefik. An edit replaces the
+                  proxies.
                 properties:
                   dashboard:
                     description: |-
-                      Dashboard serves Traefik's dashboard on each proxy's loopback address, for kubectl
-                      port-forward. The port is in the LoadBalancer's status.engine. Default: false.
+                      Dashboard serves Traefik's dashboard on each proxy's loopback address, where kubectl port-forward
+                      can reach it. The port is in the LoadBalancer's status.engine.dashboardPort. Default: false.
                     type: boolean
                   idleConnectionsPerEndpoint:
                     description: 'IdleConnectionsPerEndpoint is how many connections
@@ -1221,8 +1239,9 @@ spec:
                     minimum: 1
                     type: integer
                   image:
-                    description: 'Image must have Traefik 3.7 on its PATH, and /bin/sh.
-                      Default: traefik:v3.7.'
+                    description: |-
+                      Image is the container image. It must have Traefik 3.7 on its PATH, and /bin/sh. Default:
+                      traefik:v3.7.
                     maxLength: 512
                     pattern: ^[a-z0-9][-A-Za-z0-9_.:/@]*$
                     type: string
@@ -1234,7 +1253,7 @@ spec:
                     minimum: 1
                     type: integer
                   logLevel:
-                    description: 'LogLevel is that of Traefik''s own log. Default:
+                    description: 'LogLevel is the level of Traefik''s own log. Default:
                       ERROR.'
                     enum:
                     - DEBUG
@@ -1247,15 +1266,15 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: Status says whether claims can use the class.
+            description: Status shows whether claims can use the class.
             properties:
               conditions:
                 description: |-
-                  Conditions: Ready sums up, and Stalled appears while a person must act; its
-                  message gives the remedy. A claim also has HighlyAvailable, true while its
-                  proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
-                  has a fault, and CertificateIssued, for its default certificate.
-                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
+                  Conditions describe the object's state. Ready is the summary. Stalled appears only while a person
+                  must act, and its message gives the remedy. AddressOutsidePools appears while an address is in use
+                  that its pool no longer lists. A claim has three more. HighlyAvailable is true while its proxies
+                  serve on at least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued
+                  is true once its default certificate is issued.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1316,8 +1335,8 @@ spec:
                 x-kubernetes-list-type: map
               observedGeneration:
                 description: |-
-                  ObservedGeneration is the metadata.generation that this status describes,
-                  or -1 while Berth has not seen the object.
+                  ObservedGeneration is the metadata.generation that this status describes. It is -1 until Berth has
+                  seen the object.
                 format: int64
                 type: integer
             type: object

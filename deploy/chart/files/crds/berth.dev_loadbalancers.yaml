@@ -50,10 +50,10 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          LoadBalancer is one load balancer: its addresses and whose they are. Berth
-          makes one, named KIND.NAMESPACE.NAME, for each claim, Gateway and Service of
-          type LoadBalancer that it serves; an admin can also make one for any of them to
-          bind to. Deleting one that is bound takes effect only when its owner goes.
+          LoadBalancer records the addresses and the owner of one load balancer. Berth creates a LoadBalancer
+          named KIND.NAMESPACE.NAME for each claim, Gateway and Service of type LoadBalancer that it serves.
+          An admin can also create a LoadBalancer for any of those to bind to. If you delete a bound
+          LoadBalancer, it stays until its owner is deleted.
         properties:
           apiVersion:
             description: |-
@@ -73,13 +73,14 @@ spec:
           metadata:
             type: object
           spec:
-            description: Spec holds the addresses and the owner, so that a backup
-              or a Git repository brings them back.
+            description: |-
+              Spec has the addresses and the owner, so that they can be restored from a backup or a Git
+              repository.
             properties:
               addresses:
                 description: |-
-                  Addresses belong to this load balancer, at most one of each family. One that
-                  an admin makes must list them; they need not be in a pool.
+                  Addresses lists the load balancer's IP addresses, at most one of each family. If an admin creates
+                  the LoadBalancer, this field is required, and the addresses need not be in a pool.
                 items:
                   maxLength: 64
                   type: string
@@ -95,8 +96,9 @@ spec:
                     one IPv6 address
                   rule: size(self) < 2 || self[0].contains(':') != self[1].contains(':')
               claimRef:
-                description: 'ClaimRef is the owner: the only one that may bind. It
-                  cannot change while bound.'
+                description: |-
+                  ClaimRef names the owner, which is the only object that may bind. It cannot change while the
+                  LoadBalancer is bound.
                 properties:
                   kind:
                     default: LoadBalancerClaim
@@ -122,14 +124,14 @@ spec:
                 - namespace
                 type: object
               className:
-                description: 'ClassName is the class of the claim that binds. Default:
-                  the claim''s choice.'
+                description: 'ClassName is the class that the bound claim must use.
+                  Default: the class that the claim chooses.'
                 maxLength: 253
                 type: string
               exposure:
                 description: |-
-                  Exposure is the claim's, if that is not VirtualIP. Only Berth sets it, and the
-                  addresses are then in status.
+                  Exposure is the claim's exposure, or empty for VirtualIP. Only Berth sets this field. If it is set,
+                  the addresses are in status.addresses and not in the spec.
                 enum:
                 - VirtualIP
                 - HostNetwork
@@ -139,8 +141,8 @@ spec:
                 type: string
               namespaceSelector:
                 description: |-
-                  NamespaceSelector, when there is no claimRef, selects the namespaces whose
-                  claims may bind, one at a time; {} means all. With neither, no claim may.
+                  NamespaceSelector selects the namespaces whose claims may bind, one claim at a time. {} selects all
+                  namespaces. It applies only if there is no claimRef. If both fields are unset, no claim may bind.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.
@@ -186,8 +188,8 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               provider:
-                description: Provider is the engine that carries the traffic, as the
-                  class gives it.
+                description: Provider is what carries the traffic. Berth copies it
+                  from the class.
                 enum:
                 - builtin
                 - nginx
@@ -197,9 +199,9 @@ spec:
                 type: string
               reclaimPolicy:
                 description: |-
-                  ReclaimPolicy is what happens when the bound claim is deleted: Delete removes
-                  this object, Retain keeps it and its addresses. Berth copies it from the
-                  class. Default, for one that an admin makes: Retain.
+                  ReclaimPolicy is what happens when the bound claim is deleted. Delete removes this LoadBalancer.
+                  Retain keeps it and its addresses. Berth copies the policy from the class. Default, if an admin
+                  creates the LoadBalancer: Retain.
                 enum:
                 - Delete
                 - Retain
@@ -208,14 +210,16 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: Status says who is bound, and where the load balancer runs.
+            description: Status shows which owner is bound, and where the load balancer
+              runs.
             properties:
               access:
-                description: Access is set for an exposure other than VirtualIP.
+                description: Access describes how clients reach the load balancer.
+                  It is unset for exposure VirtualIP.
                 properties:
                   addressTypes:
-                    description: AddressTypes pick a node's address when no network
-                      is named.
+                    description: AddressTypes picks which of a node's addresses is
+                      published, if no network is named.
                     items:
                       enum:
                       - InternalIP
@@ -228,20 +232,23 @@ spec:
                     type: array
                     x-kubernetes-list-type: set
                   adminPort:
-                    description: AdminPort is the nodes' port for the proxies' probes
-                      and metrics, with exposure HostNetwork.
+                    description: |-
+                      AdminPort is the port on the nodes for the proxies' probes and metrics. It is set only for exposure
+                      HostNetwork.
                     format: int32
                     type: integer
                   maxNodes:
-                    description: MaxNodes is how many proxies the class and the namespace's
-                      limits have admitted, with exposure HostNetwork.
+                    description: |-
+                      MaxNodes is the most nodes that may run a proxy, within the limits of the class and the namespace.
+                      It is set only for exposure HostNetwork.
                     format: int32
                     type: integer
                   network:
-                    description: Network is the one that the proxies are kept to.
+                    description: Network is the only network on which the proxies
+                      serve.
                     properties:
                       cidrs:
-                        description: CIDRs pick the interface that has an address
+                        description: CIDRs picks the interface that has an address
                           in one of these ranges.
                         items:
                           maxLength: 64
@@ -265,37 +272,38 @@ spec:
                     - message: set exactly one of interface and cidrs
                       rule: has(self.interface) != has(self.cidrs)
                   service:
-                    description: Service is the class's template, with exposure ClusterLoadBalancer.
+                    description: Service is a copy of the class's spec.service. It
+                      is set only for exposure ClusterLoadBalancer.
                     properties:
                       annotations:
                         additionalProperties:
                           type: string
-                        description: Annotations are for that controller, such as
-                          metallb.io/address-pool.
+                        description: Annotations are put on the Service for that controller,
+                          such as metallb.io/address-pool.
                         maxProperties: 64
                         type: object
                       loadBalancerClass:
                         description: |-
-                          LoadBalancerClass picks the controller that gives the Service its address.
-                          Default: none, which is the cluster's own.
+                          LoadBalancerClass picks the controller that gives the Service its address. Default: none, so the
+                          cluster's default controller does.
                         maxLength: 317
                         type: string
                     type: object
                 type: object
               addresses:
-                description: Addresses are where clients reach the load balancer,
-                  whatever its exposure.
+                description: Addresses lists where clients reach the load balancer,
+                  for every exposure.
                 items:
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
               conditions:
                 description: |-
-                  Conditions: Ready sums up, and Stalled appears while a person must act; its
-                  message gives the remedy. A claim also has HighlyAvailable, true while its
-                  proxies serve on two nodes or more, RoutesAccepted, false while an Ingress
-                  has a fault, and CertificateIssued, for its default certificate.
-                  AddressOutsidePools appears while an address is in use that its pool no longer lists.
+                  Conditions describe the object's state. Ready is the summary. Stalled appears only while a person
+                  must act, and its message gives the remedy. AddressOutsidePools appears while an address is in use
+                  that its pool no longer lists. A claim has three more. HighlyAvailable is true while its proxies
+                  serve on at least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued
+                  is true once its default certificate is issued.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -355,47 +363,51 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               engine:
-                description: Engine is set for a provider other than builtin.
+                description: Engine has the provider and its settings. It is unset
+                  for provider builtin.
                 properties:
                   dashboardPort:
-                    description: DashboardPort is where Traefik's dashboard is, on
-                      each proxy's loopback address.
+                    description: DashboardPort is the port of Traefik's dashboard,
+                      on each proxy's loopback address.
                     format: int32
                     type: integer
                   f5:
-                    description: F5 says which BIG-IP provider f5 programs.
+                    description: F5 names the BIG-IP that provider f5 configures,
+                      and how to log in to it.
                     properties:
                       clusterName:
                         description: |-
-                          ClusterName marks all that Berth creates there, and tells this cluster from others
-                          that use the same device or project. A restored cluster with the same name adopts
-                          those objects, so no two live clusters may have one name. It is a DNS label.
+                          ClusterName is a DNS label that marks every object that Berth creates on the device or in the
+                          project. It separates this cluster's objects from those of other clusters. A restored cluster with
+                          the same name adopts the objects, so two running clusters must never have the same name.
                         maxLength: 32
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                         type: string
                       credentialsSecretName:
                         description: |-
-                          CredentialsSecretName names a Secret in Berth's namespace: with username and password
-                          for f5, or a service account's key in credentials.json for gcp. Its ca.crt, if it has
-                          one, takes the place of the public roots in verifying the provider's certificate.
+                          CredentialsSecretName names a Secret in Berth's namespace. For f5, the Secret has the keys username
+                          and password. For gcp, it has a service account's key in credentials.json. If the Secret has a
+                          ca.crt, Berth verifies the provider's certificate against that, and not against the public roots.
                         maxLength: 253
                         type: string
                       loginProvider:
-                        description: 'LoginProvider is the BIG-IP''s name for what
-                          checks the password. Default: tmos.'
+                        description: 'LoginProvider names the BIG-IP''s authentication
+                          provider that checks the password. Default: tmos.'
                         maxLength: 128
                         type: string
                       members:
                         description: |-
-                          Members is where the provider sends traffic. NodePorts, the default, needs backends of
-                          type NodePort or LoadBalancer. Pods needs a route from the provider to the pods.
+                          Members is where the provider sends traffic. With NodePorts, each backend must be a Service of type
+                          NodePort or LoadBalancer. With Pods, the provider needs a network route to the pods. Default:
+                          NodePorts.
                         enum:
                         - NodePorts
                         - Pods
                         type: string
                       resyncSeconds:
-                        description: 'ResyncSeconds is how often edits that others
-                          made there are looked for, and undone. Default: 300.'
+                        description: |-
+                          ResyncSeconds is how often Berth looks for edits that others have made to its objects at the
+                          provider, and undoes them. Default: 300.
                         format: int32
                         maximum: 86400
                         minimum: 1
@@ -407,8 +419,8 @@ spec:
                         type: string
                       url:
                         description: |-
-                          URL is the BIG-IP's management interface, such as https://bigip.example.com.
-                          Editing it says that the same device has moved. For another device, use another class.
+                          URL is the BIG-IP's management interface, such as https://bigip.example.com. If you edit it, Berth
+                          assumes that the same device has moved. For a different device, create another class.
                         maxLength: 300
                         type: string
                     required:
@@ -416,47 +428,51 @@ spec:
                     - url
                     type: object
                   gcp:
-                    description: GCP says which Google Cloud project provider gcp
-                      programs.
+                    description: GCP names the Google Cloud project that provider
+                      gcp uses, and how to log in to it.
                     properties:
                       clusterName:
                         description: |-
-                          ClusterName marks all that Berth creates there, and tells this cluster from others
-                          that use the same device or project. A restored cluster with the same name adopts
-                          those objects, so no two live clusters may have one name. It is a DNS label.
+                          ClusterName is a DNS label that marks every object that Berth creates on the device or in the
+                          project. It separates this cluster's objects from those of other clusters. A restored cluster with
+                          the same name adopts the objects, so two running clusters must never have the same name.
                         maxLength: 32
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                         type: string
                       credentialsSecretName:
                         description: |-
-                          CredentialsSecretName names a Secret in Berth's namespace: with username and password
-                          for f5, or a service account's key in credentials.json for gcp. Its ca.crt, if it has
-                          one, takes the place of the public roots in verifying the provider's certificate.
+                          CredentialsSecretName names a Secret in Berth's namespace. For f5, the Secret has the keys username
+                          and password. For gcp, it has a service account's key in credentials.json. If the Secret has a
+                          ca.crt, Berth verifies the provider's certificate against that, and not against the public roots.
                         maxLength: 253
                         type: string
                       endpoint:
-                        description: 'Endpoint is the Compute Engine API, if not Google''s
-                          public one: an https URL that ends in /compute/v1/.'
+                        description: |-
+                          Endpoint is the URL of the Compute Engine API. It must use https, and end in /compute/v1/. Default:
+                          Google's public API.
                         maxLength: 300
                         type: string
                       hybridZone:
                         description: |-
-                          HybridZone is for a cluster outside Google Cloud, behind Cloud VPN or Interconnect:
-                          the zone nearest to it, such as europe-west1-b. Without it, the nodes must be VMs of the project.
+                          HybridZone is for a cluster outside Google Cloud that is connected by Cloud VPN or Interconnect. Set
+                          it to the zone nearest to the cluster, such as europe-west1-b. If it is unset, the nodes must be VMs
+                          in the project.
                         maxLength: 63
                         pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                         type: string
                       members:
                         description: |-
-                          Members is where the provider sends traffic. NodePorts, the default, needs backends of
-                          type NodePort or LoadBalancer. Pods needs a route from the provider to the pods.
+                          Members is where the provider sends traffic. With NodePorts, each backend must be a Service of type
+                          NodePort or LoadBalancer. With Pods, the provider needs a network route to the pods. Default:
+                          NodePorts.
                         enum:
                         - NodePorts
                         - Pods
                         type: string
                       network:
-                        description: 'Network is the name of the project''s VPC network
-                          that reaches the members. Default: default.'
+                        description: |-
+                          Network names the project's VPC network from which the nodes or pods can be reached. Default:
+                          default.
                         maxLength: 63
                         pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                         type: string
@@ -467,26 +483,29 @@ spec:
                         pattern: ^[a-z][-a-z0-9.:]*[a-z0-9]$
                         type: string
                       resyncSeconds:
-                        description: 'ResyncSeconds is how often edits that others
-                          made there are looked for, and undone. Default: 300.'
+                        description: |-
+                          ResyncSeconds is how often Berth looks for edits that others have made to its objects at the
+                          provider, and undoes them. Default: 300.
                         format: int32
                         maximum: 86400
                         minimum: 1
                         type: integer
                       workloadIdentity:
-                        description: WorkloadIdentity takes the operator's own Google
-                          credentials, in place of credentialsSecretName.
+                        description: |-
+                          WorkloadIdentity makes Berth use the operator pod's own Google credentials, in place of
+                          credentialsSecretName.
                         type: boolean
                     required:
                     - clusterName
                     - project
                     type: object
                   nginx:
-                    description: Nginx tunes provider nginx. Edits replace the proxies.
+                    description: Nginx tunes provider nginx. An edit replaces the
+                      proxies.
                     properties:
                       image:
-                        description: 'Image must have nginx 1.31 on its PATH. Default:
-                          nginx:1.31.'
+                        description: 'Image is the container image. It must have nginx
+                          1.31 on its PATH. Default: nginx:1.31.'
                         maxLength: 512
                         pattern: ^[a-z0-9][-A-Za-z0-9_.:/@]*$
                         type: string
@@ -498,30 +517,32 @@ spec:
                         minimum: 1
                         type: integer
                       proxyBufferKiB:
-                        description: 'ProxyBufferKiB must hold a response''s headers.
-                          Default: 16.'
+                        description: |-
+                          ProxyBufferKiB is the size of the buffer for a backend's response headers, which must all fit in it.
+                          Default: 16.
                         format: int32
                         maximum: 1024
                         minimum: 4
                         type: integer
                       workerConnections:
-                        description: 'WorkerConnections is the most connections of
-                          one worker, to clients and backends together. Default: 2048.'
+                        description: |-
+                          WorkerConnections is the most connections that one worker may have, to clients and backends
+                          together. Default: 2048.
                         format: int32
                         maximum: 1048576
                         minimum: 256
                         type: integer
                       workers:
                         description: |-
-                          Workers is the number of worker processes. Default: one for each CPU of the proxy's limit.
-                          With a UDP listener it is always 1, so that a client has one session.
+                          Workers is the number of worker processes. With a UDP listener there is always one worker, so that
+                          each client has one session. Default: one for each CPU of the proxy's limit.
                         format: int32
                         maximum: 256
                         minimum: 1
                         type: integer
                     type: object
                   provider:
-                    description: Provider is any but builtin.
+                    description: Provider is nginx, traefik, f5 or gcp.
                     enum:
                     - builtin
                     - nginx
@@ -530,13 +551,13 @@ spec:
                     - gcp
                     type: string
                   traefik:
-                    description: Traefik tunes provider traefik. Edits replace the
-                      proxies.
+                    description: Traefik tunes provider traefik. An edit replaces
+                      the proxies.
                     properties:
                       dashboard:
                         description: |-
-                          Dashboard serves Traefik's dashboard on each proxy's loopback address, for kubectl
-                          port-forward. The port is in the LoadBalancer's status.engine. Default: false.
+                          Dashboard serves Traefik's dashboard on each proxy's loopback address, where kubectl port-forward
+                          can reach it. The port is in the LoadBalancer's status.engine.dashboardPort. Default: false.
                         type: boolean
                       idleConnectionsPerEndpoint:
                         description: 'IdleConnectionsPerEndpoint is how many connections
@@ -546,8 +567,9 @@ spec:
                         minimum: 1
                         type: integer
                       image:
-                        description: 'Image must have Traefik 3.7 on its PATH, and
-                          /bin/sh. Default: traefik:v3.7.'
+                        description: |-
+                          Image is the container image. It must have Traefik 3.7 on its PATH, and /bin/sh. Default:
+                          traefik:v3.7.
                         maxLength: 512
                         pattern: ^[a-z0-9][-A-Za-z0-9_.:/@]*$
                         type: string
@@ -559,8 +581,8 @@ spec:
                         minimum: 1
                         type: integer
                       logLevel:
-                        description: 'LogLevel is that of Traefik''s own log. Default:
-                          ERROR.'
+                        description: 'LogLevel is the level of Traefik''s own log.
+                          Default: ERROR.'
                         enum:
                         - DEBUG
                         - INFO
@@ -572,16 +594,18 @@ spec:
                 - provider
                 type: object
               footprints:
-                description: Footprints lists where it may have objects outside the
-                  cluster. Its deletion waits until this is empty.
+                description: |-
+                  Footprints lists the F5 devices and Google Cloud projects where the load balancer may have objects.
+                  Its deletion waits until this list is empty.
                 items:
                   description: |-
-                    Footprint is a device or project where a load balancer may have objects. It is
-                    stored before the first is created, and dropped once the last is gone.
+                    RemoteTarget is an F5 device or a Google Cloud project where a load balancer may have objects. Berth
+                    records it before creating the first object there, and removes it after deleting the last.
                   properties:
                     addresses:
-                      description: Addresses are those from a pool that the device
-                        may answer for. No one else gets them meanwhile.
+                      description: |-
+                        Addresses lists the addresses from a pool that the device may still answer for. Berth gives them to
+                        no other load balancer while they are listed.
                       items:
                         type: string
                       type: array
@@ -591,44 +615,47 @@ spec:
                         from.
                       type: string
                     dashboardPort:
-                      description: DashboardPort is where Traefik's dashboard is,
+                      description: DashboardPort is the port of Traefik's dashboard,
                         on each proxy's loopback address.
                       format: int32
                       type: integer
                     f5:
-                      description: F5 says which BIG-IP provider f5 programs.
+                      description: F5 names the BIG-IP that provider f5 configures,
+                        and how to log in to it.
                       properties:
                         clusterName:
                           description: |-
-                            ClusterName marks all that Berth creates there, and tells this cluster from others
-                            that use the same device or project. A restored cluster with the same name adopts
-                            those objects, so no two live clusters may have one name. It is a DNS label.
+                            ClusterName is a DNS label that marks every object that Berth creates on the device or in the
+                            project. It separates this cluster's objects from those of other clusters. A restored cluster with
+                            the same name adopts the objects, so two running clusters must never have the same name.
                           maxLength: 32
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         credentialsSecretName:
                           description: |-
-                            CredentialsSecretName names a Secret in Berth's namespace: with username and password
-                            for f5, or a service account's key in credentials.json for gcp. Its ca.crt, if it has
-                            one, takes the place of the public roots in verifying the provider's certificate.
+                            CredentialsSecretName names a Secret in Berth's namespace. For f5, the Secret has the keys username
+                            and password. For gcp, it has a service account's key in credentials.json. If the Secret has a
+                            ca.crt, Berth verifies the provider's certificate against that, and not against the public roots.
                           maxLength: 253
                           type: string
                         loginProvider:
-                          description: 'LoginProvider is the BIG-IP''s name for what
-                            checks the password. Default: tmos.'
+                          description: 'LoginProvider names the BIG-IP''s authentication
+                            provider that checks the password. Default: tmos.'
                           maxLength: 128
                           type: string
                         members:
                           description: |-
-                            Members is where the provider sends traffic. NodePorts, the default, needs backends of
-                            type NodePort or LoadBalancer. Pods needs a route from the provider to the pods.
+                            Members is where the provider sends traffic. With NodePorts, each backend must be a Service of type
+                            NodePort or LoadBalancer. With Pods, the provider needs a network route to the pods. Default:
+                            NodePorts.
                           enum:
                           - NodePorts
                           - Pods
                           type: string
                         resyncSeconds:
-                          description: 'ResyncSeconds is how often edits that others
-                            made there are looked for, and undone. Default: 300.'
+                          description: |-
+                            ResyncSeconds is how often Berth looks for edits that others have made to its objects at the
+                            provider, and undoes them. Default: 300.
                           format: int32
                           maximum: 86400
                           minimum: 1
@@ -640,8 +667,8 @@ spec:
                           type: string
                         url:
                           description: |-
-                            URL is the BIG-IP's management interface, such as https://bigip.example.com.
-                            Editing it says that the same device has moved. For another device, use another class.
+                            URL is the BIG-IP's management interface, such as https://bigip.example.com. If you edit it, Berth
+                            assumes that the same device has moved. For a different device, create another class.
                           maxLength: 300
                           type: string
                       required:
@@ -649,47 +676,51 @@ spec:
                       - url
                       type: object
                     gcp:
-                      description: GCP says which Google Cloud project provider gcp
-                        programs.
+                      description: GCP names the Google Cloud project that provider
+                        gcp uses, and how to log in to it.
                       properties:
                         clusterName:
                           description: |-
-                            ClusterName marks all that Berth creates there, and tells this cluster from others
-                            that use the same device or project. A restored cluster with the same name adopts
-                            those objects, so no two live clusters may have one name. It is a DNS label.
+                            ClusterName is a DNS label that marks every object that Berth creates on the device or in the
+                            project. It separates this cluster's objects from those of other clusters. A restored cluster with
+                            the same name adopts the objects, so two running clusters must never have the same name.
                           maxLength: 32
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         credentialsSecretName:
                           description: |-
-                            CredentialsSecretName names a Secret in Berth's namespace: with username and password
-                            for f5, or a service account's key in credentials.json for gcp. Its ca.crt, if it has
-                            one, takes the place of the public roots in verifying the provider's certificate.
+                            CredentialsSecretName names a Secret in Berth's namespace. For f5, the Secret has the keys username
+                            and password. For gcp, it has a service account's key in credentials.json. If the Secret has a
+                            ca.crt, Berth verifies the provider's certificate against that, and not against the public roots.
                           maxLength: 253
                           type: string
                         endpoint:
-                          description: 'Endpoint is the Compute Engine API, if not
-                            Google''s public one: an https URL that ends in /compute/v1/.'
+                          description: |-
+                            Endpoint is the URL of the Compute Engine API. It must use https, and end in /compute/v1/. Default:
+                            Google's public API.
                           maxLength: 300
                           type: string
                         hybridZone:
                           description: |-
-                            HybridZone is for a cluster outside Google Cloud, behind Cloud VPN or Interconnect:
-                            the zone nearest to it, such as europe-west1-b. Without it, the nodes must be VMs of the project.
+                            HybridZone is for a cluster outside Google Cloud that is connected by Cloud VPN or Interconnect. Set
+                            it to the zone nearest to the cluster, such as europe-west1-b. If it is unset, the nodes must be VMs
+                            in the project.
                           maxLength: 63
                           pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         members:
                           description: |-
-                            Members is where the provider sends traffic. NodePorts, the default, needs backends of
-                            type NodePort or LoadBalancer. Pods needs a route from the provider to the pods.
+                            Members is where the provider sends traffic. With NodePorts, each backend must be a Service of type
+                            NodePort or LoadBalancer. With Pods, the provider needs a network route to the pods. Default:
+                            NodePorts.
                           enum:
                           - NodePorts
                           - Pods
                           type: string
                         network:
-                          description: 'Network is the name of the project''s VPC
-                            network that reaches the members. Default: default.'
+                          description: |-
+                            Network names the project's VPC network from which the nodes or pods can be reached. Default:
+                            default.
                           maxLength: 63
                           pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                           type: string
@@ -700,26 +731,29 @@ spec:
                           pattern: ^[a-z][-a-z0-9.:]*[a-z0-9]$
                           type: string
                         resyncSeconds:
-                          description: 'ResyncSeconds is how often edits that others
-                            made there are looked for, and undone. Default: 300.'
+                          description: |-
+                            ResyncSeconds is how often Berth looks for edits that others have made to its objects at the
+                            provider, and undoes them. Default: 300.
                           format: int32
                           maximum: 86400
                           minimum: 1
                           type: integer
                         workloadIdentity:
-                          description: WorkloadIdentity takes the operator's own Google
-                            credentials, in place of credentialsSecretName.
+                          description: |-
+                            WorkloadIdentity makes Berth use the operator pod's own Google credentials, in place of
+                            credentialsSecretName.
                           type: boolean
                       required:
                       - clusterName
                       - project
                       type: object
                     nginx:
-                      description: Nginx tunes provider nginx. Edits replace the proxies.
+                      description: Nginx tunes provider nginx. An edit replaces the
+                        proxies.
                       properties:
                         image:
-                          description: 'Image must have nginx 1.31 on its PATH. Default:
-                            nginx:1.31.'
+                          description: 'Image is the container image. It must have
+                            nginx 1.31 on its PATH. Default: nginx:1.31.'
                           maxLength: 512
                           pattern: ^[a-z0-9][-A-Za-z0-9_.:/@]*$
                           type: string
@@ -731,31 +765,32 @@ spec:
                           minimum: 1
                           type: integer
                         proxyBufferKiB:
-                          description: 'ProxyBufferKiB must hold a response''s headers.
-                            Default: 16.'
+                          description: |-
+                            ProxyBufferKiB is the size of the buffer for a backend's response headers, which must all fit in it.
+                            Default: 16.
                           format: int32
                           maximum: 1024
                           minimum: 4
                           type: integer
                         workerConnections:
-                          description: 'WorkerConnections is the most connections
-                            of one worker, to clients and backends together. Default:
-                            2048.'
+                          description: |-
+                            WorkerConnections is the most connections that one worker may have, to clients and backends
+                            together. Default: 2048.
                           format: int32
                           maximum: 1048576
                           minimum: 256
                           type: integer
                         workers:
                           description: |-
-                            Workers is the number of worker processes. Default: one for each CPU of the proxy's limit.
-                            With a UDP listener it is always 1, so that a client has one session.
+                            Workers is the number of worker processes. With a UDP listener there is always one worker, so that
+                            each client has one session. Default: one for each CPU of the proxy's limit.
                           format: int32
                           maximum: 256
                           minimum: 1
                           type: integer
                       type: object
                     provider:
-                      description: Provider is any but builtin.
+                      description: Provider is nginx, traefik, f5 or gcp.
                       enum:
                       - builtin
                       - nginx
@@ -764,13 +799,13 @@ spec:
                       - gcp
                       type: string
                     traefik:
-                      description: Traefik tunes provider traefik. Edits replace the
-                        proxies.
+                      description: Traefik tunes provider traefik. An edit replaces
+                        the proxies.
                       properties:
                         dashboard:
                           description: |-
-                            Dashboard serves Traefik's dashboard on each proxy's loopback address, for kubectl
-                            port-forward. The port is in the LoadBalancer's status.engine. Default: false.
+                            Dashboard serves Traefik's dashboard on each proxy's loopback address, where kubectl port-forward
+                            can reach it. The port is in the LoadBalancer's status.engine.dashboardPort. Default: false.
                           type: boolean
                         idleConnectionsPerEndpoint:
                           description: 'IdleConnectionsPerEndpoint is how many connections
@@ -780,8 +815,9 @@ spec:
                           minimum: 1
                           type: integer
                         image:
-                          description: 'Image must have Traefik 3.7 on its PATH, and
-                            /bin/sh. Default: traefik:v3.7.'
+                          description: |-
+                            Image is the container image. It must have Traefik 3.7 on its PATH, and /bin/sh. Default:
+                            traefik:v3.7.
                           maxLength: 512
                           pattern: ^[a-z0-9][-A-Za-z0-9_.:/@]*$
                           type: string
@@ -793,8 +829,8 @@ spec:
                           minimum: 1
                           type: integer
                         logLevel:
-                          description: 'LogLevel is that of Traefik''s own log. Default:
-                            ERROR.'
+                          description: 'LogLevel is the level of Traefik''s own log.
+                            Default: ERROR.'
                           enum:
                           - DEBUG
                           - INFO
@@ -810,8 +846,8 @@ spec:
                 x-kubernetes-list-type: atomic
               gatewayPorts:
                 description: |-
-                  GatewayPorts are the ports that Gateways have opened, such as 8443/HTTPS. While its
-                  owner's request is refused, no other is opened on the nodes.
+                  GatewayPorts lists the ports that Gateways have opened, such as 8443/HTTPS. While the owner's
+                  current spec is refused, Berth opens no further port on the nodes.
                 items:
                   type: string
                 type: array
@@ -822,17 +858,18 @@ spec:
                   description: Holder is the node that answers for an address.
                   properties:
                     address:
-                      description: Address is the address held.
+                      description: Address is one of the load balancer's addresses.
                       type: string
                     interface:
-                      description: Interface is the network interface that it answers
-                        on.
+                      description: Interface is the network interface on which the
+                        speaker answers.
                       type: string
                     node:
-                      description: Node is the node whose speaker answers for it.
+                      description: Node is the node whose speaker answers for the
+                        address.
                       type: string
                     reason:
-                      description: Reason is why the address came to this node.
+                      description: Reason is why the address moved to this node.
                       type: string
                   required:
                   - address
@@ -846,7 +883,7 @@ spec:
                     by the subnet that it is on.
                   properties:
                     cidrs:
-                      description: CIDRs pick the interface that has an address in
+                      description: CIDRs picks the interface that has an address in
                         one of these ranges.
                       items:
                         maxLength: 64
@@ -870,16 +907,16 @@ spec:
                   - message: set exactly one of interface and cidrs
                     rule: has(self.interface) != has(self.cidrs)
                 description: |-
-                  Networks has, for each address whose pool names a network, that network. It
-                  stays in force if the pool is deleted or no longer lists the address.
+                  Networks maps each address to its pool's network, if the pool names one. The address stays on that
+                  network if the pool is deleted or stops listing the address.
                 maxProperties: 2
                 type: object
               nodePorts:
-                description: NodePorts lists each listener's port on the nodes, with
-                  exposure NodePort.
+                description: NodePorts lists the node port of each listener. It is
+                  set only for exposure NodePort.
                 items:
-                  description: NodePort is where a listener is on each node, with
-                    exposure NodePort.
+                  description: NodePort is the port of one listener on each node,
+                    for exposure NodePort.
                   properties:
                     listener:
                       description: Listener is the listener's name.
@@ -895,31 +932,34 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               nodes:
-                description: Nodes lists the nodes that serve on their own address,
-                  and the selected ones that are left out, with the cause.
+                description: |-
+                  Nodes lists the nodes that serve on their own address. It also lists each selected node that does
+                  not serve, with the cause.
                 items:
-                  description: Node is a node that serves a load balancer on its own
-                    address, or is left out.
+                  description: |-
+                    Node is a node that serves a load balancer on its own address, or that is selected but does not
+                    serve.
                   properties:
                     addresses:
-                      description: Addresses are where clients reach the node, with
+                      description: Addresses lists where clients reach the node, for
                         exposure HostNetwork or NodePort.
                       items:
                         type: string
                       type: array
                       x-kubernetes-list-type: atomic
                     message:
-                      description: Message gives the values and the remedy.
+                      description: Message explains the reason, and gives the remedy.
                       type: string
                     name:
                       description: Name is the node's name.
                       type: string
                     reason:
-                      description: Reason is why it does not, such as PortTaken or
-                        OffNetwork.
+                      description: Reason is why the node does not serve, such as
+                        PortTaken or OffNetwork.
                       type: string
                     serving:
-                      description: Serving is true while it takes requests there.
+                      description: Serving is true while the node takes requests at
+                        those addresses.
                       type: boolean
                   required:
                   - name
@@ -929,24 +969,24 @@ spec:
                 x-kubernetes-list-type: atomic
               observedGeneration:
                 description: |-
-                  ObservedGeneration is the metadata.generation that this status describes,
-                  or -1 while Berth has not seen the object.
+                  ObservedGeneration is the metadata.generation that this status describes. It is -1 until Berth has
+                  seen the object.
                 format: int64
                 type: integer
               owner:
-                description: Owner is the NAMESPACE/NAME that it is bound to or reserved
-                  for.
+                description: Owner is the NAMESPACE/NAME of the object that the load
+                  balancer is bound to or reserved for.
                 type: string
               phase:
                 description: |-
-                  Phase is Bound while a claim uses it, Reserved while it waits for the claim in
-                  spec.claimRef, and otherwise Available.
+                  Phase is Bound while an owner uses the load balancer. It is Reserved while the load balancer waits
+                  for the owner in spec.claimRef. Otherwise it is Available.
                 maxLength: 32
                 type: string
               pools:
                 additionalProperties:
                   type: string
-                description: Pools has, for each address that came from a pool, the
+                description: Pools maps each address that came from a pool to the
                   last pool that listed it.
                 maxProperties: 2
                 type: object
@@ -959,10 +999,11 @@ spec:
                       description: Name is the pod's name.
                       type: string
                     node:
-                      description: Node is the node that it runs on, once it is scheduled.
+                      description: Node is the node that the pod runs on. It is empty
+                        until the pod is scheduled.
                       type: string
                     serving:
-                      description: Serving is true while it takes requests.
+                      description: Serving is true while the proxy takes requests.
                       type: boolean
                   required:
                   - name
@@ -972,8 +1013,8 @@ spec:
                 x-kubernetes-list-type: atomic
               settings:
                 description: |-
-                  Settings are the last settings of its claim that were accepted, with the
-                  defaults filled in. They stay in force while a later edit is refused.
+                  Settings are the claim's last accepted settings, with the defaults filled in. If a later edit of the
+                  claim is refused, these settings stay in force.
                 properties:
                   accessLog:
                     description: |-
@@ -984,17 +1025,17 @@ spec:
                     additionalProperties:
                       type: string
                     description: |-
-                      AnnotationDefaults stand in for ingress-nginx's ConfigMap. Each key is an annotation's
-                      name with no prefix, such as proxy-body-size, and holds for the Ingresses that do not set it.
-                      The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are taken too.
+                      AnnotationDefaults replaces ingress-nginx's ConfigMap. Each key is the name of an annotation without
+                      its prefix, such as proxy-body-size. The value applies to every Ingress that does not set that
+                      annotation. The keys hsts, hsts-max-age, hsts-include-subdomains and hsts-preload are accepted too.
                     maxProperties: 64
                     type: object
                   certificateNames:
                     description: |-
-                      CertificateNames are DNS names for the default certificate, beside the load
-                      balancer's addresses. The class's CA issues that certificate, and the class's
-                      allowedCertificateNames must allow each name. It is served when no Ingress has
-                      one for the name that the client asks for.
+                      CertificateNames adds DNS names to the default certificate, which always names the load balancer's
+                      addresses. The default certificate is served when no Ingress has a certificate for the name that a
+                      client asks for. The class's CA issues it, and the class's allowedCertificateNames must allow each
+                      name.
                     items:
                       maxLength: 253
                       pattern: ^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -1004,14 +1045,15 @@ spec:
                     x-kubernetes-list-type: set
                   compatibility:
                     description: |-
-                      Compatibility takes another controller's defaults in place of the Ingress
-                      specification's. IngressNginx brings its HTTPS redirect, HSTS, 1m limit on bodies,
-                      path matching and forwarded headers. Its annotations work with or without this.
+                      Compatibility makes the proxies follow another controller's defaults, and not those of the Ingress
+                      specification. IngressNginx turns on ingress-nginx's HTTPS redirect, HSTS, 1m limit on request
+                      bodies, path matching and forwarded headers. The annotations of ingress-nginx work with or without
+                      this field.
                     enum:
                     - IngressNginx
                     type: string
                   defaultBackend:
-                    description: 'DefaultBackend gets the requests that match no rule.
+                    description: 'DefaultBackend gets the requests that match no route.
                       Default: a plain 404.'
                     properties:
                       service:
@@ -1051,8 +1093,8 @@ spec:
                     type: object
                   defaultCertificate:
                     description: |-
-                      DefaultCertificate is served in place of the certificate that Berth issues.
-                      While its Secret is missing, the issued one is served.
+                      DefaultCertificate is your own certificate, to serve in place of the default certificate that Berth
+                      issues. While its Secret is missing, the proxies serve Berth's certificate.
                     properties:
                       secretName:
                         description: SecretName names a Secret in the claim's namespace,
@@ -1065,10 +1107,10 @@ spec:
                     type: object
                   drainTimeout:
                     description: |-
-                      DrainTimeout is how long a stopping proxy lets each open connection finish, such
-                      as 90s or 10m, and at most the class's limits.drainTimeout. A proxy that keeps getting
-                      long connections waits up to twice as long. Changing it replaces the proxies.
-                      Default: 60s, or that limit if it is less.
+                      DrainTimeout is how long a stopping proxy lets each open connection finish, such as 90s or 10m. The
+                      maximum is the class's limits.drainTimeout. If long connections keep arriving, the proxy can take up
+                      to twice this time to stop. Changing the field replaces the proxies. Default: 60s, or the class's
+                      limit if that is shorter.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -1078,12 +1120,11 @@ spec:
                         <= duration('1h')
                   exposure:
                     description: |-
-                      Exposure is how clients reach the proxies. VirtualIP announces an address
-                      from a pool on the LAN. HostNetwork runs a proxy on the own ports of every
-                      selected node. NodePort opens a high port on the nodes that have a proxy.
-                      ClusterLoadBalancer takes an address from the cloud or MetalLB. Provider is the
-                      one exposure of provider gcp, which gives the address itself. Default: the
-                      one that the claim already has, else the first of the class's allowedExposures.
+                      Exposure is how clients reach the proxies. VirtualIP announces an address from a pool on the LAN.
+                      HostNetwork runs a proxy on every selected node, on the node's own ports. NodePort opens a high port
+                      on each node that has a proxy. ClusterLoadBalancer gets an address from the cloud or from MetalLB.
+                      Provider is only for provider gcp, which assigns the address itself. Default: the exposure that the
+                      claim already has. A new claim gets the class's default, or else the first of its allowedExposures.
                     enum:
                     - VirtualIP
                     - HostNetwork
@@ -1093,8 +1134,9 @@ spec:
                     type: string
                   ingressNamespaces:
                     description: |-
-                      IngressNamespaces selects other namespaces whose Ingresses may bind; {} means
-                      all. The class must set allowSharing. The claim's own namespace always may.
+                      IngressNamespaces selects the other namespaces whose Ingresses this claim serves. {} selects all
+                      namespaces. The class must set allowSharing. The Ingresses of the claim's own namespace need no
+                      selector.
                     properties:
                       matchExpressions:
                         description: matchExpressions is a list of label selector
@@ -1141,9 +1183,9 @@ spec:
                     x-kubernetes-map-type: atomic
                   ipFamilies:
                     description: |-
-                      IPFamilies lists the families to have an address of. The cluster's Services
-                      must support them. Default: those of spec.addresses, else IPv4, else IPv6 if
-                      the pools have nothing else.
+                      IPFamilies lists the IP families that the load balancer gets an address of. The cluster's Services
+                      must support each family. Default: the families of spec.addresses. If that is empty, the default is
+                      IPv4, or IPv6 if the pools have only IPv6.
                     items:
                       description: |-
                         IPFamily represents the IP Family (IPv4 or IPv6). This type is used
@@ -1157,15 +1199,15 @@ spec:
                     x-kubernetes-list-type: set
                   listeners:
                     description: |-
-                      Listeners are the ports to serve. Default: HTTP on 80 and HTTPS on 443.
-                      A port number can be used twice: once for UDP, and once for another protocol.
+                      Listeners lists the ports to serve. A port number can be used twice: once for UDP, and once for
+                      another protocol. Default: HTTP on 80 and HTTPS on 443.
                     items:
                       description: Listener is one port of a load balancer.
                       properties:
                         backend:
                           description: |-
-                            Backend gets the traffic of a TCP or UDP listener. The Service's port must be
-                            of the same protocol. While it is missing, this listener turns clients away.
+                            Backend gets the traffic of a TCP or UDP listener. The Service's port must have the same protocol as
+                            the listener. While the Service or its port is missing, the listener refuses clients.
                           properties:
                             service:
                               description: Service is a Service in the claim's namespace.
@@ -1204,22 +1246,23 @@ spec:
                           - service
                           type: object
                         name:
-                          description: Name tells this listener from the claim's others.
-                            It is a DNS label.
+                          description: Name identifies the listener, and must be unique
+                            in the claim. It is a DNS label.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         nodePort:
                           description: |-
-                            NodePort is the port on the nodes, with exposure NodePort. It must be free, and
-                            in the cluster's range, usually 30000 to 32767. Default: one that Kubernetes picks.
+                            NodePort is the port on the nodes, for exposure NodePort. It must be free, and in the cluster's node
+                            port range, which is usually 30000 to 32767. Default: a port that Kubernetes picks.
                           format: int32
                           maximum: 65535
                           minimum: 1
                           type: integer
                         port:
-                          description: Port is the port on the load balancer's addresses.
-                            9254 is taken by the proxy itself.
+                          description: |-
+                            Port is the port on the load balancer's addresses. It cannot be 9254, which is the proxy's admin
+                            port.
                           format: int32
                           maximum: 65535
                           minimum: 1
@@ -1229,8 +1272,8 @@ spec:
                             rule: self != 9254
                         protocol:
                           description: |-
-                            Protocol is what clients speak on this port. HTTP and HTTPS serve the
-                            claim's Ingresses. TCP and UDP carry everything to this listener's backend.
+                            Protocol is the protocol that clients use on this port. HTTP and HTTPS serve the claim's Ingresses.
+                            TCP and UDP forward all traffic to this listener's backend.
                           enum:
                           - HTTP
                           - HTTPS
@@ -1239,9 +1282,9 @@ spec:
                           type: string
                         proxyProtocol:
                           description: |-
-                            ProxyProtocol requires every connection to come from one of trustedProxies,
-                            and to start with a PROXY header, version 1 or 2, that gives the client's
-                            address. It is not for UDP. Default: false.
+                            ProxyProtocol requires every connection to start with a PROXY header, version 1 or 2, which gives
+                            the client's address. The connection must come from one of trustedProxies. A UDP listener cannot set
+                            this field. Default: false.
                           type: boolean
                       required:
                       - name
@@ -1249,9 +1292,8 @@ spec:
                       - protocol
                       type: object
                       x-kubernetes-validations:
-                      - message: a TCP or UDP listener needs a backend; an HTTP or
-                          HTTPS listener takes its backends from Ingresses, so remove
-                          it there
+                      - message: a TCP or UDP listener needs a backend, and an HTTP
+                          or HTTPS listener cannot have one; add or remove the backend
                         rule: (self.protocol == 'TCP' || self.protocol == 'UDP') ==
                           has(self.backend)
                       - message: a UDP listener cannot take the PROXY protocol; remove
@@ -1269,8 +1311,8 @@ spec:
                         == 'UDP') == (b.protocol == 'UDP')))
                   nodeAffinity:
                     description: |-
-                      NodeAffinity is as in a pod: it keeps the proxies on, or draws them to, nodes
-                      whose labels match, such as those with more than 16 cores.
+                      NodeAffinity works as in a pod. It requires or prefers nodes whose labels match, such as nodes with
+                      more than 16 cores.
                     properties:
                       preferredDuringSchedulingIgnoredDuringExecution:
                         description: |-
@@ -1470,33 +1512,32 @@ spec:
                   nodeSelector:
                     additionalProperties:
                       type: string
-                    description: NodeSelector keeps the proxies on nodes that have
-                      all these labels.
+                    description: NodeSelector restricts the proxies to nodes that
+                      have all of these labels.
                     maxProperties: 32
                     type: object
                   poolName:
                     description: |-
-                      PoolName names the AddressPool to take addresses from. Default: the first
-                      pool, by name, that assigns automatically and has room. Naming another pool
-                      later moves the load balancer to an address of that pool. With an exposure
-                      other than VirtualIP, only the pool's network is used.
+                      PoolName names the AddressPool to take addresses from. Naming another pool later moves the load
+                      balancer to an address in that pool. For an exposure other than VirtualIP, only the pool's network
+                      is used. Default: the first pool, by name, that has autoAssign and a free address.
                     maxLength: 253
                     type: string
                   replicas:
                     description: |-
-                      Replicas is the number of proxies, each on a node of its own. Where fewer
-                      nodes can run one, there are as many proxies as nodes. HostNetwork ignores
-                      it, and runs one on every selected node. Default: 2.
+                      Replicas is the number of proxies. Each runs on a different node, so there are never more proxies
+                      than suitable nodes. Exposure HostNetwork ignores this field, and runs a proxy on every selected
+                      node. Default: 2.
                     format: int32
                     maximum: 1000
                     minimum: 1
                     type: integer
                   resources:
                     description: |-
-                      Resources are the CPU and memory of each proxy. A limit alone is also the
-                      request. With no limit, the class's ceiling is the limit. What is left out is
-                      fitted to the namespace's ResourceQuotas and to the LimitRanges of Berth's namespace.
-                      Default: requests of 50m and 50Mi, or 160Mi with provider traefik.
+                      Resources sets the CPU and memory of each proxy. If you set only a limit, it is the request too. If
+                      you set no limit, the limit is the class's limits.resources. Berth fits the amounts that you leave
+                      out to the namespace's ResourceQuotas, and to the LimitRanges of Berth's namespace. Default:
+                      requests of 50m CPU and 50Mi of memory, or 160Mi for provider traefik.
                     properties:
                       limits:
                         additionalProperties:
@@ -1505,8 +1546,8 @@ spec:
                           - type: string
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
-                        description: 'Limits are the most that each proxy may use:
-                          cpu and memory.'
+                        description: Limits are the most cpu and memory that each
+                          proxy may use.
                         maxProperties: 2
                         type: object
                         x-kubernetes-validations:
@@ -1523,8 +1564,8 @@ spec:
                           - type: string
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
-                        description: 'Requests are what the scheduler sets aside for
-                          each proxy: cpu and memory.'
+                        description: Requests are the cpu and memory that the scheduler
+                          reserves for each proxy.
                         maxProperties: 2
                         type: object
                         x-kubernetes-validations:
@@ -1537,8 +1578,8 @@ spec:
                     type: object
                   tolerations:
                     description: |-
-                      Tolerations let the proxies run on tainted nodes, such as control-plane ones.
-                      The class must have each in its allowedTolerations or its defaults.
+                      Tolerations let the proxies run on tainted nodes, such as control-plane nodes. Each toleration must
+                      be in the class's allowedTolerations or in its defaults.
                     items:
                       description: |-
                         The pod this Toleration is attached to tolerates any taint that matches
@@ -1581,8 +1622,8 @@ spec:
                     x-kubernetes-list-type: atomic
                   trustedProxies:
                     description: |-
-                      TrustedProxies are the CIDRs of the proxies in front of this load balancer.
-                      Only their forwarded headers and PROXY headers are believed. Default: none.
+                      TrustedProxies lists the CIDRs of any proxies in front of this load balancer. Berth trusts forwarded
+                      headers and PROXY headers only from those addresses. Default: none.
                     items:
                       maxLength: 64
                       type: string
