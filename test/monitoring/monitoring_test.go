@@ -39,7 +39,7 @@ func alerts(t *testing.T) (all []alert) {
 	return all
 }
 
-// dashboardQueries are as Grafana would send them for claim shop/web.
+// dashboardQueries returns the dashboard's queries as Grafana would send them for the claim shop/web.
 func dashboardQueries(t *testing.T) (queries []string) {
 	var dashboard struct {
 		Panels []struct{ Targets []struct{ Expr string } }
@@ -59,7 +59,7 @@ func dashboardQueries(t *testing.T) (queries []string) {
 	return queries
 }
 
-// sample is a series of testdata/series.yaml, with its values in a sound cluster and in a failing one.
+// sample is a series of testdata/series.yaml, with its values in a healthy (sound) cluster and in a failing cluster.
 type sample struct{ Series, Sound, Failing string }
 
 func samples(t *testing.T) (all []sample) {
@@ -73,7 +73,7 @@ func documented(t *testing.T) catalogue.Metrics {
 	return catalogue.Read(t, "Proxy", "Operator", "Speakers")
 }
 
-// TestProxyExportsWhatTheDocsList, and its like in package operator, show that what is documented is exported.
+// A documented metric is also exported. TestProxyExportsWhatTheDocsList and a similar test in package operator check that.
 func TestQueriesNameOnlyDocumentedMetrics(t *testing.T) {
 	listed, queries := documented(t), dashboardQueries(t)
 	for _, each := range alerts(t) {
@@ -100,13 +100,14 @@ func TestSamplesHaveTheDocumentedLabels(t *testing.T) {
 }
 
 func TestDocsListEveryAlert(t *testing.T) {
-	page, all := string(must(os.ReadFile("../../docs/guides/monitoring.md"))), alerts(t)
+	page, all := string(must(os.ReadFile("../../docs/reference/alerts.md"))), alerts(t)
 	for _, each := range all {
-		if row := fmt.Sprintf(`(?m)^\| %s \|.*\| %s ?\| %s \|$`, each.Alert, each.For, each.Labels.Severity); !regexp.MustCompile(row).MatchString(page) {
-			t.Errorf("docs/guides/monitoring.md has no row like %s", row)
+		row := fmt.Sprintf(`(?m)^\| %s \|[^|]*\| %s ?\| %s \|`, each.Alert, each.For, each.Labels.Severity)
+		if !regexp.MustCompile(row).MatchString(page) {
+			t.Errorf("docs/reference/alerts.md has no row like %s", row)
 		}
 	}
 	if rows := strings.Count(page, "\n| Berth"); rows != len(all) {
-		t.Errorf("docs/guides/monitoring.md lists %d alerts, and there are %d", rows, len(all))
+		t.Errorf("docs/reference/alerts.md lists %d alerts, and there are %d", rows, len(all))
 	}
 }

@@ -78,11 +78,12 @@ func TestNoAlertEverFiresInASoundCluster(t *testing.T) {
 	evaluate(t, false, expectation{Expr: `max_over_time(ALERTS{alertstate="firing"}[2h])`, At: "90m"})
 }
 
-// Two replicas export the same, and must not make two alerts of one fault.
+// Both operator replicas export the same series. One fault must still fire only one alert.
 func TestEveryAlertFiresOnceInAFailingCluster(t *testing.T) {
 	var queries []expectation
 	for _, each := range alerts(t) {
-		queries = append(queries, expectation{fmt.Sprintf(`count(ALERTS{alertname=%q, alertstate="firing"})`, each.Alert), "90m", []result{{"{}", 1}}})
+		firing := fmt.Sprintf(`count(ALERTS{alertname=%q, alertstate="firing"})`, each.Alert)
+		queries = append(queries, expectation{firing, "90m", []result{{"{}", 1}}})
 	}
 	evaluate(t, true, queries...)
 }

@@ -26,16 +26,19 @@ func TestProxyExportsWhatTheDocsList(t *testing.T) {
 		Listen: func(routing.Listener) ([]net.Listener, error) { return []net.Listener{socket}, nil },
 	})
 	defer func() { _ = engine.Shutdown(context.Background()) }()
+	endpoint := routing.Endpoint{Address: netip.MustParseAddrPort(backend.Listener.Addr().String())}
 	table := &routing.Table{
 		Frontend: routing.Frontend{Listeners: []routing.Listener{{Name: "http", Protocol: routing.HTTP, Port: 80}}},
 		Routes:   map[string]routing.Route{},
-		Backends: map[string]routing.Backend{"up": {Endpoints: []routing.Endpoint{{Address: netip.MustParseAddrPort(backend.Listener.Addr().String())}}}, "empty": {}},
+		Backends: map[string]routing.Backend{"up": {Endpoints: []routing.Endpoint{endpoint}}, "empty": {}},
 	}
 	chain, key := certtest.New(t, "shop.test")
 	table.Certificates = map[string]routing.Certificate{"shop/tls": {Hosts: []string{"shop.test"}, Chain: chain, Key: key}}
 	for name := range table.Backends {
 		table.Routes[name] = routing.Route{
-			Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/" + name}, Backends: []routing.WeightedBackend{{Name: name, Weight: 1}}, Source: objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: "store"},
+			Path:     routing.PathMatch{Type: routing.PathPrefix, Value: "/" + name},
+			Backends: []routing.WeightedBackend{{Name: name, Weight: 1}},
+			Source:   objectref.Ref{Kind: objectref.Ingress, Namespace: "shop", Name: "store"},
 		}
 	}
 	if err := engine.Apply(table); err != nil {

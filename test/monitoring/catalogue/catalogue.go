@@ -1,5 +1,5 @@
-// Package catalogue lists Berth's metrics. docs/reference/metrics.md is generated from it, and tests hold
-// the programs, the alerts and the dashboard to it.
+// Package catalogue lists Berth's metrics. docs/reference/metrics.md is generated from the list in metrics.go.
+// Tests check the programs, the alerts and the dashboard against the same list.
 package catalogue
 
 import (
@@ -12,10 +12,10 @@ import (
 	"testing"
 )
 
-// Metrics are by name.
+// Metrics maps each metric's name to its description.
 type Metrics map[string]Metric
 
-// Read returns the metrics under some headings.
+// Read returns the metrics of the sections that have these headings.
 func Read(t testing.TB, headings ...string) Metrics {
 	t.Helper()
 	metrics, sections := Metrics{}, Sections()
@@ -42,7 +42,7 @@ func Scrape(t testing.TB, handler http.Handler) string {
 	return reply.Body.String()
 }
 
-// Base is the metric that a series belongs to: its own name, or its histogram's.
+// Base returns the name of the metric that a series belongs to. It removes a histogram's suffix, such as _bucket.
 func (m Metrics) Base(series string) string {
 	base := regexp.MustCompile(`_(bucket|sum|count)$`).ReplaceAllString(series, "")
 	if _, listed := m[base]; listed {
@@ -51,8 +51,8 @@ func (m Metrics) Base(series string) string {
 	return series
 }
 
-// Differences says where series, one on each line, depart from the list: a listed
-// metric is missing or has other labels or another type, or one of Berth's own is not listed.
+// Differences compares series, one on each line, with the list. It reports each listed metric that is missing or has
+// other labels or another type. It also reports each berth_ metric that is not listed.
 func (m Metrics) Differences(series string) []string {
 	label := regexp.MustCompile(`(\w+)="(?:[^"\\]|\\.)*"`)
 	missing, found := maps.Clone(m), map[string]bool{}

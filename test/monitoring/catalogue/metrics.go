@@ -1,13 +1,13 @@
 package catalogue
 
-// Section is the metrics of one program. Notes is Markdown, to follow their table in docs/reference/metrics.md.
+// Section holds the metrics of one program. Notes is the Markdown that follows their table in docs/reference/metrics.md.
 type Section struct {
 	Heading string
 	Metrics []Metric
 	Notes   string
 }
 
-// Metric is one row of that page. A histogram appears under its base name.
+// Metric is one row of docs/reference/metrics.md. A histogram's name has no suffix such as _bucket.
 type Metric struct {
 	Name    string
 	Type    Type
@@ -15,7 +15,7 @@ type Metric struct {
 	Meaning string
 }
 
-// Type is as on a scrape's TYPE line.
+// Type is a metric's type, as Prometheus's text format writes it on the TYPE line.
 type Type string
 
 const (
@@ -31,25 +31,46 @@ func proxy() Section {
 	return Section{
 		Heading: "Proxy",
 		Metrics: []Metric{
-			{"berth_proxy_requests_total", counter, []string{"route", "source", "code"}, "requests; `code` is `1xx` to `5xx`, or `none` if no reply was sent"},
-			{"berth_proxy_request_duration_seconds", histogram, []string{"route", "source"}, "the time from a request's first byte to its reply's last"},
-			{"berth_proxy_errors_total", counter, []string{"route", "source", "reason"}, "what the proxy could not forward: `closed`, `no_endpoint`, `connect`, `backend`, `timeout` or `overload`"},
-			{"berth_proxy_retries_total", counter, nil, "attempts that were made again"},
-			{"berth_proxy_endpoint_healthy", gauge, []string{"backend", "endpoint"}, "0 while an endpoint is ejected or has not passed its health check, else 1"},
-			{"berth_proxy_certificate_expiry_timestamp_seconds", gauge, []string{"certificate"}, "when a certificate expires; `issued` is [the one that Berth renews](../certificates.md)"},
-			{"berth_proxy_connections", gauge, []string{"listener"}, "open connections, or UDP sessions"},
-			{"berth_proxy_connections_total", counter, []string{"listener"}, "all so far, including those shed"},
-			{"berth_proxy_connections_shed_total", counter, []string{"listener"}, "those refused for want of memory"},
-			{"berth_proxy_memory_budget_bytes", gauge, nil, "the memory that connections and requests may take"},
-			{"berth_proxy_memory_reserved_bytes", gauge, nil, "how much of that they hold"},
-			{"berth_proxy_routes", gauge, nil, "routes in the route table"},
-			{"berth_proxy_log_lines_dropped_total", counter, nil, "access log lines that were dropped because the output was too slow"},
-			{"process_cpu_seconds_total", counter, nil, "CPU time"},
-			{"process_resident_memory_bytes", gauge, nil, "RSS"},
+			{
+				"berth_proxy_requests_total", counter, []string{"route", "source", "code"},
+				"Requests. `code` is `1xx` to `5xx`, or `none` if the proxy sent no response.",
+			},
+			{
+				"berth_proxy_request_duration_seconds", histogram, []string{"route", "source"},
+				"The time from the first byte of a request to the last byte of its response.",
+			},
+			{
+				"berth_proxy_errors_total", counter, []string{"route", "source", "reason"},
+				"Failures to forward. `reason` is `closed`, `no_endpoint`, `connect`, `backend`, `timeout` or `overload`.",
+			},
+			{"berth_proxy_retries_total", counter, nil, "Retries of a request or connection to a backend."},
+			{
+				"berth_proxy_endpoint_healthy", gauge, []string{"backend", "endpoint"},
+				"0 while the endpoint is ejected or has not passed its health check. Otherwise 1.",
+			},
+			{
+				"berth_proxy_certificate_expiry_timestamp_seconds", gauge, []string{"certificate"},
+				"When the certificate expires. The certificate `issued` is [the one that Berth renews](certificates.md).",
+			},
+			{"berth_proxy_connections", gauge, []string{"listener"}, "Open client connections or UDP sessions."},
+			{
+				"berth_proxy_connections_total", counter, []string{"listener"},
+				"All client connections or UDP sessions so far, including refused ones.",
+			},
+			{
+				"berth_proxy_connections_shed_total", counter, []string{"listener"},
+				"Connections that the proxy refused for lack of memory.",
+			},
+			{"berth_proxy_memory_budget_bytes", gauge, nil, "The memory that connections and requests may use."},
+			{"berth_proxy_memory_reserved_bytes", gauge, nil, "The memory that connections and requests use now."},
+			{"berth_proxy_routes", gauge, nil, "Routes in the route table."},
+			{"berth_proxy_log_lines_dropped_total", counter, nil, "Access log lines that were dropped because the output was too slow."},
+			{"process_cpu_seconds_total", counter, nil, "The CPU time that the proxy has used."},
+			{"process_resident_memory_bytes", gauge, nil, "The proxy's resident memory (RSS)."},
 		},
-		Notes: "`source` is the object that asked for a route, such as `Ingress shop/store`. `route` is `none` for a request that matches no\n" +
-			"route, and `listener NAME` for a TCP or UDP listener. A route's series appear with its first request, and an error's with its\n" +
-			"first occurrence.",
+		Notes: "- `source` is the object that defines the route, such as `Ingress shop/store`.\n" +
+			"- `route` is `none` for a request that matches no route. For a TCP or UDP listener, it is `listener NAME`.\n" +
+			"- A route's series appear after its first request. An error's series appears when that error first happens.",
 	}
 }
 
@@ -57,22 +78,24 @@ func engines() Section {
 	return Section{
 		Heading: "nginx and Traefik",
 		Metrics: []Metric{
-			{"berth_engine_up", gauge, nil, "1 while nginx or Traefik answers"},
-			{"berth_engine_restarts_total", counter, nil, "starts of nginx or Traefik after it had exited"},
-			{"nginx_connections_active", gauge, nil, "open client connections"},
-			{"nginx_connections_reading", gauge, nil, "connections whose request head is being read"},
-			{"nginx_connections_writing", gauge, nil, "connections whose request is being served"},
-			{"nginx_connections_waiting", gauge, nil, "idle client connections"},
-			{"nginx_connections_accepted", counter, nil, "client connections accepted"},
-			{"nginx_connections_handled", counter, nil, "accepted connections for which there was room"},
-			{"nginx_http_requests_total", counter, nil, "HTTP requests"},
-			{"berth_nginx_reloads_total", counter, nil, "reloads of nginx's configuration"},
-			{"berth_nginx_old_workers", gauge, nil, "workers that only finish connections from before a reload"},
-			{"berth_nginx_access_log_dropped_total", counter, nil, "access log lines dropped because the output was slow"},
+			{"berth_engine_up", gauge, nil, "1 while nginx or Traefik answers."},
+			{"berth_engine_restarts_total", counter, nil, "Restarts of nginx or Traefik after it exited."},
+			{"nginx_connections_active", gauge, nil, "Open client connections."},
+			{"nginx_connections_reading", gauge, nil, "Connections on which nginx is reading request headers."},
+			{"nginx_connections_writing", gauge, nil, "Connections on which nginx is serving a request."},
+			{"nginx_connections_waiting", gauge, nil, "Idle client connections."},
+			{"nginx_connections_accepted", counter, nil, "Client connections that nginx accepted."},
+			{"nginx_connections_handled", counter, nil, "Accepted connections that nginx had the capacity to serve."},
+			{"nginx_http_requests_total", counter, nil, "HTTP requests."},
+			{"berth_nginx_reloads_total", counter, nil, "Reloads of nginx's configuration."},
+			{"berth_nginx_old_workers", gauge, nil, "Workers from before a reload that are still finishing their connections."},
+			{"berth_nginx_access_log_dropped_total", counter, nil, "Access log lines that were dropped because the output was too slow."},
 		},
-		Notes: "Such a proxy exports these in place of the builtin one's. Those named `nginx_*` come from `stub_status`, and count Berth's own probes\n" +
-			"too; accepted and handled differ when `workerConnections` is used up. nginx has no metrics by route. Traefik adds\n" +
-			"[its own](../traefik.md#metrics-and-logs).",
+		Notes: "A proxy that runs nginx or Traefik exports these metrics instead of the builtin proxy's metrics.\n" +
+			"\n" +
+			"- The `nginx_*` metrics come from nginx's `stub_status`. They also count Berth's own probes.\n" +
+			"- nginx handles fewer connections than it accepts when `workerConnections` is used up.\n" +
+			"- nginx has no metrics for each route. Traefik also exports [its own metrics](traefik.md).",
 	}
 }
 
@@ -80,15 +103,28 @@ func operator() Section {
 	return Section{
 		Heading: "Operator",
 		Metrics: []Metric{
-			{"berth_operator_leader", gauge, nil, "1 on the replica that writes"},
-			{"berth_operator_in_touch", gauge, nil, "1 while the replica has a current view of the cluster"},
-			{"berth_feed_connections", gauge, []string{"kind"}, "the `speaker` and `proxy` pods that report to this replica"},
-			{"berth_claim_condition", gauge, []string{"claim_namespace", "claim", "condition"}, "1 or 0 for `Ready` and `Stalled`; once the claim has proxies, also for `HighlyAvailable` and `RoutesAccepted`"},
-			{"berth_service_ready", gauge, []string{"service_namespace", "service_name"}, "1 or 0 for each Service of type LoadBalancer that Berth serves"},
-			{"berth_pool_addresses", gauge, []string{"pool", "state"}, "`used` and `free` addresses"},
-			{"controller_runtime_reconcile_errors_total", counter, []string{"controller"}, "passes in which a write failed; controller-runtime's other metrics are there too"},
+			{"berth_operator_leader", gauge, nil, "1 on the leader, which is the replica that writes to the cluster."},
+			{"berth_operator_in_touch", gauge, nil, "1 while the replica has a current view of the cluster."},
+			{
+				"berth_feed_connections", gauge, []string{"kind"},
+				"Pods that are connected to this replica. `kind` is `speaker` or `proxy`.",
+			},
+			{
+				"berth_claim_condition", gauge, []string{"claim_namespace", "claim", "condition"},
+				"1 if true, else 0. Has `Ready` and `Stalled`. A claim with proxies also has `HighlyAvailable` and `RoutesAccepted`.",
+			},
+			{
+				"berth_service_ready", gauge, []string{"service_namespace", "service_name"},
+				"1 if ready, else 0, for each Service of type LoadBalancer that Berth serves.",
+			},
+			{"berth_pool_addresses", gauge, []string{"pool", "state"}, "The pool's addresses. `state` is `used` or `free`."},
+			{
+				"controller_runtime_reconcile_errors_total", counter, []string{"controller"},
+				"Reconciles in which a write failed. The operator exports controller-runtime's other metrics too.",
+			},
 		},
-		Notes: "Every replica that is in touch exports all claims, Services, pools and speakers. Take their `max`, not their `sum`.",
+		Notes: "Every replica that can read the API server exports the metrics of all claims, Services, pools and speakers.\n" +
+			"Combine the replicas with `max`, and not with `sum`.",
 	}
 }
 
@@ -96,23 +132,39 @@ func speakers() Section {
 	return Section{
 		Heading: "Speakers",
 		Metrics: []Metric{
-			{"berth_speaker_up", gauge, []string{"node"}, "0 if the node has a speaker pod that reports to no operator, else 1"},
-			{"berth_speaker_addresses_held", gauge, []string{"node"}, "the addresses that the node answers for"},
-			{"berth_speaker_addresses_obstructed", gauge, []string{"node", "obstacle"}, "those that it may hold but cannot serve: `OffNetwork`, `LinkDown`, `NoProxy`, `NoServiceRules`, `ForeignMachine`, `HeartbeatsBlocked` or `FewerBackends`"},
-			{"berth_speaker_peers", gauge, []string{"node", "state"}, "the `alive` and `silent` nodes that share an address with it"},
-			{"berth_speaker_takeovers_total", counter, []string{"node", "speaker", "reason"}, "the addresses that a speaker pod has taken since it started"},
+			{"berth_speaker_up", gauge, []string{"node"}, "0 if the node's speaker pod is not connected to any operator. Otherwise 1."},
+			{"berth_speaker_addresses_held", gauge, []string{"node"}, "Addresses that the node answers for."},
+			{
+				"berth_speaker_addresses_obstructed", gauge, []string{"node", "obstacle"},
+				"Addresses that the node is allowed to hold but cannot serve. `obstacle` says why.",
+			},
+			{
+				"berth_speaker_peers", gauge, []string{"node", "state"},
+				"Other nodes that may hold one of the same addresses. `state` is `alive` or `silent`.",
+			},
+			{
+				"berth_speaker_takeovers_total", counter, []string{"node", "speaker", "reason"},
+				"Addresses that the speaker pod has taken since it started.",
+			},
 		},
-		Notes: "The operators export these from what speakers report, so they are absent while no operator is in touch with the API server.\n" +
-			"Speakers go on counting takeovers meanwhile.\n" +
+		Notes: "The operators export these metrics from the speakers' reports. The metrics are absent while no operator can read the\n" +
+			"API server. The speakers keep counting takeovers during that time.\n" +
 			"\n" +
-			"| A takeover's `reason` | The address |\n" +
+			"`obstacle` is `OffNetwork`, `LinkDown`, `NoProxy`, `NoServiceRules`, `ForeignMachine`, `HeartbeatsBlocked` or\n" +
+			"`FewerBackends`. [Status reasons](status-reasons.md) explains each one.\n" +
+			"\n" +
+			"| A takeover's `reason` | Why the speaker took the address |\n" +
 			"|---|---|\n" +
-			"| `vacant` | had no holder |\n" +
-			"| `resumed`, `speaker_replaced` | stayed on its node: the same speaker took it up again, or a new one took over |\n" +
-			"| `went_silent` | moved because the holder's heartbeats stopped |\n" +
-			"| `link_lost`, `no_proxy` | moved because the holder lost its link or network, or its proxy |\n" +
-			"| `no_endpoint` | moved because the holder lost its last local endpoint, or kube-proxy's rules there were out of date |\n" +
-			"| `fewer_backends` | moved because another node's proxy reached clearly more of the backends |\n" +
-			"| `speaker_stopped`, `unlisted`, `handed_over` | moved because the holder's speaker stopped, the node may no longer hold it, or it gave way for another cause |",
+			"| `vacant` | The address had no holder. |\n" +
+			"| `resumed` | The same speaker took the address again. The address stayed on its node. |\n" +
+			"| `speaker_replaced` | A new speaker replaced the old one. The address stayed on its node. |\n" +
+			"| `went_silent` | The holder's heartbeats stopped. |\n" +
+			"| `link_lost` | The holder lost its link or its network. |\n" +
+			"| `no_proxy` | The holder lost its proxy. |\n" +
+			"| `no_endpoint` | The holder lost its last local endpoint, or its kube-proxy rules were out of date. |\n" +
+			"| `fewer_backends` | Another node's proxy reached clearly more of the backends. |\n" +
+			"| `speaker_stopped` | The holder's speaker stopped. |\n" +
+			"| `unlisted` | The holder was no longer allowed to hold the address. |\n" +
+			"| `handed_over` | The holder handed the address over for another cause. |",
 	}
 }

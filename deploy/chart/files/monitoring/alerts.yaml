@@ -1,4 +1,5 @@
-# Every operator replica exports the whole cluster, so those metrics go through min or max.
+# docs/reference/alerts.md lists these alerts.
+# Every operator replica exports metrics for the whole cluster. The rules use max, so that one fault fires one alert.
 groups:
   - name: berth-operator
     rules:
@@ -7,43 +8,50 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No Berth operator answers. Traffic flows, but routes and endpoints are frozen.
+          summary: Prometheus cannot scrape any Berth operator. If none runs, traffic still flows, but routes and endpoints are not updated.
+          runbook_url: https://github.com/berth-lb/berth/blob/main/docs/troubleshooting/berth-pods.md#the-operator-is-down
       - alert: BerthOperatorOutOfTouch
         expr: max by (pod) (berth_operator_in_touch) == 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Operator {{ $labels.pod }} cannot read the API server.
+          summary: Berth operator {{ $labels.pod }} cannot read the API server.
+          runbook_url: https://github.com/berth-lb/berth/blob/main/docs/troubleshooting/berth-pods.md#the-operator-cannot-read-the-api-server
       - alert: BerthNoLeader
         expr: max(berth_operator_leader) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No Berth operator leads, so nothing is provisioned and no status is written.
+          summary: No Berth operator is the leader. Berth creates no load balancers and writes no status.
+          runbook_url: https://github.com/berth-lb/berth/blob/main/docs/troubleshooting/berth-pods.md#no-operator-is-the-leader
       - alert: BerthWritesFailing
         expr: sum(rate(controller_runtime_reconcile_errors_total{job="berth-operator"}[5m])) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The leading Berth operator keeps failing to write; its log says what.
+          summary: The Berth operator keeps failing to write to the API server. Read the leader's log.
+          runbook_url: https://github.com/berth-lb/berth/blob/main/docs/troubleshooting/berth-pods.md#the-operator-cannot-write
       - alert: BerthClaimNotReady
         expr: max by (claim_namespace, claim) (berth_claim_condition{condition="Ready"}) == 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} is not ready; its status says why.
+          summary: Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} is not ready. Its Ready condition gives the cause.
+          runbook_url: https://github.com/berth-lb/berth/blob/main/docs/troubleshooting/pending.md#find-the-cause
       - alert: BerthServiceNotReady
         expr: max by (service_namespace, service_name) (berth_service_ready) == 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Service {{ $labels.service_namespace }}/{{ $labels.service_name }} has no working address; its status says why.
+          summary: The load balancer of Service {{ $labels.service_namespace }}/{{ $labels.service_name }} is not ready. The Service's berth.dev/Ready condition gives the cause.
+          runbook_url: https://github.com/berth-lb/berth/blob/main/docs/troubleshooting/pending.md#find-the-cause
       - alert: BerthPoolNearlyFull
         expr: max by (pool) (berth_pool_addresses{state="used"}) > 9 * max by (pool) (berth_pool_addresses{state="free"})
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Over 90% of pool {{ $labels.pool }} is in use.
+          summary: Over 90% of the addresses in pool {{ $labels.pool }} are in use.
+          runbook_url: https://github.com/berth-lb/berth/blob/main/docs/troubleshooting/pending.md#the-pool-has-no-free-address
   - name: berth-speaker
     rules:
       - alert: BerthSpeakerDown
@@ -51,25 +59,29 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The speaker on {{ $labels.node }} reports to no operator.
+          summary: The Berth speaker on node {{ $labels.node }} is not connected to any operator.
+          runbook_url: https://github.com/berth-lb/berth/blob/main/docs/troubleshooting/berth-pods.md#a-speaker-or-proxy-cannot-reach-the-operator
       - alert: BerthHeartbeatsBlocked
         expr: max by (node) (berth_speaker_addresses_obstructed{obstacle="HeartbeatsBlocked"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Node {{ $labels.node }} does not hear a holder's heartbeats; allow UDP port 7947 between the nodes.
+          summary: Node {{ $labels.node }} gets no heartbeats from a node that holds an address. Allow UDP port 7947 between the nodes.
+          runbook_url: https://github.com/berth-lb/berth/blob/main/docs/troubleshooting/not-highly-available.md#heartbeats-are-blocked
       - alert: BerthAddressConflict
         expr: max by (node) (berth_speaker_addresses_obstructed{obstacle="ForeignMachine"}) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: Node {{ $labels.node }} sees another machine answer for one of Berth's addresses.
-      # One failure can move a hundred addresses, so this counts the occasions.
+          runbook_url: https://github.com/berth-lb/berth/blob/main/docs/troubleshooting/address-does-not-answer.md#another-machine-answers-for-the-address
+      # One failure can move a hundred addresses, so this counts how often the counter changes, and not by how much.
       - alert: BerthAddressesFlapping
         expr: sum(max by (speaker, reason) (changes(berth_speaker_takeovers_total{reason=~"went_silent|link_lost"}[30m]))) > 5
         labels: {severity: warning}
         annotations:
-          summary: Addresses keep moving because nodes go silent or lose their link.
+          summary: Addresses keep moving between nodes, because nodes stop sending heartbeats or lose their network link.
+          runbook_url: https://github.com/berth-lb/berth/blob/main/docs/troubleshooting/not-highly-available.md#the-address-keeps-moving
   - name: berth-proxy
     rules:
       - alert: BerthProxyDown
@@ -77,7 +89,8 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Proxy {{ $labels.pod }} of claim {{ $labels.claim_namespace }}/{{ $labels.claim }} cannot be scraped.
+          summary: Prometheus cannot scrape proxy {{ $labels.pod }} of claim {{ $labels.claim_namespace }}/{{ $labels.claim }}.
+          runbook_url: https://github.com/berth-lb/berth/blob/main/docs/troubleshooting/berth-pods.md#prometheus-cannot-scrape-a-pod
       - alert: BerthProxyOverloaded
         expr: |-
           sum by (claim_namespace, claim) (rate(berth_proxy_connections_shed_total[5m])) > 0
@@ -85,7 +98,8 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} turns clients away; raise its memory limit.
+          summary: The proxies of claim {{ $labels.claim_namespace }}/{{ $labels.claim }} refuse clients for lack of memory. Look for a backend that hangs, or raise the claim's memory limit.
+          runbook_url: https://github.com/berth-lb/berth/blob/main/docs/troubleshooting/503.md#the-proxy-is-short-of-memory
       - alert: BerthRouteFailing
         expr: |-
           sum by (claim_namespace, claim, source) (rate(berth_proxy_requests_total{code="5xx"}[5m]))
@@ -93,16 +107,19 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Over 5% of the requests to {{ $labels.source }} get a 5xx.
+          summary: Over 5% of the requests to {{ $labels.source }} get a 5xx response.
+          runbook_url: https://github.com/berth-lb/berth/blob/main/docs/troubleshooting/502.md#find-the-cause
       - alert: BerthBackendDown
         expr: max by (claim_namespace, claim, backend) (berth_proxy_endpoint_healthy) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No proxy of claim {{ $labels.claim_namespace }}/{{ $labels.claim }} has a healthy endpoint of {{ $labels.backend }}.
+          summary: Backend {{ $labels.backend }} of claim {{ $labels.claim_namespace }}/{{ $labels.claim }} has no healthy endpoint.
+          runbook_url: https://github.com/berth-lb/berth/blob/main/docs/troubleshooting/502.md#every-endpoint-is-ejected
       - alert: BerthCertificateExpiring
         expr: min by (claim_namespace, claim, certificate) (berth_proxy_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: Certificate {{ $labels.certificate }} expires within 14 days, or has expired.
+          runbook_url: https://github.com/berth-lb/berth/blob/main/docs/troubleshooting/wrong-certificate.md#the-certificate-is-about-to-expire
