@@ -5,7 +5,7 @@ import "github.com/berth-lb/berth/test/monitoring/catalogue"
 func metricsPage(sections []catalogue.Section) string {
 	var p page
 	p.block("# Metrics reference")
-	p.block("[Monitoring](../guides/monitoring.md) says how to scrape these, and has the alerts. " +
+	p.block("[Monitoring](../guides/monitoring.md) says how to scrape these metrics. " +
 		"Label values come from objects and from fixed lists, never\n" +
 		"from a request. The operator and the builtin proxy also export the usual `process_*` and `go_*`.")
 	for _, section := range sections {
