@@ -1,5 +1,6 @@
-# An office-only API on the claim of claim.yaml. Its backend speaks TLS, and is verified against
-# ca.crt in the Secret orders-ca, for the name orders.shop.svc.
+# An API that only the office may call, on the claim from claim.yaml. Its backend speaks TLS. The proxy verifies the
+# backend's certificate for the name orders.shop.svc, against ca.crt in the Secret orders-ca.
+# See docs/guides/restrict-access.md and docs/reference/ingress.md.
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:

@@ -1,5 +1,6 @@
-# Teaches Argo CD the health of a claim. Merge it into the ConfigMap that you have:
+# Lets Argo CD show the health of a claim. Merge this file into your existing ConfigMap:
 #   kubectl patch configmap argocd-cm --namespace argocd --type merge --patch-file argocd-health.yaml
+# See docs/reference/tenants.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,4 +1,5 @@
-# The admin's class. Its claims' default certificates may have names under their own namespace's domain.
+# An admin creates this class. A claim's default certificate may then have names under its own namespace's domain.
+# See docs/guides/https.md.
 apiVersion: berth.dev/v1
 kind: LoadBalancerClass
 metadata:
@@ -8,7 +9,7 @@ spec:
   # To sign with your own CA in place of Berth's, name its Secret in Berth's namespace:
   # caSecretName: corp-ca
 ---
-# Its certificate names its address and www.shop.apps.example.com. The CA to trust is in status.caCertificate.
+# This claim's certificate names its address and www.shop.apps.example.com. Clients must trust status.caCertificate.
 apiVersion: berth.dev/v1
 kind: LoadBalancerClaim
 metadata:
@@ -18,7 +19,7 @@ spec:
   className: intranet
   certificateNames: [www.shop.apps.example.com]
 ---
-# This one brings its own default certificate, in the TLS Secret shop/wildcard-tls.
+# This claim has its own default certificate, in the TLS Secret shop/wildcard-tls.
 apiVersion: berth.dev/v1
 kind: LoadBalancerClaim
 metadata:

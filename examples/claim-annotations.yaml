@@ -1,4 +1,5 @@
-# The older form of a claim. A field of spec wins over its annotation.
+# The older form of a claim, with annotations. If a field of spec is also set, the field wins.
+# See docs/reference/claims.md.
 apiVersion: berth.dev/v1
 kind: LoadBalancerClaim
 metadata:
@@ -7,8 +8,8 @@ metadata:
   annotations:
     ingress.alpha.k8s.io/ingress-class: builtin
     ingress.alpha.k8s.io/ingress-vip: 192.0.2.120
-    # Each is both the request and the limit.
+    # Each amount is both the request and the limit.
     ingress.alpha.k8s.io/ingress-cpu: 50m
     ingress.alpha.k8s.io/ingress-mem: 50Mi
-    # Any other value waits for a LoadBalancer that an admin makes.
+    # With any other value, the claim waits until an admin creates a LoadBalancer for it.
     ingress.alpha.k8s.io/provisioning-required: required

@@ -1,5 +1,6 @@
-# A team's load balancer, and an Ingress that it serves. The namespace shop needs a Service
-# named store and, for HTTPS with your own certificate, a TLS Secret named store-tls.
+# A team's load balancer, and an Ingress that it serves. The namespace shop needs a Service named store.
+# For HTTPS with your own certificate, it also needs a TLS Secret named store-tls.
+# See docs/guides/ingress.md.
 apiVersion: berth.dev/v1
 kind: LoadBalancerClaim
 metadata:

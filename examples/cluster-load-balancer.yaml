@@ -1,4 +1,5 @@
 # Claims of this class get their address from MetalLB's pool bgp.
+# See docs/reference/exposures.md.
 apiVersion: berth.dev/v1
 kind: LoadBalancerClass
 metadata:

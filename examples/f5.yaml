@@ -1,14 +1,15 @@
-# Claims served by an F5 BIG-IP. First, in Berth's namespace:
+# A claim that an F5 BIG-IP serves. First create the device's credentials in Berth's namespace:
 #   kubectl create secret generic bigip --from-literal=username=berth --from-file=password --from-file=ca.crt
+# See docs/guides/f5.md.
 apiVersion: berth.dev/v1
 kind: AddressPool
 metadata:
   name: bigip
 spec:
-  # Unused, and on the network where the device meets its clients.
+  # Choose unused addresses on the network where clients reach the device.
   addresses:
     - 198.51.100.100-198.51.100.199
-  # Only claims of the class below take from it.
+  # Only claims of the class below get addresses from this pool.
   autoAssign: false
 ---
 apiVersion: berth.dev/v1

@@ -1,5 +1,7 @@
-# A Gateway on the address of the claim shop/web. It takes blog.example.com, and the claim's Ingresses keep every other host.
-# It needs claim.yaml, the GatewayClass of gateway.yaml, a Service named blog and a TLS Secret named blog-tls.
+# A Gateway that uses the address of the claim shop/web. The Gateway serves blog.example.com, and the claim's
+# Ingresses serve every other host. It needs claim.yaml, the GatewayClass from gateway.yaml, a Service named blog
+# and a TLS Secret named blog-tls.
+# See docs/guides/gateway.md.
 apiVersion: gateway.networking.k8s.io/v1
 kind: Gateway
 metadata:

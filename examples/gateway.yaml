@@ -1,5 +1,6 @@
-# A Gateway with a load balancer of its own. An admin makes the class once.
+# A Gateway with a load balancer of its own. An admin creates the GatewayClass once.
 # The namespace shop needs a Service named store.
+# See docs/guides/gateway.md.
 apiVersion: gateway.networking.k8s.io/v1
 kind: GatewayClass
 metadata:

@@ -1,5 +1,6 @@
-# A claim served by a Google Cloud load balancer. Secret gcp, in Berth's
-# namespace, holds a service account's key in credentials.json. See docs/reference/gcp.md.
+# A claim that a Google Cloud load balancer serves. Berth's namespace needs a Secret named gcp,
+# with a service account's key in credentials.json.
+# See docs/guides/gcp.md.
 apiVersion: berth.dev/v1
 kind: LoadBalancerClass
 metadata:

@@ -1,11 +1,12 @@
 # A proxy on ports 80 and 443 of every node labelled role=ingress.
+# See docs/guides/host-network.md.
 apiVersion: berth.dev/v1
 kind: LoadBalancerClass
 metadata:
   name: ingress-nodes
 spec:
   allowedExposures: [HostNetwork, NodePort]
-  # Whoever may use this class can open ports on nodes.
+  # Any team that may use this class can open ports on nodes.
   namespaceSelector:
     matchLabels: {kubernetes.io/metadata.name: shop}
 ---

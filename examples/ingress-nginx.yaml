@@ -1,5 +1,6 @@
-# What takes over from an ingress-nginx in the namespace edge; `berth migrate -o yaml` prints yours.
-# The claim serves the Ingresses of class nginx, and waits until the old system lets go of the address.
+# These objects replace an ingress-nginx in the namespace edge. `berth migrate -o yaml` prints them for your cluster.
+# The claim serves the Ingresses of class nginx. It takes the address when the old system stops answering for it.
+# See docs/guides/migrate.md.
 apiVersion: berth.dev/v1
 kind: AddressPool
 metadata:

@@ -1,4 +1,5 @@
-# An admin sets an address aside for one claim. It need not be in a pool, and it outlives the claim.
+# An admin sets an address aside for one claim. The address need not be in a pool, and stays if the claim is deleted.
+# See docs/guides/fixed-address.md.
 apiVersion: berth.dev/v1
 kind: LoadBalancer
 metadata:
@@ -7,7 +8,7 @@ spec:
   addresses: [192.0.2.50]
   claimRef: {namespace: shop, name: checkout}
 ---
-# The team binds to it.
+# The team's claim names that LoadBalancer.
 apiVersion: berth.dev/v1
 kind: LoadBalancerClaim
 metadata:

@@ -1,4 +1,5 @@
-# A namespace that admits nothing by default...
+# The first policy blocks all traffic into the namespace.
+# See docs/guides/network-policies.md.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -8,7 +9,7 @@ spec:
   podSelector: {}
   policyTypes: [Ingress]
 ---
-# ...lets in the proxies of its own claim, and no other team's.
+# The second policy lets in the proxies of the namespace's own claim, and no other team's proxies.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -20,7 +21,7 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - from:
-        # Keep both selectors in one entry: a tenant can put these labels on pods of its own.
+        # Keep both selectors in one entry, because any team can put these labels on its own pods.
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: berth-system}
           podSelector:

@@ -1,4 +1,5 @@
-# Virtual IPs on VLAN 20, served by the nodes that have that interface.
+# Addresses on VLAN 20. Only the nodes that have that interface serve them.
+# See docs/guides/networks.md.
 apiVersion: berth.dev/v1
 kind: AddressPool
 metadata:
@@ -13,7 +14,7 @@ kind: LoadBalancerClaim
 metadata: {name: public, namespace: shop}
 spec: {poolName: dmz}
 ---
-# Proxies on the nodes' own addresses in the office network, unless a claim's poolName picks another.
+# Proxies listen on the nodes' own addresses in the office network. A claim's poolName can choose another network.
 apiVersion: berth.dev/v1
 kind: LoadBalancerClass
 metadata:

@@ -1,5 +1,5 @@
-# The addresses that Berth hands out. Replace them with some that are on the nodes' LAN,
-# unused, and outside its DHCP range.
+# The addresses that Berth hands out. Replace them with unused addresses on the nodes' LAN, outside its DHCP range.
+# See docs/guides/address-pools.md.
 apiVersion: berth.dev/v1
 kind: AddressPool
 metadata:

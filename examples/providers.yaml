@@ -1,4 +1,5 @@
-# A claim served by stock nginx, through the class that the install ships.
+# A claim that nginx serves. The class nginx comes with Berth.
+# See docs/guides/nginx-or-traefik.md.
 apiVersion: berth.dev/v1
 kind: LoadBalancerClaim
 metadata: {name: classic, namespace: shop}

@@ -1,4 +1,5 @@
-# Two Services of type LoadBalancer on one address, served with no proxy.
+# Two Services of type LoadBalancer that share one address. They need no proxy.
+# See docs/guides/services.md.
 apiVersion: v1
 kind: Service
 metadata:

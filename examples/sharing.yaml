@@ -1,6 +1,6 @@
-# One load balancer for many namespaces. It also serves the Ingresses of class nginx, and those
-# with no class. Whoever may use this class can serve other namespaces' Services and TLS Secrets,
-# so it is kept to the namespace edge.
+# One load balancer for many namespaces. It also serves the Ingresses of class nginx, and the Ingresses with no class.
+# A claim of this class can serve other namespaces' Services and TLS Secrets, so only the namespace edge may use the class.
+# See docs/guides/company-load-balancer.md.
 apiVersion: berth.dev/v1
 kind: LoadBalancerClass
 metadata:

@@ -1,5 +1,6 @@
-# A claim that carries TCP and UDP beside its Ingresses. The namespace shop needs the Services
-# postgres and dns, the latter with port 53 for both protocols.
+# A claim that forwards TCP and UDP as well as serving its Ingresses. The namespace shop needs the Services postgres
+# and dns. The Service dns needs port 53 for both protocols.
+# See docs/guides/tcp-udp.md.
 apiVersion: berth.dev/v1
 kind: LoadBalancerClaim
 metadata:
