@@ -20,8 +20,13 @@ func TestTheGuides(t *testing.T) {
 	if len(names) == 0 {
 		t.Fatal("docs/guides has no page")
 	}
+	// A guide does not wait for its namespaces to go, and they would disturb the next test.
+	admin := connect(t)
+	deleteNamespaces := []string{"delete", "namespace", "--ignore-not-found"}
+	t.Cleanup(func() { admin.kubectl(deleteNamespaces...) })
 	for _, name := range names {
 		page := readPage(t, name)
+		deleteNamespaces = append(deleteNamespaces, page.Namespaces()...)
 		if !slices.ContainsFunc(page.Steps, guides.Step.Runs) {
 			continue // Other tests run this page's commands, and test/manual checks that they exist.
 		}

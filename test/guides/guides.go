@@ -1,5 +1,5 @@
 // Package guides reads the commands and their output from a page of the manual, so that tests can run them.
-// test/e2e/guides_test.go runs them on the lab. CONTRIBUTING.md says how to write a page that can be run.
+// test/e2e runs them on the lab. CONTRIBUTING.md says how to write a page that can be run.
 package guides
 
 import (
