@@ -21,7 +21,7 @@ func dashboardCommand() *cobra.Command {
 		Use:   "dashboard",
 		Short: "Serve a read-only page of pools, load balancers and findings",
 		Long: `Serve a page on this machine that draws each load balancer from address to pod,
-with the findings of 'berth doctor', until Ctrl-C. The cluster is watchingReader only
+with the findings of 'berth doctor', until Ctrl-C. The cluster is watched only
 while the page is in view, and for a minute after.
 If you have rights to only one namespace, name it with -n.`,
 		Example: `  berth dashboard

@@ -132,7 +132,7 @@ func (e *examination) checkReadiness(r *Report, owner balancerOwner) {
 		!e.isRecent(ready.LastTransitionTime, startupTime):
 		finding := notReadyFinding(check, object, faultIn(ready))
 		if ready.Reason == children.ReasonUnschedulable && owner.claim != nil {
-			e.explainUnschedulableProxies(&finding, owner.claim, ready)
+			e.explainUnschedulableProxies(&finding, owner.claim)
 		}
 		r.add(finding)
 	default:
@@ -141,15 +141,16 @@ func (e *examination) checkReadiness(r *Report, owner balancerOwner) {
 }
 
 // explainUnschedulableProxies adds the scheduler's whole message and the nodes' taints to a finding, and fits the remedy to them.
-func (e *examination) explainUnschedulableProxies(finding *Finding, claim *plan.Claim, ready *metav1.Condition) {
+func (e *examination) explainUnschedulableProxies(finding *Finding, claim *plan.Claim) {
 	proxies := e.proxiesOf(claim.Key())
 	failure := e.explainScheduling(proxies)
 	if len(failure.messages) == 0 {
 		return
 	}
-	// The rest of the condition repeats part of the scheduler's message. On the host network, it describes other nodes too.
+	// The evidence so far is the Ready condition, which repeats the scheduler's message.
+	// Keep it only on the host network, where it describes other nodes too.
 	if !proxies[0].Spec.HostNetwork {
-		finding.Evidence = []string{faultIn(ready).Cause}
+		finding.Evidence = nil
 	}
 	finding.Evidence = append(finding.Evidence, failure.evidence()...)
 	finding.Remedy = "Fix what the scheduler names: change the proxies' nodeSelector or resources, or add a node."
