@@ -34,7 +34,7 @@ func hasFamilyOf(families []corev1.IPFamily, address netip.Addr) bool {
 }
 
 // parseAddresses parses a list that may have at most one address of each family.
-// The field is where the list was written, for the message.
+// The argument field says where the list was written, for the message.
 func parseAddresses(field string, texts []string) ([]netip.Addr, *fault.Fault) {
 	var addresses []netip.Addr
 	for _, text := range texts {

@@ -13,6 +13,13 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// This file chooses the addresses of a LoadBalancer that Berth creates, and explains a refusal. Claims and Services
+// both enter through assignAddresses.
+//
+// The owner is the claim, Gateway or Service. A named address is a specific IP address that the owner asks for. A
+// released address has lost its owner: see released.go for when it is kept, lingering or withheld. An IP family is
+// passed as the boolean ipv4.
+
 // addressRequest describes the addresses that one load balancer wants from the pools.
 type addressRequest struct {
 	// balancer is the LoadBalancer's name, and namespace is its owner's namespace.
@@ -20,14 +27,15 @@ type addressRequest struct {
 	namespace string
 	// current lists the addresses that the load balancer has now and may keep.
 	current []netip.Addr
-	// named lists the addresses that the owner asks for by name.
+	// named lists the specific IP addresses that the owner asks for.
 	named []netip.Addr
-	// namedIn is the field or annotation in which the owner names addresses. Remedies refer to it.
-	namedIn  string
-	families []corev1.IPFamily
+	// addressSource is the field or annotation in which the owner names addresses, such as "spec.addresses". Remedies
+	// quote it.
+	addressSource string
+	families      []corev1.IPFamily
 	// poolName is the pool to take a free address from. If it is empty, any pool with autoAssign is used.
 	poolName string
-	// requirePool is true if a named address must be in that pool too.
+	// requirePool is true if a named address must also be in the pool poolName.
 	requirePool bool
 	// classless is true for a Service with no loadBalancerClass. It may use only pools that set defaultForServices.
 	classless bool
@@ -53,7 +61,7 @@ func (b *builder) assignAddresses(balancer *Balancer, request addressRequest) *f
 	// Only the owner may renumber a load balancer, so wait until the owner names a new address.
 	if balancer.Problem != nil && len(spec.Addresses) > 0 && len(request.named) == 0 {
 		problem := fault.New(balancer.Problem.Reason, "LoadBalancer %s: %s", request.balancer, balancer.Problem.Cause).
-			WithRemedy("name another address in %s, or ask an admin to fix that LoadBalancer", request.namedIn)
+			WithRemedy("name another address in %s, or ask an admin to fix that LoadBalancer", request.addressSource)
 		problem.Other = balancer.Problem.Other
 		return problem
 	}
@@ -72,10 +80,10 @@ func (b *builder) assignAddresses(balancer *Balancer, request addressRequest) *f
 func (b *builder) addressesToKeep(balancer *Balancer, poolName string) []netip.Addr {
 	accepted := balancer.Object.Status.Settings
 	if accepted == nil || poolName == "" || poolName == accepted.PoolName {
-		return balancer.owned
+		return balancer.storedAddresses
 	}
 	p := b.poolNamed(poolName)
-	return filter(balancer.owned, func(address netip.Addr) bool { return p != nil && p.declared.Contains(address) })
+	return filter(balancer.storedAddresses, func(address netip.Addr) bool { return p != nil && p.declared.Contains(address) })
 }
 
 // allocate chooses one address for each family of the request, and assigns them in the ledger.
@@ -84,7 +92,8 @@ func (b *builder) allocate(request addressRequest) ([]netip.Addr, *fault.Fault) 
 	var chosen []netip.Addr
 	families := b.familiesOf(request)
 	for i, ipv4 := range families {
-		// The address of the other family counts against the namespace's limit, even if its turn comes later.
+		// The load balancer's address of the other family counts against the pool's addressesPerNamespace,
+		// even if this loop has not reached that family yet.
 		otherFamily := slices.Clone(chosen)
 		for _, later := range families[i+1:] {
 			if unchanged := request.unchangedAddress(later); unchanged.IsValid() {
@@ -103,7 +112,8 @@ func (b *builder) allocate(request addressRequest) ([]netip.Addr, *fault.Fault) 
 	return chosen, nil
 }
 
-// familiesOf lists the IP families that the load balancer should have, in order. True is IPv4, and false is IPv6.
+// familiesOf lists the IP families that the load balancer should have, in order. True is IPv4, and false is IPv6. They
+// are the families that the request lists or names an address of, or else the current families, or else one default.
 func (b *builder) familiesOf(request addressRequest) []bool {
 	var families []bool
 	add := func(ipv4 bool) {
@@ -157,7 +167,7 @@ func (b *builder) chooseAddress(request addressRequest, ipv4 bool, otherFamily [
 	case b.OnlyNamedAddresses && !named.IsValid():
 		return netip.Addr{}, fault.New(ReasonInvalidValue,
 			"it names no %s address, and each host might pick a different one", familyName(ipv4)).
-			WithRemedy("name one in %s", request.namedIn)
+			WithRemedy("name one in %s", request.addressSource)
 	case unchanged.IsValid():
 		return unchanged, nil
 	case b.CannotSave:
@@ -180,12 +190,14 @@ func (b *builder) chooseAddress(request addressRequest, ipv4 bool, otherFamily [
 			"no speaker has reported the nodes' networks yet, so it is not known which addresses they reserve").
 			WithRemedy("if this lasts, ask an admin to run `berth doctor`")
 	}
-	// An operator may have stored the ledger, and then stopped before it stored the LoadBalancer. Reuse its choice.
+	// An operator may have stored the ledger, and then stopped before it stored the LoadBalancer. Reuse the address
+	// that the ledger has, if it is still in a candidate pool and has not turned out to be reserved.
 	for _, address := range b.allocator.Owned(request.balancer) {
 		if address.Is4() == ipv4 && slices.Contains(candidates, b.poolOf(address)) && b.Reserved[address] == "" {
 			return address, nil
 		}
 	}
+	// The namespace takes back an address that it released, so 0 of its released addresses count against the limit.
 	former, found := b.formerAddress(request, ipv4, candidates)
 	if found && b.checkAddressLimit(request, b.poolOf(former), otherFamily, 0) == nil {
 		return former, b.checkReleased(request, former)
@@ -198,7 +210,7 @@ func (b *builder) chooseAddress(request addressRequest, ipv4 bool, otherFamily [
 func (b *builder) pickFreeAddress(
 	request addressRequest, ipv4 bool, otherFamily []netip.Addr, candidates []*pool,
 ) (netip.Addr, *fault.Fault) {
-	// If no address is found, one of these explains why.
+	// If no address is found, the fault is waiting, which says that an address will become free, or else overLimit.
 	var waiting, overLimit *fault.Fault
 	for _, p := range candidates {
 		if problem := b.checkMayTakeNewAddress(request, p, ipv4, otherFamily); problem != nil {
@@ -214,6 +226,8 @@ func (b *builder) pickFreeAddress(
 		waiting = cmp.Or(waiting, b.explainWithheld(request, ipv4, p))
 	}
 	for _, p := range candidates {
+		// Taking back a kept address adds nothing to what the namespace blocks, so 0 kept addresses count against the
+		// limit.
 		address, found := b.oldestKeptAddress(request, ipv4, p)
 		if found && b.checkAddressLimit(request, p, otherFamily, 0) == nil {
 			return address, nil
@@ -316,16 +330,16 @@ func (b *builder) checkNamedAddress(request addressRequest, address netip.Addr, 
 			WithRemedy("choose another, or ask an admin to fix pool %s: %s", p.Name, p.problem.Message())
 	case request.requirePool && p.Name != request.poolName:
 		return fault.New(ReasonAddressOutsidePools, "address %s is in pool %s, not in pool %s", address, p.Name, request.poolName).
-			WithRemedy("remove the pool's name or %s", request.namedIn)
-	case slices.Contains(p.keptFor[request.namespace], address):
+			WithRemedy("remove the pool's name or %s", request.addressSource)
+	case slices.Contains(p.keptByNamespace[request.namespace], address):
 		// The namespace takes back an address that it released, so its released addresses do not count against it.
 		return b.checkAddressLimit(request, p, otherFamily, 0)
 	}
 	return b.checkMayTakeNewAddress(request, p, address.Is4(), otherFamily)
 }
 
-// checkInOpenPool checks that the request may use p, which is the pool that lists the address or nil.
-// A loopback address needs no pool.
+// checkInOpenPool checks that the address is in a pool that the request may use. The argument p is the pool that lists
+// the address, or nil. A loopback address needs no pool.
 func (b *builder) checkInOpenPool(request addressRequest, address netip.Addr, p *pool) *fault.Fault {
 	switch {
 	case p == nil && address.IsLoopback():
@@ -333,7 +347,7 @@ func (b *builder) checkInOpenPool(request addressRequest, address netip.Addr, p 
 	case p == nil:
 		problem := fault.New(ReasonAddressOutsidePools, "address %s is in no pool", address)
 		if pools := b.describeOpenPools(request.namespace); pools != "" {
-			return problem.WithRemedy("remove %s or choose an address in: %s", request.namedIn, pools)
+			return problem.WithRemedy("remove %s or choose an address in: %s", request.addressSource, pools)
 		}
 		return problem.WithRemedy("ask an admin to create an AddressPool that holds it")
 	case !b.selects(p.Spec.NamespaceSelector, request.namespace):
@@ -354,10 +368,10 @@ func (b *builder) checkNotInUse(request addressRequest, address netip.Addr, p *p
 	}
 	// Another controller may have given the address to a Service. Then kube-proxy would send that Service's traffic to
 	// this load balancer, whoever answers for the address on the LAN. A team may still move its own Service's address.
-	if users := b.inStatusOf[address]; len(users) > 0 && !anyInNamespace(users, request.namespace) {
+	if users := b.servicesByStatusIP[address]; len(users) > 0 && !anyInNamespace(users, request.namespace) {
 		user := b.describeRef(serviceRef(users[0]), request.namespace)
 		return user.attachTo(fault.New(ReasonAddressTaken, "address %s is in use by %s", address, user.text).
-			WithRemedy("remove %s or choose another address", request.namedIn))
+			WithRemedy("remove %s or choose another address", request.addressSource))
 	}
 	return cmp.Or(b.checkExternalIP(request, address), b.checkReleased(request, address))
 }
@@ -367,21 +381,22 @@ func anyInNamespace(services []*corev1.Service, namespace string) bool {
 }
 
 // explainTaken returns the fault for a named address that another load balancer owns.
-// The pool is nil for a loopback address.
+// The argument p is the pool that lists the address. It is nil for a loopback address.
 func (b *builder) explainTaken(request addressRequest, address netip.Addr, p *pool) *fault.Fault {
 	owner := b.describeOwner(b.allocator.Owner(address), request.namespace)
 	problem := owner.attachTo(fault.New(ReasonAddressTaken, "address %s is held by %s", address, owner.text))
 	if p == nil {
-		return problem.WithRemedy("choose another in %s", request.namedIn)
+		return problem.WithRemedy("choose another in %s", request.addressSource)
 	}
 	free := b.countFreeFor(p, request.namespace)
 	if free <= 0 {
 		return problem.WithRemedy("choose an address in another pool, or ask an admin to widen pool %s, which has no free address", p.Name)
 	}
-	return problem.WithRemedy("remove %s or choose one of the %d free in pool %s", request.namedIn, free, p.Name)
+	return problem.WithRemedy("remove %s or choose one of the %d free in pool %s", request.addressSource, free, p.Name)
 }
 
-// checkPoolOpen checks that the request's namespace, and its kind of Service, may use a pool.
+// checkPoolOpen checks that a pool selects the request's namespace.
+// For a Service with no loadBalancerClass, the pool must also set defaultForServices.
 func (b *builder) checkPoolOpen(p *pool, request addressRequest) *fault.Fault {
 	switch {
 	case !b.selects(p.Spec.NamespaceSelector, request.namespace):

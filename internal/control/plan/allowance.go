@@ -11,10 +11,14 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
+// This file reads the limits on a namespace's proxies, and lists them in one form, the ceiling. demand.go compares
+// claims with the ceilings. A dimension is what a ceiling measures, such as the number of proxies or their CPU
+// requests.
+
 // Allowance has the limits on one namespace's load balancers and proxies, and what its proxy pods use now.
 //
-// There are two kinds of limit. The totals are annotations on the Namespace, such as berth.dev/max-proxies.
-// The ResourceQuotas apply too, even though the proxies run in Berth's namespace.
+// There are two kinds of limit. A total is set by an annotation on the Namespace, such as berth.dev/max-proxies.
+// A quota is one of the namespace's ResourceQuotas. Quotas apply even though the proxies run in Berth's namespace.
 // The zero value has the default totals and no quota.
 type Allowance struct {
 	// Annotations are the annotations of the Namespace object.
@@ -143,6 +147,8 @@ func quotaAppliesToProxies(spec corev1.ResourceQuotaSpec) bool {
 	if spec.ScopeSelector != nil {
 		rules = append(rules, spec.ScopeSelector.MatchExpressions...)
 	}
+	// Every rule must match. A rule asks for pods that are in a scope or, with DoesNotExist or NotIn, for pods that are
+	// not.
 	for _, rule := range rules {
 		proxyIsInScope := rule.ScopeName == corev1.ResourceQuotaScopeNotTerminating ||
 			rule.ScopeName == corev1.ResourceQuotaScopeNotBestEffort

@@ -12,14 +12,18 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// This file reads the stored LoadBalancers at the start of Build. At the end it decides what becomes of those that no
+// claim or Service is bound to. Such a LoadBalancer is recycled, which means deleted, or else stays with its addresses:
+// Reserved if it has a claimRef, and Available if not.
+
 // readBalancers indexes the stored LoadBalancers, and gives each its addresses before any claim can take them.
 func (b *builder) readBalancers() {
 	b.balancers = map[string]*Balancer{}
-	b.boundTo = map[string]*Balancer{}
-	b.reservedFor = map[string][]*Balancer{}
-	b.forService = map[berthv1.ClaimRef]*Balancer{}
-	b.serviceBalancersIn = map[string][]*Balancer{}
-	b.balancerNamesIn = map[string][]string{}
+	b.boundBalancers = map[string]*Balancer{}
+	b.reservedBalancers = map[string][]*Balancer{}
+	b.serviceBalancers = map[berthv1.ClaimRef]*Balancer{}
+	b.serviceBalancersByNamespace = map[string][]*Balancer{}
+	b.balancerNamesByNamespace = map[string][]string{}
 	b.adminPorts = map[int32][]*Balancer{}
 
 	byAge := oldestFirst(b.LoadBalancers)
@@ -29,14 +33,14 @@ func (b *builder) readBalancers() {
 		if stored.Spec.ClaimRef == nil {
 			b.unreserved = append(b.unreserved, balancer)
 		}
-		if owner := boundClaimKey(stored); owner != "" && b.boundTo[owner] == nil {
-			b.boundTo[owner] = balancer
+		if owner := boundClaimKey(stored); owner != "" && b.boundBalancers[owner] == nil {
+			b.boundBalancers[owner] = balancer
 		}
-		if balancer.IsForServices() && b.forService[*stored.Spec.ClaimRef] == nil {
-			b.forService[*stored.Spec.ClaimRef] = balancer
+		if balancer.IsForServices() && b.serviceBalancers[*stored.Spec.ClaimRef] == nil {
+			b.serviceBalancers[*stored.Spec.ClaimRef] = balancer
 		}
 		if owner := claimKey(stored.Spec.ClaimRef); owner != "" {
-			b.reservedFor[owner] = append(b.reservedFor[owner], balancer)
+			b.reservedBalancers[owner] = append(b.reservedBalancers[owner], balancer)
 		}
 	}
 	slices.SortFunc(b.unreserved, func(x, y *Balancer) int { return byName(x.Object, y.Object) })
@@ -49,7 +53,7 @@ func (b *builder) readBalancers() {
 func (b *builder) addBalancer(balancer *Balancer) {
 	name := balancer.Object.Name
 	if ref := balancer.Object.Spec.ClaimRef; ref != nil && b.balancers[name] == nil {
-		b.balancerNamesIn[ref.Namespace] = append(b.balancerNamesIn[ref.Namespace], name)
+		b.balancerNamesByNamespace[ref.Namespace] = append(b.balancerNamesByNamespace[ref.Namespace], name)
 	}
 	if access := balancer.Object.Status.Access; access != nil && access.AdminPort != 0 {
 		b.adminPorts[access.AdminPort] = append(b.adminPorts[access.AdminPort], balancer)
@@ -78,19 +82,20 @@ func (b *builder) assignStoredAddresses(balancer *Balancer) {
 		for _, address := range listed {
 			b.allocator.Assign(address, name)
 		}
-		balancer.owned = listed
+		balancer.storedAddresses = listed
 		balancer.Problem = checkSelector("spec.namespaceSelector", spec.NamespaceSelector)
 		return
 	}
 
+	// The spec cannot be used, so fall back to the ledger's addresses, one of each family.
 	for _, ipv4 := range []bool{true, false} {
 		if address := firstOfFamily(b.allocator.Owned(name), ipv4); address.IsValid() {
-			balancer.owned = append(balancer.owned, address)
+			balancer.storedAddresses = append(balancer.storedAddresses, address)
 		}
 	}
-	// Berth undoes a bad edit of a LoadBalancer that it created. It only reports a bad edit of an admin's.
-	if balancer.IsProvisioned() && len(balancer.owned) > 0 {
-		spec.Addresses = FormatAddresses(balancer.owned)
+	// Berth undoes a bad edit of a LoadBalancer that Berth created. If an admin created it, Berth only reports the fault.
+	if balancer.IsProvisioned() && len(balancer.storedAddresses) > 0 {
+		spec.Addresses = FormatAddresses(balancer.storedAddresses)
 		return
 	}
 	balancer.Problem = problem
@@ -110,8 +115,8 @@ func (b *builder) checkStoredAddress(balancer *Balancer, address netip.Addr) *fa
 		WithRemedy("delete the load balancer that has the address, or put another address in this LoadBalancer's spec"))
 }
 
-// planUnbound decides whether each load balancer that nothing uses is deleted, reserved or available.
-// It also decides which of the claims that are being deleted can lose their finalizer.
+// planUnbound decides whether each load balancer that nothing uses is deleted, Reserved or Available. It also decides
+// which of the claims that are being deleted can lose their finalizer.
 func (b *builder) planUnbound(claims []*Claim) {
 	deleting := map[string]*Claim{}
 	for _, claim := range claims {
@@ -126,9 +131,9 @@ func (b *builder) planUnbound(claims []*Claim) {
 		}
 		spec := &balancer.Object.Spec
 		status := &balancer.Object.Status
-		wasBoundTo := boundClaimKey(balancer.Stored)
-		reservedFor := claimKey(spec.ClaimRef)
-		deletingOwner := deleting[cmp.Or(wasBoundTo, reservedFor)]
+		boundClaim := boundClaimKey(balancer.Stored)
+		claimRefKey := claimKey(spec.ClaimRef)
+		deletingOwner := deleting[cmp.Or(boundClaim, claimRefKey)]
 
 		// The LoadBalancer stays as it is until the remote provider has removed its objects.
 		if len(balancer.PendingCleanups) > 0 {
@@ -140,9 +145,10 @@ func (b *builder) planUnbound(claims []*Claim) {
 		}
 
 		// A missing owner is not enough. A LoadBalancer that was never bound may have been restored before its claim.
-		ownerIsGone := status.Phase == berthv1.PhaseBound || deleting[reservedFor] != nil
+		ownerIsGone := status.Phase == berthv1.PhaseBound || deleting[claimRefKey] != nil
 		balancer.Recycle = ownerIsGone && spec.ReclaimPolicy == berthv1.ReclaimDelete && !balancer.isUninstalling()
-		if deletingOwner != nil && (balancer.Recycle || wasBoundTo != "") {
+		// The claim keeps its finalizer until the LoadBalancer's deletion or unbinding has been stored.
+		if deletingOwner != nil && (balancer.Recycle || boundClaim != "") {
 			deletingOwner.CanRemoveFinalizer = false
 		}
 		if !balancer.Recycle {
@@ -199,6 +205,7 @@ func (b *Balancer) specLists(address netip.Addr) bool {
 }
 
 // IsProvisioned reports whether Berth created the LoadBalancer. If not, an admin did, and Berth must not edit its spec.
+// The result says nothing about whether the load balancer is ready.
 func (b *Balancer) IsProvisioned() bool {
 	ref := b.Object.Spec.ClaimRef
 	hasBerthLabel := b.Object.Labels[berthv1.LabelManagedBy] == berthv1.ManagedByBerth
@@ -213,7 +220,7 @@ func (b *Balancer) HasNamedAddresses() bool {
 
 // Addresses returns the load balancer's stored addresses, sorted. It leaves out any that this plan has only just chosen.
 func (b *Balancer) Addresses() []netip.Addr {
-	return slices.SortedFunc(slices.Values(b.owned), netip.Addr.Compare)
+	return slices.SortedFunc(slices.Values(b.storedAddresses), netip.Addr.Compare)
 }
 
 // IsRenumbering reports whether this plan gives the load balancer other addresses than it serves now.
@@ -221,7 +228,7 @@ func (b *Balancer) IsRenumbering() bool {
 	if !b.IsProvisioned() || !b.HasVirtualIP() || b.Problem != nil {
 		return false
 	}
-	return !slices.Equal(FormatAddresses(b.owned), b.Object.Spec.Addresses)
+	return !slices.Equal(FormatAddresses(b.storedAddresses), b.Object.Spec.Addresses)
 }
 
 // boundClaimKey returns the NAMESPACE/NAME of the real or synthetic claim that a LoadBalancer's status is bound to.

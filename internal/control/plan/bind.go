@@ -8,6 +8,10 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// This file finds the LoadBalancer for a claim, as one step of admitClaim. Binding works as it does for a
+// PersistentVolumeClaim: the claim gets a LoadBalancer that an admin created, or Berth provisions one, which means that
+// Berth creates it.
+
 // findBalancer returns the load balancer that a claim should bind to. It takes the first of these that applies:
 //
 //  1. the LoadBalancer that the claim names
@@ -29,7 +33,7 @@ func (b *builder) findBalancer(claim *Claim, request claimRequest) (*Balancer, *
 		return claim.Balancer, b.checkBindable(claim.Balancer, claim, request)
 	}
 	owner := claim.Owner()
-	if reserved := b.reservedFor[claimKey(&owner)]; len(reserved) > 0 {
+	if reserved := b.reservedBalancers[claimKey(&owner)]; len(reserved) > 0 {
 		return reserved[0], b.checkBindable(reserved[0], claim, request)
 	}
 	if !request.mayProvision {
@@ -68,7 +72,7 @@ func (b *builder) checkBindable(balancer *Balancer, claim *Claim, request claimR
 			balancer.Object.Name, className, request.ClassName).
 			WithRemedy("use class %s, or ask an admin to change the LoadBalancer's className", className)
 	}
-	return checkHasAddresses(balancer, request.addresses, request.addressesIn)
+	return checkHasAddresses(balancer, request.addresses, request.addressSource)
 }
 
 // checkAvailableTo checks that a load balancer is free, and that it allows a claim that is not bound to it yet.
@@ -85,6 +89,7 @@ func (b *builder) checkAvailableTo(balancer *Balancer, claim *Claim, request cla
 		other := b.describeRef(*spec.ClaimRef, namespace)
 		return other.attachTo(fault.New(ReasonBalancerTaken, "LoadBalancer %s is reserved for %s", name, other.text).
 			WithRemedy("%s", takenRemedy))
+	// A LoadBalancer with neither a claimRef nor a namespaceSelector is open to no namespace.
 	case spec.ClaimRef == nil && (spec.NamespaceSelector == nil || !b.selects(spec.NamespaceSelector, namespace)):
 		return fault.New(ReasonNotAllowed, "LoadBalancer %s is not open to namespace %s", name, namespace).
 			WithRemedy("ask an admin to set its claimRef or namespaceSelector")
@@ -93,7 +98,8 @@ func (b *builder) checkAvailableTo(balancer *Balancer, claim *Claim, request cla
 		return other.attachTo(fault.New(ReasonBalancerTaken, "LoadBalancer %s is bound to %s", name, other.text).
 			WithRemedy("%s", takenRemedy))
 	case balancer.Object.DeletionTimestamp != nil || boundClaimKey(balancer.Stored) != "":
-		// The previous claim's proxies have its private keys, so they must be gone before this claim's proxies start.
+		// The LoadBalancer is being deleted, or is still stored as bound to a previous claim. That claim's proxies have
+		// its private keys, so they must be gone before this claim's proxies start.
 		return fault.Waitingf(ReasonRecycling, "LoadBalancer %s is being recycled", name)
 	case b.CannotSave && spec.ClaimRef == nil:
 		return cannotSaveFault()
@@ -101,19 +107,20 @@ func (b *builder) checkAvailableTo(balancer *Balancer, claim *Claim, request cla
 	return nil
 }
 
-// checkHasAddresses checks that a LoadBalancer that an admin created has every address that its owner names.
-// The argument namedIn is the field or annotation that names the addresses.
-func checkHasAddresses(balancer *Balancer, named []netip.Addr, namedIn string) *fault.Fault {
+// checkHasAddresses checks that an admin's LoadBalancer has every address that the claim or Service asks for. The
+// argument addressSource is the field or annotation that asks for the addresses.
+func checkHasAddresses(balancer *Balancer, named []netip.Addr, addressSource string) *fault.Fault {
 	for _, address := range named {
-		if !slices.Contains(balancer.owned, address) {
+		if !slices.Contains(balancer.storedAddresses, address) {
 			return fault.New(ReasonBalancerMismatch, "LoadBalancer %s has %v, not address %s",
-				balancer.Object.Name, balancer.Object.Spec.Addresses, address).WithRemedy("remove %s", namedIn)
+				balancer.Object.Name, balancer.Object.Spec.Addresses, address).WithRemedy("remove %s", addressSource)
 		}
 	}
 	return nil
 }
 
-// checkBalancerValid passes the fault of a LoadBalancer that an admin created on to the claim or Service that wants it.
+// checkBalancerValid returns nil unless an admin's LoadBalancer has a fault. It then rewords the fault for the claim or
+// Service that wants the LoadBalancer.
 func checkBalancerValid(balancer *Balancer) *fault.Fault {
 	if balancer.Problem == nil {
 		return nil

@@ -28,29 +28,29 @@ type builder struct {
 	classes   map[string]*Class
 	balancers map[string]*Balancer
 
-	// boundTo maps a claim's NAMESPACE/NAME to the balancer whose stored status shows it bound to the claim.
-	boundTo map[string]*Balancer
-	// reservedFor maps a claim's NAMESPACE/NAME to the balancers whose claimRef names the claim, oldest first.
-	reservedFor map[string][]*Balancer
-	// forService maps a Service to the oldest balancer whose claimRef names the Service.
-	forService map[berthv1.ClaimRef]*Balancer
+	// boundBalancers maps a claim's NAMESPACE/NAME to the balancer whose stored status shows it bound to the claim.
+	boundBalancers map[string]*Balancer
+	// reservedBalancers maps a claim's NAMESPACE/NAME to the balancers whose claimRef names the claim, oldest first.
+	reservedBalancers map[string][]*Balancer
+	// serviceBalancers maps a Service to the oldest balancer whose claimRef names the Service.
+	serviceBalancers map[berthv1.ClaimRef]*Balancer
 	// unreserved lists the balancers that have no claimRef, sorted by name.
 	unreserved []*Balancer
-	// serviceBalancersIn maps a namespace to the balancers that its Services own so far.
-	serviceBalancersIn map[string][]*Balancer
-	// balancerNamesIn maps a namespace to the names of the balancers whose claimRef is in the namespace.
-	balancerNamesIn map[string][]string
+	// serviceBalancersByNamespace maps a namespace to the balancers that its Services own so far.
+	serviceBalancersByNamespace map[string][]*Balancer
+	// balancerNamesByNamespace maps a namespace to the names of the balancers whose claimRef is in the namespace.
+	balancerNamesByNamespace map[string][]string
 	// adminPorts maps an admin port on the host network to the balancers that use it, or used it earlier in this Build.
 	adminPorts map[int32][]*Balancer
 
-	// inStatusOf maps an address to the Services whose status lists it, whichever controller wrote that status.
-	inStatusOf map[netip.Addr][]*corev1.Service
-	// externalIPs maps an address to the Services that list it in spec.externalIPs, oldest first.
-	externalIPs map[netip.Addr][]*corev1.Service
+	// servicesByStatusIP maps an address to the Services whose status lists it, whichever controller wrote that status.
+	servicesByStatusIP map[netip.Addr][]*corev1.Service
+	// servicesByExternalIP maps an address to the Services that list it in spec.externalIPs, oldest first.
+	servicesByExternalIP map[netip.Addr][]*corev1.Service
 	// keptUntil maps a released address to the time until which only its last namespace may take it.
 	keptUntil map[netip.Addr]time.Time
-	// controllerOf maps an IngressClass's name to its controller.
-	controllerOf map[string]string
+	// ingressControllers maps an IngressClass's name to its controller.
+	ingressControllers map[string]string
 	// claimCounts counts the bound claims, for the limit claimsPerNamespace.
 	claimCounts      map[claimCountKey]int32
 	certificateNames certificateNameOwners
@@ -70,7 +70,8 @@ func Build(in Input) Plan {
 	b.readReleased()
 	b.readExternalIPs()
 
-	// Bind Services and claims. A Service that takes any address goes last, so it cannot take one that a claim names.
+	// Bind Services and claims to load balancers. A Service that accepts any address goes last, so that it cannot be
+	// given an address that a claim asks for.
 	services := b.findServices()
 	b.planServices(services[rankHasAddress], services[rankAdoptsAddress], services[rankNamesAddress])
 	claims := b.planClaims()
@@ -103,11 +104,12 @@ func Build(in Input) Plan {
 	return result
 }
 
-// stillNeeds reports whether the ledger should keep an address for its owner. A plan to delete or renumber the
-// LoadBalancer is not enough to release the address. That change must have been stored first.
+// stillNeeds reports whether the ledger should keep an address for the named LoadBalancer. A plan to delete the
+// LoadBalancer or change its addresses does not release the address yet. That write could fail, and two stored
+// LoadBalancers could then list one address.
 func (b *builder) stillNeeds(owner string, address netip.Addr) bool {
 	balancer := b.balancers[owner]
-	return balancer != nil && (slices.Contains(balancer.owned, address) || balancer.specLists(address))
+	return balancer != nil && (slices.Contains(balancer.storedAddresses, address) || balancer.specLists(address))
 }
 
 // selects reports whether a selector matches a namespace.
@@ -125,7 +127,7 @@ func (b *builder) selects(selector *metav1.LabelSelector, namespace string) bool
 	return parsed.Empty() || known && parsed.Matches(namespaceLabels)
 }
 
-// checkSelector refuses a malformed selector. The field is the selector's path, for the message.
+// checkSelector refuses a malformed selector. The argument field is the selector's path, for the message.
 func checkSelector(field string, selector *metav1.LabelSelector) *fault.Fault {
 	if _, err := metav1.LabelSelectorAsSelector(selector); err != nil {
 		return fault.New(ReasonInvalidValue, "%s is not a label selector: %w", field, err).WithRemedy("fix or remove it")

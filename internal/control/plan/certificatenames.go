@@ -9,6 +9,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file checks a claim's certificateNames, which are the DNS names that Berth puts in the load balancer's default
+// certificate. The class must allow each name. The first namespace to use a name reserves it, and no other namespace
+// may use it.
+
 // namespacePlaceholder is replaced by the claim's namespace in a class's allowedCertificateNames.
 const namespacePlaceholder = "{namespace}"
 
@@ -37,8 +41,9 @@ func (o certificateNameOwners) isTaken(name, namespace string) bool {
 		slices.ContainsFunc(o.underWildcard[name], isOther)
 }
 
-// reserveAcceptedCertificateNames reserves the names of the claims that are already bound, before any claim is admitted.
-// So an older claim cannot take a name from another namespace by an edit.
+// reserveAcceptedCertificateNames reserves the names of the claims that are already bound, before any claim is
+// admitted. Older claims are admitted first, so an edit of an older claim could otherwise take a name that another
+// namespace uses.
 func (b *builder) reserveAcceptedCertificateNames(claims []*Claim) {
 	b.certificateNames = certificateNameOwners{byName: map[string]string{}, underWildcard: map[string][]string{}}
 	for _, claim := range claims {

@@ -11,6 +11,12 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// This file admits each claim: it checks the claim's spec, binds the claim to a load balancer, and records the settings
+// as accepted. A refused claim goes on serving with the settings that were last accepted.
+//
+// A synthetic claim stands for a Gateway: see gateways.go. A provisioned LoadBalancer is one that Berth creates, and
+// not an admin.
+
 // planClaims admits or refuses every claim, including the synthetic claims of Gateways. It returns them sorted by name.
 func (b *builder) planClaims() []*Claim {
 	var claims []*Claim
@@ -28,7 +34,7 @@ func (b *builder) planClaims() []*Claim {
 	defaultClass := DefaultClass(b.Classes)
 	accepted := acceptedUsage{}
 	for _, claim := range live {
-		current := b.boundTo[claim.Key().String()]
+		current := b.boundBalancers[claim.Key().String()]
 		if current == nil {
 			continue
 		}
@@ -40,7 +46,7 @@ func (b *builder) planClaims() []*Claim {
 	}
 	b.reserveAcceptedCertificateNames(live)
 
-	// Claims that name an address or a LoadBalancer go first, so that no other claim is given it by chance.
+	// Claims that name an address or a LoadBalancer go first, so that another claim is not given that one by chance.
 	specific := filter(live, (*Claim).namesAddressOrBalancer)
 	others := filter(live, func(claim *Claim) bool { return !claim.namesAddressOrBalancer() })
 	for _, claim := range slices.Concat(specific, others) {
@@ -56,6 +62,7 @@ func (b *builder) planClaims() []*Claim {
 	return claims
 }
 
+// namesAddressOrBalancer reports whether the claim asks for a specific IP address or a specific LoadBalancer.
 func (c *Claim) namesAddressOrBalancer() bool {
 	spec := &c.Stored.Spec
 	return len(spec.Addresses) > 0 || spec.LoadBalancerName != "" || c.Stored.Annotations[berthv1.AnnotationVIP] != ""
@@ -65,7 +72,7 @@ func (c *Claim) namesAddressOrBalancer() bool {
 // accepted. Otherwise it returns the fault, and the claim keeps the load balancer and the settings that it had.
 func (b *builder) admitClaim(claim *Claim, defaultClass string, accepted acceptedUsage) *fault.Fault {
 	namespace := claim.Stored.Namespace
-	// Both are empty for a claim that is not bound yet.
+	// current and currentClass are empty for a claim that is not bound yet.
 	current, currentClass := claim.Balancer, claim.ClassName
 
 	// Find the load balancer, the class and the settings that the claim asks for.
@@ -74,16 +81,16 @@ func (b *builder) admitClaim(claim *Claim, defaultClass string, accepted accepte
 	if problem != nil {
 		return problem
 	}
-	target, problem := b.findBalancer(claim, request)
+	chosen, problem := b.findBalancer(claim, request)
 	if problem != nil {
 		return problem
 	}
-	className := cmp.Or(request.ClassName, target.Object.Spec.ClassName, claim.ClassName)
+	className := cmp.Or(request.ClassName, chosen.Object.Spec.ClassName, claim.ClassName)
 	class, problem := b.findUsableClass(className, claim)
 	if problem != nil {
 		return problem
 	}
-	request.Exposure = cmp.Or(request.Exposure, exposureToKeep(target, class))
+	request.Exposure = cmp.Or(request.Exposure, exposureToKeep(chosen, class))
 	if claim.Gateway != nil {
 		class = withoutIngressDefaults(class)
 	}
@@ -101,7 +108,7 @@ func (b *builder) admitClaim(claim *Claim, defaultClass string, accepted accepte
 	// Check all of these limits, even after one fails, so that claim.Excess has everything that an admin must allow.
 	b.recordExcessOverClass(claim, &settings, class)
 	claim.recordExcess(b.checkDemand(claim, &settings, class, accepted))
-	if isNew := b.balancers[target.Object.Name] == nil; isNew {
+	if isNew := b.balancers[chosen.Object.Name] == nil; isNew {
 		if problem := b.checkNamespaceBalancerLimit(namespace); problem != nil {
 			claim.recordExcess(problem)
 			claim.demand.overAllowance = true
@@ -113,13 +120,13 @@ func (b *builder) admitClaim(claim *Claim, defaultClass string, accepted accepte
 
 	// Give the claim its addresses. A LoadBalancer that an admin created has them already.
 	switch {
-	case target.IsProvisioned():
-		problem = b.provision(target, request, settings, class)
+	case chosen.IsProvisioned():
+		problem = b.provision(chosen, request, settings, class)
 	case settings.Exposure != berthv1.ExposureVirtualIP:
 		problem = fault.New(ReasonBalancerMismatch, "LoadBalancer %s is a virtual IP, not exposure %s",
-			target.Object.Name, settings.Exposure).WithRemedy("remove spec.exposure")
+			chosen.Object.Name, settings.Exposure).WithRemedy("remove spec.exposure")
 	default:
-		problem = checkBalancerValid(target)
+		problem = checkBalancerValid(chosen)
 	}
 	if problem != nil {
 		claim.addressFailed = true
@@ -132,12 +139,12 @@ func (b *builder) admitClaim(claim *Claim, defaultClass string, accepted accepte
 		b.claimCounts[b.countKey(currentClass, namespace)]--
 	}
 	b.claimCounts[b.countKey(className, namespace)]++
-	b.addBalancer(target)
-	claim.Balancer = target
+	b.addBalancer(chosen)
+	claim.Balancer = chosen
 	claim.ClassName = className
-	target.Claim = claim
-	target.Object.Status.Settings = settings.DeepCopy()
-	target.Object.Status.Engine = engineOf(class, target.Object.Status.Access)
+	chosen.Claim = claim
+	chosen.Object.Status.Settings = settings.DeepCopy()
+	chosen.Object.Status.Engine = engineOf(class, chosen.Object.Status.Access)
 	accepted.set(claim, claim.demand.wanted)
 	return nil
 }
@@ -162,7 +169,8 @@ func (b *builder) applyClass(
 	if problem == nil || !lowered {
 		return class, settings, problem
 	}
-	// If the class's own limits would admit the claim, an admin who reads that class cannot see the cause. So say it.
+	// If the class's own limits would admit the claim, an admin who reads that class cannot see the cause.
+	// So the remedy names the class that the lower limits come from.
 	if _, ownProblem := resolve(stored); ownProblem == nil {
 		problem.Remedy += fmt.Sprintf(" (class %s takes the lower limits of class %s)", class.Name, berthv1.DefaultClassName)
 		claim.Excess.SharedLimits = true
@@ -177,7 +185,7 @@ func (b *builder) checkClaimCount(claim *Claim, class *berthv1.LoadBalancerClass
 	limit := class.Spec.Limits.ClaimsPerNamespace
 	key := b.countKey(class.Name, namespace)
 	count := b.claimCounts[key]
-	// A claim that moves between two classes that count together must not count against itself.
+	// The shipped classes have one count between them. A claim that moves from one to another is already in that count.
 	if currentClass != "" && b.countKey(currentClass, namespace) == key {
 		count--
 	}
@@ -199,15 +207,15 @@ func (b *builder) provision(
 	spec := &balancer.Object.Spec
 	if settings.Exposure == berthv1.ExposureVirtualIP {
 		problem := b.assignAddresses(balancer, addressRequest{
-			balancer:    balancer.Object.Name,
-			namespace:   spec.ClaimRef.Namespace,
-			current:     b.addressesToKeep(balancer, request.PoolName),
-			named:       request.addresses,
-			namedIn:     request.addressesIn,
-			families:    settings.IPFamilies,
-			poolName:    settings.PoolName,
-			requirePool: request.PoolName != "",
-			remote:      isRemoteClass(class),
+			balancer:      balancer.Object.Name,
+			namespace:     spec.ClaimRef.Namespace,
+			current:       b.addressesToKeep(balancer, request.PoolName),
+			named:         request.addresses,
+			addressSource: request.addressSource,
+			families:      settings.IPFamilies,
+			poolName:      settings.PoolName,
+			requirePool:   request.PoolName != "",
+			remote:        isRemoteClass(class),
 		})
 		if problem != nil {
 			return problem

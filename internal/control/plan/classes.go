@@ -14,6 +14,9 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file checks each class, finds the class of a claim, and works out the class's limits. The shipped classes are
+// builtin, nginx and traefik, which the operator creates. They share their limits unless an admin separates them.
+
 func (b *builder) readClasses() {
 	b.classes = map[string]*Class{}
 	for _, stored := range b.Classes {
@@ -38,7 +41,7 @@ func checkClass(class *berthv1.LoadBalancerClass) *fault.Fault {
 	if problem != nil {
 		return problem
 	}
-	// An empty claim gets all of the class's defaults, so the class must admit one.
+	// An empty claim gets all of the class's defaults, so those defaults must pass the class's own checks.
 	settings, problem := resolveSettings(berthv1.Settings{}, class, resourceConstraints{})
 	problem = cmp.Or(problem, checkDrainLimit(settings.DrainTimeout, class))
 	if problem != nil {
@@ -153,6 +156,7 @@ func WithSharedLimits(
 	result.Spec.Limits = *class.Spec.Limits.DeepCopy()
 	limits := &result.Spec.Limits
 
+	// inForce returns builtin's limit if that is lower and the class still has the limit that it was shipped with.
 	inForce := func(own, asShipped, inBuiltin *int32) *int32 {
 		unedited := own != nil && *own == *asShipped
 		if unedited && inBuiltin != nil && *inBuiltin < *own {

@@ -11,6 +11,14 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// This file checks that a namespace has room for the proxies that its claims ask for. admitClaim calls checkDemand for
+// each claim, and stallClaimsOverAllowance runs once all claims are admitted.
+//
+// Two things limit a namespace's proxies: its totals, which are annotations such as berth.dev/max-proxies, and its
+// quotas, which are ResourceQuotas. Together they are its allowance. A ceiling is one limit of either kind, in one
+// dimension, such as the number of proxies or their CPU requests. A claim's accepted usage is what its last accepted
+// settings use.
+
 // demand is what one claim's proxies need from their namespace's allowance.
 type demand struct {
 	// accepted is what the claim's accepted settings use. It becomes equal to wanted if this plan admits the claim.
@@ -20,12 +28,13 @@ type demand struct {
 	// overAllowance is true if the claim does not fit the namespace's totals or quotas.
 	overAllowance bool
 
-	// The other fields record the call of checkGrowth, so that Plan.IsValidWith can repeat it with another allowance.
-	// They are zero if the claim asks for no change, because checkGrowth is not called then.
+	// The fields below are inputs and the result of checkGrowth. They are saved so that Plan.IsValidWith can repeat the
+	// call with another allowance. They are zero if the claim asks for no change, because checkGrowth is not called then.
 
-	// acceptedBefore is the value of accepted at the time of the call.
+	// acceptedBefore is the claim's accepted usage before this plan.
 	acceptedBefore Usage
-	// otherClaims has what the namespace's other claims had been accepted for at that time, by claim name.
+	// otherClaims has the accepted usage of the namespace's other claims at the time of the call, by claim name. It is
+	// non-nil, even if empty, exactly when checkGrowth was called.
 	otherClaims map[string]Usage
 	// refusal is the fault that checkGrowth returned, or the zero Fault if it returned nil.
 	refusal fault.Fault
@@ -47,7 +56,7 @@ func (a acceptedUsage) set(claim *Claim, usage Usage) {
 // acceptedUsageOf returns what a load balancer's last accepted settings use. A remote provider has no proxies to count.
 func (b *builder) acceptedUsageOf(balancer *Balancer) Usage {
 	status := balancer.Object.Status
-	if status.Settings == nil || isRemoteEngine(status.Engine) {
+	if status.Settings == nil || hasRemoteProvider(status.Engine) {
 		return Usage{}
 	}
 	return b.usageOfSettings(status.Settings, ptr.Deref(status.Access, berthv1.Access{}).MaxNodes)
@@ -86,12 +95,14 @@ func (b *builder) checkDemand(
 		return nil
 	}
 	d := &claim.demand
+	// With exposure HostNetwork each node runs one proxy, so the class's limit on replicas also limits the nodes.
 	d.wanted = b.usageOfSettings(settings, ptr.Deref(class.Spec.Limits.Replicas, 0))
 	sameUsage := claim.Balancer != nil && d.wanted == d.accepted
 	if sameUsage && equality.Semantic.DeepEqual(settings, claim.Balancer.Object.Status.Settings) {
 		return nil
 	}
 	d.acceptedBefore = d.accepted
+	// The map must not be nil, because IsValidWith takes nil to mean that checkGrowth was not called.
 	d.otherClaims = map[string]Usage{}
 	maps.Copy(d.otherClaims, accepted[claim.Stored.Namespace])
 	delete(d.otherClaims, claim.Stored.Name)
@@ -104,10 +115,12 @@ func (b *builder) checkDemand(
 	return problem
 }
 
-// checkGrowth checks that the allowance has capacity for each dimension in which the claim grows.
-// A claim may shrink even in a namespace that is over its limits.
+// checkGrowth checks that the allowance has capacity for each dimension in which the claim grows. A claim may shrink
+// even in a namespace that is over its limits. But every edit, including one that shrinks the claim, waits while the
+// namespace's stopping proxies alone exceed a ceiling.
 //
-// No message has an amount that changes as pods come and go, because each new message costs a write of the claim's status.
+// No message has an amount that changes as pods come and go, because each new message costs a write of the claim's
+// status.
 func (c *Claim) checkGrowth(allowance Allowance) *fault.Fault {
 	d := c.demand
 	namespace := c.Stored.Namespace
@@ -134,6 +147,7 @@ func (c *Claim) checkGrowth(allowance Allowance) *fault.Fault {
 				namespace, each.dimension.describe(amount), each.title()).WithRemedy("%s", each.remedy(c))
 		}
 	}
+	// The proxies fit each ceiling by themselves. But a quota also counts the pods that run in the namespace itself.
 	for _, each := range growing {
 		if amount := planned[each.dimension]; amount+each.usedByPods > each.limit {
 			return fault.New(ReasonLimitExceeded, "namespace %s would have %s, which is more than its own pods leave of %s",
@@ -156,28 +170,32 @@ func (c *Claim) checkGrowth(allowance Allowance) *fault.Fault {
 	return nil
 }
 
-// IsValidWith reports whether a plan that was built with the allowances before would be the same with the allowances
-// after. It saves a new Build each time that a namespace's pods change. What pods use matters only if it changes the
-// answer to a claim that asks for a change.
-func (p Plan) IsValidWith(before, after map[string]Allowance) bool {
+// IsValidWith reports whether a plan that was built with oldAllowances would be the same with newAllowances. The caller
+// can then skip Build, which would otherwise run each time that a namespace's pods change. What pods use matters only
+// if it changes whether a new or edited claim is admitted.
+func (p Plan) IsValidWith(oldAllowances, newAllowances map[string]Allowance) bool {
 	sameLimit := func(x, y ceiling) bool {
 		x.usedByPods, y.usedByPods = 0, 0
 		return x == y
 	}
-	compared := map[string]bool{}
+	comparedNamespaces := map[string]bool{}
 	for _, claim := range p.Claims {
 		namespace := claim.Stored.Namespace
-		old, next := before[namespace], after[namespace]
-		sameObjects := slices.Equal(old.Quotas, next.Quotas) && maps.Equal(old.Annotations, next.Annotations)
-		if !sameObjects && !compared[namespace] && !slices.EqualFunc(old.ceilings(), next.ceilings(), sameLimit) {
+		old, next := oldAllowances[namespace], newAllowances[namespace]
+		// A changed ceiling always needs a new plan. Listing the ceilings is skipped if the ResourceQuotas and the
+		// annotations are unchanged, or if an earlier claim of the namespace has had them compared.
+		sameQuotasAndTotals := slices.Equal(old.Quotas, next.Quotas) && maps.Equal(old.Annotations, next.Annotations)
+		if !sameQuotasAndTotals && !comparedNamespaces[namespace] && !slices.EqualFunc(old.ceilings(), next.ceilings(), sameLimit) {
 			return false
 		}
-		compared[namespace] = true
+		comparedNamespaces[namespace] = true
 
+		// The ceilings are the same. If checkGrowth ran for this claim, it must give the same result with the new
+		// usage.
 		if asksForChange := claim.demand.otherClaims != nil; !asksForChange {
 			continue
 		}
-		if sameObjects && old.Stopping == next.Stopping && maps.Equal(old.Running, next.Running) {
+		if sameQuotasAndTotals && old.Stopping == next.Stopping && maps.Equal(old.Running, next.Running) {
 			continue
 		}
 		if ptr.Deref(claim.checkGrowth(next), fault.Fault{}) != claim.demand.refusal {
@@ -188,7 +206,8 @@ func (p Plan) IsValidWith(before, after map[string]Allowance) bool {
 }
 
 // stallClaimsOverAllowance handles a namespace whose totals or quotas have been lowered below what its claims already
-// use. The newest claims get a fault, but keep serving. The claims must be sorted oldest first.
+// use. The newest claims get a fault, but keep serving. Every claim that does not fit also gets Excess.Annotations,
+// which tell an admin how to raise the namespace's limits. The claims must be sorted oldest first.
 func (b *builder) stallClaimsOverAllowance(claims []*Claim) {
 	byNamespace := map[string][]*Claim{}
 	for _, claim := range claims {

@@ -16,6 +16,7 @@ const (
 
 // ParseDrainTimeout parses a claim's drainTimeout. It accepts the same values as the CRDs.
 func ParseDrainTimeout(text string) (time.Duration, error) {
+	// The form is one or more whole numbers with units, such as 1m30s. It and the length of 32 are the CRDs' rules.
 	form := regexp.MustCompile(`^([0-9]{1,5}(ms|s|m|h))+$`)
 	timeout, err := time.ParseDuration(text)
 	if err != nil || len(text) > 32 || !form.MatchString(text) || timeout > time.Hour {

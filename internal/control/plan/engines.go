@@ -15,6 +15,11 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
+// This file checks a class's provider, and describes the engine that a proxy pod runs.
+//
+// The API's status.engine is wider than the glossary's engine. It is a copy of the provider's name and settings for
+// every provider except builtin, including F5 and Google Cloud, which run no engine.
+
 const (
 	// dashboardPort is the port of Traefik's dashboard on a proxy's loopback address.
 	dashboardPort = 9255
@@ -104,7 +109,7 @@ func engineOf(class *berthv1.LoadBalancerClass, access *berthv1.Access) *berthv1
 type EngineConfig struct {
 	Provider berthv1.Provider
 	Image    string
-	// Settings is the class's tuning of the engine, as JSON for the engine's driver.
+	// Settings is the class's tuning of the engine, as JSON for the code in berth-proxy that configures the engine.
 	Settings string
 }
 
@@ -114,7 +119,7 @@ func engineConfigOf(engine *berthv1.Engine) EngineConfig {
 		return EngineConfig{}
 	}
 	config := EngineConfig{Provider: engine.Provider}
-	if isRemoteEngine(engine) {
+	if hasRemoteProvider(engine) {
 		return config
 	}
 	var encoded []byte // API types always encode, so the errors below are ignored.
@@ -127,7 +132,7 @@ func engineConfigOf(engine *berthv1.Engine) EngineConfig {
 		tuning := *cmp.Or(engine.Traefik, &berthv1.Traefik{})
 		config.Image = cmp.Or(string(tuning.Image), "traefik:v3.7")
 		tuning.Image = ""
-		tuning.Dashboard = false // The driver gets the dashboard's port instead.
+		tuning.Dashboard = false // berth-proxy gets the dashboard's port instead.
 		encoded, _ = json.Marshal(struct {
 			berthv1.Traefik
 			DashboardPort int32 `json:"dashboardPort,omitempty"`

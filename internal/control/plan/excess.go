@@ -12,6 +12,10 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// This file collects every limit that a refused claim exceeds, so that an admin can raise them all at once. A
+// namespace's allowance is its ResourceQuotas and its totals, which are annotations on the Namespace. A ceiling is one
+// limit of either kind.
+
 // Excess is what a claim asks for beyond its limits, and what an admin would have to allow to admit the claim.
 // Claim.Problem has only the first cause. The doctor and `berth migrate` use Excess to show all of them.
 type Excess struct {
@@ -30,7 +34,7 @@ type Excess struct {
 }
 
 // recordExcess adds a fault to the claim's Excess, and makes it the claim's Problem if the claim has none yet.
-// A fault that passes by itself is not added to the Excess. A nil fault is ignored.
+// A fault with Waiting set clears by itself and needs no admin, so it is not added to the Excess. A nil fault is ignored.
 func (c *Claim) recordExcess(problem *fault.Fault) {
 	if problem == nil {
 		return
@@ -98,9 +102,10 @@ func (b *builder) suggestAnnotations(namespace string, claims []*Claim) {
 	for _, each := range allowance.ceilings() {
 		amount := needed[each.dimension]
 		overLimit := amount > each.limit
-		// The namespace's own pods count only against growth, as in checkGrowth.
+		// As in checkGrowth, the pods that run in the namespace itself count only if the proxies would use more than now.
 		blockedByPods := amount > accepted[each.dimension] && amount+each.usedByPods > each.limit
 		switch {
+		// An annotation can raise a total. It cannot raise a ResourceQuota, but can exempt the proxies from all quotas.
 		case each.quota == "" && overLimit:
 			annotations[each.annotation] = each.dimension.format(amount)
 		case overLimit || blockedByPods:

@@ -17,6 +17,11 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file plans the direct exposures, which are all except VirtualIP. For these, the plan takes no address from a
+// pool. It fills in the LoadBalancer's status.access instead, which says how clients reach the load balancer.
+//
+// The admin port is where a proxy serves its health checks. A provisioned LoadBalancer is one that Berth created.
+
 // firstHostAdminPort is the lowest admin port for proxies on the host network.
 // Each such load balancer gets a port of its own, because several can run on one node.
 const firstHostAdminPort = 19254
@@ -40,9 +45,9 @@ func exposureOf(spec berthv1.LoadBalancerSpec) berthv1.Exposure {
 	return cmp.Or(spec.Exposure, berthv1.ExposureVirtualIP)
 }
 
-// exposureToKeep returns the exposure for a claim that names none. That is its load balancer's current exposure,
-// because a new default in the class must not take the claim's address away.
-// It returns "" if the class's default applies: the claim is new, has changed class, or has a provider that needs another.
+// exposureToKeep returns the exposure for a claim that sets none. That is the load balancer's current exposure, because
+// a new default in the class must not take the claim's address away. It returns "" if the class's default applies: the
+// claim is new, has changed class, or has a provider that does not support the current exposure.
 func exposureToKeep(balancer *Balancer, class *berthv1.LoadBalancerClass) berthv1.Exposure {
 	if !balancer.IsProvisioned() {
 		return berthv1.ExposureVirtualIP
@@ -61,11 +66,11 @@ func (b *builder) exposeDirectly(
 ) *fault.Fault {
 	if len(request.addresses) > 0 {
 		return fault.New(ReasonInvalidValue, "%s asks for %s, but exposure %s takes no address from a pool",
-			request.addressesIn, request.addresses[0], settings.Exposure).WithRemedy("remove it, or use exposure VirtualIP")
+			request.addressSource, request.addresses[0], settings.Exposure).WithRemedy("remove it, or use exposure VirtualIP")
 	}
 	object := balancer.Object
 	access := &berthv1.Access{Network: class.Spec.Network, AddressTypes: class.Spec.AddressTypes}
-	// With these exposures, a named pool gives only its network.
+	// A pool gives a direct exposure no address. The claim uses only the pool's spec.network.
 	if settings.PoolName != "" {
 		p := b.poolNamed(settings.PoolName)
 		if p == nil {
@@ -116,8 +121,8 @@ func (b *builder) chooseHostAdminPort(balancer *Balancer, settings berthv1.Setti
 		return current.AdminPort
 	}
 
-	// A new port also avoids the listeners of other load balancers. The current port ignores them.
-	// Otherwise one team could replace another team's proxies by adding a listener.
+	// A newly chosen admin port also avoids the listeners of other load balancers. The check of the current port,
+	// above, ignores those listeners. Otherwise one team could replace another team's proxies by adding a listener.
 	for _, other := range b.balancers {
 		if accepted := other.Object.Status.Settings; accepted != nil && accepted.Exposure == berthv1.ExposureHostNetwork {
 			for _, listener := range accepted.Listeners {

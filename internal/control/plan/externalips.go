@@ -11,6 +11,9 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// kube-proxy sends the traffic for any IP address in a Service's spec.externalIPs to that Service. This file keeps load
+// balancers off such addresses, and reports a Service that lists an address which a load balancer already has.
+
 // ExternalIPs parses a Service's spec.externalIPs as kube-proxy does.
 // So it accepts leading zeros, and IPv4 addresses that are written as IPv6.
 func ExternalIPs(service *corev1.Service) []netip.Addr {
@@ -27,12 +30,12 @@ func ExternalIPs(service *corev1.Service) []netip.Addr {
 // readExternalIPs indexes the Services' external IPs, and keeps the allocator from picking them.
 // If a load balancer had such an address, kube-proxy could send its traffic to the Service that lists the address.
 func (b *builder) readExternalIPs() {
-	b.externalIPs = map[netip.Addr][]*corev1.Service{}
+	b.servicesByExternalIP = map[netip.Addr][]*corev1.Service{}
 	withExternalIPs := filter(b.Services, func(service *corev1.Service) bool { return len(service.Spec.ExternalIPs) > 0 })
 	for _, service := range oldestFirst(withExternalIPs) {
 		for _, address := range ExternalIPs(service) {
 			b.allocator.Avoid(address)
-			b.externalIPs[address] = append(b.externalIPs[address], service)
+			b.servicesByExternalIP[address] = append(b.servicesByExternalIP[address], service)
 		}
 	}
 }
@@ -40,11 +43,11 @@ func (b *builder) readExternalIPs() {
 // checkExternalIP refuses a named address that is an external IP of a Service in another namespace.
 // A team may name its own Service's external IP, which it needs to do to migrate that Service.
 func (b *builder) checkExternalIP(request addressRequest, address netip.Addr) *fault.Fault {
-	for _, service := range b.externalIPs[address] {
+	for _, service := range b.servicesByExternalIP[address] {
 		if service.Namespace != request.namespace {
 			other := b.describeRef(serviceRef(service), request.namespace)
 			return other.attachTo(fault.New(ReasonAddressTaken, "address %s is in spec.externalIPs of %s", address, other.text).
-				WithRemedy("remove %s or choose another address", request.namedIn))
+				WithRemedy("remove %s or choose another address", request.addressSource))
 		}
 	}
 	return nil
@@ -59,12 +62,12 @@ type ExternalIPConflict struct {
 // findExternalIPConflicts sets a fault on each load balancer whose traffic kube-proxy may send to another Service.
 // The load balancer keeps its addresses and keeps serving.
 func (b *builder) findExternalIPConflicts() {
-	if len(b.externalIPs) == 0 {
+	if len(b.servicesByExternalIP) == 0 {
 		return
 	}
 	for _, balancer := range b.balancers {
 		for _, address := range balancer.reachableIPs() {
-			for _, service := range b.externalIPs[address] {
+			for _, service := range b.servicesByExternalIP[address] {
 				if balancer.conflictsWith(service) {
 					balancer.ExternalIPConflicts = append(balancer.ExternalIPConflicts, ExternalIPConflict{Address: address, Service: service})
 				}
@@ -100,9 +103,10 @@ func (b *Balancer) reachableIPs() []netip.Addr {
 	return addresses
 }
 
-// conflictsWith reports whether it is a conflict that a Service has one of the load balancer's addresses as an external IP.
-// A virtual IP belongs to one team on every port, so another team's Service always conflicts.
-// For the team's own Service, and for a node's address, there is a conflict only if the two have a port in common.
+// conflictsWith reports whether a Service conflicts with the load balancer, given that the Service lists one of the
+// load balancer's addresses as an external IP. A virtual IP belongs to one team on every port, so another team's
+// Service always conflicts. For the team's own Service, and for a node's address, there is a conflict only if the
+// Service and the load balancer have a port in common.
 func (b *Balancer) conflictsWith(service *corev1.Service) bool {
 	sameTeam := b.Claim != nil && b.Claim.Stored.Namespace == service.Namespace
 	for _, member := range b.Services {

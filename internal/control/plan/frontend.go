@@ -10,6 +10,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file checks a claim's listeners and trusted proxies, and converts them to the route table's Frontend: the
+// settings for accepting clients. A trusted proxy is another machine in front of the load balancer, whose word on a
+// client's IP address is believed.
+
 // Transport returns the transport protocol of a listener's port: UDP for a UDP listener, and TCP for any other.
 func Transport(listener berthv1.Listener) corev1.Protocol {
 	if listener.Protocol == berthv1.ProtocolUDP {

@@ -12,13 +12,16 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file opens the ports that Gateways ask for, as a step of buildServing. A Gateway's Placement is what the plan
+// tells the Gateway API translator, which writes the Gateway's status from it.
+
 // maxListeners is the most listeners of one load balancer. The CRD sets the same limit for a claim.
 const maxListeners = 64
 
 // openGatewayPorts appends a listener to serving.Settings for each port that the claim's Gateways ask for.
 // It records why a port is refused in that Gateway's Placement.
 //
-// These listeners are not stored with the accepted settings. Those are accepted or refused as a whole,
+// These listeners are not stored with the accepted settings. Settings are accepted or refused as a whole,
 // whereas Gateway API accepts or refuses each listener alone.
 func (b *builder) openGatewayPorts(claim *Claim, serving *Serving) {
 	settings := &serving.Settings
@@ -31,7 +34,8 @@ func (b *builder) openGatewayPorts(claim *Claim, serving *Serving) {
 			listener := listenerFor(port)
 			portName := fmt.Sprintf("%d/%s", port.Number, port.Protocol)
 
-			// If the port is open already, the Gateway can use it only for the same protocol, and if no backend has it.
+			// The Gateway can use a port that is open already, but only for the same protocol, and only if the port is not
+			// a TCP or UDP listener that the claim sends to a backend.
 			i := slices.IndexFunc(settings.Listeners, func(other berthv1.Listener) bool { return useSamePort(other, listener) })
 			if i >= 0 {
 				if existing := settings.Listeners[i]; existing.Protocol != listener.Protocol || existing.Backend != nil {
@@ -41,7 +45,7 @@ func (b *builder) openGatewayPorts(claim *Claim, serving *Serving) {
 				continue
 			}
 			// The claim may be refused because an admin has withdrawn its exposure on the nodes.
-			// Its open ports keep serving, but it gets no new port there.
+			// The Gateways' open ports keep serving, but no new port is opened on the nodes.
 			if claim.Problem != nil && serving.UsesNodeAddresses() && !slices.Contains(openBefore, portName) {
 				g.Placement.ClosedPorts[port] = fault.Errorf("port %d is not opened on the nodes while %s is refused",
 					port.Number, claim.Title()).WithRemedy("fix that first: %s", claim.Problem.Message())

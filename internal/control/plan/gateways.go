@@ -16,6 +16,9 @@ import (
 
 // A Gateway either shares a real claim that it names, or has a load balancer of its own. In the second case the plan
 // makes a synthetic claim for it, so that the Gateway meets the same pools, classes and limits as a claim does.
+//
+// A Gateway's Placement has two kinds of fault. Refusal makes the Gateway's condition Accepted false, and Obstacle makes
+// its condition Programmed false.
 
 // Gateway is the plan for one of Berth's Gateways.
 type Gateway struct {
@@ -77,7 +80,7 @@ func (b *builder) readGateways(claims []*Claim) (synthetic []*Claim) {
 // It returns nil if the Gateway is not to be served. It records any fault in the Gateway's Placement.
 func (b *builder) chooseGatewayClaim(g *Gateway, liveClaims map[types.NamespacedName]*Claim) *Claim {
 	syntheticKey := SyntheticClaimKey(g.Key()).String()
-	for _, reserved := range b.reservedFor[syntheticKey] {
+	for _, reserved := range b.reservedBalancers[syntheticKey] {
 		if reserved.isUninstalling() {
 			g.Placement.Obstacle = fault.New(gatewayv1.GatewayReasonPending, "Berth is being removed").
 				WithRemedy("to keep it, ask an admin to take annotation %s off LoadBalancer %s",
@@ -96,8 +99,8 @@ func (b *builder) chooseGatewayClaim(g *Gateway, liveClaims map[types.Namespaced
 	refused := g.Placement.Refusal != nil
 
 	// A Gateway keeps its own load balancer after a refused edit, and until the claim that it wants to share is bound.
-	own := b.boundTo[syntheticKey]
-	canMoveToShared := shared != nil && !refused && b.boundTo[shared.Key().String()] != nil
+	own := b.boundBalancers[syntheticKey]
+	canMoveToShared := shared != nil && !refused && b.boundBalancers[shared.Key().String()] != nil
 	keepsOwn := own != nil && !canMoveToShared
 	wantsOwn := !wantsToShare && !refused
 	if keepsOwn || wantsOwn {
@@ -112,13 +115,14 @@ func (b *builder) chooseGatewayClaim(g *Gateway, liveClaims map[types.Namespaced
 }
 
 // isUninstalling reports whether `berth uninstall` has marked the LoadBalancer, so that its Gateway must unbind.
-// The LoadBalancer is not recycled. The mark would go with it, and the Gateway would then get a new LoadBalancer.
+// The plan does not delete that LoadBalancer. The mark would go with it, and the Gateway would get a new LoadBalancer.
 func (b *Balancer) isUninstalling() bool {
 	return b.Object.Annotations[berthv1.AnnotationUninstalling] == "true"
 }
 
-// newSyntheticClaim returns the claim that a Gateway amounts to. The claim is never stored, so its status is rebuilt from
-// Berth's conditions on the Gateway, and from the Gateway's own load balancer, which may be nil.
+// newSyntheticClaim returns the claim that stands for a Gateway. The claim is never stored, so its status is rebuilt
+// from Berth's conditions on the Gateway, and from the Gateway's own load balancer. The argument own is that load
+// balancer, or nil.
 func newSyntheticClaim(request gateway.Request, own *Balancer) *berthv1.LoadBalancerClaim {
 	key := SyntheticClaimKey(request.Key())
 	stored := request.Gateway

@@ -7,10 +7,13 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// This file decides which IngressClass names each claim serves. A claim has its own name, NAMESPACE.NAME. An admin can
+// give it more with ingressClassGrants in the claim's LoadBalancerClass. A bare "class" here is the LoadBalancerClass.
+
 func (b *builder) readIngressClasses() {
-	b.controllerOf = map[string]string{}
+	b.ingressControllers = map[string]string{}
 	for _, class := range b.IngressClasses {
-		b.controllerOf[class.Name] = class.Spec.Controller
+		b.ingressControllers[class.Name] = class.Spec.Controller
 	}
 }
 
@@ -20,7 +23,7 @@ func (b *builder) checkIngressClassName(claim *Claim) *fault.Fault {
 		return nil
 	}
 	name := IngressClassName(claim.Key())
-	if controller, exists := b.controllerOf[name]; exists && controller != berthv1.IngressController {
+	if controller, exists := b.ingressControllers[name]; exists && controller != berthv1.IngressController {
 		return fault.New(ReasonIngressClassTaken, "IngressClass %s belongs to controller %s", name, controller).
 			WithRemedy("give the claim another name, or ask an admin to delete that IngressClass")
 	}

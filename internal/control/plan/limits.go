@@ -13,6 +13,12 @@ import (
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
+// This file limits the number of load balancers and addresses. The limits on proxies are in demand.go.
+//
+// A namespace's total is the limit in its annotation, here on load balancers. Its default share of a pool is half of
+// the pool, and applies if the pool sets no addressesPerNamespace. A kept address has been released, and for a time
+// only the namespace that released it may take it.
+
 // MaxBalancers is the most load balancers that Berth provisions in a cluster. The limit keeps the ledger within a
 // ConfigMap's 1 MiB, even if every load balancer is dual-stack and is being renumbered, and so has four addresses.
 const MaxBalancers = 1024
@@ -56,12 +62,13 @@ func (b *builder) checkServiceBalancerLimit(service *corev1.Service) *fault.Faul
 // Another Service of the namespace stays on the address, and will need a new load balancer for it.
 // That other Service is never refused, so the Service that leaves is checked instead.
 func (b *builder) checkMayLeaveSharedAddress(service *corev1.Service, own *Balancer, request addressRequest) *fault.Fault {
-	for _, address := range own.owned {
+	for _, address := range own.storedAddresses {
 		ipv4 := address.Is4()
+		// Skip an address that the Service does not give up.
 		if request.unchangedAddress(ipv4) == address && slices.Contains(b.familiesOf(request), ipv4) {
 			continue
 		}
-		for _, other := range b.inStatusOf[address] {
+		for _, other := range b.servicesByStatusIP[address] {
 			otherRequest, _ := readServiceRequest(other)
 			shares := other != service && other.Namespace == service.Namespace && otherRequest.sharingKey != ""
 			stays := len(otherRequest.addresses) == 0 || slices.Contains(otherRequest.addresses, address)
@@ -73,13 +80,14 @@ func (b *builder) checkMayLeaveSharedAddress(service *corev1.Service, own *Balan
 	return nil
 }
 
+// maxBalancers returns the namespace's limit on load balancers. It divides because total returns thousandths.
 func (a Allowance) maxBalancers() int64 {
 	return int64(a.total(berthv1.AnnotationMaxLoadBalancers) / 1000)
 }
 
 // countProvisioned counts the load balancers that Berth has created for a namespace, including retained ones.
 func (b *builder) countProvisioned(namespace string) int64 {
-	return countIf(b.balancerNamesIn[namespace], func(name string) bool { return b.balancers[name].IsProvisioned() })
+	return countIf(b.balancerNamesByNamespace[namespace], func(name string) bool { return b.balancers[name].IsProvisioned() })
 }
 
 // checkMayTakeNewAddress checks that the namespace may take one more address from a pool.
@@ -93,8 +101,9 @@ func (b *builder) checkMayTakeNewAddress(request addressRequest, p *pool, ipv4 b
 
 // checkAddressLimit enforces a pool's addressesPerNamespace for one more address.
 //
-// The address that the new one replaces does not count. The load balancer's address of the other family does count.
-// The argument kept is the number of released addresses that count too. It is zero if the namespace takes one back.
+// The address that the new one replaces does not count. The load balancer's address of the other family, in
+// otherFamily, does count. The argument kept is the number of released addresses that count too. It is zero if the
+// namespace takes a released address back.
 func (b *builder) checkAddressLimit(request addressRequest, p *pool, otherFamily []netip.Addr, kept int64) *fault.Fault {
 	if p.Spec.AddressesPerNamespace == nil {
 		return nil
@@ -119,11 +128,13 @@ func (b *builder) checkAddressLimit(request addressRequest, p *pool, otherFamily
 // The released addresses that are kept for the namespace count, and so do the addresses that it is about to release.
 // Otherwise the namespace could block the whole pool by naming each address in turn.
 func (b *builder) checkDefaultShare(request addressRequest, p *pool, ipv4 bool) *fault.Fault {
-	// A Service may always keep the address that it got from the controller that Berth replaces.
-	if anyInNamespace(b.inStatusOf[firstOfFamily(request.named, ipv4)], request.namespace) {
+	// The namespace may always name an address that is in the status of one of its Services. So a Service keeps the
+	// address that it got from the controller that Berth replaces.
+	if anyInNamespace(b.servicesByStatusIP[firstOfFamily(request.named, ipv4)], request.namespace) {
 		return nil
 	}
 	taken := b.countKept(p, request.namespace, ipv4) + p.countListed(b.otherAddressesInNamespace(request), ipv4)
+	// The address that the new one replaces will be released and then kept, so it counts too.
 	if p.keepReleasedFor > 0 {
 		taken += p.countListed(request.current, ipv4)
 	}
@@ -185,7 +196,7 @@ func (p *pool) countListed(addresses []netip.Addr, ipv4 bool) int64 {
 // otherAddressesInNamespace lists the addresses of the other load balancers in the request's namespace.
 func (b *builder) otherAddressesInNamespace(request addressRequest) []netip.Addr {
 	var addresses []netip.Addr
-	for _, owner := range b.balancerNamesIn[request.namespace] {
+	for _, owner := range b.balancerNamesByNamespace[request.namespace] {
 		if owner != request.balancer {
 			addresses = append(addresses, b.allocator.Owned(owner)...)
 		}
@@ -216,7 +227,7 @@ func FindSurpluses(in Input, planned Plan) []Surplus {
 		if balancer.IsProvisioned() && !balancer.Recycle {
 			namespace := balancer.Object.Spec.ClaimRef.Namespace
 			provisioned[namespace]++
-			addresses[namespace] = append(addresses[namespace], balancer.owned...)
+			addresses[namespace] = append(addresses[namespace], balancer.storedAddresses...)
 		}
 	}
 	var surpluses []Surplus

@@ -13,6 +13,7 @@ import (
 )
 
 const (
+	// maxBalancerName is the longest value of a label.
 	maxBalancerName = 63
 	// maxChildName leaves space for the two suffixes that Kubernetes adds to a pod's name, so the hash is never cut.
 	maxChildName = 46
@@ -30,8 +31,9 @@ func BalancerName(owner berthv1.ClaimRef) string {
 	return withHashSuffix(name, name, maxBalancerName)
 }
 
-// ChildName returns the name of a LoadBalancer's Deployment, Service and other children.
-// The name always ends in a hash, because its dots become dashes, which makes a-b.c and a.b-c the same.
+// ChildName returns the name of a LoadBalancer's children: the Deployment, Service and other objects that run its
+// proxies. The name always ends in a hash, because the LoadBalancer's dots become dashes, which makes a-b.c and a.b-c
+// the same.
 func ChildName(balancer string) string {
 	readable := strings.TrimPrefix(balancer, strings.ToLower(berthv1.KindLoadBalancerClaim)+".")
 	return withHashSuffix("lb-"+strings.ReplaceAll(readable, ".", "-"), balancer, maxChildName)
@@ -47,7 +49,7 @@ func IsChildName(name string) bool {
 // IngressClassName returns the name of a claim's IngressClass: NAMESPACE.NAME.
 func IngressClassName(claim types.NamespacedName) string { return claim.Namespace + "." + claim.Name }
 
-// withHashSuffix appends a hash of identity to the readable name.
+// withHashSuffix returns the argument readable, followed by a hash of the argument identity.
 // It cuts the readable name so that the result has at most maxLength bytes.
 func withHashSuffix(readable, identity string, maxLength int) string {
 	sum := sha256.Sum256([]byte(identity))

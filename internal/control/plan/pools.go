@@ -15,6 +15,11 @@ import (
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
+// This file parses the pools, and builds each pool's status at the end of Build.
+//
+// A pool does not hand out every address that it lists: reserved.go defines the reserved and the forbidden addresses,
+// and released.go the kept and the withheld ones. A clash is an overlap with another pool or with a forbidden range.
+
 // pool is a parsed AddressPool.
 type pool struct {
 	*berthv1.AddressPool
@@ -27,8 +32,8 @@ type pool struct {
 	keepReleasedFor time.Duration
 	// withheld lists the released addresses that are not yet free for everyone, oldest release first.
 	withheld []netip.Addr
-	// keptFor maps a namespace to the released addresses that are kept for it, oldest release first.
-	keptFor map[string][]netip.Addr
+	// keptByNamespace maps a namespace to the released addresses that are kept for it, oldest release first.
+	keptByNamespace map[string][]netip.Addr
 	// skipped describes the reserved addresses that the pool lists, for a message.
 	skipped string
 	// dropped lists the addresses that came from this pool, are still in use, and are in no pool any more.
@@ -54,7 +59,7 @@ func (b *builder) readPools() {
 
 // parsePool parses a pool's spec. A bad entry in spec.addresses is the pool's problem, but the other entries stay usable.
 func parsePool(stored *berthv1.AddressPool) *pool {
-	p := &pool{AddressPool: stored, keepReleasedFor: defaultKeepReleasedFor, keptFor: map[string][]netip.Addr{}}
+	p := &pool{AddressPool: stored, keepReleasedFor: defaultKeepReleasedFor, keptByNamespace: map[string][]netip.Addr{}}
 	var ranges []netipx.IPRange
 	for _, text := range stored.Spec.Addresses {
 		span, err := ipam.ParseRange(text)
@@ -99,6 +104,7 @@ func (p *pool) removeClashes(forbidden []forbiddenRange) {
 		if !p.declared.Overlaps(other.set) {
 			continue
 		}
+		// Split returns the addresses inside other.set, and then those outside it.
 		overlap, _ := ipam.Split(p.declared, other.set)
 		_, p.usable = ipam.Split(p.usable, other.set)
 		clashes = append(clashes, fmt.Sprintf("%s with %s", formatList(ipam.FormatRanges(overlap)), other.description))
@@ -125,7 +131,7 @@ func (b *builder) poolNamed(name string) *pool {
 }
 
 // poolOf returns the pool that lists an address, or nil. If several pools list the address, it returns the oldest.
-// So a mistake in a new pool changes nothing for a load balancer that already serves.
+// That way, a mistake in a new pool changes nothing for a load balancer that already serves.
 func (b *builder) poolOf(address netip.Addr) *pool {
 	var oldest *pool
 	for _, p := range b.pools {

@@ -28,7 +28,7 @@ func isVisibleTo(ref berthv1.ClaimRef, namespace string) bool {
 	return ref.Namespace == namespace && !IsChildName(ref.Name)
 }
 
-// describeRef describes a claim, Gateway or Service for a message that readerNamespace will see.
+// describeRef describes a claim, Gateway or Service for a message to the team of readerNamespace.
 // `berth run` has no tenants, so it hides nothing.
 func (b *builder) describeRef(ref berthv1.ClaimRef, readerNamespace string) objectDescription {
 	if b.Standalone || isVisibleTo(ref, readerNamespace) {
@@ -37,8 +37,8 @@ func (b *builder) describeRef(ref berthv1.ClaimRef, readerNamespace string) obje
 	return objectDescription{text: "a " + kindInMessages(ref) + " of another namespace", hiddenName: title(ref)}
 }
 
-// describeOwner describes an address's owner in the ledger, for a message that readerNamespace will see.
-// It names the claim, Gateway or Service that a provisioned LoadBalancer serves. Otherwise it names the LoadBalancer.
+// describeOwner describes an address's owner in the ledger, for a message to the team of readerNamespace.
+// It names the claim, Gateway or Service if Berth created the LoadBalancer for one. Otherwise it names the LoadBalancer.
 func (b *builder) describeOwner(balancerName, readerNamespace string) objectDescription {
 	balancer := b.balancers[balancerName]
 	var ref *berthv1.ClaimRef

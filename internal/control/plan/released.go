@@ -11,6 +11,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// An address is released when its load balancer is deleted or moves to another address.
 // A released address is not free for everyone at once. It can be in any of these states:
 //
 //   - It is kept: only the namespace that released it may take it, until the pool's keepReleasedFor has passed.
@@ -26,6 +27,7 @@ const (
 
 // ParseKeepReleasedFor parses a pool's keepReleasedFor. It accepts the same values as the CRD.
 func ParseKeepReleasedFor(text string) (time.Duration, error) {
+	// The form is one or more whole numbers with units, such as 1h30m. It and the length of 32 are the CRD's rules.
 	form := regexp.MustCompile(`^([0-9]{1,5}(s|m|h))+$`)
 	period, err := time.ParseDuration(text)
 	if err != nil || len(text) > 32 || !form.MatchString(text) || period > maxKeepReleasedFor {
@@ -42,7 +44,7 @@ func (b *builder) readReleased() {
 		return cmp.Or(b.Ledger[x].Released.Compare(b.Ledger[y].Released), x.Compare(y))
 	}
 	// An address whose pool is missing is kept for the default time, because the pool may be applied again.
-	missingPool := &pool{keepReleasedFor: defaultKeepReleasedFor, keptFor: map[string][]netip.Addr{}}
+	missingPool := &pool{keepReleasedFor: defaultKeepReleasedFor, keptByNamespace: map[string][]netip.Addr{}}
 	for _, address := range slices.SortedFunc(maps.Keys(b.Ledger), oldestReleaseFirst) {
 		entry := b.Ledger[address]
 		if entry.Owner != "" {
@@ -54,7 +56,7 @@ func (b *builder) readReleased() {
 		kept := !b.Standalone && entry.Namespace != "" && p.keepReleasedFor > 0 && b.Now.Before(until)
 		if kept {
 			b.keptUntil[address] = until
-			p.keptFor[entry.Namespace] = append(p.keptFor[entry.Namespace], address)
+			p.keptByNamespace[entry.Namespace] = append(p.keptByNamespace[entry.Namespace], address)
 		}
 		if kept || b.DisconnectedHolders[address] != "" {
 			b.allocator.Withhold(address)
@@ -117,7 +119,7 @@ func (b *builder) formerAddress(request addressRequest, ipv4 bool, candidates []
 // oldestKeptAddress returns an address that is kept for the request's namespace, and that nothing may still answer for.
 // Of several, it returns the one that was released first.
 func (b *builder) oldestKeptAddress(request addressRequest, ipv4 bool, p *pool) (netip.Addr, bool) {
-	for _, address := range p.keptFor[request.namespace] {
+	for _, address := range p.keptByNamespace[request.namespace] {
 		if b.isUnused(p, address, ipv4) && b.DisconnectedHolders[address] == "" && !b.allocator.IsLingering(address) {
 			return address, true
 		}
@@ -147,12 +149,12 @@ func (b *builder) isUnused(p *pool, address netip.Addr, ipv4 bool) bool {
 	if address.Is4() != ipv4 || !p.usable.Contains(address) {
 		return false
 	}
-	return b.allocator.Owner(address) == "" && len(b.inStatusOf[address]) == 0 && len(b.externalIPs[address]) == 0
+	return b.allocator.Owner(address) == "" && len(b.servicesByStatusIP[address]) == 0 && len(b.servicesByExternalIP[address]) == 0
 }
 
 // countKept counts the unused addresses of one family that a pool keeps for a namespace.
 func (b *builder) countKept(p *pool, namespace string, ipv4 bool) int64 {
-	return countIf(p.keptFor[namespace], func(address netip.Addr) bool { return b.isUnused(p, address, ipv4) })
+	return countIf(p.keptByNamespace[namespace], func(address netip.Addr) bool { return b.isUnused(p, address, ipv4) })
 }
 
 // recordNamespaces writes the namespace of each address's owner to the ledger. It cannot wait until the address is

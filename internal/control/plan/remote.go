@@ -15,6 +15,10 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file checks the classes of the remote providers, F5 and Google Cloud, and describes what they should serve. A
+// driver is the operator's code that programs one such provider. Members are what the provider sends traffic to: node
+// ports or pods. A remote target is the device or cloud project, as remotetargets.go explains.
+
 // Remote describes a load balancer that a remote provider serves: F5 or Google Cloud.
 type Remote struct {
 	berthv1.Engine
@@ -41,8 +45,9 @@ func isRemoteClass(class *berthv1.LoadBalancerClass) bool {
 	return RemoteSettings(class.Spec.ProviderSettings) != nil
 }
 
-// isRemoteEngine reports whether a LoadBalancer's status.engine, which may be nil, is that of a remote provider.
-func isRemoteEngine(engine *berthv1.Engine) bool {
+// hasRemoteProvider reports whether a LoadBalancer's status.engine, which may be nil, names a remote provider.
+// Despite its name, that field has the settings of any provider other than builtin.
+func hasRemoteProvider(engine *berthv1.Engine) bool {
 	return engine != nil && RemoteSettings(engine.ProviderSettings) != nil
 }
 
@@ -99,7 +104,7 @@ func checkGCP(gcp *berthv1.GCP, policy berthv1.ReclaimPolicy) *fault.Fault {
 	return nil
 }
 
-// checkAPIURL checks the URL of a provider's API. The field's path and a valid example are for the message.
+// checkAPIURL checks the URL of a provider's API. The arguments field and example are only for the message.
 func checkAPIURL(field, text, example string) *fault.Fault {
 	if strings.Contains(text, "@") { // The URL may have a password in it, so the message does not quote it.
 		return fault.New(ReasonInvalidValue, "%s has a user name in it", field).

@@ -39,6 +39,8 @@ func (b *builder) trackRemoteTargets() {
 	for _, balancer := range b.balancers {
 		status := &balancer.Object.Status
 		current := currentRemoteTarget(balancer)
+		// An admin sets this annotation to leave the objects of old targets where they are, so that nothing waits for
+		// them.
 		abandoned := balancer.Object.Annotations[berthv1.AnnotationAbandon] == "true"
 		for _, stored := range status.Footprints {
 			switch {
@@ -67,7 +69,7 @@ func (b *builder) trackRemoteTargets() {
 // It returns nil if the load balancer has no claim, or if its provider is not remote.
 func currentRemoteTarget(balancer *Balancer) *berthv1.RemoteTarget {
 	engine := balancer.Object.Status.Engine
-	if balancer.Claim == nil || !isRemoteEngine(engine) {
+	if balancer.Claim == nil || !hasRemoteProvider(engine) {
 		return nil
 	}
 	return &berthv1.RemoteTarget{
@@ -96,7 +98,7 @@ func (b *Balancer) recordCurrentTarget(current berthv1.RemoteTarget) {
 }
 
 // withCurrentSettings returns an old target with its class's current settings, if the class still names that target.
-// So an admin can unblock a clean-up by fixing the URL or the credentials in the class.
+// That lets an admin unblock a clean-up by fixing the URL or the credentials in the class.
 func (b *builder) withCurrentSettings(target berthv1.RemoteTarget) berthv1.RemoteTarget {
 	class := b.classes[target.ClassName]
 	if class == nil || class.Problem != nil {
@@ -126,5 +128,5 @@ func isSameTarget(x, y berthv1.RemoteTarget) bool {
 // The operator calls it once the provider has been programmed. The old addresses can then go to other owners.
 func (b *Balancer) ForgetOldAddresses() {
 	targets := b.Object.Status.Footprints
-	targets[len(targets)-1].Addresses = slices.Sorted(slices.Values(FormatAddresses(b.owned)))
+	targets[len(targets)-1].Addresses = slices.Sorted(slices.Values(FormatAddresses(b.storedAddresses)))
 }

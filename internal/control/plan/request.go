@@ -13,46 +13,50 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
+// This file reads what a claim or a Service asks for, before any class or pool is consulted. The legacy annotations are
+// those with the prefix ingress.alpha.k8s.io, which a claim can use in place of its spec.
+
 // claimRequest is what a claim asks for: its spec, merged with the legacy annotations. The spec wins.
 type claimRequest struct {
 	berthv1.LoadBalancerClaimSpec
-	// addresses are the addresses that the claim names. addressesIn is the field or annotation that names them.
-	addresses   []netip.Addr
-	addressesIn string
+	// addresses are the specific IPs that the claim asks for. addressSource is the field or annotation that has them.
+	addresses     []netip.Addr
+	addressSource string
 	// mayProvision is false for a claim that waits for an existing LoadBalancer, and must not get a new one.
 	mayProvision bool
 }
 
 // readClaimRequest parses a claim's spec and annotations. The result has its ClassName even if there is a fault.
-func readClaimRequest(planned *Claim) (claimRequest, *fault.Fault) {
-	claim := planned.Stored
+func readClaimRequest(plannedClaim *Claim) (claimRequest, *fault.Fault) {
+	claim := plannedClaim.Stored
 	annotation := func(key string) string { return strings.TrimSpace(claim.Annotations[key]) }
 	provisioning, hasProvisioning := claim.Annotations[berthv1.AnnotationProvisioning]
 	r := claimRequest{
 		LoadBalancerClaimSpec: *claim.Spec.DeepCopy(),
-		addressesIn:           "spec.addresses",
+		addressSource:         "spec.addresses",
 		mayProvision:          !hasProvisioning || provisioning == "required",
 	}
 	if r.ClassName == "" {
 		r.ClassName = annotation(berthv1.AnnotationClass)
+		// This is the legacy annotation's name for the class nginx.
 		if r.ClassName == berthv1.LegacyPrefix+"ingress-nginx" {
 			r.ClassName = "nginx"
 		}
 	}
 	if vip := annotation(berthv1.AnnotationVIP); len(r.Addresses) == 0 && vip != "" {
 		r.Addresses = []string{vip}
-		r.addressesIn = "annotation " + berthv1.AnnotationVIP
+		r.addressSource = "annotation " + berthv1.AnnotationVIP
 	}
 
-	if refusal := planned.gatewayRefusal; refusal != nil {
+	if refusal := plannedClaim.gatewayRefusal; refusal != nil {
 		return r, fault.New(refusal.Reason, "%w", refusal)
 	}
 	var problem *fault.Fault
-	r.addresses, problem = parseAddresses(r.addressesIn, r.Addresses)
+	r.addresses, problem = parseAddresses(r.addressSource, r.Addresses)
 	if problem != nil {
 		return r, problem
 	}
-	if planned.Gateway == nil && len(validation.IsDNS1123Label(claim.Name)) > 0 {
+	if plannedClaim.Gateway == nil && len(validation.IsDNS1123Label(claim.Name)) > 0 {
 		return r, fault.New(ReasonInvalidValue, "name %q is not a DNS label", claim.Name).
 			WithRemedy("use at most 63 lower-case letters, digits and dashes")
 	}
@@ -70,8 +74,8 @@ func readClaimRequest(planned *Claim) (claimRequest, *fault.Fault) {
 	return r, problem
 }
 
-// readResourceAnnotation sets both the request and the limit of a resource from the legacy annotation with this key and
-// value. It does nothing if the spec sets that resource. The example is a valid amount, for the remedy.
+// readResourceAnnotation sets both the request and the limit of a resource from a legacy annotation, given by its key
+// and value. It does nothing if the spec sets that resource. The argument example is a valid amount, for the remedy.
 func (r *claimRequest) readResourceAnnotation(name corev1.ResourceName, key, value, example string) *fault.Fault {
 	if value == "" || setsResource(r.Resources, name) {
 		return nil
@@ -91,42 +95,42 @@ func (r *claimRequest) readResourceAnnotation(name corev1.ResourceName, key, val
 
 // serviceRequest is what a Service asks for, in its spec and in Berth's or MetalLB's annotations.
 type serviceRequest struct {
-	// addresses are the addresses that the Service names. addressesIn is the field or annotation that names them.
-	addresses   []netip.Addr
-	addressesIn string
-	poolName    string
-	sharingKey  string
+	// addresses are the specific IPs that the Service asks for. addressSource is the field or annotation that has them.
+	addresses     []netip.Addr
+	addressSource string
+	poolName      string
+	sharingKey    string
 }
 
 // readServiceRequest parses a Service's request. The result has its poolName and sharingKey even if there is a fault.
 func readServiceRequest(service *corev1.Service) (serviceRequest, *fault.Fault) {
-	r := serviceRequest{addressesIn: "spec.loadBalancerIP"}
+	r := serviceRequest{addressSource: "spec.loadBalancerIP"}
 	_, r.poolName = serviceAnnotation(service, berthv1.AnnotationPool, "address-pool")
 	_, r.sharingKey = serviceAnnotation(service, berthv1.AnnotationSharingKey, "allow-shared-ip")
 
 	var problem *fault.Fault
 	if service.Spec.LoadBalancerIP != "" {
-		r.addresses, problem = parseAddresses(r.addressesIn, []string{service.Spec.LoadBalancerIP})
+		r.addresses, problem = parseAddresses(r.addressSource, []string{service.Spec.LoadBalancerIP})
 		if problem != nil {
 			return r, problem
 		}
 	}
 	if key, value := serviceAnnotation(service, berthv1.AnnotationAddresses, "loadBalancerIPs"); key != "" {
 		inSpec := r.addresses
-		r.addressesIn = "annotation " + key
-		r.addresses, problem = parseAddresses(r.addressesIn, strings.Split(value, ","))
+		r.addressSource = "annotation " + key
+		r.addresses, problem = parseAddresses(r.addressSource, strings.Split(value, ","))
 		if problem != nil {
 			return r, problem
 		}
 		if len(inSpec) > 0 && !slices.Contains(r.addresses, inSpec[0]) {
-			return r, fault.New(ReasonAddressInvalid, "spec.loadBalancerIP is %s but %s is %q", inSpec[0], r.addressesIn, value).
+			return r, fault.New(ReasonAddressInvalid, "spec.loadBalancerIP is %s but %s is %q", inSpec[0], r.addressSource, value).
 				WithRemedy("remove one of them")
 		}
 	}
 	for _, address := range r.addresses {
 		if !hasFamilyOf(service.Spec.IPFamilies, address) {
 			return r, fault.New(ReasonAddressInvalid, "address %s is %s, which the Service's spec.ipFamilies leaves out",
-				address, familyName(address.Is4())).WithRemedy("add the family or change %s", r.addressesIn)
+				address, familyName(address.Is4())).WithRemedy("add the family or change %s", r.addressSource)
 		}
 	}
 	if key := UnenforcedAccessRule(service); key != "" {
@@ -147,8 +151,9 @@ func serviceAnnotation(service *corev1.Service, berthKey, metalLBName string) (k
 	return "", ""
 }
 
-// UnenforcedAccessRule returns the key of an annotation that asks for an access rule on a Service, or "" if there is none.
-// Such annotations are ignored by kube-proxy. So if Berth served the Service, every client could reach it.
+// UnenforcedAccessRule returns the key of an annotation that asks for an access rule on a Service, such as a list of
+// allowed clients. It returns "" if there is none. A Service's traffic passes no proxy, and kube-proxy ignores these
+// annotations. So if Berth served the Service, every client could reach it.
 func UnenforcedAccessRule(service *corev1.Service) (key string) {
 	for _, key := range ingress.ReadAccess(service.Annotations).Keys {
 		// Kubernetes' own annotation has no effect if it is empty, or if the Service sets the field that replaces it.

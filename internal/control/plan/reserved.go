@@ -17,6 +17,8 @@ import (
 //
 //   - A reserved address is the network, broadcast or gateway address of a node's network. A pool may list one.
 //   - A forbidden address is in a range such as the Service CIDR, or is a node's own. A pool that lists one has a fault.
+//
+// A provisioned LoadBalancer is one that Berth created for a claim, Gateway or Service. An admin creates the others.
 
 // skipReserved takes the reserved addresses out of the pool's usable addresses, and describes them in p.skipped.
 func (p *pool) skipReserved(reserved speakerapi.Reserved) {
@@ -32,7 +34,7 @@ func (p *pool) skipReserved(reserved speakerapi.Reserved) {
 		skipped = append(skipped, fmt.Sprintf("%s (%s)", span.From(), reserved[span.From()]))
 	}
 	p.skipped = formatList(skipped)
-	_, p.usable = ipam.Split(p.usable, ipam.SetOf(ranges...))
+	_, p.usable = ipam.Split(p.usable, ipam.SetOf(ranges...)) // The second result is what lies outside the ranges.
 }
 
 // checkNotReserved refuses a request that names a reserved address.
@@ -42,12 +44,12 @@ func (b *builder) checkNotReserved(request addressRequest, address netip.Addr) *
 		return nil
 	}
 	return fault.New(ReasonAddressReserved, "address %s is %s, so a load balancer cannot use it", address, role).
-		WithRemedy("remove %s or choose another address", request.namedIn)
+		WithRemedy("remove %s or choose another address", request.addressSource)
 }
 
 // findReservedInUse sets a fault on each load balancer that has a reserved address. An admin may have assigned the
 // address, or Berth may have assigned it before the network was known.
-// The load balancer keeps the address, because only its owner may renumber it.
+// The load balancer keeps the address, because only its owner may choose another.
 func (b *builder) findReservedInUse() {
 	for _, balancer := range b.balancers {
 		for _, address := range balancer.Addresses() {
@@ -56,6 +58,8 @@ func (b *builder) findReservedInUse() {
 				continue
 			}
 			problem := fault.New(ReasonAddressReserved, "address %s is %s, so clients cannot rely on it", address, role)
+			// The owner can change the address of a LoadBalancer that Berth created. Only an admin can change any
+			// other.
 			if balancer.IsProvisioned() {
 				balancer.ReservedAddressFault = problem.WithRemedy("name another address in %s", addressField(balancer))
 			} else {
@@ -97,6 +101,8 @@ func (b *builder) findForbiddenRanges() {
 	}
 	forbid("the link-local range", "169.254.0.0/16", "fe80::/10")
 	forbid("the multicast range", "224.0.0.0/4", "ff00::/8")
+	// The message says "reserved" in IANA's sense. To this package these are forbidden: the unspecified addresses, the
+	// all-hosts broadcast address, and IPv4 addresses that are written as IPv6.
 	forbid("a reserved range", "0.0.0.0/8", "255.255.255.255/32", "::/128", "::ffff:0:0/96")
 	for _, cidr := range slices.Sorted(slices.Values(b.ServiceCIDRs)) {
 		forbid("the Service CIDR "+cidr, cidr)

@@ -12,6 +12,10 @@ import (
 	"github.com/berth-lb/berth/internal/control/limitrange"
 )
 
+// This file works out the CPU and memory of each proxy, as a step of resolveSettings. The amounts come from the claim,
+// the class or Berth's defaults. The defaults are then fitted to the quotas of the claim's namespace, and to the
+// LimitRanges of Berth's namespace.
+
 // proxiesPerQuota sizes a proxy's default limits, so that this many proxies fill a ResourceQuota on limits.
 // A default claim has two proxies, and so takes a quarter of the quota.
 const proxiesPerQuota = 8
@@ -21,7 +25,8 @@ const proxiesPerQuota = 8
 type resourceConstraints struct {
 	// limitRanges are the LimitRanges of Berth's namespace.
 	limitRanges []*corev1.LimitRange
-	// ceilings are the quotas and totals of the claim's namespace.
+	// ceilings are the limits on all proxies of the claim's namespace together, from its ResourceQuotas and
+	// annotations.
 	ceilings []ceiling
 	// accepted has the resources of the claim's current proxies. It is nil for a new claim.
 	accepted *berthv1.Resources
@@ -47,20 +52,20 @@ func (b *builder) resourceConstraintsOf(claim *Claim, class *berthv1.LoadBalance
 // Running proxies keep the limit that they have, or keep having none. A lower limit could cost them routes and
 // connections. A higher limit would use up the capacity that an admin has added to the quota for another claim.
 func (c resourceConstraints) maxDefaultLimit(name corev1.ResourceName) *resource.Quantity {
-	var share *resource.Quantity
+	var perProxy *resource.Quantity
 	for _, each := range c.ceilings {
 		milliUnits := int64(each.limit / proxiesPerQuota)
 		switch {
 		case each.dimension == cpuLimits && name == corev1.ResourceCPU:
-			share = limitrange.Lowest(share, resource.NewMilliQuantity(milliUnits, resource.DecimalSI))
+			perProxy = limitrange.Lowest(perProxy, resource.NewMilliQuantity(milliUnits, resource.DecimalSI))
 		case each.dimension == memoryLimits && name == corev1.ResourceMemory:
 			const mebibyte = 1 << 20
 			wholeMebibytes := milliUnits / 1000 / mebibyte
-			share = limitrange.Lowest(share, resource.NewQuantity(wholeMebibytes*mebibyte, resource.BinarySI))
+			perProxy = limitrange.Lowest(perProxy, resource.NewQuantity(wholeMebibytes*mebibyte, resource.BinarySI))
 		}
 	}
-	if share == nil || c.accepted == nil {
-		return share
+	if perProxy == nil || c.accepted == nil {
+		return perProxy
 	}
 	return amountOf(c.accepted.Limits, name)
 }
@@ -98,7 +103,7 @@ func resolveResources(
 		if problem := rule.check(amounts, class); problem != nil {
 			return nil, problem
 		}
-		// The error ends with the LimitRange's name.
+		// The error ends with the LimitRange's name, so the message reads "LimitRange NAME of Berth's namespace".
 		if err := allowed.Check(amounts); err != nil {
 			return nil, fault.New(ReasonLimitExceeded, "%v of Berth's namespace", err).
 				WithRemedy("change resources, or ask an admin to change that LimitRange")

@@ -11,13 +11,20 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// This file plans the Services of type LoadBalancer. A Service gets addresses and no proxies: the speakers announce the
+// addresses, and kube-proxy forwards the traffic. Several Services can share an address, as sharing.go explains.
+//
+// A Service's own LoadBalancer is the one whose claimRef names the Service. That LoadBalancer is provisioned if Berth
+// created it, and not an admin. A classless Service has no spec.loadBalancerClass. A Service adopts an address by
+// keeping the one that its status already lists.
+
 // Services are planned in the order of these ranks, so that an address that is in use wins over a request for it.
 const (
 	// rankHasAddress is for a Service that has its own LoadBalancer, or has an address in the ledger.
 	rankHasAddress = iota
 	// rankAdoptsAddress is for a Service whose status lists an address, from sharing or from another controller.
 	rankAdoptsAddress
-	// rankNamesAddress is for a new Service that asks for an address by name.
+	// rankNamesAddress is for a new Service that asks for a specific IP address.
 	rankNamesAddress
 	// rankAnyAddress is for a new Service that takes any address.
 	rankAnyAddress
@@ -33,12 +40,12 @@ func (b *builder) findServices() (ranked rankedServices) {
 	ofTypeLoadBalancer := filter(b.Services, func(stored *corev1.Service) bool {
 		return stored.Spec.Type == corev1.ServiceTypeLoadBalancer
 	})
-	b.inStatusOf = map[netip.Addr][]*corev1.Service{}
+	b.servicesByStatusIP = map[netip.Addr][]*corev1.Service{}
 	for _, stored := range oldestFirst(ofTypeLoadBalancer) {
 		inStatus := statusAddresses(stored)
 		for _, address := range inStatus {
 			b.allocator.Avoid(address)
-			b.inStatusOf[address] = append(b.inStatusOf[address], stored)
+			b.servicesByStatusIP[address] = append(b.servicesByStatusIP[address], stored)
 		}
 		if !b.shouldServe(stored, inStatus) {
 			continue
@@ -55,7 +62,8 @@ func (b *builder) findServices() (ranked rankedServices) {
 		}
 		ranked[rank] = append(ranked[rank], &Service{Stored: stored, Problem: problem, request: request})
 	}
-	// A Service that names another Service's address goes later. It can share the address only once its owner is planned.
+	// A Service that asks for another Service's address goes later, because sharing needs that other Service to be
+	// bound.
 	slices.SortStableFunc(ranked[rankHasAddress], func(x, y *Service) int {
 		return cmp.Compare(b.countNamedAddressesOfOthers(x), b.countNamedAddressesOfOthers(y))
 	})
@@ -84,23 +92,29 @@ func (b *builder) shouldServe(service *corev1.Service, inStatus []netip.Addr) bo
 	if class := service.Spec.LoadBalancerClass; class != nil {
 		return *class == berthv1.ServiceClass
 	}
-	isForClassless := func(address netip.Addr) bool {
+	// suitsClasslessService reports whether Berth may serve a classless Service on the address. If a pool lists the
+	// address, the pool's defaultForServices decides.
+	suitsClasslessService := func(address netip.Addr) bool {
 		if p := b.poolOf(address); p != nil {
 			return p.Spec.DefaultForServices
 		}
-		// No pool lists the address. Deleting a pool takes no address away, so the ledger decides.
-		// A Service that takes over a shared address is its owner in the ledger before its LoadBalancer exists.
+		// No pool lists the address. Deleting a pool takes no address away, so the ledger decides:
+		// the address must belong to the LoadBalancer of some Service.
 		owner := b.allocator.Owner(address)
+		// The ledger may name this Service's LoadBalancer before that LoadBalancer exists. That happens when the
+		// Service takes over an address that it shared.
 		if owner == BalancerName(serviceRef(service)) {
 			return true
 		}
 		return b.balancers[owner] != nil && b.balancers[owner].IsForServices()
 	}
 	if own := b.ownBalancer(service); own != nil {
-		return !own.IsProvisioned() || len(own.owned) == 0 || slices.ContainsFunc(own.owned, isForClassless)
+		// The Service is Berth's if an admin created the LoadBalancer for it, or if the LoadBalancer has no usable
+		// address and so no pool to ask. Otherwise one of the LoadBalancer's addresses must suit a classless Service.
+		return !own.IsProvisioned() || len(own.storedAddresses) == 0 || slices.ContainsFunc(own.storedAddresses, suitsClasslessService)
 	}
 	if len(service.Status.LoadBalancer.Ingress) > 0 {
-		return slices.ContainsFunc(inStatus, isForClassless)
+		return slices.ContainsFunc(inStatus, suitsClasslessService)
 	}
 	return slices.ContainsFunc(b.pools, func(p *pool) bool {
 		return p.Spec.DefaultForServices && b.selects(p.Spec.NamespaceSelector, service.Namespace)
@@ -110,7 +124,7 @@ func (b *builder) shouldServe(service *corev1.Service, inStatus []netip.Addr) bo
 // ownBalancer returns the stored load balancer whose claimRef names the Service, or nil.
 // It ignores a LoadBalancer that is being deleted, unless that LoadBalancer is still bound.
 func (b *builder) ownBalancer(service *corev1.Service) *Balancer {
-	own := b.forService[serviceRef(service)]
+	own := b.serviceBalancers[serviceRef(service)]
 	if own != nil && own.Object.DeletionTimestamp != nil && own.Object.Status.Phase != berthv1.PhaseBound {
 		return nil
 	}
@@ -121,12 +135,12 @@ func (b *builder) ownBalancer(service *corev1.Service) *Balancer {
 func (b *builder) planServices(services ...[]*Service) {
 	for _, service := range slices.Concat(services...) {
 		own := b.ownBalancer(service.Stored)
-		var target *Balancer
+		var chosen *Balancer
 		if service.Problem == nil {
-			target, service.Problem = b.admitService(service, own)
+			chosen, service.Problem = b.admitService(service, own)
 		}
 		if service.Problem == nil {
-			b.bindService(service, target)
+			b.bindService(service, chosen)
 			continue
 		}
 		// After a refused edit, the Service keeps the addresses that it has.
@@ -135,7 +149,8 @@ func (b *builder) planServices(services ...[]*Service) {
 			continue
 		}
 		b.bindService(service, current)
-		// An empty status closes the Service, because kube-proxy forwards only the addresses that the status lists.
+		// The Service has an annotation that should keep some clients out, but nothing enforces it on a Service. Rather
+		// than admit every client, empty the status: kube-proxy forwards only the addresses that the status lists.
 		if UnenforcedAccessRule(service.Stored) != "" {
 			service.Addresses = nil
 			service.ClearStatus = true
@@ -148,57 +163,61 @@ func (b *builder) planServices(services ...[]*Service) {
 func (b *builder) admitService(service *Service, own *Balancer) (*Balancer, *fault.Fault) {
 	stored, request := service.Stored, service.request
 	if own != nil && !own.IsProvisioned() {
-		return own, cmp.Or(checkBalancerValid(own), checkHasAddresses(own, request.addresses, request.addressesIn))
+		return own, cmp.Or(checkBalancerValid(own), checkHasAddresses(own, request.addresses, request.addressSource))
 	}
-	wanted, wantedIn := request.addresses, request.addressesIn
+	wanted, addressSource := request.addresses, request.addressSource
 	if len(wanted) == 0 && own == nil {
 		wanted = b.adoptableAddresses(stored)
-		wantedIn = "it from the Service's status" // Remedies put "remove" before this.
+		// Remedies have the form "remove SOURCE or choose another address", so this reads "remove it from the...".
+		addressSource = "it from the Service's status"
 	}
 	shared, problem := b.findSharedBalancer(service, own, wanted)
 	if shared != nil || problem != nil {
 		return shared, problem
 	}
 
-	target := own
-	if target == nil {
-		target, problem = b.newServiceBalancer(service, wanted)
+	chosen := own
+	if chosen == nil {
+		chosen, problem = b.newServiceBalancer(service, wanted)
 		if problem != nil {
 			return nil, problem
 		}
 	}
-	addresses := addressRequest{
-		balancer:    target.Object.Name,
-		namespace:   stored.Namespace,
-		current:     b.addressesToKeep(target, request.poolName),
-		named:       wanted,
-		namedIn:     wantedIn,
-		poolName:    request.poolName,
-		requirePool: request.poolName != "" && len(request.addresses) > 0,
-		classless:   stored.Spec.LoadBalancerClass == nil,
+	poolRequest := addressRequest{
+		balancer:      chosen.Object.Name,
+		namespace:     stored.Namespace,
+		current:       b.addressesToKeep(chosen, request.poolName),
+		named:         wanted,
+		addressSource: addressSource,
+		poolName:      request.poolName,
+		requirePool:   request.poolName != "" && len(request.addresses) > 0,
+		classless:     stored.Spec.LoadBalancerClass == nil,
 	}
-	addresses.families = b.serviceFamilies(stored, addresses)
-	if problem := b.checkMayLeaveSharedAddress(stored, target, addresses); problem != nil {
+	poolRequest.families = b.serviceFamilies(stored, poolRequest)
+	if problem := b.checkMayLeaveSharedAddress(stored, chosen, poolRequest); problem != nil {
 		return nil, problem
 	}
-	if problem := b.assignAddresses(target, addresses); problem != nil {
+	if problem := b.assignAddresses(chosen, poolRequest); problem != nil {
 		return nil, problem
 	}
-	target.Object.Status.Settings = &berthv1.Settings{PoolName: request.poolName}
-	b.addBalancer(target)
-	return target, nil
+	chosen.Object.Status.Settings = &berthv1.Settings{PoolName: request.poolName}
+	b.addBalancer(chosen)
+	return chosen, nil
 }
 
-// newServiceBalancer returns a new load balancer for a Service that wants these addresses, if the limits allow one.
+// newServiceBalancer returns a new load balancer for a Service, if the limits allow one.
+// The argument wanted lists the addresses that the Service asks for or adopts.
 func (b *builder) newServiceBalancer(service *Service, wanted []netip.Addr) (*Balancer, *fault.Fault) {
 	balancer := newBalancer(serviceRef(service.Stored))
+	// The name is taken, usually by an earlier LoadBalancer that is being deleted. The reason Recycling stands for that
+	// wait.
 	if name := balancer.Object.Name; b.balancers[name] != nil {
 		return nil, fault.Waitingf(ReasonRecycling, "LoadBalancer %s exists and is not this Service's", name).
 			WithRemedy("if it is not being deleted, ask an admin to delete it")
 	}
 	balancer.Object.Spec.ReclaimPolicy = berthv1.ReclaimDelete
 	b.takeOverSharedAddresses(service, balancer, wanted)
-	if len(balancer.owned) > 0 {
+	if len(balancer.storedAddresses) > 0 {
 		// The Service already uses these addresses, so no limit may refuse it.
 		return balancer, nil
 	}
@@ -246,7 +265,7 @@ func (b *builder) serviceFamilies(service *corev1.Service, request addressReques
 func (b *builder) bindService(service *Service, balancer *Balancer) {
 	service.Balancer = balancer
 	balancer.Services = append(balancer.Services, service)
-	for _, address := range balancer.owned {
+	for _, address := range balancer.storedAddresses {
 		if hasFamilyOf(service.Stored.Spec.IPFamilies, address) {
 			service.Addresses = append(service.Addresses, address)
 		}
@@ -256,7 +275,7 @@ func (b *builder) bindService(service *Service, balancer *Balancer) {
 		balancer.Object.Status.Owner = service.Key().String()
 		balancer.Announced = b.planAnnouncements(balancer, nil)
 		namespace := service.Stored.Namespace
-		b.serviceBalancersIn[namespace] = append(b.serviceBalancersIn[namespace], balancer)
+		b.serviceBalancersByNamespace[namespace] = append(b.serviceBalancersByNamespace[namespace], balancer)
 	}
 }
 

@@ -11,6 +11,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
+// This file turns a bound claim's accepted settings, which are the last that passed every check, into a Serving.
+// Package children builds the proxies from the Serving, and the Ingress translator builds the routes from its Target. A
+// direct exposure is any exposure other than VirtualIP.
+
 // buildServing describes what to run for a load balancer that is bound to a claim, from its last accepted settings.
 // It returns nil if no settings have been accepted, or if the LoadBalancer or its addresses have not been stored yet.
 func (b *builder) buildServing(balancer *Balancer) *Serving {
@@ -18,7 +22,7 @@ func (b *builder) buildServing(balancer *Balancer) *Serving {
 	status := &balancer.Object.Status
 	settings := status.Settings
 	isDirect := status.Access != nil
-	isStored := len(balancer.owned) > 0
+	isStored := len(balancer.storedAddresses) > 0
 	if isDirect {
 		isStored = balancer.Stored != nil
 	}
@@ -59,7 +63,8 @@ func (b *builder) buildServing(balancer *Balancer) *Serving {
 		serving.IngressClassName = IngressClassName(claim.Key())
 		target.ClassNames = []string{serving.IngressClassName}
 	}
-	// Permissions come from the current class. Old settings outlive a refused edit, but a withdrawn permission must not.
+	// Permissions come from the current class, and not from the accepted settings. Those settings stay in force after
+	// a refusal, so a permission that an admin has withdrawn would stay too.
 	if class != nil && b.selects(class.Spec.NamespaceSelector, claim.Stored.Namespace) {
 		target.AllowExternalName = class.Spec.AllowExternalName
 		target.HostGrants = class.Spec.HostGrants
@@ -92,7 +97,7 @@ func (b *builder) planAnnouncements(balancer *Balancer, classNetwork *berthv1.Ne
 	var announced []Address
 	saved := balancer.Object.Status.Networks
 	networks := map[string]berthv1.Network{}
-	for _, ip := range balancer.owned {
+	for _, ip := range balancer.storedAddresses {
 		address := Address{IP: ip}
 		var poolNetwork *berthv1.Network
 		if p := b.poolOf(ip); p != nil && checkNetwork(p.Spec.Network) == nil {

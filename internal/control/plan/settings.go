@@ -109,7 +109,8 @@ func checkNodeSelector(selector map[string]string) *fault.Fault {
 	return nil
 }
 
-// checkNodeAffinity refuses an affinity that the scheduler could not parse, or that Berth cannot add its own rule to.
+// checkNodeAffinity refuses an affinity that the scheduler could not parse, or that has a term which is empty or
+// uses matchFields.
 func checkNodeAffinity(affinity *corev1.NodeAffinity) *fault.Fault {
 	if affinity == nil {
 		return nil

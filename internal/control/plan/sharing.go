@@ -14,6 +14,9 @@ import (
 
 // Services with the same sharing key can use one address on different ports. The first Service owns the LoadBalancer,
 // and the others bind to it. So an address still belongs to exactly one LoadBalancer.
+//
+// The sharing key is the value of an annotation on the Service. The members of a load balancer are the Services that are
+// bound to it, including the owner.
 
 // findSharedBalancer returns another Service's load balancer for this Service to share, or nil if it shares none.
 // The argument own is the Service's own load balancer or nil, and wanted lists the addresses that the Service names or
@@ -42,7 +45,7 @@ func (b *builder) findSharedBalancer(service *Service, own *Balancer, wanted []n
 	members := shared.Services
 	// A Service that is new to the address may be planned before the Services that already share it.
 	// Count those as members now, so that the new Service cannot take their ports.
-	if users := b.inStatusOf[wanted[0]]; !slices.Contains(users, service.Stored) {
+	if users := b.servicesByStatusIP[wanted[0]]; !slices.Contains(users, service.Stored) {
 		members = slices.Clone(members)
 		for _, user := range users {
 			if request, _ := readServiceRequest(user); request.sharingKey == service.request.sharingKey {
@@ -57,7 +60,7 @@ func (b *builder) findSharedBalancer(service *Service, own *Balancer, wanted []n
 // The owner must have the same namespace, sharing key, pool and IP families. Of several, the first by name is chosen.
 func (b *builder) findBalancerBySharingKey(service *Service) *Balancer {
 	var found *Balancer
-	for _, candidate := range b.serviceBalancersIn[service.Stored.Namespace] {
+	for _, candidate := range b.serviceBalancersByNamespace[service.Stored.Namespace] {
 		owner := candidate.Services[0]
 		matches := owner.request.sharingKey == service.request.sharingKey &&
 			owner.request.poolName == service.request.poolName &&
@@ -82,8 +85,9 @@ func (b *builder) serviceBalancerWith(address netip.Addr) *Balancer {
 
 // sharedBalancerToKeep returns the load balancer that a refused Service already shares and may stay on, or nil.
 //
-// The Service's status is the only record of its address, so removing the Service would renumber it. Also, Services
-// that are edited one after another disagree for a moment. So only a conflict with another namespace removes the Service.
+// The Service's status is the only record of its address, so unbinding the Service would lose the address. Also,
+// Services that are edited one after another disagree for a moment. So the Service is unbound only if it conflicts with
+// a member in another namespace.
 func (b *builder) sharedBalancerToKeep(service *Service) *Balancer {
 	inStatus := statusAddresses(service.Stored)
 	if service.request.sharingKey == "" || len(inStatus) == 0 {
@@ -166,7 +170,7 @@ func (b *builder) checkSharingAcrossNamespaces(service *corev1.Service, shared *
 	for _, address := range addresses {
 		p := b.poolOf(address)
 		switch {
-		case p == nil && slices.Contains(b.inStatusOf[address], service):
+		case p == nil && slices.Contains(b.servicesByStatusIP[address], service):
 			// Shrinking or deleting a pool takes no address from a Service that already shares it.
 		case p == nil:
 			return fault.New(ReasonSharingRefused, "%v is held by %s, and no pool lists %s any more", texts, memberName, address).
@@ -196,12 +200,12 @@ func (b *builder) takeOverSharedAddresses(service *Service, successor *Balancer,
 		switch {
 		case service.request.sharingKey != "" && former != nil && former.isGivingUp(address):
 			b.allocator.Transfer(address, successor.Object.Name)
-			former.owned = filter(former.owned, func(each netip.Addr) bool { return each != address })
+			former.storedAddresses = filter(former.storedAddresses, func(each netip.Addr) bool { return each != address })
 			former.Announced = slices.DeleteFunc(former.Announced, func(each Address) bool { return each.IP == address })
-			successor.owned = append(successor.owned, address)
+			successor.storedAddresses = append(successor.storedAddresses, address)
 		case b.Ledger[address].Owner == successor.Object.Name:
 			// An earlier plan transferred the address in the ledger, and the LoadBalancer has not been created yet.
-			successor.owned = append(successor.owned, address)
+			successor.storedAddresses = append(successor.storedAddresses, address)
 		}
 	}
 }

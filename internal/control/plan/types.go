@@ -19,6 +19,11 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file has the input and the result of Build.
+//
+// A load balancer is bound to the claim or Services that use it. A claim's accepted settings are those of its last spec
+// that passed every check. The package comment defines the other terms.
+
 // Input is everything that a plan depends on. Build never changes its objects.
 // The order of the lists does not matter, except for Gateways.
 type Input struct {
@@ -31,7 +36,7 @@ type Input struct {
 	// Services are the Services that have type LoadBalancer or have external IPs.
 	// The Services that Berth creates for claims' virtual IPs are left out.
 	Services []*corev1.Service
-	// Allowances has the limits of each namespace, by name. A namespace with no entry has the default totals.
+	// Allowances has the limits of each namespace, by name. A namespace with no entry has the limits of DefaultTotals.
 	Allowances map[string]Allowance
 	// LimitRanges are the LimitRanges of Berth's namespace, where the proxies run.
 	LimitRanges []*corev1.LimitRange
@@ -41,7 +46,8 @@ type Input struct {
 	ServiceCIDRs []string
 	// Reserved has the network, broadcast and gateway addresses of the nodes' networks.
 	Reserved speakerapi.Reserved
-	// WaitingForNetworks is true if Reserved is not known yet, and a speaker is about to report it.
+	// WaitingForNetworks is true if the field Reserved is not known yet, and a speaker is about to report it. No free
+	// address is picked for a speaker meanwhile, because the pick could be a gateway or broadcast address.
 	WaitingForNetworks bool
 	// NamespaceLabels has the labels of every namespace, by name.
 	NamespaceLabels map[string]labels.Set
@@ -57,7 +63,7 @@ type Input struct {
 	// CannotSave is true while `berth run` cannot write its state file.
 	// A claim then gets only an address that is already recorded as its own.
 	CannotSave bool
-	// Standalone is true for `berth run`. It has no tenants, and can use a loopback address that is in no pool.
+	// Standalone is true for `berth run`, which has no tenants, and can use a loopback address that is in no pool.
 	Standalone bool
 	// OnlyNamedAddresses refuses a claim that does not name its addresses. The choice of a free address depends on
 	// the ledger, so hosts that each keep their own ledger could choose different addresses for one claim.
@@ -67,7 +73,8 @@ type Input struct {
 
 // Plan is what the caller should store and serve. Its lists are sorted by name.
 type Plan struct {
-	// Ledger must be stored before any of the load balancers.
+	// Ledger must be stored before any of the load balancers. Storing it fails if another operator has changed it,
+	// which keeps two operators from giving out one address.
 	Ledger    ipam.Ledger
 	Balancers []*Balancer
 	// Claims has the real claims, and the synthetic claims of Gateways.
@@ -98,7 +105,8 @@ type Balancer struct {
 	// Announced lists the addresses that speakers should answer for. An address is listed only once it is stored,
 	// so that Berth never serves an address whose write could still fail.
 	Announced []Address
-	// Serving describes what to run for the claim. It too is nil until the addresses are stored.
+	// Serving describes what to run for the claim. It is nil until the addresses are stored, and always nil for
+	// Services.
 	Serving *Serving
 	// PendingCleanups are the devices and cloud projects that no longer serve the load balancer,
 	// and may still have objects of it.
@@ -118,9 +126,9 @@ type Balancer struct {
 	// OutsidePools is set if no pool lists one of the addresses any more. The load balancer stays ready.
 	OutsidePools *fault.Fault
 
-	// owned lists the addresses that are stored as this load balancer's, and that the ledger gives to it.
+	// storedAddresses lists the addresses that are stored as this load balancer's, and that the ledger gives to it.
 	// An address that this plan has only just chosen is in Object.Spec, and is not here.
-	owned []netip.Addr
+	storedAddresses []netip.Addr
 }
 
 // Serving describes how a claim's load balancer should carry traffic.
@@ -140,7 +148,7 @@ type Serving struct {
 	// IngressClassName names the IngressClass that Berth creates for the claim.
 	// It is empty for a Gateway, and if another controller has an IngressClass of that name.
 	IngressClassName string
-	// Target tells the Ingress translator which Ingresses to serve, and how.
+	// Target tells the Ingress translator which Ingresses this load balancer serves, and how.
 	Target ingress.Target
 	// Class is the claim's class, or nil if the class has been deleted.
 	Class *berthv1.LoadBalancerClass
@@ -169,9 +177,10 @@ type Claim struct {
 	// Problem is why the claim's current spec is refused. A claim can have both a Balancer and a Problem,
 	// because the last accepted settings keep serving after a refused edit.
 	Problem *fault.Fault
-	// AwaitedCleanup is set while the claim's deletion waits for a remote provider to clean up that load balancer.
+	// AwaitedCleanup is the load balancer that the claim's deletion waits for, because a remote provider still has
+	// objects of it. It is nil otherwise.
 	AwaitedCleanup *Balancer
-	// CanRemoveFinalizer is true if the claim is being deleted and has nothing left to recycle.
+	// CanRemoveFinalizer is true if the claim is being deleted, and its LoadBalancer is already deleted or unbound.
 	CanRemoveFinalizer bool
 
 	// Excess is what the claim asks for beyond the limits of its class and its namespace.
@@ -210,8 +219,9 @@ type Service struct {
 	Addresses []netip.Addr
 	// Problem is why the Service's current spec is refused. The Service may still keep its earlier addresses.
 	Problem *fault.Fault
-	// ClearStatus is true if the Service's status must list no address, even one that another controller wrote.
-	// Either the address belongs to another load balancer, or the Service has an access rule that nothing enforces.
+	// ClearStatus is true if the Service's status must list no address, even one that another controller wrote. Either
+	// the address belongs to another load balancer, or the Service has an annotation for an access rule, which
+	// kube-proxy does not enforce.
 	ClearStatus bool
 
 	request serviceRequest
