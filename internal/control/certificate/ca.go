@@ -1,6 +1,9 @@
 // Package certificate issues the default certificate of each load balancer, and creates and renews Berth's own CA.
 // The operator and `berth run` call it, and store what it returns. The package does no I/O and does not read the clock.
 //
+// The default certificate is what a proxy serves to a client for whose host no route has a certificate.
+// A leaf is a certificate that a CA has issued to a load balancer.
+//
 // Start with CA.Decide in issue.go. The file ca.go creates and checks CAs, and classes.go finds the CA of a class.
 package certificate
 
@@ -64,8 +67,8 @@ type CA struct {
 	notAfter time.Time
 }
 
-// EnsureOwnCA creates or renews Berth's own CA. It returns the CA to store, and whether that differs from stored.
-// It creates a CA if stored is nil. It never replaces a CA that is damaged or that Berth did not make.
+// EnsureOwnCA creates or renews Berth's own CA. It returns the CA to store, and whether the CA has changed.
+// It creates a CA if the argument stored is nil. It never replaces a CA that is damaged or that Berth did not make.
 //
 // A renewal keeps the name and the key, so clients can go on using the old CA certificate until it expires.
 func EnsureOwnCA(stored *Bundle, now time.Time) (Bundle, bool, error) {
@@ -113,7 +116,7 @@ func selfSign(name string, key crypto.Signer, now time.Time) (Bundle, error) {
 }
 
 // ReadCA parses a stored CA, and checks that it can sign certificates now.
-// A fault begins with location, such as "Secret a/b", and offers otherRemedy as an alternative to mending the CA.
+// A fault begins with the argument location, such as "Secret a/b". Its remedy is to mend the CA, or else otherRemedy.
 // Faults omit the parsers' own messages, because those can quote a key.
 func ReadCA(stored Bundle, location, otherRemedy string, now time.Time) (*CA, *fault.Fault) {
 	refuse := func(reason, cause, remedy string) (*CA, *fault.Fault) {
@@ -160,8 +163,8 @@ func ReadCA(stored Bundle, location, otherRemedy string, now time.Time) (*CA, *f
 		certificate: certificate,
 		key:         pair.PrivateKey.(crypto.Signer),
 		root:        path[len(path)-1],
-		// If an intermediate CA was stored without its root, the path ends at that CA. The CA stays in the chain,
-		// because clients that trust only the real root need it.
+		// If an intermediate CA was stored without its root, the path ends at that CA. That CA is not self-signed, so it
+		// stays in issued chains, because clients that trust only the real root need it.
 		intermediates: slices.DeleteFunc(slices.Clone(path), isSelfSigned),
 		notAfter:      slices.MinFunc(path, func(x, y *x509.Certificate) int { return x.NotAfter.Compare(y.NotAfter) }).NotAfter,
 	}, nil

@@ -11,7 +11,8 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// Authorities finds the CA of each class. It caches each CA as checked at the time Now, so use a new value for each reconcile.
+// Authorities finds the CA of each class. It checks each CA once, for the time in the field Now, and caches the result.
+// So each reconcile needs a new Authorities, or it would miss a CA that has expired or changed.
 type Authorities struct {
 	// Own is Berth's own CA. If that CA cannot sign, Own is nil and OwnProblem tells why.
 	Own        *CA

@@ -17,6 +17,7 @@ import (
 )
 
 const (
+	// lifetime is how long an issued certificate is valid, unless its CA expires sooner.
 	lifetime = 90 * day
 	// warningTime is how long before a CA expires that its claims get a warning.
 	warningTime = 30 * day
@@ -136,13 +137,13 @@ func namesOf(leaf *x509.Certificate) []string {
 
 // canonicalNames normalizes, sorts and deduplicates names, so that a change of order or spelling causes no reissue.
 func canonicalNames(names []string) []string {
-	written := make([]string, len(names))
+	canonical := make([]string, len(names))
 	for i, name := range names {
-		written[i] = strings.TrimSuffix(strings.ToLower(name), ".")
+		canonical[i] = strings.TrimSuffix(strings.ToLower(name), ".")
 		if address, err := netip.ParseAddr(name); err == nil {
-			written[i] = address.Unmap().WithZone("").String()
+			canonical[i] = address.Unmap().WithZone("").String()
 		}
 	}
-	slices.Sort(written)
-	return slices.Compact(written)
+	slices.Sort(canonical)
+	return slices.Compact(canonical)
 }

@@ -33,7 +33,7 @@ func verify(certificate *x509.Certificate, intermediates, roots []*x509.Certific
 	return paths[0], nil
 }
 
-// sign makes a certificate for key that is signed by parent. It also returns key as PEM.
+// sign makes a certificate for the argument key, and signs it with parentKey. It also returns the argument key as PEM.
 func sign(
 	template *x509.Certificate, key crypto.Signer, parent *x509.Certificate, parentKey crypto.Signer,
 ) (*x509.Certificate, secret.Bytes, error) {
