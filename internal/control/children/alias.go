@@ -16,6 +16,10 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
+// This file builds a Gateway's alias: an ExternalName Service in the Gateway's namespace, which points to the proxies'
+// Service in Berth's namespace. The alias also carries the Gateway's spec.infrastructure metadata, and the names of its
+// proxy pods.
+
 // annotationCopied lists the keys that an alias has from its Gateway, in the form "LABEL,LABEL;ANNOTATION,ANNOTATION".
 // CopyAlias uses the list to tell those keys from the keys that other controllers have added.
 const annotationCopied = berthv1.AnnotationPrefix + "gateway-metadata"
@@ -43,6 +47,8 @@ func AliasProxies(service *corev1.Service) (names []string, listed bool) {
 //
 // The alias gets the labels and annotations in the Gateway's spec.infrastructure. They do not go on the proxies,
 // because that would let a tenant set metadata in Berth's namespace.
+//
+// The map proxiesByChild has the proxy pods of every load balancer, by plan.ChildName.
 func Alias(options Options, g *plan.Gateway, proxiesByChild map[string][]*corev1.Pod) *corev1.Service {
 	if g.ServedBy == nil || g.ServedBy.Balancer == nil || !options.GatewayAliases {
 		return nil
@@ -108,6 +114,8 @@ func IsAlias(service *corev1.Service) bool {
 	if !annotated || !managed || !strings.HasSuffix(service.Name, "-berth") {
 		return false
 	}
+	// The label is missing if the Gateway's name is not a valid label value. The suffix is then the only check of the
+	// name.
 	gateway, labelled := service.Labels[gatewayv1.GatewayNameLabelKey]
 	return !labelled || service.Name == AliasName(types.NamespacedName{Name: gateway})
 }

@@ -30,7 +30,8 @@ func budget(meta metav1.ObjectMeta) *policyv1.PodDisruptionBudget {
 // The budget grows by the number of missing proxies once a proxy cannot run, or once the Deployment has lacked replicas for
 // replacementWait. That time is measured on the Deployment and not on a pod, because a tenant's edits can keep making new pods.
 //
-// It returns how soon to call it again, or zero if only a change of some object can change the result.
+// The argument live is the stored Deployment, or nil. The result is how soon to call AllowMissingProxies again,
+// or zero if only a change of some object can change the budget.
 func (c Children) AllowMissingProxies(live *appsv1.Deployment, proxies []Proxy, now time.Time) time.Duration {
 	missing := *c.Deployment.Spec.Replicas
 	for _, proxy := range proxies {

@@ -14,6 +14,12 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file finds a load balancer's candidates: the nodes that it selects for its proxies. It uses the speakers'
+// reports to tell whether each node is on the load balancer's network.
+//
+// serving.Direct is set for every exposure except VirtualIP. A network is explicit if an admin has given its interface
+// or CIDRs. With no explicit network, a direct exposure uses the addresses that the Node object lists.
+
 // The reasons why a selected node cannot serve.
 const (
 	ReasonOffNetwork     = "OffNetwork"
@@ -29,7 +35,8 @@ type Candidate struct {
 	*corev1.Node
 	// Addresses are where clients reach the node. They are set only for the exposures HostNetwork and NodePort.
 	Addresses []string
-	// Obstacle tells why the node cannot serve, and is nil if it can. Its field Waiting is set if the obstacle may be temporary.
+	// Obstacle tells why the node cannot serve, and is nil if it can.
+	// Its field Waiting is set if the obstacle may be temporary.
 	Obstacle *fault.Fault
 }
 
@@ -46,7 +53,7 @@ func AllOffNetwork(candidates []Candidate) bool {
 }
 
 // FindCandidates returns the nodes that a load balancer selects, sorted by name, each with its addresses or its obstacle.
-// The list earlier comes from the stored status. It is used for a node whose speaker is not reporting,
+// The argument earlier is the stored status.nodes. It is used for a node whose speaker is not reporting,
 // so that a restart of a speaker or of the operator moves no proxy.
 func FindCandidates(
 	serving *plan.Serving, nodes []*corev1.Node, speakers map[string]speakerapi.Report, earlier []berthv1.Node,
@@ -75,6 +82,7 @@ func FindCandidates(
 		case last.Reason == ReasonLinkDown:
 			candidate.Addresses = last.Addresses
 			candidate.Obstacle = fault.Waitingf(last.Reason, "%s", last.Message)
+		// A host name cannot have come from a speaker, so it is no evidence that the node is on the network.
 		case len(last.Addresses) > 0 && !slices.ContainsFunc(last.Addresses, isHostName):
 			candidate.Addresses = last.Addresses
 		case serving.UsesNodeAddresses():
@@ -140,7 +148,7 @@ func checkLink(node *corev1.Node, interfaces []speakerapi.Interface, address str
 	return problem
 }
 
-// registeredAddresses returns the addresses in a Node's status that are of the first usable type in the class's addressTypes.
+// registeredAddresses returns addresses from a Node's status. It tries the class's addressTypes in order.
 // The result is one IP for each family, or one host name.
 func registeredAddresses(node *corev1.Node, direct *plan.Direct) []string {
 	for _, kind := range direct.AddressTypes {

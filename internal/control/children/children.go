@@ -2,6 +2,18 @@
 // a Service and so on. These objects are the load balancer's children. The package also explains why a proxy pod cannot run.
 // It does no I/O. The operator writes the objects, and package status puts the explanations in conditions.
 //
+// The package uses these terms:
+//
+//   - A live object is the one that is stored in the cluster now, and a desired object is the one to store.
+//   - A candidate is a node that a load balancer selects for its proxies. An obstacle is why a candidate cannot serve.
+//   - A node is off the network if it is not connected to the load balancer's network.
+//   - A Host is a node of a load balancer with exposure HostNetwork. It is not the glossary's host, which is a DNS
+//     name.
+//   - A proxy is active if it takes requests and has not been told to stop.
+//   - A revision is one version of a Deployment's pod template.
+//   - An alias is a Service in a Gateway's namespace that points to the proxies.
+//   - A serving load balancer is one whose plan has a [plan.Serving], which describes what to run.
+//
 // Start with Render in children.go. The other files cover:
 //
 //   - deployment.go, service.go and budget.go: the objects that Render returns
@@ -57,7 +69,8 @@ type Children struct {
 	Budget     *policyv1.PodDisruptionBudget
 	Service    *corev1.Service
 	Slices     []*discoveryv1.EndpointSlice
-	// IngressClass is nil if another controller's IngressClass already has the name.
+	// IngressClass is nil for a Gateway's own load balancer, and if another controller's IngressClass already has the
+	// name.
 	IngressClass *networkingv1.IngressClass
 }
 
@@ -81,6 +94,7 @@ func Render(options Options, balancer *plan.Balancer, proxies []Proxy, candidate
 	replicas := Replicas(serving, proxies, candidates)
 	if live != nil {
 		replicas = max(replicas, ReplicasToKeep(serving, proxies, live))
+		// Do not scale up before the larger proxies are replaced, or the namespace could exceed its limits.
 		if hasLargerProxies(serving, proxies, live) {
 			replicas = min(replicas, max(*live.Spec.Replicas, 1))
 		}
@@ -95,7 +109,7 @@ func Render(options Options, balancer *plan.Balancer, proxies []Proxy, candidate
 }
 
 // IngressClass returns the IngressClass of a serving load balancer of any provider.
-// It returns nil if another controller's IngressClass already has the name.
+// It returns nil for a Gateway's own load balancer, and if another controller's IngressClass already has the name.
 func IngressClass(options Options, balancer *plan.Balancer) *networkingv1.IngressClass {
 	if balancer.Serving.IngressClassName == "" {
 		return nil

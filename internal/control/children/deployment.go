@@ -18,6 +18,7 @@ import (
 )
 
 const (
+	// unprivilegedUser is the user and group ID that a proxy runs as.
 	unprivilegedUser = 65532
 	// stopOverhead is the part of a pod's grace period that is not for draining. Before the drain, the proxy waits to be
 	// removed from the Service. After the drain, it waits for the address to move.
@@ -40,7 +41,8 @@ func deployment(options Options, meta metav1.ObjectMeta, serving *plan.Serving, 
 		},
 		// This gives kube-proxy and the speaker time to notice the new proxy before the old one is told to stop.
 		MinReadySeconds: 2,
-		// Returning to an old ReplicaSet would move pods to other nodes, and the address with them. A new ReplicaSet does not.
+		// Keep no old ReplicaSet. If an edit is undone, Kubernetes would reuse the old ReplicaSet, which would move
+		// pods to other nodes, and the address with them. A new ReplicaSet keeps the pods on their nodes.
 		RevisionHistoryLimit: new(int32(0)),
 		Template: corev1.PodTemplateSpec{
 			ObjectMeta: metav1.ObjectMeta{Labels: meta.Labels},
@@ -109,6 +111,7 @@ func container(options Options, serving *plan.Serving, adminPort int32) corev1.C
 		Ports:           []corev1.ContainerPort{{Name: "admin", ContainerPort: adminPort}},
 		Resources:       resources,
 		// There is no readiness probe: an overloaded proxy would fail it, and taking that proxy out only overloads the next.
+		// The kubelet restarts a proxy that is not ready after an hour, or that fails /healthz for about two minutes.
 		StartupProbe:  &corev1.Probe{ProbeHandler: probe("/readyz"), PeriodSeconds: 1, TimeoutSeconds: 5, FailureThreshold: 3600},
 		LivenessProbe: &corev1.Probe{ProbeHandler: probe("/healthz"), PeriodSeconds: 20, TimeoutSeconds: 20, FailureThreshold: 6},
 		SecurityContext: &corev1.SecurityContext{
@@ -136,8 +139,8 @@ func container(options Options, serving *plan.Serving, adminPort int32) corev1.C
 	return result
 }
 
-// affinity puts the proxies of one revision on different nodes. It also makes each new proxy prefer the node of an old
-// proxy, so that a rollout moves no address.
+// affinity puts the proxies of one revision, which are those of one ReplicaSet, on different nodes. It also makes each
+// new proxy prefer the node of an old proxy, so that a rollout moves no address.
 func affinity(name string, serving *plan.Serving, excluded []string) *corev1.Affinity {
 	revision := []string{appsv1.DefaultDeploymentUniqueLabelKey}
 	return &corev1.Affinity{
@@ -161,8 +164,8 @@ const (
 
 // useEngineImage changes a proxy pod to run the image of nginx or Traefik. An init container copies berth-proxy into a shared
 // volume, and berth-proxy then starts the engine. For the builtin provider, useEngineImage does nothing.
-func useEngineImage(spec *corev1.PodSpec, options Options, stock plan.EngineConfig) {
-	if stock.Provider == "" {
+func useEngineImage(spec *corev1.PodSpec, options Options, engine plan.EngineConfig) {
+	if engine.Provider == "" {
 		return
 	}
 	proxy := &spec.Containers[0]
@@ -178,8 +181,8 @@ func useEngineImage(spec *corev1.PodSpec, options Options, stock plan.EngineConf
 		VolumeMounts:             []corev1.VolumeMount{{Name: volume.Name, MountPath: programDir}},
 	}
 	if spec.HostNetwork {
-		// On the host network, the copy needs a file capability to listen on ports below 1024. Only root can set one.
-		// The volume is in memory, because a disk that is mounted nosuid would ignore the capability.
+		// On the host network, the copy of berth-proxy needs a file capability to listen on ports below 1024.
+		// Only root can set one. The volume is in memory, because a disk that is mounted nosuid would ignore it.
 		install.Command = append(install.Command, "-install-capability")
 		install.SecurityContext.RunAsUser = new(int64(0))
 		install.SecurityContext.RunAsNonRoot = new(false)
@@ -188,10 +191,10 @@ func useEngineImage(spec *corev1.PodSpec, options Options, stock plan.EngineConf
 	}
 	spec.InitContainers = []corev1.Container{install}
 	spec.Volumes = append(spec.Volumes, volume)
-	proxy.Image = options.withRegistry(stock.Image)
+	proxy.Image = options.withRegistry(engine.Image)
 	proxy.Command = []string{programDir + "/berth-proxy"}
 	proxy.ImagePullPolicy = corev1.PullIfNotPresent
-	proxy.Args = append(proxy.Args, "-provider="+string(stock.Provider), "-engine-settings="+stock.Settings)
+	proxy.Args = append(proxy.Args, "-provider="+string(engine.Provider), "-engine-settings="+engine.Settings)
 	proxy.VolumeMounts = append(proxy.VolumeMounts, corev1.VolumeMount{Name: volume.Name, MountPath: programDir, ReadOnly: true})
 }
 
@@ -202,6 +205,8 @@ func (o Options) withRegistry(image string) string {
 		name, _, _ := strings.Cut(o.Image, "@")
 		registry = name[:max(strings.LastIndex(name, "/"), 0)]
 	}
+	// As in a container runtime, the part before the first slash is a registry if it has a dot or a port, or is
+	// localhost.
 	first, _, nested := strings.Cut(image, "/")
 	namesRegistry := nested && (strings.ContainsAny(first, ".:") || first == noRegistry)
 	if registry == "" || registry == noRegistry || namesRegistry {

@@ -17,10 +17,13 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
+// This file builds the Deployment of one node, for exposure HostNetwork. hosts.go decides which nodes get one. "Host"
+// here means the node, and not a DNS name.
+
 const (
 	// labelHost marks the Deployment and the pod for one node. Its value is a hash, because a node's name may be too long for a label.
 	labelHost = berthv1.AnnotationPrefix + "host"
-	// annotationRevision has a hash of the pod's spec.
+	// annotationRevision has a hash of the pod's spec, which tells whether a running proxy has the current settings.
 	annotationRevision = berthv1.AnnotationPrefix + "revision"
 	// hostProgram is a copy of berth-proxy with the file capability to listen on ports below 1024.
 	// It is a separate file because a pod that drops the capability cannot start a file that has it.
@@ -57,6 +60,7 @@ func hostPodSpec(options Options, serving *plan.Serving, node Candidate) corev1.
 	spec := podSpec(options, serving, serving.Direct.AdminPort)
 	spec.HostNetwork = true
 	spec.DNSPolicy = corev1.DNSClusterFirstWithHostNet
+	// Kubernetes refuses network sysctls in a pod on the host network. hostProgram opens the low ports instead.
 	spec.SecurityContext.Sysctls = nil
 	// The pod is pinned to its node by name. It has none of the claim's selectors, which the operator has already applied.
 	// So a change of selectors replaces no proxy on a node that is still selected.

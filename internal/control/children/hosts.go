@@ -13,6 +13,12 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
+// This file plans exposure HostNetwork, in which each selected node has a Deployment of its own with one proxy.
+// Kubernetes cannot roll out across Deployments, so this file does: it replaces one serving proxy at a time.
+//
+// A host here is a node, and not a DNS name. A revision is a hash of a pod's spec. A proxy is active if it serves and
+// has not been told to stop. A node's Obstacle is why it cannot run the proxy.
+
 // annotationReplacing marks the Deployment of a node whose proxy was serving when a rollout replaced it. No other serving
 // proxy is replaced until this node serves again. So settings that cannot run take down only one node.
 const annotationReplacing = berthv1.AnnotationPrefix + "replacing"
@@ -107,6 +113,7 @@ func (h *Host) checkNode(serving *plan.Serving, onNode []*appsv1.Deployment) {
 	}
 	if h.Obstacle != nil {
 		h.Desired = nil
+		// The node keeps its Deployment if the obstacle may be temporary.
 		h.Remove = !h.Obstacle.Waiting
 		return
 	}
@@ -130,6 +137,7 @@ func (h *Host) checkNode(serving *plan.Serving, onNode []*appsv1.Deployment) {
 	// Create no pod for a port that another claim has. A pending pod would take the port when that claim's proxy is next replaced.
 	for _, other := range onNode {
 		ports := conflictingPorts(desiredPod, other.Spec.Template.Spec)
+		// Skip the node's own Deployment, a Deployment with other ports, and one that must give its ports up.
 		if other == h.Live || len(ports) == 0 || h.winsPortsFrom(other) {
 			continue
 		}
@@ -142,7 +150,8 @@ func (h *Host) checkNode(serving *plan.Serving, onNode []*appsv1.Deployment) {
 }
 
 // winsPortsFrom reports whether the node's live Deployment already conflicts with another Deployment, and is the older of
-// the two. A Deployment with no creation time is not stored yet, so it counts as the newer.
+// the two, so that it keeps the ports.
+// A Deployment with no creation time is not stored yet, so it counts as the newer.
 func (h *Host) winsPortsFrom(other *appsv1.Deployment) bool {
 	if h.Live == nil {
 		return false

@@ -12,6 +12,10 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
+// This file decides how many replicas a Deployment gets, and which nodes its proxies may use. Exposure HostNetwork is
+// in hosts.go. A candidate is a node that the load balancer selects, and live is the stored Deployment. An off-network
+// node is not connected to the load balancer's network.
+
 // Replicas returns the replicas that the settings ask for, or the number of nodes that can run a proxy if that is less.
 // A pod that stays pending for ever would block every rollout.
 // A node that already runs a proxy counts even if it is tainted, so that a cordoned or unreachable node scales nothing down.
@@ -93,30 +97,30 @@ func nodeMatcher(serving *plan.Serving) func(*corev1.Node) bool {
 // Changing the list replaces every proxy. So the live Deployment's list is kept until a proxy is scheduled on an
 // off-network node that the list lacks, or until a listed node joins the network.
 func excludedNodes(candidates []Candidate, proxies []Proxy, live *appsv1.Deployment) []string {
-	var listed, offNetwork []string
+	var liveExcluded, offNetwork []string
 	if terms := requiredTerms(live); len(terms) > 0 {
 		for _, field := range terms[0].MatchFields {
 			if field.Operator == corev1.NodeSelectorOpNotIn {
-				listed = append(listed, field.Values...)
+				liveExcluded = append(liveExcluded, field.Values...)
 			}
 		}
 	}
-	outdated := live == nil
+	mustUpdate := live == nil
 	for _, candidate := range candidates {
 		if !candidate.IsOffNetwork() {
-			outdated = outdated || slices.Contains(listed, candidate.Name)
+			mustUpdate = mustUpdate || slices.Contains(liveExcluded, candidate.Name)
 			continue
 		}
 		offNetwork = append(offNetwork, candidate.Name)
 		hasProxy := slices.ContainsFunc(proxies, func(proxy Proxy) bool { return proxy.Spec.NodeName == candidate.Name })
-		if hasProxy && !slices.Contains(listed, candidate.Name) {
-			outdated = true
+		if hasProxy && !slices.Contains(liveExcluded, candidate.Name) {
+			mustUpdate = true
 		}
 	}
-	if outdated {
+	if mustUpdate {
 		return offNetwork
 	}
-	return listed
+	return liveExcluded
 }
 
 // requiredTerms returns the terms of a Deployment's required node affinity. The Deployment may be nil.

@@ -12,6 +12,9 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// This file finds port conflicts for exposure HostNetwork, and explains why one node cannot run its proxy. A Host is
+// the plan for that node.
+
 // hostPorts returns the ports that a pod takes on its node, as the scheduler counts them.
 // The scheduler includes sidecars, but not other init containers.
 func hostPorts(spec corev1.PodSpec) []corev1.ContainerPort {
@@ -82,8 +85,9 @@ func (h Host) UnschedulablePod() *corev1.Pod {
 }
 
 // Diagnose returns why the node cannot run the desired proxy, or nil if no cause is known.
-// The list podsOnNode is needed only if UnschedulablePod is not nil. The map unbound has the ports that each proxy could not open.
-func (h Host) Diagnose(podsOnNode []corev1.Pod, unbound map[string][]string) *fault.Fault {
+// The list podsOnNode is needed only if UnschedulablePod is not nil.
+// The map unopenedPorts has the ports that each proxy could not open, by pod name.
+func (h Host) Diagnose(podsOnNode []corev1.Pod, unopenedPorts map[string][]string) *fault.Fault {
 	if h.Obstacle != nil || h.Serves() {
 		return h.Obstacle
 	}
@@ -98,7 +102,7 @@ func (h Host) Diagnose(podsOnNode []corev1.Pod, unbound map[string][]string) *fa
 		}
 	}
 	for _, proxy := range h.Proxies {
-		if ports := unbound[proxy.Name]; len(ports) > 0 && proxy.DeletionTimestamp == nil {
+		if ports := unopenedPorts[proxy.Name]; len(ports) > 0 && proxy.DeletionTimestamp == nil {
 			return portTakenFault(h.Name, ports, "a process on the host (ss -lntup there names it)")
 		}
 	}
@@ -133,7 +137,8 @@ func describePod(pod *corev1.Pod, readerNamespace string) string {
 	return description
 }
 
-// portTakenFault is the fault of a node on which takenBy, such as a pod or a process, has some of the proxy's ports.
+// portTakenFault is the fault of a node on which something else has some of the proxy's ports.
+// The argument takenBy describes that pod, claim or process.
 func portTakenFault(node string, ports []string, takenBy string) *fault.Fault {
 	subject := "port " + ports[0] + " is"
 	if len(ports) > 1 {

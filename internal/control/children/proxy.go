@@ -61,6 +61,7 @@ func WithIPs(pod *corev1.Pod, ips []netip.Addr) *corev1.Pod {
 	copied.Status.PodIPs = nil
 	for _, ip := range ips {
 		// The API server refuses a whole EndpointSlice if one of its IPs is invalid.
+		// A pod has at most two IPs, one of each family.
 		valid := ip.IsGlobalUnicast() && ip.Zone() == "" && !ip.Is4In6()
 		if valid && len(copied.Status.PodIPs) < 2 {
 			copied.Status.PodIPs = append(copied.Status.PodIPs, corev1.PodIP{IP: ip.String()})
@@ -107,8 +108,9 @@ func DiagnoseOnNodes(deployment *appsv1.Deployment, proxies []Proxy, candidates 
 	return nil
 }
 
-// withDetail appends another program's message to a fault's cause. It replaces "; ", which would end the cause early.
-// It shortens a very long message, so that the remedy still fits in a condition.
+// withDetail appends another program's message to a fault's cause. It replaces "; " in that message, because "; " is
+// what separates a cause from its remedy. It shortens a very long message, so that the remedy still fits in a
+// condition.
 func withDetail(cause, detail string) string {
 	const maxDetail = 750
 	if detail == "" {

@@ -12,6 +12,13 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// In a rollout, Kubernetes stops an old proxy as soon as a new one is available. But the new proxy gets no traffic
+// until kube-proxy on its node has rules that lead to it. This file tells when stopping the old proxy would leave an
+// address unanswered, and blocks the rollout until kube-proxy has caught up.
+//
+// The successor is the new proxy that replaces the next old one. An obstacle is a speaker's reason why its node cannot
+// serve an address. The argument speakers has each speaker's report, by node.
+
 // blockedReadySeconds is a minReadySeconds that no pod ever reaches. The API server requires it to be below progressDeadlineSeconds.
 const blockedReadySeconds = math.MaxInt32 - 1
 
@@ -36,10 +43,10 @@ func SuccessorNode(proxies []Proxy) string {
 	if len(active) == 0 {
 		return ""
 	}
-	proxiesOn := countByNode(active)
+	proxiesPerNode := countByNode(active)
 	successor := slices.MaxFunc(active, func(x, y Proxy) int {
 		return cmp.Or(
-			cmp.Compare(proxiesOn[x.Spec.NodeName], proxiesOn[y.Spec.NodeName]),
+			cmp.Compare(proxiesPerNode[x.Spec.NodeName], proxiesPerNode[y.Spec.NodeName]),
 			x.CreationTimestamp.Compare(y.CreationTimestamp.Time),
 		)
 	})
@@ -50,27 +57,28 @@ func SuccessorNode(proxies []Proxy) string {
 // That happens when kube-proxy does not yet forward to the new proxy, and no other node would be left to serve.
 func NeedsOldProxy(live *appsv1.Deployment, addresses []plan.Address, proxies []Proxy, speakers map[string]speakerapi.Report) bool {
 	active := activeProxies(proxies)
+	// Kubernetes stops an old proxy only when there are more proxies than replicas.
 	if live == nil || len(active) <= int(*live.Spec.Replicas) {
 		return false
 	}
-	proxiesOn := countByNode(active)
+	proxiesPerNode := countByNode(active)
 	successor := SuccessorNode(proxies)
 	// If the successor is alone on its node, Kubernetes may stop the old proxy of any node. Two nodes must then be forwarding.
-	needed := 1
-	if proxiesOn[successor] == 1 {
-		needed = 2
+	nodesNeeded := 1
+	if proxiesPerNode[successor] == 1 {
+		nodesNeeded = 2
 	}
 	return slices.ContainsFunc(addresses, func(address plan.Address) bool {
 		// A dead node's last report still shows no obstacle, so skip the nodes whose heartbeats the holder misses.
 		noHeartbeat := speakers[speakerapi.LatestHolder(speakers, address.IP)].Silent
 		forwarding := 0
-		for node := range proxiesOn {
+		for node := range proxiesPerNode {
 			state, reported := speakers[node].Addresses[address.IP]
 			if reported && state.Obstacle == "" && !state.RulesBehind && !slices.Contains(noHeartbeat, node) {
 				forwarding++
 			}
 		}
-		return forwarding < needed && isWaitingForKubeProxy(speakers, successor, address.IP, IsRolloutBlocked(live))
+		return forwarding < nodesNeeded && isWaitingForKubeProxy(speakers, successor, address.IP, IsRolloutBlocked(live))
 	})
 }
 
@@ -97,11 +105,11 @@ func RulesAreUnchecked(state speakerapi.AddressState) bool {
 }
 
 func countByNode(proxies []Proxy) map[string]int {
-	proxiesOn := map[string]int{}
+	proxiesPerNode := map[string]int{}
 	for _, proxy := range proxies {
-		proxiesOn[proxy.Spec.NodeName]++
+		proxiesPerNode[proxy.Spec.NodeName]++
 	}
-	return proxiesOn
+	return proxiesPerNode
 }
 
 // activeProxies returns the proxies that serve and have not been told to stop.

@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// This file explains why the scheduler finds no node for a proxy, and which taints are in the way. The candidates are
+// the nodes that the load balancer selects.
+
 // maxNamed is how many taints a message names, and how many nodes it names for each taint.
 const maxNamed = 3
 
@@ -45,12 +48,12 @@ func unschedulableFault(pod *corev1.Pod, schedulerReasons string, candidates []C
 	var taints []corev1.Taint
 	everyNodeIsTainted := len(candidates) > 0
 	for _, candidate := range candidates {
-		own := untoleratedTaints(pod.Spec.Tolerations, candidate.Node)
-		everyNodeIsTainted = everyNodeIsTainted && len(own) > 0
-		for _, taint := range own {
+		nodeTaints := untoleratedTaints(pod.Spec.Tolerations, candidate.Node)
+		everyNodeIsTainted = everyNodeIsTainted && len(nodeTaints) > 0
+		for _, taint := range nodeTaints {
 			nodesByTaint[taint.ToString()] = append(nodesByTaint[taint.ToString()], candidate.Name)
 		}
-		taints = append(taints, own...)
+		taints = append(taints, nodeTaints...)
 	}
 
 	cause := withDetail("no node can take a proxy", schedulerReasons)
@@ -112,6 +115,7 @@ func taintRemedy(taints ...corev1.Taint) string {
 func untoleratedTaints(tolerations []corev1.Toleration, node *corev1.Node) []corev1.Taint {
 	var taints []corev1.Taint
 	for _, taint := range node.Spec.Taints {
+		// The last argument enables the toleration operators Lt and Gt.
 		tolerated := scheduling.TolerationsTolerateTaint(logr.Discard(), tolerations, &taint, true)
 		if !tolerated && taint.Effect != corev1.TaintEffectPreferNoSchedule {
 			taints = append(taints, taint)

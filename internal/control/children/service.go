@@ -49,6 +49,7 @@ func service(meta metav1.ObjectMeta, serving *plan.Serving) *corev1.Service {
 		}
 		result.Annotations = map[string]string{annotationOwned: strings.Join(slices.Sorted(maps.Keys(template.Annotations)), ",")}
 		maps.Copy(result.Annotations, template.Annotations)
+	// With exposure VirtualIP, Berth writes the addresses to the Service's status, so that kube-proxy forwards them.
 	default:
 		result.Spec.LoadBalancerClass = new(berthv1.ServiceClass)
 		result.Spec.AllocateLoadBalancerNodePorts = new(false)
