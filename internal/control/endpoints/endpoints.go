@@ -19,7 +19,8 @@ import (
 
 // Endpoint is one address of an EndpointSlice, with the port that the slice gives it.
 type Endpoint struct {
-	// If the slice lists a DNS name, Name has the DNS name and Address has only a port.
+	// Address is the endpoint's IP and port. If the slice lists a DNS name, Name has the DNS name,
+	// and Address has only a port.
 	Address netip.AddrPort
 	Name    string
 	// Pod and Node are empty if the slice does not name them.
