@@ -1,6 +1,9 @@
 // Package ipam parses address ranges, and keeps track of which load balancer owns each address.
 // It works on ranges and not on lists of addresses, so a /64 costs no more than a /24.
 //
+// An address's owner is the name of a LoadBalancer. An address is released when it loses its owner. It is lingering
+// while it has no owner, but a speaker or a remote device still answers for it.
+//
 // Package plan decides who may have an address, and uses an [Allocator] to pick and record it. The operator and
 // `berth run` store the resulting [Ledger]. Read ledger.go first, and then allocator.go. The parsers are in ranges.go.
 package ipam
@@ -31,11 +34,12 @@ type Allocator struct {
 	byOwner map[string][]netip.Addr
 	// answered has the addresses that a speaker or a remote device still answers for.
 	answered map[netip.Addr]bool
-	// lingering lists the released addresses that are in answered, sorted.
+	// lingering lists the released addresses that something still answers for, sorted.
 	lingering []netip.Addr
-	// avoided has the addresses that were passed to Avoid or Withhold.
+	// avoided has the addresses that Pick must not return, although they may have no owner. Avoid and Withhold add
+	// them.
 	avoided map[netip.Addr]bool
-	// withheld has the addresses that were passed to Withhold.
+	// withheld has the released addresses that are not yet free for everyone. Withhold adds them.
 	withheld map[netip.Addr]bool
 	// scans lets each call of Pick continue where the last call stopped.
 	// That is safe because no address becomes free before Finish.
@@ -46,14 +50,15 @@ type Allocator struct {
 type scan struct {
 	// next is where the search for a never-used address continues.
 	next netip.Addr
-	// released lists the released addresses before next that were free when the search passed them.
+	// released lists the released addresses that the search has passed, and that were free at that time.
 	released []netip.Addr
-	// sorted is true once the search has reached the end of the range, and released is sorted by time of release.
+	// sorted is true once the search has reached the end of the range, and has sorted that list by time of release.
 	sorted bool
 }
 
 // NewAllocator returns an Allocator that starts from a stored ledger.
-// The set answered has the addresses that a speaker or a remote device still answers for. Pick never returns those.
+// The argument answered has the addresses that a speaker or a remote device still answers for.
+// Pick never returns such an address.
 func NewAllocator(ledger Ledger, answered map[netip.Addr]bool) *Allocator {
 	a := &Allocator{
 		ledger:   Ledger{},
@@ -195,6 +200,7 @@ func (a *Allocator) Finish(stillNeeds func(owner string, address netip.Addr) boo
 			continue
 		}
 		if entry.Owner != "" {
+			// Round(0) drops the monotonic clock reading, which a stored time does not have.
 			result[address] = Entry{Released: now.UTC().Round(0), Namespace: entry.Namespace, FormerOwner: entry.Owner}
 		}
 		released = append(released, address)
@@ -223,7 +229,7 @@ func (a *Allocator) sortByImportance(released []netip.Addr, result Ledger) {
 	turnsTaken := map[string]int{}
 	for _, address := range released {
 		turn[address] = math.MaxInt
-		justReleased := a.Owner(address) != "" // Finish releases addresses in result, and not in a.ledger.
+		justReleased := a.Owner(address) != "" // a.ledger still has the owner, because Finish changes only its copy.
 		if a.withheld[address] || justReleased {
 			namespace := result[address].Namespace
 			turn[address] = turnsTaken[namespace]

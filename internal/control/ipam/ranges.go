@@ -113,7 +113,7 @@ func SetOf(ranges ...netipx.IPRange) *netipx.IPSet {
 	return build(&builder)
 }
 
-// Split divides a set into the addresses that are also in the set by, and the addresses that are not.
+// Split divides the first set into the addresses that are also in the second set, and the addresses that are not.
 func Split(set, by *netipx.IPSet) (inside, outside *netipx.IPSet) {
 	var in, out netipx.IPSetBuilder
 	in.AddSet(set)
