@@ -17,7 +17,7 @@ import (
 // If a maxLimitRequestRatio would force a lower limit, Fit raises the default request instead.
 const minUsefulCPULimit = 200
 
-// These are results of Quantity.Cmp.
+// lower and higher are what x.Cmp(y) returns if the Quantity x is lower or higher than y.
 const lower, higher = -1, 1
 
 // Range is what a namespace's LimitRanges together allow for one resource, such as cpu.
@@ -47,7 +47,8 @@ type Amounts struct {
 func Of(ranges []*corev1.LimitRange, name corev1.ResourceName) Range {
 	r := Range{name: name}
 	for _, each := range ranges {
-		// tighten replaces a rule if this LimitRange is stricter. The argument stricter is lower or higher.
+		// tighten replaces a rule if this LimitRange is stricter. The argument stricter is the constant lower
+		// or higher, and says which direction is the stricter one.
 		tighten := func(current *rule, amounts corev1.ResourceList, stricter int) {
 			amount, stated := amounts[name]
 			if stated && (current.amount == nil || amount.Cmp(*current.amount) == stricter) {
@@ -114,6 +115,7 @@ func (r Range) maxLimitByRatio(request resource.Quantity) *resource.Quantity {
 	}
 	const maxUnits = 1e15 // This is more than any node has, and fits an int64.
 	units := int64(math.Round(min(exact, maxUnits)))
+	// Rounding may have gone just past what the API server allows.
 	if r.exceedsRatio(request, *toQuantity(units)) {
 		units--
 	}
