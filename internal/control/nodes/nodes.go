@@ -24,7 +24,8 @@ import (
 const ConfigMapName = "berth-nodes"
 
 const (
-	// maxRoutes and maxRanges limit the size of a Record, so that several hundred nodes fit in the ConfigMap.
+	// maxRoutes limits a Record's kernel routes, and maxRanges its MayAnswer, so that several hundred nodes fit in the
+	// ConfigMap.
 	maxRoutes = 32
 	maxRanges = 16
 	// maxBytes keeps all the records together below a ConfigMap's limit of 1 MiB.
@@ -42,15 +43,17 @@ type Record struct {
 	// SilentPeers lists the nodes whose heartbeats the speaker does not receive.
 	SilentPeers []string `json:"unheard,omitempty"`
 	// MayAnswer covers the addresses that the speaker holds or may take. A speaker that loses its connection to the
-	// operator keeps answering for them. Nil means that the addresses are unknown, and empty means that there are none.
+	// operator keeps answering for them, so they must not go to another load balancer. Nil means that the addresses are
+	// unknown, and empty means that there are none.
 	MayAnswer []netipx.IPRange `json:"mayAnswer,omitzero"`
-	// KnownRelease is a time up to which the speaker knows of every release of an address.
-	// If there are many addresses, MayAnswer has wide ranges that also cover other addresses. The speaker does not
-	// answer for any of those that was released by this time. KnownRelease is zero if there are few addresses.
+	// KnownRelease narrows MayAnswer. An address is released when its load balancer gives it up, and the speaker knows
+	// of every release up to this time. With more than maxRanges addresses, MayAnswer may have wide ranges that also
+	// cover addresses that the speaker does not have. An address in such a range is safe to reuse if it was released by
+	// this time. KnownRelease is zero with at most maxRanges addresses, because MayAnswer is then exact.
 	KnownRelease time.Time `json:"knownRelease,omitzero"`
 	// Registered lists the IP addresses in the Node object's status.
 	Registered []netip.Addr `json:"registered,omitempty"`
-	// Former is the value that Registered had before the node last lost an address, and ChangedAt is when it lost it.
+	// Former is the value that Registered had before the node last lost an address. ChangedAt is the time of that loss.
 	// Both are cleared if the node gets all of its former addresses back.
 	Former    []netip.Addr `json:"former,omitempty"`
 	ChangedAt time.Time    `json:"changedAt,omitzero"`
@@ -122,7 +125,8 @@ func Update(earlier map[string]Record, all []*corev1.Node, reports map[string]Re
 }
 
 // routesToRecord returns up to maxRoutes of the routes in a node's report. It leaves out the working routes to other
-// nodes' pods, because there is one for each node. It keeps a stale one, whose gateway the other node does not have.
+// nodes' pods, because there is one for each node. It keeps a route to another node's pods if that node does not have
+// the route's gateway address, because such a route is stale. A route here is an entry of the kernel's routing table.
 func routesToRecord(node string, reports map[string]Report, nodeByPodCIDR map[netip.Prefix]string) []speakerapi.Route {
 	isWorkingPodRoute := func(route speakerapi.Route) bool {
 		otherNode, toPods := nodeByPodCIDR[route.To]
