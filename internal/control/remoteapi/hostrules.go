@@ -9,6 +9,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
+// A remote provider picks one host's list of paths for a request, and never falls back to another host's. Berth's own
+// matching does fall back, from an exact host to its wildcard and to routes with no host. So this file flattens the
+// routes: it gives each host a complete list, including the paths that the host inherits.
+
 // HostRules lists the rules for one host. The rules decide every request for that host, so a provider never falls
 // through to another host's rules. In the values that this package returns, UsesIngress and MultiLabel are false.
 type HostRules = match.HostRules
@@ -31,21 +35,23 @@ func ingressHostRules(routes map[string]routing.Route) []HostRules {
 	return hostRules
 }
 
-// ListenerHostRules returns the rules of an HTTP or HTTPS listener, in order of precedence. perListener is true if the
-// listener has virtual hosts. Otherwise the rules are those of the Ingress routes, which listeners can share.
+// ListenerHostRules returns the rules of an HTTP or HTTPS listener, in order of precedence. The result perListener is true
+// if a Gateway uses the listener's port. Otherwise the rules are those of the Ingress routes, which listeners can share.
 func ListenerHostRules(table *routing.Table, listener routing.Listener) (hostRules []HostRules, perListener bool) {
 	routes := table.IngressRoutes()
-	outline := match.Compile(table).Flatten(table, listener)
-	if outline == nil {
+	flattened := match.Compile(table).Flatten(table, listener)
+	if flattened == nil {
 		return ingressHostRules(routes), false
 	}
 	rulesForHost := ingressRuleLookup(routes)
-	for _, entry := range outline {
+	for _, entry := range flattened {
 		if entry.UsesIngress {
 			entry.UsesIngress = false
 			entry.Rules = rulesForHost(entry.Host)
 		}
-		if !entry.MultiLabel { // Remote providers have only one kind of wildcard.
+		// Flatten lists each wildcard twice: for names one label below it, and for deeper names.
+		// Remote providers have only one kind of wildcard, so only the first entry is kept.
+		if !entry.MultiLabel {
 			hostRules = append(hostRules, entry)
 		}
 	}

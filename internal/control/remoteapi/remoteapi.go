@@ -1,6 +1,9 @@
 // Package remoteapi defines what the operator and the drivers of the remote providers (F5 and Google Cloud) share: the
 // Driver interface, its input and result, and helpers that flatten a route table. It does no I/O.
 //
+// A driver is the code that programs one provider through its API. An owner is the load balancer that an object at the
+// provider belongs to, and the owner's mark is what the driver writes on the object to record that.
+//
 // Start reading at remoteapi.go. hostrules.go turns routes into the ordered lists of hosts and paths that providers
 // need.
 package remoteapi
@@ -18,8 +21,8 @@ import (
 // Driver programs one device or project. Calls for different owners may run concurrently. A driver needs no state from
 // earlier calls, so a new driver can finish the work after a crash at any step.
 type Driver interface {
-	// Sync makes the owner's objects at the provider match desired, and returns once the provider has applied every
-	// change. It changes only objects that carry the owner's mark. It may return a partial result with an error.
+	// Sync makes the owner's objects at the provider match the desired state, and returns once the provider has applied
+	// every change. It changes only objects that carry the owner's mark. It may return a partial result with an error.
 	Sync(ctx context.Context, desired Desired) (Result, error)
 	// Remove deletes the owner's objects. It returns nil only when none is left.
 	Remove(ctx context.Context, owner Owner) error
@@ -38,7 +41,7 @@ type Owner struct {
 type Desired struct {
 	Owner
 	// Addresses come from a pool. The list is empty for a provider that allocates addresses itself. Such a provider
-	// allocates one address for each family that IPv4 and IPv6 ask for.
+	// allocates an IPv4 address if the field IPv4 is true, and an IPv6 address if the field IPv6 is.
 	Addresses  []netip.Addr
 	IPv4, IPv6 bool
 	// Table has already been restricted to the provider's capabilities. Every certificate in it matches its key. The
@@ -98,8 +101,8 @@ func UnsupportedFilter(provider string, filter routing.Filter) error {
 		WithRemedy("remove the setting that adds the filter, or use a class with provider builtin")
 }
 
-// Members returns the sorted addresses of a backend's ready endpoints. If none is ready, it returns those of the
-// last-resort endpoints.
+// Members returns the sorted addresses to which a provider should send a backend's traffic. They are those of the ready
+// endpoints or, if none is ready, of the endpoints that are marked LastResort.
 func Members(backend routing.Backend) []netip.AddrPort {
 	var ready, lastResorts []netip.AddrPort
 	for _, endpoint := range backend.Endpoints {
