@@ -11,6 +11,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
+// This file builds the plan's Allowances. A namespace's allowance is the limits on its proxies, from its annotations
+// and its ResourceQuotas, together with what its proxies use now.
+
 // allowances returns each namespace's limits and quotas, with what its proxies use now.
 // It reuses the last result if none of the objects that it reads has changed.
 func (r *Resolver) allowances(snap *snapshot.Snapshot) map[string]plan.Allowance {

@@ -12,6 +12,10 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
+// A call is a connection that a route makes a proxy open, for example to an external auth server. A tenant could use a
+// call to reach a node or another team's pod, so the translators check each one. This file collects the addresses for
+// that check.
+
 // ReadNetwork collects the addresses of the cluster's nodes and pods. The translators need them to check whether
 // a route may make a proxy connect to an address. The namespace is the one that Berth runs in.
 func ReadNetwork(snap *snapshot.Snapshot, namespace string) ingress.Network {

@@ -13,7 +13,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// NewerEndpoints returns the endpoints that differ between earlier EndpointSlices and a later snapshot.
+// NewerEndpoints returns the endpoints that differ between the EndpointSlices in the argument earlier and a newer snapshot.
 // It does not use a Resolver, so the operator can call it while a translation is running.
 func (r *Resolution) NewerEndpoints(earlier []*discoveryv1.EndpointSlice, snap *snapshot.Snapshot, now time.Time) ingress.EndpointUpdate {
 	in := ingress.Input{Services: snap.Services, EndpointSlices: snap.EndpointSlices, Network: r.Network}
@@ -22,7 +22,8 @@ func (r *Resolution) NewerEndpoints(earlier []*discoveryv1.EndpointSlice, snap *
 	return ingress.NewEndpointUpdate(earlier, in)
 }
 
-// refreshGateways returns the last Gateway API translation with up-to-date endpoints. It records the changed backends in edits.
+// refreshGateways returns the last Gateway API translation with up-to-date endpoints.
+// It records the changed backends in the map edits, by claim.
 func (r *Resolver) refreshGateways(edits map[types.NamespacedName]routing.Edits) gateway.Result {
 	next := r.last.Gateways
 	next.Tables = maps.Clone(next.Tables)

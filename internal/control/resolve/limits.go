@@ -12,6 +12,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
+// This file works out how much memory routes may take in a proxy. There are two limits: a namespace's RouteLimit, from
+// its annotation, and a load balancer's capacity, from its proxies' memory limit. The translators refuse routes beyond
+// either.
+
 // RouteLimit returns the bytes in a namespace's annotation berth.dev/route-memory.
 // It returns false if the annotation is missing, malformed or out of range.
 func RouteLimit(namespace *corev1.Namespace) (bytes int64, usable bool) {
@@ -65,7 +69,7 @@ func capacities(planned plan.Plan, snap *snapshot.Snapshot) map[types.Namespaced
 	return byClaim
 }
 
-// lowestMemoryLimits returns the lowest memory limit among each load balancer's proxy pods, by the name of its children.
+// lowestMemoryLimits returns the lowest memory limit among each load balancer's proxy pods, by plan.ChildName.
 func lowestMemoryLimits(snap *snapshot.Snapshot) map[string]int64 {
 	unreachable := map[string]bool{}
 	for _, node := range snap.Nodes {

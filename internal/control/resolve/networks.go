@@ -12,7 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// networks is what the plan needs from the stored record of the nodes' networks.
+// networks is what the plan needs from the ConfigMap berth-nodes, where the operator records each node's networks.
 type networks struct {
 	// source is the ConfigMap that the other fields were read from.
 	source *corev1.ConfigMap

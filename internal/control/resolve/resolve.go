@@ -1,6 +1,10 @@
 // Package resolve turns a snapshot into the plan and the route tables. It runs the planner and then the Ingress and
 // Gateway API translators. The operator, `berth run` and the other commands all use this package, so they cannot disagree.
 //
+// A snapshot has the cluster's objects at one moment. A translator turns Ingresses or Gateway API routes into route
+// tables. A target is a claim as the Ingress translator sees it. A load balancer's children are the objects that run its
+// proxies. A call is a connection that a route makes a proxy open to a host or IP address that the route gives.
+//
 // Start with Resolution and Cluster in resolve.go. Then read Resolver in resolver.go, which has the pipeline itself and
 // reuses earlier results. The other files each compute one input of the pipeline.
 package resolve
@@ -32,7 +36,7 @@ type Resolution struct {
 	Gateways gateway.Result
 	// Network has the addresses of the cluster's nodes and pods, as the translation saw them.
 	Network ingress.Network
-	// HostRecord has the stored owners of shared claims' hosts.
+	// HostRecord has the stored record of which namespace owns each host of a shared claim.
 	HostRecord hosts.Record
 	// OwnSecrets has the Secrets of Berth's namespace, by name.
 	OwnSecrets map[string]*corev1.Secret
@@ -41,7 +45,8 @@ type Resolution struct {
 }
 
 // Cluster resolves one snapshot of a cluster in which Berth runs in the given namespace.
-// The ledger may be nil. That affects only the order in which released addresses are reused.
+// The ledger may be nil. Stored LoadBalancers keep their addresses either way, but the plan then knows of no released
+// address, and may give a new claim another address than the operator would.
 func Cluster(snap *snapshot.Snapshot, namespace string, ledger ipam.Ledger, now time.Time) Resolution {
 	return NewResolver(namespace).Cluster(snap, ledger, now)
 }
@@ -98,7 +103,8 @@ func serviceCIDRs(snap *snapshot.Snapshot, namespace string) []string {
 	if len(snap.ServiceCIDRs) > 0 {
 		return cidrs
 	}
-	// An older cluster does not publish its ranges. The feed's Service has an IP in each range, so those IPs are used instead.
+	// An older cluster does not publish its ranges. The feed's Service has an IP in each range, so those IPs
+	// are used instead. They at least tell the plan which IP families the cluster has.
 	for _, service := range snap.Services {
 		if service.Namespace != namespace || service.Name != children.FeedName {
 			continue
@@ -114,7 +120,7 @@ func serviceCIDRs(snap *snapshot.Snapshot, namespace string) []string {
 
 // UsersServices returns the Services that have or want an external address: those of type LoadBalancer or with external IPs.
 // It omits Berth's own Services in front of proxies, whose addresses belong to their claims.
-// It keeps such a Service if the claim has exposure ClusterLoadBalancer.
+// The exception is exposure ClusterLoadBalancer, whose Service gets its address as a user's Service does.
 func UsersServices(services []*corev1.Service, namespace string) []*corev1.Service {
 	var users []*corev1.Service
 	for _, service := range services {

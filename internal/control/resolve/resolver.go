@@ -32,26 +32,34 @@ type Resolver struct {
 	observe func(ingress.Call)
 
 	// previous is the last snapshot, or nil before the first. The fields below it were computed from that snapshot.
-	previous     *snapshot.Snapshot
-	last         Resolution
-	routesInput  ingress.Input
-	targets      []ingress.Target
+	previous    *snapshot.Snapshot
+	last        Resolution
+	routesInput ingress.Input
+	targets     []ingress.Target
+	// gatewayHosts has the hosts that Gateways use on each claim's load balancer.
 	gatewayHosts map[types.NamespacedName]*ingress.GatewayHosts
-	issued       map[types.NamespacedName]issuedTable
+	// issued caches each claim's route table with its default certificate added.
+	issued map[types.NamespacedName]issuedTable
 
+	// limits has the memory that routes may take. estimator works out gatewayDemands, which is what the Gateways'
+	// routes need.
 	limits         cost.Limits
 	estimator      gateway.Estimator
 	gatewayDemands []*cost.Demand
 
+	// nodeNetworks is for the plan, and lastNetwork is the addresses of nodes and pods for the translators.
 	nodeNetworks networks
 	lastNetwork  ingress.Network
-	nameChecker  ingress.ClusterAttacher
+	// clusterAttacher adds the cluster's addresses to each table whose backends have DNS names, so that a proxy can
+	// check what a name resolves to.
+	clusterAttacher ingress.ClusterAttacher
 }
 
-// issuedTable caches a route table without and with the default certificate that is stored in secret.
+// issuedTable caches one route table before and after its default certificate is added.
+// The field secret is the Secret that the certificate came from.
 type issuedTable struct {
-	without, with *routing.Table
-	secret        *corev1.Secret
+	withoutCertificate, withCertificate *routing.Table
+	secret                              *corev1.Secret
 }
 
 // NewResolver returns a Resolver for a cluster in which Berth runs in the given namespace.
@@ -85,6 +93,7 @@ func (r *Resolver) needsNewPlan(snap *snapshot.Snapshot, in plan.Input, now time
 
 // translate adds the route tables to a resolution that has its plan, and remembers the result for the next snapshot.
 // It translates the Ingresses first, and then merges the Gateways' routes into their tables.
+// The argument replanned is false if the plan is the previous snapshot's, so that what follows from it can be reused.
 func (r *Resolver) translate(snap *snapshot.Snapshot, next Resolution, reading *gateway.Reading, replanned bool) Resolution {
 	inCluster := !next.Input.Standalone
 	if replanned {
@@ -147,7 +156,7 @@ func (r *Resolver) translate(snap *snapshot.Snapshot, next Resolution, reading *
 
 	r.addIssuedCertificates(&next, replanned || !maps.Equal(next.OwnSecrets, r.last.OwnSecrets))
 	if inCluster {
-		r.nameChecker.Attach(r.translator, next.Routes.Tables)
+		r.clusterAttacher.Attach(r.translator, next.Routes.Tables)
 	}
 	r.previous = snap
 	r.last = next
@@ -228,17 +237,17 @@ func (r *Resolver) ownSecrets(snap *snapshot.Snapshot) map[string]*corev1.Secret
 
 // hostRecord returns the stored owners of hosts. It decodes the record only if its ConfigMap has changed.
 func (r *Resolver) hostRecord(snap *snapshot.Snapshot) hosts.Record {
-	configMapIn := func(in *snapshot.Snapshot) *corev1.ConfigMap {
+	findConfigMap := func(in *snapshot.Snapshot) *corev1.ConfigMap {
 		i := slices.IndexFunc(in.ConfigMaps, func(each *corev1.ConfigMap) bool { return each.Name == hosts.ConfigMapName })
 		if i < 0 {
 			return nil
 		}
 		return in.ConfigMaps[i]
 	}
-	if r.previous != nil && configMapIn(snap) == configMapIn(r.previous) {
+	if r.previous != nil && findConfigMap(snap) == findConfigMap(r.previous) {
 		return r.last.HostRecord
 	}
-	return hosts.ReadRecord(configMapIn(snap))
+	return hosts.ReadRecord(findConfigMap(snap))
 }
 
 // unreachableNodes returns the nodes whose pods' readiness cannot be trusted. The API server cannot reach such a node,
@@ -299,27 +308,28 @@ func (r *Resolver) addIssuedCertificates(next *Resolution, secretsMayDiffer bool
 		}
 		claim := balancer.Claim.Key()
 		last := r.issued[claim]
-		table := issuedTable{without: next.Routes.Tables[claim], with: last.with, secret: last.secret}
+		table := issuedTable{withoutCertificate: next.Routes.Tables[claim], withCertificate: last.withCertificate, secret: last.secret}
 		if secretsMayDiffer {
 			table.secret = next.issuedSecret(balancer)
 		}
-		if table.without != last.without || table.secret != last.secret {
+		if table.withoutCertificate != last.withoutCertificate || table.secret != last.secret {
 			stored := next.IssuedCertificate(balancer)
-			table.with = table.without.WithIssued(stored.Chain, stored.Key)
-			if last.with != nil && table.with != table.without {
-				// The translator's edit describes the tables without the certificate. Restate it for the tables that are sent.
+			table.withCertificate = table.withoutCertificate.WithIssued(stored.Chain, stored.Key)
+			if last.withCertificate != nil && table.withCertificate != table.withoutCertificate {
+				// An edit lists the entries that changed since the last table. The translator's edit compares tables
+				// without the default certificate, so restate it for the tables that the proxies get.
 				edits := next.Routes.Edits[claim]
-				changed := edits.Certificates.Changed(last.without.Certificates, table.without.Certificates)
+				changed := edits.Certificates.Changed(last.withoutCertificate.Certificates, table.withoutCertificate.Certificates)
 				edits.Certificates = routing.Edit[routing.Certificate]{
-					Before: last.with.Certificates,
-					After:  table.with.Certificates,
+					Before: last.withCertificate.Certificates,
+					After:  table.withCertificate.Certificates,
 					Names:  append(slices.Clip(changed), routing.IssuedCertificate),
 				}
 				next.Routes.Edits[claim] = edits
 			}
 		}
 		tables[claim] = table
-		next.Routes.Tables[claim] = table.with
+		next.Routes.Tables[claim] = table.withCertificate
 	}
 	r.issued = tables
 }
