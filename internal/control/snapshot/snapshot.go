@@ -18,7 +18,7 @@ import (
 // Its objects and slices are shared with their source, so callers must not modify them.
 // If no object of a kind has changed, that kind has the same slice as in the previous snapshot.
 type Snapshot struct {
-	// Revision is the latest resource version that the cache had seen.
+	// Revision is the latest resource version that the operator's cache of the cluster had seen.
 	Revision uint64
 
 	Claims         []*berthv1.LoadBalancerClaim
