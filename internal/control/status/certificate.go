@@ -28,19 +28,19 @@ func (c Certificate) IsPending() bool {
 // AddCertificate adds the CA certificate and the condition CertificateIssued to a claim's next status.
 func AddCertificate(next *berthv1.LoadBalancerClaimStatus, stored *berthv1.LoadBalancerClaim, issued Certificate, now time.Time) {
 	c := conditions{earlier: stored.Status.Conditions, generation: stored.Generation, now: now, list: next.Conditions}
-	const kind = berthv1.ConditionCertificateIssued
-	earlier := meta.FindStatusCondition(c.earlier, kind)
+	const conditionType = berthv1.ConditionCertificateIssued
+	earlier := meta.FindStatusCondition(c.earlier, conditionType)
 	wasIssued := earlier != nil && earlier.Status == metav1.ConditionTrue && earlier.ObservedGeneration == stored.Generation
 	switch {
 	case issued.IsPending() && wasIssued:
 		// This is a renewal. The old certificate still serves, so the condition stays true.
 		c.list = append(c.list, *earlier)
 	case issued.IsPending():
-		c.set(kind, false, certificate.ReasonIssuing, "the default certificate is being issued")
+		c.set(conditionType, false, certificate.ReasonIssuing, "the default certificate is being issued")
 	case issued.Problem != nil:
-		c.set(kind, false, issued.Problem.Reason, issued.Problem.Message())
+		c.set(conditionType, false, issued.Problem.Reason, issued.Problem.Message())
 	default:
-		c.set(kind, true, issued.Reason, issued.Message)
+		c.set(conditionType, true, issued.Reason, issued.Message)
 	}
 	next.CACertificate = string(issued.Root)
 	next.Conditions = c.list

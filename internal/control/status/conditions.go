@@ -1,6 +1,18 @@
 // Package status builds the status that users read on claims, LoadBalancers, Services, Ingresses, pools and classes.
 // The operator calls it after it has observed a load balancer's pods and speakers, and writes the result. The package does no I/O.
 //
+// The package uses these terms:
+//
+//   - A load balancer's children are the objects that run its proxies, such as its Deployment.
+//   - A candidate is a node that the load balancer selects for its proxies. An off-network node is not connected to the
+//     load balancer's network, and an idle node is a candidate that does not serve.
+//   - An obstacle is why a node cannot run a proxy or serve an address.
+//   - A node is silent to a speaker that misses the node's heartbeats.
+//   - The placement is the part of a status that says where a load balancer runs: its holders, proxies and nodes.
+//   - A Host is a node of a load balancer with exposure HostNetwork. It is not the glossary's host, which is a DNS
+//     name.
+//   - A fault with Waiting set should clear by itself. Any other fault makes its object stalled.
+//
 // Start with Evaluate in health.go, which turns an Observation into a Health. Then read OfClaim in objects.go,
 // which turns the plan and the Health into conditions. The other files cover:
 //
@@ -39,9 +51,9 @@ type conditions struct {
 }
 
 // set appends a condition. The condition keeps its earlier transition time unless its status has changed.
-func (c *conditions) set(kind string, isTrue bool, reason, message string) {
+func (c *conditions) set(conditionType string, isTrue bool, reason, message string) {
 	condition := metav1.Condition{
-		Type:               kind,
+		Type:               conditionType,
 		Status:             metav1.ConditionFalse,
 		Reason:             reason,
 		Message:            Truncate(message),
@@ -51,7 +63,7 @@ func (c *conditions) set(kind string, isTrue bool, reason, message string) {
 	if isTrue {
 		condition.Status = metav1.ConditionTrue
 	}
-	if earlier := meta.FindStatusCondition(c.earlier, kind); earlier != nil && earlier.Status == condition.Status {
+	if earlier := meta.FindStatusCondition(c.earlier, conditionType); earlier != nil && earlier.Status == condition.Status {
 		condition.LastTransitionTime = earlier.LastTransitionTime
 	}
 	c.list = append(c.list, condition)
@@ -70,6 +82,7 @@ func (c *conditions) setReady(problem *fault.Fault, readyReason, readyMessage st
 	}
 }
 
+// observed returns the conditions that have been set, with the generation that they describe.
 func (c *conditions) observed() berthv1.CommonStatus {
 	return berthv1.CommonStatus{ObservedGeneration: c.generation, Conditions: slices.Clip(c.list)}
 }

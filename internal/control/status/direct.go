@@ -14,6 +14,10 @@ import (
 	"github.com/berth-lb/berth/internal/control/children"
 )
 
+// This file evaluates the exposures HostNetwork, NodePort and ClusterLoadBalancer, which take no address from a pool.
+// Evaluate calls it through findAddresses. A candidate is a node that the load balancer selects, and an idle node is a
+// candidate that does not serve. The placement is the part of the status that lists the nodes.
+
 // Host is one node of a load balancer with exposure HostNetwork.
 type Host struct {
 	children.Host
@@ -21,7 +25,7 @@ type Host struct {
 	Problem *fault.Fault
 }
 
-// evaluateHosts fills in health for exposure HostNetwork. The load balancer is ready while at least one node serves,
+// evaluateHosts fills in the Health for exposure HostNetwork. The load balancer is ready while at least one node serves,
 // unless a rollout is stuck or a proxy lacks a new listener. A node that cannot serve does not stall the others.
 func (o Observation) evaluateHosts(health *Health) {
 	var mostRelevant *fault.Fault
@@ -34,6 +38,7 @@ func (o Observation) evaluateHosts(health *Health) {
 		health.addNode(host.Candidate, host.ServedAddresses(), problem)
 		health.RollingOut = health.RollingOut || host.Outdated || host.DelaysRollout()
 		switch {
+		// The node's new proxy cannot run, so no other node's proxy is replaced.
 		case host.DelaysRollout() && host.Problem != nil:
 			health.Problem = noteStillServing(fault.New(problem.Reason, "the rollout has stopped: %w", problem))
 		case host.Serves() && problem != nil:
@@ -71,7 +76,7 @@ func relevance(problem *fault.Fault) int {
 }
 
 // explainNoHostServes returns the problem of a load balancer that none of its selected nodes serves.
-// The reason comes from mostRelevant, which is nil if no node is selected at all.
+// The reason comes from the fault mostRelevant, which is nil if no node is selected at all.
 func (o Observation) explainNoHostServes(nodes []berthv1.Node, mostRelevant *fault.Fault) *fault.Fault {
 	if mostRelevant == nil {
 		return fault.New(children.ReasonUnschedulable, "no node matches nodeSelector %v and nodeAffinity", o.Serving.Settings.NodeSelector).
@@ -84,7 +89,7 @@ func (o Observation) explainNoHostServes(nodes []berthv1.Node, mostRelevant *fau
 	return &fault.Fault{Reason: reason, Waiting: mostRelevant.Waiting, Cause: "no node serves: " + describeIdleNodes(nodes)}
 }
 
-// explainIdleNode returns why a node with no obstacle does not serve. The proxies are that node's.
+// explainIdleNode returns why a node with no obstacle does not serve. The argument proxies has that node's proxies.
 func (o Observation) explainIdleNode(node string, proxies []children.Proxy) *fault.Fault {
 	if o.NotReporting[node] {
 		return fault.Waitingf(ReasonNodeSilent, "node %s is unreachable", node).WithRemedy("check that it is up")
@@ -92,7 +97,7 @@ func (o Observation) explainIdleNode(node string, proxies []children.Proxy) *fau
 	return cmp.Or(children.Diagnose(nil, proxies), fault.Waitingf(ReasonProxyStarting, "the proxy on node %s is starting", node))
 }
 
-// evaluateNodePorts fills in health for exposure NodePort. It publishes only the addresses of nodes that have a serving proxy,
+// evaluateNodePorts fills in the Health for exposure NodePort. It publishes only the addresses of nodes that have a serving proxy,
 // because the Service's externalTrafficPolicy is Local and other nodes drop its traffic.
 func (o Observation) evaluateNodePorts(health *Health) {
 	health.servingNodes = nil
@@ -108,6 +113,7 @@ func (o Observation) evaluateNodePorts(health *Health) {
 		if problem == nil {
 			health.addNode(candidate, candidate.Addresses, nil)
 		} else if len(local) > 0 || candidate.IsOffNetwork() {
+			// Most nodes have no proxy, and are not listed. An off-network node is, for the sake of children.FindCandidates.
 			health.addNode(candidate, nil, problem)
 		}
 	}
@@ -118,14 +124,14 @@ func (o Observation) evaluateNodePorts(health *Health) {
 	}
 }
 
-// evaluateClusterBalancer fills in health for exposure ClusterLoadBalancer. The addresses come from the status of the Service.
+// evaluateClusterBalancer fills in the Health for exposure ClusterLoadBalancer. The addresses come from the status of the Service.
 func (o Observation) evaluateClusterBalancer(health *Health) {
 	health.addOffNetworkNodes(o.Candidates)
 	if o.Service == nil {
 		return
 	}
-	for _, point := range o.Service.Status.LoadBalancer.Ingress {
-		if address := cmp.Or(point.IP, point.Hostname); address != "" {
+	for _, entry := range o.Service.Status.LoadBalancer.Ingress {
+		if address := cmp.Or(entry.IP, entry.Hostname); address != "" {
 			health.Addresses = append(health.Addresses, address)
 		}
 	}
@@ -153,7 +159,8 @@ func checkServiceConditions(service *corev1.Service) *fault.Fault {
 	return nil
 }
 
-// addNode lists a node in the placement. The node counts as serving if served has at least one of its addresses.
+// addNode lists a node in the placement. The argument served lists the node's addresses on which a proxy takes requests.
+// The node counts as serving if there is at least one.
 func (h *Health) addNode(candidate children.Candidate, served []string, problem *fault.Fault) {
 	node := berthv1.Node{Name: candidate.Name, Addresses: candidate.Addresses, Serving: len(served) > 0}
 	if problem != nil {

@@ -14,6 +14,10 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file decides whether a load balancer with proxies serves, which becomes the condition Ready, and whether it
+// would survive the loss of a node, which becomes HighlyAvailable. Its children are the objects that run its proxies.
+// An obstacle is why a node cannot serve.
+
 // The reasons that come from observing pods and speakers. The packages plan, children and remoteapi define more reasons.
 const (
 	ReasonServing           = "Serving"
@@ -96,10 +100,13 @@ func Evaluate(o Observation) Health {
 		health.Problem = o.ChildProblem
 	case o.Serving.Settings.Exposure == berthv1.ExposureHostNetwork:
 		health.Problem = addressProblem
+	// The exposure takes no address from a pool, and no selected node is connected to the load balancer's network.
 	case o.Serving.Direct != nil && len(o.Candidates) > 0 && children.AllOffNetwork(o.Candidates):
 		health.Problem = o.explainNoHostServes(health.Placement.Nodes, o.Candidates[0].Obstacle)
+	// No proxy serves, so the reason for that says more than the unanswered address does.
 	case len(health.servingNodes) == 0 && addressProblem != nil:
 		health.Problem = cmp.Or(cannotRun, o.explainMissingAddress(health), waitingForProxy())
+	// The old proxies serve, but the rollout is stuck on a new proxy that cannot run.
 	case cannotRun != nil && health.RollingOut && addressProblem == nil:
 		health.Problem = noteStillServing(fault.New(cannotRun.Reason, "%w", cannotRun))
 	default:
@@ -117,7 +124,7 @@ func waitingForProxy() *fault.Fault {
 	return fault.Waitingf(ReasonProxyStarting, "waiting for a proxy to start")
 }
 
-// findAddresses records in health where clients reach the load balancer.
+// findAddresses records in the Health where clients reach the load balancer.
 // It returns why a request there would not get the current routes, or nil if it would.
 func (o Observation) findAddresses(health *Health) *fault.Fault {
 	switch o.Serving.Settings.Exposure {
@@ -160,7 +167,7 @@ func (o Observation) explainMissingAddress(health Health) *fault.Fault {
 }
 
 // checkProxies returns a fault unless a node has a serving proxy, and every proxy that gets new connections there has the
-// current routes. The address ip is the one that the node holds, and is used only in the message.
+// current routes. The argument ip is the address that the node holds, and is only for the message.
 func (o Observation) checkProxies(node, ip string) *fault.Fault {
 	local := slices.DeleteFunc(slices.Clone(o.Proxies), func(proxy children.Proxy) bool {
 		return proxy.Spec.NodeName != node || !proxy.Serving
@@ -223,26 +230,26 @@ func (o Observation) explainNoNode(health Health) *fault.Fault {
 }
 
 // explainNoStandby returns why the proxies on other nodes cannot take over from the one node that serves.
-func (o Observation) explainNoStandby(health Health, serving string) *fault.Fault {
+func (o Observation) explainNoStandby(health Health, servingNode string) *fault.Fault {
 	var others []string
 	for _, proxy := range health.Placement.Proxies {
-		if proxy.Node != "" && proxy.Node != serving {
+		if proxy.Node != "" && proxy.Node != servingNode {
 			others = append(others, proxy.Node)
 		}
 	}
 	obstacles := describeObstacles(others, o.Serving.Addresses, o.Speakers)
 	switch {
 	case obstacles != "":
-		return onlyOneEligible(serving, obstacles)
+		return onlyOneEligible(servingNode, obstacles)
 	case len(others) == 0:
-		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, and no other node has a proxy yet", serving)
+		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, and no other node has a proxy yet", servingNode)
 	}
 	other := slices.Min(others)
 	if o.isUnreachable(other) {
-		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, since node %s is unreachable", serving, other).
+		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, since node %s is unreachable", servingNode, other).
 			WithRemedy("check that it is up")
 	}
-	return fault.Waitingf(ReasonSinglePoint, "only node %s serves, since the proxy on node %s is not ready", serving, other)
+	return fault.Waitingf(ReasonSinglePoint, "only node %s serves, since the proxy on node %s is not ready", servingNode, other)
 }
 
 // checkLastProxy returns a fault if a holder still serves through a proxy that has been told to stop.

@@ -13,6 +13,10 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file reads the speakers' reports to find the holder of each address, or why there is none. The argument speakers
+// has each report, by node. In a report, Silent lists the nodes whose heartbeats the speaker misses, and an Obstacle is
+// why the node cannot serve an address. A foreign machine is some other machine on the LAN that answers for the address.
+
 // The reasons that come from what the holders report.
 const (
 	ReasonSeveralHolders      = "SeveralHolders"
@@ -41,7 +45,7 @@ func findHolders(addresses []plan.Address, speakers map[string]speakerapi.Report
 }
 
 // holdersOf returns the nodes that hold an address. The first is the node that took the address last.
-// There are more only if the network is partitioned, so that other holders get no heartbeats from that node.
+// There are more only if the network is partitioned, and the other holders miss that node's heartbeats.
 func holdersOf(speakers map[string]speakerapi.Report, ip netip.Addr) []string {
 	latest := speakerapi.LatestHolder(speakers, ip)
 	if latest == "" {
@@ -73,8 +77,8 @@ func explainNoHolder(speakers map[string]speakerapi.Report, ip netip.Addr) *faul
 	var obstacles []string
 	allOffNetwork := true
 	for _, node := range slices.Sorted(maps.Keys(speakers)) {
-		state, candidate := speakers[node].Addresses[ip]
-		if !candidate {
+		state, reported := speakers[node].Addresses[ip]
+		if !reported {
 			continue
 		}
 		if state.Obstacle == speakerapi.ObstacleForeign {
@@ -108,11 +112,11 @@ func checkHeartbeats(addresses []plan.Address, speakers map[string]speakerapi.Re
 	}
 	for _, node := range slices.Sorted(maps.Keys(speakers)) {
 		for _, address := range addresses {
-			state, candidate := speakers[node].Addresses[address.IP]
+			state, reported := speakers[node].Addresses[address.IP]
 			if state.Obstacle == speakerapi.ObstacleBlocked {
 				return fault.Waitingf(ReasonBlocked, "%s", state.Detail)
 			}
-			if !candidate || len(speakers[node].Silent) == 0 {
+			if !reported || len(speakers[node].Silent) == 0 {
 				continue
 			}
 			// Each node must miss the other. If only the holder misses heartbeats, the other node may simply be down.
@@ -141,5 +145,6 @@ func canStandBy(speakers map[string]speakerapi.Report, node string, ip netip.Add
 		// While another machine still answers for the address, no node holds it. Any node can take it once that machine stops.
 		return holder == ""
 	}
+	// The node and the holder must each get the other's heartbeats.
 	return !slices.Contains(speakers[node].Silent, holder) && !slices.Contains(speakers[holder].Silent, node)
 }

@@ -14,6 +14,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
+// This file turns the plan and a Health into the status of a claim, LoadBalancer, Ingress, pool or class. Each function
+// OfX returns the status to store for an X.
+
 // noteStillServing returns a copy of a problem whose message adds that the earlier settings keep serving.
 func noteStillServing(problem *fault.Fault) *fault.Fault {
 	const note = ". The earlier settings keep serving"
@@ -47,7 +50,7 @@ func OfClaim(claim *plan.Claim, health *Health, routes Routes, now time.Time) be
 		status.ClassName = stored.Status.ClassName
 		problem = fault.Waitingf(ReasonDeleting, "the load balancer is being recycled")
 		if health != nil {
-			// For a deleted claim, health only tells what the deletion waits for.
+			// For a deleted claim, the argument health only says what the deletion waits for.
 			problem = health.Problem
 			health = nil
 		}
@@ -106,11 +109,11 @@ func OfBalancer(balancer *plan.Balancer, health *Health, generation int64, now t
 func OfIngress(addresses []string) networkingv1.IngressLoadBalancerStatus {
 	var status networkingv1.IngressLoadBalancerStatus
 	for _, address := range addresses {
-		point := networkingv1.IngressLoadBalancerIngress{IP: address}
+		entry := networkingv1.IngressLoadBalancerIngress{IP: address}
 		if _, err := netip.ParseAddr(address); err != nil {
-			point = networkingv1.IngressLoadBalancerIngress{Hostname: strings.ToLower(strings.TrimSuffix(address, "."))}
+			entry = networkingv1.IngressLoadBalancerIngress{Hostname: strings.ToLower(strings.TrimSuffix(address, "."))}
 		}
-		status.Ingress = append(status.Ingress, point)
+		status.Ingress = append(status.Ingress, entry)
 	}
 	return status
 }
@@ -149,6 +152,8 @@ func runningProblem(balancer *plan.Balancer, health *Health) *fault.Fault {
 	if balancer.ReservedAddressFault != nil {
 		return balancer.ReservedAddressFault
 	}
+	// A Service that can take the traffic through spec.externalIPs ranks below a problem that needs a person, and above
+	// a problem that should clear by itself.
 	if health.Problem != nil && !health.Problem.Waiting {
 		return health.Problem
 	}
@@ -165,13 +170,13 @@ func forAdmins(problem *fault.Fault) *fault.Fault {
 }
 
 // setIfPresent sets a condition to true if there is a cause, and otherwise omits the condition.
-func (c *conditions) setIfPresent(kind string, cause *fault.Fault) {
+func (c *conditions) setIfPresent(conditionType string, cause *fault.Fault) {
 	if cause != nil {
-		c.set(kind, true, cause.Reason, cause.Message())
+		c.set(conditionType, true, cause.Reason, cause.Message())
 	}
 }
 
-// setHealth sets the conditions Reconciling and HighlyAvailable. The problem is the one that Ready shows, if any.
+// setHealth sets the conditions Reconciling and HighlyAvailable. The argument problem is what Ready shows, or nil.
 func (c *conditions) setHealth(health Health, problem *fault.Fault) {
 	if health.RollingOut && (problem == nil || problem.Waiting) {
 		c.set(berthv1.ConditionReconciling, true, ReasonRollingOut, "the proxies are being replaced one at a time")

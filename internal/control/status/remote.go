@@ -59,7 +59,8 @@ func Paused(provider berthv1.Provider) *fault.Fault {
 }
 
 // CleaningUp returns the fault of a load balancer whose objects at a remote provider are not removed yet.
-// The error is from the last attempt to remove them, and may be nil.
+// The argument leftover is the device or project that has the objects. The error is from the last attempt to remove
+// them, and may be nil.
 func CleaningUp(balancer string, leftover berthv1.RemoteTarget, err error) *fault.Fault {
 	if err == nil {
 		return fault.Waitingf(ReasonCleaningUp, "its objects at provider %s are being removed", leftover.Provider)

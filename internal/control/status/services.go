@@ -21,8 +21,8 @@ func EvaluateService(addresses []plan.Address, policy corev1.ServiceExternalTraf
 	health.Placement.Holders, health.Problem = findHolders(addresses, speakers)
 	health.servingNodes = slices.DeleteFunc(slices.Sorted(maps.Keys(speakers)), func(node string) bool {
 		return slices.ContainsFunc(addresses, func(address plan.Address) bool {
-			state, candidate := speakers[node].Addresses[address.IP]
-			return !candidate || state.Obstacle != "" || !canStandBy(speakers, node, address.IP)
+			state, reported := speakers[node].Addresses[address.IP]
+			return !reported || state.Obstacle != "" || !canStandBy(speakers, node, address.IP)
 		})
 	})
 	health.SinglePoint = cmp.Or(
@@ -42,8 +42,8 @@ func checkServiceRedundancy(
 	var others []string
 	for node, report := range speakers {
 		for _, address := range addresses {
-			_, candidate := report.Addresses[address.IP]
-			if candidate && !slices.Contains(eligible, node) {
+			_, reported := report.Addresses[address.IP]
+			if reported && !slices.Contains(eligible, node) {
 				others = append(others, node)
 			}
 		}
@@ -71,12 +71,14 @@ func checkServiceRedundancy(
 func OfService(service *plan.Service, health *Health, ownsAddresses bool, now time.Time) corev1.ServiceStatus {
 	status := *service.Stored.Status.DeepCopy()
 	stalled := service.Problem != nil && !service.Problem.Waiting
+	// Drop the listed addresses if Berth has addresses to write, if the plan says to clear them, or if Berth wrote them
+	// and the Service is now stalled with none.
 	if len(service.Addresses) > 0 || service.ClearStatus || ownsAddresses && stalled {
 		status.LoadBalancer.Ingress = nil
 	}
 	for _, address := range service.Addresses {
-		point := corev1.LoadBalancerIngress{IP: address.String(), IPMode: new(corev1.LoadBalancerIPModeVIP)}
-		status.LoadBalancer.Ingress = append(status.LoadBalancer.Ingress, point)
+		entry := corev1.LoadBalancerIngress{IP: address.String(), IPMode: new(corev1.LoadBalancerIPModeVIP)}
+		status.LoadBalancer.Ingress = append(status.LoadBalancer.Ingress, entry)
 	}
 
 	c := conditions{earlier: status.Conditions, generation: service.Stored.Generation, now: now}

@@ -11,6 +11,9 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file words why a load balancer has no standby, for the condition HighlyAvailable. An obstacle is a speaker's
+// reason why its node cannot serve an address. A report's Silent lists the nodes whose heartbeats that speaker misses.
+
 // ReasonStandbyNotEligible means that a second node should be able to serve, but something keeps it from taking the address.
 const ReasonStandbyNotEligible = "StandbyNotEligible"
 
@@ -34,13 +37,13 @@ func describeObstacles(nodes []string, addresses []plan.Address, speakers map[st
 // describeObstacle returns a sentence on why a node cannot take one of the addresses, or "" if the speakers report no reason.
 func describeObstacle(node string, addresses []plan.Address, speakers map[string]speakerapi.Report) string {
 	for _, address := range addresses {
-		state, candidate := speakers[node].Addresses[address.IP]
+		state, reported := speakers[node].Addresses[address.IP]
 		holder := speakerapi.LatestHolder(speakers, address.IP)
 		switch {
 		// Missing heartbeats are checked before the node's own obstacle, because a dead node's last report is out of date.
 		case slices.Contains(speakers[holder].Silent, node):
 			return fmt.Sprintf("The holder, node %s, does not hear node %s; check that %[2]s is up and runs a speaker", holder, node)
-		case candidate && slices.Contains(speakers[node].Silent, holder):
+		case reported && slices.Contains(speakers[node].Silent, holder):
 			return fmt.Sprintf("Node %s does not hear the holder, node %s; %s", node, holder, heartbeatRemedy())
 		case state.Obstacle != "":
 			return fmt.Sprintf("Node %s reports %s: %s", node, state.Obstacle, state.Detail)
