@@ -14,6 +14,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file reads the access rules of claims and Gateway API objects, and applies a claim's rule to its routes. It also
+// catches misspelt access annotations. An access rule that cannot be applied closes its routes, because ignoring the rule
+// would admit every client.
+
 // ReasonMisspeltAccessRule is the reason of the fault for an annotation that looks like a misspelling of berth.dev/source-ranges.
 const ReasonMisspeltAccessRule = "MisspeltAccessRule"
 
@@ -137,8 +141,10 @@ func (a *annotationReader) reportMisspeltAccessRules() {
 	}
 }
 
-// applyClaimAccess applies the claim's own access rule to every route of the table. If the rule has a fault, every route is closed.
-// With withClaim, it also closes the claim's TCP and UDP listeners, because they cannot enforce the rule.
+// applyClaimAccess applies the claim's own access rule to every route of the table. If the rule has a fault, every route
+// is closed.
+// withClaim is true for the group that includes the claim itself. The claim's TCP and UDP listeners are then closed too,
+// because they cannot enforce the rule.
 func (b *builder) applyClaimAccess(ingresses []*networkingv1.Ingress, withClaim bool) {
 	access := b.target.Access
 	if !access.Restricts() {

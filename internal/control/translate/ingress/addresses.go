@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file records who has each IP address in the cluster. In this file an address is any IP, and not a load balancer's.
+// calls.go and callgrants.go use the index to check a call, which is a connection that a tenant makes a proxy open.
+
 // Network has the addresses of the cluster's pods and nodes, which the checks of calls need.
 // It is the zero value if the input comes from manifest files.
 type Network struct {
@@ -22,29 +25,31 @@ type Network struct {
 	NodeAddresses []netip.Addr
 	// PodRanges is sorted. It may not cover every pod, because some CNIs publish no ranges, or take addresses from elsewhere.
 	PodRanges []netip.Prefix
-	// NodeCallers is the value of the admin's annotation berth.dev/allow-node-calls-from.
+	// NodeCallers lists the namespaces that may call nodes. It is the value of the annotation
+	// berth.dev/allow-node-calls-from on Berth's namespace.
 	NodeCallers string
 }
 
 // addressIndex records which pods, Services and nodes have each IP address, and which EndpointSlices list it.
 type addressIndex struct {
 	// pods can have several pods for one address. They may use the host network, or one pod's status may be out of date.
-	pods       map[netip.Addr][]*corev1.Pod
-	clusterIPs map[netip.Addr][]*corev1.Service
-	listedBy   map[netip.Addr][]*discoveryv1.EndpointSlice
-	network    Network
+	pods           map[netip.Addr][]*corev1.Pod
+	clusterIPs     map[netip.Addr][]*corev1.Service
+	endpointSlices map[netip.Addr][]*discoveryv1.EndpointSlice
+	network        Network
 	// cluster has all of the cluster's ranges and addresses, in the form that proxies get. It has no grants.
 	cluster routing.Cluster
-	// clusterIsShared is true if a route table has the set cluster.Addresses. The set must then be copied before a change.
+	// clusterIsShared is true once a route table refers to cluster.Addresses. The set must then be copied before a
+	// change, or that table would change too.
 	clusterIsShared bool
 }
 
 func newAddressIndex() *addressIndex {
 	return &addressIndex{
-		pods:       map[netip.Addr][]*corev1.Pod{},
-		clusterIPs: map[netip.Addr][]*corev1.Service{},
-		listedBy:   map[netip.Addr][]*discoveryv1.EndpointSlice{},
-		cluster:    routing.Cluster{Addresses: routing.AddressSet{}},
+		pods:           map[netip.Addr][]*corev1.Pod{},
+		clusterIPs:     map[netip.Addr][]*corev1.Service{},
+		endpointSlices: map[netip.Addr][]*discoveryv1.EndpointSlice{},
+		cluster:        routing.Cluster{Addresses: routing.AddressSet{}},
 	}
 }
 
@@ -66,14 +71,14 @@ func (x *addressIndex) hasPodOf(namespace string, address netip.Addr) bool {
 // update replaces the addresses of one input with those of the next, and returns the dependencies that have changed.
 // If an address may have a new owner, the endpoints of each Service that lists the address count as changed too.
 func (x *addressIndex) update(before, after Input) (changed []dependency) {
-	reindexByAddress(x.listedBy, before.EndpointSlices, after.EndpointSlices, listedAddresses)
-	ofPods := reindexByAddress(x.pods, before.Network.Pods, after.Network.Pods, podAddresses)
-	ofServices := reindexByAddress(x.clusterIPs, before.Services, after.Services, ownedClusterIPs)
-	ofRemovedNodes, ofAddedNodes := diffLists(before.Network.NodeAddresses, after.Network.NodeAddresses)
-	affected := slices.Concat(ofPods, ofServices, ofRemovedNodes, ofAddedNodes)
+	reindexByAddress(x.endpointSlices, before.EndpointSlices, after.EndpointSlices, listedAddresses)
+	podIPs := reindexByAddress(x.pods, before.Network.Pods, after.Network.Pods, podAddresses)
+	serviceIPs := reindexByAddress(x.clusterIPs, before.Services, after.Services, ownedClusterIPs)
+	removedNodeIPs, addedNodeIPs := diffLists(before.Network.NodeAddresses, after.Network.NodeAddresses)
+	affected := slices.Concat(podIPs, serviceIPs, removedNodeIPs, addedNodeIPs)
 	for _, address := range affected {
 		changed = append(changed, dependency{onAddress, addressKey(address)})
-		for _, slice := range x.listedBy[address] {
+		for _, slice := range x.endpointSlices[address] {
 			changed = append(changed, dependency{onEndpoints, endpoints.ServiceOf(slice)})
 		}
 	}
@@ -161,7 +166,7 @@ func clusterIPsOf(service *corev1.Service) []netip.Addr {
 }
 
 // ownedClusterIPs returns a Service's cluster IPs, except for loopback addresses.
-// Only a Service from a manifest file can have one. It does not own that address, since every backend on the machine shares it.
+// Only a Service from a manifest file can have a loopback address, which every backend on the machine shares.
 func ownedClusterIPs(service *corev1.Service) []netip.Addr {
 	return slices.DeleteFunc(clusterIPsOf(service), netip.Addr.IsLoopback)
 }

@@ -10,6 +10,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file adds the extra host names that ingress-nginx's annotations ask for. A name in server-alias gets a copy of the
+// routes that the namespace has on the original host. A name from from-to-www-redirect gets one redirect to the original
+// host.
+
 // alias is an extra name for one of an Ingress's hosts. It comes from server-alias or from from-to-www-redirect.
 type alias struct {
 	name, host string
@@ -22,20 +26,20 @@ func (b *builder) addAliases(ingress *networkingv1.Ingress, o *options) (added [
 	if o.nginx.Aliases == nil && !o.nginx.RedirectWWW {
 		return nil
 	}
-	pending := o.nginx.Aliases
+	unassigned := o.nginx.Aliases
 	for _, host := range ruleHosts(ingress) {
 		origins := b.routesOf(ingress, host)
 		alreadyDone := slices.ContainsFunc(added, func(each alias) bool { return each.host == host })
 		if len(origins) == 0 || alreadyDone {
 			continue
 		}
-		for _, written := range pending {
-			if name, reserved := b.reserveAlias(ingress, written, "server-alias"); reserved {
+		for _, writtenName := range unassigned {
+			if name, reserved := b.reserveAlias(ingress, writtenName, "server-alias"); reserved {
 				b.copyRoutes(b.scope(host, ingress.Namespace), name)
 				added = append(added, alias{name, host, ingress})
 			}
 		}
-		pending = nil
+		unassigned = nil
 		if !o.nginx.RedirectWWW {
 			continue
 		}
@@ -44,7 +48,7 @@ func (b *builder) addAliases(ingress *networkingv1.Ingress, o *options) (added [
 			added = append(added, alias{name, host, ingress})
 		}
 	}
-	if len(pending) > 0 {
+	if len(unassigned) > 0 {
 		b.report(ingress, fault.New(ReasonInvalidAnnotation, "server-alias is ignored, since the Ingress serves no named host").
 			WithRemedy("give a rule a host, or remove it"))
 	}
@@ -62,7 +66,7 @@ func (b *builder) copyRoutes(from *hostScope, toHost string) {
 	}
 }
 
-// addHostRedirect redirects every request for fromHost to the same URL on the host of the given route.
+// addHostRedirect adds a route that redirects every request for fromHost to the same URL on another route's host.
 func (b *builder) addHostRedirect(fromHost string, to routing.Route) {
 	location := routing.Template{{Variable: routing.VarScheme}, {Text: "://" + to.Host}, {Variable: routing.VarURI}}
 	route := routing.Route{
@@ -84,8 +88,9 @@ func toggleWWW(host string) string {
 	return "www." + host
 }
 
-// reserveAlias reserves a name for an Ingress, and returns the name in its normal form. The annotation is named in faults.
-// It fails if the name is invalid, belongs to another namespace, or already has routes.
+// reserveAlias reserves an alias for an Ingress, and returns the alias in its normal form. It reports a fault if the
+// alias is invalid, belongs to another namespace, or is routed by another Ingress. The fault's message names the given
+// annotation.
 func (b *builder) reserveAlias(ingress *networkingv1.Ingress, written, annotation string) (name string, reserved bool) {
 	name, problem := parseHost(written)
 	if problem == nil {
@@ -112,13 +117,13 @@ func (b *builder) reserveAlias(ingress *networkingv1.Ingress, written, annotatio
 // That certificate must cover the alias, and must come from the namespace of the alias's Ingress.
 func (b *builder) assignAliasCertificates(aliases []alias) {
 	for _, each := range aliases {
-		_, aliasHasOne := b.hostCertificates[each.name]
-		ofHost, hostHasOne := b.hostCertificates[each.host]
-		if aliasHasOne || !hostHasOne || ofHost.secret.Namespace != each.ingress.Namespace {
+		_, aliasHasCertificate := b.hostCertificates[each.name]
+		hostChoice, hostHasCertificate := b.hostCertificates[each.host]
+		if aliasHasCertificate || !hostHasCertificate || hostChoice.secret.Namespace != each.ingress.Namespace {
 			continue
 		}
-		if leaf := b.secrets.keyPair(ofHost.secret).leaf; leaf != nil && leaf.VerifyHostname(each.name) == nil {
-			b.hostCertificates[each.name] = ofHost
+		if leaf := b.secrets.keyPair(hostChoice.secret).leaf; leaf != nil && leaf.VerifyHostname(each.name) == nil {
+			b.hostCertificates[each.name] = hostChoice
 		}
 	}
 }

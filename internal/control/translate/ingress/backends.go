@@ -16,12 +16,17 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file reads how a proxy connects to a Service: the balancing, TLS, the PROXY protocol and health checks. The
+// settings come from the Service itself. services.go adds the endpoints.
+
 // readBackendSettings returns a backend with no endpoints, but with the settings for connecting to a Service's port.
 // The settings come from the port's appProtocol and the Service's annotations. The returned reader has the annotations' faults.
 func readBackendSettings(
 	service *corev1.Service, port corev1.ServicePort, kind trafficKind, secrets *secretIndex,
 ) (routing.Backend, *annotationReader) {
 	a := &annotationReader{values: service.Annotations}
+	// The list includes the annotations that other code reads, such as the pool, so that they are not reported as
+	// unknown.
 	a.reportUnknown("a Service",
 		berthv1.AnnotationBalance, berthv1.AnnotationHashBy, berthv1.AnnotationProxyProtocol,
 		berthv1.AnnotationTLSServerName, berthv1.AnnotationTLSCASecret,

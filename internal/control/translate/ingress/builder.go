@@ -15,6 +15,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// A builder translates one group, which is a set of Ingresses that share hosts. The target is the claim that the
+// Ingresses are bound to. rebuild.go merges the tables of all groups into the claim's route table.
+
 const classAnnotation = "kubernetes.io/ingress.class"
 
 // ClassOf returns the name of the IngressClass that an Ingress asks for, or "" if it names none.
@@ -42,7 +45,7 @@ func namespaceNotAllowed(class, namespace string) *fault.Fault {
 type builder struct {
 	target Target
 	*Resolver
-	// owners is nil unless the claim is shared.
+	// owners tells which namespace owns each host. It is nil unless the claim is shared.
 	owners *hosts.Owners
 	table  *routing.Table
 	faults []fault.Fault
@@ -63,7 +66,8 @@ type builder struct {
 	// checkedSecrets caches the results of checkCertificate.
 	checkedSecrets map[types.NamespacedName]*fault.Fault
 
-	// protectedOverLimit has the members that have an access rule and exceed a limit. closedHosts has the hosts that they close.
+	// protectedOverLimit has the Ingresses that have an access rule but exceed a memory limit, and so are not translated.
+	// closedHosts has the hosts that are closed so that no request bypasses those rules.
 	protectedOverLimit []*member
 	closedHosts        map[string]bool
 }
@@ -90,7 +94,8 @@ func newBuilder(target Target, resolver *Resolver) *builder {
 }
 
 // build fills b.table and b.faults from the Ingresses.
-// If withClaim is true, it also adds the claim's own listeners, default backend and certificate.
+// withClaim is true for the group that includes the claim itself. build then adds the claim's own listeners, default
+// backend and certificate too.
 func (b *builder) build(ingresses []*networkingv1.Ingress, withClaim bool) {
 	// In a conflict, whatever was added first wins. So the claim comes first, and then the Ingresses from the oldest on.
 	slices.SortFunc(ingresses, compareAge)

@@ -18,7 +18,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// This file tells admins about calls. The doctor and the migrate command use it to print the commands that grant the refused calls.
+// This file tells admins about calls. A call is a connection that a tenant makes a proxy open, such as to an auth URL.
+// The doctor and the migrate command use this file to print the kubectl commands that grant the refused calls.
 
 // Purpose is the kind of setting that makes a proxy call somewhere.
 type Purpose string
@@ -85,8 +86,10 @@ func (r *Resolver) CheckResolved(call Call, address netip.Addr) Call {
 	return call
 }
 
-// CheckUnresolved checks a call whose host could not be looked up in DNS. Its result is like that of CheckResolved.
-// The cluster's domain need not be cluster.local. So it guesses that SERVICE.NAMESPACE.svc.ANY-DOMAIN means that Service, if it exists.
+// CheckUnresolved checks a call whose host could not be looked up in DNS. It returns the call, with Refused and Needs set
+// if the proxy would probably refuse.
+// The cluster's domain need not be cluster.local. So SERVICE.NAMESPACE.svc.ANY-DOMAIN is taken to mean that Service, if
+// the Service exists.
 func (r *Resolver) CheckUnresolved(call Call) Call {
 	short, _, found := strings.Cut(call.Host, ".svc.")
 	named := r.services.parseClusterName(short+".svc", call.Caller())
@@ -113,8 +116,8 @@ func (x *serviceIndex) observeRefusal(call Call, destination netip.AddrPort) {
 	}
 }
 
-// observeRefusedEndpoints passes to Input.Observe each endpoint of a Service that its namespace may not call.
-// Those endpoints explain why isContained is false for the Service.
+// observeRefusedEndpoints passes to Input.Observe each endpoint that a Service lists, but that the Service's namespace
+// may not call. These are the endpoints that make isContained false.
 func (x *serviceIndex) observeRefusedEndpoints(service *corev1.Service) {
 	if x.observer == nil {
 		return
@@ -150,7 +153,7 @@ func (x *serviceIndex) grantFor(destination netip.AddrPort) Grant {
 	for _, service := range x.addresses.clusterIPs[address] {
 		services = append(services, nameOf(service))
 	}
-	for _, slice := range x.addresses.listedBy[address] {
+	for _, slice := range x.addresses.endpointSlices[address] {
 		service := endpoints.ServiceOf(slice)
 		// A Service can grant only the pods of its own namespace.
 		if x.services[service] == nil || !x.addresses.hasPodOf(service.Namespace, address) {
@@ -209,7 +212,8 @@ func GrantCommands(in Input, berthNamespace string, calls []Call) (commands map[
 	return commands, in
 }
 
-// extendGrant adds entries to the value of a grant's annotation. If that would make more than maxCallers entries, it returns *.
+// extendGrant adds entries to the value of a grant's annotation. If the list would exceed maxCallers, the result is *,
+// which grants every namespace. A Service's entries past maxCallers would be ignored.
 func extendGrant(value string, entries ...string) string {
 	all := append(splitGrant(value), entries...)
 	slices.Sort(all)
@@ -228,7 +232,8 @@ func (c Call) UnverifiedCommand() string {
 }
 
 // annotateCommand returns the kubectl command that sets an annotation.
-// A tenant wrote part of the value, and an admin pastes the command into a shell. So the value is quoted, and loses its own quotes.
+// A tenant wrote part of the value, and an admin pastes the command into a shell. So the value is put in single quotes,
+// and any single quote inside it is removed. Otherwise the tenant could add a command of its own.
 func annotateCommand(object, key, value string) string {
 	return fmt.Sprintf("kubectl annotate --overwrite %s %s='%s'", object, key, strings.ReplaceAll(value, "'", ""))
 }

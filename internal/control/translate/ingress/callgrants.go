@@ -15,6 +15,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file works out which IPs and ports inside the cluster each namespace may make a proxy call. That namespace is the
+// caller. A caller may call its own pods and Services. A Service's owner can grant the Service to other namespaces, and
+// an admin can grant the nodes. calls.go turns a missing grant into a fault.
+
 // maxCallers is the most namespaces that are read from one Service's grant. It bounds the cost of indexing the grant.
 const maxCallers = 256
 
@@ -49,7 +53,7 @@ func splitGrant(text string) []string {
 }
 
 // grantees returns the namespaces that a Service's annotation allows to call it.
-// For the Service in front of a claim's proxies, the claim's namespace is included.
+// If the Service is the one in front of a claim's proxies, the claim's namespace is included too.
 func grantees(service *corev1.Service) []string {
 	names := splitGrant(service.Annotations[berthv1.AnnotationAllowCallsFrom])
 	names = names[:min(len(names), maxCallers)]
@@ -138,6 +142,7 @@ func (x *serviceIndex) mayCallNodes(caller string, port uint16) bool {
 // The Service is checked again when a pod takes that address.
 func (x *serviceIndex) mayListEndpoint(namespace string, endpoint netip.AddrPort, udp bool) bool {
 	address := endpoint.Addr()
+	// No grant allows a cloud's metadata service.
 	if routing.IsRoutedMetadata(address) {
 		return false
 	}
@@ -222,9 +227,10 @@ func (x *serviceIndex) forEachPodPort(service *corev1.Service, visit func(netip.
 	}
 }
 
-// isContained reports whether each of a Service's endpoints is its own namespace's pod, a granted node, or outside the cluster.
-// kube-proxy forwards a Service's cluster IP and node ports to any endpoint, with no check for a grant.
-// So a proxy may use the cluster IP or a node port only if the Service is contained.
+// isContained reports whether every endpoint of a Service is a pod of the Service's namespace, a granted node, or outside
+// the cluster.
+// kube-proxy forwards a Service's cluster IP and node ports to any endpoint, with no check for a grant. So a proxy may
+// use the cluster IP or a node port only if the Service is contained.
 func (x *serviceIndex) isContained(service *corev1.Service) bool {
 	x.recordRead(onNetwork, types.NamespacedName{})
 	x.recordRead(onContainment, nameOf(service))
@@ -244,6 +250,7 @@ func (x *serviceIndex) computeContained(service *corev1.Service) bool {
 			number := uint16(ptr.Deref(port.Port, 0)) //nolint:gosec // A port fits.
 			nodesGranted = nodesGranted && x.mayCallNodes(service.Namespace, number)
 		}
+		// Only the IPs matter in this loop, so the port is 0.
 		for endpoint := range endpoints.InSlice(slice, 0) {
 			address := endpoint.Address.Addr()
 			getsTraffic := endpoint.Ready || endpoint.Draining

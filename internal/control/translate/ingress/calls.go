@@ -39,6 +39,8 @@ func (b *builder) resolveURL(ingress *networkingv1.Ingress, route routing.Route,
 		tlsAnnotations = b.target.ClaimAnnotations
 	}
 	required := purpose == AuthURL
+	// The URL's host is $host, and the rule has no host or a wildcard. The client's Host header would then pick the
+	// server.
 	if call.Host == "" || call.Host[0] == '*' {
 		problem := fault.New(ReasonInvalidAnnotation, "$host would let a client choose where the proxy calls").
 			WithRemedy("give the rule an exact host, or name one in the URL")
@@ -71,7 +73,7 @@ func (b *builder) backendForCall(call Call) namedBackend {
 	named := b.services.parseClusterName(call.Host, call.Caller())
 	switch {
 	case named.isPod:
-		// Only DNS knows which pod has the name.
+		// Only DNS knows which pod has the name, so the proxy looks it up, as below.
 	case named.name.Namespace == call.Caller():
 		return b.resolveBackend(call.Caller(), serviceBackend(named.name.Name, int32(call.Port)), httpTraffic)
 	case named.service != nil && len(clusterIPsOf(named.service)) > 0:
@@ -127,6 +129,7 @@ func (x *serviceIndex) parseClusterName(host, namespace string) clusterName {
 // It can check only addresses and the names of Services. The proxy checks other names after it has looked them up.
 // The message for a missing grant is the same whatever is at the host, so that it reveals nothing about another team's objects.
 func (x *serviceIndex) checkCall(call Call) *fault.Fault {
+	// The input lacks other namespaces' Services, so their grants cannot be checked.
 	if x.oneNamespace {
 		return nil
 	}
@@ -140,6 +143,7 @@ func (x *serviceIndex) checkCall(call Call) *fault.Fault {
 		return fault.New(ReasonCallNotGranted, "namespace %s may not call %s", caller, destination).WithRemedy("%s", remedyForAddress(caller))
 	}
 	named := x.parseClusterName(call.Host, caller)
+	// A name outside the cluster, or in the caller's own namespace, needs no grant.
 	if named.name.Name == "" || named.name.Namespace == caller {
 		return nil
 	}

@@ -14,6 +14,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file decides how a proxy verifies the certificate of a server that it calls: an auth service, a mirror or an
+// ExternalName Service. By default, such a server must show a certificate from a public CA.
+
 // TLSAnnotations returns the keys of the two annotations that control how this kind of call is verified.
 // The first names the Secret of a private CA. The second can switch verification off.
 func (p Purpose) TLSAnnotations() (caSecret, verify string) {
@@ -38,7 +41,8 @@ func URLTLSAnnotations(all map[string]string) map[string]string {
 }
 
 // readVerify reads an annotation that switches verification on or off. It returns byDefault if the annotation is not set.
-// Only "false" switches verification off, and only if the annotation caKey names no CA. So a mistake never switches it off.
+// Only the value "false" switches verification off, and only if the CA's annotation, caKey, is not set. So a typing
+// mistake never switches verification off.
 func readVerify(a *annotationReader, key, caKey string, byDefault bool) bool {
 	value, set := a.get(key)
 	switch {
@@ -54,10 +58,12 @@ func readVerify(a *annotationReader, key, caKey string, byDefault bool) bool {
 	return true
 }
 
-// applyURLTLS gives the backend of an https URL its TLS settings. The values are the annotations of the object that has the URL.
-// Callers that verify the same server in different ways must not share a backend, so the settings are added to the backend's name.
-func (b *builder) applyURLTLS(found namedBackend, call Call, isHTTPS bool, values map[string]string) namedBackend {
-	a := &annotationReader{values: values}
+// applyURLTLS gives the backend of an https URL its TLS settings. It reads them from the annotations of the Ingress or
+// claim that has the URL.
+// Callers that verify the same server in different ways must not share a backend, so the settings are added to the
+// backend's name.
+func (b *builder) applyURLTLS(found namedBackend, call Call, isHTTPS bool, ownerAnnotations map[string]string) namedBackend {
+	a := &annotationReader{values: ownerAnnotations}
 	caKey, verifyKey := call.Purpose.TLSAnnotations()
 	caSecret, hasCA := a.get(caKey)
 	if !isHTTPS {
@@ -77,8 +83,8 @@ func (b *builder) applyURLTLS(found namedBackend, call Call, isHTTPS bool, value
 	}
 	verifyByDefault := true
 	if found.service != nil {
-		ofService := &annotationReader{values: found.service.Annotations}
-		verifyByDefault = readVerify(ofService, berthv1.AnnotationTLSVerify, berthv1.AnnotationTLSCASecret, true)
+		serviceReader := &annotationReader{values: found.service.Annotations}
+		verifyByDefault = readVerify(serviceReader, berthv1.AnnotationTLSVerify, berthv1.AnnotationTLSCASecret, true)
 	}
 
 	verify := readVerify(a, verifyKey, caKey, verifyByDefault)
@@ -109,7 +115,7 @@ func (b *builder) applyURLTLS(found namedBackend, call Call, isHTTPS bool, value
 }
 
 // wantsVerification reports whether a Service's certificate must be verified even if the Service names no CA.
-// By default, only an ExternalName Service's certificate must be.
+// By default, only an ExternalName Service is verified.
 func wantsVerification(a *annotationReader, service *corev1.Service) bool {
 	return readVerify(a, berthv1.AnnotationTLSVerify, berthv1.AnnotationTLSCASecret, isExternalName(service))
 }

@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// A canary is an Ingress with ingress-nginx's canary annotation. It takes a share of the requests of another Ingress, the
+// main Ingress. This file adds the canary to the main Ingress's routes, as a filter.
+
 // addCanaries attaches each path of a canary Ingress to the route for the same host and path in the same namespace.
 // The Ingress that made that route is the main Ingress. A canary makes no route of its own.
 func (b *builder) addCanaries(ingress *networkingv1.Ingress, o *options) {
@@ -52,13 +55,14 @@ func (b *builder) addCanary(ingress *networkingv1.Ingress, o *options, host stri
 	settings := main.options.nginx.Backend
 	settings.Balance = o.nginx.Backend.Balance
 	settings.UseClusterIP = o.nginx.Backend.UseClusterIP
-	plain := b.resolveBackend(ingress.Namespace, path.Backend, httpTraffic)
-	resolved := b.applyBackendSettings(plain, ingress, settings)
-	if resolved.isUsable() && resolved.name != plain.name {
+	unannotated := b.resolveBackend(ingress.Namespace, path.Backend, httpTraffic)
+	resolved := b.applyBackendSettings(unannotated, ingress, settings)
+	if resolved.isUsable() && resolved.name != unannotated.name {
 		// One canary may join several main Ingresses that have different settings, so the backend's name includes both Ingresses.
 		resolved.name += "@" + main.ingress.Name
 	}
 	b.report(ingress, resolved.problems...)
+	// A main route with no backend is closed, and a canary must not reopen it.
 	if !mayServe || !resolved.isUsable() || len(route.Backends) == 0 {
 		return
 	}
@@ -67,6 +71,8 @@ func (b *builder) addCanary(ingress *networkingv1.Ingress, o *options, host stri
 	canary.Backend = resolved.name
 	canary.Source = sourceOf(ingress)
 	hasAffinity := slices.ContainsFunc(route.Filters, func(f routing.Filter) bool { return f.Affinity != nil })
+	// With an affinity cookie, a client stays on the canary or off it, unless either Ingress asks for the legacy
+	// behavior.
 	canary.Sticky = hasAffinity && !o.nginx.LegacyCanary && !main.options.nginx.LegacyCanary
 	route.Filters = append(slices.Clip(route.Filters), routing.Filter{Canary: &canary})
 	b.table.Routes[main.key] = route
@@ -90,7 +96,7 @@ func (b *builder) findMainRoute(namespace, host string, path networkingv1.HTTPIn
 }
 
 // checkCanaryAnnotations records a fault for each annotation in which a canary differs from its main Ingress.
-// It reports whether the canary may get traffic. It may not if an access rule or a berth.dev annotation differs,
+// It reports whether the canary may get traffic. The canary gets none if an access rule or a berth.dev annotation differs,
 // because only the main Ingress's annotations would be applied.
 func (b *builder) checkCanaryAnnotations(canary *networkingv1.Ingress, o *options, main routeOrigin) (mayServe bool) {
 	differences := o.nginx.CheckCanary(&main.options.nginx)

@@ -13,6 +13,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file chooses the certificate of each host from the Ingresses' spec.tls, and writes the choices into the table. If
+// several Ingresses list a Secret for one host, the oldest wins. On a shared claim, it also keeps one team's wildcard
+// certificate off the hosts of other teams.
+
 // certificateChoice is the TLS Secret that an Ingress lists for a host.
 type certificateChoice struct {
 	ingress *networkingv1.Ingress
@@ -20,7 +24,7 @@ type certificateChoice struct {
 }
 
 // assignCertificates assigns the Secrets in an Ingress's spec.tls to their hosts.
-// An entry that lists no hosts covers those of the rules' hosts that no other entry lists.
+// A spec.tls entry that lists no hosts covers each rule's host, unless another entry lists that host.
 func (b *builder) assignCertificates(ingress *networkingv1.Ingress) {
 	listed := map[string]bool{}
 	for _, entry := range ingress.Spec.TLS {
@@ -75,9 +79,9 @@ func tlsHosts(ingress *networkingv1.Ingress) (hosts []string) {
 // assignCertificate makes a Secret the certificate of a host, or reports why it cannot be. The first Secret for a host wins.
 // An empty Secret name asks for the default certificate.
 func (b *builder) assignCertificate(ingress *networkingv1.Ingress, host, secretName string) {
-	notOwner := b.checkOwner(ingress, host)
+	ownerFault := b.checkOwner(ingress, host)
 	if secretName == "" {
-		b.wantsDefaultCertificate[host] = b.wantsDefaultCertificate[host] || notOwner == nil
+		b.wantsDefaultCertificate[host] = b.wantsDefaultCertificate[host] || ownerFault == nil
 		return
 	}
 	secret := types.NamespacedName{Namespace: ingress.Namespace, Name: secretName}
@@ -96,11 +100,11 @@ func (b *builder) assignCertificate(ingress *networkingv1.Ingress, host, secretN
 	takenByOtherTeam := taken && winner.ingress.Namespace != ingress.Namespace
 	passthrough, passedThrough := b.findPassthrough(host)
 	switch {
-	case isWildcard && (notOwner != nil || takenByOtherTeam && !b.hasRoutes(ingress.Namespace, host)):
+	case isWildcard && (ownerFault != nil || takenByOtherTeam && !b.hasRoutes(ingress.Namespace, host)):
 		// Teams often list the same wildcard, and that is not a conflict.
 		// chooseWildcard serves each team's Secret for the team's own hosts under the wildcard.
-	case notOwner != nil:
-		b.report(ingress, notOwner)
+	case ownerFault != nil:
+		b.report(ingress, ownerFault)
 		return
 	case passedThrough:
 		older := describeIngressTo(ingress.Namespace, passthrough.Owner, passthrough.Source)
@@ -151,9 +155,9 @@ func (b *builder) chooseWildcard(host string, oldest *networkingv1.Ingress) (cho
 			namespaces = append(namespaces, namespace)
 		}
 	}
-	ofWildcard, assigned := b.hostCertificates[wildcard]
-	if assigned && rightsTo(b.owners, ofWildcard.secret.Namespace, wildcard).ownedOrGranted {
-		namespaces = append(namespaces, ofWildcard.secret.Namespace)
+	wildcardChoice, assigned := b.hostCertificates[wildcard]
+	if assigned && rightsToHost(b.owners, wildcardChoice.secret.Namespace, wildcard).ownedOrGranted {
+		namespaces = append(namespaces, wildcardChoice.secret.Namespace)
 	}
 	for _, namespace := range append(namespaces, b.target.Claim.Namespace) {
 		if choice, listed := b.wildcardCertificates[hosts.Key{Namespace: namespace, Host: wildcard}]; listed {
@@ -174,12 +178,13 @@ func (b *builder) overrideWildcards() {
 		if host == "" || hasCertificate || passedThrough || b.wantsDefaultCertificate[host] {
 			continue
 		}
-		ofWildcard, wildcardHasCertificate := b.hostCertificates[routing.WildcardOver(host)]
+		wildcardChoice, wildcardHasCertificate := b.hostCertificates[routing.WildcardOver(host)]
 		chosen, found := b.chooseWildcard(host, oldest)
 		switch {
 		case !found:
+			// The host needs the default certificate by name only if a proxy would otherwise serve the wildcard's.
 			b.wantsDefaultCertificate[host] = wildcardHasCertificate
-		case chosen.secret != ofWildcard.secret:
+		case chosen.secret != wildcardChoice.secret:
 			overrides[host] = chosen
 		}
 	}

@@ -11,6 +11,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file adds what the claim itself asks for, apart from any Ingress: the backends of its TCP and UDP listeners, its
+// default backend and its default certificate. b.target has the claim's settings.
+
 // addListenerBackends gives the claim's TCP and UDP listeners their backends.
 // A listener whose backend has a fault stays in the table with no backend, so that correcting the fault does not change the ports.
 func (b *builder) addListenerBackends() {
@@ -22,7 +25,7 @@ func (b *builder) addListenerBackends() {
 		}
 		kind := streamTraffic(listener.Protocol == routing.UDP)
 		resolved := b.resolveBackend(b.target.Claim.Namespace, networkingv1.IngressBackend{Service: service}, kind)
-		b.report(nil, withSubject("listener "+listener.Name, resolved.problems)...)
+		b.report(nil, prependSubject("listener "+listener.Name, resolved.problems)...)
 		if resolved.isUsable() {
 			b.table.Listeners[i].Backend = resolved.name
 			b.table.Backends[resolved.name] = resolved.backend
@@ -57,7 +60,7 @@ func (b *builder) addClaimCertificate() {
 	}
 	// A broken Secret still gets an entry, with no chain or key. Proxies then keep its last good certificate.
 	if pair.problem != nil {
-		b.report(nil, withSubject("defaultCertificate", []*fault.Fault{pair.problem})...)
+		b.report(nil, prependSubject("defaultCertificate", []*fault.Fault{pair.problem})...)
 	}
 	name := secret.String()
 	b.table.DefaultCertificates = []string{name}

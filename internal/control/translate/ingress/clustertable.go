@@ -10,6 +10,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// A tenant can make a proxy call a DNS name, with an auth URL, a mirror URL or an ExternalName Service. The tenant's
+// namespace is the caller. This file gives the proxy what it needs to check the IPs that such a name resolves to.
+
 // ClusterAttacher adds a routing.Cluster to each route table whose backends have DNS names.
 // Only a proxy sees what such a name resolves to. The Cluster gives the proxy the cluster's addresses and the callers' grants,
 // so that it can refuse an address that the caller may not call. The zero value is ready to use.
@@ -85,6 +88,7 @@ func dnsCallsOf(table *routing.Table) map[dnsCall]bool {
 // clusterFor returns the cluster's addresses, together with only those grants that the calls could use.
 func (x *serviceIndex) clusterFor(calls map[dnsCall]bool) *routing.Cluster {
 	cluster := x.addresses.cluster
+	// The copy shares the set of addresses with the index, so the index must not change that set in place.
 	x.addresses.clusterIsShared = true
 	cluster.TCP, cluster.UDP = map[string][]netip.AddrPort{}, map[string][]netip.AddrPort{}
 	done := map[dnsCall]bool{}

@@ -18,9 +18,11 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// This file estimates how much memory an Ingress would need in a route table. The estimate decides whether the Ingress is translated.
-// So it must be cheap, and takes time only in proportion to the Ingress's own text.
-// It makes no route, compiles no regular expression and reads no other object.
+// This file estimates how much memory an Ingress would need in a route table. The estimate is called a demand, and
+// package cost decides from it whether the Ingress is translated.
+// So the estimate must be cheap, and takes time only in proportion to the Ingress's own text. It makes no route, compiles
+// no regular expression and reads no other object. It only lists the Services, Secrets and ConfigMaps that the Ingress
+// uses, and sizes.go measures them.
 
 // estimator adds up the memory demand of one Ingress.
 type estimator struct {
@@ -61,6 +63,7 @@ func (b *builder) demandOf(ingress *networkingv1.Ingress, o *options, referenced
 	e.countCertificates()
 	e.countReferencedObjects(referenced)
 	e.demand.Uses = slices.Collect(maps.Keys(e.uses))
+	// If the Ingress does not fit, limit.go closes its hosts, which takes memory too. A canary has no routes to protect.
 	if e.protected && o.nginx.Canary == nil {
 		for _, host := range hostsToClose(ingress, &o.nginx) {
 			e.demand.ClosingBytes += cost.ClosedHostBytes(2*len(host) + e.demand.Object.Len() + len(ingress.Namespace))
@@ -88,6 +91,7 @@ func (e *estimator) countFilters() {
 	o := e.options
 	first, second := e.sampleFilters("a"), e.sampleFilters("b")
 	e.protected = o.closed || o.nginx.Host.Closed || slices.ContainsFunc(first, routing.Filter.IsAccessRule)
+	// The claim's own source ranges add a filter to every route.
 	if e.target.Access.Ranges != nil {
 		e.filterBytesPerRoute += cost.FilterBytes
 	}
@@ -107,7 +111,8 @@ func (e *estimator) countFilters() {
 	}
 }
 
-// sampleFilters returns the filters of a made-up route. The name is used for everything that can differ from one route to the next.
+// sampleFilters returns the filters of a made-up route. The route's path, Service, port and other per-route values are
+// all set to the given name.
 func (e *estimator) sampleFilters(name string) []routing.Filter {
 	o := e.options
 	route := routing.Route{Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/" + name}, Owner: e.ingress.Namespace}
@@ -215,6 +220,8 @@ func (e *estimator) countPath(onHost *cost.HostDemand, path networkingv1.HTTPIng
 	if compatible && (o.nginx.Regex || rewrites) {
 		onHost.MakesExpressions = true
 	}
+	// With compatibility, another Ingress on the host can make this path a regular expression. The path / never becomes
+	// one.
 	canBecomeRegex := path.Path != "/" && (compatible || o.nginx.Regex)
 	if !canBecomeRegex && !mayBeMeantAsRegex {
 		return
@@ -239,7 +246,8 @@ func (e *estimator) countPath(onHost *cost.HostDemand, path networkingv1.HTTPIng
 }
 
 // use records that the table would have copies of an object from the Ingress's namespace.
-// Uses of one object with different variants are counted separately.
+// The variant is any text that tells apart copies which the table stores separately, such as two ports of one Service.
+// Uses with the same variant are counted once.
 func (e *estimator) use(kind cost.Kind, name, variant string, copies int64) {
 	reference := cost.Reference{Kind: kind, NamespacedName: types.NamespacedName{Namespace: e.ingress.Namespace, Name: name}}
 	e.uses[cost.Use{Reference: reference, Variant: variant, Copies: copies}] = true
@@ -254,6 +262,7 @@ func (e *estimator) useService(service *networkingv1.IngressServiceBackend) {
 		// Each of a canary's paths may join a different Ingress, which gives the backend a different name.
 		variant = fmt.Sprint(variant, "@", e.ingress.Name, "@", e.routeCount)
 	case o.nginx.Backend != annotations.BackendSettings{}:
+		// An Ingress with its own backend settings gets its own backend. See applyBackendSettings.
 		variant += "@" + e.ingress.Name
 	case o.passthrough:
 		variant += string(tcpTraffic)
@@ -291,8 +300,11 @@ func (e *estimator) countReferencedObjects(referenced map[dependency]bool) {
 		case object.name.Name == backendTLSSecret:
 			copies = 2 * e.routeCount // Each route may have its own backend, and a canary's backend too.
 		case !cost.SharesFilters(e.target.Provider):
+			// The provider repeats a filter, with the Secret's content, in each route and in each alias's copy of the
+			// route.
 			copies = e.routeCount * int64(1+len(o.nginx.Aliases))
 		case object.name.Name == clientCASecret || o.authUsesRouteHost():
+			// The filter that holds the Secret's content differs from host to host.
 			copies = hostCount
 		}
 		e.use(kind, object.name.Name, e.ingress.Name, max(copies, 1))

@@ -7,6 +7,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
+// This file records what the translation of each group of Ingresses has read. When one of those things changes, the
+// Translator translates only the groups that read it.
+
 // dependency is something that a translation has read. A missing object counts too, since creating it would change the result.
 type dependency struct {
 	kind dependencyKind
@@ -30,7 +33,7 @@ const (
 	onNetwork
 	// onGrants is what the named namespace may call.
 	onGrants
-	// onContainment is the result of isContained for the named Service.
+	// onContainment is whether the named Service lists only endpoints that its namespace may use. See isContained.
 	onContainment
 )
 
@@ -47,10 +50,10 @@ func (r *readRecorder) recordRead(kind dependencyKind, name types.NamespacedName
 	}
 }
 
-// diffLists returns the items that only before has, and the items that only after has.
+// diffLists compares an old list with a new one. It returns the items that were removed, and the items that were added.
 // It is fast if most items have the same index in both lists.
 func diffLists[T comparable](before, after []T) (removed, added []T) {
-	// displaced has the items of before that are no longer at their index. The second loop deletes those that have only moved.
+	// displaced has the old items that are no longer at their index. The second loop deletes the items that have only moved.
 	var displaced map[T]bool
 	for i, item := range before {
 		if i >= len(after) || after[i] != item {

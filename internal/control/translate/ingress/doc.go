@@ -4,6 +4,22 @@
 // Package resolve runs the translation for the operator and for berth run. The migrate and status commands also call Translate.
 // Package gateway and the doctor use the Resolver to look up Services and Secrets by the same rules.
 //
+// Terms, besides those in the glossary:
+//   - target: a claim, with the settings that translation needs. An Ingress is bound to the target that serves its class.
+//   - member: one bound Ingress, or the claim itself, which has its own default backend, listeners and certificate.
+//   - group: the members that share hosts, and so are translated together. A group is outdated if it must be translated
+//     again.
+//   - scope: one namespace's routes and settings on one host.
+//   - protected: having an access rule.
+//   - demand: an estimate of the memory that one object needs. An object whose demand exceeds a memory limit is refused.
+//   - call: a connection that a tenant makes a proxy open. The tenant's namespace is the caller.
+//   - contained: said of a Service whose endpoints are all its namespace's pods, granted nodes, or outside the cluster.
+//   - compatibility: the claim's setting "compatibility: IngressNginx", which applies ingress-nginx's defaults and path
+//     rules.
+//   - hidden: said of the Secrets or ConfigMaps that the user of a command may not list. They are assumed to be valid.
+//   - problem: a variable's name for a fault, since "fault" names the package.
+//   - written: said of a host or path as its author wrote it, before it is checked and normalised.
+//
 // Start in types.go, which has the Input and the Result. Then read translator.go.
 //
 // The Translator remembers its last input, and translates only what a change affects:

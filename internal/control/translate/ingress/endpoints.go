@@ -15,6 +15,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file finds a backend's endpoints. They are normally the pods in the Service's EndpointSlices. If the claim's class
+// sends traffic to node ports, they are the Service's node port on each node.
+
 // endpointsOf returns the endpoints of a Service's port, sorted and without duplicates.
 // An endpoint that is not ready, but may still serve, is included as a last resort.
 // Endpoints on the proxies' admin port are left out, and onAdminPort reports whether there were any.
@@ -99,11 +102,13 @@ func (b *builder) resolveBackend(namespace string, ref networkingv1.IngressBacke
 // useNodePorts replaces a backend's pods with the Service's node port on each of the target's nodes.
 func (b *builder) useNodePorts(resolved namedBackend) namedBackend {
 	service := resolved.service
+	// The Service has no node port, and never will. A node port that is only waiting to be allocated is handled below.
 	if resolved.nodePort == 0 && !allocatesNodePorts(service) {
 		return unusable(fault.New(ReasonNoNodePort,
 			"Service %s has no node port, and the claim's class sends traffic to node ports", nameOf(service)).
 			WithRemedy("set the Service's type to NodePort, or use a class whose members are Pods"))
 	}
+	// kube-proxy would forward the node port to endpoints that the Service's namespace has no grant for.
 	if !b.services.isContained(service) {
 		b.services.observeRefusedEndpoints(service)
 		return unusable(fault.New(ReasonCallNotGranted,

@@ -68,7 +68,8 @@ func NewEndpointUpdate(earlier []*discoveryv1.EndpointSlice, in Input) EndpointU
 			index.services[nameOf(service)] = service
 		}
 	}
-	// The index learns who has each listed address, but learns no grants. So it refuses every endpoint that a translation would refuse.
+	// The index learns who has each listed address, but learns no grants.
+	// So it may refuse more endpoints than a translation would, but never fewer.
 	index.addresses.indexUsersOf(listed, in)
 	return EndpointUpdate{index}
 }
@@ -98,8 +99,10 @@ func (x *addressIndex) indexUsersOf(addresses map[netip.Addr]bool, in Input) {
 // ChangedBackends returns, by name, the table's backends of the changed Services, with their new endpoints.
 // The table's endpoints must be pods, and not node ports.
 //
-// Two kinds of Service are left for the next translation. The first has so many endpoints that it would delay all the others.
-// The second lists the address of a node or of another namespace, which needs a grant.
+// It leaves these Services for the next translation:
+//   - a Service with so many endpoints that it would delay all the others
+//   - a Service that lists the IP of a node or of another namespace, which needs a grant
+//   - an ExternalName Service, and a Service that no longer has the backend's port
 func (u EndpointUpdate) ChangedBackends(table *routing.Table) map[string]routing.Backend {
 	if len(u.services.services) == 0 {
 		return nil

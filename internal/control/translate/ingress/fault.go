@@ -46,8 +46,8 @@ const (
 	ReasonPassthroughConflict     = "PassthroughConflict"
 )
 
-// withSubject returns copies of the faults whose messages start with the subject, such as "listener db".
-func withSubject(subject string, problems []*fault.Fault) []*fault.Fault {
+// prependSubject returns a copy of every fault, with a subject such as "listener db" put before the message.
+func prependSubject(subject string, problems []*fault.Fault) []*fault.Fault {
 	copies := make([]*fault.Fault, len(problems))
 	for i, problem := range problems {
 		copies[i] = fault.New(problem.Reason, "%s: %w", subject, problem)
@@ -70,8 +70,8 @@ func compareFaults(a, b fault.Fault) int {
 	return cmp.Or(objectref.Compare(a.Parent, b.Parent), rank(a)-rank(b), fault.Compare(a, b))
 }
 
-// ProviderFaults turns a provider's refusals into faults under a claim.
-// A refusal that is about an Ingress is reported on that Ingress. Any other refusal is reported on the claim.
+// ProviderFaults takes the faults for the features that a provider cannot serve, and makes the claim their parent.
+// A fault that is about an Ingress is reported on that Ingress. Any other fault is reported on the claim.
 func ProviderFaults(claim types.NamespacedName, refusals []fault.Fault) []fault.Fault {
 	parent := objectref.To(objectref.Claim, claim)
 	var faults []fault.Fault
@@ -79,6 +79,7 @@ func ProviderFaults(claim types.NamespacedName, refusals []fault.Fault) []fault.
 		if refusal.Object.Kind != objectref.Ingress {
 			refusal.Object = parent
 		}
+		// The object is already right, so OnObject only sets the parent.
 		faults = append(faults, refusal.OnObject(refusal.Object, parent))
 	}
 	return faults

@@ -11,10 +11,18 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file splits a claim's Ingresses into groups, so that a change to one Ingress does not translate all the others
+// again.
+//
+// The target is the claim with its settings. A member is one Ingress of the claim, or the claim itself. A group is a set
+// of members that share hosts. A group is outdated when something that it was translated from has changed. regroup then
+// forms new groups from its members, and rebuild.go translates them.
+
 // claimTable is one target's route table, together with the Ingresses and groups that it is built from.
 type claimTable struct {
 	target Target
-	// requested has everything that the Ingresses ask for. served is requested without the features that the provider lacks.
+	// requested is the route table with everything that the Ingresses ask for. served is the same table without the
+	// features that the provider lacks. They are the same pointer if the provider lacks none.
 	requested, served *routing.Table
 	// providerFaults explain the difference between requested and served.
 	providerFaults []fault.Fault
@@ -47,9 +55,11 @@ type member struct {
 	// ingress is nil for the claim.
 	ingress *networkingv1.Ingress
 	table   *claimTable
-	// hosts decide the member's group. See affectedHosts.
+	// hosts are the hosts whose routes or certificate the member can change. They decide the member's group. The empty
+	// string means any host.
 	hosts []string
-	// uses decide which namespace owns each host of a shared claim.
+	// uses lists the hosts and certificates that the member uses, from which package hosts picks the owners of a shared
+	// claim's hosts.
 	uses hostUses
 	// demand estimates the memory that the member needs. refusal is the zero value unless that demand exceeds a limit.
 	demand  *cost.Demand
@@ -123,9 +133,11 @@ func (t *Translator) analyze(m *member) {
 	m.uses = hostUsesOf(m.ingress, &o.nginx, target)
 	m.hasDefaultBackend = o.nginx.DefaultBackend != ""
 	m.hostsToClose = nil
+	// ClosingBytes is set only for an Ingress that has an access rule.
 	if m.demand.ClosingBytes > 0 {
 		m.hostsToClose = hostsToClose(m.ingress, &o.nginx)
 	}
+	// Members that name the same host are grouped together, so this makes one group of all.
 	if t.singleGroup {
 		m.hosts = []string{""}
 	}
@@ -245,12 +257,14 @@ func (t *claimTable) regroup() (groups []*group) {
 		addMembers(first)
 		for i := 0; i < len(g.members); i++ {
 			for _, host := range g.members[i].hosts {
+				// Add the members that name this host, or the wildcard over it.
 				for _, name := range [...]string{host, routing.WildcardOver(host)} {
 					if !visitedHosts[name] {
 						visitedHosts[name] = true
 						addMembers(t.byHost[name]...)
 					}
 				}
+				// If this host is itself a wildcard, add the members that name a host under it.
 				if !visitedWildcards[host] {
 					visitedWildcards[host] = true
 					addMembers(t.byWildcard[host]...)

@@ -12,6 +12,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file gives the order in which a builder adds the routes of a group of Ingresses, and reads their annotations.
+// "Compatibility" is the claim's setting compatibility: IngressNginx, which applies ingress-nginx's defaults and path
+// rules.
+
 // hostScope has one namespace's routes and settings on one host.
 // ingress-nginx applies some annotations to a whole host. Berth applies them to a hostScope, so they cannot affect another team.
 type hostScope struct {
@@ -150,7 +154,8 @@ func (b *builder) collectHostSettings(ingress *networkingv1.Ingress, o *options)
 	}
 }
 
-// mergeHostSettings returns the preferred client certificate rule, ciphers and headers. Any that is missing comes from fallback.
+// mergeHostSettings combines two sets of host settings. The client certificate rule, the ciphers and the headers each
+// come from the first set if it has them, and otherwise from the second.
 func mergeHostSettings(preferred, fallback annotations.HostSettings) annotations.HostSettings {
 	merged := annotations.HostSettings{
 		ClientCertificate: cmp.Or(preferred.ClientCertificate, fallback.ClientCertificate),

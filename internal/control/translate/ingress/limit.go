@@ -13,41 +13,47 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// An Ingress that exceeds a memory limit is left out of the table. If it has an access rule, all of its hosts are closed as well.
+// This file applies the memory limits. A member is an Ingress that is bound to a claim, or the claim itself. Each member
+// has a demand, which estimates the memory that its routes need. Package cost refuses the demands that do not fit.
+//
+// A refused Ingress is left out of the route table. If it has an access rule, all of its hosts are closed as well.
 // Otherwise another route on those hosts could get the requests that the rule was meant to check.
 
 // limitTracker keeps the memory demands of a Translator's objects, and records which objects exceed a limit.
 type limitTracker struct {
-	ledger *cost.Limiter
-	// members has the member for each demand. The demands in Input.GatewayDemands have none.
-	members map[*cost.Demand]*member
+	limiter *cost.Limiter
+	// memberByDemand finds the Ingress or claim that a demand was estimated for. The demands of Gateway API's objects are
+	// not in it.
+	memberByDemand map[*cost.Demand]*member
+	// refused has the objects that exceed a limit. Translate returns this map as Result.Refused.
 	refused map[cost.Key]cost.Refusal
-	// refusedIsShared is true if a Result has the map refused. The map must then be copied before a change.
+	// refusedIsShared is true once a Result refers to the current l.refused. The map must then be copied before a change,
+	// or that Result would change too.
 	refusedIsShared bool
 }
 
 func newLimitTracker() *limitTracker {
-	return &limitTracker{ledger: cost.NewLimiter(), members: map[*cost.Demand]*member{}, refused: map[cost.Key]cost.Refusal{}}
+	return &limitTracker{limiter: cost.NewLimiter(), memberByDemand: map[*cost.Demand]*member{}, refused: map[cost.Key]cost.Refusal{}}
 }
 
 // setDemand records a member's demand, in place of any earlier one.
 func (l *limitTracker) setDemand(m *member, demand *cost.Demand) {
 	l.removeMember(m)
 	m.demand = demand
-	l.members[demand] = m
-	l.ledger.Add(demand)
+	l.memberByDemand[demand] = m
+	l.limiter.Add(demand)
 }
 
 func (l *limitTracker) removeMember(m *member) {
 	if m.demand != nil {
 		l.removeDemand(m.demand)
-		delete(l.members, m.demand)
+		delete(l.memberByDemand, m.demand)
 		m.demand = nil
 	}
 }
 
 func (l *limitTracker) removeDemand(demand *cost.Demand) {
-	l.ledger.Remove(demand)
+	l.limiter.Remove(demand)
 	l.recordRefusal(demand.Key, cost.Refusal{})
 }
 
@@ -76,11 +82,12 @@ func (t *Translator) applyLimits(earlierGatewayDemands []*cost.Demand) {
 		limits.removeDemand(demand)
 	}
 	for _, demand := range added {
-		limits.ledger.Add(demand)
+		limits.limiter.Add(demand)
 	}
-	for demand, refusal := range limits.ledger.Decide(t.input.Limits, t.resolver.sizeOf) {
+	// Decide returns only the demands whose refusal has changed. The zero refusal means that a demand fits again.
+	for demand, refusal := range limits.limiter.Decide(t.input.Limits, t.resolver.sizeOf) {
 		limits.recordRefusal(demand.Key, refusal)
-		if m := limits.members[demand]; m != nil {
+		if m := limits.memberByDemand[demand]; m != nil {
 			m.table.setRefusal(m, refusal)
 			t.faultsStale = true
 		} else {
@@ -90,14 +97,18 @@ func (t *Translator) applyLimits(earlierGatewayDemands []*cost.Demand) {
 	limits.refusedIsShared = true
 }
 
-// isLeftOut reports whether the member belongs to no group, because it exceeds a limit and has no hosts to close.
-// The claim's own member is never left out, since its group supplies the table's listeners.
+// isLeftOut reports whether the member is an Ingress that belongs to no group, because it exceeds a limit and has no
+// hosts to close.
+// The member for the claim itself, whose ingress field is nil, is never left out, since its group supplies the table's
+// listeners.
 func (m *member) isLeftOut() bool {
 	return m.ingress != nil && m.refusal.IsRefused() && !m.refusal.ClosesHosts
 }
 
-// setRefusal records that a member exceeds a limit, and outdates its group. The zero refusal means that the member fits again.
+// setRefusal records that a member exceeds a limit. The zero refusal means that the member fits again.
 func (t *claimTable) setRefusal(m *member, refusal cost.Refusal) {
+	// unindex marks the member's group to be translated again. index then queues the member for a new group, unless the
+	// member is now left out.
 	t.unindex(m)
 	m.refusal = refusal
 	t.index(m)
@@ -115,7 +126,8 @@ func (t *claimTable) setRefusal(m *member, refusal cost.Refusal) {
 	t.limitFaults[m] = t.target.faultOn(m.ingress, refusal.Fault(effect, namespace).Closing())
 }
 
-// targetWithinLimits returns the table's target. While the claim's own backends and certificate exceed a limit, they are left out.
+// targetWithinLimits returns the claim's settings to translate with. If the claim's own backends and default certificate
+// exceed a limit, the settings lack them.
 func (t *claimTable) targetWithinLimits() Target {
 	target := t.target
 	if t.claimMember.refusal.IsRefused() {
@@ -140,12 +152,12 @@ func hostsToClose(ingress *networkingv1.Ingress, settings *annotations.Settings)
 }
 
 // closeHostsOverLimit closes every route on the hosts of the Ingresses that have an access rule and exceed a limit.
-// An Ingress closes only the hosts that it may route, and the paths of ACME solvers stay open.
+// An Ingress closes only the hosts that it may route. ACME challenge paths stay open, so that certificates can be renewed.
 // This step must come before addAliases, so that the aliases copy the closed routes.
 func (b *builder) closeHostsOverLimit() {
 	for _, m := range b.protectedOverLimit {
-		for _, written := range m.hostsToClose {
-			host, problem := b.checkRuleHost(m.ingress, written)
+		for _, wantedHost := range m.hostsToClose {
+			host, problem := b.checkRuleHost(m.ingress, wantedHost)
 			if problem == nil && !b.closedHosts[host] {
 				b.markHostClosed(host, m.ingress)
 			}
@@ -156,6 +168,7 @@ func (b *builder) closeHostsOverLimit() {
 	}
 	for key, route := range b.table.Routes {
 		if b.closedHosts[route.Host] && !isACMESolver(route.Path) {
+			// A route with no backends and no filters is closed.
 			route.Backends, route.Filters = nil, nil
 			b.table.Routes[key] = route
 		}
@@ -166,6 +179,7 @@ func (b *builder) closeHostsOverLimit() {
 // It also adds a closed route for /, so that the host's other paths cannot fall through to a wildcard or a default backend.
 func (b *builder) markHostClosed(host string, overLimit *networkingv1.Ingress) {
 	b.closedHosts[host] = true
+	// Each scope has one namespace's routes on the host.
 	for namespace, scope := range b.scopes[host] {
 		reported := map[*networkingv1.Ingress]bool{}
 		for _, origin := range scope.routes {
@@ -181,7 +195,9 @@ func (b *builder) markHostClosed(host string, overLimit *networkingv1.Ingress) {
 	}
 	catchAll := routing.Route{Host: host, Path: rootPrefix(), Source: sourceOf(overLimit), Owner: overLimit.Namespace}
 	if _, taken := b.table.Routes[catchAll.Key()]; !taken {
+		// catchAll has no backends, so it is closed already. The options only record where the route came from.
 		b.addDerivedRoute(catchAll, routeOrigin{ingress: overLimit, options: &options{closed: true}})
 	}
+	// Mark the host as routed, so that no other Ingress can take it as an alias and replace the closed route.
 	b.recordFirstOnHost(host, overLimit)
 }

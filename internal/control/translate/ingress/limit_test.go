@@ -294,8 +294,8 @@ func TestIncrementalTranslationAtTheLimitEqualsOneFromScratch(t *testing.T) {
 			}
 		}
 		translator.Translate(Input{})
-		if len(translator.limits.members)+len(translator.limits.refused) > 0 {
-			t.Fatalf("seed %d: with no objects left, the translator still has %d demands", seed, len(translator.limits.members))
+		if len(translator.limits.memberByDemand)+len(translator.limits.refused) > 0 {
+			t.Fatalf("seed %d: with no objects left, the translator still has %d demands", seed, len(translator.limits.memberByDemand))
 		}
 	}
 	if len(seen) != 4 {

@@ -10,8 +10,12 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file parses an Ingress's berth.dev annotations. Package annotations parses ingress-nginx's, and readAnnotations in
+// ingresses.go combines the two.
+
 // options are one Ingress's parsed annotations.
 type options struct {
+	// passthrough is true if the proxy forwards TLS connections without decrypting them.
 	passthrough bool
 	// closed is true if an access rule cannot be applied. The Ingress's routes then get no backends.
 	closed      bool
@@ -104,7 +108,8 @@ func readHeaders(a *annotationReader, key string) *routing.HeaderChanges {
 	return changes
 }
 
-// checkPassthroughOptions reports a passthrough Ingress whose claim has no HTTPS listener, and each annotation that needs requests.
+// checkPassthroughOptions reports a fault if a passthrough Ingress's claim has no HTTPS listener. It also reports each
+// annotation that acts on HTTP requests, which the proxy cannot see in a passthrough.
 func checkPassthroughOptions(a *annotationReader, httpsPort uint16) {
 	passthrough := passthroughAnnotation(a.values)
 	if httpsPort == 0 {

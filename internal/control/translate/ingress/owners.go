@@ -17,8 +17,11 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 )
 
-// On a shared claim, each host belongs to one namespace. Package hosts decides which.
-// This file tells that package what the Ingresses use, and applies its decisions to routes and certificates.
+// On a shared claim, each host belongs to one namespace. Package hosts decides which, from a list of uses. A use records
+// that one object routes one host.
+// This file lists the uses of the members, which are the claim's Ingresses and the claim itself. It then applies the
+// decisions to routes and certificates. When a namespace's rights to a host change, the groups of Ingresses on that host
+// are marked as outdated, and so are translated again.
 
 // GatewayHosts lists the hosts and certificates of the Gateways that share a claim's address.
 type GatewayHosts struct {
@@ -51,7 +54,7 @@ type ownership struct {
 	// refusalsChanged is true if the set of members that exceed a limit has changed since the last decision.
 	refusalsChanged bool
 
-	// These fields are the other inputs of the last decision.
+	// These fields are the other inputs of the last decision. recorded has the owners that the operator had stored.
 	target   Target
 	gateways *GatewayHosts
 	recorded hosts.Hosts
@@ -141,7 +144,7 @@ func (o *ownership) changedHosts(recorded hosts.Hosts) map[string]bool {
 	return changed
 }
 
-// decideOwners updates the owners of a table's hosts, and outdates the groups whose rights to a host have changed.
+// decideOwners updates the owners of a table's hosts. A group whose rights to a host have changed is marked as outdated.
 // Where it can, it decides only the hosts that have changed.
 func (t *Translator) decideOwners(table *claimTable, secretsChanged bool) {
 	claim := table.target.Claim
@@ -153,6 +156,7 @@ func (t *Translator) decideOwners(table *claimTable, secretsChanged bool) {
 		recorded: t.input.HostRecord[claim.String()],
 	}
 	changed := last.changedHosts(next.recorded)
+	// Other namespaces can route hosts on the claim with Ingresses, or through a Gateway that shares its address.
 	isShared := next.target.Namespaces != nil || next.gateways != nil
 	affected := table.members
 	switch {
@@ -169,7 +173,7 @@ func (t *Translator) decideOwners(table *claimTable, secretsChanged bool) {
 	}
 	table.ownership = next
 	if next.owners != last.owners {
-		t.outdateByRights(table, affected, last.owners)
+		t.markOutdatedByRights(table, affected, last.owners)
 	}
 }
 
@@ -214,9 +218,9 @@ func (t *claimTable) membersAffectedBy(changedHosts map[string]bool) map[*member
 	return members
 }
 
-// outdateByRights outdates the group of each member whose rights differ between the earlier owners and the current owners.
+// markOutdatedByRights marks a member's group as outdated if the member's rights differ between the earlier and the current owners.
 // It compares the rights to the member's hosts, and to the names in the member's certificates.
-func (t *Translator) outdateByRights(table *claimTable, members map[*member]bool, earlier *hosts.Owners) {
+func (t *Translator) markOutdatedByRights(table *claimTable, members map[*member]bool, earlier *hosts.Owners) {
 	differsForSecret := map[types.NamespacedName]bool{} // Many members can use one Secret, so the answers are cached.
 	for m := range members {
 		if m.ingress == nil || m.group == nil {
@@ -224,7 +228,7 @@ func (t *Translator) outdateByRights(table *claimTable, members map[*member]bool
 		}
 		namespace := m.ingress.Namespace
 		rightsDiffer := func(host string) bool {
-			return rightsTo(earlier, namespace, host) != rightsTo(table.ownership.owners, namespace, host)
+			return rightsToHost(earlier, namespace, host) != rightsToHost(table.ownership.owners, namespace, host)
 		}
 		outdated := slices.ContainsFunc(m.hosts, rightsDiffer)
 		for _, certificate := range m.uses.certificates {
@@ -240,9 +244,9 @@ func (t *Translator) outdateByRights(table *claimTable, members map[*member]bool
 	}
 }
 
-// maxUncountedUses is the most uses that a namespace may have of the two kinds that the memory limits do not count.
-// Those are the names in certificates, and the hosts of Ingresses that exceed a limit.
-// Further uses reserve no host for the namespace. They still cannot take another namespace's host.
+// maxUncountedUses bounds the uses that the memory limits do not count: the names in certificates, and the hosts of
+// Ingresses that exceed a limit. The bound is for each namespace.
+// A use past the bound reserves no host for its namespace. It still cannot take another namespace's host.
 const maxUncountedUses = 20_000
 
 // usesOfMembers lists the uses of hosts by the given members, by the claim itself, and by the Gateways on the claim's address.
@@ -338,7 +342,7 @@ type hostRights struct {
 	takenByGateway bool
 }
 
-func rightsTo(owners *hosts.Owners, namespace, host string) hostRights {
+func rightsToHost(owners *hosts.Owners, namespace, host string) hostRights {
 	if host == "" {
 		// checkRuleHost has its own check for a rule with no host, which only the claim's namespace passes.
 		return hostRights{allowed: true, takenByGateway: owners.IsTakenByGateway(namespace, hosts.Any)}
@@ -352,7 +356,7 @@ func rightsTo(owners *hosts.Owners, namespace, host string) hostRights {
 
 // checkOwner returns a fault if the host belongs to another namespace, and the Ingress's namespace has no grant for it.
 func (b *builder) checkOwner(ingress *networkingv1.Ingress, host string) *fault.Fault {
-	if rightsTo(b.owners, ingress.Namespace, host).allowed {
+	if rightsToHost(b.owners, ingress.Namespace, host).allowed {
 		return nil
 	}
 	return hosts.NotGranted(hosts.Key{Namespace: ingress.Namespace, Host: host}).Closing()
@@ -360,7 +364,7 @@ func (b *builder) checkOwner(ingress *networkingv1.Ingress, host string) *fault.
 
 // reportIfTakenByGateway reports a fault if the Ingress shares a host with another namespace, which routes the host on a Gateway.
 func (b *builder) reportIfTakenByGateway(ingress *networkingv1.Ingress, host string) {
-	if rightsTo(b.owners, ingress.Namespace, host).takenByGateway {
+	if rightsToHost(b.owners, ingress.Namespace, host).takenByGateway {
 		b.report(ingress, fault.New(ReasonHostConflict,
 			"another namespace routes %s on a Gateway, which gets all of the host's requests on its ports", describeHost(host)).
 			WithRemedy("move these paths to an HTTPRoute on that Gateway, or have the other namespace's grant withdrawn").Closing())
@@ -369,7 +373,7 @@ func (b *builder) reportIfTakenByGateway(ingress *networkingv1.Ingress, host str
 
 // CheckCertificate returns a fault if the target's provider could serve a TLS Secret for another namespace's host.
 // That can happen only on a shared claim whose provider picks certificates by their names.
-// The argument user identifies who wants to serve the Secret. Its Host is ignored.
+// The hosts.Key gives the namespace that wants to serve the Secret, and whether for a Gateway. The key's Host is ignored.
 func (r *Resolver) CheckCertificate(target Target, owners *hosts.Owners, user hosts.Key, secret types.NamespacedName) *fault.Fault {
 	if !mustCheckCertificateNames(target, owners, user.Namespace) {
 		return nil
@@ -405,13 +409,16 @@ func (b *builder) checkCertificate(secret types.NamespacedName) *fault.Fault {
 	return refusal
 }
 
-// MayKeepLastGoodCertificate reports whether proxies may go on serving the last good certificate of a namespace's broken Secret.
-// The translator no longer knows the names in that certificate. So it is not allowed where those names would have to be checked.
+// MayKeepLastGoodCertificate reports whether proxies may go on serving the last good certificate of a namespace's broken
+// Secret.
+// The translator no longer knows the names in that certificate. So the answer is false wherever those names could take
+// another namespace's host.
 func MayKeepLastGoodCertificate(target Target, owners *hosts.Owners, namespace string) bool {
 	return !mustCheckCertificateNames(target, owners, namespace)
 }
 
-// describeIngressTo names an Ingress in a message for readerNamespace. It hides the name of another namespace's Ingress.
+// describeIngressTo names an Ingress in a message that the team in readerNamespace will read. If the Ingress is in
+// another namespace, its name is withheld.
 func describeIngressTo(readerNamespace, ingressNamespace string, ingress objectref.Ref) string {
 	if readerNamespace != ingressNamespace {
 		return "Ingress of another namespace"

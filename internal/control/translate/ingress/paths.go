@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file turns the path of an Ingress's rule into a route's match. "Compatibility" is the claim's setting
+// compatibility: IngressNginx, under which paths match as they do in ingress-nginx.
+
 // rootPrefix returns the match for every path.
 func rootPrefix() routing.PathMatch {
 	return routing.PathMatch{Type: routing.PathPrefix, Value: "/"}
@@ -61,11 +64,14 @@ func (b *builder) pathMatch(route routing.Route, path networkingv1.HTTPIngressPa
 	hasOperator := annotations.HasRegexOperator(written)
 	isRegex := o.nginx.Regex || b.scope(route.Host, route.Owner).allRegex || hasOperator && o.nginx.Rewrites(written)
 	isPlainSolver := isACMESolver(match) && !hasOperator
+	// Three kinds of path keep Kubernetes's rules: a path with replace-prefix, which needs a plain path; a path that is
+	// not absolute, which keeps its fault; and the plain path of an ACME challenge.
 	if o.berth.ReplacePrefix != nil || written[0] != '/' || isPlainSolver {
 		return match, problem
 	}
 	if isRegex {
 		if written == "/" {
+			// As a regular expression, / matches every path, just as the prefix does.
 			return rootPrefix(), problem
 		}
 		if err := routing.CheckAnchored(written); err != nil {

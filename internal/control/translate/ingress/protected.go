@@ -28,7 +28,7 @@ func (b *builder) isProtected(route routing.Route, o *options) bool {
 }
 
 // addPath adds the route for one path of a rule, and any closed route that is needed to protect the path.
-// The argument route has its host, source and owner, but no path yet.
+// The given route must have its host, source and owner set. addPath sets the path.
 func (b *builder) addPath(ingress *networkingv1.Ingress, route routing.Route, path networkingv1.HTTPIngressPath, o *options) {
 	match, problem := b.pathMatch(route, path, o)
 	route.Path = match
@@ -130,7 +130,7 @@ func LiteralPrefix(path string) string {
 	if hasTopLevelAlternative(path) {
 		return "/"
 	}
-	// The prefix ends at the first character that may not stand for itself.
+	// The prefix ends at the first character that may not stand for itself. The added "(" makes sure that one is found.
 	end := strings.IndexAny(path+"(", `()[{.*+?|^$\#%`)
 	if end < len(path) && strings.ContainsAny(path[end:end+1], "*?{") {
 		end-- // This operator can make the character before it optional.

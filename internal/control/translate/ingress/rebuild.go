@@ -10,6 +10,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// A group is a set of Ingresses that share hosts, and is outdated when something that it was translated from has changed.
+// This file translates such groups again, and merges their entries into the claim's route table. An entry is one route,
+// backend or certificate.
+
 // rebuild translates a table's outdated groups and new members, and replaces the entries that the outdated groups had added.
 // It returns the edits. If any entry changes, the route table is copied, so that earlier results stay as they were.
 func (t *Translator) rebuild(table *claimTable) routing.Edits {
@@ -86,6 +90,7 @@ func (t *Translator) rebuild(table *claimTable) routing.Edits {
 	claimTranslated := slices.Contains(groups, table.claimMember.group)
 	if changed || claimTranslated {
 		served, refusals := table.target.Provider.Restrict(table.requested)
+		// The list of all faults may change if the provider refuses anything now, or did before.
 		if claimTranslated || len(refusals)+len(table.providerFaults) > 0 {
 			t.faultsStale = true
 		}

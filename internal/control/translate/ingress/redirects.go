@@ -12,14 +12,19 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file adds the routes that only redirect: app-root, the redirect from /x to /x/, and the redirect to HTTPS on a
+// passthrough host. Each is derived from a route of the Ingress. "Compatibility" is the claim's setting compatibility:
+// IngressNginx.
+
 // The HTTP statuses of the redirects that this package adds. The package does no I/O, so it does not import net/http.
 const (
 	statusMovedPermanently  = 301
 	statusPermanentRedirect = 308
 )
 
-// redirectRoute returns a route on another route's host that only redirects.
-// It keeps the other route's address checks, client certificate check and HTTPS redirect. If the other route is closed, so is this one.
+// redirectRoute returns a route that only redirects, on the host of a base route.
+// The new route keeps the base route's source ranges, denylist, client certificate check and HTTPS redirect. If the base
+// route is closed, so is the new route.
 func redirectRoute(base routing.Route, path routing.PathMatch, redirect *routing.Redirect) routing.Route {
 	route := routing.Route{Host: base.Host, Path: path, Source: base.Source, Owner: base.Owner, Backends: backendsIfUnprotected(base)}
 	if isClosed(base) {
@@ -125,7 +130,7 @@ func (b *builder) addSlashRedirect(host string, origin routeOrigin, o *options) 
 	b.addDerivedRoute(redirectRoute(b.table.Routes[origin.key], path, redirect), origin)
 }
 
-// addAppRoot redirects a host's exact path / to an Ingress's app-root. The argument origin is one of that Ingress's routes on the host.
+// addAppRoot redirects a host's exact path / to an Ingress's app-root. The redirect is derived from one of the Ingress's routes.
 // If another Ingress already redirects / to a different place, that redirect stays, and the conflict is reported.
 func (b *builder) addAppRoot(host string, origin routeOrigin) {
 	appRoot := origin.options.nginx.AppRoot
@@ -149,6 +154,8 @@ func (b *builder) addPassthroughRedirect(ingress *networkingv1.Ingress, route ro
 	passthrough, _ := b.findPassthrough(route.Host)
 	redirect := o.nginx.HTTPSRedirect(b.routeContext(route, o))
 	_, hasFallback := b.findRoute(route.Host, "", routing.PathFallback)
+	// Add nothing if no redirect is wanted, an access rule is broken, the host has a fallback route already, or the
+	// host's passthrough is not this Ingress's.
 	if redirect == nil || o.closed || hasFallback || passthrough.Source != sourceOf(ingress) {
 		return
 	}

@@ -8,8 +8,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// Endpoints change far more often than routes do. This file puts changed endpoints into a table's backends without translating
-// any route. A group is translated again only if the new endpoints change the portState of one of its Service ports.
+// Endpoints change far more often than routes do. This file puts changed endpoints into a table's backends without
+// translating any route.
+// New endpoints can also add or remove a fault, or empty a Service. A portState records those facts. If one changes, the
+// group of Ingresses that uses the port is marked as outdated, and is translated again.
 
 // portState has the facts about a Service port's endpoints that a group's routes and faults depend on.
 type portState struct {
@@ -127,8 +129,8 @@ func (t *Translator) anyPortChanged(recorded []portState, target Target, hasDefa
 	})
 }
 
-// outdateByEndpoints marks a group as outdated if the changed endpoints may alter its routes or faults.
-func (t *Translator) outdateByEndpoints(table *claimTable) {
+// markOutdatedByEndpoints marks a group as outdated if the changed endpoints may alter its routes or faults.
+func (t *Translator) markOutdatedByEndpoints(table *claimTable) {
 	for g := range table.withChangedEndpoints {
 		if !table.outdated[g] && t.anyPortChanged(g.ports, table.target, g.hasDefaultBackend) {
 			table.outdated[g] = true

@@ -23,6 +23,8 @@ type Resolver struct {
 	secrets    *secretIndex
 	configMaps map[types.NamespacedName]map[string]string
 
+	// configMapsHidden is true if the user may not list ConfigMaps. A ConfigMap that the input lacks is then assumed to
+	// be valid.
 	configMapsHidden bool
 }
 
@@ -110,8 +112,9 @@ type objectPointer interface {
 	metav1.Object
 }
 
-// reindex updates an index by name from one list of objects to the next. valueOf gives the part of an object that the index stores.
-// For each object that was removed or added, it appends a dependency of the given kind to changed, and it returns that list.
+// reindex updates an index by name from an old list of objects to a new one. valueOf gives the part of an object that the
+// index stores.
+// It returns the list of changed dependencies, with one more of the given kind for each object that was removed or added.
 func reindex[P objectPointer, V any](
 	changed []dependency, kind dependencyKind, index map[types.NamespacedName]V, before, after []P, valueOf func(P) V,
 ) []dependency {
@@ -141,7 +144,7 @@ type ResolvedBackend struct {
 	Service *corev1.Service
 	// PortName is the Service's name for the port.
 	PortName string
-	// Refusal explains why some of the Service's endpoints get no traffic. It is nil if none needs a grant that is missing.
+	// Refusal is set if some of the Service's endpoints get no traffic, because the namespace lacks a grant to call them.
 	Refusal *fault.Fault
 }
 
@@ -168,7 +171,7 @@ func (r *Resolver) Backend(target Target, service types.NamespacedName, port int
 	return resolved, nil
 }
 
-// KeyPair returns a TLS Secret's certificate and key. If there is an error, exists tells a broken Secret from a missing one.
+// KeyPair returns a TLS Secret's certificate and key. With an error, exists is true for a broken Secret, and false for a missing one.
 func (r *Resolver) KeyPair(secret types.NamespacedName) (pair routing.Certificate, exists bool, _ error) {
 	if r.secrets.find(secret) == nil && !r.secrets.hidden {
 		return pair, false, fault.Errorf("Secret %s does not exist", secret).

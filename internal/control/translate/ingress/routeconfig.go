@@ -15,6 +15,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file gives one route its backends and filters, from the Ingress's parsed annotations. routes.go then adds the
+// route to the table.
+
 // routeBackends are the backends that one route needs. A backend that the route does not need is the zero value.
 type routeBackends struct {
 	// main gets the route's requests. The other three are called by the route's filters.
@@ -50,10 +53,13 @@ func (b *builder) configureRoute(
 		context.AuthBackend, context.AuthCaller = backends.auth.name, backends.auth.caller
 		context.MirrorBackend, context.MirrorCaller = backends.mirror.name, backends.mirror.caller
 
+		// Without its auth service, the route could not check any client.
 		if o.nginx.Auth != nil && !backends.auth.isUsable() {
 			closed = true
 		}
 		closedBy := b.scope(route.Host, route.Owner).closedBy
+		// Another Ingress of the namespace has a broken access rule for the whole host. That closes this route too,
+		// unless the route is a passthrough or an ACME challenge, to which such a rule never applies.
 		if closedBy != nil && closedBy != ingress && !isPassthrough && !context.IsACMESolver {
 			closed = true
 			b.report(ingress, fault.New(ReasonInvalidAccessRule,
@@ -113,6 +119,7 @@ func (b *builder) annotatedBackends(ingress *networkingv1.Ingress, route routing
 	}
 
 	errorPages := defaultBackend
+	// If custom-http-errors is set without default-backend, the claim's default backend serves the error pages.
 	if o.nginx.ErrorStatuses != nil && o.nginx.DefaultBackend == "" && b.target.DefaultBackend != nil {
 		errorPages = b.resolveBackend(b.target.Claim.Namespace, networkingv1.IngressBackend{Service: b.target.DefaultBackend}, httpTraffic)
 		errorPages.problems = nil // addClaimDefaultBackend reports these faults on the claim.
@@ -136,6 +143,7 @@ func (b *builder) resolveDefaultBackend(namespace, name string) namedBackend {
 	if name == "" {
 		return namedBackend{}
 	}
+	// 80 is a placeholder for a Service that is missing or lists no ports.
 	port := int32(80)
 	if service := b.services.find(types.NamespacedName{Namespace: namespace, Name: name}); service != nil && len(service.Spec.Ports) > 0 {
 		port = service.Spec.Ports[0].Port
@@ -144,10 +152,11 @@ func (b *builder) resolveDefaultBackend(namespace, name string) namedBackend {
 	return attributeProblems(resolved, "annotation default-backend", false)
 }
 
-// attributeProblems starts each of a backend's faults with the subject, which is the annotation that names the backend.
-// If the route can be served without the backend, required is false, and none of the faults closes the route.
+// attributeProblems puts a subject before the message of each of a backend's faults. The subject is the annotation that
+// names the backend.
+// Pass false for required if the route can be served without the backend. None of the faults then closes the route.
 func attributeProblems(resolved namedBackend, subject string, required bool) namedBackend {
-	resolved.problems = withSubject(subject, resolved.problems)
+	resolved.problems = prependSubject(subject, resolved.problems)
 	for _, problem := range resolved.problems {
 		problem.Closes = problem.Closes && required
 	}
@@ -155,7 +164,7 @@ func attributeProblems(resolved namedBackend, subject string, required bool) nam
 }
 
 // applyBackendSettings applies an Ingress's annotations to a backend.
-// Other Ingresses may use the same Service port. So if the annotations change the backend, the Ingress's name is added to its name.
+// Other Ingresses may use the same Service port. So a backend that the annotations change gets a name of its own, ending in @INGRESS.
 func (b *builder) applyBackendSettings(
 	resolved namedBackend, ingress *networkingv1.Ingress, settings annotations.BackendSettings,
 ) namedBackend {
@@ -177,7 +186,9 @@ func (b *builder) applyBackendSettings(
 	if _, setByService := service.Annotations[berthv1.AnnotationBalance]; !setByService {
 		backend.Balance = settings.Balance
 	}
-	// A headless Service has no cluster IP, so it keeps its endpoints.
+	// service-upstream asks for the cluster IP. The backend keeps its endpoints if the Service is headless, if the class
+	// uses node ports, or if the port is the proxies' admin port. It also keeps them if the Service is not contained,
+	// because kube-proxy would then forward to endpoints that the namespace has no grant for.
 	clusterIP, err := netip.ParseAddr(service.Spec.ClusterIP)
 	canUseClusterIP := err == nil && b.target.NodePorts == nil && resolved.port != routing.AdminPort
 	if settings.UseClusterIP && canUseClusterIP && b.services.isContained(service) {

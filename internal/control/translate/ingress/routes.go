@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file makes a route of each path of an Ingress, and reports conflicts. Ingresses are added from the oldest on, so
+// the route that is in the table already wins.
+
 // rulesOf returns an Ingress's rules. For an Ingress that has none, it returns one empty rule, which matches any host.
 func rulesOf(ingress *networkingv1.Ingress) []networkingv1.IngressRule {
 	if len(ingress.Spec.Rules) == 0 {

@@ -16,6 +16,9 @@ import (
 	"github.com/berth-lb/berth/internal/base/secret"
 )
 
+// This file reads certificates from Secrets. Secrets are hidden if the user of a command may not list them. A hidden
+// Secret is assumed to be valid, and gets placeholder content.
+
 // secretIndex looks up Secrets, and parses the certificates in them. It parses a key pair only when a route first needs it.
 type secretIndex struct {
 	*readRecorder
@@ -27,7 +30,7 @@ type secretIndex struct {
 }
 
 // placeholderPEM replaces the content of a hidden Secret or ConfigMap.
-// It must not be empty, because a backend with an empty CA would be shown as verified in a different way.
+// It must not be empty, or a backend that names a private CA would be shown as if it named none.
 const placeholderPEM = "unread"
 
 // keyPair is a TLS Secret's checked certificate chain and key. If the Secret is missing or invalid, only problem is set.
@@ -82,7 +85,7 @@ func parseKeyPair(s *corev1.Secret) keyPair {
 	}
 	key := secretValue(s, corev1.TLSPrivateKeyKey)
 	if _, err := tls.X509KeyPair(chain, key); err == nil {
-		return keyPair{chain: chain, key: key, leaf: leaf, names: namesIn(leaf)}
+		return keyPair{chain: chain, key: key, leaf: leaf, names: readCertificateNames(leaf)}
 	}
 	if !hasReadableKey(key) {
 		return lacking("readable key in "+corev1.TLSPrivateKeyKey, "put an unencrypted RSA, ECDSA or Ed25519 key there as PEM")
@@ -130,7 +133,7 @@ func secretValue(s *corev1.Secret, field string) []byte {
 }
 
 // parseChain returns the certificates in PEM text, and the first of them parsed. Both are nil if there is no readable first certificate.
-// It drops all other PEM blocks, because some tools put the private key in the same file, and Berth does not keep a chain secret.
+// It drops all other PEM blocks, because some tools put the private key in the same file, and Berth treats a chain as public.
 func parseChain(text []byte) (chain []byte, leaf *x509.Certificate) {
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type != "CERTIFICATE" {
@@ -172,9 +175,9 @@ type certificateNames struct {
 	err error
 }
 
-// namesIn returns the names in a certificate. It must find every name that Traefik would serve the certificate for.
+// readCertificateNames returns the names in a certificate. It must find every name that Traefik would serve the certificate for.
 // So, like Traefik, it includes the common name, splits names at commas, and ignores final dots.
-func namesIn(leaf *x509.Certificate) certificateNames {
+func readCertificateNames(leaf *x509.Certificate) certificateNames {
 	written := strings.Join(append([]string{leaf.Subject.CommonName}, leaf.DNSNames...), ",")
 	var names []string
 	for name := range strings.SplitSeq(written, ",") {

@@ -18,6 +18,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file makes a backend of a Service's port. backends.go reads the backend's settings, and endpoints.go finds its
+// endpoints. calls.go checks that the namespace may call them, which means make a proxy connect to them.
+
 // serviceIndex turns the ports of Services into backends, and checks what each namespace may call.
 type serviceIndex struct {
 	*readRecorder
@@ -139,7 +142,7 @@ func (x *serviceIndex) findService(namespace string, ref networkingv1.IngressBac
 // buildBackend builds the backend for a Service's port from the Service's annotations, and from its endpoints or its external name.
 func (x *serviceIndex) buildBackend(name string, service *corev1.Service, port corev1.ServicePort, kind trafficKind) namedBackend {
 	backend, reader := readBackendSettings(service, port, kind, x.secrets)
-	problems := withSubject("Service "+nameOf(service).String(), reader.problems)
+	problems := prependSubject("Service "+nameOf(service).String(), reader.problems)
 	if reader.closed {
 		return unusable(problems...)
 	}

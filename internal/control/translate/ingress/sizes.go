@@ -12,6 +12,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file measures the Services, Secrets and ConfigMaps that routes use. Package cost adds these sizes to the estimates
+// from demand.go, to decide which objects fit in the memory limits.
+
 // sizeOf estimates the bytes that a proxy needs for one copy of an object. It is the cost.Sizer for the resolver's objects.
 // It only measures lengths, so the Secrets of an object that exceeds a limit are never parsed.
 func (r *Resolver) sizeOf(reference cost.Reference) int64 {

@@ -14,6 +14,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file has the order of a translation. Each Ingress is bound to a target, which is the claim that serves its class,
+// and becomes a member of that claim's table. Members that share hosts form a group. A change marks the groups that it
+// affects as outdated, and only those groups are translated again.
+
 // Translator translates one input after another, and takes time in proportion to what has changed between them.
 // It detects a changed object by its pointer, so the caller must not modify an input's objects or slices afterwards.
 type Translator struct {
@@ -31,7 +35,7 @@ type Translator struct {
 	dependents map[dependency][]*group
 
 	// gatewayDependencies and gatewayPorts record what the Gateway translator read in the last call of WithResolver.
-	// gatewayDependencies becomes nil when any of that changes.
+	// gatewayDependencies becomes nil when any of that changes, which means that the Gateways must be translated again.
 	gatewayDependencies map[dependency]bool
 	gatewayPorts        []portState
 
@@ -40,6 +44,7 @@ type Translator struct {
 	// endpoints has the changes to endpoints that the latest Translate found.
 	endpoints endpointChanges
 
+	// bindings maps each bound Ingress to its claim.
 	bindings map[types.NamespacedName]types.NamespacedName
 	// ownsBindings is false once a Result shares the map of bindings. The map must then be copied before a change.
 	ownsBindings bool
@@ -80,7 +85,7 @@ func (t *Translator) Translate(in Input) Result {
 	t.endpoints = endpointChanges{services: map[types.NamespacedName]bool{}, resolved: map[portOnClaim]resolvedPort{}}
 	t.rebuilt = map[types.NamespacedName]bool{}
 	for _, changed := range t.resolver.update(t.input, in) {
-		t.outdateDependents(changed)
+		t.markDependentsOutdated(changed)
 	}
 
 	removed, toBind := diffLists(t.input.Ingresses, in.Ingresses)
@@ -98,6 +103,8 @@ func (t *Translator) Translate(in Input) Result {
 		t.bind(ingress)
 	}
 	t.applyLimits(earlierDemands)
+	// New endpoints may have changed the faults of a Service port that a Gateway uses. The ports are checked against the
+	// zero Target, as in WithResolver. Gateways have no default-backend annotation, hence false.
 	if t.gatewayDependencies != nil && t.anyPortChanged(t.gatewayPorts, Target{}, false) {
 		t.gatewayDependencies = nil
 	}
@@ -107,14 +114,15 @@ func (t *Translator) Translate(in Input) Result {
 	t.ownsBindings = false
 	result.Faults = t.allFaults()
 	result.Refused = t.limits.refused
-	result.Needs = t.limits.ledger.Needs()
+	result.Needs = t.limits.limiter.Needs()
 	return result
 }
 
-// outdateDependents marks the work that must be done again because one dependency has changed.
-func (t *Translator) outdateDependents(changed dependency) {
+// markDependentsOutdated marks the work that must be done again because one dependency has changed.
+func (t *Translator) markDependentsOutdated(changed dependency) {
 	if slices.Contains([]dependencyKind{onService, onEndpoints, onSecret, onConfigMap}, changed.kind) {
-		t.limits.ledger.MarkResized(changed.name.Namespace)
+		// The object's size may have changed, and with it the memory that the routes which use it need.
+		t.limits.limiter.MarkResized(changed.name.Namespace)
 	}
 	if changed.kind == onEndpoints || changed.kind == onNode {
 		t.recordEndpointChange(changed)
@@ -140,7 +148,7 @@ func (t *Translator) updateTables(secretsChanged bool) Result {
 		if table.ownership.owners != nil {
 			result.HostOwners[claim] = table.ownership.owners
 		}
-		t.outdateByEndpoints(table)
+		t.markOutdatedByEndpoints(table)
 		if len(table.outdated)+len(table.ungrouped) > 0 {
 			before := table.served
 			result.Edits[claim] = t.rebuild(table)

@@ -35,14 +35,15 @@ type Input struct {
 	HostRecord hosts.Record
 	// GatewayHosts has an entry for each claim whose address a Gateway shares.
 	GatewayHosts map[types.NamespacedName]*GatewayHosts
-	Network      Network
+	// Network has the IPs of the cluster's pods and nodes.
+	Network Network
 	// OneNamespace is true if the input has only one namespace's Services. Calls to other namespaces are then assumed to be granted.
 	OneNamespace bool
 	// SecretsHidden and ConfigMapsHidden are true if the user may not list objects of that kind.
 	// An object that the input lacks is then assumed to be valid. The tables lack its content, so they can be shown but not served.
 	// Neither field may change from one input of a Translator to the next.
 	SecretsHidden, ConfigMapsHidden bool
-	// Observe is optional. It is called with each Call that an admin may need to act on.
+	// Observe is optional. It is passed each Call that an admin may need to act on.
 	Observe func(Call)
 	// Limits bound the memory that the routes of Ingresses and of Gateway API take together.
 	Limits cost.Limits
@@ -59,7 +60,7 @@ type Target struct {
 	Classless bool
 	// Namespaces selects the other namespaces whose Ingresses may bind. If it is nil, only the claim's own namespace may.
 	Namespaces labels.Selector
-	// HostGrants come from the claim's class.
+	// HostGrants come from the claim's class. They let a namespace route a host that another namespace owns.
 	HostGrants     []berthv1.HostGrant
 	DefaultBackend *networkingv1.IngressServiceBackend
 	// Frontend has the claim's listeners, which do not name their backends yet.
