@@ -5,6 +5,14 @@
 // The Ingress and Gateway API translators describe each object as a Demand, which is much cheaper than translating it.
 // They then translate only the objects that the Limiter does not refuse.
 //
+// Terms:
+//   - demand: an estimate of the memory that one object, such as an Ingress, needs on one load balancer.
+//   - refusal: the decision that a demand does not fit, so that its object is not served.
+//   - closing: answering every request for a refused object's hosts with an error, so that none bypasses its access rule.
+//   - account: the demands of one namespace on one load balancer.
+//   - share: the part of a load balancer's capacity that one account gets, when not all accounts fit.
+//   - tally: a running total of demands, in which a cost that several demands have in common counts once.
+//
 // Start with Limiter.Decide in limiter.go. The input types are in demand.go, and the size estimates are in prices.go.
 package cost
 

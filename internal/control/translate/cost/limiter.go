@@ -10,6 +10,13 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
+// This file decides in two steps which demands are refused. A demand estimates the memory of one object. First each
+// namespace's limit is applied to all of its demands. The demands are then grouped into accounts, one for each namespace
+// on each load balancer, and each load balancer's capacity is divided among its accounts.
+//
+// A refused object that has an access rule still needs a little memory, for the routes that close its hosts. Both steps
+// reserve that memory first.
+
 // Limits has the memory limits that admins and claims have set.
 type Limits struct {
 	// Namespaces has the limit of each namespace that does not use DefaultLimit.
@@ -69,7 +76,8 @@ type account struct {
 	requested int64
 	// closing is the proxy memory needed to close the hosts of every entry that has an access rule.
 	closing int64
-	// decided is true once applyShare has run. Then share is the capacity that it was given, and used is how much the entries took.
+	// decided is true once applyShare has run. a.share is then the capacity that the account was given, and a.used is the
+	// part that its entries took.
 	decided bool
 	share   Capacity
 	used    int64
@@ -178,6 +186,7 @@ func (l *Limiter) applyNamespaceLimit(name string, size Sizer) {
 	if taken.total > limit && !l.limits.Unknown {
 		l.needs.Namespaces[name] = taken.total
 		taken = newTally(size)
+		// admitOldestFirst sorts the entries, so index i refers to the sorted order.
 		for i, refusal := range admitOldestFirst(entries, taken, limit, Refusal{NamespaceLimit: limit}) {
 			entries[i].byNamespace = refusal
 		}
@@ -232,9 +241,10 @@ func (l *Limiter) addAccounts(name string, n *namespace, entries []*entry, taken
 	}
 }
 
-// applyCapacity divides a load balancer's capacity among the namespaces that use it, and adds changed refusals to changed.
-// The claim's own namespace goes first, and then the others from the smallest to the largest.
-// If the oldest object went first, a team could grow one old object until it took all the capacity.
+// applyCapacity divides a load balancer's capacity among the namespaces that use it. Each refusal that changes is added
+// to the map.
+// The claim's own namespace goes first, and then the others from the smallest to the largest. If the oldest object went
+// first, a team could grow one old object until it took all the capacity.
 func (l *Limiter) applyCapacity(claim types.NamespacedName, size Sizer, changed map[*Demand]Refusal) {
 	delete(l.needs.Capacities, claim)
 	accounts := slices.Collect(maps.Values(l.accounts[claim]))
@@ -283,7 +293,8 @@ func (l *Limiter) applyCapacity(claim types.NamespacedName, size Sizer, changed 
 	}
 }
 
-// applyShare decides which of an account's entries fit in its share of the capacity, and adds changed refusals to changed.
+// applyShare decides which of an account's entries fit in its share of the capacity. Each refusal that changes is added
+// to the map.
 // A zero share means that the account gets all that it requests.
 func (a *account) applyShare(share Capacity, size Sizer, changed map[*Demand]Refusal) {
 	if a.decided && a.share == share {
@@ -310,11 +321,13 @@ func (a *account) applyShare(share Capacity, size Sizer, changed map[*Demand]Ref
 	}
 }
 
-// admitOldestFirst sorts one namespace's entries in place, oldest first, and adds to taken each entry that fits in limit.
-// It returns a Refusal for each entry, in the sorted order. An entry that does not fit is refused with cause.
+// admitOldestFirst sorts one namespace's entries in place, oldest first, and adds each entry that fits in the limit to
+// the tally.
+// It returns a Refusal for each entry, in the sorted order. An entry that does not fit gets the given cause as its
+// Refusal.
 //
-// It first reserves the memory to close the hosts of every object that has an access rule. If even that does not fit,
-// it admits nothing. So a namespace has an open route only while no request can bypass one of its access rules.
+// It first reserves the memory to close the hosts of every object that has an access rule. If even that does not fit, it
+// admits nothing. So a namespace has an open route only while no request can bypass one of its access rules.
 func admitOldestFirst(entries []*entry, taken *tally, limit int64, cause Refusal) []Refusal {
 	slices.SortFunc(entries, compareByAge)
 	left := limit
@@ -342,6 +355,8 @@ func admitOldestFirst(entries []*entry, taken *tally, limit int64, cause Refusal
 				continue
 			}
 		}
+		// The entry is refused. Its hosts are closed if it has an access rule, and the closing routes fit under both
+		// limits.
 		closingFits := e.ClosingBytes > 0 && e.ClosingBytes <= left
 		namespaceAllowsClosing := !e.byNamespace.IsRefused() || e.byNamespace.ClosesHosts
 		refusals[i] = cmp.Or(e.byNamespace, cause)

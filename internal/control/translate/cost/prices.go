@@ -45,7 +45,7 @@ type Capacity struct {
 // proxyMemoryModel returns the bytes that a provider's proxy needs with no routes, and the percentage of the remaining
 // memory that a route table may take. The percentage is low because the builtin proxy builds a whole new table while it
 // serves the old one, and makes garbage meanwhile. nginx and Traefik also keep each table in their own format.
-func proxyMemoryModel(p capability.Provider) (program, percent int64) {
+func proxyMemoryModel(p capability.Provider) (baseBytes, percent int64) {
 	switch p.Name {
 	case "nginx":
 		return 11 << 20, 25
@@ -58,12 +58,12 @@ func proxyMemoryModel(p capability.Provider) (program, percent int64) {
 // CapacityOf returns the capacity of a provider's proxy that has this memory limit.
 func CapacityOf(p capability.Provider, memoryLimit int64) Capacity {
 	const minCapacity = 1 << 20
-	program, percent := proxyMemoryModel(p)
-	return Capacity{Bytes: max((memoryLimit-program)/100*percent, minCapacity), MemoryLimit: memoryLimit}
+	baseBytes, percent := proxyMemoryModel(p)
+	return Capacity{Bytes: max((memoryLimit-baseBytes)/100*percent, minCapacity), MemoryLimit: memoryLimit}
 }
 
 // MemoryLimitFor returns the memory limit that gives a capacity of this many bytes. It is the inverse of CapacityOf.
 func MemoryLimitFor(p capability.Provider, bytes int64) int64 {
-	program, percent := proxyMemoryModel(p)
-	return program + (bytes/percent+1)*100
+	baseBytes, percent := proxyMemoryModel(p)
+	return baseBytes + (bytes/percent+1)*100
 }

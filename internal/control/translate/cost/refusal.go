@@ -24,8 +24,9 @@ type Refusal struct {
 // IsRefused reports whether the object is refused, that is, whether r is not the zero value.
 func (r Refusal) IsRefused() bool { return r != Refusal{} }
 
-// Fault explains the refusal to the author of an object in the given namespace. The cause begins with effect, such as
-// "the Ingress is not served". The message has no number that changes with the routes, so one refusal makes only one event.
+// Fault explains the refusal to the author of an object in the given namespace. The message begins with the given effect,
+// such as "the Ingress is not served".
+// The message has no number that changes with the routes, so one refusal makes only one event.
 func (r Refusal) Fault(effect, namespace string) *fault.Fault {
 	if r.ClosesHosts {
 		effect += ", and its hosts are closed because it has an access rule"

@@ -2,7 +2,8 @@ package cost
 
 import "k8s.io/apimachinery/pkg/types"
 
-// tally adds up the demands of one namespace. It counts only once what several demands share.
+// tally adds up the demands of one namespace. A demand estimates the memory of one object.
+// A cost that several demands have in common, such as one Service's endpoints, is counted once for each load balancer.
 type tally struct {
 	size Sizer
 	// total is the memory needed in the operator and in the proxies of all load balancers.
@@ -24,10 +25,11 @@ type onClaim[T comparable] struct {
 // aliasList identifies one list of aliases of one host.
 type aliasList struct{ host, aliases string }
 
-// hostTotal combines the HostDemands for one host.
+// hostTotal combines the HostDemands for one host. Each number is the sum over the demands, except that perPath is the
+// largest. allRegex is true if any demand makes every path a regular expression, which adds regexBytes.
 type hostTotal struct {
-	paths, bytes, asExpressions, perPath, aliases int64
-	expressions                                   bool
+	paths, bytes, regexBytes, perPath, aliases int64
+	allRegex                                   bool
 }
 
 // routes returns the number of routes for the host and its aliases.
@@ -36,8 +38,8 @@ func (h hostTotal) routes() int64 { return h.paths * (1 + h.aliases) }
 // proxyBytes returns the memory that those routes need in a proxy.
 func (h hostTotal) proxyBytes() int64 {
 	bytes := h.bytes + h.paths*h.perPath
-	if h.expressions {
-		bytes += h.asExpressions
+	if h.allRegex {
+		bytes += h.regexBytes
 	}
 	return bytes * (1 + h.aliases)
 }
@@ -56,12 +58,12 @@ func newTally(size Sizer) *tally {
 func (t *tally) hostTotals(claim types.NamespacedName, demand HostDemand) (before, after hostTotal) {
 	before = t.hosts[onClaim[string]{claim, demand.Host}]
 	after = hostTotal{
-		paths:         before.paths + demand.Paths,
-		bytes:         before.bytes + demand.Bytes,
-		asExpressions: before.asExpressions + demand.AsExpressions,
-		perPath:       max(before.perPath, demand.PerPath),
-		aliases:       before.aliases,
-		expressions:   before.expressions || demand.MakesExpressions,
+		paths:      before.paths + demand.Paths,
+		bytes:      before.bytes + demand.Bytes,
+		regexBytes: before.regexBytes + demand.AsExpressions,
+		perPath:    max(before.perPath, demand.PerPath),
+		aliases:    before.aliases,
+		allRegex:   before.allRegex || demand.MakesExpressions,
 	}
 	if !t.aliases[onClaim[aliasList]{claim, aliasList{demand.Host, demand.Aliases}}] {
 		after.aliases += demand.AliasCount
