@@ -9,6 +9,9 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
+// This file picks the owners. A use records that one object routes one host. The record has the owners that the operator
+// stored earlier, with one Entry for each host.
+
 // Decide gives each host an owner. A recorded owner keeps its host, and any other host goes to its oldest Use.
 // Age alone would not be safe, because a team can add any host to an old Ingress.
 func Decide(in Input) *Owners {
@@ -22,6 +25,8 @@ func Decide(in Input) *Owners {
 		recorded := in.Recorded[use.Host]
 		unowned := recorded.Namespace == ""
 		newOnGateway := use.Gateway && !recorded.Gateway
+		// A team's wildcard depends on the owners of the names under it, unless the record already gives the wildcard an
+		// owner for this kind of route. IsIndependent needs to know which wildcards those are.
 		if isWildcard(use.Host) && use.Namespace != in.Namespace && (unowned || newOnGateway) {
 			o.contested[use.Host] = true
 		}
@@ -42,11 +47,11 @@ func (o *Owners) IsIndependent(host string) bool {
 // The caller passes every use of the changed hosts, and the claim's whole record.
 func (o *Owners) Revise(changed map[string]bool, uses []Use, recorded Hosts) *Owners {
 	d := newDraft(&Owners{
-		namespace: o.namespace,
-		granted:   o.granted,
-		contested: o.contested,
-		hosts:     o.hosts.Fork(),
-		below:     o.below.Fork(),
+		namespace:   o.namespace,
+		granted:     o.granted,
+		contested:   o.contested,
+		hosts:       o.hosts.Fork(),
+		ownersUnder: o.ownersUnder.Fork(),
 	})
 	recordedOfChanged := Hosts{}
 	for host := range changed {
@@ -75,7 +80,7 @@ func isWildcard(host string) bool { return strings.HasPrefix(host, "*") }
 // draft is an Owners that Decide or Revise is still filling in.
 type draft struct {
 	*Owners
-	// copied has the suffixes whose map in Owners.below the draft may modify. The other maps are shared with an earlier Owners.
+	// copied has the suffixes whose map in Owners.ownersUnder the draft may modify. The other maps are shared with an earlier Owners.
 	copied map[string]bool
 }
 
@@ -100,13 +105,13 @@ func (d draft) decide(all []Use, recorded Hosts) {
 		}
 	}
 	// Update each recorded entry to show how its owner routes and shares the host now.
-	wanted := entriesAsOwner(uses)
+	entryIfOwner := entriesAsOwner(uses)
 	for host, entry := range recorded {
-		if current, stillRouted := wanted[Key{Namespace: entry.Namespace, Host: host}]; stillRouted {
-			d.hosts.Set(host, hostDecision{Entry: current, merged: entry.mergesRoutes(), refused: d.hosts.Get(host).refused})
+		if current, stillRouted := entryIfOwner[Key{Namespace: entry.Namespace, Host: host}]; stillRouted {
+			d.hosts.Set(host, hostDecision{Entry: current, countedAsMerging: entry.mergesRoutes(), refused: d.hosts.Get(host).refused})
 		}
 	}
-	d.assignByAge(uses, wanted)
+	d.assignByAge(uses, entryIfOwner)
 	for _, use := range uses {
 		if _, owned := d.entry(use.Host); owned && d.mayUseOwnedHost(use.Key) {
 			d.allow(use.Key)
@@ -118,14 +123,14 @@ func (d draft) decide(all []Use, recorded Hosts) {
 }
 
 // assignByAge gives each host that has no owner yet to the oldest use that may take it.
-func (d draft) assignByAge(uses []Use, wanted map[Key]Entry) {
+func (d draft) assignByAge(uses []Use, entryIfOwner map[Key]Entry) {
 	unrecorded := slices.DeleteFunc(slices.Clone(uses), func(use Use) bool {
 		_, owned := d.entry(use.Host)
 		return owned
 	})
 	slices.SortFunc(unrecorded, func(x, y Use) int { return cmp.Or(x.Created.Compare(y.Created), compareKeys(x.Key, y.Key)) })
 	for _, use := range unrecorded {
-		entry := wanted[Key{Namespace: use.Namespace, Host: use.Host}]
+		entry := entryIfOwner[Key{Namespace: use.Namespace, Host: use.Host}]
 		if _, taken := d.entry(use.Host); !taken && d.mayTakeUnownedHost(use.Namespace, use.Host, entry) {
 			d.assign(use.Host, entry)
 		}
@@ -137,28 +142,29 @@ func (d draft) assign(host string, entry Entry) {
 	if entry.Namespace == "" {
 		return // Only a record that was edited by hand has an entry with no namespace.
 	}
-	d.hosts.Set(host, hostDecision{Entry: entry, merged: entry.mergesRoutes()})
+	d.hosts.Set(host, hostDecision{Entry: entry, countedAsMerging: entry.mergesRoutes()})
 	d.countBelow(host, 1)
 }
 
-// countBelow updates Owners.below for each wildcard over a host. A sign of 1 adds the host's owner, and -1 removes it.
+// countBelow updates Owners.ownersUnder for each wildcard over a host. A sign of 1 adds the host's owner, and -1 removes
+// that owner.
 func (d draft) countBelow(host string, sign int) {
 	decided := d.hosts.Get(host)
 	for suffix, direct := range wildcardSuffixes(host) {
 		if !d.copied[suffix] {
 			own := map[ownerBelow]int{}
-			maps.Copy(own, d.below.Get(suffix))
-			d.below.Set(suffix, own)
+			maps.Copy(own, d.ownersUnder.Get(suffix))
+			d.ownersUnder.Set(suffix, own)
 			d.copied[suffix] = true
 		}
-		counts := d.below.Get(suffix)
-		owner := ownerBelow{namespace: decided.Namespace, direct: direct, merges: decided.merged}
+		counts := d.ownersUnder.Get(suffix)
+		owner := ownerBelow{namespace: decided.Namespace, direct: direct, merges: decided.countedAsMerging}
 		counts[owner] += sign
 		if counts[owner] == 0 {
 			delete(counts, owner)
 		}
 		if len(counts) == 0 {
-			d.below.Delete(suffix)
+			d.ownersUnder.Delete(suffix)
 			delete(d.copied, suffix)
 		}
 	}
@@ -166,8 +172,8 @@ func (d draft) countBelow(host string, sign int) {
 
 func (d draft) allow(key Key) {
 	decided := d.hosts.Get(key.Host)
-	if i, listed := slices.BinarySearchFunc(decided.users, key, compareKeys); !listed {
-		decided.users = slices.Insert(decided.users, i, key)
+	if i, listed := slices.BinarySearchFunc(decided.allowed, key, compareKeys); !listed {
+		decided.allowed = slices.Insert(decided.allowed, i, key)
 		d.hosts.Set(key.Host, decided)
 	}
 }

@@ -4,6 +4,14 @@
 // The Ingress and Gateway API translators collect a Use for each host of each object, and pass the uses to Decide.
 // They ask the resulting Owners before they add a route or a certificate. The operator stores the owners as a Record.
 //
+// Terms:
+//   - use: the fact that one object routes one host, or has the host in its certificate.
+//   - entry: a host's owner, and how the owner routes and shares the host.
+//   - record: the entries that the operator has stored in a ConfigMap. A recorded owner keeps its host.
+//   - reservation: the time for which a host stays its owner's after the owner has stopped routing it.
+//   - merging: Gateway API's rule that the routes of several namespaces on one host are all served.
+//   - over and under: *.b.test and *.test are wildcards over a.b.test, which is a name under both.
+//
 // Start with Decide in decide.go. The rules are in owners.go, and the stored record is in record.go.
 package hosts
 
@@ -68,21 +76,23 @@ type Owners struct {
 	namespace string
 	// granted has the class's hostGrants. Gateway is false in every key.
 	granted map[Key]bool
-	hosts   cowmap.Map[hostDecision]
-	// below counts the owners of the names under each wildcard. Its key is the wildcard's suffix, such as ".example.com".
-	below cowmap.Map[map[ownerBelow]int]
-	// contested has the wildcards that are allowed or refused depending on who owns the names under them.
+	// hosts has the owner and the uses of each host.
+	hosts cowmap.Map[hostDecision]
+	// ownersUnder counts the owners of the names under each wildcard. Its key is the wildcard's suffix, such as ".example.com".
+	ownersUnder cowmap.Map[map[ownerBelow]int]
+	// contested has the wildcards that a team is newly asking for. Each is allowed or refused depending on who owns the
+	// names under it.
 	contested map[string]bool
 }
 
 // hostDecision has the owner and the uses of one host. Its Entry is the zero value while the host has no owner.
 type hostDecision struct {
 	Entry
-	// merged is the value of ownerBelow.merges with which the owner was counted in Owners.below.
-	// Entry can change after the count, and Revise must subtract from the same counter.
-	merged bool
-	// users has the allowed uses, sorted.
-	users []Key
+	// countedAsMerging is the value of ownerBelow.merges under which the owner was counted in Owners.ownersUnder. Entry
+	// can change after the count, and Revise must subtract from the same counter.
+	countedAsMerging bool
+	// allowed has the keys of the allowed uses, sorted.
+	allowed []Key
 	// refused has the uses that need a grant.
 	refused map[Key][]Use
 }
@@ -128,7 +138,7 @@ func (o *Owners) IsTakenByGateway(namespace, host string) bool {
 	if o == nil {
 		return false
 	}
-	return slices.ContainsFunc(o.hosts.Get(host).users, func(user Key) bool {
+	return slices.ContainsFunc(o.hosts.Get(host).allowed, func(user Key) bool {
 		return user.Gateway && user.Namespace != namespace
 	})
 }
@@ -205,7 +215,7 @@ func (o *Owners) isGranted(key Key) bool {
 
 // mayTakeUnownedHost reports whether a namespace may become the owner of a host that has none. Without a grant, the host
 // must not be under another namespace's wildcard, and must not be a wildcard over another namespace's name.
-// The entry wanted tells whether the namespace routes the host with Ingresses, with Gateways or with both.
+// The Entry tells whether the namespace routes the host with Ingresses, with Gateways or with both.
 func (o *Owners) mayTakeUnownedHost(namespace, host string, wanted Entry) bool {
 	if o.isGranted(Key{Namespace: namespace, Host: host}) {
 		return true
@@ -213,6 +223,8 @@ func (o *Owners) mayTakeUnownedHost(namespace, host string, wanted Entry) bool {
 	for suffix, direct := range wildcardSuffixes(host) {
 		wider, owned := o.entry("*" + suffix)
 		coversHost := direct || wider.Gateway
+		// A wildcard reserves the host only if a team owns the wildcard, and the wildcard reaches that far down. The
+		// wildcards of the claim's own namespace reserve nothing.
 		if !owned || wider.Namespace == o.namespace || !coversHost {
 			continue
 		}
@@ -234,7 +246,7 @@ func (o *Owners) coversOtherNamespace(key Key) bool {
 	if !wild || key.Namespace == o.namespace {
 		return false
 	}
-	for owner := range o.below.Get(suffix) {
+	for owner := range o.ownersUnder.Get(suffix) {
 		covered := owner.direct || key.Gateway
 		routesMerge := owner.merges && key.Gateway
 		if covered && owner.namespace != key.Namespace && !routesMerge {
@@ -245,7 +257,7 @@ func (o *Owners) coversOtherNamespace(key Key) bool {
 }
 
 // wildcardSuffixes yields the suffix of each wildcard over a host: ".b.test" and ".test" for a.b.test.
-// The value direct is true if an Ingress wildcard with the suffix covers the host, as *.b.test does and *.test does not.
+// With each suffix, it yields whether an Ingress wildcard of that suffix covers the host: *.b.test does, and *.test does not.
 func wildcardSuffixes(host string) iter.Seq2[string, bool] {
 	return func(yield func(suffix string, direct bool) bool) {
 		rest, wild := strings.CutPrefix(host, "*.")

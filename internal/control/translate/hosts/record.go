@@ -12,6 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
+// This file stores the owners of hosts in a ConfigMap, as a Record. Without it, a team could take another team's host by
+// adding the host to an older Ingress. A host stays reserved for its owner for ReservationPeriod after the owner stops
+// routing it.
+
 const (
 	// ConfigMapName is the name of the ConfigMap in Berth's namespace that stores the Record.
 	ConfigMapName = "berth-hosts"
@@ -144,7 +148,7 @@ func (h hostDecision) nextEntry(now time.Time) (entry Entry, kept bool) {
 	if entry.Namespace == "" {
 		return Entry{}, false
 	}
-	if slices.ContainsFunc(h.users, func(user Key) bool { return user.Namespace == entry.Namespace }) {
+	if slices.ContainsFunc(h.allowed, func(user Key) bool { return user.Namespace == entry.Namespace }) {
 		return entry, true
 	}
 	if entry.Released.IsZero() {
@@ -153,11 +157,11 @@ func (h hostDecision) nextEntry(now time.Time) (entry Entry, kept bool) {
 	if now.Before(entry.Released.Add(ReservationPeriod)) {
 		return entry, true
 	}
-	if len(h.users) == 0 {
+	if len(h.allowed) == 0 {
 		return Entry{}, false
 	}
-	newOwner := Entry{Namespace: h.users[0].Namespace}
-	for _, user := range h.users {
+	newOwner := Entry{Namespace: h.allowed[0].Namespace}
+	for _, user := range h.allowed {
 		if user.Namespace != newOwner.Namespace {
 			return entry, true
 		}
@@ -190,14 +194,14 @@ func (r row) size() int {
 // rowsThatFit returns the rows that fit in maxRecordBytes and maxNamespaceBytes.
 // The namespaces that need the fewest bytes get space first. Within a namespace, dropOrder decides.
 func rowsThatFit(rows []row) []row {
-	need := map[string]int{}
+	neededBytes := map[string]int{}
 	claims := map[string]bool{}
 	free := maxRecordBytes
 	var total, largest int
 	for _, each := range rows {
-		need[each.Namespace] += each.size()
+		neededBytes[each.Namespace] += each.size()
 		total += each.size()
-		largest = max(largest, need[each.Namespace])
+		largest = max(largest, neededBytes[each.Namespace])
 		if !claims[each.claim] {
 			claims[each.claim] = true
 			free -= len(`"":{},`) + len(each.claim)
@@ -210,21 +214,21 @@ func rowsThatFit(rows []row) []row {
 	for _, each := range rows {
 		byNamespace[each.Namespace] = append(byNamespace[each.Namespace], each)
 	}
-	smallestFirst := slices.SortedFunc(maps.Keys(need), func(x, y string) int {
-		return cmp.Or(cmp.Compare(need[x], need[y]), cmp.Compare(x, y))
+	smallestFirst := slices.SortedFunc(maps.Keys(neededBytes), func(x, y string) int {
+		return cmp.Or(cmp.Compare(neededBytes[x], neededBytes[y]), cmp.Compare(x, y))
 	})
 	var kept []row
 	for _, namespace := range smallestFirst {
 		own := byNamespace[namespace]
-		allowance := min(free, maxNamespaceBytes)
-		if need[namespace] > allowance {
+		bytesLeft := min(free, maxNamespaceBytes)
+		if neededBytes[namespace] > bytesLeft {
 			slices.SortFunc(own, func(x, y row) int {
 				return cmp.Or(cmp.Compare(x.dropOrder(), y.dropOrder()), cmp.Compare(x.claim, y.claim), cmp.Compare(x.host, y.host))
 			})
 		}
 		for _, each := range own {
-			if each.size() <= allowance {
-				allowance -= each.size()
+			if each.size() <= bytesLeft {
+				bytesLeft -= each.size()
 				free -= each.size()
 				kept = append(kept, each)
 			}
