@@ -18,6 +18,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file applies access annotations, such as berth.dev/source-ranges, to Gateway API routes. A route gets its own
+// access rule, and those of its ListenerSet, its Gateway and its claim. An entry is the table route for one match of one
+// rule.
+
 // gatewayAccess reads the access annotations of a Gateway, and those under its spec.infrastructure.
 func gatewayAccess(gateway *gatewayv1.Gateway) []ingress.Access {
 	infrastructure := map[string]string{}
@@ -63,14 +67,15 @@ type accessRules struct {
 	refusal *fault.Fault
 }
 
-// accessRulesOf returns the access rules for a route that attaches to p, which is the Gateway g or one of its ListenerSets.
+// accessRulesOf returns the access rules for a route that attaches to a parent. The parent is the given Gateway, or one
+// of that Gateway's ListenerSets.
 func accessRulesOf(r *route, g *gatewayState, p *parent) accessRules {
 	if r.access == nil {
 		r.access = new(ingress.ReadAccess(r.object.GetAnnotations()))
 	}
 	var rules accessRules
 	rules.add(r.key.Kind, *r.access)
-	if p.set != nil {
+	if p.listenerSet != nil {
 		rules.add(objectref.ListenerSet, p.access...)
 	}
 	rules.add(objectref.Gateway, g.access...)
@@ -108,13 +113,15 @@ func (r *ruleSet) applyAccessRules(access accessRules) {
 	}
 }
 
-// widenMatch turns an invalid match into a valid one that takes every request which its author may have meant.
-// An invalid path is cut back to its certain start, and headers and query parameters accept any value.
-// They are not removed, because a match with fewer conditions would have lower precedence than the original.
+// widenMatch turns an invalid match into a valid match that takes every request which its author may have meant. The
+// caller closes that match, so that none of those requests bypasses the route's access rule.
+// An invalid path is cut back to its literal prefix, and headers and query parameters accept any value. They are not
+// removed, because a match with fewer conditions would have lower precedence than the original.
 func widenMatch(match gatewayv1.HTTPRouteMatch) (routing.PathMatch, routing.Conditions) {
 	path, when, _ := readMatch(match)
 	if path.Type == "" {
 		start := ingress.LiteralPrefix(ptr.Deref(ptr.Deref(match.Path, gatewayv1.HTTPPathMatch{}).Value, "/"))
+		// (?i) ignores case, and (?s) lets the dot match a newline too.
 		path = routing.PathMatch{Type: routing.PathWholeRegex, Value: "(?is)" + regexp.QuoteMeta(start) + ".*"}
 	}
 	for _, list := range [][]routing.ValueMatch{when.Headers, when.Query} {

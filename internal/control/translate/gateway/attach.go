@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file attaches each route to the listeners that its parentRefs select, and adds its table routes there. A parent is
+// a Gateway or a ListenerSet. An entry is one match of one rule, and becomes a table route for each listener and host.
+
 // maxEntries limits the table routes that one route can add under one parent. Their number is the route's matches times
 // its hosts on all listeners.
 const maxEntries = 4096
@@ -32,9 +35,10 @@ type attachment struct {
 	partiallyInvalid *fault.Fault
 }
 
-// markInvalid records that the whole route, or only a part of it, cannot be served. An earlier cause is kept.
-func (a *attachment) markInvalid(cause *fault.Fault, whole bool) {
-	if whole {
+// markInvalid records why a route cannot be served. If wholeRoute is true, the route is refused. Otherwise the route is
+// only partially invalid. An earlier cause is kept.
+func (a *attachment) markInvalid(cause *fault.Fault, wholeRoute bool) {
+	if wholeRoute {
 		a.refusal = cmp.Or(a.refusal, cause)
 		a.partiallyInvalid = nil
 	} else {
@@ -65,6 +69,7 @@ func (t *translation) attach(r *route) {
 			a.refusal = fault.New(gatewayv1.RouteReasonUnsupportedValue,
 				"its listeners, hostnames and matches make more than %d combinations", maxEntries).
 				WithRemedy("split the route, or name a listener in sectionName")
+			// The route is left out, so its requests could otherwise reach a route that lacks its access rule.
 			if sizeOf(r).hasAccessRule {
 				t.closeHostsOf(r, a)
 			}
@@ -76,12 +81,13 @@ func (t *translation) attach(r *route) {
 		}
 		for _, l := range a.listeners {
 			t.addRoutes(r, a, l)
-			// addRoutes refuses a route that has no valid rule. Such a route does not reserve its hosts for its kind.
+			// Record the route's kind on its hosts, for checkKindConflict. A route with no hostnames reserves no host.
+			// Nor does a route that addRoutes has just refused for having no valid rule.
 			if a.refusal != nil || len(r.hostnames) == 0 {
 				continue
 			}
-			for _, hostname := range a.hostsOn(r, l) {
-				t.routeKindOn[listenerHost{l, hostname}] = r.key.Kind
+			for _, hostname := range a.servedHosts(r, l) {
+				t.routeKindByHost[listenerHost{l, hostname}] = r.key.Kind
 			}
 		}
 	}
@@ -109,8 +115,8 @@ func (t *translation) checkKindConflict(r *route, listeners []*listener) *fault.
 		return nil
 	}
 	for _, l := range listeners {
-		for _, hostname := range l.hostsFor(r.hostnames) {
-			if kind := t.routeKindOn[listenerHost{l, hostname}]; kind != "" && kind != r.key.Kind {
+		for _, hostname := range l.commonHosts(r.hostnames) {
+			if kind := t.routeKindByHost[listenerHost{l, hostname}]; kind != "" && kind != r.key.Kind {
 				return fault.New(gatewayv1.ListenerReasonHostnameConflict, "an older %s has hostname %q on listener %s of %s",
 					kind, hostname, l.Name, l.parent.key).
 					WithRemedy("use another hostname, or write both as HTTPRoutes")
@@ -173,7 +179,7 @@ func (r *Reading) listenersFor(child *route, ref gatewayv1.ParentReference, p *p
 	}
 
 	example := listeners[0].host
-	listeners = slices.DeleteFunc(listeners, func(l *listener) bool { return len(l.hostsFor(child.hostnames)) == 0 })
+	listeners = slices.DeleteFunc(listeners, func(l *listener) bool { return len(l.commonHosts(child.hostnames)) == 0 })
 	if len(listeners) == 0 {
 		named, more := firstFew(child.hostnames)
 		return nil, fault.New(gatewayv1.RouteReasonNoMatchingListenerHostname, "no listener of %s takes any of the hostnames %q%s",
@@ -190,7 +196,7 @@ func countEntries(r *route, listeners []*listener) int {
 		matches += max(len(rule.Matches), 1)
 	}
 	for _, l := range listeners {
-		hosts += len(l.hostsFor(r.hostnames))
+		hosts += len(l.commonHosts(r.hostnames))
 	}
 	return matches * hosts
 }
@@ -208,8 +214,9 @@ func (t *translation) addRoutes(r *route, a *attachment, l *listener) {
 		a.markInvalid(rules.invalid, rules.validEntries == 0)
 	}
 	// Order breaks ties between equal matches as Gateway API requires: by age, then by name, and then by position in the route.
+	// The numbers are padded with zeros, because Order is compared as a string.
 	order := fmt.Sprintf("%012d %s/%s ", max(r.object.GetCreationTimestamp().Unix(), 0), r.key.Namespace, r.key.Name)
-	for _, host := range a.hostsOn(r, l) {
+	for _, host := range a.servedHosts(r, l) {
 		for _, entry := range rules.entries {
 			added := entry.Route
 			added.Host = host

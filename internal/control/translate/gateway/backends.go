@@ -71,12 +71,13 @@ func (r *ruleSet) resolveBackend(ref gatewayv1.BackendObjectReference) (name str
 		name += "@policy:" + policy.key.Name
 		backend.TLS = &policy.tls
 	}
-	if backend.TLS != nil && r.gateway.clientName != "" {
+	if backend.TLS != nil && r.gateway.clientPairName != "" {
 		withClient := *backend.TLS
-		withClient.Chain, withClient.Key = r.gateway.client.Chain, r.gateway.client.Key
-		name += "@" + r.gateway.clientName
+		withClient.Chain, withClient.Key = r.gateway.clientPair.Chain, r.gateway.clientPair.Key
+		name += "@" + r.gateway.clientPairName
 		backend.TLS = &withClient
 	}
+	// gRPC needs HTTP/2, whatever the appProtocol of the Service's port says.
 	if r.route.key.Kind == objectref.GRPCRoute && !backend.HTTP2 {
 		if backend.ProxyProtocol != 0 {
 			return "", backend, fault.New(unsupported, "Service %s takes the PROXY protocol, which gRPC's shared connections cannot carry",

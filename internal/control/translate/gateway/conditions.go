@@ -32,8 +32,9 @@ const (
 	maxConditions = 8
 )
 
-// conditions builds the next list of conditions of an object, a listener or a route's parent. The field earlier has the stored list.
+// conditions builds the next list of conditions of an object, a listener or a route's parent.
 type conditions struct {
+	// earlier is the stored list. It supplies the transition times, and the conditions of other controllers.
 	earlier    []metav1.Condition
 	generation int64
 	now        time.Time
@@ -41,28 +42,28 @@ type conditions struct {
 }
 
 // set appends a condition that is true or false.
-func (c *conditions) set(kind string, isTrue bool, reason, message string) {
+func (c *conditions) set(conditionType string, isTrue bool, reason, message string) {
 	status := metav1.ConditionFalse
 	if isTrue {
 		status = metav1.ConditionTrue
 	}
-	c.put(kind, status, reason, message)
+	c.put(conditionType, status, reason, message)
 }
 
 // put appends a condition with any status. The condition keeps its earlier transition time unless its status has changed.
-func (c *conditions) put(kind string, status metav1.ConditionStatus, reason, message string) {
+func (c *conditions) put(conditionType string, status metav1.ConditionStatus, reason, message string) {
 	if len(message) > maxMessage {
 		message = message[:maxMessage-3] + "..."
 	}
 	condition := metav1.Condition{
-		Type:               kind,
+		Type:               conditionType,
 		Status:             status,
 		Reason:             reason,
 		Message:            strings.ToValidUTF8(message, ""),
 		ObservedGeneration: c.generation,
 		LastTransitionTime: metav1.NewTime(c.now.Truncate(time.Second)),
 	}
-	if earlier := meta.FindStatusCondition(c.earlier, kind); earlier != nil && earlier.Status == condition.Status {
+	if earlier := meta.FindStatusCondition(c.earlier, conditionType); earlier != nil && earlier.Status == condition.Status {
 		condition.LastTransitionTime = earlier.LastTransitionTime
 	}
 	c.list = append(c.list, condition)
@@ -70,18 +71,18 @@ func (c *conditions) put(kind string, status metav1.ConditionStatus, reason, mes
 
 // setTrueUnless sets a condition to false if there is a refusal. Otherwise it sets the condition to true, with the given
 // message and with its type as its reason.
-func (c *conditions) setTrueUnless(kind string, refusal *fault.Fault, message string) {
+func (c *conditions) setTrueUnless(conditionType string, refusal *fault.Fault, message string) {
 	if refusal == nil {
-		c.set(kind, true, kind, message)
+		c.set(conditionType, true, conditionType, message)
 	} else {
-		c.set(kind, false, refusal.Reason, refusal.Message())
+		c.set(conditionType, false, refusal.Reason, refusal.Message())
 	}
 }
 
 // setIfPresent sets a condition to true if there is a cause, and otherwise omits the condition.
-func (c *conditions) setIfPresent(kind string, cause *fault.Fault) {
+func (c *conditions) setIfPresent(conditionType string, cause *fault.Fault) {
 	if cause != nil {
-		c.set(kind, true, cause.Reason, cause.Message())
+		c.set(conditionType, true, cause.Reason, cause.Message())
 	}
 }
 

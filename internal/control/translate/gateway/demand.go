@@ -19,9 +19,11 @@ import (
 )
 
 // This file estimates the memory that Gateway API objects would need, so that package cost can apply its limits before
-// anything is translated. The estimate must be cheap, so it builds no route and compiles no regular expression.
+// anything is translated. One object's estimate is a demand. It must be cheap, so it builds no route and compiles no
+// regular expression.
 //
-// An entry is one match of one rule. A route table has a copy of each entry for each listener and host of the route.
+// An entry is one match of one rule. A route table has a copy of each entry for each listener and host of the route. A
+// demand's ClosingBytes is the memory that closes the object's hosts if the object does not fit. See limit.go.
 
 // Estimator estimates the memory of Gateway API objects. It caches each route's size until the route changes.
 // The zero value is ready to use.
@@ -33,15 +35,15 @@ type Estimator struct {
 type routeSize struct {
 	// operatorBytes is the memory for the route object in the operator.
 	operatorBytes int64
-	// entries is the number of the route's entries.
-	entries int64
-	// perHost is the proxy's memory for all entries on one host of one listener, not counting the names in them.
-	perHost int64
-	// filters is the memory for one copy of each rule's filters.
-	filters int64
-	// filtersPerHost is the memory for a separate copy of the filters in each entry, on one host.
-	filtersPerHost int64
-	backends       []backendRef
+	// entryCount is the number of the route's entries.
+	entryCount int64
+	// bytesPerHost is the proxy's memory for all entries on one host of one listener, not counting the names in them.
+	bytesPerHost int64
+	// filterBytes is the memory for one copy of each rule's filters.
+	filterBytes int64
+	// filterBytesPerHost is the memory for a separate copy of the filters in each entry, on one host.
+	filterBytesPerHost int64
+	backends           []backendRef
 	// hasAccessRule is true if the route has an access annotation, or a filter that may restrict access.
 	hasAccessRule bool
 }
@@ -91,7 +93,7 @@ func (x *Estimator) Demands(reading *Reading, placements map[types.NamespacedNam
 		if _, placed := e.targetOf(gateway); !placed {
 			continue
 		}
-		for _, p := range append([]*parent{gateway}, gateway.sets...) {
+		for _, p := range append([]*parent{gateway}, gateway.listenerSets...) {
 			demands = append(demands, e.parentDemand(p))
 		}
 	}
@@ -124,6 +126,7 @@ func annotationBytes(object metav1.Object) (bytes int64) {
 // uses is the set of Services, Secrets and ConfigMaps that one demand copies into a table.
 type uses map[cost.Use]bool
 
+// add records one copy of an object. The variant is any text that tells apart copies which the table stores separately.
 func (u uses) add(kind cost.Kind, name types.NamespacedName, variant string) {
 	u[cost.Use{Reference: cost.Reference{Kind: kind, NamespacedName: name}, Variant: variant, Copies: 1}] = true
 }
@@ -145,7 +148,8 @@ func (e *estimate) parentDemand(p *parent) *cost.Demand {
 		Key:           cost.Key{Claim: target.Claim, Object: p.key},
 		Created:       p.object.GetCreationTimestamp().Time,
 		OperatorBytes: cost.OperatorPerObject + cost.OperatorPerRoute*int64(len(p.listeners)),
-		ProxyBytes:    2 * cost.DataCopies * annotationBytes(p.object),
+		// The factor of 2 allows for source ranges that grow when they are parsed, as in sizeOf.
+		ProxyBytes: 2 * cost.DataCopies * annotationBytes(p.object),
 	}
 	used := uses{}
 	for _, l := range p.listeners {
@@ -200,19 +204,19 @@ func (e *estimate) routeDemands(r *route, getSize func(*route) *routeSize) []*co
 			demands[target.Claim] = d
 			used[target.Claim] = uses{}
 		}
-		inherited := e.countInheritedAccessRules(p, target)
+		inheritedRules := e.countInheritedAccessRules(p, target)
 		for _, l := range listeners {
-			d.ProxyBytes += size.filters
-			for _, host := range l.hostsFor(r.hostnames) {
+			d.ProxyBytes += size.filterBytes
+			for _, host := range l.commonHosts(r.hostnames) {
 				// Each entry repeats the names of its route, its listener and its host. See addRoutes.
 				nameBytes := 3*d.Object.Len() + 2*len(l.virtualHostName()) + 2*len(host)
-				extraPerEntry := cost.TextCopies*int64(nameBytes) + inherited*cost.FilterBytes
-				d.ProxyBytes += routing.HostBytes + size.perHost + size.entries*extraPerEntry
+				extraPerEntry := cost.TextCopies*int64(nameBytes) + inheritedRules*cost.FilterBytes
+				d.ProxyBytes += routing.HostBytes + size.bytesPerHost + size.entryCount*extraPerEntry
 				if !cost.SharesFilters(target.Provider) {
-					d.ProxyBytes += size.filtersPerHost
+					d.ProxyBytes += size.filterBytesPerHost
 				}
-				d.OperatorBytes += size.entries * cost.OperatorPerRoute
-				if size.hasAccessRule || inherited > 0 {
+				d.OperatorBytes += size.entryCount * cost.OperatorPerRoute
+				if size.hasAccessRule || inheritedRules > 0 {
 					d.ClosingBytes += cost.ClosedHostBytes(nameBytes)
 				}
 			}
@@ -229,7 +233,7 @@ func (e *estimate) routeDemands(r *route, getSize func(*route) *routeSize) []*co
 // Each of those rules adds a filter to every entry.
 func (e *estimate) countInheritedAccessRules(p *parent, target ingress.Target) (count int64) {
 	all := append([]ingress.Access{target.Access}, p.access...)
-	if p.set != nil {
+	if p.listenerSet != nil {
 		all = append(all, e.parents[objectref.Of(objectref.Gateway, p.gateway)].access...)
 	}
 	for _, access := range all {
@@ -240,7 +244,7 @@ func (e *estimate) countInheritedAccessRules(p *parent, target ingress.Target) (
 	return count
 }
 
-// useBackends adds a route's backends to used. A backend has its own copy of its policies' CAs and of the Gateway's client
+// useBackends adds a route's backends to the set. A backend has its own copy of its policies' CAs and of the Gateway's client
 // certificate, so those are added once for each backend.
 func (e *estimate) useBackends(used uses, r *route, size *routeSize, gateway *gatewayv1.Gateway) {
 	var client types.NamespacedName
@@ -276,14 +280,14 @@ func sizeOf(r *route) *routeSize {
 	}
 	// The factor of 2 allows for source ranges that are written as bare addresses, which grow when they are parsed.
 	ranges := 2 * cost.DataCopies * annotations
-	size.filters = ranges
+	size.filterBytes = ranges
 	for _, rule := range rules {
 		perEntry, filters := size.addAction(r, rule)
-		size.filters += filters
+		size.filterBytes += filters
 		for _, match := range matchesOf(rule) {
-			size.entries++
-			size.perHost += perEntry + matchBytes(match)
-			size.filtersPerHost += filters + ranges
+			size.entryCount++
+			size.bytesPerHost += perEntry + matchBytes(match)
+			size.filterBytesPerHost += filters + ranges
 		}
 	}
 	return size

@@ -8,6 +8,17 @@
 //  3. Translate, in translate.go, attaches routes to listeners and builds the route tables.
 //  4. Result.StatusUpdates, in status.go, computes the statuses once the state of the load balancers is known.
 //
+// Terms, besides those in the glossary:
+//   - route: an HTTPRoute, GRPCRoute, TLSRoute, TCPRoute or UDPRoute. A route of the route table is called a table route.
+//   - entry: one match of one rule of a route. It becomes a table route for each listener and host.
+//   - parent: a Gateway or a ListenerSet. An attachment is the outcome of one parentRef of a route.
+//   - virtual host: a listener's form in a route table, with its port, hostname and certificates.
+//   - placement: the plan's answer to a Gateway's request. Its target is the load balancer that serves the Gateway.
+//   - refusal: a fault that keeps something from being accepted. An unresolved fault makes the condition ResolvedRefs
+//     false.
+//   - demand: an estimate of the memory that one object needs, from which package cost decides whether the object is
+//     served.
+//
 // Start with types.go for the inputs and outputs, and then read translate.go. The other files cover:
 //
 //   - listener.go and virtualhosts.go: checking a listener, and adding it to a table with its certificates

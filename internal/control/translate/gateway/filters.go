@@ -16,6 +16,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file converts Gateway API's filters to the filters of a route table. A filter that cannot be applied closes its
+// rule. The only exception is a mirror whose backend cannot be resolved.
+
 // errUnresolved closes a rule whose filter has a reference that cannot be resolved.
 // The condition ResolvedRefs shows the cause, so the rule is not also reported as invalid.
 var errUnresolved = errors.New("a filter's reference is not resolved")
@@ -91,32 +94,32 @@ func hasHeader(headers []routing.Header, name string) bool {
 // redirect checks and converts a RequestRedirect filter. If the filter names a scheme, the default port is that scheme's.
 // Otherwise the scheme and the default port are the listener's.
 func (r *ruleSet) redirect(spec *gatewayv1.HTTPRequestRedirectFilter) ([]routing.Filter, error) {
-	to := routing.Redirect{Status: ptr.Deref(spec.StatusCode, 302), Scheme: "http", Port: 80, Host: string(ptr.Deref(spec.Hostname, ""))}
+	redirect := routing.Redirect{Status: ptr.Deref(spec.StatusCode, 302), Scheme: "http", Port: 80, Host: string(ptr.Deref(spec.Hostname, ""))}
 	switch {
 	case spec.Scheme != nil:
-		to.Scheme = *spec.Scheme
-		if to.Scheme == "https" {
-			to.Port = 443
+		redirect.Scheme = *spec.Scheme
+		if redirect.Scheme == "https" {
+			redirect.Port = 443
 		}
 	case r.listener != nil:
-		to.Scheme = strings.ToLower(string(r.listener.Protocol))
-		to.Port = r.listener.socket.Number
+		redirect.Scheme = strings.ToLower(string(r.listener.Protocol))
+		redirect.Port = r.listener.balancerPort.Number
 	}
-	port := ptr.Deref(spec.Port, int32(to.Port))
+	port := ptr.Deref(spec.Port, int32(redirect.Port))
 	var err error
-	to.Path, to.Prefix, err = pathChange(spec.Path)
+	redirect.Path, redirect.Prefix, err = pathChange(spec.Path)
 	switch {
-	case !slices.Contains([]int{301, 302, 303, 307, 308}, to.Status):
-		err = fault.Errorf("the redirect has statusCode %d", to.Status).WithRemedy("write 301, 302, 303, 307 or 308")
-	case to.Scheme != "http" && to.Scheme != "https":
-		err = fault.Errorf("the redirect has scheme %.64q", to.Scheme).WithRemedy("write http or https")
+	case !slices.Contains([]int{301, 302, 303, 307, 308}, redirect.Status):
+		err = fault.Errorf("the redirect has statusCode %d", redirect.Status).WithRemedy("write 301, 302, 303, 307 or 308")
+	case redirect.Scheme != "http" && redirect.Scheme != "https":
+		err = fault.Errorf("the redirect has scheme %.64q", redirect.Scheme).WithRemedy("write http or https")
 	case port < 1 || port > math.MaxUint16:
 		err = fault.Errorf("the redirect has port %d", port).WithRemedy("write one from 1 to 65535")
 	default:
-		to.Port = uint16(port)
-		err = cmp.Or(err, checkHostname(to.Host))
+		redirect.Port = uint16(port)
+		err = cmp.Or(err, checkHostname(redirect.Host))
 	}
-	return []routing.Filter{{Redirect: &to}}, err
+	return []routing.Filter{{Redirect: &redirect}}, err
 }
 
 // rewrite checks and converts a URLRewrite filter. It returns one filter for the new host and one for the new path.
@@ -192,6 +195,7 @@ func (r *ruleSet) mirror(spec *gatewayv1.HTTPRequestMirrorFilter) []routing.Filt
 
 // cors checks and converts a CORS filter.
 func cors(spec *gatewayv1.HTTPCORSFilter) ([]routing.Filter, error) {
+	// This is Gateway API's default, in seconds.
 	const defaultMaxAge = 5
 	policy := routing.CORS{
 		Origins:     toStrings(spec.AllowOrigins),

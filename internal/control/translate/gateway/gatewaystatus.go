@@ -17,6 +17,10 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
+// This file computes the statuses of Gateways, ListenerSets and their listeners. Three kinds of fault decide the
+// conditions. A "refusal" makes Accepted false, an "unprogrammed" fault makes Programmed false, and an "unresolved" fault
+// makes ResolvedRefs false.
+
 // maxAddresses is the most addresses that the CRD allows in a Gateway's status.
 const maxAddresses = 16
 
@@ -60,6 +64,7 @@ func (b *statusBuilder) gatewayStatus(g *gatewayState) gatewayv1.GatewayStatus {
 	refusal := g.Refusal
 	isAccepted := func(l *listener) bool { return b.listenerStates[l].refusal == nil }
 	if refusal == nil && !slices.ContainsFunc(g.allListeners(), isAccepted) {
+		// listenerFault is nil if the Gateway has no listeners of its own, and %w needs a fault that is not nil.
 		refusal = fault.New(gatewayv1.GatewayReasonListenersNotValid, "no listener is usable: %w", cmp.Or(listenerFault, &fault.Fault{}))
 	}
 	unprogrammed := g.Obstacle
@@ -83,6 +88,8 @@ func (b *statusBuilder) gatewayStatus(g *gatewayState) gatewayv1.GatewayStatus {
 	}
 	c.setTrueUnless(resolvedRefs, cmp.Or(g.clientUnresolved, unresolved), "every reference is resolved")
 	c.setIfPresent(insecureFrontend, checkInsecureFallback(stored))
+	// Berth's own Ready condition repeats the load balancer's. If the load balancer has none, it tells why the Gateway is
+	// not served.
 	if ready := balancer.Ready; ready.Reason != "" {
 		c.set(berthv1.ConditionServiceReady, ready.Status == metav1.ConditionTrue, ready.Reason, ready.Message)
 	} else if cause := cmp.Or(refusal, unprogrammed); cause != nil {
@@ -98,7 +105,7 @@ func (b *statusBuilder) gatewayStatus(g *gatewayState) gatewayv1.GatewayStatus {
 		Addresses:            mapSlice(balancer.Addresses[:min(len(balancer.Addresses), maxAddresses)], statusAddress),
 		AttachedListenerSets: new(int32),
 	}
-	for _, set := range g.sets {
+	for _, set := range g.listenerSets {
 		if b.updateListenerSet(set, refusal, unprogrammed) {
 			*status.AttachedListenerSets++
 		}
@@ -132,10 +139,10 @@ func checkInsecureFallback(gateway *gatewayv1.Gateway) *fault.Fault {
 }
 
 // updateListenerSet adds an update for a ListenerSet if its status has changed, and reports whether the ListenerSet is accepted.
-// The two faults tell why its Gateway is not accepted or not programmed, and may be nil.
+// gatewayRefusal and gatewayUnprogrammed tell why the ListenerSet's Gateway is not accepted or not programmed. Each may be nil.
 func (b *statusBuilder) updateListenerSet(p *parent, gatewayRefusal, gatewayUnprogrammed *fault.Fault) bool {
 	const notValid = gatewayv1.ListenerSetReasonListenersNotValid
-	stored := p.set
+	stored := p.listenerSet
 	var listenerFault *fault.Fault
 	hasUsableListener := false
 	for _, l := range p.listeners {
@@ -200,6 +207,7 @@ func (b *statusBuilder) releaseListenerSets() {
 	}
 	for _, stored := range b.source.ListenerSets {
 		key := objectref.Of(objectref.ListenerSet, stored)
+		// Skip a ListenerSet that is still Berth's, is being deleted, or has no status from Berth.
 		if b.parents[key] != nil || stored.DeletionTimestamp != nil || !slices.ContainsFunc(stored.Status.Conditions, isBerthCondition) {
 			continue
 		}
@@ -221,7 +229,8 @@ func (b *statusBuilder) releaseListenerSets() {
 	}
 }
 
-// listenerStatuses returns the next status of each listener of a Gateway or ListenerSet. The list earlier has the stored statuses.
+// listenerStatuses returns the next status of each listener of a Gateway or ListenerSet.
+// The stored statuses are passed in so that unchanged conditions keep their transition times.
 func (b *statusBuilder) listenerStatuses(
 	p *parent, earlier []gatewayv1.ListenerStatus, parentUnprogrammed *fault.Fault,
 ) []gatewayv1.ListenerStatus {

@@ -35,8 +35,8 @@ func indexGrants(all []*gatewayv1.ReferenceGrant) grants {
 	return index
 }
 
-// check returns a fault if from may not refer to the object of this kind and name. Call it before looking up the object,
-// so that a fault never reveals whether another namespace has the object.
+// check returns a fault if one object may not refer to another object of the given kind and name. Call check before
+// looking up the other object, so that a fault never reveals whether another namespace has that object.
 func (g grants) check(from objectref.Ref, kind string, to types.NamespacedName) *fault.Fault {
 	if to.Namespace == from.Namespace {
 		return nil

@@ -12,11 +12,12 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// This file handles the objects that exceed a limit. Such an object is left out of the table.
+// This file handles the objects that exceed a memory limit, and the routes that exceed maxEntries. Such an object is left
+// out of the route table.
 //
 // If a route that is left out has an access rule, its requests could match another route that leads to the same backend.
-// So the routes of the same namespace on the same hosts are closed. Other namespaces' routes stay open,
-// because otherwise one team could close another team's host.
+// So the routes of the same namespace on the same hosts are closed. Other namespaces' routes stay open, because otherwise
+// one team could close another team's host.
 
 // addListenerWithinLimit calls addListener, unless the listener's Gateway or ListenerSet exceeds a memory limit.
 // In that case the listener gets a virtual host with no certificate and no route, so that requests for its hosts
@@ -26,7 +27,8 @@ func (t *translation) addListenerWithinLimit(g *gatewayState, l *listener, taken
 	if !refusal.IsRefused() {
 		return t.addListener(g, l, taken)
 	}
-	_, portClosed := g.ClosedPorts[l.socket]
+	_, portClosed := g.ClosedPorts[l.balancerPort]
+	// Add the empty virtual host only if the memory for it fits, and addListener would have accepted the listener.
 	if refusal.ClosesHosts && l.refusal == nil && !portClosed && taken.conflict(l) == nil {
 		taken.add(l)
 		g.table.VirtualHosts[l.virtualHostName()] = l.bareVirtualHost()
@@ -46,6 +48,7 @@ type closedHost struct {
 // It reads none of the route's rules, so the route's references count as unresolved.
 func (t *translation) refuseOverLimit(r *route, a *attachment) bool {
 	refusal := t.refused[cost.Key{Claim: a.gateway.Target, Object: r.key}]
+	// A route that attaches to no listener keeps its own refusal.
 	if !refusal.IsRefused() || len(a.listeners) == 0 {
 		return false
 	}
@@ -70,7 +73,7 @@ func (t *translation) closeHostsOf(r *route, a *attachment) {
 		if !t.listenerStates[l].hasVirtualHost {
 			continue
 		}
-		for _, host := range a.hostsOn(r, l) {
+		for _, host := range a.servedHosts(r, l) {
 			catchAll := routing.Route{Host: host, VirtualHost: l.virtualHostName(), Source: r.key, Owner: r.key.Namespace}
 			catchAll.Order = "~" // This sorts after every other Order, so another namespace's route for / wins the tie.
 			catchAll.Path = routing.PathMatch{Type: routing.PathStream}
@@ -78,7 +81,7 @@ func (t *translation) closeHostsOf(r *route, a *attachment) {
 				catchAll.Path = routing.PathMatch{Type: routing.PathPrefix, Value: "/"}
 			}
 			a.gateway.table.Routes[fmt.Sprintf("%s closes %s on %s", r.key, cmp.Or(host, "*"), l.virtualHostName())] = catchAll
-			t.closed[closedHost{a.gateway.table, catchAll.Owner, catchAll.Group()}] = true
+			t.closedHosts[closedHost{a.gateway.table, catchAll.Owner, catchAll.Group()}] = true
 		}
 	}
 }
@@ -87,7 +90,7 @@ func (t *translation) closeHostsOf(r *route, a *attachment) {
 // It must run after all routes are attached.
 func (t *translation) closeHosts() {
 	tables := map[*routing.Table]bool{}
-	for each := range t.closed {
+	for each := range t.closedHosts {
 		tables[each.table] = true
 	}
 	type source struct {
@@ -98,9 +101,10 @@ func (t *translation) closeHosts() {
 	firstClosedHost := map[source]string{}
 	for table := range tables {
 		for name, route := range table.Routes {
-			if !t.closed[closedHost{table, route.Owner, route.Group()}] {
+			if !t.closedHosts[closedHost{table, route.Owner, route.Group()}] {
 				continue
 			}
+			// A table route with no backends and no filters is closed.
 			route.Backends, route.Filters = nil, nil
 			table.Routes[name] = route
 			key := source{table, route.Source}

@@ -15,6 +15,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file checks the listeners of a Gateway and its ListenerSets, first each by itself and then for conflicts. A
+// listener's parent is the Gateway or ListenerSet that lists it. virtualhosts.go later adds the accepted listeners to a
+// route table.
+
 // listener is a listener of a Gateway or ListenerSet, as checked by Read. It has only what does not depend on the plan
 // or on other objects. See listenerState for the rest.
 type listener struct {
@@ -22,8 +26,8 @@ type listener struct {
 	parent *parent
 	// host is the listener's hostname. It is empty if the listener takes every host, and for TCP and UDP.
 	host string
-	// socket is the port that the load balancer must open.
-	socket Port
+	// balancerPort is the port that the load balancer must open.
+	balancerPort Port
 	// kinds has the kinds of route that the listener takes.
 	kinds []string
 	// badKind is set if allowedRoutes lists a kind that the listener's protocol cannot carry.
@@ -46,12 +50,14 @@ func (l *listener) passesThrough() bool {
 }
 
 // terminates reports whether the proxy terminates TLS on this listener.
-func (l *listener) terminates() bool { return l.socket.Protocol == routing.HTTPS && !l.passesThrough() }
+func (l *listener) terminates() bool {
+	return l.balancerPort.Protocol == routing.HTTPS && !l.passesThrough()
+}
 
 // readListener checks one listener by itself. markConflicts later compares it with the other listeners.
 func readListener(p *parent, spec gatewayv1.Listener) *listener {
 	socket := Port{Number: uint16(spec.Port), Protocol: routing.Protocol(spec.Protocol)} //nolint:gosec // The port is checked below.
-	l := &listener{Listener: spec, parent: p, socket: socket}
+	l := &listener{Listener: spec, parent: p, balancerPort: socket}
 	var supportedKinds []string
 	switch l.protocol() {
 	case routing.HTTP, routing.HTTPS:
@@ -60,7 +66,8 @@ func readListener(p *parent, spec gatewayv1.Listener) *listener {
 	case routing.TLS:
 		supportedKinds = []string{objectref.TLSRoute}
 		l.host = string(ptr.Deref(spec.Hostname, ""))
-		l.socket.Protocol = routing.HTTPS
+		// TLS and HTTPS listeners can share a port, so both need the same kind of port.
+		l.balancerPort.Protocol = routing.HTTPS
 	case routing.TCP:
 		supportedKinds = []string{objectref.TCPRoute}
 	case routing.UDP:
@@ -122,7 +129,7 @@ func refuseDuplicateNames(p *parent) {
 // If two listeners of one object conflict, both are refused.
 func markConflicts(gateway *parent) {
 	taken := listenerIndex{}
-	for _, p := range append([]*parent{gateway}, gateway.sets...) {
+	for _, p := range append([]*parent{gateway}, gateway.listenerSets...) {
 		refuseDuplicateNames(p)
 		// The refusals are stored only after all are found. Otherwise the second of two conflicting listeners would win.
 		refusals := make([]*fault.Fault, len(p.listeners))
@@ -138,8 +145,10 @@ func markConflicts(gateway *parent) {
 	}
 }
 
-// findRefusal returns a listener's own refusal if it has one. Otherwise it returns the listener's conflict with a listener
-// in taken, or with a listener of the same object that would be accepted if not for this one.
+// findRefusal returns why a listener is not accepted, or nil. It looks for three causes, in this order:
+//   - a fault in the listener itself
+//   - a conflict with a listener in the index, which has the accepted listeners of earlier objects
+//   - a conflict with another listener of the same object, if that other listener has neither of the first two faults
 func findRefusal(l *listener, taken listenerIndex) *fault.Fault {
 	if l.refusal != nil {
 		return l.refusal
@@ -161,17 +170,18 @@ func findRefusal(l *listener, taken listenerIndex) *fault.Fault {
 // listenerIndex finds the listener that has taken a port, or a host on a port.
 type listenerIndex map[listenerKey]*listener
 
-// listenerKey identifies one host on a port. If whole is set, it identifies the port itself.
+// listenerKey identifies one host on a port. If wholePort is set, it identifies the port itself.
 type listenerKey struct {
-	number     uint16
-	udp, whole bool
-	host       string
+	number         uint16
+	udp, wholePort bool
+	host           string
 }
 
 // keys returns the key of the listener's port, and the key of its host on that port.
 func (l *listener) keys() (port, host listenerKey) {
 	udp := l.protocol() == routing.UDP
-	return listenerKey{number: l.socket.Number, udp: udp, whole: true}, listenerKey{number: l.socket.Number, udp: udp, host: l.host}
+	return listenerKey{number: l.balancerPort.Number, udp: udp, wholePort: true},
+		listenerKey{number: l.balancerPort.Number, udp: udp, host: l.host}
 }
 
 // add records that a listener has its host. The first listener on a port also sets the port's protocol.
@@ -189,8 +199,8 @@ func (x listenerIndex) conflict(l *listener) *fault.Fault {
 	return cmp.Or(conflictOf(l, x[port]), conflictOf(l, x[host]))
 }
 
-// conflictOf returns a fault for l if it has the port of other with a different protocol or the same hostname.
-// The other listener may be nil.
+// conflictOf returns the first listener's fault if two listeners have the same port, and either different protocols or
+// the same hostname. The second listener may be nil.
 func conflictOf(l, other *listener) *fault.Fault {
 	if other == nil {
 		return nil
@@ -200,7 +210,7 @@ func conflictOf(l, other *listener) *fault.Fault {
 	switch {
 	case port != otherPort:
 		return nil
-	case l.socket.Protocol != other.socket.Protocol:
+	case l.balancerPort.Protocol != other.balancerPort.Protocol:
 		return fault.New(gatewayv1.ListenerReasonProtocolConflict, "listener %s wants port %d for %s, and listener %s of %s for %s",
 			l.Name, l.Port, l.Protocol, other.Name, other.parent.key, other.Protocol).WithRemedy("move one of the two to another port")
 	case l.host == other.host:
@@ -219,9 +229,9 @@ func isConflict(refusal *fault.Fault) bool {
 	return reason == gatewayv1.ListenerReasonProtocolConflict || reason == gatewayv1.ListenerReasonHostnameConflict
 }
 
-// hostsFor returns the intersection of the listener's hostname and a route's hostnames, sorted.
+// commonHosts returns the intersection of the listener's hostname and a route's hostnames, sorted.
 // Where one name is a wildcard over the other, the result has the narrower name. An empty string means every host.
-func (l *listener) hostsFor(hostnames []gatewayv1.Hostname) []string {
+func (l *listener) commonHosts(hostnames []gatewayv1.Hostname) []string {
 	if len(hostnames) == 0 {
 		return []string{l.host}
 	}

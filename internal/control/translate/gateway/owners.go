@@ -17,6 +17,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// On a shared claim, each host belongs to one namespace. Package hosts decides which, from a list of uses. A use records
+// that one object routes one host. This file lists the uses of Gateway API objects, and applies the decisions to routes
+// and certificates.
+
 // HostUses returns the hosts and certificates that Gateway API objects use on each claim, so that package hosts can decide
 // who owns them. A Gateway with a load balancer of its own is left out, because only Gateway API's own rules apply there.
 func (r *Reading) HostUses(placements map[types.NamespacedName]Placement) map[types.NamespacedName]*ingress.GatewayHosts {
@@ -24,6 +28,7 @@ func (r *Reading) HostUses(placements map[types.NamespacedName]Placement) map[ty
 	byGateway := map[*gatewayv1.Gateway]*ingress.GatewayHosts{}
 	for i, p := range r.gateways {
 		claim := placements[nameOf(p.gateway)].Target
+		// Skip a Gateway that has a load balancer of its own, or has none yet.
 		if r.Requests[i].Claim == "" || claim.Name == "" {
 			continue
 		}
@@ -83,7 +88,7 @@ func hostKeys(r *route, listeners []*listener) []hosts.Key {
 	var names []string
 	for _, l := range listeners {
 		if l.protocol() != routing.TCP && l.protocol() != routing.UDP {
-			names = append(names, l.hostsFor(r.hostnames)...)
+			names = append(names, l.commonHosts(r.hostnames)...)
 		}
 	}
 	slices.Sort(names)
@@ -104,6 +109,7 @@ func (a *attachment) checkOwners(r *route) {
 	anyAllowed := slices.ContainsFunc(keys, a.gateway.owners.Allows)
 	for _, key := range keys {
 		if !a.gateway.owners.Allows(key) {
+			// With no allowed host, the whole route is refused.
 			a.markInvalid(hosts.NotGranted(key), !anyAllowed)
 			return
 		}
@@ -127,9 +133,9 @@ func (r Result) RefusedHosts() iter.Seq2[metav1.Object, fault.Fault] {
 	}
 }
 
-// hostsOn returns the hosts for which a route is served on a listener. It omits the hosts of other namespaces.
-func (a *attachment) hostsOn(r *route, l *listener) []string {
-	names := l.hostsFor(r.hostnames)
+// servedHosts returns the hosts for which a route is served on a listener. It omits the hosts of other namespaces.
+func (a *attachment) servedHosts(r *route, l *listener) []string {
+	names := l.commonHosts(r.hostnames)
 	if l.protocol() == routing.TCP || l.protocol() == routing.UDP {
 		return names
 	}

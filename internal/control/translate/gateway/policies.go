@@ -15,6 +15,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file applies BackendTLSPolicies, which make a proxy connect to a Service with TLS. An ancestor is Gateway API's
+// word for a Gateway under which a policy has a status.
+
 // policies is an index of the BackendTLSPolicies.
 type policies struct {
 	all map[objectref.Ref]*policy
@@ -29,7 +32,8 @@ type policyTarget struct {
 	section string
 }
 
-// policy is one BackendTLSPolicy. checkPolicy fills in the fields after stored when a route first needs the policy.
+// policy is one BackendTLSPolicy. indexPolicies sets its first two fields.
+// checkPolicy fills in the others when a route first needs the policy.
 type policy struct {
 	key    objectref.Ref
 	stored *gatewayv1.BackendTLSPolicy
@@ -69,6 +73,7 @@ func (t *translation) policyFor(backend ingress.ResolvedBackend, gateway types.N
 	}
 	bySection := map[string]*policy{}
 	for _, each := range targets {
+		// The map is nil until the policy has been checked.
 		if each.ancestors == nil {
 			t.checkPolicy(each.policy)
 		}
@@ -114,7 +119,7 @@ func (t *translation) checkPolicy(p *policy) {
 			p.tls.DNSNames = append(p.tls.DNSNames, string(name.Hostname))
 		}
 	}
-	known := ptr.Deref(spec.WellKnownCACertificates, "")
+	wellKnown := ptr.Deref(spec.WellKnownCACertificates, "")
 	switch {
 	case p.unresolved != nil && len(p.tls.CA) == 0:
 		p.refusal = fault.New(gatewayv1.BackendTLSPolicyReasonNoValidCACertificate, "%w", p.unresolved)
@@ -125,10 +130,10 @@ func (t *translation) checkPolicy(p *policy) {
 			WithRemedy("write a DNS name such as api.example.com")
 	case len(p.tls.CA) > 0:
 		// The policy is valid, and uses its own CAs.
-	case known == gatewayv1.WellKnownCACertificatesSystem:
+	case wellKnown == gatewayv1.WellKnownCACertificatesSystem:
 		p.tls.PublicRoots = true
 	default:
-		p.refusal = fault.New(gatewayv1.PolicyReasonInvalid, "validation.wellKnownCACertificates is %q", known).
+		p.refusal = fault.New(gatewayv1.PolicyReasonInvalid, "validation.wellKnownCACertificates is %q", wellKnown).
 			WithRemedy("write System, or name a CA in caCertificateRefs")
 	}
 }

@@ -17,6 +17,10 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
+// This file is the first step of a translation, and runs before the plan. It finds the Gateways that are Berth's, which
+// means that their GatewayClass names Berth's controller. It returns a Request for each, from which the plan chooses a
+// load balancer.
+
 // Reading has Berth's GatewayClasses, Gateways and ListenerSets, with their listeners checked. It is immutable.
 type Reading struct {
 	// Requests has one request for each of Berth's Gateways, oldest first.
@@ -41,11 +45,11 @@ type parent struct {
 	// access has the object's access annotations.
 	access []ingress.Access
 
-	// sets has a Gateway's ListenerSets, oldest first.
-	sets []*parent
+	// listenerSets has a Gateway's ListenerSets, oldest first.
+	listenerSets []*parent
 
-	// set is the object itself if it is a ListenerSet, and otherwise nil.
-	set *gatewayv1.ListenerSet
+	// listenerSet is the object itself if it is a ListenerSet, and otherwise nil.
+	listenerSet *gatewayv1.ListenerSet
 	// refusal is set if a ListenerSet's Gateway does not allow it.
 	refusal *fault.Fault
 }
@@ -53,7 +57,7 @@ type parent struct {
 // allListeners returns a Gateway's own listeners, followed by those of its ListenerSets.
 func (p *parent) allListeners() []*listener {
 	all := slices.Clone(p.listeners)
-	for _, set := range p.sets {
+	for _, set := range p.listenerSets {
 		all = append(all, set.listeners...)
 	}
 	return all
@@ -73,8 +77,8 @@ func Read(source Source) *Reading {
 		className := string(stored.Spec.GatewayClassName)
 		_, hasBerthClass := r.classes[className]
 		// A Gateway that was Berth's stays so while its class is missing. Deleting a class therefore takes nothing down.
-		orphaned := allClasses[className] == nil && (source.Provisioned[nameOf(stored)] || hasBerthStatus(stored))
-		if (hasBerthClass || orphaned) && stored.DeletionTimestamp == nil {
+		lostItsClass := allClasses[className] == nil && (source.Provisioned[nameOf(stored)] || hasBerthStatus(stored))
+		if (hasBerthClass || lostItsClass) && stored.DeletionTimestamp == nil {
 			p := &parent{key: objectref.Of(objectref.Gateway, stored), object: stored, gateway: stored, access: gatewayAccess(stored)}
 			for _, spec := range stored.Spec.Listeners {
 				p.listeners = append(p.listeners, readListener(p, spec))
@@ -129,13 +133,13 @@ func (r *Reading) readListenerSet(set *gatewayv1.ListenerSet) {
 		return
 	}
 	p := &parent{
-		key:     objectref.Of(objectref.ListenerSet, set),
-		object:  set,
-		gateway: owner.gateway,
-		access:  []ingress.Access{ingress.ReadAccess(set.Annotations)},
-		set:     set,
+		key:         objectref.Of(objectref.ListenerSet, set),
+		object:      set,
+		gateway:     owner.gateway,
+		access:      []ingress.Access{ingress.ReadAccess(set.Annotations)},
+		listenerSet: set,
 	}
-	owner.sets = append(owner.sets, p)
+	owner.listenerSets = append(owner.listenerSets, p)
 	r.parents[p.key] = p
 
 	allowedListeners := ptr.Deref(owner.gateway.Spec.AllowedListeners, gatewayv1.AllowedListeners{})
@@ -150,14 +154,14 @@ func (r *Reading) readListenerSet(set *gatewayv1.ListenerSet) {
 	}
 }
 
-// allowsNamespace reports whether the allowedRoutes or allowedListeners of an object in namespace owner allow another object
-// in namespace. A malformed selector allows no namespace.
-func (r *Reading) allowsNamespace(from gatewayv1.FromNamespaces, selector *metav1.LabelSelector, owner, namespace string) bool {
+// allowsNamespace reports whether a parent's allowedRoutes or allowedListeners allow an object from a namespace.
+// parentNamespace is the namespace of the Gateway or ListenerSet. A malformed selector allows no namespace.
+func (r *Reading) allowsNamespace(from gatewayv1.FromNamespaces, selector *metav1.LabelSelector, parentNamespace, namespace string) bool {
 	switch from {
 	case gatewayv1.NamespacesFromAll:
 		return true
 	case gatewayv1.NamespacesFromSame:
-		return namespace == owner
+		return namespace == parentNamespace
 	case gatewayv1.NamespacesFromSelector:
 		parsed, err := metav1.LabelSelectorAsSelector(selector)
 		// A namespace whose labels are not known yet is refused. Otherwise it would match every NotIn rule.
@@ -211,8 +215,8 @@ func (r *Reading) request(p *parent, class *gatewayv1.GatewayClass) Request {
 	var firstRefusal *fault.Fault
 	for _, l := range p.allListeners() {
 		firstRefusal = cmp.Or(firstRefusal, l.refusal)
-		if l.refusal == nil && !slices.Contains(request.Ports, l.socket) {
-			request.Ports = append(request.Ports, l.socket)
+		if l.refusal == nil && !slices.Contains(request.Ports, l.balancerPort) {
+			request.Ports = append(request.Ports, l.balancerPort)
 		}
 	}
 	if len(request.Ports) == 0 {

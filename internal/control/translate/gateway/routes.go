@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
+// This file converts the five kinds of Gateway API route to one form, so that the rest of the package handles only
+// HTTPRoute rules.
+
 // route is an HTTPRoute, GRPCRoute, TLSRoute, TCPRoute or UDPRoute in one common form.
 type route struct {
 	key    objectref.Ref

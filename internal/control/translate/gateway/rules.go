@@ -16,6 +16,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file turns the rules of one route into entries. An entry is the table route for one match of one rule, with no
+// host yet. attach.go copies each entry to every host. A rule's action is its filters and backends.
+
 // ruleSet translates the rules of one route for one listener, and collects the outcome.
 type ruleSet struct {
 	*translation
@@ -42,7 +45,7 @@ type entry struct {
 	rule, match int
 }
 
-// readRules translates a route's rules for one listener, which may be nil. It adds their backends to table.
+// readRules translates a route's rules for one listener, which may be nil. It adds the rules' backends to the given table.
 func (t *translation) readRules(r *route, g *gatewayState, l *listener, table *routing.Table) *ruleSet {
 	set := &ruleSet{translation: t, route: r, gateway: g, listener: l, table: table}
 	var access accessRules

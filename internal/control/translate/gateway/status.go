@@ -17,6 +17,10 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
+// This file is the last step of a translation. It computes the statuses of GatewayClasses, routes and BackendTLSPolicies,
+// and gatewaystatus.go does so for Gateways. A route or a policy has a list of status entries, which several controllers
+// may share. Berth changes only its own entries.
+
 // The most entries that the CRDs allow in a route's status.parents and in a policy's status.ancestors.
 const (
 	maxParents   = 32
@@ -31,8 +35,9 @@ type statusBuilder struct {
 	updates   []Update
 }
 
-// StatusUpdates returns the objects whose status must be written, sorted. The map balancers has the state of each Gateway's
-// load balancer. The updates keep other controllers' entries, and remove Berth's from objects that are no longer Berth's.
+// StatusUpdates returns the objects whose status must be written, sorted. It takes the state of each Gateway's load
+// balancer, by the Gateway's name.
+// The updates keep other controllers' entries. They remove Berth's entries from the objects that are no longer Berth's.
 func (r Result) StatusUpdates(balancers map[types.NamespacedName]BalancerStatus, now time.Time) []Update {
 	if r.state == nil {
 		return nil
@@ -97,6 +102,7 @@ func (b *statusBuilder) updateRoute(r *route) {
 		ref.Kind = new(ptr.Deref(ref.Kind, objectref.Gateway))
 		entry := gatewayv1.RouteParentStatus{ParentRef: ref, ControllerName: berthv1.GatewayController}
 		isSameParent := func(other gatewayv1.RouteParentStatus) bool { return sameParent(other, entry) }
+		// A repeated parentRef gets only one entry.
 		if slices.ContainsFunc(own, isSameParent) {
 			continue
 		}
@@ -174,9 +180,10 @@ func sameAncestor(x, y gatewayv1.PolicyAncestorStatus) bool {
 	return x.ControllerName == y.ControllerName && reflect.DeepEqual(x.AncestorRef, y.AncestorRef)
 }
 
-// mergeEntries replaces Berth's entries in a stored list with the entries in own, and keeps those of other controllers.
+// mergeEntries replaces Berth's entries in a stored list with Berth's new entries, and keeps the entries of other
+// controllers.
 // Existing entries keep their order, so that two controllers do not keep reordering the list. New entries are appended
-// until the list has limit entries. The result is never nil, because the CRDs refuse a null list.
+// until the list reaches the limit. The result is never nil, because the CRDs refuse a null list.
 func mergeEntries[T any](stored, own []T, isOwn func(T) bool, same func(T, T) bool, limit int) []T {
 	result := []T{}
 	for _, entry := range stored {

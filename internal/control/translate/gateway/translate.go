@@ -15,6 +15,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file builds the route tables, once the plan has placed each Gateway on a load balancer. It adds the listeners,
+// attaches the routes from the oldest on, and merges the result into the table that the Ingress translator made for the
+// same load balancer.
+
 // translation is the working state of one call of Translate. StatusUpdates reads it afterwards.
 type translation struct {
 	*Reading
@@ -25,12 +29,12 @@ type translation struct {
 	listenerStates map[*listener]*listenerState
 	// routes has the routes of all kinds, oldest first.
 	routes []*route
-	// routeKindOn has the kind of the routes that name each host on each listener. See checkKindConflict.
-	routeKindOn map[listenerHost]string
+	// routeKindByHost has the kind of the routes that name each host on each listener. See checkKindConflict.
+	routeKindByHost map[listenerHost]string
 	// refused has the objects that exceed a memory limit.
 	refused map[cost.Key]cost.Refusal
-	// closed has the hosts that are closed because a route with an access rule was left out. See limit.go.
-	closed map[closedHost]bool
+	// closedHosts has the hosts that are closed because a route with an access rule was left out. See limit.go.
+	closedHosts map[closedHost]bool
 }
 
 // gatewayState is what the translation knows about one of Berth's Gateways.
@@ -44,9 +48,10 @@ type gatewayState struct {
 	table *routing.Table
 	// owners has the owners of the hosts. It is nil unless the Gateway is on a shared claim.
 	owners *hosts.Owners
-	// client is the certificate that the Gateway presents to TLS backends. If clientName is empty, it presents none.
-	client     routing.Certificate
-	clientName string
+	// clientPair is the certificate that the Gateway presents to TLS backends. If clientPairName is empty, it presents
+	// none.
+	clientPair     routing.Certificate
+	clientPairName string
 	// clientUnresolved tells why the Gateway's clientCertificateRef cannot be used.
 	clientUnresolved *fault.Fault
 }
@@ -68,9 +73,9 @@ func Translate(in Input) Result {
 		t.resolver = in.Resolver
 		t.grants = indexGrants(t.source.Grants)
 		t.policies = indexPolicies(t.source.Policies)
-		t.routeKindOn = map[listenerHost]string{}
+		t.routeKindByHost = map[listenerHost]string{}
 		t.refused = in.Refused
-		t.closed = map[closedHost]bool{}
+		t.closedHosts = map[closedHost]bool{}
 
 		t.addGateways(in)
 		for _, r := range t.routes {
@@ -144,7 +149,7 @@ func newPartialTable() *routing.Table {
 	}
 }
 
-// mergeTables merges each load balancer's Gateway table into its Ingress table, and stores the result in tables.
+// mergeTables merges each load balancer's Gateway table into its Ingress table, and stores the results in the given map.
 // The provider drops what it cannot serve, and mergeTables records those refusals on the listeners and the attachments.
 func (t *translation) mergeTables(in Input, tables map[types.NamespacedName]*routing.Table) {
 	// source identifies a route or a listener on one load balancer. The field listener is empty for a route.
@@ -154,6 +159,7 @@ func (t *translation) mergeTables(in Input, tables map[types.NamespacedName]*rou
 		listener string
 	}
 	refused := map[source]fault.Fault{}
+	// stillServes is true for a route that has at least one open table route left after the provider's refusals.
 	stillServes := map[source]bool{}
 	for _, p := range t.gateways {
 		g := t.gatewayStates[nameOf(p.gateway)]
@@ -196,6 +202,7 @@ func (t *translation) mergeTables(in Input, tables map[types.NamespacedName]*rou
 		for _, a := range r.attachments {
 			key := source{target: a.gateway.Target, object: r.key}
 			if refusal, found := refused[key]; found && a.refusal == nil {
+				// The whole route is refused only if the provider has left none of it open.
 				a.markInvalid(fault.New(gatewayv1.RouteReasonUnsupportedValue, "%w", &refusal), refusal.Closes && !stillServes[key])
 			}
 		}
@@ -206,7 +213,8 @@ func (t *translation) mergeTables(in Input, tables map[types.NamespacedName]*rou
 // together with faults that depend on the state of the load balancers.
 func (t *translation) collectFaults() []fault.Fault {
 	var faults []fault.Fault
-	// add records the faults that are not nil. The Gateway g is the one under which they arose, and may be nil.
+	// add records the faults that are not nil, under a Gateway, which may be nil. The boolean becomes Fault.Closes, and
+	// tells whether the faults stop traffic.
 	add := func(object objectref.Ref, g *gatewayState, closes bool, found ...*fault.Fault) {
 		var gateway objectref.Ref
 		if g != nil {
@@ -214,9 +222,9 @@ func (t *translation) collectFaults() []fault.Fault {
 		}
 		for _, each := range found {
 			if each != nil {
-				addressed := each.OnObject(object, gateway)
-				addressed.Closes = closes
-				faults = append(faults, addressed)
+				onObject := each.OnObject(object, gateway)
+				onObject.Closes = closes
+				faults = append(faults, onObject)
 			}
 		}
 	}
@@ -226,7 +234,7 @@ func (t *translation) collectFaults() []fault.Fault {
 	for _, g := range t.gatewayStates {
 		add(g.key, g, g.Target.Name == "", g.Refusal, g.Obstacle)
 		add(g.key, g, false, g.clientUnresolved)
-		for _, set := range g.sets {
+		for _, set := range g.listenerSets {
 			add(set.key, g, true, set.refusal)
 		}
 	}

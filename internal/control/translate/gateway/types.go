@@ -76,7 +76,7 @@ type Port struct {
 
 // Placement is the plan's answer to a Request.
 type Placement struct {
-	// Target is the key of the claim whose load balancer serves the Gateway, as in ingress.Target.Claim.
+	// Target names the claim whose load balancer serves the Gateway. It equals the Claim of one of the ingress.Targets.
 	// It is zero while no load balancer serves the Gateway.
 	Target types.NamespacedName
 	// ClosedPorts has each requested port that the load balancer does not open, with the reason.

@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file adds each accepted listener to a route table, as a virtual host. A virtual host has the listener's port,
+// hostname, certificates and check of client certificates. Each table route names the virtual host that it is served on.
+
 // listenerState is the outcome of translating one listener.
 type listenerState struct {
 	gateway *gatewayState
@@ -34,10 +37,10 @@ type listenerState struct {
 func (s *listenerState) isUsable() bool { return s.refusal == nil && !s.lacksCertificate }
 
 // addListener adds a listener's virtual host and certificates to the Gateway's table, unless the listener is refused.
-// The index taken has the listeners that are on the load balancer already, and addListener adds this one to it.
+// The index has the listeners that are on the load balancer already. addListener adds an accepted listener to the index.
 func (t *translation) addListener(g *gatewayState, l *listener, taken listenerIndex) *listenerState {
 	state := &listenerState{gateway: g, refusal: l.refusal}
-	if why, closed := g.ClosedPorts[l.socket]; closed && state.refusal == nil {
+	if why, closed := g.ClosedPorts[l.balancerPort]; closed && state.refusal == nil {
 		state.refusal = fault.New(gatewayv1.ListenerReasonPortUnavailable, "listener %s: %w", l.Name, why)
 	}
 	if state.refusal == nil {
@@ -61,7 +64,7 @@ func (t *translation) addListener(g *gatewayState, l *listener, taken listenerIn
 // bareVirtualHost returns the listener's virtual host without any TLS settings.
 func (l *listener) bareVirtualHost() routing.VirtualHost {
 	return routing.VirtualHost{
-		Port:     l.socket.Number,
+		Port:     l.balancerPort.Number,
 		Protocol: l.protocol(),
 		Host:     l.host,
 		Source:   l.parent.key,
@@ -69,8 +72,9 @@ func (l *listener) bareVirtualHost() routing.VirtualHost {
 	}
 }
 
-// markOverlaps marks each pair of HTTPS listeners on one port where one's hostname is a wildcard over the other's.
-// A browser may reuse a connection to one such listener for a host of the other. It covers a Gateway and its ListenerSets.
+// markOverlaps gives the condition OverlappingTLSConfig to both of two HTTPS listeners on one port, if one hostname is a
+// wildcard over the other. A browser may reuse a connection to one such listener for a host of the other.
+// It compares the listeners of one Gateway and its ListenerSets.
 func (t *translation) markOverlaps(gateway *parent) {
 	named := slices.DeleteFunc(gateway.allListeners(), func(l *listener) bool {
 		return !t.listenerStates[l].hasVirtualHost || l.protocol() != routing.HTTPS || l.host == ""
@@ -88,7 +92,7 @@ func (t *translation) markOverlaps(gateway *parent) {
 		// For a.b.test, look for listeners on *.b.test and *.test.
 		_, suffix, found := strings.Cut(l.host, ".")
 		for found {
-			if wider := index[listenerKey{number: l.socket.Number, host: "*." + suffix}]; wider != nil && wider != l {
+			if wider := index[listenerKey{number: l.balancerPort.Number, host: "*." + suffix}]; wider != nil && wider != l {
 				mark(l, wider)
 				mark(wider, l)
 			}
@@ -97,7 +101,7 @@ func (t *translation) markOverlaps(gateway *parent) {
 	}
 }
 
-// addCertificates adds a listener's certificates to the table, and returns their names. It records any fault in state.
+// addCertificates adds a listener's certificates to the table, and returns their names. Any fault goes into the listenerState.
 func (t *translation) addCertificates(state *listenerState, l *listener) (names []string) {
 	refs := ptr.Deref(l.TLS, gatewayv1.ListenerTLSConfig{}).CertificateRefs
 	state.lacksCertificate = true
@@ -123,7 +127,7 @@ func (t *translation) addCertificates(state *listenerState, l *listener) (names 
 }
 
 // resolveCertificate reads the TLS Secret that an object refers to. It returns a name for the table if the Secret exists
-// and may be used, even if its content is broken. A fault has invalidReason, unless a ReferenceGrant is missing.
+// and may be used, even if its content is broken. A fault gets the given reason, unless a ReferenceGrant is missing.
 func (t *translation) resolveCertificate(
 	from objectref.Ref, ref gatewayv1.SecretObjectReference, invalidReason string,
 ) (name string, pair routing.Certificate, _ *fault.Fault) {
@@ -162,7 +166,7 @@ func validationFor(gateway *gatewayv1.Gateway, port gatewayv1.PortNumber) *gatew
 	return frontend.Default.Validation
 }
 
-// clientValidation returns how a listener checks client certificates, or nil if it checks none. It records any fault in state.
+// clientValidation returns how a listener checks client certificates, or nil if it checks none. Any fault goes into the listenerState.
 // If no CA is usable, the result refuses every client.
 func (t *translation) clientValidation(state *listenerState, l *listener) *routing.ClientValidation {
 	spec := validationFor(l.parent.gateway, l.Port)
@@ -205,7 +209,7 @@ func (t *translation) resolveCA(from objectref.Ref, ref gatewayv1.ObjectReferenc
 	return ca, nil
 }
 
-// readClientCertificate stores in g the certificate that the Gateway presents to TLS backends, or the fault in its reference.
+// readClientCertificate records the certificate that a Gateway presents to TLS backends, or the fault in the reference to it.
 func (t *translation) readClientCertificate(g *gatewayState) {
 	backend := tlsOf(g.gateway).Backend
 	if backend == nil || backend.ClientCertificateRef == nil {
@@ -217,6 +221,6 @@ func (t *translation) readClientCertificate(g *gatewayState) {
 		g.clientUnresolved = fault.New(refusal.Reason, "spec.tls.backend.clientCertificateRef: %w", refusal)
 		return
 	}
-	g.clientName = name
-	g.client = pair
+	g.clientPairName = name
+	g.clientPair = pair
 }
