@@ -15,6 +15,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file reads the annotations that keep clients out, or limit their rate. Read, in settings.go, reads the allowlist,
+// because that also applies to a passthrough. A default is a value from the claim's annotationDefaults.
+
 // readAccess reads the denylist, basic auth, external auth and the rate limits.
 func (r *reader) readAccess() {
 	r.settings.deny = readValue(r, "denylist-source-range", parseRanges)
@@ -37,8 +40,9 @@ func (r *reader) readRateLimit() {
 		PerSecond:  r.readNumber("limit-rps", 0, 0, 1e6),
 		PerMinute:  r.readNumber("limit-rpm", 0, 0, 1e6),
 		Concurrent: r.readNumber("limit-connections", 0, 0, 1e6),
-		Burst:      cmp.Or(r.readNumber("limit-burst-multiplier", 5, 0, 1000), 5),
-		Exempt:     readValue(r, "limit-allowlist", parseRanges),
+		// A multiplier of 0 means the default too.
+		Burst:  cmp.Or(r.readNumber("limit-burst-multiplier", 5, 0, 1000), 5),
+		Exempt: readValue(r, "limit-allowlist", parseRanges),
 	}
 	if limit.PerSecond+limit.PerMinute+limit.Concurrent > 0 {
 		r.settings.rateLimit = &limit
@@ -98,6 +102,7 @@ func (r *reader) checkHashes(users map[string]secret.Bytes) {
 		return
 	}
 	subject := fmt.Sprintf("the password of %d of the %d users in %s", unusable, len(users), r.describe("auth-secret"))
+	// The other users can still log in, so this fault closes no route.
 	r.report(ReasonInvalid, false, subject, firstErr)
 }
 
@@ -109,6 +114,7 @@ func (r *reader) dropAuthDefaults() {
 	replacesURL := r.values["auth-url"].isOnIngress() && r.Defaults["auth-url"] != ""
 	if optsOut || replacesURL {
 		maps.DeleteFunc(r.values, func(name string, v value) bool {
+			// auth-realm stays, because it belongs to basic auth.
 			return !v.isOnIngress() && strings.HasPrefix(name, "auth-") && name != "auth-realm"
 		})
 	}
@@ -153,6 +159,7 @@ func (r *reader) readExternalAuth() {
 func parseHeaderNames(text string) ([]string, error) {
 	names := splitList(text)
 	for _, name := range names {
+		// Only the name is being checked, so any valid value will do.
 		if err := routing.CheckHeader(name, "x"); err != nil {
 			return nil, err
 		}

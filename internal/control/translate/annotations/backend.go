@@ -12,6 +12,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file reads how a proxy connects to an Ingress's backends: the balancing, the protocol and the proxy-ssl
+// annotations. A Service can have TLS settings of its own, and BackendSettings.Apply combines the two.
+
 // BackendSettings are an Ingress's settings for connecting to its backends. The zero value changes nothing.
 type BackendSettings struct {
 	// UseClusterIP is true if requests go to the Service's cluster IP in place of its endpoints.
@@ -49,13 +52,17 @@ func (s BackendSettings) Apply(backend routing.Backend, serverName string, verif
 			backend.TLS = &merged
 		}
 	case s.protocol != "" && !asksForTLS:
+		// backend-protocol names a protocol without TLS, which overrides the Service's appProtocol.
 		backend.TLS = nil
 	case asksForTLS || serviceUsesTLS && s.tls != nil:
+		// backend-protocol asks for TLS, or the proxy-ssl annotations refine the TLS that the Service asks for. If
+		// neither the Service nor a proxy-ssl annotation says otherwise, no SNI is sent, as in ingress-nginx.
 		merged := *cmp.Or(s.tls, &routing.BackendTLS{NoSNI: !serviceUsesTLS})
 		if serviceUsesTLS {
 			serverName = backend.TLS.ServerName
 		}
 		merged.ServerName = cmp.Or(merged.ServerName, serverName)
+		// Apply the default only if the annotations neither ask for verification nor switch it off.
 		if verifyByDefault && merged.CA == nil && !merged.PublicRoots && !s.verifyOff {
 			merged.PublicRoots = true
 			// SNI is on by default here, because most public servers need it to pick the right certificate.
@@ -129,7 +136,8 @@ func (r *reader) readBackendTLS() *routing.BackendTLS {
 	return config
 }
 
-// loadBackendSecret puts the Secret's client certificate into the config, if the Secret has one. With verify, it adds the CA too.
+// loadBackendSecret puts the Secret's client certificate into the config, if the Secret has one.
+// If the backend is to be verified, it adds the Secret's CA too.
 func (r *reader) loadBackendSecret(config *routing.BackendTLS, secretText string, verify bool) error {
 	data, hidden, err := r.findSecret(secretText)
 	if err != nil {

@@ -9,6 +9,10 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// The catalogue lists every ingress-nginx annotation, and what Berth does with it. Both the reader and the manual's table
+// come from it. This file also checks the keys of a claim's annotationDefaults, which give an annotation a value for
+// every Ingress that lacks it.
+
 // The prefixes of ingress-nginx's annotations. If an Ingress sets one name under both, the value under Prefix wins.
 const (
 	Prefix    = "nginx.ingress.kubernetes.io/"
@@ -82,6 +86,7 @@ func lookup(name string) (entry Annotation, known bool) {
 	for line := range strings.Lines(catalogue) {
 		if len(line) > len(name) && line[len(name)] == ' ' && strings.HasPrefix(line, name) {
 			entry = parseEntry(line)
+			// A name that contains a space could match a line's name and flags together. Such a name is not known.
 			return entry, entry.Name == name
 		}
 	}
@@ -119,6 +124,7 @@ func CheckDefault(key string) error {
 	entry, known := lookup(name)
 	switch {
 	case TakesDefault(name):
+		// The key itself was refused above, but would be accepted without its prefix.
 		return fault.Errorf("the key has a prefix").WithRemedy("write %s, with no prefix", name)
 	case !known:
 		return unknownNameError(name, hstsKeys()...)

@@ -12,6 +12,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file parses the URLs that a proxy itself calls: auth-url and mirror-target. It checks their form. Package ingress
+// then checks that the Ingress's namespace may call the host.
+
 // Destination is the server that an auth URL or a mirror URL names.
 type Destination struct {
 	// Subject names the annotation, for messages.
@@ -68,6 +71,7 @@ func parseDestination(text string, known variables) (d *Destination, hostHeader,
 			rest = hostPlaceholder + after
 		}
 	}
+	// The authority ends at the path, the query or a variable. The added slash makes sure that an end is found.
 	end := strings.IndexAny(rest+"/", "/?$")
 	authority, path := rest[:end], rest[end:]
 	// A variable that directly follows the host would extend the host, unless its value always starts with a slash.
@@ -98,7 +102,7 @@ func parseDestination(text string, known variables) (d *Destination, hostHeader,
 	return d, hostHeader, requestTarget(template, path), nil
 }
 
-// requestTarget returns the part of a URL's template that follows the authority. The argument path is the text of that part.
+// requestTarget returns the part of a URL's template that follows the authority. The caller passes that part's text as path.
 func requestTarget(wholeURL routing.Template, path string) routing.Template {
 	if path == "" || path[0] == '?' {
 		path = "/" + path

@@ -5,6 +5,15 @@
 // Start in settings.go. Read there parses one Ingress's annotations into Settings.
 // Settings.Filters, in filters.go, then builds the filters of each route.
 //
+// Terms, besides those in the glossary:
+//   - name: an annotation's key without its prefix.
+//   - default: a value in the claim's annotationDefaults, which applies to each Ingress that lacks the annotation.
+//   - compatibility: the claim's setting "compatibility: IngressNginx", which applies ingress-nginx's own defaults.
+//   - login: basic auth or external auth.
+//   - template: text with nginx variables, such as $host, that the proxy fills in for each request.
+//   - hidden: said of a Secret or ConfigMap that the user of a command may not list. It is assumed to be valid.
+//   - problem: a fault, in the names of fields and variables.
+//
 // These files serve all annotations:
 //   - catalogue.go and catalogue.txt list every annotation, and what Berth does with it.
 //   - names.go recognises access rules and misspelt names.

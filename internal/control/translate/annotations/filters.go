@@ -8,6 +8,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file builds one route's filters from the Settings that Read has parsed. A login is basic auth or external auth. An
+// ACME solver is the path on which cert-manager answers a CA's challenges.
+
 // RouteContext is what Filters needs to know about one route of the Ingress.
 type RouteContext struct {
 	// Path is how the route matches requests. WrittenPath is the path as the Ingress's rule has it.
@@ -64,6 +67,7 @@ func (s *Settings) Filters(route RouteContext) []routing.Filter {
 	case s.allow != nil:
 		all.add(routing.Filter{SourceRanges: &routing.SourceRanges{Allow: s.allow}})
 	}
+	// The proxy sees no requests in a passthrough, so only the source ranges can apply.
 	if route.Path.Type == routing.PathPassthrough {
 		return all
 	}
@@ -125,6 +129,7 @@ func (s *Settings) authentication(route RouteContext) *routing.Authentication {
 func (s *Settings) redirectAndRewrite(route RouteContext) (*routing.Redirect, routing.Filter) {
 	switch {
 	case route.Path.Type == routing.PathFallback:
+		// A default backend has no path to rewrite.
 		return s.redirect, routing.Filter{}
 	case route.Berth.ReplacePrefix != nil || !s.Rewrites(route.WrittenPath):
 		return s.redirect, routing.Filter{ReplacePrefix: route.Berth.ReplacePrefix}
@@ -144,8 +149,10 @@ func (s *Settings) redirectAndRewrite(route RouteContext) (*routing.Redirect, ro
 }
 
 // splitRequestHeaders divides the changes to a request's headers into two phases, as nginx does.
-// The input filter runs before any login. It has the more_set_input_headers and more_clear_input_headers, server-snippet's first.
-// The changes in forBackend, such as proxy_set_header, come after the login, so only the backend sees them.
+// The returned filter runs before any login. It has the changes of more_set_input_headers and more_clear_input_headers,
+// with those of server-snippet first.
+// The returned list has the other changes, such as proxy_set_header. They come after the login, so only the backend sees
+// them.
 func (s *Settings) splitRequestHeaders(route RouteContext) (input routing.Filter, forBackend []routing.TemplatedHeader) {
 	var fromAnnotations []routing.TemplatedHeader
 	if s.upstreamVhost != nil {
@@ -193,7 +200,7 @@ func (s *Settings) headersFilter(route RouteContext, forBackend []routing.Templa
 }
 
 // finishHeaders returns a copy of the headers in which $service_name and $service_port have the route's values.
-// The overrides are the changes of a berth.dev annotation. They win, so a header that they also change is left out.
+// A berth.dev annotation wins over ingress-nginx's, so a header that is also among the overrides is left out.
 func (route RouteContext) finishHeaders(headers []routing.TemplatedHeader, overrides *routing.HeaderChanges) []routing.TemplatedHeader {
 	var finished []routing.TemplatedHeader
 	for _, header := range headers {
@@ -236,6 +243,7 @@ func (s *Settings) addForwardingFilters(all *filterList, route RouteContext) {
 		affinity.Path = cmp.Or(affinity.Path, defaultCookiePath(route.WrittenPath))
 		all.add(routing.Filter{Affinity: &affinity})
 	} else {
+		// upstream-hash-by applies only if there is no affinity cookie.
 		all.add(routing.Filter{HashBy: s.hashBy})
 	}
 	if route.MirrorBackend != "" {

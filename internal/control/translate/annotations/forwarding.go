@@ -10,6 +10,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file reads the annotations that control how a request is forwarded: body limits, timeouts, retries, mirrors, error
+// pages, affinity and canaries. "Compatibility" is the claim's setting compatibility: IngressNginx. Without it, a missing
+// annotation leaves the proxy's own behavior as it is.
+
 const mebibyte = 1 << 20
 
 // nginxDefault returns ingress-nginx's default for a setting if the claim asks for compatibility, and otherwise 0.
@@ -63,11 +67,13 @@ func (r *reader) readBodyLimits() {
 // parseSize parses a size such as 512k, 8m or 1g into bytes. The result is a pointer, so that a size of 0 differs from no value.
 func parseSize(text string) (*int64, error) {
 	unit := text[len(text)-1] | 0x20 // This bit makes a letter lower case.
+	// k, m and g shift the number by 10, 20 and 30 bits. With no unit, the shift is 0.
 	shift := 10 * (strings.IndexByte("kmg", unit) + 1)
 	if shift > 0 {
 		text = text[:len(text)-1]
 	}
 	n, err := strconv.ParseInt(text, 10, 64)
+	// The upper bound keeps the shifted number from overflowing.
 	if err != nil || n < 0 || n > 1<<(62-shift) {
 		return nil, fault.Remedyf("write a size such as 512k, 8m or 1g, or 0 for no limit")
 	}
@@ -113,6 +119,7 @@ func parseRetries(text string) (*routing.Retries, error) {
 	return retries, nil
 }
 
+// readHashBy reads upstream-hash-by, the text whose hash picks a request's endpoint.
 func (r *reader) readHashBy() {
 	key := r.readTemplate("upstream-hash-by")
 	if key == nil {
@@ -145,6 +152,7 @@ func (r *reader) readAccessLog() {
 	}
 	earlierProblems := len(r.settings.Problems)
 	on := r.readBool("enable-access-log", true)
+	// readBool has reported no fault, so the value is valid.
 	if len(r.settings.Problems) == earlierProblems {
 		r.addForwardingFilter(routing.Filter{AccessLog: &routing.AccessLog{On: on}})
 	}

@@ -87,6 +87,7 @@ func (r *reader) parseHostHeader(text string) (routing.Template, error) {
 func (r *reader) readLocationReplacement() *routing.Replacement {
 	from, _ := r.readText("proxy-redirect-from")
 	to, _ := r.readText("proxy-redirect-to")
+	// "off" and "default" are nginx's keywords, and not text to replace.
 	hasFrom := from != "" && from != "off" && from != "default"
 	hasTo := to != "" && to != "off"
 	switch {
@@ -188,6 +189,7 @@ func isValidOrigin(origin string) bool {
 	if origin == "*" || origin == "null" {
 		return true
 	}
+	// Replace a leading wildcard label with a letter, so that any star that is left is out of place.
 	parsed, err := url.Parse(strings.Replace(origin, "://*.", "://x.", 1))
 	if err != nil || parsed.Scheme == "" || parsed.Host == "" {
 		return false

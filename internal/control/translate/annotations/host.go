@@ -44,6 +44,7 @@ func (r *reader) readClientCertificate() {
 		Pass:       r.readBool("auth-tls-pass-certificate-to-upstream", false),
 	}
 	if mode == "off" {
+		// The author expects clients to be checked by name, but no certificate would be asked for.
 		if rule.Subject != "" {
 			r.reportInvalid("auth-tls-match-cn", fault.Errorf("auth-tls-verify-client is off").WithRemedy("remove one of the two"))
 		}

@@ -93,9 +93,10 @@ func normalizeName(name string) string {
 	return strings.ReplaceAll(strings.ToLower(name), "_", "-")
 }
 
-// IsSimilar reports whether at most two edits turn a into b. An edit inserts, deletes or replaces one byte.
+// IsSimilar reports whether at most two edits turn one string into the other. An edit inserts, deletes or replaces one byte.
 func IsSimilar(a, b string) bool { return isWithinEdits(a, b, 2) }
 
+// isWithinEdits reports whether the edit distance between two strings is at most the given number.
 func isWithinEdits(a, b string, edits int) bool {
 	for a != "" && b != "" && a[0] == b[0] {
 		a, b = a[1:], b[1:]

@@ -9,6 +9,10 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// This file collects an Ingress's annotations and the claim's defaults, and words their faults. A default is a value in
+// the claim's annotationDefaults. A name is a key without its prefix. The catalogue, in catalogue.txt, says which names
+// exist, and which must close the routes if their value is bad.
+
 // The reasons of the faults in Settings.Problems.
 const (
 	ReasonInvalid     = "InvalidAnnotation"
@@ -95,7 +99,7 @@ func (r *reader) collectAnnotation(key, name, text string) {
 	}
 }
 
-// report adds a fault to the settings. The subject names what is at fault, and why has the cause and the remedy.
+// report adds a fault to the settings. The subject names what is at fault, and the error has the cause and the remedy.
 // If closes is true, the fault closes the Ingress's routes. Otherwise the message says that the subject is ignored.
 func (r *reader) report(reason string, closes bool, subject string, why error) {
 	effect := "is ignored"

@@ -9,6 +9,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file reads the annotations for redirects, aliases, regular expressions and rewrites. "Compatibility" is the
+// claim's setting compatibility: IngressNginx, which applies ingress-nginx's own defaults.
+
 // readHTTPSRedirect reads whether and how plain HTTP is redirected to HTTPS. The claim's compatibility changes the defaults.
 func (r *reader) readHTTPSRedirect() {
 	s := r.settings
@@ -16,6 +19,7 @@ func (r *reader) readHTTPSRedirect() {
 	s.forceSSLRedirect = r.readBool("force-ssl-redirect", false)
 	s.httpsRedirect = *routing.ToHTTPS(443)
 	s.httpsRedirect.StripSlash = !r.readBool("preserve-trailing-slash", !r.Compatible)
+	// A CA fetches an ACME challenge over plain HTTP, so those paths are not redirected.
 	s.httpsRedirect.SpareSolver = true
 	if r.readBool("use-port-in-redirects", !r.Compatible) {
 		s.httpsRedirect.Port = cmp.Or(r.HTTPSPort, 443)
@@ -70,7 +74,7 @@ func (r *reader) readAliases() {
 }
 
 // RegexIntent records whether an Ingress's author has made clear if its paths are regular expressions.
-// Package ingress needs to know, because a protected path that is matched literally by mistake would let requests bypass its access rule.
+// Package ingress needs to know, because a path that is matched literally by mistake would let requests bypass its access rule.
 type RegexIntent int
 
 // The values of RegexIntent.

@@ -11,6 +11,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file has the entry point, Read, and its input and output. Read parses the annotations once for each Ingress.
+// Settings.Filters, in filters.go, then uses the result for each of the Ingress's routes.
+
 // Objects looks up the Secrets and ConfigMaps that annotations name. It sees only the Ingress's own namespace.
 type Objects interface {
 	Secret(name string) (map[string][]byte, Presence)
@@ -78,7 +81,8 @@ type Settings struct {
 	AppRoot *routing.Redirect
 	// Canary is nil unless the Ingress is a canary.
 	Canary *routing.Canary
-	// LegacyCanary is true if an affinity cookie does not keep a client on the canary or off it.
+	// LegacyCanary is true if affinity-canary-behavior is "legacy". An affinity cookie then does not decide whether a
+	// client goes to the canary.
 	LegacyCanary bool
 	// Auth and Mirror are the destinations of auth-url and mirror-target. Each is nil if its annotation is missing or invalid.
 	Auth, Mirror *Destination
@@ -126,6 +130,7 @@ func Read(annotations map[string]string, c Context) Settings {
 	var s Settings
 	r := &reader{Context: c, values: map[string]value{}, used: map[string]bool{}, settings: &s}
 	r.collect(annotations)
+	// With no annotations, only compatibility would set anything, by applying ingress-nginx's defaults.
 	if len(r.values) == 0 && !c.Compatible {
 		return s
 	}
@@ -180,11 +185,11 @@ func (s *Settings) Rewrites(path string) bool {
 }
 
 // TLSSecrets returns the names of the Secrets in auth-tls-secret and proxy-ssl-secret. A name is empty if its annotation is not set.
-// The memory estimate needs them, because a table has a copy of the first for each host, and of the second for each backend.
+// The memory estimate needs them, because a table copies auth-tls-secret for each host, and proxy-ssl-secret for each backend.
 func (s *Settings) TLSSecrets() (forClients, forBackends string) {
-	nameIn := func(annotation string) string {
+	secretName := func(annotation string) string {
 		text := s.values[annotation].text
 		return text[strings.LastIndexByte(text, '/')+1:]
 	}
-	return nameIn("auth-tls-secret"), nameIn("proxy-ssl-secret")
+	return secretName("auth-tls-secret"), secretName("proxy-ssl-secret")
 }

@@ -36,7 +36,8 @@ func (r *reader) readSnippet(name string) routing.TemplatedHeaders {
 
 // snippetParser collects the header changes of one snippet.
 type snippetParser struct {
-	// known grows, because auth_request_set defines a variable for later directives.
+	// known has the variables that are replaced during parsing. It grows, because auth_request_set defines a variable for
+	// later directives.
 	known variables
 	// forAuthRequest is true for an auth-snippet, which may change only the request to the auth service.
 	forAuthRequest bool
@@ -84,6 +85,7 @@ func (p *snippetParser) translate(name string, args []string) error {
 			if args[1] == "" {
 				return nil // nginx adds no header that has an empty value.
 			}
+			// As in nginx, add_header skips error responses unless it ends in "always".
 			return p.add(&p.headers.Response, routing.TemplatedHeader{Name: args[0], Append: true, OnlySuccess: !always}, args[1])
 		}
 	case "more_set_headers", "more_clear_headers", "proxy_hide_header":
@@ -123,7 +125,7 @@ func (p *snippetParser) defineAuthVariable(variable, source string) bool {
 	return true
 }
 
-// addEach adds a change for each argument of the form "Name: value" or "Name". Each change starts as a copy of header.
+// addEach adds a change for each argument of the form "Name: value" or "Name". Each change starts as a copy of the given header.
 // If setsValues is false, the changes remove their headers.
 func (p *snippetParser) addEach(to *[]routing.TemplatedHeader, header routing.TemplatedHeader, args []string, setsValues bool) error {
 	for _, arg := range args {

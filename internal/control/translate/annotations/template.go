@@ -8,6 +8,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// A template is text with nginx variables, such as "https://$host$request_uri". This file parses the text into literal
+// parts and variables. A few variables are replaced at once, and the proxy fills in the rest for each request.
+
 // The proxy does not know these two variables. RouteContext.finishHeaders replaces them, once the route's backend is known.
 const (
 	varService     routing.Variable = "service_name"

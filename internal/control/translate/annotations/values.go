@@ -15,6 +15,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file parses the common types of value. Each read method takes an annotation's name without its prefix, uses the
+// claim's default if the Ingress lacks the annotation, and reports a fault for a bad value.
+
 // maxNumber is the upper bound for numbers that have no natural limit.
 const maxNumber = math.MaxInt32
 
@@ -27,6 +30,7 @@ func (r *reader) readText(name string) (text string, set bool) {
 		return "", false
 	}
 	firstRead := !r.used[name]
+	// Report an empty value only once. An empty snippet is harmless, so it is not reported.
 	if v.text == "" && firstRead && closesOnFault(name) && !strings.HasSuffix(name, "snippet") {
 		r.reportInvalid(name, fault.Errorf("it is empty").WithRemedy("give it a value, or remove it"))
 	}
@@ -115,6 +119,7 @@ func parseRanges(text string) ([]netip.Prefix, error) {
 	var ranges []netip.Prefix
 	for _, item := range items {
 		network, err := netip.ParsePrefix(item)
+		// A single IP becomes a range that has only that IP.
 		if address, addressErr := netip.ParseAddr(item); addressErr == nil && address.Zone() == "" {
 			network, err = address.Prefix(address.BitLen())
 		}
