@@ -22,6 +22,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file starts nginx and applies each new route table to it: render the table, write the files, and reload if the
+// text has changed. If nginx refuses to load a line that belongs to a route, that route is rejected: the table is
+// rendered again with the route closed, so that one bad route does not block the others.
+
 // minReloadInterval is the shortest time between two updates that reload nginx. Changes in between are batched.
 const minReloadInterval = 500 * time.Millisecond
 
@@ -34,21 +38,22 @@ type instance struct {
 	reloads atomic.Uint64
 
 	process *supervisor.Process
-	// alive is cancelled when nginx has exited. goroutines tracks the goroutines that end with it.
+	// alive is cancelled, by calling markExited, when nginx has exited. goroutines tracks the goroutines that run until
+	// then.
 	alive      context.Context
-	exited     context.CancelCauseFunc
+	markExited context.CancelCauseFunc
 	goroutines sync.WaitGroup
 
-	// input holds the table that nginx serves, and served is its rendering. resolver is the DNS server of the workers
-	// that accept connections now.
-	input    input
-	served   *config
-	resolver *resolver
-	reloaded time.Time
+	// input holds the table that nginx serves, and served is that table's rendering. resolver is the DNS server of the
+	// workers that accept connections now. lastReload is zero if the next reload need not wait for minReloadInterval.
+	input      input
+	served     *config
+	resolver   *resolver
+	lastReload time.Time
 	// configUncertain is set after a change failed half-way, when nginx may run a configuration other than served.
 	configUncertain bool
-	// rejectedRoutes holds the routes that nginx rejected. Each stays closed until it or its backends' TLS settings
-	// change.
+	// rejectedRoutes holds the routes that nginx rejected, by name. Each stays closed until the route or the TLS
+	// settings of its backends change.
 	rejectedRoutes map[string]routeState
 }
 
@@ -60,8 +65,8 @@ type routeState struct {
 
 func stateOf(table *routing.Table, name string) routeState {
 	state := routeState{route: table.Routes[name]}
-	for _, share := range state.route.Backends {
-		state.tls = append(state.tls, table.Backends[share.Name].TLS)
+	for _, weighted := range state.route.Backends {
+		state.tls = append(state.tls, table.Backends[weighted.Name].TLS)
 	}
 	return state
 }
@@ -69,7 +74,7 @@ func stateOf(table *routing.Table, name string) routeState {
 // Driver returns a driver that runs nginx. program is a path, or a name on PATH.
 func Driver(program string, settings Settings) supervisor.Driver {
 	return func(ctx context.Context, launch supervisor.Launch, table *routing.Table) (supervisor.Instance, error) {
-		in := input{table: table, addresses: map[string][]netip.AddrPort{}, root: os.Geteuid() == 0}
+		in := input{table: table, addresses: map[string][]netip.AddrPort{}, runsAsRoot: os.Geteuid() == 0}
 		for _, socket := range launch.Sockets {
 			if supervisor.Multipath(socket.File) {
 				return nil, fmt.Errorf("listener %q has a Multipath TCP socket, which nginx cannot inherit; open it with plain TCP",
@@ -101,15 +106,16 @@ func Driver(program string, settings Settings) supervisor.Driver {
 			program: path, launch: launch, workers: newWorkers(launch.Logger), access: accessLog{backlog: make(chan []byte, 2048)},
 			input: in, served: &config{}, rejectedRoutes: map[string]routeState{},
 		}
-		n.alive, n.exited = context.WithCancelCause(context.Background())
+		n.alive, n.markExited = context.WithCancelCause(context.Background())
 		n.goroutines.Go(func() { n.access.run(n.alive, launch.AccessLog) })
 		if err := n.apply(ctx, in); err != nil {
+			// With a cancelled context, Stop kills nginx and does not wait for requests.
 			cancelled, cancel := context.WithCancel(ctx)
 			cancel()
 			n.Stop(cancelled)
 			return nil, err
 		}
-		n.reloaded = time.Time{}
+		n.lastReload = time.Time{}
 		n.goroutines.Go(func() { n.workers.killHungWorkers(n.alive, n.process) })
 		return n, nil
 	}
@@ -145,7 +151,7 @@ func (n *instance) Update(ctx context.Context, table *routing.Table) error {
 
 func (n *instance) Retire(ctx context.Context) error {
 	n.input.retiring = true
-	n.reloaded = time.Time{}
+	n.lastReload = time.Time{}
 	return n.apply(ctx, n.input)
 }
 
@@ -153,7 +159,7 @@ func (n *instance) Stop(ctx context.Context) {
 	if n.process != nil {
 		n.process.Stop(ctx, syscall.SIGQUIT)
 	}
-	n.exited(nil)
+	n.markExited(nil)
 	n.goroutines.Wait()
 	n.workers.close()
 }
@@ -202,7 +208,7 @@ func (n *instance) apply(ctx context.Context, in input) error {
 		if len(in.rejected) == before {
 			if n.resolver != nil {
 				n.resolver.set(n.served.upstreams)
-				_, _ = writeFiles(n.launch.Dir, n.served) // The first error says more.
+				_, _ = writeFiles(n.launch.Dir, n.served) // The error that is returned below is the more useful one.
 			}
 			return err
 		}
@@ -227,9 +233,11 @@ func (n *instance) serve(ctx context.Context, in input, next *config) error {
 	if err != nil {
 		return err
 	}
-	// nginx checks its cached certificates against their files once in each second.
+	// nginx checks its cached certificates against their files once in each second. So a replaced certificate is in use
+	// from just after the next whole second.
 	cacheExpiry := time.Now().Truncate(time.Second).Add(time.Second + 20*time.Millisecond)
-	// Update the current workers first, because new workers begin with their endpoints.
+	// Give the current workers the new endpoints first. After a reload, the new workers start with the endpoints that
+	// the current workers have.
 	if n.resolver != nil {
 		if err := n.resolver.await(ctx, n.resolver.set(next.upstreams)); err != nil {
 			return err
@@ -241,11 +249,11 @@ func (n *instance) serve(ctx context.Context, in input, next *config) error {
 		}
 		return nil
 	}
-	if err := sleepUntil(ctx, n.reloaded.Add(minReloadInterval)); err != nil {
+	if err := sleepUntil(ctx, n.lastReload.Add(minReloadInterval)); err != nil {
 		return err
 	}
-	// A new upstream is empty until nginx has resolved it, and would fail the first requests. So the first reload has
-	// its endpoints written into the file, and a second reload takes them out.
+	// A new upstream is empty until nginx has resolved it, and would fail the first requests. So a first reload lists
+	// the new upstreams' endpoints in the file, and a second reload removes those lines.
 	in.seeded = map[string]bool{}
 	var added []string
 	for name := range next.upstreams {
@@ -267,7 +275,7 @@ func (n *instance) serve(ctx context.Context, in input, next *config) error {
 		return err
 	}
 	n.configUncertain = false
-	n.reloaded = time.Now()
+	n.lastReload = time.Now()
 	n.workers.stopOldest(n.process)
 	return nil
 }
@@ -302,12 +310,15 @@ func (n *instance) load(ctx context.Context, c *config) error {
 			err = n.workers.await(ctx)
 		}
 	}
-	refusal, isRejection := errors.AsType[*rejection](err)
+	rejected, isRejection := errors.AsType[*rejection](err)
+	// After a rejection, nginx still runs its earlier configuration. After anything else, even success, the
+	// configuration counts as uncertain until serve has finished all its steps.
 	if !isRejection {
 		n.configUncertain = true
-	} else if line := refusal.line - 1; line >= 0 && line < len(c.routes) {
+	} else if line := rejected.line - 1; line >= 0 && line < len(c.routes) {
 		directive, _, _ := strings.Cut(c.text[line], " ")
-		// A line inside a map block starts with a key, which may hold a tenant's text, and not with a directive.
+		// A line inside a map block starts with a key and not with a directive. The key may hold a tenant's text, which
+		// must not be logged, so a fixed description takes its place.
 		if strings.Contains(directive, `"`) || directive == "default" {
 			directive = "new prefix"
 		}
@@ -325,7 +336,8 @@ func (n *instance) load(ctx context.Context, c *config) error {
 
 // start runs nginx on the supervisor's sockets, and waits for its workers.
 func (n *instance) start(ctx context.Context) error {
-	// The variable NGINX lists inherited sockets. nginx uses it to pass them on during a binary upgrade.
+	// The environment variable NGINX lists the descriptors of inherited sockets, which start at 3. nginx itself uses
+	// the variable to pass its sockets on during a binary upgrade.
 	inherited := ""
 	for i := range n.launch.Sockets {
 		inherited += fmt.Sprint(3+i, ";")
@@ -347,7 +359,7 @@ func (n *instance) start(ctx context.Context) error {
 		<-process.Done()
 		cancel(exited)
 		if started.Load() {
-			n.exited(exited)
+			n.markExited(exited)
 		}
 	})
 	if err := n.workers.await(ctx); err != nil {

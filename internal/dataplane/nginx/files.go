@@ -9,6 +9,10 @@ import (
 	"strings"
 )
 
+// This file manages the files that nginx.conf refers to. A file's name starts with its kind: "host" is a symbolic link
+// to the key pair that one host serves, "pair" is a certificate chain with its key, "ca" holds a backend's CA, and
+// "users" is a password file.
+
 // writeFiles writes the files that a configuration names. Each host's certificate file is a symbolic link to a key
 // pair, and is replaced atomically. rotated reports whether a host's existing key pair was replaced.
 func writeFiles(dir string, c *config) (rotated bool, err error) {
@@ -31,12 +35,12 @@ func writeFiles(dir string, c *config) (rotated bool, err error) {
 		target := "pair-" + digest(string(content))
 		link := filepath.Join(dir, name)
 		draft := filepath.Join(dir, "draft-link")
-		if was, _ := os.Readlink(link); was != target && err == nil {
+		if oldTarget, _ := os.Readlink(link); oldTarget != target && err == nil {
 			err = errors.Join(write(target, content), os.RemoveAll(draft), os.Symlink(target, draft))
 			if err == nil {
 				err = os.Rename(draft, link)
 			}
-			rotated = rotated || was != ""
+			rotated = rotated || oldTarget != ""
 		}
 	}
 	if err != nil {

@@ -8,6 +8,9 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/supervisor"
 )
 
+// This file finds single workers that have hung. The supervisor's watchdog would miss them, because any other worker
+// can answer its pings.
+
 // livenessReply is what a worker logs when its event loop handles SIGUSR1, the signal to reopen logs. That signal
 // serves as a liveness check, because a request cannot be sent to a chosen worker.
 const livenessReply = "reopening logs"
@@ -33,16 +36,16 @@ func (w *workers) beginLivenessCheck() (toSignal, hung []int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	missed := map[int]int{}
-	anyServes := false
+	anotherAnswered := false
 	for _, each := range w.generations {
 		for pid, accepting := range each.accepting {
 			count, known := w.missed[pid]
-			anyServes = anyServes || accepting && known && count == 0
+			anotherAnswered = anotherAnswered || accepting && known && count == 0
 			missed[pid] = count + 1
 		}
 	}
 	for pid, count := range missed {
-		if anyServes && count > supervisor.HungAfter {
+		if anotherAnswered && count > supervisor.HungAfter {
 			hung = append(hung, pid)
 			missed[pid] = 1
 		} else {

@@ -11,6 +11,7 @@ import (
 // would stall nginx.
 type accessLog struct {
 	backlog chan []byte
+	// size is the number of bytes in backlog.
 	size    atomic.Int64
 	dropped atomic.Uint64
 }

@@ -12,6 +12,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
+// This file is the entry point of rendering. The render_*.go files each add one part of nginx.conf; start with
+// render_http.go and render_route.go.
+
 // Paths are relative to the instance's folder.
 const (
 	configFile   = "nginx.conf"
@@ -27,12 +30,15 @@ type input struct {
 	addresses map[string][]netip.AddrPort
 	// streamModule is the file to load, if the module is not built in.
 	streamModule string
-	root         bool
-	retiring     bool
-	// rejected names the routes that nginx has rejected. They are rendered as closed routes.
+	// runsAsRoot is true if Berth itself runs as root. nginx would then switch its workers to another user by default.
+	runsAsRoot bool
+	// retiring makes nginx close each client connection after its next response, in preparation for a drain.
+	retiring bool
+	// rejected names the routes whose lines nginx refused to load in an earlier attempt. They are rendered as closed
+	// routes.
 	rejected map[string]bool
-	// seeded names the upstreams whose endpoints are also written into the file. Those serve until nginx has resolved
-	// the upstream.
+	// seeded names the upstreams whose endpoints are also written into the file. nginx uses those endpoints until it
+	// has resolved the upstream.
 	seeded map[string]bool
 }
 
@@ -56,7 +62,9 @@ func (c *config) String() string { return strings.Join(c.text, "\n") + "\n" }
 type renderer struct {
 	input
 	*config
-	// declared holds the declarations of the upstreams and rate limit zones that the HTTP routes use.
+	// declared holds the declarations of the upstreams and rate limit zones that the HTTP routes use. variables and
+	// locations collect the routes' map blocks and location blocks. zones has the names of the declared rate limit
+	// zones.
 	declared             lines
 	capabilities         capability.Provider
 	variables, locations textPool
@@ -81,7 +89,7 @@ func render(in input) *config {
 	if streams && in.streamModule != "" {
 		r.add("load_module " + quote(in.streamModule) + ";")
 	}
-	if in.root {
+	if in.runsAsRoot {
 		r.add("user root;") // Workers read keys from a private folder.
 	}
 	r.add(fmt.Sprintf(`
@@ -117,9 +125,12 @@ func unmapIPv4(from, to string) string {
 	return fmt.Sprintf(`map $%s $%s { "~^::ffff:(?<%[2]s_4>[0-9.]+)$" $%[2]s_4; default $%[1]s; }`, from, to)
 }
 
-// declareListenerNames declares $listener for the access log.
+// declareListenerNames declares $listener, the listener's name for the access log. The caller passes either HTTP and
+// HTTPS, or TCP and UDP, in that order.
 func (r *renderer) declareListenerNames(protocols ...routing.Protocol) {
 	streams := protocols[0] == routing.TCP
+	// The map's key is the port. In the stream block it includes the protocol, since TCP and UDP can share a port
+	// number.
 	subject := "$server_port"
 	if streams {
 		subject += "$protocol"

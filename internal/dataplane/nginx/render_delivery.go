@@ -9,8 +9,13 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// rateLimit returns the directives that apply a rate limit. Every zone is keyed by $limited, which each location sets,
-// because nginx keeps a zone across a reload only if its key is unchanged.
+// This file renders the filters that control how a request gets to a backend: rate limits, session affinity, canaries,
+// timeouts and retries. The functions pass the route's name along, so that the route can be closed if nginx rejects
+// one of its lines.
+
+// rateLimit returns the directives that apply a rate limit. A zone is the shared memory in which nginx counts requests.
+// Every zone is keyed by $limited, which each location sets, because nginx keeps a zone across a reload only if its key
+// is unchanged. $limited is the client's address, or is empty for an exempt client, which nginx then does not count.
 func (r *renderer) rateLimit(route string, limit *routing.RateLimit) string {
 	const maxBurst = 1 << 20
 	exempt := r.variable(route, "geo", "$client", geoEntries(limit.Exempt))
@@ -27,6 +32,7 @@ func (r *renderer) rateLimit(route string, limit *routing.RateLimit) string {
 		if rate == 0 {
 			continue
 		}
+		// The unit is r/s for the first rate, and r/m for the second.
 		text += "limit_req zone=" + zone("limit_req", fmt.Sprintf(" rate=%dr/%c", rate, "sm"[i]))
 		if burst := min(uint64(rate)*uint64(limit.Burst), maxBurst); burst > 0 {
 			text += fmt.Sprintf(" burst=%d nodelay", burst)
@@ -34,22 +40,23 @@ func (r *renderer) rateLimit(route string, limit *routing.RateLimit) string {
 		text += ";\n"
 	}
 	if limit.Concurrent > 0 {
-		text += fmt.Sprintf("limit_conn %s %d;\n", zone("limit_conn", ""), min(limit.Concurrent, 65535))
+		text += fmt.Sprintf("limit_conn %s %d;\n", zone("limit_conn", ""), min(limit.Concurrent, 65535)) // nginx's maximum.
 	}
 	return text
 }
 
-// cookieVariable declares a variable with a cookie's value. The variable is empty unless that matches the expression in
-// value.
-func (r *renderer) cookieVariable(route, name, value string) string {
+// cookieVariable declares a variable with the value of the named cookie. The variable is empty unless the whole value
+// matches the regular expression valueRegex.
+func (r *renderer) cookieVariable(route, name, valueRegex string) string {
 	capture := namePlaceholder + "_value"
-	entry := `"~(?:^|;) *` + pattern(name) + "=(?<" + capture + ">" + value + `) *(?:;|$)" $` + capture + ";"
+	entry := `"~(?:^|;) *` + escapeRegex(name) + "=(?<" + capture + ">" + valueRegex + `) *(?:;|$)" $` + capture + ";"
 	return r.variable(route, "map", "$http_cookie", entry)
 }
 
 // affinity returns the key to hash for session affinity, which is the client's cookie or else a new random value. It
 // also returns the Set-Cookie header for a client that sent no cookie.
 func (r *renderer) affinity(route string, affinity *routing.Affinity) (key string, cookie headerSetting) {
+	// A new cookie gets the value of $request_id, which is 32 random hexadecimal digits.
 	sent := r.cookieVariable(route, affinity.Cookie, "[0-9a-f]{32}")
 	key = r.variable(route, "map", bare(sent), `"" $request_id; default `+bare(sent)+";")
 	attributes := ""
@@ -78,12 +85,12 @@ func (r *renderer) affinity(route string, affinity *routing.Affinity) (key strin
 	}
 }
 
-// withCanary returns a route's backends, with its canary added if the canary has endpoints. index is nginx text that
-// gives the position of the backend chosen for a request.
+// withCanary returns a route's backends, with the route's canary added if the canary has endpoints. choice is nginx
+// text, a number or a variable, that gives the position in that list of the backend chosen for a request.
 func (r *renderer) withCanary(
 	name string, route routing.Route, backends []routing.WeightedBackend,
-) (all []routing.WeightedBackend, index string) {
-	index = r.split(name, backends)
+) (all []routing.WeightedBackend, choice string) {
+	choice = r.chooseByWeight(name, backends)
 	var canary *routing.Canary
 	var affinity *routing.Affinity
 	for _, each := range route.Filters {
@@ -91,41 +98,44 @@ func (r *renderer) withCanary(
 		affinity = cmp.Or(each.Affinity, affinity)
 	}
 	if canary == nil || len(route.Backends) == 0 || len(usableEndpoints(r.table.Backends[canary.Backend].Endpoints, true)) == 0 {
-		return backends, index
+		return backends, choice
 	}
-	usual := quote(index)
-	canaryIndex := fmt.Sprint(len(backends))
+	usualChoice := quote(choice)
+	canaryPosition := fmt.Sprint(len(backends))
 	splitKey := "${request_id}"
 	if canary.Sticky && affinity != nil {
 		splitKey, _ = r.affinity(name, affinity)
 	}
 	switch {
-	case canary.Weight == 0 || canary.Total == 0:
+	case canary.Weight == 0 || canary.Total == 0: // Only the cookie or the header can choose the canary.
 	case canary.Weight >= canary.Total:
-		index = canaryIndex
+		choice = canaryPosition
 	default:
 		// The suffix "canary" makes this choice independent of the choice among the usual backends.
-		part := max(1, uint64(canary.Weight)*10000/uint64(canary.Total))
-		isCanary := r.variable(name, "split_clients", quote(splitKey+"canary"), fmt.Sprintf("%d.%02d%% 1;\n* 0;", part/100, part%100))
-		index = r.variable(name, "map", bare(isCanary), "1 "+canaryIndex+"; default "+usual+";")
+		hundredths := max(1, uint64(canary.Weight)*10000/uint64(canary.Total))
+		isCanary := r.variable(name, "split_clients", quote(splitKey+"canary"),
+			fmt.Sprintf("%d.%02d%% 1;\n* 0;", hundredths/100, hundredths%100))
+		choice = r.variable(name, "map", bare(isCanary), "1 "+canaryPosition+"; default "+usualChoice+";")
 	}
+	// Each override wraps the choice so far. So the header wins over the cookie, and both win over the weight.
 	overrideBy := func(subject, entries string) {
-		index = r.variable(name, "map", quote(subject), entries+"\ndefault "+quote(index)+";")
+		choice = r.variable(name, "map", quote(subject), entries+"\ndefault "+quote(choice)+";")
 	}
-	overrides := `"~^always$" ` + canaryIndex + `; "~^never$" ` + usual + ";"
+	overrides := `"~^always$" ` + canaryPosition + `; "~^never$" ` + usualChoice + ";"
 	if canary.Cookie != "" {
 		overrideBy(r.cookieVariable(name, canary.Cookie, "always|never"), overrides)
 	}
 	if canary.HeaderValue != "" {
-		overrides = quote("~^"+pattern(canary.HeaderValue)+"$") + " " + canaryIndex + ";"
+		overrides = quote("~^"+escapeRegex(canary.HeaderValue)+"$") + " " + canaryPosition + ";"
 	}
 	if canary.Header != "" {
 		overrideBy(originalHeader("http_", canary.Header), overrides)
 	}
-	return append(slices.Clone(backends), routing.WeightedBackend{Name: canary.Backend, Weight: 1}), index
+	return append(slices.Clone(backends), routing.WeightedBackend{Name: canary.Backend, Weight: 1}), choice
 }
 
-// hashKeyID returns text that differs for routes that hash by different keys.
+// hashKeyID identifies what a route hashes by. Unlike the hash key itself, the result has no numbered variables, so it
+// stays the same when other routes change.
 func hashKeyID(route routing.Route) (text string) {
 	for _, each := range route.Filters {
 		if each.HashBy != nil {

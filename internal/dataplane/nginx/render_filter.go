@@ -14,8 +14,12 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// expand turns a template into nginx text for use inside quotes. The route's check has already refused the variables
-// that nginx lacks.
+// This file renders redirects, path replacements, basic auth, CORS and response rewrites. The method filters in
+// render_route.go calls these functions. A parameter called path is a reference to the nginx variable that holds the
+// request's path after the earlier filters.
+
+// expand turns a template into nginx text for use inside quotes. checkRoute has already closed any route that uses a
+// variable which nginx lacks.
 func expand(template routing.Template) string {
 	text := ""
 	for _, part := range template {
@@ -56,6 +60,8 @@ func checkSettings(f routing.Filter) error {
 	case f.Authentication != nil && f.Authentication.Basic != nil:
 		text = append(text, f.Authentication.Basic.Realm)
 		for user, hash := range f.Authentication.Basic.Users {
+			// A colon would end the name in the password file. Turn it into a control character, so that the test below
+			// finds it.
 			text = append(text, strings.ReplaceAll(user, ":", "\n"), string(hash))
 		}
 	}
@@ -88,11 +94,11 @@ func (r *renderer) redirect(name string, route routing.Route, to *routing.Redire
 	return text + fmt.Sprintf("if (%s) { return %d %s; }\n", condition, to.Status, quote(location))
 }
 
-// refuseHiddenDots answers 400 to a path with a disguised dot segment, which a backend could follow out of a new
-// prefix.
+// refuseHiddenDots answers 400 to a path with a hidden dot segment, such as /a/..;/b. Filters that replace a prefix
+// need it, because a backend that resolves the segment would leave the new prefix.
 const refuseHiddenDots = "if ($hides_dots) { return 400; }\n"
 
-// escapedPath returns a path in its escaped form. The route's check has already shown that the path is valid.
+// escapedPath returns a path in its escaped form. checkRoute has already shown that the path is valid.
 func escapedPath(path string) string {
 	var target message.Request
 	_ = target.SetTarget(http.MethodGet, "", path)
@@ -102,22 +108,28 @@ func escapedPath(path string) string {
 // replacePrefix declares a variable with the path after the route's prefix has been replaced.
 func (r *renderer) replacePrefix(name string, route routing.Route, change *routing.ReplacePrefix, path string) string {
 	with := escapedPath(change.With)
-	rest := fmt.Sprintf(`"~^(?:/[^/]*+){%d}(?<%s_rest>/.*)" `, strings.Count(strings.TrimRight(route.Path.Value, "/"), "/"), namePlaceholder)
-	stem := strings.TrimSuffix(literal(strings.TrimSuffix(with, "/")), `"`)
-	return r.variable(name, "map", bare(path), rest+stem+"${"+namePlaceholder+`_rest}";`+"\ndefault "+literal(with)+";")
+	// The map's key skips as many segments as the route's prefix has, and captures the rest of the path. Its value is
+	// the new prefix followed by that rest. The closing quote of the new prefix is cut off, to put the capture inside
+	// the quotes.
+	key := fmt.Sprintf(`"~^(?:/[^/]*+){%d}(?<%s_rest>/.*)" `, strings.Count(strings.TrimRight(route.Path.Value, "/"), "/"), namePlaceholder)
+	openPrefix := strings.TrimSuffix(literal(strings.TrimSuffix(with, "/")), `"`)
+	return r.variable(name, "map", bare(path), key+openPrefix+"${"+namePlaceholder+`_rest}";`+"\ndefault "+literal(with)+";")
 }
 
+// replacePath declares a variable that always holds the new path.
 func (r *renderer) replacePath(name string, change *routing.ReplacePath) string {
 	return r.variable(name, "map", "$nothing", "default "+literal(escapedPath(change.With))+";")
 }
 
+// basicAuth adds a password file, and returns the directives that ask for a password.
 func (r *renderer) basicAuth(auth *routing.BasicAuth) string {
 	var users []byte
 	for _, user := range slices.Sorted(maps.Keys(auth.Users)) {
 		users = fmt.Appendf(users, "%s:%s\n", user, []byte(auth.Users[user]))
 	}
 	realm := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(auth.Realm)
-	if realm == "off" { // To nginx that realm means that no password is needed.
+	// To nginx, the realm "off" means that no password is needed. A client reads the escaped form as the same word.
+	if realm == "off" {
 		realm = `of\f`
 	}
 	return "auth_basic " + literal(realm) + ";\nauth_basic_user_file " + r.file("users", users) + ";\n"
@@ -126,19 +138,21 @@ func (r *renderer) basicAuth(auth *routing.BasicAuth) string {
 // cors returns the directive that answers preflight requests, and the CORS response headers.
 func (r *renderer) cors(route string, cors *routing.CORS) (text string, settings []headerSetting) {
 	origin := "*"
-	var allowed []string
+	// conditions is empty if every origin is allowed. Otherwise it holds one variable, which is 1 for an allowed
+	// origin.
+	var conditions []string
 	if !slices.Contains(cors.Origins, "*") {
 		var entries []string
 		for _, each := range cors.Origins {
-			expression := strings.Replace(pattern(each), pattern("://*"), pattern("://")+"[a-z0-9-]+", 1)
+			expression := strings.Replace(escapeRegex(each), escapeRegex("://*"), escapeRegex("://")+"[a-z0-9-]+", 1)
 			entries = append(entries, quote("~*^"+expression+"$")+" 1;")
 		}
 		origin = "${http_origin}"
-		allowed = []string{r.variable(route, "map", "$http_origin", strings.Join(entries, "\n"))}
+		conditions = []string{r.variable(route, "map", "$http_origin", strings.Join(entries, "\n"))}
 	}
 	add := func(name, value string, wanted bool) {
 		if wanted && value != "" {
-			settings = append(settings, headerSetting{name: "Access-Control-" + name, value: value, conditions: allowed})
+			settings = append(settings, headerSetting{name: "Access-Control-" + name, value: value, conditions: conditions})
 		}
 	}
 	add("Allow-Origin", origin, true)
@@ -147,11 +161,12 @@ func (r *renderer) cors(route string, cors *routing.CORS) (text string, settings
 	add("Allow-Headers", escapeDollars(strings.Join(cors.Headers, ", ")), true)
 	add("Expose-Headers", escapeDollars(strings.Join(cors.Expose, ", ")), true)
 	add("Max-Age", fmt.Sprint(int64(cors.MaxAge/time.Second)), true)
-	if allowed != nil {
+	if conditions != nil {
 		settings = append(settings, headerSetting{name: "Vary", value: "Origin", appends: true})
 	}
-	subject := quote(strings.Join(allowed, "") + ":${request_method}")
-	allowedOptions := quote("~^" + strings.Repeat("1", len(allowed)) + ":OPTIONS$")
+	// A preflight request is an OPTIONS request from an allowed origin.
+	subject := quote(strings.Join(conditions, "") + ":${request_method}")
+	allowedOptions := quote("~^" + strings.Repeat("1", len(conditions)) + ":OPTIONS$")
 	preflight := r.variable(route, "map", subject, allowedOptions+" 1;")
 	return "if (" + bare(preflight) + ") { return 204; }\n", settings
 }
@@ -172,7 +187,7 @@ func responseRewrites(route routing.Route) string {
 			}
 			from := expand(change.From)
 			to := expand(change.To)
-			if i == 1 { // nginx overlooks the dot before a cookie's domain.
+			if i == 1 { // nginx ignores a leading dot in a cookie's domain.
 				from = strings.TrimPrefix(from, ".")
 				to = strings.TrimPrefix(to, ".")
 			}

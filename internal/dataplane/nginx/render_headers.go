@@ -8,6 +8,13 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file renders request and response headers. Its main nginx variables are:
+//   - $peer, the address at the other end of the connection, and $trusted, which is 1 if the peer is a trusted proxy;
+//   - $client, which is the peer, or the client that a trusted proxy names in X-Forwarded-For;
+//   - $secure, which is 1 if the client used HTTPS;
+//   - $sent_for, $sent_host, $sent_port and $sent_proto, the values of the X-Forwarded headers for the backend;
+//   - $vouched_NAME, the request header NAME if a trusted proxy sent it, and otherwise empty.
+
 // declareForwarding declares who the client is, and the forwarded headers and access log fields that describe it.
 func (r *renderer) declareForwarding() {
 	r.add(unmapIPv4("remote_addr", "client") + "\n" + unmapIPv4("realip_remote_addr", "peer"))
@@ -34,6 +41,8 @@ map $secure $client_scheme { 1 https; default http; }`)
 		declareTrusted("vouched_"+variableOf(name), variableOf(name), "$http_"+variableOf(name), "")
 	}
 	if r.table.AccessLog {
+		// $id keeps a trusted proxy's request ID. $status_number is 0 if no response was sent, which nginx reports as
+		// 000 or 499.
 		r.add(`
 map "$trusted:$http_x_request_id" $id { "~^1:.{1,128}$" $http_x_request_id; default $request_id; }
 map $status $status_number { "~^0|^499$" 0; default $status; }
@@ -43,6 +52,7 @@ log_format berth escape=json '{"time":"$time_iso8601","level":"INFO","msg":"requ
 			`"route":"$route_key","source":"$route_source","endpoint":"$upstream_addr"}';`)
 		r.declareListenerNames(routing.HTTP, routing.HTTPS)
 	}
+	// These are the default headers, which every location inherits unless its route changes headers.
 	headers := r.requestHeaders(nil, nil) + "\n" + r.responseHeaders(nil, nil)
 	r.add(headers)
 	for line := range strings.Lines(headers) {
@@ -94,6 +104,7 @@ func (r *renderer) requestHeaders(changes []*routing.HeaderChanges, settings []h
 	add("Connection", "$upgrading")
 	add("Upgrade", "$upgrade")
 	add("TE", "$trailers")
+	// An empty value makes nginx drop the header.
 	add("Proxy", `""`)
 	add("Proxy-Connection", `""`)
 	add("HTTP2-Settings", `""`)
@@ -113,6 +124,7 @@ func (r *renderer) requestHeaders(changes []*routing.HeaderChanges, settings []h
 	}
 	var text []string
 	for _, header := range r.applySettings(applyHeaderChanges(headers, changes), settings, "http_") {
+		// A request needs a Host header, so a route cannot remove it.
 		if strings.EqualFold(header.Name, "Host") && header.Value == `""` {
 			header.Value = "$authority"
 		}
@@ -128,7 +140,9 @@ func (r *renderer) responseHeaders(changes []*routing.HeaderChanges, settings []
 		headers = append(headers, routing.Header{Name: "X-Request-ID", Value: "$id"})
 	}
 	var text []string
+	// nginx hides these headers of the backend's response, unless it is told to pass them.
 	passed := []string{"Server", "Date", "X-Accel-Buffering"}
+	// replacing collects the settings that overwrite a header, and the appends that come before such a setting.
 	var replacing []headerSetting
 	for i, each := range settings {
 		replaced := slices.ContainsFunc(settings[i:], func(later headerSetting) bool {
@@ -155,7 +169,8 @@ func (r *renderer) responseHeaders(changes []*routing.HeaderChanges, settings []
 }
 
 // headerSetting sets or appends to a header. value is nginx text for use inside quotes. The setting applies only if
-// every variable in conditions is 1.
+// every variable in conditions is 1. A setting is needed where the result depends on the request; fixed changes use
+// applyHeaderChanges.
 type headerSetting struct {
 	name, value string
 	conditions  []string
@@ -180,6 +195,7 @@ func (r *renderer) templatedSettings(route string, headers []routing.TemplatedHe
 		if header.OnlySecure {
 			next.conditions = append(next.conditions, "${secure}")
 		}
+		// The expression lists the statuses to which nginx's add_header applies without "always".
 		if header.OnlySuccess && source != "http_" {
 			next.conditions = append(next.conditions, r.variable(route, "map", "$status", `"~^(?:20[0146]|30[1-478])$" 1;`))
 		}
@@ -209,6 +225,7 @@ func (r *renderer) applySettings(headers []routing.Header, settings []headerSett
 			before = headers[i].Value
 			headers = slices.Delete(headers, i, i+1)
 		}
+		// Join the two values with a comma. If either is empty, the result is the other one alone.
 		if each.appends {
 			earlier := r.variable("", "map", "$host", "default "+before+";")
 			joined := r.variable("", "map", bare(earlier), `"" `+value+";\ndefault "+quote(earlier+", "+each.value)+";")
@@ -219,11 +236,11 @@ func (r *renderer) applySettings(headers []routing.Header, settings []headerSett
 	return headers
 }
 
-// when returns a configuration word that gives value if every condition is 1, and otherwise gives the last argument.
-func (r *renderer) when(conditions []string, value, otherwise string) string {
+// when returns a configuration word whose value is ifMet if every condition is 1, and ifNotMet in any other case.
+func (r *renderer) when(conditions []string, ifMet, ifNotMet string) string {
 	if len(conditions) == 0 {
-		return value
+		return ifMet
 	}
-	body := strings.Repeat("1", len(conditions)) + " " + value + ";\ndefault " + otherwise + ";"
+	body := strings.Repeat("1", len(conditions)) + " " + ifMet + ";\ndefault " + ifNotMet + ";"
 	return quote(r.variable("", "map", quote(strings.Join(conditions, "")), body))
 }

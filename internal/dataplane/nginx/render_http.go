@@ -7,8 +7,21 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file renders the http block and its one server block. nginx's maps choose the route and backend for a request
+// (see render_route.go), and the server block then jumps to the location that serves that backend.
+
 // httpSettings are the fixed directives of the http block. They stream every body, so that none is written to a file.
-// $manner is the kind of request: plain, events, upgrade or grpc.
+// They also declare these variables:
+//   - $dollar is a dollar sign, for which nginx has no escape. $nothing is empty, for places that need some variable.
+//   - $upgrade is the Upgrade header for the backend, and $upgrading is the matching Connection header. An upgrade to
+//     h2c is dropped, because nginx would tunnel the later HTTP/2 requests past the routes and their access rules.
+//   - $unnamed_server is "nginx" if a backend answered without a Server header. responseHeaders adds it as that header.
+//   - $trailers is the TE header for the backend. Only the value "trailers" is passed on.
+//   - $manner is the kind of request: upgrade, grpc (but not gRPC-Web), events (server-sent events) or plain. Each kind
+//     has its own location, since the kinds differ in timeouts and protocol.
+//   - $authority is the Host header for the backend. It is the client's own header if that names $host, give or take
+//     case, a final dot and a port. Otherwise it is built from $host, so the backend sees the host that chose the
+//     route.
 const httpSettings = `
 error_log stderr error;
 client_body_temp_path tmp;
@@ -67,7 +80,7 @@ func forGRPC(text string) string { return strings.ReplaceAll("\n"+text, "\nproxy
 // addHTTPBlock adds the http block, which serves the HTTP and HTTPS listeners and the status page.
 func (r *renderer) addHTTPBlock() {
 	keepAlive := r.settings.KeepAliveSeconds
-	if r.retiring {
+	if r.retiring { // A drain is coming, so close each connection after its next response.
 		keepAlive = 0
 	}
 	r.add("http {\ninclude " + resolverFile + ";")
@@ -90,12 +103,13 @@ func (r *renderer) addHTTPBlock() {
 	r.add("}")
 }
 
-// namePlaceholder marks where a variable's name or a location's number goes, until that is known. quote removes this
-// byte, so a tenant's text never holds it.
+// namePlaceholder marks where a variable's name or a location's number goes, until that is known. The function quote
+// strips this byte from a tenant's text, so the text cannot be mistaken for the placeholder.
 const namePlaceholder = "\x00"
 
-// variable declares an nginx variable and returns a reference to it, such as ${v3}. kind is map, geo or split_clients.
-// Identical declarations share one variable. If nginx rejects the declaration, the named route is closed.
+// variable declares an nginx variable and returns a reference to it, such as ${v3}. kind is map, geo or split_clients,
+// subject is the block's input, and body holds its entries. Identical declarations share one variable. If nginx rejects
+// the declaration, the named route is closed. The name is empty for a variable that belongs to no single route.
 func (r *renderer) variable(route, kind, subject, body string) string {
 	return fmt.Sprintf("${v%d}", r.variables.number(fmt.Sprintf("%s %s $%s {\n%s\n}", kind, subject, namePlaceholder, body), route))
 }
@@ -118,15 +132,23 @@ func (r *renderer) addServer() {
 		}
 	}
 	if hasListener(r.table, routing.HTTPS) {
-		// With valid=0s, nginx checks a cached key pair against its file once in each second.
+		// With valid=0s, nginx checks a cached key pair against its file once in each second, because it measures the
+		// age of a cache entry in whole seconds.
 		r.add("ssl_certificate $certificate;\nssl_certificate_key $certificate;\nssl_certificate_cache max=128 inactive=10m valid=0s;")
 	}
 	if r.table.AccessLog {
 		r.add("access_log /dev/stdout berth;")
 	}
 	if len(r.zones) > 0 {
-		r.add(`set $limited "";`) // The routes that would set it may all be closed.
+		// The rate limit zones are keyed by $limited, and nginx refuses a variable that nothing sets. The routes that
+		// would set it may all be closed, so set it here too.
+		r.add(`set $limited "";`)
 	}
+	// Refuse a malformed path, and a path that could bypass an access rule. Then jump to the location for the chosen
+	// backend ($place) and the kind of request ($manner). With no route, $place is "none", which gets the 404.
+	//
+	// A backend with no endpoints has only the placeholder endpoint, to which every connection fails. @failed turns
+	// that 502 into a 503.
 	r.add(fmt.Sprintf(`
 error_page 502 = @failed;
 if ($malformed) { return 400; }

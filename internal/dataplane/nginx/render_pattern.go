@@ -13,14 +13,20 @@ import (
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
+// This file renders patterns and rewrites. A pattern is a route's path that is a regular expression or a string prefix,
+// as ingress-nginx's annotations allow. A map that chooses a route gives the route's number, or "closed" for a 503, or
+// "long" for a 414.
+
 // limitedRegexPrefix starts every regular expression that comes from a tenant, and limits PCRE's backtracking. When
 // PCRE gives up, a map takes its default.
 const limitedRegexPrefix = "~(*LIMIT_MATCH=200000)(*LIMIT_RECURSION=20000)"
 
-// captureMark is a placeholder for the start of a capture's name. It is replaced after the expression has been quoted.
+// captureMark stands for the start of a capture's name until the expression has been quoted. namePlaceholder cannot be
+// used earlier, because the function quote strips it.
 const captureMark = "\x01"
 
-// pcre returns the dialect of nginx's regular expressions. group opens a capture group.
+// pcre returns the dialect of nginx's regular expressions. group returns the text that opens a capture group. NonASCII
+// matches the bytes of one UTF-8 character, each raw or percent-encoded.
 func pcre(group func(int) string) pathregex.Dialect {
 	return pathregex.Dialect{NonASCII: `(?:[\x80-\xff]|%[89a-f].)(?:[\x80-\xbf]|%[89ab].)*+`, Group: group}
 }
@@ -48,21 +54,24 @@ func pathKey(path routing.PathMatch) (string, error) {
 	return quote(key), nil
 }
 
-// withPatterns declares a variable that tries a host's own routes in the matcher's order, and falls back to otherwise.
-// If none of the routes has a pattern, it returns otherwise unchanged.
-func (r *renderer) withPatterns(names []string, numbers map[string]int, otherwise string) string {
+// withPatterns declares a variable that tries the named routes of one host in the order of Berth's own matcher. If no
+// route matches, the variable has the value of fallback. If none of the routes has a pattern, withPatterns declares
+// nothing and returns fallback.
+func (r *renderer) withPatterns(names []string, numbers map[string]int, fallback string) string {
 	if !slices.ContainsFunc(names, func(name string) bool { return capability.IsPattern(r.table.Routes[name].Path) }) {
-		return otherwise
+		return fallback
 	}
 	slices.SortStableFunc(names, func(x, y string) int {
 		return cmp.Compare(pathregex.Rank(r.table.Routes[y].Path), pathregex.Rank(r.table.Routes[x].Path))
 	})
 	var body []string
+	// Matching a very long path against this host's expressions would cost too much, so such a path gets a 414.
 	if longest := r.router.Ingress.LongestPath(r.table.Routes[names[0]].Host); longest > 0 {
 		body = append(body, quote(fmt.Sprintf("~^.{%d}", longest+1))+" long;")
 	}
 	// Nobody can tell which requests an unusable expression would have matched. So all later routes of its namespace
-	// are closed.
+	// are closed, and so is the fallback. Otherwise those routes would get requests that the broken route should have
+	// checked.
 	closedOwners := map[string]bool{}
 	for _, name := range names {
 		route := r.table.Routes[name]
@@ -75,7 +84,7 @@ func (r *renderer) withPatterns(names []string, numbers map[string]int, otherwis
 		switch {
 		case path.Type == routing.PathRegex && (err != nil || r.rejected[name]):
 			closedOwners[route.Owner] = true
-			otherwise = "closed"
+			fallback = "closed"
 			continue
 		case path.Type == routing.PathRegex:
 			// Declare the expression alone too, so that a rejection by nginx points at this route only.
@@ -90,7 +99,8 @@ func (r *renderer) withPatterns(names []string, numbers map[string]int, otherwis
 		}
 		body = append(body, key+" "+answer+";")
 	}
-	text := strings.Join(append(body, `"~^" `+quote(otherwise)+";", "default closed;"), "\n")
+	// "~^" matches every path. So the default applies only when PCRE gives up, and the request then gets a 503.
+	text := strings.Join(append(body, `"~^" `+quote(fallback)+";", "default closed;"), "\n")
 	return r.variable("", "map", "$path", text)
 }
 
@@ -120,6 +130,8 @@ func (r *renderer) rewrite(name string, route routing.Route, rewrite *routing.Re
 		}
 	}
 	entry := strings.ReplaceAll(quote(limitedRegexPrefix+expression)+" "+quote(to), captureMark, namePlaceholder+"_")
+	// A path that the expression does not match stays as it is. If PCRE gives up, the default "/.." leads to the 400
+	// below.
 	rewritten = r.variable(name, "map", bare(path), entry+";\n"+`"~^" `+quote(path)+";\n"+`default "/..";`)
 	escapesFolder := r.variable(name, "map", bare(rewritten), quote(hiddenDots)+" 1;")
 	return "if (" + bare(escapesFolder) + ") { return 400; }\n", rewritten, nil

@@ -11,8 +11,13 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
+// This file chooses a request's route by port, then host, then path. A virtual host is a Gateway listener with its
+// routes. An outline is the result of match.Router.Flatten for one port: an ordered list of hosts, each with its path
+// rules. It is nil for a port that no Gateway uses. $plain_route is the number of the matching Ingress route.
+
 // matchPorts declares $route, the number of the request's route, and $refused, which is not empty if the path could
-// bypass an access rule. On a port with virtual hosts, those are tried before the Ingress routes.
+// bypass an access rule. On a port with virtual hosts, the virtual hosts are tried before the Ingress routes. numbers
+// has the number of each route, by name.
 func (r *renderer) matchPorts(numbers map[string]int, checks bypassChecks) {
 	routes := map[uint16]string{}
 	refusals := map[uint16]string{}
@@ -49,6 +54,7 @@ func (r *renderer) matchPorts(numbers map[string]int, checks bypassChecks) {
 	r.byPort("$route", routes, "$plain_route")
 }
 
+// byPort declares the named variable, with a value for each listed port and a default for the other ports.
 func (r *renderer) byPort(variable string, values map[uint16]string, otherwise string) {
 	r.add("map $server_port " + variable + " {\ndefault " + quote(otherwise) + ";")
 	for _, port := range slices.Sorted(maps.Keys(values)) {
@@ -69,7 +75,7 @@ func (r *renderer) byHost(outline []match.HostRules, valueOf func(match.HostRule
 		case !validHost(hostRules.Host):
 			continue
 		case hostRules.MultiLabel:
-			key = quote(`~*^=.+` + pattern(hostRules.Host[1:]) + "$")
+			key = quote(`~*^=.+` + escapeRegex(hostRules.Host[1:]) + "$")
 		}
 		body = append(body, key+" "+valueOf(hostRules)+";")
 	}
@@ -81,12 +87,13 @@ func (r *renderer) matchRules(hostRules match.HostRules, numbers map[string]int)
 	if hostRules.UsesIngress {
 		return "${plain_route}"
 	}
-	if hostRules.Stream {
+	if hostRules.Stream { // This host wants TLS passthrough, which Berth does not offer with nginx.
 		return "closed"
 	}
 	return r.byPath(hostRules.Rules, numbers)
 }
 
+// numberOf returns a route's number, or "none" if there is no such route. A request with the route "none" gets a 404.
 func numberOf(numbers map[string]int, route string) string {
 	if number, found := numbers[route]; found {
 		return strconv.Itoa(number)

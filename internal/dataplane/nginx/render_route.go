@@ -13,9 +13,14 @@ import (
 	"github.com/berth-lb/berth/internal/routing/filter"
 )
 
-// declareRouting declares the chain of maps that routes a request. $route is the route's number, and $share adds the
-// position of the chosen backend. From $share follow $upstream and $place, the number of the locations that serve the
-// request.
+// This file renders the maps that lead from a request's route to its backend, and the locations that serve each
+// backend. Routes are numbered in the order of their names. For a request that goes to backend 1 of route 3:
+//   - $route is "3". render_ports.go declares it. It can also be "none" (404), "closed" (503) or "long" (414).
+//   - $share is "3.1": the route's number, a dot, and the position of the chosen backend.
+//   - $upstream is the name of that backend's upstream.
+//   - $place is the ID of the locations that serve the backend, such as "7" for /7/plain and /7/grpc.
+
+// declareRouting declares $route, $share, $upstream and $place, and the locations of all HTTP routes.
 func (r *renderer) declareRouting() {
 	names := slices.Sorted(maps.Keys(r.table.Routes))
 	numbers := map[string]int{}
@@ -25,21 +30,24 @@ func (r *renderer) declareRouting() {
 		numbers[name] = number
 		route := r.table.Routes[name]
 		backends := slices.DeleteFunc(slices.Clone(route.Backends), func(b routing.WeightedBackend) bool { return b.Weight == 0 })
-		if err := r.check(name, route); err != nil {
+		if err := r.checkRoute(name, route); err != nil {
 			r.closed[name] = err
 			backends = nil
+			// A closed route keeps only its allowed source ranges, so a client outside them still gets a 403 and not
+			// the 503. The other filters may be the reason why the route is closed.
 			route.Filters = slices.DeleteFunc(slices.Clone(route.Filters), func(f routing.Filter) bool { return f.SourceRanges == nil })
 		}
 		if len(backends) == 0 {
+			// A backend with no name and no weight gets a location that answers 503, after any redirect of the route.
 			backends = []routing.WeightedBackend{{}}
 		}
-		backends, index := r.withCanary(name, route, backends)
+		backends, choice := r.withCanary(name, route, backends)
 		for i, backend := range backends {
 			location, upstream := r.declareLocations(name, route, backend)
 			locations.add(fmt.Sprintf("%d.%d %d;", number, i, location))
 			upstreams.add(fmt.Sprintf("%d.%d %s;", number, i, quote(upstream)))
 		}
-		shares.add(fmt.Sprintf("%d %s;", number, quote(fmt.Sprint(number, ".", index))))
+		shares.add(fmt.Sprintf("%d %s;", number, quote(fmt.Sprint(number, ".", choice))))
 		keys.add(fmt.Sprintf("%d %s;", number, literal(clip(route.Key()))))
 		sources.add(fmt.Sprintf("%d %s;", number, literal(clip(route.Source.String()))))
 	}
@@ -48,6 +56,7 @@ func (r *renderer) declareRouting() {
 		r.join(entries)
 		r.add("}")
 	}
+	// The maps that match paths set $route to "closed" or "long", and $share passes those words on unchanged.
 	locations.add(fmt.Sprintf("closed %d;", r.locations.number(fixedLocation("return 503;"), "")))
 	locations.add(fmt.Sprintf("long %d;", r.locations.number(fixedLocation("return 414;"), "")))
 	declare("$route $share", "$route", shares)
@@ -57,15 +66,15 @@ func (r *renderer) declareRouting() {
 		declare("$route $route_key", `""`, keys)
 		declare("$route $route_source", `""`, sources)
 	}
-	r.matchPorts(numbers, r.bypassChecks(names))
+	r.matchPorts(numbers, r.declareBypassChecks(names))
 }
 
 // clip cuts text to 400 bytes, for a log line.
 func clip(text string) string { return strings.ToValidUTF8(text[:min(len(text), 400)], "") }
 
-// check returns the reason why a route must be closed, or nil.
-func (r *renderer) check(name string, route routing.Route) error {
-	if r.rejected[name] {
+// checkRoute returns the reason why a route must be closed, or nil.
+func (r *renderer) checkRoute(name string, route routing.Route) error {
+	if r.rejected[name] { // nginx refused to load this route in an earlier attempt; see instance.apply.
 		return errors.New("nginx rejects it")
 	}
 	if err := r.capabilities.Check(route, r.table); err != nil {
@@ -88,9 +97,10 @@ func (r *renderer) check(name string, route routing.Route) error {
 	return nil
 }
 
-// split returns nginx text that picks a backend's position at random, by weight. nginx counts in hundredths of a
-// percent.
-func (r *renderer) split(route string, backends []routing.WeightedBackend) string {
+// chooseByWeight returns nginx text that picks a backend's position at random, by weight. nginx counts in hundredths of
+// a percent, and every backend gets at least one hundredth. The heaviest backend takes the remainder, which absorbs the
+// rounding.
+func (r *renderer) chooseByWeight(route string, backends []routing.WeightedBackend) string {
 	if len(backends) == 1 {
 		return "0"
 	}
@@ -104,8 +114,8 @@ func (r *renderer) split(route string, backends []routing.WeightedBackend) strin
 	}
 	body := ""
 	for i, backend := range backends {
-		if part := max(1, uint64(backend.Weight)*10000/total); i != heaviest {
-			body += fmt.Sprintf("%d.%02d%% %d;\n", part/100, part%100, i)
+		if hundredths := max(1, uint64(backend.Weight)*10000/total); i != heaviest {
+			body += fmt.Sprintf("%d.%02d%% %d;\n", hundredths/100, hundredths%100, i)
 		}
 	}
 	return r.variable(route, "split_clients", "$request_id", fmt.Sprintf("%s* %d;", body, heaviest))
@@ -116,42 +126,50 @@ func fixedLocation(body string) string {
 	return "location /" + namePlaceholder + "/ {\n" + body + "\n}"
 }
 
-// declareLocations declares the locations for one of a route's backends, one for each kind of request. It returns their
-// number and the name of the backend's upstream.
-func (r *renderer) declareLocations(name string, route routing.Route, share routing.WeightedBackend) (number int, upstream string) {
+// declareLocations declares the locations for one of a route's backends, one for each kind of request ($manner). It
+// returns the ID that these locations share, and the name of the backend's upstream.
+func (r *renderer) declareLocations(
+	name string, route routing.Route, weighted routing.WeightedBackend,
+) (locationID int, upstream string) {
 	body, path, err := r.filters(name, route)
 	if err != nil {
 		r.closed[name] = err
 		return r.locations.number(fixedLocation("return 503;"), name), ""
 	}
-	backend, found := r.table.Backends[share.Name]
+	backend, found := r.table.Backends[weighted.Name]
 	tlsDirectives, err := r.backendTLS(backend.TLS)
 	if err != nil {
-		r.closed[name] = fmt.Errorf("backend %s: %w", share.Name, err)
+		r.closed[name] = fmt.Errorf("backend %s: %w", weighted.Name, err)
 	}
-	if !found || share.Weight == 0 || err != nil || backend.ProxyProtocol != 0 {
+	// Answer 503 if the backend is missing, stands in for a route with no backends, or has unusable TLS settings. The
+	// same goes for a backend that expects a PROXY header, which nginx sends only on TCP listeners.
+	if !found || weighted.Weight == 0 || err != nil || backend.ProxyProtocol != 0 {
 		return r.locations.number(fixedLocation(body+"return 503;"), name), ""
 	}
-	variant := share.Name
-	key := r.hashKey(backend)
-	routeKey := ""
+	// nginx sets the hash key for a whole upstream. So a route with its own hash key needs its own upstream for the
+	// backend.
+	upstreamID := weighted.Name
+	hashKey := r.hashKey(backend)
+	routeHashKey := ""
 	for _, each := range route.Filters {
-		if each.HashBy != nil && routeKey == "" {
-			routeKey = expand(each.HashBy.Key)
+		if each.HashBy != nil && routeHashKey == "" {
+			routeHashKey = expand(each.HashBy.Key)
 		} else if each.Affinity != nil {
-			routeKey, _ = r.affinity(name, each.Affinity)
+			routeHashKey, _ = r.affinity(name, each.Affinity)
 		}
 	}
-	if routeKey != "" {
-		// The upstream is named after the route's own text, since variables are renumbered when other routes change.
-		variant = share.Name + "\n" + hashKeyID(route)
-		key = quote(routeKey)
+	if routeHashKey != "" {
+		// The upstream's name must stay the same when other routes change, since a new upstream costs a second reload.
+		// So the name cannot come from routeHashKey, whose variables are renumbered then.
+		upstreamID = weighted.Name + "\n" + hashKeyID(route)
+		hashKey = quote(routeHashKey)
 		backend.Balance = routing.ConsistentHash
 	}
-	upstream = r.upstream(&r.declared, "http", variant, backend, key)
-	scheme := "://${upstream}"
+	upstream = r.upstream(&r.declared, "http", upstreamID, backend, hashKey)
+	// afterScheme follows "http" or "grpc" in the URL, so a leading "s" makes that "https" or "grpcs".
+	afterScheme := "://${upstream}"
 	if backend.TLS != nil {
-		scheme = "s" + scheme
+		afterScheme = "s" + afterScheme
 	}
 	var text string
 	for _, requestKind := range []string{"plain", "events", "upgrade", "grpc"} {
@@ -166,12 +184,13 @@ func (r *renderer) declareLocations(name string, route routing.Route, share rout
 		idle = max(cmp.Or(route.IdleTimeout, idle), time.Millisecond)
 		action := tlsDirectives + timeoutsAndRetries(route, idle)
 		if backend.HTTP2 && requestKind == "grpc" {
-			// Only the gRPC module keeps a failed call's response in one frame. That module sends nginx's current URI,
-			// so the URI is rewritten first.
-			action = forGRPC(body+action) + "rewrite ^ " + quote(path) + " break;\ngrpc_pass " + quote("grpc"+scheme)
+			// A failed gRPC call is answered with a single HEADERS frame. The proxy module splits that frame, which
+			// clients take for a broken stream, so use the gRPC module. grpc_pass takes no path and sends nginx's
+			// current URI, so the URI is rewritten first.
+			action = forGRPC(body+action) + "rewrite ^ " + quote(path) + " break;\ngrpc_pass " + quote("grpc"+afterScheme)
 		} else {
 			action = "\n" + body + action + responseRewrites(route) +
-				"proxy_http_version " + version + ";\nproxy_pass " + quote("http"+scheme+path+"${query}")
+				"proxy_http_version " + version + ";\nproxy_pass " + quote("http"+afterScheme+path+"${query}")
 		}
 		text += fmt.Sprintf("location = /%s/%s {%s;\n}\n", namePlaceholder, requestKind, action)
 	}
@@ -215,7 +234,7 @@ func (r *renderer) filters(name string, route routing.Route) (text, path string,
 		case each.BodyLimit != nil:
 			text += fmt.Sprintf("client_max_body_size %d;\n", max(each.BodyLimit.Bytes, 1)) // To nginx, zero is no limit.
 		case each.ReplacePrefix != nil:
-			text += refuseHiddenDots
+			text += refuseHiddenDots // A backend could follow a disguised ".." out of the new prefix.
 			path = r.replacePrefix(name, route, each.ReplacePrefix, path)
 		case each.ReplacePath != nil:
 			path = r.replacePath(name, each.ReplacePath)
@@ -226,7 +245,8 @@ func (r *renderer) filters(name string, route routing.Route) (text, path string,
 			responses = append(responses, each.ResponseHeaders)
 			responseSettings = append(responseSettings, appendSettings(each.ResponseHeaders)...)
 		case each.SourceRanges != nil, each.DenyRanges != nil, each.ResponseRewrite != nil, each.Role() == routing.Delivery:
-		// Address rules are applied above, and declareLocations applies the others.
+			// Source ranges are applied above. Response rewrites and the delivery filters, such as timeouts, retries and
+			// canaries, are applied by declareLocations and withCanary.
 		default:
 			return "", "", fmt.Errorf("provider nginx cannot apply filter %s; use another provider", each)
 		}

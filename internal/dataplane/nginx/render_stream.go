@@ -28,9 +28,12 @@ func (r *renderer) addStreamBlock() {
 			continue
 		}
 		backend, found := r.table.Backends[listener.Backend]
-		if listener.Protocol == routing.UDP {
+		if listener.Protocol == routing.UDP { // The PROXY protocol does not apply to UDP.
 			backend.ProxyProtocol = 0
 		}
+		// Deny every client if the backend is missing, or if the table asks for a use of the PROXY protocol that nginx
+		// lacks. nginx cannot limit incoming PROXY headers to trusted proxies, and it sends only version 1. The
+		// listener's ProxyProtocol is a flag, and the backend's is a version number.
 		action := `deny all; return "";`
 		if found && !listener.ProxyProtocol && backend.ProxyProtocol < 2 {
 			action = r.streamAccessRules(listener)
@@ -73,6 +76,7 @@ func (r *renderer) streamAccessRules(listener routing.Listener) string {
 
 // intersection returns the networks that both lists cover. When two networks overlap, one always lies within the other.
 func intersection(first, second []netip.Prefix) (both []netip.Prefix) {
+	// Keep each network of the first list that lies within a network of the second list, and then the other way round.
 	for _, lists := range [][2][]netip.Prefix{{first, second}, {second, first}} {
 		for _, inner := range lists[0] {
 			if slices.ContainsFunc(lists[1], func(outer netip.Prefix) bool { return outer.Bits() <= inner.Bits() && outer.Overlaps(inner) }) {

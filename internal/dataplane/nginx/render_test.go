@@ -172,7 +172,7 @@ func TestNginxAcceptsTheSeeds(t *testing.T) {
 	must(t, err)
 	for _, seed := range seeds() {
 		dir, in := t.TempDir(), tenantInput(seed)
-		in.streamModule, in.root = module, os.Geteuid() == 0
+		in.streamModule, in.runsAsRoot = module, os.Geteuid() == 0
 		// The check would bind a port, so the servers get unix sockets.
 		text := strings.Replace(render(in).String(), "server {\nssl_", "server {\nlisten unix:web.sock ssl;\nssl_", 1)
 		text = strings.Replace(text, "server {\nproxy_pass", "server {\nlisten unix:db.sock;\nproxy_pass", 1)

@@ -27,7 +27,7 @@ func (r *renderer) declareCertificates() {
 		hosts[route.Host] = true
 	}
 	var fallback routing.Certificate
-	for _, name := range r.table.DefaultCertificates {
+	for _, name := range r.table.DefaultCertificates { // The supervisor leaves exactly one name in this list.
 		fallback = r.table.Certificates[name]
 	}
 	r.certificates["host-default"] = fallback

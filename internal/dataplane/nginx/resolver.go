@@ -22,14 +22,16 @@ import (
 const (
 	// maxAnswerDelay is how long a query may wait for a change. nginx repeats a query after 5 s.
 	maxAnswerDelay = 3 * time.Second
-	// maxDatagram is the largest UDP answer that nginx reads. For a larger answer nginx asks again over TCP, where
-	// maxRecords fit.
+	// maxDatagram is the largest UDP answer that nginx reads. For a larger answer nginx asks again over TCP.
 	maxDatagram = 4096
-	maxRecords  = 1000
-	maxOutbox   = 16384
+	// maxRecords limits an upstream's endpoints, so that the answer fits in one DNS message over TCP.
+	maxRecords = 1000
+	// maxOutbox limits the answers that wait to be sent. Further answers are dropped, and nginx repeats its query.
+	maxOutbox = 16384
 )
 
-// resolver is a DNS server that gives one generation of workers the endpoints of its upstreams, as SRV records.
+// resolver is a DNS server that gives nginx the endpoints of its upstreams, as SRV records. The workers of each
+// configuration have their own resolver.
 //
 // nginx queries again one second after it has applied an answer, so the next query confirms that answer. The resolver
 // leaves that query pending until the endpoints change, so most changes reach nginx at once.
@@ -41,8 +43,9 @@ type resolver struct {
 
 	mu      sync.Mutex
 	records map[string]*record
-	outbox  []datagram
-	wake    chan struct{}
+	// outbox holds the answers that wait to be sent, and wake tells the method send about them.
+	outbox []datagram
+	wake   chan struct{}
 	// progress is closed and replaced whenever a record is confirmed.
 	progress chan struct{}
 }
@@ -59,9 +62,11 @@ type record struct {
 	// queried again since.
 	sent, confirmed bool
 	sentID          uint16
-	pending         *question
+	// pending is nginx's latest query, if it has not been answered yet.
+	pending *question
 }
 
+// question is one DNS query, with its sender and its time of arrival.
 type question struct {
 	dnsmessage.Question
 	id   uint16
@@ -89,7 +94,7 @@ func newResolver(upstreams map[string][]routing.Endpoint) (*resolver, error) {
 			}
 		}
 	}
-	_ = r.datagrams.SetReadBuffer(4 << 20) // New workers ask for everything at once. What is lost, they repeat.
+	_ = r.datagrams.SetReadBuffer(4 << 20) // New workers send all queries at once, and repeat any that are lost.
 	ctx, stop := context.WithCancel(context.Background())
 	r.stop = stop
 	r.running.Go(r.serveDatagrams)
@@ -110,11 +115,11 @@ func (r *resolver) set(upstreams map[string][]routing.Endpoint) (changed []strin
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for name, endpoints := range upstreams {
-		if known := r.records[name]; known != nil && !slices.Equal(known.endpoints, endpoints) {
-			known.endpoints = endpoints
-			known.sent = false
-			known.confirmed = false
-			r.answerPending(known)
+		if upstream := r.records[name]; upstream != nil && !slices.Equal(upstream.endpoints, endpoints) {
+			upstream.endpoints = endpoints
+			upstream.sent = false
+			upstream.confirmed = false
+			r.answerPending(upstream)
 			changed = append(changed, name)
 		}
 	}
@@ -142,19 +147,19 @@ func (r *resolver) await(ctx context.Context, names []string) error {
 }
 
 // answerPending answers an upstream's pending query, if it has one. The caller holds mu.
-func (r *resolver) answerPending(known *record) {
-	if q := known.pending; q != nil {
-		known.pending = nil
-		known.sent = true
-		known.sentID = q.id
-		r.queueAnswer(*q, known)
+func (r *resolver) answerPending(upstream *record) {
+	if q := upstream.pending; q != nil {
+		upstream.pending = nil
+		upstream.sent = true
+		upstream.sentID = q.id
+		r.queueAnswer(*q, upstream)
 	}
 }
 
-// queueAnswer queues the answer to a query for send. The caller holds mu.
-func (r *resolver) queueAnswer(q question, known *record) {
+// queueAnswer puts the answer to a query into the outbox. The caller holds mu.
+func (r *resolver) queueAnswer(q question, upstream *record) {
 	if len(r.outbox) < maxOutbox {
-		r.outbox = append(r.outbox, datagram{answer(q, known, maxDatagram), q.from})
+		r.outbox = append(r.outbox, datagram{answer(q, upstream, maxDatagram), q.from})
 	}
 	select {
 	case r.wake <- struct{}{}:
@@ -165,6 +170,8 @@ func (r *resolver) queueAnswer(q question, known *record) {
 // send writes the queued answers at a limited rate. A burst would overflow nginx's socket, and each lost answer costs 5
 // s.
 func (r *resolver) send(ctx context.Context) {
+	// Pause after each burst of bytes. overhead is added for each packet, since a packet takes more of a socket's
+	// buffer than its length.
 	const burst, overhead, pause = 32 << 10, 1 << 10, 10 * time.Millisecond
 	for sent := 0; ; {
 		select {
@@ -193,17 +200,17 @@ func (r *resolver) send(ctx context.Context) {
 func (r *resolver) answerOverdue(ctx context.Context) {
 	for wait.For(ctx, time.Second) {
 		r.mu.Lock()
-		for _, known := range r.records {
-			if known.pending != nil && time.Since(known.pending.at) > maxAnswerDelay {
-				r.answerPending(known)
+		for _, upstream := range r.records {
+			if upstream.pending != nil && time.Since(upstream.pending.at) > maxAnswerDelay {
+				r.answerPending(upstream)
 			}
 		}
 		r.mu.Unlock()
 	}
 }
 
-// parse decodes a query. known is the upstream that it asks for, or nil if it asks for anything else.
-func (r *resolver) parse(packet []byte) (q question, known *record, ok bool) {
+// parse decodes a query. upstream is the record that the query asks for, or nil if it asks for anything else.
+func (r *resolver) parse(packet []byte) (q question, upstream *record, ok bool) {
 	var parser dnsmessage.Parser
 	header, err := parser.Start(packet)
 	if err != nil || header.Response {
@@ -215,9 +222,9 @@ func (r *resolver) parse(packet []byte) (q question, known *record, ok bool) {
 	}
 	q.id = header.ID
 	if q.Type == dnsmessage.TypeSRV {
-		known = r.records[strings.TrimSuffix(strings.TrimPrefix(q.Name.String(), "_berth._tcp."), ".")]
+		upstream = r.records[strings.TrimSuffix(strings.TrimPrefix(q.Name.String(), "_berth._tcp."), ".")]
 	}
-	return q, known, true
+	return q, upstream, true
 }
 
 func (r *resolver) serveDatagrams() {
@@ -227,23 +234,23 @@ func (r *resolver) serveDatagrams() {
 		if err != nil {
 			return
 		}
-		q, known, ok := r.parse(packet[:size])
+		q, upstream, ok := r.parse(packet[:size])
 		if !ok {
 			continue
 		}
 		q.from = from
 		q.at = time.Now()
 		r.mu.Lock()
-		if known != nil {
-			known.pending = &q
+		if upstream != nil {
+			upstream.pending = &q
 		}
 		switch {
-		case known == nil:
+		case upstream == nil:
 			r.queueAnswer(q, nil)
-		case !known.sent || known.sentID == q.id: // The same ID again means that the answer was lost.
-			r.answerPending(known)
-		case !known.confirmed:
-			known.confirmed = true
+		case !upstream.sent || upstream.sentID == q.id: // The same ID again means that the answer was lost.
+			r.answerPending(upstream)
+		case !upstream.confirmed: // A new query shows that nginx has applied the answer. The query stays pending.
+			upstream.confirmed = true
 			close(r.progress)
 			r.progress = make(chan struct{})
 		}
@@ -277,20 +284,21 @@ func (r *resolver) serveStream(conn net.Conn) bool {
 	if _, err := io.ReadFull(conn, packet); err != nil {
 		return false
 	}
-	q, known, ok := r.parse(packet)
+	q, upstream, ok := r.parse(packet)
 	if !ok {
 		return false
 	}
 	r.mu.Lock()
-	reply := answer(q, known, 1<<16-1)
+	reply := answer(q, upstream, 1<<16-1)
 	r.mu.Unlock()
 	_, err := conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...))
 	return err == nil
 }
 
-// answer builds the reply to a query: an upstream's SRV records, or the address of an SRV target. A target's name
-// encodes its address, so nginx may cache that address for long.
-func answer(q question, known *record, limit int) []byte {
+// answer builds the reply to a query: an upstream's SRV records, or the address of an SRV target. A target's name is
+// its IP address and port in hexadecimal, so the address never changes and nginx may cache it for a day. A reply of
+// more than limit bytes is sent empty and marked as truncated.
+func answer(q question, upstream *record, limit int) []byte {
 	reply := dnsmessage.Message{
 		Header:    dnsmessage.Header{ID: q.id, Response: true, Authoritative: true},
 		Questions: []dnsmessage.Question{q.Question},
@@ -303,8 +311,8 @@ func answer(q question, known *record, limit int) []byte {
 	}
 	label, _, _ := strings.Cut(q.Name.String(), "-")
 	switch address, _ := hex.DecodeString(label); {
-	case known != nil:
-		endpoints := known.endpoints[:min(len(known.endpoints), maxRecords)]
+	case upstream != nil:
+		endpoints := upstream.endpoints[:min(len(upstream.endpoints), maxRecords)]
 		if len(endpoints) == 0 {
 			endpoints = []routing.Endpoint{{Address: placeholderEndpoint()}}
 		}

@@ -7,7 +7,8 @@ import (
 	"strings"
 )
 
-// A tenant's text must enter the configuration through quote, literal or pattern, or be replaced by its digest.
+// A tenant's text must enter the configuration through the functions quote, literal or escapeRegex, or be replaced by
+// its digest. Otherwise the text could inject directives. A word is one argument of a directive, with its quotes.
 
 // maxWord is a little under the 4 KiB that nginx allows for one word of its configuration.
 const maxWord = 4000
@@ -28,20 +29,21 @@ func escapeDollars(text string) string { return strings.ReplaceAll(text, "$", "$
 // literal turns any text into one configuration word in which nginx expands nothing.
 func literal(text string) string { return quote(escapeDollars(text)) }
 
+// digest returns an 80-bit hash of text, for use in the name of a file, zone or upstream.
 func digest(text string) string {
 	sum := sha256.Sum256([]byte(text))
 	return hex.EncodeToString(sum[:10])
 }
 
-func isPlain(c byte) bool {
+func needsNoEscape(c byte) bool {
 	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '-' || c == '_' || c == '/'
 }
 
-// pattern returns a regular expression that matches exactly this text.
-func pattern(text string) string {
+// escapeRegex returns a regular expression that matches exactly this text.
+func escapeRegex(text string) string {
 	var out strings.Builder
 	for _, c := range []byte(text) {
-		if isPlain(c) {
+		if needsNoEscape(c) {
 			out.WriteByte(c)
 		} else {
 			fmt.Fprintf(&out, `\x%02x`, c)
@@ -60,7 +62,7 @@ func validHost(host string) bool {
 // keyword, such as "include".
 func hostKey(host string) string {
 	if parent, wild := strings.CutPrefix(host, "*."); wild {
-		return quote(`~*^=[^.]+\.` + pattern(parent) + "$")
+		return quote(`~*^=[^.]+\.` + escapeRegex(parent) + "$")
 	}
 	return quote("=" + host)
 }
@@ -93,7 +95,8 @@ type textPool struct {
 	routes  [][]string
 }
 
-// number returns a text's number, and records that a route uses the text.
+// number returns the ID of a text, which is its position in the pool. It also records that the named route uses the
+// text.
 func (p *textPool) number(text, route string) int {
 	number, known := p.numbers[text]
 	if !known {

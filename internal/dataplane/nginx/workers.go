@@ -17,6 +17,9 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/supervisor"
 )
 
+// This file follows nginx's workers by reading nginx's log. A generation is the set of workers that nginx starts for
+// one configuration. After a reload, the older generations stop accepting, and exit when their connections have ended.
+
 // maxOldGenerations limits the memory of old workers, which only finish long connections. Beyond this many generations,
 // the oldest workers are stopped.
 const maxOldGenerations = 8
@@ -24,8 +27,9 @@ const maxOldGenerations = 8
 // generation is the workers of one configuration.
 type generation struct {
 	resolver *resolver
-	size     int
-	started  int
+	// size is how many workers the configuration asks for, and started is how many nginx has started so far.
+	size    int
+	started int
 	// accepting holds the PID of each running worker, and whether that worker still accepts connections.
 	accepting map[int]bool
 }
@@ -42,17 +46,24 @@ func (r *rejection) Error() string { return "nginx rejects its configuration: " 
 // workers tracks nginx's worker processes by reading its log. Only the log shows that a reload has failed, or that the
 // old workers have stopped accepting connections.
 type workers struct {
-	log     *slog.Logger
-	limit   *rate.Limiter
-	entry   *regexp.Regexp
-	request *regexp.Regexp
+	log *slog.Logger
+	// limit paces the messages that are passed on to Berth's log.
+	limit *rate.Limiter
+	// linePattern splits a log line into its level, PID and message.
+	linePattern *regexp.Regexp
+	// requestPattern matches the end of a message from the request onwards, and captures the endpoint without its path.
+	requestPattern *regexp.Regexp
 
-	mu          sync.Mutex
+	mu sync.Mutex
+	// generations lists the running generations, oldest first. next is the one that nginx is about to start, if any.
 	generations []*generation
 	next        *generation
-	rejected    *rejection
-	unlogged    int
-	changed     chan struct{}
+	// rejected is set if nginx has refused the configuration of next.
+	rejected *rejection
+	// unlogged counts the messages that the rate limit has dropped since the last one was logged.
+	unlogged int
+	// changed wakes the method await after each log line.
+	changed chan struct{}
 	// missed counts, for each worker, the liveness checks since it last answered one.
 	missed map[int]int
 }
@@ -60,8 +71,8 @@ type workers struct {
 func newWorkers(log *slog.Logger) *workers {
 	return &workers{
 		log: log, limit: rate.NewLimiter(rate.Every(time.Second), 20), changed: make(chan struct{}, 1), missed: map[int]int{},
-		entry:   regexp.MustCompile(`^\S+ \S+ \[(\w+)\] (\d+)#\d+: (.*)`),
-		request: regexp.MustCompile(`, request: .*?(, upstream: "\w+://[^/"]*|$).*`),
+		linePattern:    regexp.MustCompile(`^\S+ \S+ \[(\w+)\] (\d+)#\d+: (.*)`),
+		requestPattern: regexp.MustCompile(`, request: .*?(, upstream: "\w+://[^/"]*|$).*`),
 	}
 }
 
@@ -71,7 +82,7 @@ func (w *workers) readLogLine(line []byte) {
 	level := "error"
 	pid := 0
 	message := strings.TrimSpace(string(line))
-	if parts := w.entry.FindStringSubmatch(message); parts != nil {
+	if parts := w.linePattern.FindStringSubmatch(message); parts != nil {
 		level = parts[1]
 		message = parts[3]
 		pid, _ = strconv.Atoi(parts[2])
@@ -98,7 +109,7 @@ func (w *workers) readLogLine(line []byte) {
 		w.unlogged++
 	default:
 		// The path and query are left out, since they may hold tokens.
-		message = strings.Replace(w.request.ReplaceAllString(message, "$1"), `upstream: "`, "upstream: ", 1)
+		message = strings.Replace(w.requestPattern.ReplaceAllString(message, "$1"), `upstream: "`, "upstream: ", 1)
 		w.log.Warn("nginx reports", "severity", level, "message", message, "unloggedBefore", w.unlogged)
 		w.unlogged = 0
 	}
@@ -141,13 +152,13 @@ func (w *workers) trackWorkers(pid int, message string) {
 
 // expect records the generation that nginx is about to start. The generation's resolver is closed when its workers are
 // gone.
-func (w *workers) expect(names *resolver, size int) {
+func (w *workers) expect(dns *resolver, size int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.next != nil {
 		w.next.resolver.close()
 	}
-	w.next = &generation{resolver: names, size: size, accepting: map[int]bool{}}
+	w.next = &generation{resolver: dns, size: size, accepting: map[int]bool{}}
 	w.rejected = nil
 }
 
