@@ -13,7 +13,11 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// re2 returns the dialect of Traefik's regular expressions.
+// This file translates features that mostly come from ingress-nginx's annotations: path patterns, rewrites, basic auth
+// and source ranges. A pattern is a route's path that is a regular expression or a string prefix.
+
+// re2 returns the dialect of Traefik's regular expressions. NonASCII matches one character outside ASCII, either raw or
+// as percent-encoded UTF-8.
 func re2() pathregex.Dialect {
 	return pathregex.Dialect{NonASCII: `[^\x00-\x7f]|%[89a-f].(?:%[89ab].)*`, Group: func(int) string { return "(" }}
 }
@@ -40,7 +44,7 @@ func rewrite(path routing.PathMatch, change *routing.Rewrite) ([]middleware, err
 	}
 	to := ""
 	for _, part := range change.To {
-		to += part.Text // The route was checked, so it is plain.
+		to += part.Text // The route's check allows no special characters here, so none needs escaping.
 		for number := 1; number <= captures; number++ {
 			if part.Variable == routing.VarCapture && part.Name == fmt.Sprint(number) {
 				to += fmt.Sprintf("${%d}", number)
@@ -48,6 +52,7 @@ func rewrite(path routing.PathMatch, change *routing.Rewrite) ([]middleware, err
 		}
 	}
 	const slash = `(?:/|%2f|\\|%5c)`
+	// escapesFolder matches a whole path that has a "." or ".." segment, however the dots and slashes are encoded.
 	const escapesFolder = `(?is)^.*` + slash + `(?:\.|%2e){1,2}(?:(?:` + slash + `|;|%3b).*)?$`
 	start := change.To[0].Text
 	return []middleware{
@@ -68,8 +73,8 @@ func basicAuthFor(auth *routing.BasicAuth) (*basicAuth, error) {
 	return result, nil
 }
 
-// allowList translates an address rule. Traefik has no deny list, so denied ranges become an allow list of all other
-// networks.
+// allowList translates a filter of allowed or denied source ranges. Traefik has no deny list, so denied ranges become
+// an allow list of all other networks.
 func allowList(filter routing.Filter) *ipAllowList {
 	if filter.SourceRanges != nil {
 		return &ipAllowList{SourceRange: orNobody(networks(filter.SourceRanges.Allow))}

@@ -8,18 +8,24 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file turns backends into Traefik's services. A service is Traefik's list of endpoints, or a weighted mix of
+// other services. It is not a Kubernetes Service.
+
 const (
 	dialTimeout = "2s"
+	// maxAttempts is how often a request that could not be sent is tried. All requests share one rotation of the
+	// endpoints, so a retry may get the same endpoint again.
 	maxAttempts = 8
 )
 
-// addresses returns a backend's ready endpoints, or its last-resort endpoints if none is ready. Traefik has no backup
-// servers.
-func addresses(backend routing.Backend) []netip.AddrPort {
+// endpointAddresses returns a backend's ready endpoints. If none is ready, it returns the last-resort endpoints, which
+// are meant for when no other endpoint answers. The two cannot be mixed, because Traefik has no backup servers.
+func endpointAddresses(backend routing.Backend) []netip.AddrPort {
 	var ready, lastResorts []netip.AddrPort
 	for _, endpoint := range backend.Endpoints {
 		switch address := endpoint.Address; {
-		case !address.IsValid() || address.Addr().Zone() != "": // A zone is free text.
+		case !address.IsValid() || address.Addr().Zone() != "":
+			// Skip the endpoint. An IPv6 zone, as in fe80::1%eth0, can hold any text, which would end up in the server's URL.
 		case endpoint.LastResort:
 			lastResorts = append(lastResorts, address)
 		default:
@@ -69,7 +75,8 @@ func (r *renderer) httpService(route routing.Route, kind requestKind) string {
 // timeout needs its own service.
 func (r *renderer) httpBackend(backendName string, timeout time.Duration, upgrade bool) string {
 	backend := r.table.Backends[backendName]
-	name := label(backendName)
+	name := objectName(backendName)
+	// Traefik cannot open a WebSocket over h2c, so upgrades get a second service that uses HTTP/1.1.
 	if upgrade && isH2C(backend) {
 		backend.HTTP2 = false
 		name += "-upgrade"
@@ -78,7 +85,9 @@ func (r *renderer) httpBackend(backendName string, timeout time.Duration, upgrad
 	case timeout > 0:
 		name += "-" + timeout.Round(time.Millisecond).String()
 	case backend.HTTP2:
-		timeout = time.Hour // A gRPC stream may send its head with its first message.
+		// The timeout limits the wait for response headers. A gRPC stream may hold its headers back until its first
+		// message, which can take far longer than a minute.
+		timeout = time.Hour
 	default:
 		timeout = time.Minute
 	}
@@ -112,17 +121,17 @@ func (r *renderer) httpBackend(backendName string, timeout time.Duration, upgrad
 	r.out.HTTP.Transports[balancer.Transport] = serversTransport
 	switch backend.Balance {
 	case routing.LeastRequests:
-		balancer.Strategy = "p2c"
+		balancer.Strategy = "p2c" // The less busy of two random endpoints.
 	case routing.ConsistentHash:
-		balancer.Strategy = "hrw"
+		balancer.Strategy = "hrw" // Rendezvous hashing of the client's address.
 	}
-	for _, address := range addresses(backend) {
+	for _, address := range endpointAddresses(backend) {
 		balancer.Servers = append(balancer.Servers, server{URL: scheme + address.String()})
 	}
 	result := service{LoadBalancer: balancer}
-	// Traefik retries only requests that it has not sent. All requests share one rotation, so a retry may get the same
-	// endpoint. Over HTTP/2 a response can arrive before Traefik has marked the request as sent. A retry would then
-	// give the client an empty 200 and send the request again, so an HTTP/2 backend gets no retries.
+	// Traefik retries only requests that it has not sent. But over HTTP/2, a response can arrive before Traefik has
+	// marked the request as sent. A retry would then give the client an empty 200 and send the request again, so an
+	// HTTP/2 backend gets no retries.
 	if len(balancer.Servers) > 1 && !backend.HTTP2 {
 		result.Middlewares = []string{r.addMiddleware("retry", middleware{Retry: &retry{Attempts: maxAttempts}})}
 	}

@@ -2,7 +2,11 @@ package traefik
 
 import "github.com/berth-lb/berth/internal/routing"
 
-// side is where a router sends the requests of a route with a canary. If it is empty, the canary's weight decides.
+// This file renders canaries. A canary is a second backend that gets a part of a route's requests, chosen by a header,
+// a cookie or a weight. "Usual" means the route's own backends.
+
+// side says whether a router sends its requests to the canary or to the usual backends. If it is empty, the canary's
+// weight decides. The value also ends the router's name.
 type side string
 
 const (
@@ -13,7 +17,7 @@ const (
 // canaryOf returns a route's canary. It returns nil if the route has no backend, or the canary has no endpoints.
 func (r *renderer) canaryOf(route routing.Route) *routing.Canary {
 	for _, filter := range route.Filters {
-		if filter.Canary != nil && len(route.Backends) > 0 && len(addresses(r.table.Backends[filter.Canary.Backend])) > 0 {
+		if filter.Canary != nil && len(route.Backends) > 0 && len(endpointAddresses(r.table.Backends[filter.Canary.Backend])) > 0 {
 			return filter.Canary
 		}
 	}
@@ -48,6 +52,8 @@ func splitByCanary(kinds []requestKind, canary *routing.Canary) []requestKind {
 			matched.suffix = kind.suffix + each.name + string(each.side)
 			matched.side = each.side
 			split = append(split, matched)
+			// Later kinds exclude this override's requests, so the header wins over the cookie, and both win over the
+			// weight.
 			kind.rule = allOf(kind.rule, "!"+each.rule)
 		}
 		split = append(split, kind)

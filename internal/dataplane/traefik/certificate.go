@@ -21,11 +21,12 @@ func (r *renderer) addCertificates() {
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.table.Certificates)) {
 		switch certificate := r.table.Certificates[name]; {
-		case len(certificate.Hosts) == 0:
+		case len(certificate.Hosts) == 0: // It is meant for no host, so it can serve only as the default.
 		case namesAHost(certificate):
 			r.out.TLS.Certificates = append(r.out.TLS.Certificates, keyPair{string(certificate.Chain), string(certificate.Key)})
 		case !bytes.Equal(certificate.Chain, fallback.Chain):
-			// Traefik could only ever serve this certificate for other routes' hosts.
+			// Traefik would never choose this certificate for its own hosts, and might choose it for other routes'
+			// hosts.
 			r.faults = append(r.faults, fault{"certificate " + name, "it is left out: it names none of its hosts; reissue it with them"})
 		}
 	}
@@ -44,6 +45,7 @@ func namesAHost(certificate routing.Certificate) bool {
 	return slices.ContainsFunc(append(leaf.DNSNames, leaf.Subject.CommonName), func(name string) bool {
 		name = strings.ToLower(name)
 		return name != "" && slices.ContainsFunc(certificate.Hosts, func(host string) bool {
+			// Either side may be the wildcard that covers the other.
 			return name == host || name == fallbackHost(host) || fallbackHost(name) == host
 		})
 	})

@@ -19,6 +19,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file starts Traefik. Traefik inherits its sockets, and reads two files: the static configuration, and the
+// bootstrap file, whose routers let Berth reach Traefik's API. The route table is then sent through that API; see
+// instance.go.
+
 const (
 	staticFile    = "traefik.yaml"
 	bootstrapFile = "bootstrap.yaml"
@@ -29,7 +33,7 @@ const (
 type driver struct {
 	program  string
 	settings Settings
-	// An instance and its replacement run at the same time, so they share these fields.
+	// An instance and its replacement run at the same time, so they share these fields. shared.go has the types.
 	gate         gate
 	dashboard    sharedPort
 	replacements replacements
@@ -53,6 +57,7 @@ func (d *driver) start(ctx context.Context, launch supervisor.Launch, table *rou
 		err = in.configure(ctx, launch.Dir, table)
 	}
 	if err != nil {
+		// With a cancelled context, Stop kills Traefik and does not wait for requests.
 		killed, kill := context.WithCancel(ctx)
 		kill()
 		in.Stop(killed)
@@ -81,10 +86,10 @@ func (in *instance) spawn(launch supervisor.Launch, table *routing.Table) error 
 		return err
 	}
 	in.output = &output{
-		log:     launch.Logger,
-		access:  slog.New(slog.NewJSONHandler(launch.AccessLog, nil)),
-		entries: in.entries,
-		applied: make(chan string, 1),
+		log:         launch.Logger,
+		access:      slog.New(slog.NewJSONHandler(launch.AccessLog, nil)),
+		entryPoints: in.entryPoints,
+		receipts:    make(chan string, 1),
 	}
 	// Socket activation needs the process's own ID in LISTEN_PID. Only a shell knows that ID before Traefik starts.
 	command := exec.Command("/bin/sh", "-c", `export LISTEN_PID=$$; exec "$0" "$@"`, program, "--configFile="+staticFile)
@@ -112,14 +117,16 @@ func (in *instance) openSockets(inherited []supervisor.Socket, table *routing.Ta
 				continue
 			}
 			name := fmt.Sprintf("%s-%d", strings.ToLower(string(listener.Protocol)), listener.Port)
-			if earlier := len(in.entriesOf(listener.Name)); earlier > 0 {
+			// A listener has one socket for each of its addresses, and each socket needs its own name: http-80,
+			// http-80-2, and so on.
+			if earlier := len(in.entryPointNames(listener.Name)); earlier > 0 {
 				name += fmt.Sprint("-", earlier+1)
 			}
-			in.entries = append(in.entries, entry{name, listener.Name})
+			in.entryPoints = append(in.entryPoints, namedEntryPoint{name, listener.Name})
 			names = append(names, name)
 			sockets = append(sockets, socket)
 			if listener.Protocol != routing.UDP {
-				in.accepting = append(in.accepting, socket.File)
+				in.tcpSockets = append(in.tcpSockets, socket.File)
 			}
 		}
 	}
@@ -128,7 +135,7 @@ func (in *instance) openSockets(inherited []supervisor.Socket, table *routing.Ta
 	if err != nil {
 		return nil, nil, fmt.Errorf("open a port on 127.0.0.1: %w", err)
 	}
-	names = append(names, adminEntry)
+	names = append(names, adminEntryPoint)
 	sockets = append(sockets, in.admin)
 	if port := in.settings.DashboardPort; port != 0 {
 		dashboard, err := in.driver.dashboard.acquire(port)
@@ -138,7 +145,7 @@ func (in *instance) openSockets(inherited []supervisor.Socket, table *routing.Ta
 			in.log.Warn("Traefik's dashboard is off; free its port, then restart the proxy", "port", port, "error", err)
 			in.settings.DashboardPort = 0
 		} else {
-			names = append(names, dashboardEntry)
+			names = append(names, dashboardEntryPoint)
 			sockets = append(sockets, dashboard)
 		}
 	}
@@ -156,14 +163,14 @@ func (in *instance) configure(ctx context.Context, dir string, table *routing.Ta
 	if err := in.poll(ctx, func() (bool, error) {
 		var err error
 		pipe, err = os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
-		if errors.Is(err, syscall.ENXIO) { // Nobody reads it yet.
+		if errors.Is(err, syscall.ENXIO) { // Traefik has not opened the pipe yet.
 			return false, nil
 		}
 		return true, err
 	}); err != nil {
 		return err
 	}
-	defer in.driver.gate.pause(in.accepting, in.log)()
+	defer in.driver.gate.pause(in.tcpSockets, in.log)()
 	// Traefik reads the file more than once, so replace the pipe with a regular file.
 	err := errors.Join(os.Remove(path), writeJSON(path, in.static))
 	if err == nil {
@@ -172,6 +179,7 @@ func (in *instance) configure(ctx context.Context, dir string, table *routing.Ta
 	if err := errors.Join(err, pipe.Close()); err != nil {
 		return err
 	}
+	// Traefik's API answers 404 until the routers of the bootstrap file are loaded.
 	if err := in.poll(ctx, func() (bool, error) {
 		err := in.call(ctx, http.MethodGet, "/metrics", nil, nil)
 		if errors.Is(err, errNoRoute) {

@@ -1,5 +1,7 @@
 package traefik
 
+// The types in this file follow the JSON schema of Traefik's dynamic configuration.
+
 // dynamic is the part of Traefik's dynamic configuration that Berth uses.
 type dynamic struct {
 	HTTP struct {
@@ -16,6 +18,7 @@ type dynamic struct {
 	} `json:"tls,omitzero"`
 }
 
+// streams is the TCP or the UDP section.
 type streams struct {
 	Routers     map[string]router          `json:"routers,omitempty"`
 	Middlewares map[string]middleware      `json:"middlewares,omitempty"`
@@ -119,6 +122,7 @@ type weighted struct {
 	Services []share `json:"services"`
 }
 
+// share is one service of a weighted mix.
 type share struct {
 	Name   string `json:"name"`
 	Weight uint32 `json:"weight"`
@@ -154,6 +158,7 @@ type keyPair struct {
 	Key   string `json:"keyFile"`
 }
 
+// store is a TLS store, which holds the certificate for clients whose server name matches no other.
 type store struct {
 	Default keyPair `json:"defaultCertificate"`
 }

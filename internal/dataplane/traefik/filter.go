@@ -15,16 +15,18 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file turns a route's filters into Traefik's middlewares.
+
 // requestKind is a subset of a route's requests that needs its own router.
 type requestKind struct {
 	// rule matches these requests, and suffix ends the router's name.
 	rule, suffix string
-	// relayed requests come from a trusted proxy that names the client.
+	// relayed is true for requests from a trusted proxy, which names the client in X-Forwarded-For.
 	relayed bool
-	// plain requests did not begin as HTTPS. Only they may meet Traefik's HTTPS redirect, which would also redirect
-	// HTTPS requests to its own port.
+	// plain is true for requests that the client did not send over HTTPS. Only these get Traefik's HTTPS redirect,
+	// because that middleware would also redirect an HTTPS request that came to a different port.
 	plain bool
-	// upgrade requests open a WebSocket, which Traefik cannot do over h2c.
+	// upgrade is true for requests that open a WebSocket, which Traefik cannot do over h2c.
 	upgrade bool
 	side    side
 }
@@ -90,6 +92,7 @@ func (r *renderer) middlewares(
 	case filter.Role() == routing.AddressRule:
 		list := allowList(filter)
 		if kind.relayed {
+			// Check the last address in X-Forwarded-For that is not a trusted proxy's, in place of the peer's address.
 			list.IPStrategy.ExcludedIPs = r.trusted
 		}
 		return "allow", []middleware{{IPAllowList: list}}, nil
@@ -120,7 +123,8 @@ func (r *renderer) middlewares(
 	return "", nil, fmt.Errorf("provider traefik cannot apply filter %s; use another provider", filter)
 }
 
-func headerChanges(changes *routing.HeaderChanges, response bool) (result []middleware) {
+// headerChanges returns the middlewares that change the headers of a request, or of a response if isResponse is set.
+func headerChanges(changes *routing.HeaderChanges, isResponse bool) (result []middleware) {
 	// The headers middleware removes a header whose value is empty, so setting an empty value needs a headerModifier.
 	values := map[string]string{}
 	empty := map[string]string{}
@@ -139,21 +143,21 @@ func headerChanges(changes *routing.HeaderChanges, response bool) (result []midd
 		_, isEmpty := empty[name]
 		return isEmpty
 	})
-	usual := middleware{Headers: &headers{Request: values}}
-	other := middleware{RequestModifier: &headerModifier{Set: empty}}
-	if response {
-		usual = middleware{Headers: &headers{Response: values}}
-		other = middleware{ResponseModifier: &headerModifier{Set: empty}}
+	setOrRemove := middleware{Headers: &headers{Request: values}}
+	setEmpty := middleware{RequestModifier: &headerModifier{Set: empty}}
+	if isResponse {
+		setOrRemove = middleware{Headers: &headers{Response: values}}
+		setEmpty = middleware{ResponseModifier: &headerModifier{Set: empty}}
 	}
 	if len(values) > 0 {
-		result = append(result, usual)
+		result = append(result, setOrRemove)
 	}
 	if len(empty) > 0 {
-		result = append(result, other)
+		result = append(result, setEmpty)
 	}
 	for _, header := range changes.Add {
 		add := &headerModifier{Add: map[string]string{header.Name: header.Value}}
-		if response { // It passes the middlewares from last to first.
+		if isResponse { // A response passes the middlewares from last to first.
 			result = slices.Insert(result, 0, middleware{ResponseModifier: add})
 		} else {
 			result = append(result, middleware{RequestModifier: add})
@@ -171,21 +175,23 @@ func replacement(with string) (string, error) {
 	return strings.ReplaceAll(target.EscapedPath(), "$", "$$"), nil
 }
 
-// countSegments returns the number of segments in a prefix. Expressions match the prefix by that count, so its text
-// never enters them.
-func countSegments(matched string) int { return strings.Count(strings.TrimRight(matched, "/"), "/") }
+// countSegments returns the number of segments in a route's prefix. The regular expressions below skip that many
+// segments, so they never have to contain a tenant's text.
+func countSegments(prefix string) int { return strings.Count(strings.TrimRight(prefix, "/"), "/") }
 
-func replacePrefix(matched, with string) (*replacePathRegex, error) {
-	path, err := replacement(with)
+// replacePrefix returns the middleware that replaces a route's prefix. If the new prefix ends in a slash, the captured
+// rest leaves out its own first slash, so that the slash is not doubled.
+func replacePrefix(prefix, newPrefix string) (*replacePathRegex, error) {
+	path, err := replacement(newPrefix)
 	rest := "(/.*)?$"
 	if strings.HasSuffix(path, "/") {
 		rest = "(?:/(.*))?$"
 	}
-	return &replacePathRegex{Regex: fmt.Sprintf("^(?:/[^/]*){%d}%s", countSegments(matched), rest), Replacement: path + "${1}"}, err
+	return &replacePathRegex{Regex: fmt.Sprintf("^(?:/[^/]*){%d}%s", countSegments(prefix), rest), Replacement: path + "${1}"}, err
 }
 
 // redirectTo translates a redirect. Its expression captures the host, the part of the path that is kept, and the query.
-func redirectTo(matched string, to *routing.Redirect) (_ *redirectRegex, err error) {
+func redirectTo(prefix string, to *routing.Redirect) (_ *redirectRegex, err error) {
 	if err := to.Check(); err != nil {
 		return nil, err
 	}
@@ -193,14 +199,14 @@ func redirectTo(matched string, to *routing.Redirect) (_ *redirectRegex, err err
 	kept := `([^?]*)`
 	if to.Path != nil {
 		path, err = replacement(to.Path.With)
-		kept = `[^?]*()`
+		kept = `[^?]*()` // Nothing is kept. The empty group keeps the query at ${3}.
 	} else if to.Prefix != nil {
 		rest := `(/[^?]*)?`
 		path, err = replacement(to.Prefix.With)
 		if strings.HasSuffix(path, "/") {
 			rest = `(?:/([^?]*))?`
 		}
-		kept = fmt.Sprintf(`(?:/[^/?]*){%d}%s`, countSegments(matched), rest)
+		kept = fmt.Sprintf(`(?:/[^/?]*){%d}%s`, countSegments(prefix), rest)
 	}
 	return &redirectRegex{
 		replacePathRegex: replacePathRegex{
@@ -213,13 +219,14 @@ func redirectTo(matched string, to *routing.Redirect) (_ *redirectRegex, err err
 
 // addMiddleware adds a middleware and returns its name. The name is derived from the content, so routes share equal
 // middlewares.
-func (r *renderer) addMiddleware(kind string, m middleware) string {
-	name := contentName(kind, m)
+func (r *renderer) addMiddleware(purpose string, m middleware) string {
+	name := contentName(purpose, m)
 	r.out.HTTP.Middlewares[name] = m
 	return name
 }
 
-func contentName[T middleware | transport | streamTransport | weighted](kind string, content T) string {
+// contentName returns a name for a Traefik object that is made of a prefix and a digest of the object's content.
+func contentName[T middleware | transport | streamTransport | weighted](prefix string, content T) string {
 	text, _ := json.Marshal(content) // These types always encode.
-	return kind + "-" + digest(string(text))
+	return prefix + "-" + digest(string(text))
 }

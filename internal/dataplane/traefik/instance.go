@@ -20,14 +20,19 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file updates and stops a running Traefik, through Traefik's API on a private loopback port.
+
 const (
-	restPath      = "/api/providers/rest"
+	restPath = "/api/providers/rest"
+	// receiptPrefix starts the marker by which Traefik's log shows that a configuration is in use; see apply.
 	receiptPrefix = "berth-receipt-"
 	// stopStepDelay is the time for a connection that was just accepted to send its request, and for a signal to close
 	// the listeners.
 	stopStepDelay = 100 * time.Millisecond
 )
 
+// errNoRoute means that Traefik's admin entry point answered 404, as it does until Traefik has loaded the bootstrap
+// file.
 var errNoRoute = errors.New("no route to Traefik's own service")
 
 // instance is one running Traefik. It implements supervisor.Instance.
@@ -41,16 +46,19 @@ type instance struct {
 	admin    supervisor.Socket
 	password string
 	client   *http.Client
-	// accepting are the listeners' TCP sockets.
-	accepting []*os.File
-	release   sync.Once
+	// tcpSockets are the listeners' TCP sockets, on which new clients are paused while Traefik starts or stops.
+	tcpSockets []*os.File
+	release    sync.Once
 
+	// table is the table that Traefik serves. It is nil until the first table has been applied.
 	table    *routing.Table
 	retiring bool
 	// served is the digest of the configuration that Traefik runs, or zero if that is unknown.
-	served  [sha256.Size]byte
+	served [sha256.Size]byte
+	// updates counts the configurations that were sent, which makes each receipt unique.
 	updates int
-	faults  map[fault]bool
+	// faults holds the faults of the last table, so that each is logged only once.
+	faults map[fault]bool
 }
 
 func (in *instance) Done() <-chan struct{} { return in.process.Done() }
@@ -74,9 +82,9 @@ func (in *instance) Retire(ctx context.Context) error {
 
 // apply sends Traefik a table, and returns when Traefik serves it.
 //
-// Traefik's API and metrics show a configuration before every entry point uses it. But Traefik logs an unknown
-// certificate resolver only after that. So apply adds a router with a made-up resolver name, the receipt, and waits for
-// that name in the log.
+// Traefik's API and metrics already show a configuration before every entry point uses it, so they prove nothing. But
+// Traefik logs an error about an unknown certificate resolver only after all entry points have switched. So apply adds
+// a router with a made-up resolver name, the receipt, and waits for that name in the log.
 func (in *instance) apply(ctx context.Context, table *routing.Table, retiring bool) error {
 	configuration, faults := render(in.layout, table, retiring)
 	in.logNewFaults(faults)
@@ -92,7 +100,7 @@ func (in *instance) apply(ctx context.Context, table *routing.Table, retiring bo
 	in.updates++
 	receipt := fmt.Sprint(receiptPrefix, in.updates)
 	configuration.HTTP.Routers["receipt"] = router{
-		EntryPoints: []string{adminEntry},
+		EntryPoints: []string{adminEntryPoint},
 		Rule:        "Host(`receipt.invalid`)",
 		Service:     closedService,
 		TLS:         &routerTLS{CertResolver: receipt},
@@ -101,13 +109,14 @@ func (in *instance) apply(ctx context.Context, table *routing.Table, retiring bo
 	if err != nil {
 		return err
 	}
+	// If this update fails, Traefik may run either configuration, so the next update must not be skipped.
 	in.served = [sha256.Size]byte{}
 	if err := in.call(ctx, http.MethodPut, restPath, body, nil); err != nil {
 		return fmt.Errorf("send Traefik its configuration: %w", err)
 	}
 	for {
 		select {
-		case got := <-in.output.applied:
+		case got := <-in.output.receipts:
 			if got == receipt {
 				in.table = table
 				in.served = sum
@@ -157,7 +166,8 @@ func (in *instance) call(ctx context.Context, method, path string, body []byte, 
 	}
 	request.SetBasicAuth(adminUser, in.password)
 	request.Header.Set("Accept-Encoding", "identity")
-	request.Header["Idempotency-Key"] = nil // Lets it be sent again if Traefik has just closed the idle connection.
+	// This key is not sent, but lets net/http repeat the request if Traefik has just closed the idle connection.
+	request.Header["Idempotency-Key"] = nil
 	response, err := in.client.Do(request)
 	if err != nil {
 		return err
@@ -211,11 +221,11 @@ func (in *instance) stopAccepting(ctx context.Context) {
 		case <-time.After(stopStepDelay):
 		}
 	}
-	if in.table == nil {
+	if in.table == nil { // Traefik never served a table, so it has no clients to protect.
 		return
 	}
 	defer in.driver.replacements.remove(in)
-	defer in.driver.gate.pause(in.accepting, in.log)()
+	defer in.driver.gate.pause(in.tcpSockets, in.log)()
 	// After Retire, busy clients disconnect by themselves, and are not cut off between two requests. The wait is short,
 	// because the pause also keeps clients from the new instance.
 	brief, cancel := context.WithTimeout(ctx, 5*stopStepDelay)

@@ -14,14 +14,19 @@ import (
 )
 
 // Traefik uses the matching router with the highest priority, and cannot express which namespace owns a host. So this
-// file runs Berth's own matcher on each host and path, and the answers become routers.
+// file runs Berth's own matcher on each host and path of the Ingress routes. Each answer is a decision, which render.go
+// turns into routers.
+//
+// A decision's rank becomes its routers' priority. Ranks come in three tiers: exact hosts rank above wildcards, and
+// wildcards above the empty host. The lower half of a tier has the prefixes by length, and then the exact paths. The
+// upper half is for hosts with a pattern, which is a path that is a regular expression or a string prefix.
 
 // decision records which route serves a host and path.
 type decision struct {
 	host string
 	// path is exact, or a prefix with no final slash.
 	path routing.PathMatch
-	// route is the route's name, if found.
+	// route is the route's name. If found is false, no route matches and the request gets a 404.
 	route string
 	found bool
 	// byPattern is true for a decision that comes from patternHostDecisions.
@@ -30,7 +35,8 @@ type decision struct {
 	rank int
 }
 
-// ranksPerTier exceeds twice the length of any path that a request can have.
+// ranksPerTier is more than twice the length of any path that a request can have, so a path's length fits in half a
+// tier.
 const ranksPerTier = 1 << 20
 
 // hostTier is 0 for the empty host, 1 for a wildcard and 2 for an exact host.
@@ -45,6 +51,7 @@ func fallbackHost(host string) string {
 	return ""
 }
 
+// pathRank returns a path's rank within the lower half of its tier. An exact path ranks above every prefix.
 func pathRank(path routing.PathMatch) int {
 	if path.Type == routing.PathExact {
 		return ranksPerTier/2 - 2
@@ -60,7 +67,7 @@ func pathsByHost(routes map[string]routing.Route) map[string][]routing.PathMatch
 		path := route.Path
 		own := paths[route.Host]
 		switch {
-		case !strings.HasPrefix(path.Value, "/") || !utf8.ValidString(path.Value):
+		case !strings.HasPrefix(path.Value, "/") || !utf8.ValidString(path.Value): // Skip the path, but keep the host.
 		case path.Type == routing.PathPrefix:
 			own = append(own, routing.PathMatch{Type: path.Type, Value: strings.TrimRight(path.Value, "/")})
 		case path.Type == routing.PathExact:
@@ -76,17 +83,17 @@ func decide(routes map[string]routing.Route, matcher *match.VirtualHost) []decis
 	paths := pathsByHost(routes)
 	var decisions []decision
 	// patternHostDecisions handles the patterns. The matcher needs only their hosts and owners.
-	plain := maps.Clone(routes)
-	hasPattern := map[string]bool{}
+	withoutPatterns := maps.Clone(routes)
+	patternHosts := map[string]bool{}
 	for name, route := range routes {
 		if capability.IsPattern(route.Path) {
-			plain[name] = routing.Route{Host: route.Host, Owner: route.Owner}
-			hasPattern[route.Host] = true
+			withoutPatterns[name] = routing.Route{Host: route.Host, Owner: route.Owner}
+			patternHosts[route.Host] = true
 		}
 	}
-	if len(hasPattern) > 0 {
-		matcher = match.CompileIngress(plain)
-		decisions = patternHostDecisions(routes, hasPattern)
+	if len(patternHosts) > 0 {
+		matcher = match.CompileIngress(withoutPatterns)
+		decisions = patternHostDecisions(routes, patternHosts)
 	}
 	for _, host := range slices.Sorted(maps.Keys(paths)) {
 		candidates := slices.Concat(paths[host], paths[fallbackHost(host)], paths[""])
@@ -97,16 +104,17 @@ func decide(routes map[string]routing.Route, matcher *match.VirtualHost) []decis
 		for _, path := range slices.Compact(candidates) {
 			sample := path.Value
 			if path.Type == routing.PathPrefix {
-				sample += "/\xff" // This path matches the prefix, but no longer prefix.
+				sample += "/\xff" // No route has this segment, so the sample matches no longer prefix than this one.
 			}
 			next := decision{host: host, path: path, rank: hostTier(host)*ranksPerTier + pathRank(path)}
 			next.route, next.found = matcher.Match(host, sample)
-			otherwise, covered := longestPrefix(prefixes, sample)
+			// Find where the request would go without this decision: to a shorter prefix, or else to the fallback host.
+			broader, covered := longestPrefix(prefixes, sample)
 			if !covered && host != "" {
-				otherwise.route, otherwise.found = matcher.Match(fallbackHost(host), sample)
+				broader.route, broader.found = matcher.Match(fallbackHost(host), sample)
 				covered = true
 			}
-			if covered && otherwise.route == next.route && otherwise.found == next.found {
+			if covered && broader.route == next.route && broader.found == next.found {
 				continue
 			}
 			decisions = append(decisions, next)
@@ -120,7 +128,7 @@ func decide(routes map[string]routing.Route, matcher *match.VirtualHost) []decis
 
 // patternHostDecisions returns a decision for each route of the hosts that have a pattern. They rank in the matcher's
 // order, above all other decisions for the host.
-func patternHostDecisions(routes map[string]routing.Route, hasPattern map[string]bool) []decision {
+func patternHostDecisions(routes map[string]routing.Route, patternHosts map[string]bool) []decision {
 	var decisions []decision
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(routes))) {
 		host := routes[name].Host
@@ -129,7 +137,7 @@ func patternHostDecisions(routes map[string]routing.Route, hasPattern map[string
 			path.Value = strings.TrimRight(path.Value, "/")
 		}
 		matchesByPath := capability.IsPattern(path) || path.Type == routing.PathPrefix || path.Type == routing.PathExact
-		if hasPattern[host] && matchesByPath && utf8.ValidString(path.Value) {
+		if patternHosts[host] && matchesByPath && utf8.ValidString(path.Value) {
 			decisions = append(decisions, decision{host: host, path: path, route: name, found: true, byPattern: true})
 		}
 	}
@@ -140,6 +148,7 @@ func patternHostDecisions(routes map[string]routing.Route, hasPattern map[string
 	return decisions
 }
 
+// longestPrefix returns the decision of the longest prefix that covers a path, and whether there is one.
 func longestPrefix(prefixes map[string]decision, path string) (decision, bool) {
 	for end := len(path); end >= 0; end = strings.LastIndexByte(path[:end], '/') {
 		if next, found := prefixes[path[:end]]; found {

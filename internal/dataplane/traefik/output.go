@@ -10,13 +10,19 @@ import (
 	"time"
 )
 
+// This file reads Traefik's output. Each line is an access log entry, a message to pass on to Berth's log, or a
+// receipt.
+//
+// A receipt shows that Traefik serves a configuration. instance.apply puts a made-up certificate resolver into each
+// configuration, and Traefik logs that resolver's name as unknown once all entry points use the configuration.
+
 // output reads Traefik's log, which has one JSON object on each line. Only one goroutine may call read.
 type output struct {
 	log, access *slog.Logger
-	entries     []entry
-	// applied holds the latest receipt that Traefik has logged; see instance.apply.
-	applied chan string
-	// lastError explains an exit.
+	entryPoints []namedEntryPoint
+	// receipts holds the latest receipt that Traefik has logged.
+	receipts chan string
+	// lastError is the last error that Traefik logged. It is reported as the likely cause if Traefik exits.
 	lastError atomic.Pointer[string]
 }
 
@@ -55,17 +61,20 @@ func (o *output) read(text []byte) {
 	case l.RequestMethod != "":
 		o.logRequest(l)
 	case strings.HasPrefix(l.Resolver, receiptPrefix):
+		// Drop an earlier receipt that nobody has read, so that the send cannot block.
 		select {
-		case <-o.applied:
+		case <-o.receipts:
 		default:
 		}
-		o.applied <- l.Resolver
+		o.receipts <- l.Resolver
 	default:
 		level := slog.LevelError
 		switch l.Level {
 		case "warn":
 			level = slog.LevelWarn
-		case "info", "debug": // The class has asked for them, whatever Berth's own level is.
+		// Traefik writes debug lines only if the class asks for them. Log them as info, or Berth's logger might drop
+		// them.
+		case "info", "debug":
 			level = slog.LevelInfo
 		default:
 			o.lastError.Store(new(strings.TrimSpace(l.Message + " " + l.Error)))
@@ -83,7 +92,7 @@ func (o *output) read(text []byte) {
 
 // logRequest writes an access log line in the builtin proxy's format, which leaves out the query.
 func (o *output) logRequest(l logLine) {
-	for _, each := range o.entries {
+	for _, each := range o.entryPoints { // Requests to the admin and dashboard entry points match none, and are not logged.
 		if each.name == l.Entry {
 			path, _, _ := strings.Cut(l.RequestPath, "?")
 			o.access.Info("request", "client", l.Client, "listener", each.listener, "protocol", l.Protocol, "method", l.RequestMethod,

@@ -12,6 +12,14 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
+// This file turns a route table into Traefik's dynamic configuration. match.go makes a decision for each host and path,
+// and this file adds the routers for each decision.
+//
+// It also adds routers that guard the protected routes, which are those that have an access rule or are closed. A
+// lenient backend normalises paths further than Traefik does, and may read /admin%2F as /admin. A hidden dot segment,
+// as in /x/..;/admin, could lead such a backend to any path. Without the guards, these requests could pass through an
+// open route.
+
 const (
 	// closedService names the service with no endpoints. It answers 503, or closes the connection.
 	closedService = "closed"
@@ -20,7 +28,8 @@ const (
 )
 
 // A decision may need several routers. A router's priority is the decision's rank times steps, plus one of these
-// values.
+// values. From the lowest, they are for the closed router that backs up a route, for the route's own routers, and for
+// the router that refuses hidden dot segments.
 const (
 	stepFallback = iota + 1
 	stepRoute
@@ -33,7 +42,7 @@ type fault struct{ subject, cause string }
 
 // httpListener is an HTTP or HTTPS listener.
 type httpListener struct {
-	entries []string
+	entryPoints []string
 	// direct names the middleware for requests that no trusted proxy relays.
 	direct string
 }
@@ -41,13 +50,14 @@ type httpListener struct {
 // renderer holds the state of one call of render.
 type renderer struct {
 	layout
-	table        *routing.Table
-	router       *match.Router
+	table  *routing.Table
+	router *match.Router
+	// trusted holds the networks of the trusted proxies.
 	trusted      []string
 	capabilities capability.Provider
-	// httpEntries holds the entry points of HTTP and HTTPS, and httpsEntries only those of HTTPS.
-	httpEntries, httpsEntries []string
-	httpListeners             []httpListener
+	// httpEntryPoints holds the entry points of HTTP and HTTPS, and httpsEntryPoints only those of HTTPS.
+	httpEntryPoints, httpsEntryPoints []string
+	httpListeners                     []httpListener
 	// hasPassthrough is true if a virtual host passes TLS connections through.
 	hasPassthrough bool
 
@@ -67,15 +77,15 @@ func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
 	r.out.TCP = newStreams()
 	r.out.UDP = newStreams()
 	for _, listener := range table.Listeners {
-		entries := l.entriesOf(listener.Name)
-		if len(entries) == 0 {
+		entryPoints := l.entryPointNames(listener.Name)
+		if len(entryPoints) == 0 {
 			continue
 		}
 		if listener.Protocol == routing.TCP || listener.Protocol == routing.UDP {
-			r.addStreamListener(listener, entries)
+			r.addStreamListener(listener, entryPoints)
 			continue
 		}
-		port := httpListener{entries, r.addDirectMiddleware(listener)}
+		port := httpListener{entryPoints, r.addDirectMiddleware(listener)}
 		if outline := match.DropRedundant(r.router.Flatten(table, listener)); outline != nil {
 			r.addVirtualHosts(listener, port, outline)
 		}
@@ -83,20 +93,21 @@ func render(l layout, table *routing.Table, retiring bool) (dynamic, []fault) {
 			continue
 		}
 		r.httpListeners = append(r.httpListeners, port)
-		r.httpEntries = append(r.httpEntries, entries...)
+		r.httpEntryPoints = append(r.httpEntryPoints, entryPoints...)
 		if listener.Protocol == routing.HTTPS {
-			r.httpsEntries = append(r.httpsEntries, entries...)
+			r.httpsEntryPoints = append(r.httpsEntryPoints, entryPoints...)
 		}
 	}
+	// The empty values remove these two headers from every request.
 	changes := &headers{Request: map[string]string{"Proxy": "", "X-Forwarded-Server": ""}}
 	if retiring {
 		changes.Response = map[string]string{"Connection": "close"} // In HTTP/2 it becomes a GOAWAY.
 	}
 	r.out.HTTP.Middlewares[everyRequest] = middleware{Headers: changes}
-	if len(r.httpEntries) > 0 {
+	if len(r.httpEntryPoints) > 0 {
 		r.addIngressRoutes()
 	}
-	if len(r.httpsEntries) > 0 {
+	if len(r.httpsEntryPoints) > 0 {
 		r.addPassthroughs()
 	}
 	r.addCertificates()
@@ -122,16 +133,16 @@ func (r *renderer) addDirectMiddleware(listener routing.Listener) string {
 func (r *renderer) addIngressRoutes() {
 	// admissions holds, by host and route name, a rule that matches the clients which each protected route admits.
 	admissions := map[string]map[string]string{}
-	plain := r.table.IngressRoutes()
-	for _, decided := range decide(plain, r.router.Ingress) {
+	ingressRoutes := r.table.IngressRoutes()
+	for _, decided := range decide(ingressRoutes, r.router.Ingress) {
 		host := r.ingressHostRule(decided.host)
-		name := label(decided.host + " " + string(decided.path.Type) + " " + decided.path.Value)
+		name := objectName(decided.host + " " + string(decided.path.Type) + " " + decided.path.Value)
 		rule := allOf(host, pathRule(decided.path))
-		if decided.byPattern {
+		if decided.byPattern { // The same host and path may also have an ordinary decision, so the names must differ.
 			name += "-own"
 		}
 		if !decided.found {
-			r.addStatusRouter(name, r.httpEntries, rule, decided.rank*steps+stepRoute, http.StatusNotFound)
+			r.addStatusRouter(name, r.httpEntryPoints, rule, decided.rank*steps+stepRoute, http.StatusNotFound)
 			continue
 		}
 		route := r.table.Routes[decided.route]
@@ -141,14 +152,17 @@ func (r *renderer) addIngressRoutes() {
 				admissions[route.Host] = map[string]string{}
 			}
 			admissions[route.Host][decided.route] = admits
+			// Refuse the other spellings of this path to clients that the route does not admit. The router ranks at the
+			// top of the host's tier. A route for every path needs no such router, since it matches all spellings
+			// itself.
 			if decided.path.Value != "" {
 				bypasses := allOf(host, looseRule(decided.path), "!("+admits+")")
 				priority := (hostTier(decided.host)+1)*ranksPerTier*steps - 1
-				r.addStatusRouter(name+"-loose", r.httpEntries, bypasses, priority, http.StatusForbidden)
+				r.addStatusRouter(name+"-loose", r.httpEntryPoints, bypasses, priority, http.StatusForbidden)
 			}
 		}
 	}
-	for host := range pathsByHost(plain) {
+	for host := range pathsByHost(ingressRoutes) {
 		r.refuseUnsafePaths(host, admissions)
 	}
 }
@@ -160,40 +174,40 @@ func (r *renderer) ingressHostRule(host string) string {
 }
 
 // refuseUnsafePaths adds two routers above all others of a host. One refuses a path that is too long to match against
-// the host's expressions. The other applies every access rule that the host can reach to a path with a hidden dot
-// segment.
+// the host's expressions. The other refuses a path with a hidden dot segment, unless the client passes the access rules
+// of every route that the host can reach.
 func (r *renderer) refuseUnsafePaths(host string, admissions map[string]map[string]string) {
 	top := (hostTier(host) + 1) * ranksPerTier * steps
 	if longest := r.router.Ingress.LongestPath(host); longest > 0 {
 		r.addStatusRouter(
-			label(host+" long"),
-			r.httpEntries,
+			objectName(host+" long"),
+			r.httpEntryPoints,
 			allOf(r.ingressHostRule(host), longerThan(longest)),
 			top,
 			http.StatusRequestURITooLong,
 		)
 	}
-	var admitted []string
-	reach := r.router.Ingress.Candidates(host)
-	for _, over := range routing.HostsOver(host) {
-		for name, rule := range admissions[over] {
-			if route := r.table.Routes[name]; reach.Includes(&route) {
-				admitted = append(admitted, rule)
+	var admissionRules []string
+	candidates := r.router.Ingress.Candidates(host)
+	for _, routeHost := range routing.HostsOver(host) {
+		for name, rule := range admissions[routeHost] {
+			if route := r.table.Routes[name]; candidates.Includes(&route) {
+				admissionRules = append(admissionRules, rule)
 			}
 		}
 	}
-	r.refuseHiddenDots(label(host+" dots"), r.ingressHostRule(host), admitted, top-1)
+	r.refuseHiddenDots(objectName(host+" dots"), r.ingressHostRule(host), admissionRules, top-1)
 }
 
-// refuseHiddenDots adds a router that refuses a path with a hidden dot segment, unless every rule admits the client. A
-// backend could resolve such a path to any route's.
-func (r *renderer) refuseHiddenDots(name, hosts string, admitted []string, priority int) {
-	if len(admitted) > 0 {
-		slices.Sort(admitted)
+// refuseHiddenDots adds a router that refuses a path with a hidden dot segment, unless the client matches all of
+// admissionRules. A backend could resolve such a path to the path of any route.
+func (r *renderer) refuseHiddenDots(name, hostsRule string, admissionRules []string, priority int) {
+	if len(admissionRules) > 0 {
+		slices.Sort(admissionRules)
 		r.addStatusRouter(
 			name,
-			r.httpEntries,
-			allOf(hosts, hidesDots, "!("+allOf(slices.Compact(admitted)...)+")"),
+			r.httpEntryPoints,
+			allOf(hostsRule, hidesDots, "!("+allOf(slices.Compact(admissionRules)...)+")"),
 			priority,
 			http.StatusForbidden,
 		)
@@ -208,7 +222,8 @@ func longerThan(length int) string {
 }
 
 // admissionRule returns a rule that matches the clients which a route admits, and reports whether the route is
-// protected. A rule sees only the peer's address, so it admits no relayed request.
+// protected. A closed route admits nobody. A rule sees only the peer's address and not the client behind a trusted
+// proxy, so the rule admits no relayed request.
 func (r *renderer) admissionRule(route routing.Route, open bool) (rule string, protected bool) {
 	if !open {
 		return clientRule(nil), true
@@ -228,7 +243,7 @@ func (r *renderer) admissionRule(route routing.Route, open bool) (rule string, p
 
 // addRoute adds the routers for one decision, and reports whether the route is open.
 func (r *renderer) addRoute(name, rule string, priority int, route routing.Route) (open bool) {
-	closedRouter := router{EntryPoints: r.httpEntries, Rule: rule, Priority: priority + stepFallback, Service: closedService}
+	closedRouter := router{EntryPoints: r.httpEntryPoints, Rule: rule, Priority: priority + stepFallback, Service: closedService}
 	if err := r.checkFilters(route); err != nil {
 		r.faults = append(r.faults, fault{"route " + route.Key(), "it is closed: " + err.Error()})
 		r.out.HTTP.Routers[name] = closedRouter
@@ -237,7 +252,7 @@ func (r *renderer) addRoute(name, rule string, priority int, route routing.Route
 	// No two kinds match the same request. So if Traefik drops one router, no other kind's router takes its requests.
 	for _, kind := range r.requestKinds(route) {
 		httpRouter := router{
-			EntryPoints: r.httpEntries,
+			EntryPoints: r.httpEntryPoints,
 			Rule:        allOf(rule, kind.rule),
 			Priority:    priority + stepRoute,
 			Service:     r.httpService(route, kind),
@@ -247,18 +262,19 @@ func (r *renderer) addRoute(name, rule string, priority int, route routing.Route
 			r.out.HTTP.Routers[name+kind.suffix] = httpRouter
 			continue
 		}
+		// A direct request needs a router for each listener, because the middleware that sets X-Forwarded-Port differs.
 		filters := httpRouter.Middlewares
 		for _, each := range r.httpListeners {
-			httpRouter.EntryPoints = each.entries
+			httpRouter.EntryPoints = each.entryPoints
 			httpRouter.Middlewares = append([]string{each.direct}, filters...)
-			r.out.HTTP.Routers[name+kind.suffix+"-"+each.entries[0]] = httpRouter
+			r.out.HTTP.Routers[name+kind.suffix+"-"+each.entryPoints[0]] = httpRouter
 		}
 	}
 	if slices.ContainsFunc(route.Filters, func(f routing.Filter) bool {
 		return f.ReplacePrefix != nil || f.Redirect != nil && f.Redirect.Prefix != nil
 	}) {
 		// A backend might follow hidden dot segments out of the new prefix.
-		r.addStatusRouter(name+"-dots", r.httpEntries, allOf(rule, hidesDots), priority+stepHiddenDots, http.StatusBadRequest)
+		r.addStatusRouter(name+"-dots", r.httpEntryPoints, allOf(rule, hidesDots), priority+stepHiddenDots, http.StatusBadRequest)
 	}
 	// Traefik drops a router that it cannot build, and its requests would go to the next router that matches.
 	// A closed router just below catches them. Each router slows every update, so only routes with filters or TLS
@@ -304,11 +320,11 @@ func (r *renderer) requestKinds(route routing.Route) []requestKind {
 
 // addStatusRouter adds a router that answers with a fixed status. Traefik has no service for that, but an allow list
 // that admits nobody can refuse with any status.
-func (r *renderer) addStatusRouter(name string, entries []string, rule string, priority, status int) {
+func (r *renderer) addStatusRouter(name string, entryPoints []string, rule string, priority, status int) {
 	refusal := fmt.Sprintf("answer-%d", status)
 	r.out.HTTP.Middlewares[refusal] = middleware{IPAllowList: &ipAllowList{SourceRange: []string{nobody}, RejectStatusCode: status}}
 	r.out.HTTP.Routers[name] = router{
-		EntryPoints: entries,
+		EntryPoints: entryPoints,
 		Rule:        rule,
 		Priority:    priority,
 		Middlewares: []string{refusal},

@@ -67,7 +67,7 @@ func FuzzRender(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		table, escaped := hostile(routing.Backend{Endpoints: []routing.Endpoint{{Address: netip.MustParseAddrPort("127.0.0.1:1")}}}, text)
 		table.Listeners[0].Protocol = routing.HTTPS
-		out, _ := render(layout{entries: []entry{{"web", "http"}}}, table, false)
+		out, _ := render(layout{entryPoints: []namedEntryPoint{{"web", "http"}}}, table, false)
 		for _, routers := range []map[string]router{out.HTTP.Routers, out.TCP.Routers} {
 			for key, each := range routers {
 				for _, used := range append([]string{key, each.Service}, each.Middlewares...) {
@@ -135,7 +135,7 @@ func TestRoutersDecideAsTheMatcherDoes(t *testing.T) {
 			route.Owner, route.Backends[0].Name = rapid.SampledFrom([]string{"red", "blue"}).Draw(t, "owner"), route.Key()
 			table.Routes[route.Key()] = route
 		}
-		out, _ := render(layout{entries: []entry{{"web", "http"}}}, table, false)
+		out, _ := render(layout{entryPoints: []namedEntryPoint{{"web", "http"}}}, table, false)
 		matcher := match.CompileIngress(table.Routes)
 		for _, host := range []string{"a.x.test", "b.x.test", "c.x.test", "d.a.x.test", "x.test"} {
 			for _, path := range append([]string{"/a/b/c", "/a/c", "/c"}, paths...) {
@@ -147,7 +147,7 @@ func TestRoutersDecideAsTheMatcherDoes(t *testing.T) {
 				}
 				want := closedService
 				if name, found := matcher.Match(host, path); found {
-					want = label(name)
+					want = objectName(name)
 				}
 				if best.Service != want {
 					t.Fatalf("%s%s goes to %s, want %s", host, path, best.Service, want)

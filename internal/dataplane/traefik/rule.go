@@ -11,16 +11,23 @@ import (
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
-// Text from a table enters a rule in only two ways: unchanged if routing.IsPlain accepts it, or else through literal.
+// This file builds rules. A rule is the expression with which a Traefik router matches requests, such as
+// Host(`a`) && Path(`/b`).
+//
+// Text from a table enters a rule in only two ways: unchanged if routing.IsPlain accepts it, or else through the
+// function literal. Otherwise a tenant's text could end the string and add to the rule.
 
 const (
-	// reserved are the characters that Traefik leaves escaped in the path that it matches, besides / and %.
-	reserved = ":?#[]@!$&'()*+,;="
-	// looseSlash is what a lenient backend reads as a slash. looseParameter is what it drops from a segment.
+	// keptEscaped lists the characters that Traefik leaves escaped in the path that it matches, besides / and %.
+	keptEscaped = ":?#[]@!$&'()*+,;="
+	// A lenient backend normalises paths further than Traefik does. looseSlash matches what such a backend reads as a
+	// slash, and looseParameter matches the ";x" that it drops from a segment.
 	looseSlash     = `(?:/|%2F|\\)`
 	looseParameter = `(?:(?:;|%3B)[^/]*)?`
-	hidesDots      = "PathRegexp(`" + looseSlash + `\.\.?(?:$|;|%3B|` + looseSlash + ")`)"
-	// isRelayed matches only requests from a trusted proxy, since Traefik removes this header from any other peer's.
+	// hidesDots matches a path in which a lenient backend would find a "." or ".." segment.
+	hidesDots = "PathRegexp(`" + looseSlash + `\.\.?(?:$|;|%3B|` + looseSlash + ")`)"
+	// isRelayed matches only requests from a trusted proxy, since Traefik removes this header from the requests of any
+	// other peer.
 	isRelayed = "HeaderRegexp(`X-Forwarded-For`, `.`)"
 	isUpgrade = "HeaderRegexp(`Upgrade`, `(?i)websocket`)"
 	isSecure  = "HeaderRegexp(`X-Forwarded-Proto`, `^(?i:https|wss)$`)"
@@ -56,7 +63,7 @@ func pathLiteral(key string) string {
 		case c == '%' && len(rest) > 2 && strings.ContainsRune("89ABCDEF", rest[1]):
 			pattern.WriteString(`\x{fffd}`) // How a regular expression sees a byte that is not UTF-8.
 			rest = rest[2:]
-		case strings.ContainsRune(reserved, c):
+		case strings.ContainsRune(keptEscaped, c):
 			fmt.Fprintf(&pattern, `(?:\x{%x}|%%%02X)`, c, c)
 		default:
 			pattern.WriteString(literal(string(c)))
@@ -65,6 +72,7 @@ func pathLiteral(key string) string {
 	return pattern.String()
 }
 
+// hostPattern returns a regular expression for a host, with an optional final dot. A wildcard stands for one label.
 func hostPattern(host string) string {
 	if parent, isWildcard := strings.CutPrefix(host, "*."); isWildcard {
 		return `(?i)^[^.]+\.` + literal(parent) + `\.?$`
@@ -104,8 +112,8 @@ func pathRule(path routing.PathMatch) string {
 	return "PathRegexp(`^" + pathLiteral(path.Value) + "(?:/|$)`)"
 }
 
-// looseRule returns a rule for the other paths that a lenient backend could read as this one; see
-// routing.AlternatePaths.
+// looseRule returns a rule for the other spellings that a lenient backend could read as the given path; see
+// routing.AlternatePaths. Such a spelling always has a semicolon, a %2F or a backslash.
 func looseRule(path routing.PathMatch) string {
 	const gap = "(?:" + looseSlash + looseParameter + ")"
 	if capability.IsPattern(path) { // Any unusual path with the same beginning could match the pattern.
@@ -123,6 +131,7 @@ func looseRule(path routing.PathMatch) string {
 	return allOf("PathRegexp(`"+pattern+"`)", "PathRegexp(`;|%3B|%2F|\\\\`)", "!"+pathRule(path))
 }
 
+// clientRule returns a rule that matches a peer in any of the ranges. With no ranges, the rule matches nobody.
 func clientRule(ranges []string) string {
 	return "(ClientIP(`" + strings.Join(orNobody(ranges), "`) || ClientIP(`") + "`))"
 }
@@ -132,9 +141,9 @@ func allOf(rules ...string) string {
 	return strings.Join(slices.DeleteFunc(slices.Clone(rules), func(rule string) bool { return rule == "" }), " && ")
 }
 
-// label turns text into the name of a Traefik object. The first part is readable in the dashboard and metrics, and a
+// objectName turns text into the name of a Traefik object. The first part is readable in the dashboard and metrics, and a
 // digest makes the name unique.
-func label(text string) string {
+func objectName(text string) string {
 	readable := strings.Join(strings.FieldsFunc(text, func(c rune) bool { return !alphanumeric(c) }), "-")
 	return fmt.Sprintf("%.60s-%s", readable, digest(text))
 }

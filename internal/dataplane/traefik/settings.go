@@ -3,6 +3,27 @@
 // Start in driver.go, which starts Traefik, and instance.go, which updates and stops it. static.go renders what Traefik
 // reads once at its start. render.go renders the routes, with the matching in match.go and rule.go. Rendering does no
 // I/O.
+//
+// Traefik's own terms:
+//   - An entry point is one listening socket.
+//   - A router sends the requests that match its rule, such as Host(`a`) && Path(`/b`), through middlewares to a
+//     service. Of the matching routers, the one with the highest priority wins.
+//   - A middleware is Traefik's filter. A service is its backend, or a weighted mix of services, and not a Kubernetes
+//     Service.
+//   - The static configuration is read once, at the start. The dynamic configuration has the routers, and can be
+//     replaced.
+//
+// This package's terms:
+//   - A decision says which route serves one host and path. Its rank orders it among the others; see match.go.
+//   - A receipt is a marker in each dynamic configuration, which Traefik logs once it serves that configuration.
+//   - A relayed request is one that a trusted proxy forwarded. Any other request is direct.
+//   - To retire is to close each client connection after its next response, in preparation for a drain.
+//   - A virtual host is a Gateway listener with its routes. Ingress routes belong to no virtual host.
+//   - A pattern is a route's path that is a regular expression or a string prefix, as ingress-nginx's annotations
+//     allow.
+//   - A protected route has an access rule, or is closed.
+//   - A lenient backend normalises paths further than Berth does. For example, it reads %2F as a slash, or drops ";x".
+//   - A hidden dot segment is a "." or ".." that only a lenient backend sees, as in /a/..;/b or /a%2F../b.
 package traefik
 
 import (

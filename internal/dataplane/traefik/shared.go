@@ -11,8 +11,11 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/synfilter"
 )
 
-// gate pauses new clients: the kernel drops their SYN, and they resend it a second later. It needs plain TCP sockets,
-// and Go listens with Multipath TCP unless told otherwise.
+// This file holds what an instance of Traefik shares with the instance that replaces it. For a while both run, and
+// accept clients on the same sockets.
+
+// gate pauses new clients: the kernel drops their SYN, and they resend it a second later. This works only on plain TCP
+// sockets, so the listeners must be opened without Multipath TCP, which is Go's default.
 type gate struct {
 	mu     sync.Mutex
 	pauses map[*os.File]int
@@ -26,19 +29,19 @@ func (g *gate) pause(sockets []*os.File, log *slog.Logger) (release func()) {
 }
 
 // change adds to each socket's count of pauses, and filters the socket while that count is positive.
-func (g *gate) change(sockets []*os.File, by int, log *slog.Logger) {
+func (g *gate) change(sockets []*os.File, delta int, log *slog.Logger) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.pauses == nil {
 		g.pauses = map[*os.File]int{}
 	}
 	for _, socket := range sockets {
-		g.pauses[socket] += by
+		g.pauses[socket] += delta
 		var err error
 		if g.pauses[socket] <= 0 {
 			delete(g.pauses, socket)
 			err = synfilter.Release(socket)
-		} else if synfilter.Filter(socket) != nil {
+		} else if synfilter.Filter(socket) != nil { // The kernel may deny a socket filter to an unprivileged program.
 			err = synfilter.ByTTL(socket)
 		}
 		if err != nil && !g.warned {
@@ -65,8 +68,8 @@ func (s *replacements) add(in *instance) {
 		s.accepting = map[*instance]func(){}
 	}
 	for old, release := range s.accepting {
-		if release == nil && slices.ContainsFunc(old.accepting, func(socket *os.File) bool { return slices.Contains(in.accepting, socket) }) {
-			s.accepting[old] = in.driver.gate.pause(old.accepting, in.log)
+		if release == nil && slices.ContainsFunc(old.tcpSockets, func(socket *os.File) bool { return slices.Contains(in.tcpSockets, socket) }) {
+			s.accepting[old] = in.driver.gate.pause(old.tcpSockets, in.log)
 		}
 	}
 	s.accepting[in] = nil

@@ -10,16 +10,18 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file renders the two files that Traefik reads at its start: the static configuration, and the bootstrap file.
+
 const (
-	adminEntry     = "berth-admin"
-	dashboardEntry = "berth-dashboard"
-	adminUser      = "berth"
+	adminEntryPoint     = "berth-admin"
+	dashboardEntryPoint = "berth-dashboard"
+	adminUser           = "berth"
 	// nobody is a range that holds no peer. It is used where Traefik does not accept an empty list.
 	nobody = "255.255.255.255/32"
 )
 
-// entry is the entry point for one socket of a listener. Traefik takes only one socket for each entry point.
-type entry struct {
+// namedEntryPoint is the entry point for one socket of a listener. Traefik takes only one socket for each entry point.
+type namedEntryPoint struct {
 	name     string
 	listener string
 }
@@ -98,13 +100,14 @@ type trust struct {
 // layout is the part of an instance's configuration that never changes.
 type layout struct {
 	// settings has its defaults filled in. DashboardPort is zero unless that port is open.
-	settings Settings
-	entries  []entry
+	settings    Settings
+	entryPoints []namedEntryPoint
 }
 
-func (l layout) entriesOf(listener string) []string {
+// entryPointNames returns the names of a listener's entry points.
+func (l layout) entryPointNames(listener string) []string {
 	var names []string
-	for _, each := range l.entries {
+	for _, each := range l.entryPoints {
 		if each.listener == listener {
 			names = append(names, each.name)
 		}
@@ -112,9 +115,11 @@ func (l layout) entriesOf(listener string) []string {
 	return names
 }
 
+// renderStatic returns the static configuration. frontend is the part of a table that has the listeners, the trusted
+// proxies and the access log switch. A change in the result needs a new Traefik process.
 func renderStatic(l layout, frontend routing.Frontend) static {
 	var s static
-	s.Providers.Throttle = "0s"
+	s.Providers.Throttle = "0s" // Apply each update at once.
 	s.Providers.File.Filename = bootstrapFile
 	s.Metrics.Prometheus.ManualRouting = true
 	s.Log = logging{Level: l.settings.LogLevel, Format: "json"}
@@ -128,9 +133,9 @@ func renderStatic(l layout, frontend routing.Frontend) static {
 	// The read timeout is off, because it would limit a whole upload even while data keeps coming.
 	base.Transport.Timeouts.Read = "0s"
 	base.Transport.Timeouts.Idle = fmt.Sprintf("%ds", l.settings.KeepAliveSeconds)
-	s.EntryPoints = map[string]entryPoint{adminEntry: base}
+	s.EntryPoints = map[string]entryPoint{adminEntryPoint: base}
 	if l.settings.DashboardPort != 0 {
-		s.EntryPoints[dashboardEntry] = base
+		s.EntryPoints[dashboardEntryPoint] = base
 		s.API.Dashboard = true
 		s.API.DisableDashboardAd = true
 	}
@@ -143,7 +148,7 @@ func renderStatic(l layout, frontend routing.Frontend) static {
 			point.Address = base.Address + "/udp"
 			point.UDP.Timeout = "60s"
 		} else {
-			point.Transport.LifeCycle.Grace = "720h" // Stop's context is the limit.
+			point.Transport.LifeCycle.Grace = "720h" // In effect no limit: Stop kills Traefik when its context ends.
 			if listener.ProxyProtocol {
 				point.ProxyProtocol.TrustedIPs = orNobody(trusted)
 			}
@@ -158,7 +163,7 @@ func renderStatic(l layout, frontend routing.Frontend) static {
 		if listener.Protocol == routing.HTTPS {
 			point.HTTP.TLS = &struct{}{}
 		}
-		for _, name := range l.entriesOf(listener.Name) {
+		for _, name := range l.entryPointNames(listener.Name) {
 			s.EntryPoints[name] = point
 		}
 	}
@@ -177,17 +182,22 @@ func renderBootstrap(l layout, password string) dynamic {
 	}
 	d.HTTP.Routers = map[string]router{
 		"configure": {
-			EntryPoints: []string{adminEntry},
+			EntryPoints: []string{adminEntryPoint},
 			Rule:        "Path(`" + restPath + "`)",
 			Service:     "rest@internal",
 			Middlewares: requirePassword,
 		},
-		"metrics": {EntryPoints: []string{adminEntry}, Rule: "Path(`/metrics`)", Service: "prometheus@internal", Middlewares: requirePassword},
+		"metrics": {
+			EntryPoints: []string{adminEntryPoint},
+			Rule:        "Path(`/metrics`)",
+			Service:     "prometheus@internal",
+			Middlewares: requirePassword,
+		},
 	}
 	if l.settings.DashboardPort != 0 {
 		// The Host rule keeps out a web page whose own DNS name points at loopback.
 		d.HTTP.Routers["dashboard"] = router{
-			EntryPoints: []string{dashboardEntry},
+			EntryPoints: []string{dashboardEntryPoint},
 			Rule:        "Host(`localhost`) || Host(`127.0.0.1`)",
 			Service:     "api@internal",
 		}
@@ -195,6 +205,7 @@ func renderBootstrap(l layout, password string) dynamic {
 	return d
 }
 
+// networks returns the valid prefixes as text, sorted and without duplicates.
 func networks(prefixes []netip.Prefix) []string {
 	var texts []string
 	for _, prefix := range prefixes {

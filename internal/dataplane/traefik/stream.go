@@ -8,6 +8,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file renders what Traefik forwards without reading HTTP: TCP and UDP listeners, and the Ingress routes that pass
+// TLS through to their backend.
+
 func newStreams() streams {
 	return streams{
 		Routers: map[string]router{}, Middlewares: map[string]middleware{}, Transports: map[string]streamTransport{},
@@ -17,23 +20,24 @@ func newStreams() streams {
 
 // addStreamListener adds the router of a TCP or UDP listener. Traefik cannot filter UDP clients, so an access rule
 // closes a UDP listener.
-func (r *renderer) addStreamListener(listener routing.Listener, entries []string) {
+func (r *renderer) addStreamListener(listener routing.Listener, entryPoints []string) {
 	name, _ := r.router.StreamOf(listener)
 	route := r.table.Routes[name]
 	servers := streamServers(r.table.Backends[listener.Backend])
 	if listener.Protocol == routing.TCP {
 		// With no router at all, Traefik would answer in HTTP.
-		tcpRouter := router{EntryPoints: entries, Rule: "HostSNI(`*`)", Service: r.tcpBackend(listener.Backend)}
-		r.out.TCP.Routers[label(listener.Name)] = r.withAccessRules(route, tcpRouter)
+		tcpRouter := router{EntryPoints: entryPoints, Rule: "HostSNI(`*`)", Service: r.tcpBackend(listener.Backend)}
+		r.out.TCP.Routers[objectName(listener.Name)] = r.withAccessRules(route, tcpRouter)
 	} else if len(servers) > 0 && !slices.ContainsFunc(route.Filters, routing.Filter.IsAccessRule) {
-		r.out.UDP.Services[label(listener.Backend)] = service{LoadBalancer: &loadBalancer{Servers: servers}}
-		r.out.UDP.Routers[label(listener.Name)] = router{EntryPoints: entries, Service: label(listener.Backend)}
+		r.out.UDP.Services[objectName(listener.Backend)] = service{LoadBalancer: &loadBalancer{Servers: servers}}
+		r.out.UDP.Routers[objectName(listener.Name)] = router{EntryPoints: entryPoints, Service: objectName(listener.Backend)}
 	} else {
-		r.out.UDP.Routers[label(listener.Name)] = router{EntryPoints: entries, Service: closedService}
+		r.out.UDP.Routers[objectName(listener.Name)] = router{EntryPoints: entryPoints, Service: closedService}
 	}
 }
 
-// withAccessRules adds a route's address rules to a TCP router. Any other kind of access rule closes the router.
+// withAccessRules adds a route's allowed and denied source ranges to a TCP router. Any other kind of access rule closes
+// the router, since Traefik cannot enforce it on TCP.
 func (r *renderer) withAccessRules(route routing.Route, tcpRouter router) router {
 	for _, filter := range route.Filters {
 		if filter.Role() == routing.AddressRule {
@@ -49,7 +53,7 @@ func (r *renderer) withAccessRules(route routing.Route, tcpRouter router) router
 
 func streamServers(backend routing.Backend) []server {
 	var servers []server
-	for _, address := range addresses(backend) {
+	for _, address := range endpointAddresses(backend) {
 		servers = append(servers, server{Address: address.String()})
 	}
 	return servers
@@ -59,7 +63,7 @@ func streamServers(backend routing.Backend) []server {
 func (r *renderer) tcpBackend(name string) string {
 	backend := r.table.Backends[name]
 	servers := streamServers(backend)
-	if len(servers) == 0 || backend.ProxyProtocol > 2 {
+	if len(servers) == 0 || backend.ProxyProtocol > 2 { // The PROXY protocol has only versions 1 and 2.
 		return closedService
 	}
 	// A negative delay lets a half-closed connection live on.
@@ -67,20 +71,20 @@ func (r *renderer) tcpBackend(name string) string {
 	serversTransport.ProxyProtocol.Version = backend.ProxyProtocol
 	balancer := &loadBalancer{Servers: servers, Transport: contentName("transport", serversTransport)}
 	r.out.TCP.Transports[balancer.Transport] = serversTransport
-	r.out.TCP.Services[label(name)] = service{LoadBalancer: balancer}
-	return label(name)
+	r.out.TCP.Services[objectName(name)] = service{LoadBalancer: balancer}
+	return objectName(name)
 }
 
-// ingressEntries returns the HTTPS entry points on which Ingress routes serve a host, because no virtual host has taken
+// ingressEntryPoints returns the HTTPS entry points on which Ingress routes serve a host, because no virtual host has taken
 // it.
-func (r *renderer) ingressEntries(host string) []string {
-	var entries []string
+func (r *renderer) ingressEntryPoints(host string) []string {
+	var entryPoints []string
 	for _, listener := range r.table.Listeners {
 		if r.router.Find(listener.Port, listener.Protocol, host).IsIngress() && listener.Protocol == routing.HTTPS {
-			entries = append(entries, r.entriesOf(listener.Name)...)
+			entryPoints = append(entryPoints, r.entryPointNames(listener.Name)...)
 		}
 	}
-	return entries
+	return entryPoints
 }
 
 // addPassthroughs adds the TCP routers of the Ingress routes that pass TLS through.
@@ -89,8 +93,9 @@ func (r *renderer) addPassthroughs() {
 	for _, host := range hosts {
 		routeName, found := r.router.Ingress.Stream(host)
 		route := r.table.Routes[routeName]
-		entries := r.ingressEntries(host)
-		if !found || route.Host != host || len(entries) == 0 {
+		entryPoints := r.ingressEntryPoints(host)
+		// Skip a host that only inherits the route from a wildcard, since the wildcard gets its own router.
+		if !found || route.Host != host || len(entryPoints) == 0 {
 			continue
 		}
 		// A wildcard must not match a host that has routes of its own.
@@ -103,9 +108,9 @@ func (r *renderer) addPassthroughs() {
 			}
 			return rule
 		}
-		name := label(host + " Passthrough")
+		name := objectName(host + " Passthrough")
 		tcpRouter := router{
-			EntryPoints: entries,
+			EntryPoints: entryPoints,
 			Rule:        names("HostSNIRegexp"),
 			Priority:    hostTier(host),
 			Service:     closedService,
@@ -117,7 +122,8 @@ func (r *renderer) addPassthroughs() {
 			tcpRouter.Service = split(r.out.TCP.Services, route.Backends, r.tcpBackend)
 		}
 		r.out.TCP.Routers[name] = r.withAccessRules(route, tcpRouter)
-		// HTTP requests for this host can still arrive on another host's TLS connection. Answer them with 421.
-		r.addStatusRouter(name, entries, names("HostRegexp"), 3*ranksPerTier*steps+1, http.StatusMisdirectedRequest)
+		// HTTP requests for this host can still arrive on another host's TLS connection. Answer them with 421. The
+		// priority is above all three tiers of the Ingress routers; see match.go.
+		r.addStatusRouter(name, entryPoints, names("HostRegexp"), 3*ranksPerTier*steps+1, http.StatusMisdirectedRequest)
 	}
 }
