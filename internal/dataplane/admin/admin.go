@@ -1,5 +1,8 @@
 // Package admin serves a proxy's admin port: health checks, the liveness stream and metrics. The builtin proxy and the
 // supervisor of nginx and Traefik both use it.
+//
+// The liveness stream is a response that never ends. The speaker on the proxy's node reads it, and gives up the address
+// when the stream ends or stalls.
 package admin
 
 import (
@@ -29,7 +32,7 @@ type Proxy struct {
 //
 //   - /healthz is 200 while the proxy is alive.
 //   - /readyz is 200 while it is ready and not stopping, else 503.
-//   - /pulse is the liveness stream. A ready proxy sends a reachapi.Pulse at once and then every second,
+//   - /pulse is the liveness stream. A ready proxy sends a reachapi.Status at once and then every second,
 //     so the reader notices both an exit and a hang. Otherwise the status is 503.
 //   - /metrics is in Prometheus's format.
 func Handler(p Proxy) http.Handler {
@@ -49,6 +52,7 @@ func Handler(p Proxy) http.Handler {
 	})
 }
 
+// reachKey is the context key under which WithReach passes its function to the liveness stream.
 type reachKey struct{}
 
 // WithReach makes a Handler's liveness stream report how many of its endpoints the proxy reaches. Without WithReach,

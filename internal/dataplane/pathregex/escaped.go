@@ -21,13 +21,15 @@ type Dialect struct {
 	Group func(number int) string
 }
 
-// Path translates the expression of a PathRegex.
+// Path translates the expression of a PathRegex. The result is anchored at the start of the path, and ignores case.
 func (d Dialect) Path(path routing.PathMatch) (string, error) {
 	expression, _, err := d.restate(path.Value)
 	return "(?is)^" + expression, err
 }
 
-// Rank orders the paths of one host as match.Router does. The path with the higher rank is tried first.
+// Rank orders the paths of one host as match.Router does. The path with the higher rank is tried first: exact paths,
+// and then the others by length. A pattern is a regular expression or a string prefix. Lengths are doubled to leave
+// room for breaking ties.
 func Rank(path routing.PathMatch) int {
 	switch path.Type {
 	case routing.PathExact:
@@ -62,6 +64,7 @@ func LeadingWord(path routing.PathMatch) string {
 func (d Dialect) Rewrite(path routing.PathMatch, rewrite *routing.Rewrite) (expression string, captures int, err error) {
 	pattern := rewrite.Pattern
 	skip := ""
+	// A rewrite with no expression of its own uses the route's. Its own expression may match anywhere in the path.
 	if pattern == "" && path.Type == routing.PathRegex {
 		pattern = path.Value
 	} else if pattern != "" {
@@ -71,6 +74,7 @@ func (d Dialect) Rewrite(path routing.PathMatch, rewrite *routing.Rewrite) (expr
 	return "(?is)^" + skip + expression, captures, err
 }
 
+// restate translates an expression about a decoded path into an unanchored expression about the percent-encoded path.
 func (d Dialect) restate(pattern string) (expression string, captures int, err error) {
 	if err := routing.CheckPattern(pattern); err != nil {
 		return "", 0, err
@@ -107,7 +111,7 @@ func (d Dialect) write(node *syntax.Regexp) (string, error) {
 		return strings.Join(parts, ""), nil
 	case syntax.OpCharClass, syntax.OpNoMatch:
 		return d.class(node.Rune), nil
-	case syntax.OpAnyChar:
+	case syntax.OpAnyChar: // An ASCII character other than %, an escaped ASCII character, or a character outside ASCII.
 		return `(?:[\x00-\x24\x26-\x7f]|%[0-7].|` + d.NonASCII + ")", nil
 	case syntax.OpAnyCharNotNL:
 		return d.class([]rune{0, '\n' - 1, '\n' + 1, unicode.MaxRune}), nil
@@ -137,8 +141,9 @@ func (d Dialect) write(node *syntax.Regexp) (string, error) {
 	}
 }
 
-// class returns an expression for one character of the ranges, in either case, raw or percent-encoded. It matches
-// either all characters outside ASCII or none.
+// class returns an expression for one character of the ranges, in either case, raw or percent-encoded. ranges holds
+// pairs of a first and a last character. The expression matches either all characters outside ASCII or none, and é is
+// the sample that decides. [^\s\S] matches nothing.
 func (d Dialect) class(ranges []rune) string {
 	has := func(c rune) bool {
 		for i := 0; i < len(ranges); i += 2 {
@@ -154,12 +159,15 @@ func (d Dialect) class(ranges []rune) string {
 		return `[^\s\S]`
 	}
 	if c := unicode.ToLower(ranges[0]); len(ranges) == 2 && ranges[0] == ranges[1] && 'a' <= c && c <= 'z' {
-		return fmt.Sprintf("(?:%c|%%[%x%x]%x)", c, c>>4-2, c>>4, c&15) // Short, since nginx bounds a word's length.
+		// A single letter gets a short form, since nginx limits an expression's length. For "a" it is (?:a|%[46]1),
+		// which covers the escapes of both cases.
+		return fmt.Sprintf("(?:%c|%%[%x%x]%x)", c, c>>4-2, c>>4, c&15)
 	}
 	var choices []string
 	if raw := asciiClass(func(c rune) bool { return c != '%' && has(c) }); raw != "" {
 		choices = append(choices, raw)
 	}
+	// Add the escapes %00 to %7f, grouped by their first digit.
 	for high := rune(0); high < 8; high++ {
 		// An escaped slash is not decoded for matching, so the tenant's expression sees a percent sign there.
 		escapes := func(low rune) bool {
@@ -192,14 +200,14 @@ func (d Dialect) class(ranges []rune) string {
 
 // asciiClass returns a character class of the ASCII characters that pass a test, or "" if none does.
 func asciiClass(has func(rune) bool) string {
-	const to, format = 0x80, `\x%02x`
+	const end, format = 0x80, `\x%02x`
 	text := ""
-	for c := rune(0); c < to; c++ {
+	for c := rune(0); c < end; c++ {
 		if !has(c) {
 			continue
 		}
 		first := c
-		for c+1 < to && has(c+1) {
+		for c+1 < end && has(c+1) {
 			c++
 		}
 		text += fmt.Sprintf(format, first)

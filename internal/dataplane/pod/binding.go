@@ -18,7 +18,8 @@ import (
 // already in use.
 type binder struct {
 	addresses []netip.Addr
-	taken     []string
+	// taken lists the ports that another program already uses, in the form 80/TCP.
+	taken []string
 }
 
 func portName(spec routing.Listener) string {
@@ -28,7 +29,8 @@ func portName(spec routing.Listener) string {
 	return fmt.Sprintf("%d/TCP", spec.Port)
 }
 
-func (b *binder) hostPorts(port uint16) []string {
+// listenAddresses returns the addresses to listen on for a port, in the form that net.Listen takes.
+func (b *binder) listenAddresses(port uint16) []string {
 	if len(b.addresses) == 0 {
 		return []string{":" + strconv.Itoa(int(port))}
 	}
@@ -60,7 +62,7 @@ func (b *binder) listenUDP(spec routing.Listener) ([]*net.UDPConn, error) {
 // openAll opens all of a listener's sockets, or none.
 func openAll[S io.Closer](b *binder, spec routing.Listener, open func(address string) (io.Closer, error)) ([]S, error) {
 	var sockets []S
-	for _, address := range b.hostPorts(spec.Port) {
+	for _, address := range b.listenAddresses(spec.Port) {
 		socket, err := open(address)
 		if err != nil {
 			for _, opened := range sockets {

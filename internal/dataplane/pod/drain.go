@@ -5,6 +5,9 @@ import (
 	"time"
 )
 
+// This file decides the steps of a drain, and stop.go carries them out. A stopping proxy alternates between accepting
+// new clients and pausing them, until its requests have ended. It then leaves: the address moves to another node.
+
 const (
 	// maxPause is the longest that new clients go unanswered, and the shortest time between two pauses. A client
 	// resends its SYN after 1 s and after 3 s, so one of those gets through.
@@ -36,14 +39,15 @@ type activeWork struct {
 
 // drain decides when a stopping proxy gives up its address. It does no I/O and reads no clock.
 //
-// The address stays on the node until then, so the proxy must keep accepting. The proxy leaves once every request has
-// ended or has run for the whole timeout. A steady stream of long connections would delay that for ever, so the
-// deadline is twice the timeout.
+// The address stays on the node during the drain, so the proxy must keep accepting. The proxy leaves once every
+// request has ended or has run for the whole timeout. A steady stream of long connections would delay that for ever, so
+// there is also a deadline, at twice the timeout.
 type drain struct {
 	timeout  time.Duration
 	deadline time.Time
 	step     drainStep
-	since    time.Time
+	// since is when the current step began.
+	since time.Time
 }
 
 func newDrain(timeout time.Duration, now time.Time) *drain {
@@ -61,6 +65,7 @@ func (d *drain) next(now time.Time, active activeWork) drainStep {
 }
 
 func (d *drain) choose(now time.Time, active activeWork) drainStep {
+	// Requests that have run for the whole timeout are no longer waited for.
 	awaited := slices.DeleteFunc(slices.Clone(active.startTimes), func(began time.Time) bool { return now.Sub(began) >= d.timeout })
 	overdue := !now.Before(d.deadline)
 	stepAge := now.Sub(d.since)

@@ -9,6 +9,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file keeps an index of the route table's endpoints for the reach checks, which test whether this pod can connect
+// to endpoints. reach.go uses the index to validate the doctor's requests, and reachmonitor.go draws its sample from
+// it.
+
 // sampleSize is the most endpoints that a proxy checks, whatever the size of its table.
 const sampleSize = 16
 
@@ -17,7 +21,9 @@ type endpointIndex struct {
 	mu        sync.Mutex
 	byBackend map[string][]routing.Endpoint
 	routes    map[string]routeUse
-	udpHosts  map[string]bool
+	// udpVirtualHosts names the virtual hosts (Gateway listeners) that use UDP. Their endpoints cannot be checked by
+	// connecting.
+	udpVirtualHosts map[string]bool
 	// streams are the backends of the claim's own TCP listeners.
 	streams []string
 	// cachedSample is nil when the table has changed since the last sample.
@@ -34,7 +40,7 @@ type routeUse struct {
 type sample [][]netip.AddrPort
 
 func newEndpointIndex() *endpointIndex {
-	return &endpointIndex{byBackend: map[string][]routing.Endpoint{}, routes: map[string]routeUse{}, udpHosts: map[string]bool{}}
+	return &endpointIndex{byBackend: map[string][]routing.Endpoint{}, routes: map[string]routeUse{}, udpVirtualHosts: map[string]bool{}}
 }
 
 func (x *endpointIndex) update(delta routing.Delta) {
@@ -54,9 +60,9 @@ func (x *endpointIndex) update(delta routing.Delta) {
 		}
 	}
 	for name, host := range delta.VirtualHosts {
-		delete(x.udpHosts, name)
+		delete(x.udpVirtualHosts, name)
 		if host != nil && host.Protocol == routing.UDP {
-			x.udpHosts[name] = true
+			x.udpVirtualHosts[name] = true
 		}
 	}
 	for name, route := range delta.Routes {
@@ -69,9 +75,9 @@ func (x *endpointIndex) update(delta routing.Delta) {
 
 func useOf(route *routing.Route) routeUse {
 	use := routeUse{team: route.Owner, virtualHost: route.VirtualHost}
-	for _, share := range route.Backends {
-		if share.Weight > 0 {
-			use.backends = append(use.backends, share.Name)
+	for _, weighted := range route.Backends {
+		if weighted.Weight > 0 {
+			use.backends = append(use.backends, weighted.Name)
 		}
 	}
 	return use
@@ -92,7 +98,8 @@ func (x *endpointIndex) among(wanted map[netip.AddrPort]bool) map[string]netip.A
 	return known
 }
 
-// sample picks some ready TCP endpoints by hash, so every proxy with the same table picks the same ones.
+// sample picks some ready TCP endpoints by hash, so every proxy with the same table picks the same ones. Each sampled
+// team gets an equal part of sampleSize.
 func (x *endpointIndex) sample() sample {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -137,7 +144,7 @@ func (x *endpointIndex) backendsByTeam() map[string]map[string]bool {
 	}
 	add("", x.streams)
 	for _, use := range x.routes {
-		if !x.udpHosts[use.virtualHost] {
+		if !x.udpVirtualHosts[use.virtualHost] {
 			add(use.team, use.backends)
 		}
 	}

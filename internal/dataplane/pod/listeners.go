@@ -19,8 +19,8 @@ import (
 type listenerSet struct {
 	binder
 	accepted atomic.Uint64
-	// minTTLSet is true once synfilter.ByTTL has been used on the sockets. A half-open connection inherits the minimum
-	// TTL, so Accept must clear it.
+	// minTTLSet is true once synfilter.ByTTL has been used on the sockets. A connection that was still in its handshake
+	// inherits the minimum TTL and would receive nothing, so Accept must clear the setting.
 	minTTLSet atomic.Bool
 
 	mu      sync.Mutex
@@ -87,8 +87,8 @@ func (e *listenerSet) answerNewClients() error {
 }
 
 // ignoreNewClients leaves every SYN unanswered. A refused client fails, whereas an ignored client retries and reaches
-// the address's next holder. Copies of the sockets stay open until release is called, even if the engine closes its
-// own.
+// the address's next holder. Copies of the sockets stay open until release is called, because the kernel would refuse
+// clients once the proxy had closed its own sockets. If filter fails on a socket, synfilter.ByTTL is used instead.
 func (e *listenerSet) ignoreNewClients(filter func(syscall.Conn) error) (release func(), err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

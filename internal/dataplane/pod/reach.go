@@ -14,14 +14,15 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
-// reachHandler tells the doctor whether this pod can connect to endpoints. Every metrics scraper has the token to ask.
-// So the handler dials only the table's own endpoints, lists none, and serves one request at a time.
+// reachHandler tells berth doctor whether this pod can connect to endpoints. Every metrics scraper has the token for
+// this request, and must not be able to use it as a port scanner. So the handler dials only the table's own endpoints,
+// never lists them, and serves one request at a time.
 type reachHandler struct {
 	busy      chan struct{}
 	endpoints *endpointIndex
 }
 
-func newReacher(endpoints *endpointIndex) *reachHandler {
+func newReachHandler(endpoints *endpointIndex) *reachHandler {
 	return &reachHandler{busy: make(chan struct{}, 1), endpoints: endpoints}
 }
 

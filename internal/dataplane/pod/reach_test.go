@@ -24,7 +24,7 @@ func TestAProxyDialsOnlyItsOwnEndpoints(t *testing.T) {
 	defer client.Close()
 	places := []string{own.Listener.Addr().String(), client.LocalAddr().String(), other.Listener.Addr().String()}
 	index := newEndpointIndex()
-	h := newReacher(index)
+	h := newReachHandler(index)
 	index.update(routing.Delta{Backends: map[string]*routing.Backend{"app": {Endpoints: []routing.Endpoint{
 		{Address: netip.MustParseAddrPort(places[0])}, {Address: netip.MustParseAddrPort(places[1])},
 	}}}})

@@ -9,8 +9,11 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
-// idleTicks is how long checks continue after the liveness stream was last read. A proxy that no speaker watches checks
-// nothing.
+// This file keeps testing whether this pod can connect to a sample of its endpoints. The result goes to the node's
+// speaker on the liveness stream, the response to /pulse. Time is counted in ticks of handshake.Tick.
+
+// idleTicks is for how many ticks the checks continue after the liveness stream was last read. A proxy that no speaker
+// watches checks nothing.
 const idleTicks = 60
 
 // reachMonitor checks a sample of the table's endpoints for as long as a speaker reads the liveness stream.

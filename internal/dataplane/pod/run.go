@@ -3,6 +3,13 @@
 //
 // Start in run.go. server.go chooses the provider, stop.go and drain.go shut the proxy down, and reach.go and
 // reachmonitor.go check whether endpoints can be reached.
+//
+// Terms:
+//   - The liveness stream is the response to /pulse on the admin port. The node's speaker reads it, and gives up the
+//     address when the stream ends.
+//   - To retire is to close each client connection after its next response, while still accepting new clients.
+//   - To pause is to leave new clients' SYN packets unanswered, so that the clients retry and are not refused.
+//   - Reach is whether this pod can connect to the endpoints of its route table.
 package pod
 
 import (
@@ -53,7 +60,7 @@ func Run(ctx context.Context, options Options) error {
 		return fmt.Errorf("open the admin port: %w", err)
 	}
 	listeners := listenerSet{binder: binder{addresses: options.Addresses}}
-	engine, err := newServer(options, &listeners)
+	proxy, err := newServer(options, &listeners)
 	if err != nil {
 		return err
 	}
@@ -77,9 +84,10 @@ func Run(ctx context.Context, options Options) error {
 				})
 			}
 			endpoints.update(delta)
+			// The update opens the listeners, and so records afresh which ports another program has taken.
 			before := listeners.taken
 			listeners.taken = nil
-			err = engine.Update(delta)
+			err = proxy.Update(delta)
 			if !slices.Equal(listeners.taken, before) {
 				receiver.ReportTakenPorts(listeners.taken)
 			}
@@ -90,8 +98,8 @@ func Run(ctx context.Context, options Options) error {
 
 	var background sync.WaitGroup
 	defer background.Wait()
-	handler := admin.WithReach(engine.AdminHandler(), monitor.current)
-	handler = requireToken(receiver.AdminPolicy, newReacher(endpoints).wrap(handler))
+	handler := admin.WithReach(proxy.AdminHandler(), monitor.current)
+	handler = requireToken(receiver.AdminPolicy, newReachHandler(endpoints).wrap(handler))
 	adminServer := &http.Server{Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: time.Minute}
 	defer adminServer.Close()
 	for _, socket := range adminSockets {
@@ -101,15 +109,16 @@ func Run(ctx context.Context, options Options) error {
 			}
 		})
 	}
+	// The feed outlives ctx, so that the proxy keeps getting route changes while it drains.
 	feedCtx, stopFeed := context.WithCancel(context.WithoutCancel(ctx))
 	background.Go(func() { receiver.Run(feedCtx) })
 	background.Go(func() { monitor.run(feedCtx) })
 
 	<-ctx.Done()
 	if len(options.HostPorts) > 0 {
-		stopOnHostNetwork(context.WithoutCancel(ctx), engine, &listeners, stopFeed, options)
+		stopOnHostNetwork(context.WithoutCancel(ctx), proxy, &listeners, stopFeed, options)
 	} else {
-		stop(context.WithoutCancel(ctx), engine, &listeners, stopFeed, options)
+		stop(context.WithoutCancel(ctx), proxy, &listeners, stopFeed, options)
 	}
 	return nil
 }

@@ -19,6 +19,7 @@ import (
 // server is the builtin proxy, or a supervised nginx or Traefik.
 type server interface {
 	Update(delta routing.Delta) error
+	// Retire makes the server close each connection after its next response. The server keeps accepting.
 	Retire()
 	// FollowRequests returns a function that lists the start times of the active requests.
 	FollowRequests() func(now time.Time) []time.Time

@@ -37,6 +37,8 @@ func lastReceived(socket syscall.Conn) time.Time {
 
 // allowLowPorts gives a program the file capability CAP_NET_BIND_SERVICE.
 func allowLowPorts(program string) error {
+	// The attribute is the kernel's struct vfs_cap_data: a word with the revision and flags, and then the permitted
+	// set.
 	const revision2, effective = 0x02000000, 1
 	capability := make([]byte, 20)
 	binary.LittleEndian.PutUint32(capability, revision2|effective)

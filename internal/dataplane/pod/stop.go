@@ -7,6 +7,9 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/synfilter"
 )
 
+// This file shuts a proxy down. The node keeps the address for as long as the proxy sends its liveness stream to the
+// speaker, so the proxy drains first and ends the stream last. drain.go decides the steps of the drain.
+
 const (
 	// When no connection has come for quietPeriod, a replacement has taken this proxy's place in the Service. If
 	// connections still come after maxLinger, there is no replacement, and the address has to move to another node.
@@ -23,44 +26,44 @@ const (
 )
 
 // stop shuts the proxy down without failing a request. Shutdown ends the liveness stream, the address then moves, and
-// the move cuts its connections. So stop drains the connections first.
-func stop(ctx context.Context, engine server, listeners *listenerSet, stopFeed func(), options Options) {
+// the move cuts every connection to the address. So stop drains the connections first.
+func stop(ctx context.Context, proxy server, listeners *listenerSet, stopFeed func(), options Options) {
 	options.Logger.Info("stopping: serving until replaced, or until the requests under way have ended")
-	engine.Retire()
-	awaitQuiet(engine)
-	release := awaitDrain(ctx, engine, listeners, options)
+	proxy.Retire()
+	awaitQuiet(proxy)
+	release := awaitDrain(ctx, proxy, listeners, options)
 	defer release()
 	stopFeed()
-	shutDown(ctx, engine, options)
+	shutDown(ctx, proxy, options)
 	time.Sleep(handoverWait)
 }
 
 // stopOnHostNetwork shuts down a proxy that uses the node's ports. The next proxy cannot start until this one has
 // exited, so this one waits for no replacement and no handover.
-func stopOnHostNetwork(ctx context.Context, engine server, listeners *listenerSet, stopFeed func(), options Options) {
+func stopOnHostNetwork(ctx context.Context, proxy server, listeners *listenerSet, stopFeed func(), options Options) {
 	options.Logger.Info("stopping: serving until the requests under way have ended")
-	engine.Retire()
-	release := awaitDrain(ctx, engine, listeners, options)
+	proxy.Retire()
+	release := awaitDrain(ctx, proxy, listeners, options)
 	defer release()
 	stopFeed()
-	shutDown(ctx, engine, options)
+	shutDown(ctx, proxy, options)
 }
 
 // awaitQuiet returns when connections stop coming, or after maxLinger.
-func awaitQuiet(engine server) {
+func awaitQuiet(proxy server) {
 	for range maxLinger / quietPeriod {
-		before := engine.Accepted()
+		before := proxy.Accepted()
 		time.Sleep(quietPeriod)
-		if engine.Accepted() == before {
+		if proxy.Accepted() == before {
 			return
 		}
 	}
 }
 
 // awaitDrain returns when the proxy may give up its address. New clients then go unanswered until release is called.
-func awaitDrain(ctx context.Context, engine server, listeners *listenerSet, options Options) (release func()) {
+func awaitDrain(ctx context.Context, proxy server, listeners *listenerSet, options Options) (release func()) {
 	draining := newDrain(options.DrainTimeout, time.Now())
-	requests := engine.FollowRequests()
+	requests := proxy.FollowRequests()
 	release = func() {}
 	for step := accept; ctx.Err() == nil; {
 		now := time.Now()
@@ -95,16 +98,17 @@ func beginPause(listeners *listenerSet, options Options) (release func()) {
 	}
 	before := listeners.accepted.Load()
 	time.Sleep(firstRequestWait)
+	// With the TTL filter, a connection that was accepted just now may have lost its first packets.
 	if listeners.minTTLSet.Load() && listeners.accepted.Load() != before {
 		time.Sleep(retransmitWait)
 	}
 	return release
 }
 
-func shutDown(ctx context.Context, engine server, options Options) {
-	last, cancel := context.WithTimeout(ctx, minDrainTimeout)
+func shutDown(ctx context.Context, proxy server, options Options) {
+	grace, cancel := context.WithTimeout(ctx, minDrainTimeout)
 	defer cancel()
-	err := engine.Shutdown(last)
+	err := proxy.Shutdown(grace)
 	if err != nil {
 		options.Logger.Warn("closed the connections that outlasted the drain", "error", err)
 	}

@@ -29,8 +29,8 @@ func (s *Supervisor) isServing() bool {
 	return s.ready.Load() && s.running.Load() != nil && !s.isHung()
 }
 
-// isHung reports whether the current engine has hung. That lasts only if the engine cannot be killed, and the kubelet
-// then restarts the container.
+// isHung reports whether the current engine has hung. A hung engine is killed at once, so the result stays true only if
+// the kill has no effect. The kubelet then restarts the container.
 func (s *Supervisor) isHung() bool {
 	current := s.running.Load()
 	return current != nil && current.hung.Load()

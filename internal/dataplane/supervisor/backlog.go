@@ -8,10 +8,11 @@ type backlog struct {
 	waiting func() map[string]bool
 
 	lastLength int
-	// checks counts the consecutive checks at which the queue was not empty and had not shrunk. first holds the
-	// connections that waited at the second of those checks.
-	checks int
-	first  map[string]bool
+	// checks counts the consecutive checks at which the queue was not empty and had not shrunk. firstWaiting holds the
+	// connections that waited at the second of those checks. Waiting for the second check avoids the costly listing for
+	// a queue that clears at once.
+	checks       int
+	firstWaiting map[string]bool
 }
 
 func backlogsOf(sockets []Socket) []*backlog {
@@ -32,23 +33,23 @@ func (b *backlog) stalled() bool {
 	b.checks++
 	if length == 0 || length < b.lastLength {
 		b.checks = 0
-		b.first = nil
+		b.firstWaiting = nil
 	}
 	b.lastLength = length
 	if b.checks == 2 {
-		b.first = b.waiting()
+		b.firstWaiting = b.waiting()
 	}
 	if b.checks < 2+HungAfter {
 		return false
 	}
 	b.checks = 0
 	now := b.waiting()
-	for connection := range b.first {
+	for connection := range b.firstWaiting {
 		if !now[connection] {
 			return false
 		}
 	}
-	return len(b.first) > 0
+	return len(b.firstWaiting) > 0
 }
 
 func waitingOn(port uint16) map[string]bool {

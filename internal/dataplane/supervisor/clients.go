@@ -15,8 +15,9 @@ import (
 
 // clients watches an engine's connections in the kernel's tables, which works the same for nginx and Traefik.
 type clients struct {
-	mu      sync.Mutex
-	ports   map[uint16]bool
+	mu    sync.Mutex
+	ports map[uint16]bool
+	// known holds the connections that the last call of arrivals saw, and counted is the total that arrivals returns.
 	known   map[string]bool
 	counted uint64
 }
@@ -31,8 +32,8 @@ func (c *clients) setSockets(sockets []Socket) {
 	}
 }
 
-// list returns the connections to the listeners, and whether each is still open. A closed connection stays listed for a
-// while.
+// list returns the connections to the listeners, and whether each is still open. The kernel keeps listing a closed
+// connection for a while.
 func (c *clients) list() map[string]bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -44,6 +45,7 @@ func (c *clients) list() map[string]bool {
 // connection is one line of the kernel's TCP table. A waiting connection is open but has no inode, which means that no
 // process has accepted it yet.
 type connection struct {
+	// addresses holds the local and remote address, which together identify the connection.
 	addresses     string
 	open, waiting bool
 }
@@ -96,7 +98,8 @@ func (c *clients) arrivals() uint64 {
 }
 
 // FollowRequests returns a function that lists the start times of the open connections. A connection's start time is
-// that of the first call to see it. An engine does not report which connections are idle, so each counts as a request.
+// the time at which that function first saw it. An engine does not report which connections are idle, so each
+// connection counts as a request.
 func (s *Supervisor) FollowRequests() func(now time.Time) []time.Time {
 	var seen map[string]time.Time
 	return func(now time.Time) []time.Time {

@@ -5,6 +5,13 @@
 // connects during a restart waits instead of being refused.
 //
 // Start with the interfaces in engine.go, and then read supervisor.go. watchdog.go and backlog.go detect hangs.
+//
+// Terms:
+//   - An instance is one run of an engine. During a replacement, the old instance drains while the new one serves.
+//   - To retire is to close each client connection after its next response, while still accepting new clients.
+//   - A backlog is the kernel's queue of connections that wait for the engine to accept them on one socket.
+//   - The liveness stream is the response to /pulse on the admin port, from which the node's speaker knows that the
+//     proxy works.
 package supervisor
 
 import (

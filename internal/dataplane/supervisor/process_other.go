@@ -8,6 +8,9 @@ import (
 	"syscall"
 )
 
+// The engines run only on Linux. Elsewhere DupSocket fails, so no engine gets a socket, and these stubs only let the
+// package build.
+
 // DupSocket is for Linux only.
 func DupSocket(syscall.Conn) (*os.File, error) {
 	return nil, errors.New("nginx and Traefik are run on Linux only; use provider builtin")

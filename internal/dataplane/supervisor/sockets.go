@@ -21,6 +21,7 @@ func portOf(listener routing.Listener) port {
 	return port{listener.Port, listener.Protocol == routing.UDP}
 }
 
+// socket pairs the copy of a descriptor that the engine inherits with the original listener. Both are closed together.
 type socket struct {
 	Socket
 	original io.Closer

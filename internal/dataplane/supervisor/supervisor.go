@@ -57,7 +57,7 @@ type Supervisor struct {
 	instances sync.WaitGroup
 
 	running atomic.Pointer[running]
-	// ready is set from the first table whose listeners all opened.
+	// ready is set once a table has been applied whose listeners all opened. It is never cleared.
 	ready atomic.Bool
 	// hungAt is when an engine last hung, or nil.
 	hungAt   atomic.Pointer[time.Time]
@@ -97,12 +97,13 @@ func (s *Supervisor) Apply(table *routing.Table) error {
 	if s.stopping.Err() != nil {
 		return ErrShutDown
 	}
+	// Give the table the valid key pairs and the one default certificate that Instance relies on.
 	served, err := s.keys.Complete(table, s.options.Logger)
 	if err != nil {
 		return err
 	}
-	// Unused sockets are closed only after the engine has the new table. That blocks no new listener, because a port
-	// that changes its protocol keeps its socket.
+	// Unused sockets are closed only after the engine has the new table. That blocks no new listener, because a TCP
+	// port keeps its socket when it changes between HTTP, HTTPS and TCP.
 	var listenErr error
 	served.Listeners, listenErr = s.sockets.open(table.Listeners, s.options)
 	if err := s.serve(served); err != nil {
@@ -157,7 +158,8 @@ func (s *Supervisor) start(ctx context.Context, table *routing.Table) error {
 		return errors.Join(err, os.RemoveAll(dir))
 	}
 	started := &running{Instance: instance, listeners: table.Listeners}
-	// old is nil if the previous instance has crashed meanwhile. The goroutine that watches it then stops it.
+	// old is nil at the first start, and after a crash. A crashed instance is stopped by the goroutine below that
+	// watches it.
 	if old := s.running.Swap(started); old != nil {
 		s.instances.Go(func() {
 			draining, cancel := context.WithTimeout(s.lifetime, replacedDrainTimeout)
@@ -189,15 +191,15 @@ func (s *Supervisor) start(ctx context.Context, table *routing.Table) error {
 
 // killIfHung watches an instance until it exits, and kills it if it hangs. It does not lock mu, because an Apply that
 // waits for the hung engine holds that lock.
-func (s *Supervisor) killIfHung(program *running, sockets []Socket) {
-	cause := watchdog{interval: s.checkInterval, ping: program.Ping, backlogs: backlogsOf(sockets)}.awaitHang(program.Done())
+func (s *Supervisor) killIfHung(engine *running, sockets []Socket) {
+	cause := watchdog{interval: s.checkInterval, ping: engine.Ping, backlogs: backlogsOf(sockets)}.awaitHang(engine.Done())
 	// An engine that is stopping answers no new request, and its drain has a limit of its own.
-	if cause == nil || s.running.Load() != program {
+	if cause == nil || s.running.Load() != engine {
 		return
 	}
-	program.hung.Store(true)
+	engine.hung.Store(true)
 	s.hungAt.Store(new(time.Now()))
-	program.Kill()
+	engine.Kill()
 	s.options.Logger.Error("the engine has hung, and was killed", "cause", cause)
 }
 

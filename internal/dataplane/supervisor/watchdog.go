@@ -26,7 +26,7 @@ var (
 
 // watchdog distinguishes an engine that has hung from one that is only busy.
 //
-// Its pings go to the engine's private socket. On a listener they would wait behind the clients of an overloaded
+// The watchdog's pings go to the engine's private socket. On a listener they would wait behind the clients of an overloaded
 // engine, or reach a backend. So the listeners are checked by watching whether real clients are accepted.
 type watchdog struct {
 	interval time.Duration

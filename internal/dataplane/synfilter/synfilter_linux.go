@@ -15,6 +15,7 @@ import (
 func Filter(socket syscall.Conn) error {
 	// On a TCP socket a filter sees the packet from the TCP header on.
 	const flagsOffset, syn = 13, 0x02
+	// Load the TCP flags. If SYN is set, return 0, which drops the packet. Otherwise keep the whole packet.
 	program := []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: flagsOffset},
 		{Code: unix.BPF_JMP | unix.BPF_JSET | unix.BPF_K, K: syn, Jf: 1},
@@ -28,8 +29,8 @@ func Filter(socket syscall.Conn) error {
 }
 
 // ByTTL is the fallback for Filter, and needs no privilege. It drops every packet with a TTL under 255, which includes
-// every forwarded packet. A half-open connection inherits the setting, and receives nothing until Release is called on
-// it too.
+// every forwarded packet. A connection that is still in its handshake inherits the setting, and receives nothing until
+// Release is called on that connection too.
 func ByTTL(socket syscall.Conn) error {
 	return control(socket, func(fd int) error { return requireTTL(fd, 255) })
 }
