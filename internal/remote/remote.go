@@ -2,6 +2,9 @@
 // reads its credentials, and builds the description of what it should serve. The operator and berth dry-run call it.
 //
 // Start reading at remote.go. The drivers are in f5 and gcp, and worker runs them in the background.
+//
+// A berthv1.Engine names a load balancer's provider and holds that provider's settings. Here the provider is always F5
+// or Google Cloud, and never nginx or Traefik.
 package remote
 
 import (
@@ -28,56 +31,56 @@ type Driver interface {
 	Close()
 }
 
-// Open returns the driver for the engine's provider. It sends no request.
-func Open(engine berthv1.Engine, credentials remoteapi.Credentials) (Driver, error) {
-	if engine.F5 != nil {
-		return f5.New(*engine.F5, credentials)
+// Open returns the driver for the provider that the settings name. It sends no request.
+func Open(settings berthv1.Engine, credentials remoteapi.Credentials) (Driver, error) {
+	if settings.F5 != nil {
+		return f5.New(*settings.F5, credentials)
 	}
-	return gcp.New(*engine.GCP, credentials)
+	return gcp.New(*settings.GCP, credentials)
 }
 
 // DryRun lists the writes that would create a load balancer.
-func DryRun(engine berthv1.Engine, desired remoteapi.Desired) ([]remoteapi.Request, []fault.Fault, error) {
-	if engine.F5 != nil {
-		return f5.DryRun(*engine.F5, desired)
+func DryRun(settings berthv1.Engine, desired remoteapi.Desired) ([]remoteapi.Request, []fault.Fault, error) {
+	if settings.F5 != nil {
+		return f5.DryRun(*settings.F5, desired)
 	}
-	return gcp.DryRun(*engine.GCP, desired)
+	return gcp.DryRun(*settings.GCP, desired)
 }
 
-// Credentials extracts a provider's credentials from stored, the Secret that the engine's settings name. The caller
-// passes nil if that Secret does not exist in the namespace.
-func Credentials(engine berthv1.Engine, namespace string, stored *corev1.Secret) (remoteapi.Credentials, error) {
-	name := plan.RemoteSettings(engine.ProviderSettings).CredentialsSecretName
+// Credentials extracts a provider's credentials from the Secret that the provider's settings name. The caller passes a
+// nil Secret if it does not exist in the namespace.
+func Credentials(settings berthv1.Engine, namespace string, secret *corev1.Secret) (remoteapi.Credentials, error) {
+	name := plan.RemoteSettings(settings.ProviderSettings).CredentialsSecretName
 	if name == "" {
 		return remoteapi.Credentials{}, nil
 	}
 	keys := []string{berthv1.ServiceAccountKeyKey}
-	if engine.F5 != nil {
+	if settings.F5 != nil {
 		keys = []string{berthv1.UsernameKey, berthv1.PasswordKey}
 	}
-	if stored == nil {
+	if secret == nil {
 		return remoteapi.Credentials{}, fault.New(remoteapi.ReasonCredentials, "Secret %s/%s does not exist", namespace, name).
 			WithRemedy("ask an admin to create it, with %s", strings.Join(keys, " and "))
 	}
 	for _, key := range keys {
-		if len(stored.Data[key]) == 0 {
+		if len(secret.Data[key]) == 0 {
 			return remoteapi.Credentials{}, fault.New(remoteapi.ReasonCredentials, "Secret %s/%s has no %s", namespace, name, key).
 				WithRemedy("ask an admin to add it")
 		}
 	}
 	// A value that was read from a file often ends with a newline, which is not part of the username or password.
-	trimmed := func(key string) string { return strings.TrimRight(string(stored.Data[key]), "\r\n") }
+	trimmed := func(key string) string { return strings.TrimRight(string(secret.Data[key]), "\r\n") }
 	return remoteapi.Credentials{
 		Username:          trimmed(berthv1.UsernameKey),
 		Password:          []byte(trimmed(berthv1.PasswordKey)),
-		ServiceAccountKey: stored.Data[berthv1.ServiceAccountKeyKey],
-		CA:                stored.Data[berthv1.CAKey],
+		ServiceAccountKey: secret.Data[berthv1.ServiceAccountKeyKey],
+		CA:                secret.Data[berthv1.CAKey],
 	}, nil
 }
 
 // Owner returns the identity that marks a load balancer's objects at its provider.
-func Owner(engine berthv1.Engine, balancer string) remoteapi.Owner {
-	return remoteapi.Owner{Cluster: plan.RemoteSettings(engine.ProviderSettings).ClusterName, LoadBalancer: balancer}
+func Owner(settings berthv1.Engine, balancer string) remoteapi.Owner {
+	return remoteapi.Owner{Cluster: plan.RemoteSettings(settings.ProviderSettings).ClusterName, LoadBalancer: balancer}
 }
 
 // Describe returns what a load balancer's provider should serve. The caller must still complete the table's
@@ -90,6 +93,7 @@ func Describe(
 	desired := remoteapi.Desired{Owner: Owner(provider.Engine, balancer.Object.Name), Addresses: provider.Addresses, Table: table}
 	desired.IPv4 = len(families) == 0 || slices.Contains(families, corev1.IPv4Protocol)
 	desired.IPv6 = slices.Contains(families, corev1.IPv6Protocol)
+	// Google Cloud needs the VM of each endpoint, unless a hybrid zone lets it take bare IP addresses.
 	if provider.GCP != nil && provider.GCP.HybridZone == "" {
 		desired.Machines = findMachines(table, nodes, endpointSlices)
 	}
@@ -110,6 +114,7 @@ func findMachines(
 	found := map[netip.Addr]remoteapi.Machine{}
 	byNode := map[string]remoteapi.Machine{}
 	for _, node := range nodes {
+		// The provider ID of a VM has the form gce://PROJECT/ZONE/NAME.
 		id, isVM := strings.CutPrefix(node.Spec.ProviderID, "gce://")
 		if parts := strings.Split(id, "/"); isVM && len(parts) == 3 {
 			byNode[node.Name] = remoteapi.Machine{Project: parts[0], Zone: parts[1], Name: parts[2]}

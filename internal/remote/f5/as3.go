@@ -5,6 +5,10 @@ import (
 	"fmt"
 )
 
+// This file has the JSON types of an AS3 declaration, the document that describes a BIG-IP's configuration. A
+// declaration holds a tenant, which is a partition of the device and not a Berth team. The tenant holds one
+// application, and the application holds the items.
+
 // schemaMinor is the minor version of the oldest AS3 3.x that Berth supports. Older ones cannot match a host without
 // its port.
 const schemaMinor = 47
@@ -98,11 +102,13 @@ type httpProfile struct {
 	WebSocketMasking string `json:"webSocketMasking"`
 }
 
+// iRule is a Tcl script that a virtual server runs on its requests.
 type iRule struct {
 	class
 	Text string `json:"iRule"`
 }
 
+// pool is a backend. Its members are the backend's endpoints.
 type pool struct {
 	class
 	Mode     string    `json:"loadBalancingMode"`
@@ -111,6 +117,7 @@ type pool struct {
 	SlowRamp int       `json:"slowRampTime"`
 }
 
+// member lists the endpoints of a pool that share one port.
 type member struct {
 	Discovery  string   `json:"addressDiscovery"`
 	Port       uint16   `json:"servicePort"`

@@ -150,7 +150,8 @@ func (c *client) login(ctx context.Context, timeout time.Duration) error {
 	case got.status != http.StatusOK, json.Unmarshal(got.body, &granted) != nil, granted.Token.Token == "":
 		return c.replyFault(got)
 	}
-	// Use the token's lifetime and not its expiry time, since the device's clock may differ from the operator's.
+	// Use the token's lifetime and not its expiry time, since the device's clock may differ from the operator's. If the
+	// reply has no lifetime, assume the device's default of 20 minutes.
 	lifetime := time.Duration(cmp.Or(granted.Token.Timeout, 1200)) * time.Second
 	c.token = secret.Bytes(granted.Token.Token)
 	c.renewAt = requestedAt.Add(lifetime - min(tokenRenewalMargin, lifetime/2))

@@ -3,6 +3,14 @@
 //
 // Start reading at driver.go. render.go and policy.go turn a route table into the types of as3.go, and tenant.go names
 // them. task.go posts a declaration and waits for it, client.go handles HTTP and logins, and errors.go words failures.
+//
+// F5's terms:
+//   - A declaration is the JSON document that describes a tenant's whole content. A task is AS3's work of applying one.
+//   - An item is one object in a declaration. A virtual server is a listener, and a monitor is a health check.
+//   - A pool is a backend, not an AddressPool, and its members are the endpoints. A node is a member's IP address.
+//   - An endpoint policy is a virtual server's list of routing rules. An iRule is a Tcl script that runs on requests.
+//
+// The mark is Berth's record, inside a tenant, of the load balancer that owns the tenant.
 package f5
 
 import (
@@ -23,7 +31,8 @@ type Driver struct {
 	// Pace may be changed before the first call.
 	Pace Pace
 
-	client      *client
+	client *client
+	// syncToGroup names the group of devices to which AS3 copies each change, if there is one.
 	syncToGroup string
 	// lock is held for a whole Sync or Remove. AS3 applies one change at a time on a device, and refuses a second
 	// writer. It is a channel so that a wait for it can be cancelled.
@@ -117,7 +126,8 @@ func (d *Driver) call(ctx context.Context, method, path string, body []byte) (re
 	return d.client.call(ctx, d.Pace.Request, method, path, body)
 }
 
-// checkTenant reports whether the tenant exists. It returns an error if the tenant lacks this load balancer's mark.
+// checkTenant reports whether the tenant exists. It returns an error if the tenant lacks this load balancer's mark, so
+// that Berth never overwrites or removes a tenant that belongs to someone else.
 func (d *Driver) checkTenant(ctx context.Context, t tenant) (bool, error) {
 	path, err := t.path()
 	if err != nil {
@@ -131,6 +141,7 @@ func (d *Driver) checkTenant(ctx context.Context, t tenant) (bool, error) {
 		overloaded := d.client.busyFault("cannot say whether it has tenant %s (HTTP 404), as happens when it is overloaded", t.name)
 		return false, cmp.Or[error](d.checkAS3(ctx), overloaded)
 	}
+	// Every AS3 declaration has the class ADC. Any other reply proves nothing about the tenant.
 	var declaration map[string]json.RawMessage
 	if got.status != http.StatusOK || json.Unmarshal(got.body, &declaration) != nil || string(declaration["class"]) != `"ADC"` {
 		return false, d.client.replyFault(got)

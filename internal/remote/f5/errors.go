@@ -16,8 +16,8 @@ import (
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
-// The faults in this file never quote the device's text. They use it only to choose one of Berth's own messages. The
-// text may repeat a secret in any encoding or name another team's objects, and no filter would catch all of that.
+// The faults in this file never quote the device's text. They use the text only to choose one of Berth's own messages.
+// It may repeat a secret in any encoding or name another team's objects, and no filter would catch all of that.
 
 // errorf returns a fault whose cause starts with "the BIG-IP at URL".
 func (c *client) errorf(reason, format string, values ...any) *fault.Fault {
@@ -76,6 +76,7 @@ func (c *client) declarationFault(t tenant, content application, failed outcome)
 			subject = name + " of tenant " + t.name
 		}
 	}
+	// F5's error numbers look like "01070734:3:": eight hexadecimal digits, and then a severity.
 	if number := regexp.MustCompile(`\b01[0-9a-f]{6}:[0-7]:`).FindString(deviceText); number != "" {
 		subject += " (error " + number[:8] + ")"
 	}

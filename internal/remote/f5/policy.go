@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file turns routes into an endpoint policy, which is a BIG-IP's ordered list of rules for HTTP requests. Each
+// rule has conditions and actions. An iRule is a Tcl script that the device runs on each request.
+
 // An endpoint policy cannot send a response itself. Each rule therefore sets the variable berth_status, and this
 // iRule, which runs after the policy, sends the 404 or 503.
 const (
@@ -27,8 +30,8 @@ const (
 // servers.
 const onRequest, onResponse = "request", "response"
 
-// addPolicy adds the endpoint policy that routes a listener's requests, and returns its name. Listeners with no
-// virtual hosts share one policy for each scheme.
+// addPolicy adds the endpoint policy that routes a listener's requests, and returns the policy's name. Listeners that
+// no Gateway uses serve the same Ingress routes, so they share one policy for each scheme.
 func (r *renderer) addPolicy(listener routing.Listener) string {
 	scheme := strings.ToLower(string(listener.Protocol))
 	key := "routes_" + scheme
@@ -39,8 +42,8 @@ func (r *renderer) addPolicy(listener routing.Listener) string {
 	rendered := policy{class: class{"Endpoint_Policy"}, Strategy: "first-match"}
 	for _, entry := range hostRules {
 		for _, each := range entry.Rules {
-			// Only the host needs a check here. Paths that a BIG-IP cannot take were removed when the table was
-			// restricted.
+			// Only the host needs a check here. The operator has already removed the paths that a BIG-IP cannot take;
+			// see package capability.
 			if !isSafeHost(entry.Host) {
 				r.Refuse(r.table.Routes[each.Route].Source, fault.Errorf("host %.80q is left out", entry.Host).
 					WithRemedy("give a DNS name"))
@@ -127,7 +130,7 @@ func (r *renderer) routeActions(name, scheme string) []action {
 	changes := setHeader(onRequest, "X-Forwarded-Proto", "tcl:"+scheme)
 	for _, filter := range route.Filters {
 		switch to := filter.Redirect; {
-		case to != nil && to.OnlyPlain && scheme != "http":
+		case to != nil && to.OnlyPlain && scheme != "http": // This request is already HTTPS, so the redirect does not apply.
 		case to != nil && len(to.Location) == 0 && to.Check() == nil:
 			return append(setStatus(0), redirectAction(to))
 		case filter.RequestHeaders != nil, filter.ResponseHeaders != nil:
@@ -186,6 +189,7 @@ func checkHeaderValue(value string) error {
 // redirectAction returns the action for a redirect. The redirect must have passed its Check, which ensures that its
 // host has no characters that Tcl would interpret.
 func redirectAction(to *routing.Redirect) action {
+	// If the redirect names no host, the Tcl takes the request's Host header without its port.
 	location := "tcl:" + to.Origin(cmp.Or(to.Host, "[getfield [HTTP::host] : 1]")) + "[HTTP::uri]"
 	return action{Type: "httpRedirect", Event: onRequest, Code: to.Status, Location: location}
 }

@@ -20,6 +20,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
+// This file turns a route table into the items of an AS3 application. Each listener becomes a virtual server, each
+// backend a pool, and each health check a monitor. A tenant here is a partition of the BIG-IP, and not a Berth team.
+
 // renderer builds the AS3 application for a route table, and collects faults for what it leaves out.
 type renderer struct {
 	table *routing.Table
@@ -175,8 +178,8 @@ func (r *renderer) addCertificate(name string) (itemKey string, usable bool) {
 // isSafeHost reports whether a host or wildcard has only characters that a BIG-IP takes literally.
 func isSafeHost(host string) bool { return routing.IsPlain(strings.TrimPrefix(host, "*."), ".-_") }
 
-// addPool adds the pool for the named backend and returns its item's name. Faults of its health check are recorded on
-// source.
+// addPool adds the pool for the named backend and returns the pool's item name. source is the Ingress or route on which
+// to report faults of the backend's health check.
 func (r *renderer) addPool(name string, source objectref.Ref) string {
 	backend := r.table.Backends[name]
 	key := itemName("pool", name)
@@ -193,8 +196,8 @@ func (r *renderer) addPool(name string, source objectref.Ref) string {
 		byPort[endpoint.Port()] = append(byPort[endpoint.Port()], endpoint.Addr().String())
 	}
 	for _, port := range slices.Sorted(maps.Keys(byPort)) {
-		// A BIG-IP node that is not shared belongs to one tenant, and makes every other tenant that uses the address
-		// fail.
+		// A BIG-IP keeps a node object for each member's IP address. A node that is not shared belongs to one tenant,
+		// and makes every other tenant that uses the address fail.
 		rendered.Members = append(rendered.Members, member{
 			Discovery:  "static",
 			Port:       port,
@@ -224,7 +227,7 @@ func (r *renderer) addMonitor(backend string, source objectref.Ref) pointer {
 			backend, check.Path).WithRemedy("use letters, digits and /._~-?=&%%"))
 	} else if check.Path != "" {
 		rendered.Type = "http"
-		rendered.Receive = "^HTTP/1.[01] [23]"
+		rendered.Receive = "^HTTP/1.[01] [23]" // Any 2xx or 3xx status is healthy.
 		rendered.Send = "GET " + check.Path + ` HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n`
 		if check.TLS != nil {
 			rendered.Type = "https"

@@ -12,6 +12,9 @@ import (
 	"github.com/berth-lb/berth/internal/base/wait"
 )
 
+// This file sends a declaration, the document with a tenant's whole content, and waits for the result. AS3 applies each
+// declaration in the background, as a task that the driver polls.
+
 const (
 	taskPath     = "/mgmt/shared/appsvcs/task"
 	maxAttempts  = 5
@@ -62,7 +65,7 @@ func (d *Driver) deploy(ctx context.Context, t tenant, content application) erro
 			if err := d.sleep(ctx, d.Pace.Retry<<(attempt-1)); err != nil {
 				return err
 			}
-			// The client that had AS3's lock may have created a tenant with this name.
+			// Another AS3 client kept the device busy, and may have created a tenant with this name meanwhile.
 			if _, err := d.checkTenant(ctx, t); err != nil {
 				return err
 			}

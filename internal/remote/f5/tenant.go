@@ -11,6 +11,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file names tenants and their items. A tenant is AS3's word for a partition of the BIG-IP, and is not a Berth
+// team. Each load balancer has one tenant.
+
 const declarePath = "/mgmt/shared/appsvcs/declare/"
 
 // tenant is a validated AS3 tenant name and its owner. Only tenantOf may create one, because AS3 reads an empty name
@@ -46,6 +49,7 @@ func (t tenant) path() (string, error) {
 	return declarePath + t.name, nil
 }
 
+// mark returns the record that Berth stores in the tenant to show which load balancer owns it.
 func (t tenant) mark() ownerMark {
 	return ownerMark{Class: "Constants", Cluster: t.owner.Cluster, LoadBalancer: t.owner.LoadBalancer}
 }
@@ -53,8 +57,9 @@ func (t tenant) mark() ownerMark {
 // itemName returns a name of at most 64 bytes for an item of the given kind.
 func itemName(kind, name string) string { return kind + "_" + hashedName(name, 40, name) }
 
-// hashedName returns the last maxLength bytes of name, followed by 17 bytes that hold a hash of identity. It keeps the
-// end of the name because names differ most there. Characters that AS3 does not allow become underscores.
+// hashedName returns the last maxLength bytes of a name, followed by an underscore and 16 digits of a hash of the
+// identity argument. It keeps the end of the name because names differ most there. Characters that AS3 does not allow
+// become underscores.
 func hashedName(name string, maxLength int, identity string) string {
 	readable := strings.Map(func(c rune) rune {
 		if routing.IsPlain(string(c), ".-") {

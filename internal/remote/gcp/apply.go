@@ -10,9 +10,11 @@ import (
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
+// This file sends the steps that plan.go lists. A step is one write to one Google Cloud resource.
+
 // applyInStages sends the steps in three stages: up to the backend services, up to the certificates, and the rest.
 // After a stage in which a write failed, it plans again without the resources that could not be created. One refused
-// service or certificate therefore does not block the URL maps and proxies. It returns the first error.
+// backend service or certificate therefore does not block the URL maps and target proxies. It returns the first error.
 func (d *Driver) applyInStages(ctx context.Context, r *renderer, found inventory, steps []step) error {
 	run := progress{failed: map[ref]bool{}}
 	notCreated := func(link string) bool { return run.failed[refOf(link)] && found[refOf(link)] == nil }
@@ -56,9 +58,9 @@ func (d *Driver) apply(ctx context.Context, steps []step) error {
 	return run.firstErr
 }
 
-// sendSteps sends the steps in order and records failures in run. When Google refuses a write, sendSteps skips only
-// the steps that depend on it, so that one exhausted quota does not stop all changes. It returns false after a failure
-// that must stop all further writes.
+// sendSteps sends the steps in order and records their failures. When Google refuses a write, sendSteps skips only the
+// steps that depend on that write, so that one exhausted quota does not stop all changes. It returns false after a
+// failure that must stop all further writes.
 func (d *Driver) sendSteps(ctx context.Context, run *progress, steps []step) bool {
 	for _, s := range steps {
 		if run.failed[s.ref] || slices.ContainsFunc(s.after, func(other ref) bool { return run.failed[other] }) {

@@ -14,6 +14,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file renders backends. Each backend becomes a backend service, with a health check and one network endpoint
+// group for each zone. A group's members are the endpoints. If the class sets a hybrid zone, all endpoints go into that
+// zone as bare IP addresses. Otherwise each endpoint must be on a known VM.
+
 const (
 	// Google limits the endpoints in a network endpoint group, and the groups in a backend service.
 	maxMembers, maxGroups = 10000, 50
@@ -79,7 +83,7 @@ func (r *renderer) addEmptyService(at ref) *compute.BackendService {
 	service := &compute.BackendService{
 		Name:                at.name(),
 		Description:         r.mark,
-		LoadBalancingScheme: scheme,
+		LoadBalancingScheme: loadBalancingScheme,
 		Protocol:            "HTTP",
 		TimeoutSec:          timeoutSeconds,
 		LocalityLbPolicy:    "ROUND_ROBIN",

@@ -16,6 +16,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// Google limits the certificates of a load balancer, and the certificates in one chain.
 const maxCertificates, maxChain = 15, 5
 
 // addCertificates adds the certificates that Google accepts, up to its limit, and returns their URLs. The default

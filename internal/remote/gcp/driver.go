@@ -9,6 +9,20 @@
 //   - apply.go and write.go send the writes, and fallback.go works around resources that Google refused to create.
 //
 // object.go names resources, signer.go authenticates requests, and failure.go classifies errors.
+//
+// A request passes through these Google Cloud resources:
+//   - a forwarding rule, which joins an address and a port;
+//   - a target proxy, which terminates HTTP or HTTPS, and is not a Berth proxy;
+//   - a URL map, which holds the routes;
+//   - a backend service, which is a backend, and not a Kubernetes Service;
+//   - a network endpoint group, or just group, whose members are a backend's endpoints in one zone.
+//
+// This package's terms:
+//   - A ref is a resource's path in its project, and a link is its full URL.
+//   - The mark is the description that Berth gives each resource. Berth changes no resource that lacks it.
+//   - A step is one write, and the plan is the list of steps. This is not the operator's plan.
+//   - A round is one pass of reading, planning and writing. A Sync starts another round if the project changed
+//     meanwhile.
 package gcp
 
 import (

@@ -61,7 +61,7 @@ func classify(action string, err error) *failure {
 	cause := "the connection failed"
 	switch {
 	case errors.As(err, &reply):
-		item := append(reply.Errors, googleapi.ErrorItem{})[0]
+		item := append(reply.Errors, googleapi.ErrorItem{})[0] // The first error, or an empty one.
 		return classifyAPIError(action, reply.Code, item.Reason, cmp.Or(reply.Message, item.Message))
 	case errors.Is(err, errIncompleteList):
 		return newFailure(resend, action, fault.New(remoteapi.ReasonUnreachable, "%w", err).
@@ -84,8 +84,9 @@ func classify(action string, err error) *failure {
 		WithRemedy("check that the operator can reach the API"))
 }
 
-// operationError returns the failure of a finished operation, or nil if it succeeded. It never asks for a resend,
-// since a request with the same ID would only return the same operation.
+// operationError returns the failure of a finished operation, or nil if it succeeded. An operation is Google's record
+// of a write that runs in the background. The reaction is never resend, since a request with the same ID would only
+// return the same operation.
 func operationError(action string, op *compute.Operation) error {
 	if op.Error == nil && op.HttpErrorStatusCode < http.StatusBadRequest {
 		return nil

@@ -10,6 +10,10 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// This file changes the wanted resources after Google has refused to create a backend service or a certificate.
+// Otherwise each URL map or target proxy that refers to the missing resource would fail too. notCreated reports whether
+// the resource at a URL is such a missing one.
+
 // dropFailedServices removes the backend services that could not be created from the URL maps, so that Google still
 // accepts the maps. It records a fault on each route that loses a backend.
 func (r *renderer) dropFailedServices(notCreated func(link string) bool) {
@@ -53,7 +57,7 @@ func (r *renderer) dropFailedServicesFromRule(rule *compute.HttpRouteRule, notCr
 	}
 }
 
-// dropFailedCertificates removes the certificates that could not be created from the HTTPS proxies.
+// dropFailedCertificates removes the certificates that could not be created from the HTTPS target proxies.
 func (r *renderer) dropFailedCertificates(notCreated func(link string) bool, found inventory) {
 	for _, each := range r.objects.ordered() {
 		if each.ref.kind() == httpsProxies {
@@ -62,9 +66,9 @@ func (r *renderer) dropFailedCertificates(notCreated func(link string) bool, fou
 	}
 }
 
-// fallBackToOldCertificates removes the certificates that could not be created from one proxy. Any of them may be a
-// renewal, so the proxy keeps its old certificates too. If no safe list exists, the wanted proxy is left unchanged,
-// and its write is skipped because it depends on a failed certificate.
+// fallBackToOldCertificates removes the certificates that could not be created from one target proxy. Any of them may
+// be a renewal, so the proxy keeps its old certificates too. If the list would lack a default certificate or be too
+// long, the wanted proxy is left unchanged. Its write is then skipped, because it depends on a failed certificate.
 func (r *renderer) fallBackToOldCertificates(wanted *object, notCreated func(link string) bool, found inventory) {
 	proxy := wanted.body.(*compute.TargetHttpsProxy)
 	links := slices.DeleteFunc(slices.Clone(proxy.SslCertificates), notCreated)
@@ -91,6 +95,7 @@ func (r *renderer) fallBackToOldCertificates(wanted *object, notCreated func(lin
 	if len(links) > maxCertificates {
 		return // Leave the proxy unchanged, rather than drop a certificate that may be in use.
 	}
+	// Count the old certificates as wanted, so that the new plan does not delete them.
 	for _, link := range links {
 		if at := refOf(link); r.objects[at] == nil {
 			r.objects[at] = found[at]

@@ -49,12 +49,13 @@ func combineFilters(route routing.Route) filterEffects {
 	return c
 }
 
-// mergeHeaderChanges adds more to headers. A later change to a header replaces an earlier one.
-func mergeHeaderChanges(headers map[string]*routing.Header, more *routing.HeaderChanges) {
-	for _, name := range more.Remove {
+// mergeHeaderChanges applies one filter's changes to the collected headers. A later change to a header replaces an
+// earlier one.
+func mergeHeaderChanges(headers map[string]*routing.Header, changes *routing.HeaderChanges) {
+	for _, name := range changes.Remove {
 		headers[strings.ToLower(name)] = nil
 	}
-	for _, header := range more.Set {
+	for _, header := range changes.Set {
 		headers[strings.ToLower(header.Name)] = &header
 	}
 }
@@ -100,15 +101,15 @@ func (r *renderer) checkRoute(route routing.Route) error {
 			}
 		}
 	}
-	for _, share := range route.Backends {
-		switch check := r.Table.Backends[share.Name].Check; {
+	for _, weighted := range route.Backends {
+		switch check := r.Table.Backends[weighted.Name].Check; {
 		case check == nil:
 		case check.TLS != nil:
 			return fault.Errorf("provider gcp does not support health checks over TLS").
-				WithRemedy("check backend %s without TLS", share.Name)
+				WithRemedy("check backend %s without TLS", weighted.Name)
 		case len(check.Path) > maxPathLength || strings.ContainsFunc(check.Path, isInvalidInCheckPath):
 			return fault.Errorf("Google Cloud checks health at a plain path with no query").
-				WithRemedy("give backend %s such a path", share.Name)
+				WithRemedy("give backend %s such a path", weighted.Name)
 		}
 	}
 	return nil

@@ -15,6 +15,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
+// This file identifies Google Cloud resources. All resources of a load balancer share a name prefix, by which the
+// driver lists them. They also share a description, the mark, which proves that Berth created them.
+
 // kind is a collection's name in the API.
 type kind string
 
@@ -64,7 +67,8 @@ type object struct {
 	members []member
 }
 
-// member is an endpoint in a network endpoint group. Its instance is empty in a hybrid group.
+// member is an endpoint in a network endpoint group. instance names the endpoint's VM. It is empty if the class sets a
+// hybrid zone, whose endpoints are bare IP addresses.
 type member struct {
 	instance, address string
 	port              int64
@@ -74,7 +78,8 @@ type member struct {
 // prefix, including those that lack the owner's mark.
 type inventory map[ref]*object
 
-// dependencies lists the resources that the object refers to. They must be created before it and deleted after it.
+// dependencies lists the resources that the object refers to. They must be created before the object, and deleted after
+// it.
 func (o *object) dependencies() (used []ref) {
 	var links []string
 	switch body := o.body.(type) {
@@ -143,6 +148,7 @@ func encode(body json.Marshaler) []byte {
 // ordered lists objects in the order of creation.
 func (all inventory) ordered() []*object {
 	order := kinds()
+	// Ranks are doubled, to leave a place for the empty service just before the other backend services.
 	rank := func(o *object) int {
 		// Every URL map needs the empty service, so that service is created first in case the quota runs out.
 		if o.ref.kind() == services && strings.HasSuffix(o.ref.name(), "-"+emptyRole) {

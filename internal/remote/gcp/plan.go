@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
+// This file compares the wanted resources with those found in the project, and lists the writes, called steps. The mark
+// is the description that proves that Berth created a resource. A member is an endpoint in a network endpoint group.
+
 // verb is a method's name in the API.
 type verb string
 
@@ -80,11 +83,12 @@ func plan(want, found inventory, mark string) ([]step, error) {
 	return slices.Concat(steps[:afterServices], detaches, steps[afterServices:], deletionSteps(want, found, mark)), nil
 }
 
-// countStepsThrough counts the leading steps that create or update resources of the kinds up to and including last.
-func countStepsThrough(steps []step, last kind) int {
+// countStepsThrough counts the leading steps that create or update resources of the kinds up to and including lastKind,
+// in the order of creation.
+func countStepsThrough(steps []step, lastKind kind) int {
 	order := kinds()
 	for i, s := range steps {
-		if s.verb == remove || slices.Index(order, s.ref.kind()) > slices.Index(order, last) {
+		if s.verb == remove || slices.Index(order, s.ref.kind()) > slices.Index(order, lastKind) {
 			return i
 		}
 	}
@@ -108,9 +112,9 @@ func deletionSteps(want, found inventory, mark string) (steps []step) {
 	return steps
 }
 
-// without returns the members of all that are not in others.
-func without(all, others []member) []member {
-	return slices.DeleteFunc(slices.Clone(all), sets.New(others...).Has)
+// without returns a copy of a list of members, less the excluded ones.
+func without(members, excluded []member) []member {
+	return slices.DeleteFunc(slices.Clone(members), sets.New(excluded...).Has)
 }
 
 // memberSteps returns the steps that attach or detach members, in batches. Only the first batch waits for the
@@ -144,6 +148,7 @@ func updateSteps(wanted, found json.Marshaler) (steps []step) {
 			steps = append(steps, step{verb: v, body: body})
 		}
 	}
+	// Google accepts an update only with the resource's current fingerprint, which guards against concurrent changes.
 	switch want := wanted.(type) {
 	case *compute.HealthCheck:
 		addIf(!hasWantedFields(found, want), update, want)
@@ -191,8 +196,9 @@ func updateSteps(wanted, found json.Marshaler) (steps []step) {
 	return steps
 }
 
-// hasWantedFields reports whether found has the wanted value in every field that wanted sets. Other fields are
-// ignored, since Google fills in defaults. A missing field matches false or an empty list, since Google omits those.
+// hasWantedFields reports whether the found resource has the same value in every field that the wanted resource sets.
+// Other fields are ignored, since Google fills in defaults. A missing field matches false or an empty list, since
+// Google omits those values.
 func hasWantedFields(found, wanted json.Marshaler) bool {
 	var have, want any
 	return json.Unmarshal(encode(found), &have) == nil && json.Unmarshal(encode(wanted), &want) == nil &&

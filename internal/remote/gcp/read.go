@@ -38,8 +38,9 @@ func (d *Driver) call(ctx context.Context, action string, timeout time.Duration,
 	}
 }
 
-// read lists the resources whose names start with prefix. Google does the filtering, so a large project costs no extra
-// memory. Members are read only for the groups in want. On an error, read also returns what it has found so far.
+// read lists the resources whose names start with the prefix. Google does the filtering, so a large project costs no
+// extra memory. It reads the endpoints only of the wanted network endpoint groups. On an error, it also returns what it
+// has found so far.
 func (d *Driver) read(ctx context.Context, prefix string, want inventory) (inventory, error) {
 	found := inventory{}
 	for _, k := range kinds() {
@@ -167,7 +168,8 @@ func checkComplete(page json.Marshaler) error {
 	return nil
 }
 
-// listMembers returns a group's endpoints. If health is "SHOW" and not "SKIP", it also returns the healthy ones.
+// listMembers returns the endpoints of a network endpoint group. health is the API's "SHOW" or "SKIP". With "SHOW",
+// listMembers also returns the healthy endpoints.
 func (d *Driver) listMembers(ctx context.Context, group ref, health string) (all, healthy []member, err error) {
 	err = d.call(ctx, "list the endpoints of "+string(group), callTimeout, func(ctx context.Context) error {
 		all, healthy = nil, nil

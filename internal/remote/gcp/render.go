@@ -16,12 +16,18 @@ import (
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
 
-const scheme = "EXTERNAL_MANAGED"
+// This file turns a route table into Google Cloud resources. A forwarding rule joins an address and a port, and leads
+// to a target proxy. The target proxy terminates HTTP or HTTPS, and routes requests by its URL map.
+
+// loadBalancingScheme selects Google's global external Application Load Balancer.
+const loadBalancingScheme = "EXTERNAL_MANAGED"
 
 // renderer turns one load balancer into Google Cloud resources, and collects faults for what it leaves out.
 type renderer struct {
 	settings berthv1.GCP
 	remoteapi.Desired
+	// prefix starts the name of every resource. mark is every resource's description, which proves that Berth created
+	// it.
 	prefix, mark string
 	objects      inventory
 	capability.Refusals
@@ -95,13 +101,14 @@ func (r *renderer) add(at ref, body json.Marshaler) string {
 
 // portGroup is a set of ports that share a target proxy and a URL map.
 type portGroup struct {
+	// role ends the names of the target proxy and the URL map, as in "https" or "https-8443".
 	role      string
 	ports     []uint16
 	hostRules []remoteapi.HostRules
 }
 
-// portGroups groups the listeners of one protocol. A listener with virtual hosts gets its own group, and the others
-// share one. HTTP and HTTPS never share a group, since a URL map cannot tell them apart.
+// portGroups groups the listeners of one protocol. A listener that a Gateway uses has routes of its own, so it gets its
+// own group. The other listeners share one. HTTP and HTTPS never share a group, since a URL map cannot tell them apart.
 func (r *renderer) portGroups(protocol routing.Protocol) []portGroup {
 	var portGroups []portGroup
 	common := portGroup{role: strings.ToLower(string(protocol))}
@@ -169,7 +176,7 @@ func (r *renderer) addFrontend(protocol routing.Protocol, group portGroup) {
 				IPProtocol:          "TCP",
 				PortRange:           fmt.Sprint(port, "-", port),
 				Target:              target,
-				LoadBalancingScheme: scheme,
+				LoadBalancingScheme: loadBalancingScheme,
 				NetworkTier:         "PREMIUM",
 			})
 		}

@@ -69,9 +69,9 @@ func isRSA(text []byte) bool {
 		return false
 	}
 	key, _ := x509.ParsePKCS8PrivateKey(block.Bytes) // If this fails, the key may be PKCS #1.
-	_, is := key.(*rsa.PrivateKey)
+	_, isPKCS8RSA := key.(*rsa.PrivateKey)
 	_, err := x509.ParsePKCS1PrivateKey(block.Bytes)
-	return is || err == nil
+	return isPKCS8RSA || err == nil
 }
 
 // workloadIdentityToken fetches a token with the operator's own default credentials.

@@ -14,7 +14,12 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file renders URL maps, Google's routing tables. For each host, a URL map has a host rule that names a path
+// matcher, and the path matcher holds the host's route rules in order. plainHTTP is true for the map of the HTTP ports,
+// and false for that of the HTTPS ports.
+
 const (
+	// Google limits the hosts and backend services of a URL map, the paths of one host, and the bytes of one path.
 	maxHosts, maxPaths, maxServices, maxPathLength = 1000, 1000, 2500, 1024
 	// Google limits a URL map to 1 MB, including the fields that it adds. One host may use at most half of
 	// maxMapBytes.
@@ -141,6 +146,7 @@ func (r *renderer) renderHost(hostRules remoteapi.HostRules, ports []uint16, pla
 		moreBytes := 0
 		for _, each := range rendered {
 			morePaths = morePaths + len(each.MatchRules)
+			// The rules get their priorities only below, so allow for that field and for a comma between rules.
 			moreBytes = moreBytes + len(encode(each)) + len(`"priority":1000,,`)
 		}
 		if len(rule.Path) >= maxPathLength || paths+morePaths > maxPaths || h.bytes+moreBytes > maxMapBytes/2 {

@@ -15,7 +15,8 @@ import (
 	"github.com/berth-lb/berth/internal/control/remoteapi"
 )
 
-// write sends a step, and waits for the end of its operation.
+// write sends a step, and waits for the end of its operation. An operation is Google's record of a write that runs in
+// the background.
 func (d *Driver) write(ctx context.Context, s step) error {
 	action := fmt.Sprintf("change %s (%s)", s.ref, s.verb)
 	// Every try uses the same request ID, so that Google does not repeat a write whose reply was lost.

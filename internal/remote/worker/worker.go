@@ -38,7 +38,8 @@ type Outcome struct {
 	Current bool
 }
 
-// Pool runs one worker for each load balancer. It is not safe for concurrent use.
+// Pool runs one worker for each load balancer. It is a pool of goroutines, not of addresses. It is not safe for
+// concurrent use.
 type Pool struct {
 	onOutcome func(name string, outcome Outcome)
 	workers   map[string]*worker
