@@ -8,6 +8,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// An attempt is one try of a request, or of a TCP or UDP stream, at one endpoint. This file limits the number of
+// attempts and finds the endpoint for each. Call.handleFailure decides whether a failed request may be retried at all.
+
 const (
 	// One request may make maxAttempts attempts, of which maxTimeouts may time out.
 	// The limit on timeouts is much lower because a refused connection costs no time.
@@ -25,8 +28,9 @@ type attemptTracker struct {
 	caller string
 	// mayRepeatEndpoint allows an endpoint to be tried again, once all endpoints have been tried.
 	mayRepeatEndpoint bool
-	tried             []*endpoint
-	timeouts          int
+	// tried has the endpoint of each earlier attempt, so its length is the number of those attempts.
+	tried    []*endpoint
+	timeouts int
 	// delivered counts the failed attempts that may have delivered the request.
 	delivered int
 	lastErr   error
@@ -37,9 +41,11 @@ type attemptTracker struct {
 func (a *attemptTracker) nextEndpoint(b *Backend, request *message.Request, client netip.Addr) (*endpoint, error) {
 	var e *endpoint
 	set := b.endpoints.Load().allowedFor(a.caller)
+	// Past either limit, e stays nil and the request gives up.
 	if len(a.tried) < maxAttempts && a.timeouts < maxTimeouts {
 		e = b.choose(set, a.pin, request, client, a.tried)
 		if e == nil && a.mayRepeatEndpoint {
+			// Every endpoint has been tried, so choose again and exclude none.
 			e = b.choose(set, a.pin, request, client, nil)
 		}
 	}

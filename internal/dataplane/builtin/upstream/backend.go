@@ -21,28 +21,30 @@ type Backend struct {
 	endpoints atomic.Pointer[endpointSet]
 	// roundRobin is a counter that says which endpoint is next.
 	roundRobin atomic.Uint64
-	// upkeepQueued is true while the backend is in Registry.queue.
+	// upkeepQueued is true while the backend is in Registry.queue, and so waits for the next round of background work.
 	upkeepQueued atomic.Bool
-	// comparison is nil unless a comparison is under way.
+	// comparison is nil unless the endpoints' failure rates are being compared; see comparison.go.
 	comparison atomic.Pointer[comparison]
-	// pendingTrial is set while the next request should go to an outlier, to see whether the outlier has recovered.
+	// pendingTrial is set while the next request should go to an outlier (an endpoint that was ejected for doing worse
+	// than the others), to see whether the outlier has recovered.
 	pendingTrial atomic.Pointer[sample]
 
 	// The registry's lock protects the fields below.
 	spec routing.Backend
-	// lookup is nil unless the backend is an external name.
+	// lookup is nil unless the backend is an external name, which is a DNS name that the proxy resolves.
 	lookup *dnsLookup
 	// checker is nil unless the backend has a health check.
 	checker *checker
+	// removed is true once the backend has left the route table.
 	removed bool
 	// suspects has the endpoints that are being tested, including those already ejected as outliers.
-	suspects map[*endpoint]*suspect
+	suspects map[*endpoint]*testState
 }
 
 // endpointSet is a backend's endpoints at one moment, with the settings that a request needs to use them.
 // It is never changed once built, so requests read it without a lock.
 type endpointSet struct {
-	// all has readyCount ready endpoints, followed by the last-resort endpoints.
+	// all has readyCount ready endpoints, followed by the last resorts, such as terminating pods that still serve.
 	all        []*endpoint
 	readyCount int
 	protocol   *backendProtocol
@@ -50,15 +52,18 @@ type endpointSet struct {
 	hashBy     routing.HashKey
 	// whyEmpty explains why an external name has no endpoints.
 	whyEmpty error
-	// grants is nil unless the backend is an auth or mirror URL that resolves to an address in the cluster.
+	// grants is set if each request must be checked against the grants of its namespace. That is so only for an auth or
+	// mirror URL that resolves to an IP in the cluster; see external.go.
 	grants *grantCheck
 }
 
 // backendProtocol says how to connect to a backend's endpoints.
 type backendProtocol struct {
-	http2         bool
+	http2 bool
+	// proxyProtocol is the version of the PROXY header that starts each connection, or zero for no header.
 	proxyProtocol uint8
-	tlsSpec       *routing.BackendTLS
+	// tlsSpec is the route table's setting from which the tls field was built.
+	tlsSpec *routing.BackendTLS
 	// tls is nil for plain connections.
 	tls *tls.Config
 }
@@ -102,8 +107,8 @@ func (b *Backend) update(spec routing.Backend) {
 }
 
 // setEndpoints replaces the backend's endpoints. An endpoint keeps its health and its connections if its address and
-// the protocol are unchanged. Duplicates, and addresses on the proxies' admin port, are left out.
-// The caller must have locked the registry.
+// the protocol are unchanged. Duplicates are left out. So are endpoints on the proxies' admin port, which no route may
+// reach. The caller must have locked the registry.
 func (b *Backend) setEndpoints(endpoints []routing.Endpoint, whyEmpty error, grants *grantCheck) {
 	old := b.endpoints.Load()
 	next := &endpointSet{

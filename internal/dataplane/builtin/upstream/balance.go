@@ -10,6 +10,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file chooses the endpoint for one attempt. The choice is made within a tier, which is either the backend's ready
+// endpoints or its last resorts, such as terminating pods. A pin (pin.go) overrides the balancing algorithm.
+
 // healthState says how healthy an endpoint is. The balancer prefers lower values.
 type healthState uint8
 
@@ -32,12 +35,13 @@ func (e *endpoint) state() healthState {
 	return inUse
 }
 
-// choose returns the best endpoint that is not in tried, or nil. It takes the healthiest endpoints that are left,
-// prefers ready ones to last resorts, and picks among those by the pin or the backend's balancing algorithm.
+// choose returns the best endpoint that has not been tried, or nil. It takes the healthiest endpoints that are left,
+// prefers ready endpoints to last resorts, and then picks by the pin or the backend's balancing algorithm.
 //
-// Unhealthy endpoints are used when nothing else is left. An endpoint may recover before its probe shows it,
-// and a health check can be wrong.
+// Unhealthy endpoints are used when nothing else is left, because an ejected endpoint may have recovered since it was
+// last probed, and a health check can be wrong.
 func (b *Backend) choose(set *endpointSet, pin Pin, request *message.Request, client netip.Addr, tried []*endpoint) *endpoint {
+	// Start with the endpoints that are in use, and allow one worse state in each round.
 	for worstAllowed := range ejectedAsUnreachable + 1 {
 		usable := func(e *endpoint) bool { return e.state() <= worstAllowed && !slices.Contains(tried, e) }
 		for _, tier := range [...][]*endpoint{set.all[:set.readyCount], set.all[set.readyCount:]} {
@@ -72,10 +76,11 @@ func (b *Backend) nextRoundRobin(tier []*endpoint, usable func(*endpoint) bool) 
 	return leastBusy(tier, 0, usable) // Concurrent requests took the turns of all usable endpoints.
 }
 
-// leastBusy returns the usable endpoint with the fewest active requests. The search starts at index first, which breaks ties.
-func leastBusy(tier []*endpoint, first uint64, usable func(*endpoint) bool) (best *endpoint) {
+// leastBusy returns the usable endpoint with the fewest active requests. The search begins at startIndex and wraps
+// around, and the first endpoint that it meets wins a tie.
+func leastBusy(tier []*endpoint, startIndex uint64, usable func(*endpoint) bool) (best *endpoint) {
 	for i := range uint64(len(tier)) {
-		e := tier[(first+i)%uint64(len(tier))]
+		e := tier[(startIndex+i)%uint64(len(tier))]
 		if usable(e) && (best == nil || e.active.Load() < best.active.Load()) {
 			best = e
 		}

@@ -15,6 +15,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file has the retry loop of one HTTP request. Package builtin fills in a Call and calls Send. Each attempt is one
+// try at one endpoint, and is made by http1.go or http2.go. The result of each attempt also feeds outlier detection
+// (outlier.go), which ejects endpoints that do worse than the others.
+
 // MaxSmallBody is the largest request body that is read completely before it is sent.
 // Such a body goes in one write with its head, needs no goroutine, and can be sent again.
 const MaxSmallBody = 16 << 10
@@ -43,12 +47,14 @@ type Call struct {
 	// Client is the address that consistent hashing uses.
 	Client netip.Addr
 	// Addrs go into the PROXY header, if the backend takes one.
-	Addrs   stream.ConnAddrs
+	Addrs stream.ConnAddrs
+	// Watch times the request, and aborts the backend's connection or stream if the request has to end.
 	Watch   *timeout.Watch
 	Interim InterimSender
 	// Policy is nil if the route uses the default timeouts and retries.
 	Policy *Policy
-	Pin    Pin
+	// Pin is the zero value unless affinity or the route's hash key chooses the endpoint.
+	Pin Pin
 	// Caller is the namespace on whose behalf an auth or mirror URL is called.
 	Caller string
 
@@ -59,7 +65,7 @@ type Call struct {
 	buffers *socket.Buffers
 	// endpoint is the endpoint that answered. It is nil until Send succeeds.
 	endpoint *endpoint
-	// sample is nil unless outlier detection chose the request's endpoint.
+	// sample is nil unless outlier detection chose the request's endpoint for a test. The outcome is recorded in it.
 	sample *sample
 	// began is when the first attempt started. It is set only if the policy limits the time for retries.
 	began    time.Duration
@@ -86,7 +92,7 @@ type Call struct {
 // It returns once it has the head of a final response, or of a 101.
 func (c *Call) Send(b *Backend) error {
 	c.buffers = b.registry.Buffers
-	// Until its body has arrived, the request depends on the client, and so can be evicted.
+	// Until its body has arrived, the request waits for the client. The proxy may end a waiting request to free memory.
 	c.Watch.SetWaitingForClient(c.Body != nil)
 	defer c.Watch.SetWaitingForClient(false)
 	if err := c.readSmallBody(); err != nil {
@@ -95,7 +101,7 @@ func (c *Call) Send(b *Backend) error {
 	if r := c.Policy.retries(); r != nil && r.Within > 0 {
 		c.began = b.registry.now()
 	}
-	c.setBackendLimits(true)
+	c.setBackendLimits(true) // No response has begun, so a timeout ends only the attempt.
 	defer c.setBackendLimits(false)
 	attempts := attemptTracker{
 		pin:               c.Pin,
@@ -118,7 +124,8 @@ func (c *Call) Send(b *Backend) error {
 		}
 		e = next
 	}
-	// If the route set the time limit for connecting, a timeout is the route's. The client then gets a 504 instead of a 502.
+	// A failure to connect usually gives the client a 502. But if the route's own time limit for connecting ran out,
+	// the client should get a 504, and wrapping ErrTimeout causes that.
 	routeLimitsDial := c.Policy.dialLimits().total > 0
 	if routeLimitsDial && isTimeout(err) && !errors.Is(err, ErrTimeout) && !errors.Is(err, ErrRequestBody) {
 		return fmt.Errorf("%w: %w", err, ErrTimeout)
@@ -150,14 +157,16 @@ func (c *Call) recordResponse(e *endpoint) {
 	e.recordGoodResponse()
 }
 
-// recordNoResponse counts a failed attempt against the endpoint, for outlier detection. cause is the watch's Cause.
-// A request whose client gave up counts too, because that is often the only sign of an endpoint that hangs.
+// recordNoResponse counts a failed attempt against the endpoint, for outlier detection. cause is why the watch ended
+// the request, or nil. A request whose client gave up counts too, because that is often the only sign of an endpoint
+// that hangs.
 func (c *Call) recordNoResponse(e *endpoint, err, cause error) {
 	_, nonRetryable := errors.AsType[*nonRetryableError](err)
 	_, unreachable := errors.AsType[*ConnectError](err)
 	endedByProxy := errors.Is(cause, timeout.ErrShed) ||
 		errors.Is(cause, timeout.ErrEvicted) ||
 		errors.Is(cause, timeout.ErrListenerClosed)
+	// An unreachable endpoint is ejected at once, without a test. The other cases are not the endpoint's fault.
 	if nonRetryable || unreachable || endedByProxy || isLocalError(err) {
 		c.sample.record(outcomeIgnored)
 		return
@@ -170,25 +179,30 @@ func (c *Call) recordNoResponse(e *endpoint, err, cause error) {
 // It returns the endpoint for the next attempt, or the error that the request fails with.
 func (c *Call) handleFailure(b *Backend, attempts *attemptTracker, e *endpoint, err error) (*endpoint, error) {
 	cause := c.Watch.Cause()
+	// If the watch ended the request, err says only that the connection was aborted, so report the watch's cause. An
+	// error in the client's body is kept, so that the client gets the blame.
 	if cause != nil && !errors.Is(err, ErrRequestBody) {
 		err = cause
 	}
 	c.recordNoResponse(e, err, cause)
 	_, nonRetryable := errors.AsType[*nonRetryableError](err)
-	ended := cause != nil && !errors.Is(cause, timeout.ErrIdleTimeout)
-	if nonRetryable || ended || errors.Is(err, ErrRequestBody) || errors.Is(err, budget.ErrExhausted) {
+	// An idle timeout is not retried either, but it goes on to be recorded as a failure of this endpoint.
+	endedEarly := cause != nil && !errors.Is(cause, timeout.ErrIdleTimeout)
+	if nonRetryable || endedEarly || errors.Is(err, ErrRequestBody) || errors.Is(err, budget.ErrExhausted) {
 		e.active.Add(-1)
 		return nil, err
 	}
 	attempts.recordFailure(e, err)
 	_, unsent := errors.AsType[*ConnectError](err)
+	// Unless the route has its own rule, a request that no endpoint received is always retried.
 	retry := unsent
 	if r := c.Policy.retries(); r != nil {
 		timedOut := isTimeout(err)
 		policyCoversErr := timedOut && r.OnTimeout || !timedOut && r.OnError
 		retry = cause == nil && policyCoversErr && c.mayRetry(b, len(attempts.tried), !unsent)
 	} else if !unsent {
-		// By default a request is delivered at most twice, so that one which crashes its server cannot crash them all.
+		// By default a request is delivered at most twice, so that a request that crashes its endpoint cannot crash
+		// them all. It is not repeated after a timeout, or once the watch has ended it.
 		attempts.delivered++
 		retry = attempts.delivered == 1 && cause == nil && !errors.Is(err, ErrTimeout) && c.isSafeToRepeat()
 	}
@@ -213,8 +227,9 @@ func (c *Call) sendTo(e *endpoint) error {
 	if err == nil || !e.protocol.http2 {
 		return err
 	}
-	// An upgrade to an HTTP/2 endpoint failed. The endpoint may simply not speak HTTP/1.1, which must not eject it.
-	// Such a server can send its SETTINGS before the request leaves, so ErrNotQuiet is not a failure to connect here.
+	// An upgrade to an HTTP/2 endpoint failed. The endpoint may simply not speak HTTP/1.1, and must not be ejected for
+	// that. An HTTP/2 server may send its SETTINGS frame before the request leaves, which gives ErrNotQuiet. So here
+	// that error is not a failure to connect.
 	if connectErr, unsent := errors.AsType[*ConnectError](err); unsent {
 		if !errors.Is(connectErr.Err, socket.ErrNotQuiet) {
 			return err
@@ -225,6 +240,7 @@ func (c *Call) sendTo(e *endpoint) error {
 }
 
 // canResend reports whether the proxy still has the whole request, and no response has begun.
+// c.Body is nil for a request with no body, and for a small body that has been read into c.smallBody.
 func (c *Call) canResend() bool { return c.Body == nil && !c.responseStarted }
 
 // isSafeToRepeat reports whether the request can be sent again even if an endpoint may have acted on it.

@@ -19,14 +19,17 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// This file has active health checks, which a backend asks for with routing.HealthCheck.
+// This file has active health checks, which a backend asks for with routing.HealthCheck. The registry's background
+// round ("upkeep") starts each check that is due. An endpoint that fails is out of use: it gets requests only if no
+// healthier endpoint is left.
 
 const (
 	// checkTimeout limits one check. It starts once the connection is made.
 	checkTimeout = 3 * time.Second
-	// checksToFail is how many checks in a row must fail. One slow answer then does not take an endpoint out of use.
+	// checksToFail is how many checks in a row must fail, so that one slow answer does not take an endpoint out of use.
 	checksToFail = 2
-	// checksToAbortStreams is how many checks in a row must get no reply from an endpoint's host before its TCP streams are closed.
+	// checksToAbortStreams is how many checks in a row must get no reply from an endpoint's machine before the
+	// endpoint's TCP streams are closed.
 	checksToAbortStreams = 3
 	// maxConcurrentChecks limits the memory that the checks' TLS handshakes use.
 	maxConcurrentChecks = 32
@@ -51,8 +54,8 @@ type checker struct {
 	tls *tls.Config
 }
 
-// checkerFor returns the checker for spec, or nil if spec is nil.
-// It returns old if the settings are unchanged, so that the endpoints keep their results across tables.
+// checkerFor returns the checker for spec, or nil if spec is nil. It returns the old checker if the settings are
+// unchanged, so that the endpoints keep their results across tables.
 func checkerFor(spec *routing.HealthCheck, old *checker) *checker {
 	switch {
 	case spec == nil:
@@ -73,9 +76,10 @@ type checkState struct {
 	// due is when the next check may begin.
 	due     time.Duration
 	running bool
-	// failing is true from checksToFail failures in a row until the next success.
+	// failing is true from checksToFail failures in a row until the next success. Unlike notPassing, it is false for a
+	// new endpoint that has not been checked yet.
 	failing bool
-	// failures counts the failed checks in a row. noReplies counts the checks in a row that got no reply from the host.
+	// failures counts the failed checks in a row. noReplies counts the checks in a row that got no reply from the machine.
 	failures, noReplies int
 }
 
@@ -86,7 +90,7 @@ func (s *checkState) setChecker(settings *checker, isNew bool) bool {
 		return false
 	}
 	s.checker = settings
-	s.due = 0
+	s.due = 0 // The next check is due at once.
 	s.failures, s.noReplies = 0, 0
 	s.failing = s.failing && settings != nil
 	s.notPassing.Store(settings != nil && (isNew || s.notPassing.Load()))
@@ -99,7 +103,8 @@ func (s *checkState) begin(now time.Duration) bool {
 		return false
 	}
 	s.running = true
-	// Checks begin only on the registry's ticks. Being due half a tick early stops jitter from delaying a check by a whole tick.
+	// Checks begin only when upkeep runs. Being due half an upkeepInterval early stops jitter from delaying a check by
+	// a whole upkeepInterval.
 	s.due = now + s.checker.Interval - upkeepInterval/2
 	return true
 }
@@ -107,7 +112,7 @@ func (s *checkState) begin(now time.Duration) bool {
 // record stores the result of a check, and reports whether the endpoint has started or stopped failing.
 func (s *checkState) record(err error) (changed bool) {
 	wasFailing := s.failing
-	if isHostSilent(err) {
+	if isMachineSilent(err) {
 		s.noReplies++
 	} else {
 		s.noReplies = 0
@@ -117,22 +122,24 @@ func (s *checkState) record(err error) (changed bool) {
 	} else {
 		s.failures = 0
 	}
+	// setChecker resets the count of failures, so wasFailing keeps an endpoint failing across a change of settings.
 	s.failing = s.failures >= checksToFail || err != nil && wasFailing
+	// A single failure changes nothing: an endpoint that is in use stays in use, and a new endpoint stays out of use.
 	if err == nil || s.failing {
 		s.notPassing.Store(s.failing)
 	}
 	return s.failing != wasFailing
 }
 
-// isHostSilent reports whether a check could not connect and got no reply from the endpoint's host.
-// A refusal is a reply: a server that has closed its port may still be finishing its streams.
-func isHostSilent(err error) bool {
+// isMachineSilent reports whether a check could not connect and got no reply from the endpoint's machine. A refusal is a
+// reply: a server that has closed its port may still be finishing its streams.
+func isMachineSilent(err error) bool {
 	_, unreachable := errors.AsType[*ConnectError](err)
 	return unreachable && !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.ECONNRESET)
 }
 
-// runHealthCheck checks the endpoint once, and acts on the result.
-// It discards the result if the settings changed meanwhile, or if the proxy itself caused the failure.
+// runHealthCheck checks the endpoint once, and acts on the result. It discards the result if the settings changed
+// meanwhile, the endpoint was removed, the proxy is shutting down, or the proxy itself caused the failure.
 func (e *endpoint) runHealthCheck(settings *checker) {
 	r := e.backend.registry
 	r.checkSlots <- struct{}{}
@@ -146,7 +153,7 @@ func (e *endpoint) runHealthCheck(settings *checker) {
 		return
 	}
 	changed := e.checks.record(err)
-	hostLost := e.checks.noReplies >= checksToAbortStreams
+	machineLost := e.checks.noReplies >= checksToAbortStreams
 	r.mu.Unlock()
 
 	if changed && err != nil {
@@ -157,8 +164,8 @@ func (e *endpoint) runHealthCheck(settings *checker) {
 	} else if err == nil && (e.reachability.readmit() || changed) {
 		e.logBackInUse()
 	}
-	if hostLost {
-		e.streams.abortAll()
+	if machineLost {
+		e.streams.abortAll() // A machine that lost power cannot close its TCP streams itself.
 	}
 }
 

@@ -9,8 +9,13 @@ import (
 	"time"
 )
 
+// A comparison is one of the tests of outlier detection (outlier.go). For a short time, clients' requests go to random
+// endpoints, and each of those requests is a sample. An endpoint that fails clearly more samples than its siblings, the
+// backend's other endpoints, is ejected as an outlier.
+
 const (
-	// A comparison ends at samplesPerEndpoint requests for each endpoint, at maxSamples in all, or after maxComparisonTime.
+	// A comparison ends when it has samplesPerEndpoint samples for each endpoint or maxSamples in all, or after
+	// maxComparisonTime.
 	samplesPerEndpoint = 64
 	maxSamples         = 4096
 	maxComparisonTime  = time.Minute
@@ -51,11 +56,13 @@ type comparison struct {
 	samples []*sample
 }
 
-// sample is one client request whose endpoint was chosen by outlier detection.
+// sample is one client request whose endpoint was chosen by outlier detection, for a comparison or a trial.
 type sample struct {
 	endpoint *endpoint
-	at       time.Duration
-	result   atomic.Uint32
+	// at is when the sample was created.
+	at time.Duration
+	// result is an outcome.
+	result atomic.Uint32
 }
 
 // record stores the outcome of the request's first attempt, and ignores later outcomes. It does nothing if s is nil.
@@ -91,6 +98,7 @@ func (c *comparison) pickAtRandom(ready []*endpoint, now time.Duration) *sample 
 		return nil
 	}
 	drawn := &sample{endpoint: e, at: now}
+	// An endpoint that joined later still gets its share of requests, but its samples are not kept.
 	if c.participants[e] {
 		c.samples = append(c.samples, drawn)
 	}
@@ -110,8 +118,9 @@ func (s score) logLikelihood() float64 {
 	return float64(s.failed)*math.Log(s.failureRate()) + float64(s.total-s.failed)*math.Log(1-s.failureRate())
 }
 
-// isClearlyWorse reports whether the score is worse than the siblings' by more than chance explains.
-// It is a G-test, with a minimum size for the difference.
+// isClearlyWorse reports whether the score is worse than the siblings' by more than chance explains. It is a G-test: it
+// asks how much better two separate failure rates explain the counts than one common rate does. The difference must
+// also have a minimum size.
 func (s score) isClearlyWorse(siblings score) bool {
 	if s.failed < minFailures || siblings.total == 0 || s.failureRate()-siblings.failureRate() < minExcessRate {
 		return false
@@ -120,13 +129,13 @@ func (s score) isClearlyWorse(siblings score) bool {
 	return s.logLikelihood()+siblings.logLikelihood()-together.logLikelihood() >= minEvidence
 }
 
-// evaluate returns the endpoints that do clearly worse than the others in use, each with an error that gives the counts.
-// over reports whether the comparison is finished.
-func (c *comparison) evaluate(now time.Duration) (worse map[*endpoint]error, over bool) {
+// evaluate returns the endpoints that do clearly worse than the others in use, each with an error that gives the
+// counts. It also reports whether the comparison is finished.
+func (c *comparison) evaluate(now time.Duration) (worse map[*endpoint]error, finished bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	scores := map[*endpoint]score{}
-	var total score
+	var all score
 	pending := false
 	for _, s := range c.samples {
 		switch result := s.outcome(); {
@@ -137,17 +146,17 @@ func (c *comparison) evaluate(now time.Duration) (worse map[*endpoint]error, ove
 		default:
 			own := scores[s.endpoint]
 			own.total++
-			total.total++
-			if result != outcomeSuccess {
+			all.total++
+			if result != outcomeSuccess { // This includes a request that has waited for sampleTimeout.
 				own.failed++
-				total.failed++
+				all.failed++
 			}
 			scores[s.endpoint] = own
 		}
 	}
 	worse = map[*endpoint]error{}
 	for e, own := range scores {
-		siblings := score{total.failed - own.failed, total.total - own.total}
+		siblings := score{all.failed - own.failed, all.total - own.total}
 		if own.isClearlyWorse(siblings) {
 			worse[e] = fmt.Errorf("it failed %d of %d requests, while the backend's other endpoints failed %d of %d",
 				own.failed, own.total, siblings.failed, siblings.total)
@@ -164,11 +173,11 @@ func (b *Backend) concludeComparison(now time.Duration) {
 	if running == nil {
 		return
 	}
-	worse, over := running.evaluate(now)
+	worse, finished := running.evaluate(now)
 	for e, cause := range worse {
-		b.ejectOutlier(e, &suspect{due: now + trialInterval}, cause)
+		b.ejectOutlier(e, &testState{due: now + trialInterval}, cause)
 	}
-	if over {
+	if finished {
 		b.comparison.Store(nil)
 	}
 }

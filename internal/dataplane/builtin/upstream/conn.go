@@ -11,6 +11,9 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/stream"
 )
 
+// This file has one connection to an endpoint, and the pool in which idle HTTP/1 connections wait for another request.
+// Each connection's memory is reserved in the proxy's memory budget for as long as the connection is open.
+
 const (
 	idleTimeout   = time.Minute
 	maxIdleConns  = 512
@@ -20,7 +23,8 @@ const (
 	safeIdle = time.Second
 	// earlyCloseMemory is how long the pool remembers that an endpoint closed an idle connection. See idlePool.take.
 	earlyCloseMemory = time.Minute
-	// maxRetransmissions is how many times a request is resent before its host counts as lost. That takes about three seconds.
+	// maxRetransmissions is how many times the kernel resends a request's packets before the endpoint's machine counts
+	// as lost. That takes about three seconds.
 	maxRetransmissions = 4
 
 	// ConnCost is the memory of a connection to an endpoint. TLS adds tlsCost.
@@ -37,20 +41,20 @@ type backendConn struct {
 	// cost is what the connection has taken from the budget.
 	cost      int64
 	idleSince time.Duration
-	// unsentLimited is true once LimitUnsent has been called. The first upload calls it.
+	// unsentLimited is true once LimitUnsent has capped the kernel's send queue. The first streamed body calls it.
 	unsentLimited bool
 	// awaitingResponse is true while a request that was sent in one write waits for its response.
 	awaitingResponse atomic.Bool
-	// hostLost is true if CheckStalled closed the connection.
-	hostLost atomic.Bool
+	// machineLost is true if CheckStalled closed the connection.
+	machineLost atomic.Bool
 	// uploading is true while a request with a streamed body waits for its response.
 	uploading atomic.Bool
 }
 
 // wrapConn makes a backendConn of a socket, and takes its cost from the budget. The owner must call free.
-func (e *endpoint) wrapConn(conn *socket.Conn, secure bool) *backendConn {
+func (e *endpoint) wrapConn(conn *socket.Conn, usesTLS bool) *backendConn {
 	c := &backendConn{Conn: conn, endpoint: e, cost: ConnCost}
-	if secure {
+	if usesTLS {
 		c.cost += tlsCost
 	}
 	e.backend.registry.Buffers.Budget.Force(c.cost)
@@ -68,15 +72,15 @@ func (e *endpoint) newHTTP1Conn(addrs stream.ConnAddrs, limit dialLimits) (*back
 
 func (c *backendConn) Abort() { c.Close() }
 
-// CheckStalled counts a long wait for the response as a failure, for outlier detection.
-// It also closes the connection if the host has stopped acknowledging packets, as after a power cut.
-// Otherwise each pooled connection to that host would make a request wait for the whole timeout.
+// CheckStalled counts a long wait for the response as a failure, for outlier detection. It also closes the connection
+// if the endpoint's machine has stopped acknowledging packets, as after a power cut. Otherwise each pooled connection
+// to that machine would make a request wait for the whole timeout.
 func (c *backendConn) CheckStalled() {
 	if c.awaitingResponse.Load() || c.uploading.Load() {
 		c.endpoint.countFailure()
 	}
 	if c.awaitingResponse.Load() && c.Retransmissions() >= maxRetransmissions {
-		c.hostLost.Store(true)
+		c.machineLost.Store(true)
 		c.Close()
 	}
 }
@@ -104,9 +108,11 @@ func (c *backendConn) returnToPool() {
 type idlePool struct {
 	mu    sync.Mutex
 	conns []*backendConn
-	// closedAfter is the shortest idle time after which the endpoint has recently closed a connection. It is valid until rememberUntil.
+	// closedAfter is the shortest idle time after which the endpoint has recently closed a connection. It is valid
+	// until the time rememberUntil.
 	closedAfter, rememberUntil time.Duration
-	sweepAt                    time.Duration
+	// sweepAt is when the next sweep is due.
+	sweepAt time.Duration
 }
 
 // put adds a connection, and reports whether the pool accepted it.
@@ -123,8 +129,8 @@ func (p *idlePool) put(c *backendConn, endpointRemoved *atomic.Bool) bool {
 
 // take returns the most recently used connection, or nil.
 //
-// A request that is not repeatable gets the connection only if the endpoint is unlikely to be closing it. The connection must have
-// been idle for less than safeIdle, and for less than half of the idle time after which the endpoint recently closed one.
+// A request that is not repeatable would fail if the endpoint closed the connection just then. So such a request gets
+// only a connection that has been idle for less than safeIdle, and for less than half of closedAfter.
 func (p *idlePool) take(repeatable bool) *backendConn {
 	p.mu.Lock()
 	last := len(p.conns) - 1
@@ -176,6 +182,7 @@ func (p *idlePool) sweep(now time.Duration) (someLeft bool) {
 	p.conns = slices.DeleteFunc(p.conns, func(c *backendConn) bool {
 		idle := now - c.idleSince
 		memory := c.endpoint.backend.registry.Buffers.Budget
+		// A connection that is not quiet has been closed by the endpoint, or has received bytes that nobody asked for.
 		expired := idle > idleTimeout || idle > safeIdle && (memory.IsUnderPressure() || !c.IsQuiet())
 		if expired {
 			c.free()

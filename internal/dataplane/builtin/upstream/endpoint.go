@@ -15,11 +15,15 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/stream"
 )
 
+// This file has the state of one endpoint, the ways to dial it, and its ejection when it cannot be reached. A
+// connection probe then tries to connect until the endpoint is back; reachability.go times those probes.
+
 const (
 	// connectTimeout is long enough for one lost SYN to be sent again.
 	connectTimeout   = 2 * time.Second
 	handshakeTimeout = 10 * time.Second
-	// slowHandshake is how long a TLS handshake may take before its endpoint becomes a suspect; see outlier.go.
+	// slowHandshake is how long a TLS handshake may take before its endpoint becomes a suspect, and so is tested
+	// against the backend's other endpoints; see outlier.go.
 	slowHandshake = time.Second
 )
 
@@ -27,7 +31,7 @@ const (
 type endpoint struct {
 	backend *Backend
 	address netip.AddrPort
-	// name is the address as text, and seed is the hash of name.
+	// name is the address as text. seed is the hash of name, which consistent hashing mixes with a request's key.
 	name     string
 	seed     uint64
 	protocol *backendProtocol
@@ -37,6 +41,7 @@ type endpoint struct {
 	checks       checkState
 	outlier      outlierState
 
+	// These have the endpoint's open TCP streams, its idle HTTP/1 connections and its HTTP/2 connections.
 	streams openStreams
 	idle    idlePool
 	http2   http2Pool
@@ -44,7 +49,7 @@ type endpoint struct {
 	active atomic.Int64
 	// removed is true once the endpoint has left the route table.
 	removed atomic.Bool
-	// removedAt is set only for an HTTP/2 endpoint. The registry's lock protects it.
+	// removedAt is when an HTTP/2 endpoint left the route table. The registry's lock protects it.
 	removedAt time.Duration
 	// usesUDP is true once a UDP session has used the endpoint. A probe cannot test a UDP port.
 	usesUDP atomic.Bool
@@ -122,6 +127,7 @@ func (e *endpoint) ejectIfUnreachable(cause error) {
 	r := e.backend.registry
 	_, connectFailed := errors.AsType[*ConnectError](cause)
 	unreachable := connectFailed || errors.Is(cause, errUnacknowledged)
+	// A dial also fails if the proxy lacks resources or is shutting down, which says nothing about the endpoint.
 	if !unreachable || isLocalError(cause) || r.lifetime.Err() != nil {
 		return
 	}

@@ -11,6 +11,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// An external name is a backend that is given as a DNS name: an ExternalName Service, or an auth or mirror URL. This
+// file resolves the name again and again, and makes its IPs the backend's endpoints. An IP inside the cluster may be
+// called only by a namespace that has a grant for it. That namespace is the "caller".
+
 const (
 	lookupTimeout  = 10 * time.Second
 	lookupInterval = 30 * time.Second
@@ -21,9 +25,10 @@ const (
 type dnsLookup struct {
 	host      string
 	addresses []netip.Addr
-	failure   error
-	due       time.Duration
-	running   bool
+	// failure is the error of the latest lookup, or nil.
+	failure error
+	due     time.Duration
+	running bool
 }
 
 // begin reports whether a lookup is due. If so, it marks the lookup as running, and the caller must run it. l may be nil.
@@ -51,7 +56,7 @@ func (b *Backend) resolve(l *dnsLookup) {
 		l.addresses = addresses
 		l.due = r.now() + lookupInterval
 	}
-	if b.lookup == l {
+	if b.lookup == l { // Otherwise a new table has changed the name, or removed the backend.
 		b.setResolved()
 	}
 }
@@ -93,7 +98,7 @@ func (set *endpointSet) allowedFor(caller string) *endpointSet {
 	allowed := *set
 	cluster := set.grants.cluster
 	allowed.all = slices.DeleteFunc(slices.Clone(set.all), func(e *endpoint) bool {
-		return cluster.Contains(e.address.Addr()) && !cluster.Grants(caller, e.address, false)
+		return cluster.Contains(e.address.Addr()) && !cluster.Grants(caller, e.address, false) // Calls use TCP, not UDP.
 	})
 	allowed.readyCount = len(allowed.all) // An external name has no last-resort endpoints.
 	if allowed.readyCount == 0 {

@@ -15,6 +15,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file makes one attempt of a Call at an HTTP/1 endpoint. A request with no body, or a small body, goes in one
+// write. Any other body is streamed by an upload (upload.go). A connection is "quiet" if it is open and has nothing to
+// read, and a request is sent only on a quiet connection.
+
 const (
 	// continueTimeout is how long a backend has to answer "Expect: 100-continue". After that the proxy sends the 100 itself.
 	continueTimeout = time.Second
@@ -27,8 +31,9 @@ var errTooManyInterim = errors.New("the endpoint sent too many 1xx responses")
 // errIdle408 means that a server closed an idle connection with a 408, just as the request was being sent on it.
 var errIdle408 = errors.New("the endpoint answered 408 on a reused connection")
 
-// sendHTTP1 sends the request to an HTTP/1 endpoint and reads the response's head, on the caller's goroutine.
-// If a pooled connection turns out to be closed, it tries another where that is safe. The endpoint is not blamed for that.
+// sendHTTP1 sends the request to an HTTP/1 endpoint and reads the response's head, on the caller's goroutine. If a
+// pooled connection turns out to be closed, it tries another connection where that is safe. A closed pooled connection
+// does not count against the endpoint's health.
 func (c *Call) sendHTTP1(e *endpoint) error {
 	mayReuse := true
 	for {
@@ -39,6 +44,7 @@ func (c *Call) sendHTTP1(e *endpoint) error {
 		reused := conn != nil
 		if !reused {
 			var err error
+			// The dial has its own time limits, so it must not count as idle time.
 			c.Watch.Extend(c.Policy.dialLimits().connect + handshakeTimeout)
 			conn, err = e.newHTTP1Conn(c.Addrs, c.Policy.dialLimits())
 			c.Watch.Touch()
@@ -62,19 +68,22 @@ func (c *Call) sendHTTP1(e *endpoint) error {
 		switch {
 		case bodyErr != nil:
 			return bodyErr
-		case conn.hostLost.Load():
+		case conn.machineLost.Load():
 			return errUnacknowledged
 		case c.Watch.Cause() != nil:
 			return err
 		case c.hasAttemptTimedOut():
 			return ErrTimeout
+		// The endpoint closed even a new connection without reading the request, which is like a failure to connect.
 		case !reused && neverReceived:
 			return &ConnectError{socket.ErrNotQuiet}
+		// Only a pooled connection is expected to break. Even then, a request that may have arrived must be safe to
+		// repeat.
 		case !reused || !neverReceived && !c.isSafeToRepeat():
 			return fmt.Errorf("no valid response: %w", err)
 		}
 		e.idle.recordClosedByEndpoint(conn)
-		// Once the request has been written, its retry gets a new connection.
+		// If nothing was written, another pooled connection may be tried. Otherwise the retry gets a new connection.
 		mayReuse = unsent
 		if !unsent {
 			e.backend.registry.retries.Add(1)
@@ -85,10 +94,10 @@ func (c *Call) sendHTTP1(e *endpoint) error {
 // roundTripHTTP1 writes the request on one connection, forwards any 1xx responses, and reads the head of the final response.
 func (c *Call) roundTripHTTP1(conn *backendConn, reused bool) error {
 	e := conn.endpoint
-	// A PROXY header describes one client, so a connection that has one is not reused.
-	last := e.protocol.proxyProtocol != 0 || c.Policy.closesConnection()
-	head := http1.AppendRequest(conn.Reserve(0), c.Request, cmp.Or(c.Request.Host, e.name), last)
-	conn.Commit(c.Policy.applyDialect(head, c.Request, last))
+	// A PROXY header describes one client, so a connection that began with that header is not reused.
+	singleUse := e.protocol.proxyProtocol != 0 || c.Policy.closesConnection()
+	head := http1.AppendRequest(conn.Reserve(0), c.Request, cmp.Or(c.Request.Host, e.name), singleUse)
+	conn.Commit(c.Policy.applyDialect(head, c.Request, singleUse))
 	var err error
 	if c.Body == nil {
 		conn.Commit(append(conn.Reserve(len(c.smallBody)), c.smallBody...))
@@ -139,6 +148,7 @@ func (c *Call) isSafeToRetry408(conn *backendConn) bool {
 // didClientOffer reports whether the request's Upgrade header lists the protocol.
 func (c *Call) didClientOffer(protocol string) bool {
 	for offered := range message.Tokens(c.Request.Upgrade) {
+		// Field.Is compares ASCII text, ignoring case.
 		if (message.Field{Name: offered}).Is(protocol) {
 			return true
 		}
@@ -204,6 +214,7 @@ func (c *Call) finishHTTP1() {
 	staysOpen := !c.Response.Close && c.Response.Status != http.StatusSwitchingProtocols
 	singleUse := conn.endpoint.protocol.proxyProtocol != 0 || c.Policy.closesConnection()
 	responseRead := c.ResponseBody == nil || c.http1Body.HasEnded()
+	// Bytes that follow the response would be taken for the start of the next response.
 	reusable := staysOpen && !singleUse && responseRead && len(conn.Buffered()) == 0
 	if reusable && c.upload != nil {
 		// The upload may have made its last write without having finished yet.

@@ -20,6 +20,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file makes one attempt of a Call at an HTTP/2 endpoint, through net/http. http2_pool.go supplies the connection,
+// and replay.go supplies a streamed body. An endpoint "refuses" a request if it says that it did not process the
+// request, with REFUSED_STREAM or GOAWAY.
+
 // maxRefusals is how many times one endpoint may refuse a request before it counts as unreachable.
 // The limit is generous, because a healthy server also sends GOAWAY to recycle connections, and a busy server does so often.
 const maxRefusals = 8
@@ -62,6 +66,7 @@ func (c *Call) sendHTTP2(e *endpoint) error {
 	}
 	refusals, repeated := 0, false
 	for {
+		// A dial has its own time limits, so it must not count as idle time.
 		c.Watch.Extend(c.Policy.dialLimits().connect + handshakeTimeout)
 		conn, reused, err := e.reserveStream(c.Policy.dialLimits())
 		c.Watch.Touch()
@@ -123,6 +128,7 @@ func (c *Call) roundTripHTTP2(e *endpoint, conn *http.ClientConn) error {
 	if err != nil {
 		c.finishHTTP2()
 		switch {
+		// A connection that broke before the head was written has not delivered the request either.
 		case isRefusal(err) || !written.Load() && conn.Err() != nil:
 			return fmt.Errorf("%w: %w", errRefused, err)
 		case !written.Load(): // For example, the head is larger than the backend allows.
@@ -133,7 +139,7 @@ func (c *Call) roundTripHTTP2(e *endpoint, conn *http.ClientConn) error {
 	c.stream.awaitedEndpoint.Store(nil)
 	c.replay.stopKeeping()
 	c.stream.response = stream.ReaderBody{Reader: response.Body, Trailers: &response.Trailer, Buffers: c.buffers}
-	if response.StatusCode < http.StatusOK || response.StatusCode > 999 {
+	if response.StatusCode < http.StatusOK || response.StatusCode > 999 { // A final status has three digits, and is not 1xx.
 		c.responseStarted = true
 		c.finishHTTP2()
 		return fmt.Errorf("the endpoint answered with the invalid status %d", response.StatusCode)
@@ -194,6 +200,7 @@ func (c *Call) http2Request(e *endpoint) *http.Request {
 		ContentLength: in.Length,
 		Header:        make(http.Header, len(in.Header)+2),
 		URL: &url.URL{
+			// The scheme is http even with TLS, because dialHTTP2 hides TLS from net/http.
 			Scheme:     "http",
 			Host:       e.name,
 			Path:       path,
@@ -204,7 +211,7 @@ func (c *Call) http2Request(e *endpoint) *http.Request {
 	}
 	out.Header["User-Agent"] = nil // This stops net/http from adding its own.
 	in.Header.CopyTo(out.Header)
-	delete(out.Header, "Trailer")
+	delete(out.Header, "Trailer") // net/http writes this header itself, from out.Trailer.
 	if in.AcceptsTrailers {
 		out.Header.Set("Te", "trailers")
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// http2UserTimeout ends a connection whose host has stopped acknowledging packets.
+	// http2UserTimeout ends a connection whose peer has stopped acknowledging packets.
 	// HTTP/2 pings would detect that too, but gRPC servers disconnect clients that ping often.
 	http2UserTimeout = 5 * time.Second
 	// HTTP2Window is how many bytes an HTTP/2 backend may send ahead of the client, and so how much each stream may buffer.
@@ -66,7 +66,8 @@ func (e *endpoint) reserveStream(limit dialLimits) (conn *http.ClientConn, reuse
 	}
 }
 
-// await waits for the dial within the caller's own limit, because a route with a longer timeout may have started the dial.
+// await waits for the dial, but no longer than the waiting request's own limit. Another request, of a route with a
+// longer timeout, may have started the dial.
 func (d *http2Dial) await(limit dialLimits) error {
 	select {
 	case <-d.done:
@@ -126,6 +127,7 @@ func (e *endpoint) dialHTTP2(ctx context.Context, limit dialLimits) (net.Conn, e
 	if err != nil {
 		return nil, err
 	}
+	// The wrapper is made only to set the socket option, so it needs no buffers.
 	socket.New(conn, nil).SetUserTimeout(http2UserTimeout)
 	if e.protocol.tls == nil {
 		return conn, nil

@@ -20,6 +20,8 @@ import (
 //
 // An outlier that failed a probe returns after it passes probes. An outlier that failed a comparison returns after it passes trials.
 // A trial is one client request that is sent to the outlier.
+//
+// Requests only count failures. Everything else is done by upkeep, the registry's background round, in reviewOutliers.
 
 const (
 	// failuresToSuspect is how many failures in a row make an endpoint a suspect.
@@ -38,15 +40,15 @@ const (
 
 // outlierState records how an endpoint has recently answered. Requests update it without a lock.
 type outlierState struct {
-	// failuresInARow stops at failuresToSuspect. A long wait for a response counts as a failure.
+	// failuresInARow stops growing at failuresToSuspect. A long wait for a response counts as a failure.
 	failuresInARow atomic.Int32
 	// hasFailed is true if a request has really failed since the last test, and has not merely been slow.
 	hasFailed atomic.Bool
 	ejected   atomic.Bool
 }
 
-// suspect is the state of the tests of one endpoint, before and after its ejection. The registry's lock protects it.
-type suspect struct {
+// testState is the state of the tests of one suspect, before and after its ejection. The registry's lock protects it.
+type testState struct {
 	// due is the time of the next test.
 	due     time.Duration
 	probing bool
@@ -82,7 +84,8 @@ func isFailure(response *message.Response, http2 bool) bool {
 	return false
 }
 
-// recordGoodResponse resets the count of failures. It reads before it writes, so a healthy endpoint's requests share no write.
+// recordGoodResponse resets the count of failures. It writes only if the count is not zero, because a write on every
+// request would make the CPUs contend for that memory.
 func (e *endpoint) recordGoodResponse() {
 	if e.outlier.failuresInARow.Load() != 0 {
 		e.outlier.failuresInARow.Store(0)
@@ -94,7 +97,8 @@ func (e *endpoint) recordBadResponse() {
 	e.countFailure()
 }
 
-// countFailure records a request that failed, or that has waited long for its response. The second in a row makes a suspect.
+// countFailure records a request that failed, or that has waited long for its response. The second failure in a row
+// makes the endpoint a suspect.
 func (e *endpoint) countFailure() {
 	if !e.outlier.failuresInARow.CompareAndSwap(0, 1) {
 		e.markSuspect()
@@ -115,6 +119,7 @@ func (b *Backend) chooseForTest() *sample {
 		return nil
 	}
 	set := b.endpoints.Load()
+	// With consistent hashing, a request must go to the endpoint for its key.
 	if set.balance == routing.ConsistentHash || !set.canCompare() {
 		return nil
 	}
@@ -156,10 +161,11 @@ func (b *Backend) reviewOutliers(now time.Duration) (again bool) {
 		}
 		s := b.suspects[e]
 		switch {
+		// Only ready endpoints are tested, and only while outlier detection applies to the backend.
 		case i >= set.readyCount || !set.canCompare():
 			delete(b.suspects, e)
 		case s == nil && e.outlier.failuresInARow.Load() == failuresToSuspect && e.state() == inUse:
-			b.setSuspect(e, &suspect{due: now + firstTestDelay})
+			b.setSuspect(e, &testState{due: now + firstTestDelay})
 		case s == nil || s.probing: // There is nothing to do yet.
 		case e.outlier.ejected.Load():
 			b.retestOutlier(e, s, now)
@@ -167,7 +173,8 @@ func (b *Backend) reviewOutliers(now time.Duration) (again bool) {
 			b.startTests(e, s, now)
 		}
 	}
-	maps.DeleteFunc(b.suspects, func(e *endpoint, _ *suspect) bool { return e.removed.Load() })
+	maps.DeleteFunc(b.suspects, func(e *endpoint, _ *testState) bool { return e.removed.Load() })
+	// Drop a waiting trial whose endpoint is back in use, or gone.
 	if trial := b.pendingTrial.Load(); trial != nil && b.suspects[trial.endpoint] == nil {
 		b.pendingTrial.Store(nil)
 	}
@@ -177,16 +184,16 @@ func (b *Backend) reviewOutliers(now time.Duration) (again bool) {
 	return b.suspects != nil || b.comparison.Load() != nil
 }
 
-func (b *Backend) setSuspect(e *endpoint, s *suspect) {
+func (b *Backend) setSuspect(e *endpoint, s *testState) {
 	if b.suspects == nil {
-		b.suspects = map[*endpoint]*suspect{}
+		b.suspects = map[*endpoint]*testState{}
 	}
 	b.suspects[e] = s
 }
 
 // startTests begins a probe of a suspect, and a comparison if the balancing algorithm allows one.
 // If the endpoint has stopped failing, it clears the suspicion instead.
-func (b *Backend) startTests(e *endpoint, s *suspect, now time.Duration) {
+func (b *Backend) startTests(e *endpoint, s *testState, now time.Duration) {
 	if e.outlier.failuresInARow.Load() < failuresToSuspect || e.state() != inUse {
 		delete(b.suspects, e)
 		return
@@ -202,7 +209,8 @@ func (b *Backend) startTests(e *endpoint, s *suspect, now time.Duration) {
 
 // retestOutlier collects the result of an outlier's trial. It then readmits the outlier, or starts the next probe or trial.
 // Requests from before the ejection do not count.
-func (b *Backend) retestOutlier(e *endpoint, s *suspect, now time.Duration) {
+func (b *Backend) retestOutlier(e *endpoint, s *testState, now time.Duration) {
+	// A trial stays in b.pendingTrial until a request takes it.
 	switch trial := s.trial; {
 	case trial == nil:
 	case b.pendingTrial.Load() == trial && now-trial.at >= trialWait: // No request came in time.
@@ -224,16 +232,16 @@ func (b *Backend) retestOutlier(e *endpoint, s *suspect, now time.Duration) {
 	case now < s.due: // The next test is not due yet.
 	case s.failedProbe:
 		b.beginSuspectProbe(e, s)
-	case b.pendingTrial.Load() == nil:
+	case b.pendingTrial.Load() == nil: // A backend has one waiting trial at a time.
 		s.trial = &sample{endpoint: e, at: now}
 		s.due = now + trialInterval
 		b.pendingTrial.Store(s.trial)
 	}
 }
 
-// ejectOutlier ejects an endpoint, and reports whether it did.
-// It does nothing if the backend has maxOutliers already, or if the endpoint is already ejected or removed.
-func (b *Backend) ejectOutlier(e *endpoint, s *suspect, cause error) bool {
+// ejectOutlier ejects an endpoint, and reports whether it did. It does nothing if the backend already has as many
+// outliers as it may, or if the endpoint is already ejected or removed.
+func (b *Backend) ejectOutlier(e *endpoint, s *testState, cause error) bool {
 	set := b.endpoints.Load()
 	outliers := 0
 	for _, other := range set.all {

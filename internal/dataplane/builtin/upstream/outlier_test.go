@@ -117,7 +117,7 @@ func TestAnEndpointThatFailsMostRequestsIsEjected(t *testing.T) {
 func TestAtMostHalfOfTheEndpointsAreOutliers(t *testing.T) {
 	s := simulate(t, 5)
 	for _, e := range s.endpoints.Load().all {
-		s.ejectOutlier(e, &suspect{due: time.Hour}, errors.New("it failed"))
+		s.ejectOutlier(e, &testState{due: time.Hour}, errors.New("it failed"))
 	}
 	if got := s.outliers(); !slices.Equal(got, []uint16{1, 2}) {
 		t.Fatalf("%v are ejected", got)
@@ -133,7 +133,7 @@ func TestAtMostHalfOfTheEndpointsAreOutliers(t *testing.T) {
 
 func TestAnOutlierThatGetsNoTrialComesBack(t *testing.T) {
 	s := simulate(t, 2)
-	s.ejectOutlier(s.endpoints.Load().all[0], &suspect{}, errors.New("it failed"))
+	s.ejectOutlier(s.endpoints.Load().all[0], &testState{}, errors.New("it failed"))
 	s.advance(trialWait / 2)
 	early := s.outliers()
 	s.advance(trialWait)

@@ -42,10 +42,10 @@ func (p Pin) choose(tier []*endpoint, usable func(*endpoint) bool) *endpoint {
 	if p.Subset < 2 || best == nil {
 		return best
 	}
-	// Step down the key's ranking by a random number of places within the subset.
+	// The subset is the endpoints that rank highest for the key. Step down that ranking by a random number of places.
 	for range rand.IntN(min(int(p.Subset), len(tier))) {
-		above := scramble(p.Key ^ best.seed)
-		next := highestRanked(tier, p.Key, func(e *endpoint) bool { return scramble(p.Key^e.seed) < above && usable(e) })
+		bestRank := scramble(p.Key ^ best.seed)
+		next := highestRanked(tier, p.Key, func(e *endpoint) bool { return scramble(p.Key^e.seed) < bestRank && usable(e) })
 		if next == nil {
 			break
 		}
@@ -54,11 +54,12 @@ func (p Pin) choose(tier []*endpoint, usable func(*endpoint) bool) *endpoint {
 	return best
 }
 
-// NextPin returns the pin for the client's next request. Send must have succeeded.
+// NextPin returns the pin for the client's next request, which goes into its affinity cookie. Send must have succeeded.
 //
-// If follow is set, the pin leads to the endpoint that answered. Otherwise it keeps leading to its original endpoint,
-// even if another one answered this request. If marked is set, the result names the endpoint in Mark, and otherwise by its Key.
-func (c *Call) NextPin(marked, follow bool) Pin {
+// If followAnswer is true, the result leads to the endpoint that answered. Otherwise the result leads where the current
+// pin does, even if another endpoint answered this request. If useMark is true, the result names the endpoint in Mark.
+// Otherwise it has a Key that hashes to the endpoint.
+func (c *Call) NextPin(useMark, followAnswer bool) Pin {
 	pin := c.Pin
 	e := c.endpoint
 	set := e.backend.endpoints.Load()
@@ -68,15 +69,16 @@ func (c *Call) NextPin(marked, follow bool) Pin {
 	}
 	anyEndpoint := func(*endpoint) bool { return true }
 	target := pin.choose(tier, anyEndpoint)
-	if follow || target == nil {
+	if followAnswer || target == nil {
 		target = e
 	}
-	if marked {
+	if useMark {
 		pin.Mark = target.mark(pin.Key)
 		return pin
 	}
 	if slices.Contains(tier, target) {
-		// Try random keys until one hashes to the target. One key in len(tier) does.
+		// Try random keys until one hashes to the target. One key in len(tier) does, so 16 times as many tries fail
+		// about once in nine million.
 		for tries := 16 * len(tier); tries > 0 && highestRanked(tier, pin.Key, anyEndpoint) != target; tries-- {
 			pin.Key = rand.Uint64()
 		}

@@ -41,7 +41,7 @@ func (b *Backend) ConnectTCP(addrs stream.ConnAddrs) (Pipe, error) {
 		if err == nil {
 			e.recordReached()
 			conn.LimitUnsent()
-			c := e.wrapConn(conn, false)
+			c := e.wrapConn(conn, false) // The proxy adds no TLS to a pipe.
 			e.streams.add(c)
 			return Pipe{c}, nil
 		}
@@ -68,7 +68,7 @@ func (b *Backend) ConnectUDP(addrs stream.ConnAddrs) (Pipe, error) {
 }
 
 // RecordDatagramResult updates the endpoint's health from the result of reading or writing a datagram.
-// It returns err, wrapped in a *ConnectError if the endpoint's port is closed or its host is unreachable.
+// It returns err, wrapped in a *ConnectError if the endpoint's port is closed or its machine is unreachable.
 func (p Pipe) RecordDatagramResult(err error) error {
 	if err == nil {
 		p.endpoint.recordReached()
@@ -79,8 +79,8 @@ func (p Pipe) RecordDatagramResult(err error) error {
 	return err
 }
 
-// openStreams lists an endpoint's open TCP streams, so that failed health checks can close them.
-// A host that loses power closes none of its streams, and a client that only listens would never notice.
+// openStreams lists an endpoint's open TCP streams, so that failed health checks can close them. A machine that loses
+// power closes none of its streams, and a client that only listens would never notice.
 type openStreams struct {
 	mu    sync.Mutex
 	conns map[*backendConn]struct{}

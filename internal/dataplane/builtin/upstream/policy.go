@@ -14,6 +14,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file applies a route's own timeouts and retry rule to a Call. A timeout limits one step, such as a connect or a
+// read. A deadline limits the total time. A dialect is the HTTP version and Connection header that an old backend
+// needs.
+
 // ErrTimeout means that an endpoint exceeded one of the route's timeouts. The client can still be sent a response.
 var ErrTimeout = errors.New("the endpoint did not answer within the route's timeout")
 
@@ -25,12 +29,13 @@ type Policy struct {
 	Retries *routing.Retries
 	// Deadline limits each attempt, up to the end of its response. Zero means no limit.
 	Deadline time.Duration
-	// DialDeadline is the route's deadline as it applies to making a connection. Zero means none.
-	// The dial needs its own copy because a watch cannot interrupt a dial.
+	// DialDeadline is the route's deadline as it applies to making a connection. Zero means none. The dial needs its
+	// own copy, because the watch that enforces deadlines (package timeout) cannot interrupt a dial.
 	DialDeadline time.Duration
 }
 
-// minDialDeadline stops a route with a very short deadline from ejecting endpoints that other routes share.
+// minDialDeadline is the least time that a dial gets. A dial that times out ejects its endpoint, so a route with a very
+// short deadline could otherwise eject healthy endpoints that other routes share.
 const minDialDeadline = time.Second
 
 // Rewinder is a request body that may be completely buffered, so that a retry can read it again.
@@ -54,6 +59,7 @@ func (p *Policy) dialLimits() dialLimits {
 	case p == nil:
 	case p.Connect > 0:
 		return dialLimits{connect: p.Connect, total: p.Connect}
+	// A longer deadline leaves the default limits in force.
 	case p.DialDeadline > 0 && p.DialDeadline < handshakeTimeout:
 		total := max(p.DialDeadline, minDialDeadline)
 		return dialLimits{connect: min(total, connectTimeout), total: total}
@@ -64,10 +70,10 @@ func (p *Policy) dialLimits() dialLimits {
 // maxDuration returns the longest time that a new connection may take, with TLS.
 func (d dialLimits) maxDuration() time.Duration { return cmp.Or(d.total, d.connect+handshakeTimeout) }
 
-// handshakeDeadline returns the deadline for a TLS handshake that starts now, on a connection whose dial started at began.
-func (d dialLimits) handshakeDeadline(began time.Time) time.Time {
+// handshakeDeadline returns the deadline for a TLS handshake that starts now. dialStart is when the TCP dial began.
+func (d dialLimits) handshakeDeadline(dialStart time.Time) time.Time {
 	if d.total > 0 {
-		return began.Add(d.total)
+		return dialStart.Add(d.total)
 	}
 	return time.Now().Add(handshakeTimeout)
 }
@@ -86,7 +92,8 @@ func (p *Policy) closesConnection() bool {
 
 // applyDialect edits a request's HTTP/1.1 head to use the policy's HTTP version and Connection header.
 // It leaves an upgrade request alone, because that needs HTTP/1.1 and has its own Connection header.
-func (p *Policy) applyDialect(head []byte, request *message.Request, last bool) []byte {
+// singleUse is true if the head already asks to close the connection.
+func (p *Policy) applyDialect(head []byte, request *message.Request, singleUse bool) []byte {
 	if p == nil || request.Upgrade != "" {
 		return head
 	}
@@ -95,13 +102,14 @@ func (p *Policy) applyDialect(head []byte, request *message.Request, last bool) 
 	if p.HTTP10 && request.Length != message.UnknownLength {
 		head[bytes.IndexByte(head, '\r')-1] = '0' // The first line now ends in "HTTP/1.0".
 	}
-	if p.Connection == "keep-alive" && !last {
+	if p.Connection == "keep-alive" && !singleUse {
 		head = append(head[:len(head)-len("\r\n")], "Connection: keep-alive\r\n\r\n"...)
 	}
 	return head
 }
 
-// setBackendLimits gives the policy's read and send timeouts to the watch.
+// setBackendLimits gives the policy's read and send timeouts to the watch. While beforeResponse is true, a timeout ends
+// only the attempt, so that the request can still be retried or answered.
 func (c *Call) setBackendLimits(beforeResponse bool) {
 	if c.Policy != nil {
 		c.Watch.SetBackendLimits(timeout.BackendLimits{Read: c.Policy.Read, Send: c.Policy.Send, BeforeResponse: beforeResponse})
@@ -127,9 +135,9 @@ func isTimeout(err error) bool {
 	return ok && cause.Timeout() || errors.Is(err, ErrTimeout)
 }
 
-// mayRetry reports whether the policy's Retries allow another attempt, after the given number of tries.
-// sent says whether an endpoint may have received the request.
-func (c *Call) mayRetry(b *Backend, tries int, sent bool) bool {
+// mayRetry reports whether the policy's Retries allow another attempt, after the given number of tries. mayHaveArrived
+// is true if an endpoint may have received the request.
+func (c *Call) mayRetry(b *Backend, tries int, mayHaveArrived bool) bool {
 	r := c.Policy.Retries
 	if r.Tries > 0 && tries >= int(r.Tries) {
 		return false
@@ -137,9 +145,10 @@ func (c *Call) mayRetry(b *Backend, tries int, sent bool) bool {
 	if r.Within > 0 && b.registry.now()-c.began >= r.Within {
 		return false
 	}
-	if !sent {
+	if !mayHaveArrived {
 		return true
 	}
+	// A streamed body has been consumed, so only a body that is completely buffered can be sent again.
 	if buffered, ok := c.Body.(Rewinder); c.Body != nil && (!ok || !buffered.IsWhole()) {
 		return false
 	}

@@ -11,24 +11,32 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// This file has the probes of outlier detection; see outlier.go. The probes of unreachable endpoints are in endpoint.go.
+// This file has the probes of outlier detection; see outlier.go. A probe sends GET / in turn to the tested endpoint and
+// to a sibling, which is another endpoint of the same backend. The tested endpoint fails the probe only if it does
+// worse than the sibling.
+//
+// The tested endpoint is a suspect or an outlier. A suspect has failed requests but is still in use, and a failed probe
+// ejects it. An outlier has been ejected, and returns after it passes passesToReturn probes in a row.
+//
+// The connection probes of unreachable endpoints are in endpoint.go.
 
 const (
-	// probeTimeout is how long a suspect has to answer. Its sibling must answer in half that time.
+	// probeTimeout is how long the tested endpoint has to answer. The sibling must answer in half that time, so an
+	// endpoint is not ejected if its sibling is nearly as slow.
 	probeTimeout = 2 * time.Second
-	// To be ejected, a suspect must fail probesToFail requests in a row, or every request for maxProbeTime.
-	probesToFail = 8
-	maxProbeTime = 2 * probeTimeout
+	// To be ejected, a suspect must fail requestsToFailProbe requests in a row, or every request for maxProbeTime.
+	requestsToFailProbe = 8
+	maxProbeTime        = 2 * probeTimeout
 	// maxProbes limits the probes under way. maxProbesPerBackend stops one backend from using them all.
 	maxProbes           = 64
 	maxProbesPerBackend = 8
-	// probeCost is what a probe takes from the budget.
+	// probeCost is what a probe takes from the memory budget.
 	probeCost = 64 << 10
 )
 
-// beginSuspectProbe starts a goroutine that probes a suspect or an outlier. If too many probes are under way,
-// it does nothing, and the next upkeep tries again. The caller must have locked the registry.
-func (b *Backend) beginSuspectProbe(e *endpoint, s *suspect) {
+// beginSuspectProbe starts a goroutine that probes a suspect or an outlier. If too many probes are under way, it does
+// nothing, and the registry's next background round tries again. The caller must have locked the registry.
+func (b *Backend) beginSuspectProbe(e *endpoint, s *testState) {
 	r := b.registry
 	backendProbes := 0
 	for _, other := range b.suspects {
@@ -42,8 +50,9 @@ func (b *Backend) beginSuspectProbe(e *endpoint, s *suspect) {
 	s.probing = true
 	r.probes++
 	sibling := b.healthiestSibling(e)
-	rounds := probesToFail
+	rounds := requestsToFailProbe
 	if e.outlier.ejected.Load() {
+		// One failed request is enough to keep an outlier ejected.
 		rounds = 1
 	}
 	r.tasks.Go(func() {
@@ -58,7 +67,7 @@ func (b *Backend) beginSuspectProbe(e *endpoint, s *suspect) {
 }
 
 // endSuspectProbe acts on the result of probeAgainst. The caller must have locked the registry.
-func (b *Backend) endSuspectProbe(e *endpoint, s *suspect, failure error) {
+func (b *Backend) endSuspectProbe(e *endpoint, s *testState, failure error) {
 	s.probing = false
 	s.due = b.registry.now() + retestAfter
 	switch {
@@ -67,8 +76,12 @@ func (b *Backend) endSuspectProbe(e *endpoint, s *suspect, failure error) {
 	case e.outlier.ejected.Load() && failure != nil:
 		s.passes = 0
 	case e.outlier.ejected.Load():
+		// The outlier did no worse than its sibling. That includes having no sibling in use, or a sibling that fails
+		// too. retestOutlier puts the outlier back in use once it has enough passes.
 		s.passes++
-		s.due = 0
+		s.due = 0 // The next probe is due at once.
+	// This case ejects the suspect, unless a client's request has succeeded there meanwhile. ejectOutlier returns false
+	// if the backend may have no more outliers.
 	case failure != nil && e.outlier.failuresInARow.Load() > 0 && b.ejectOutlier(e, s, failure):
 		s.failedProbe = true
 	default:
@@ -77,12 +90,12 @@ func (b *Backend) endSuspectProbe(e *endpoint, s *suspect, failure error) {
 }
 
 // healthiestSibling returns the other endpoint in use that has the fewest recent failures, or nil. Ties are broken at random.
-func (b *Backend) healthiestSibling(suspect *endpoint) (best *endpoint) {
+func (b *Backend) healthiestSibling(tested *endpoint) (best *endpoint) {
 	set := b.endpoints.Load()
 	first := rand.IntN(max(set.readyCount, 1))
 	for i := range set.readyCount {
 		e := set.all[(first+i)%set.readyCount]
-		if e == suspect || e.state() != inUse {
+		if e == tested || e.state() != inUse {
 			continue
 		}
 		if best == nil || e.outlier.failuresInARow.Load() < best.outlier.failuresInARow.Load() {
@@ -92,8 +105,11 @@ func (b *Backend) healthiestSibling(suspect *endpoint) (best *endpoint) {
 	return best
 }
 
-// probeAgainst sends GET / to the endpoint and to its sibling in turn. It returns an error if the endpoint failed every time and
-// the sibling never did. It also returns an error for which isLocalError is true, and then the probe has shown nothing.
+// probeAgainst sends GET / to the endpoint and to its sibling in turn. The result is one of these:
+//   - An error that describes the failure, if the endpoint failed every time and the sibling never did.
+//   - An error for which isLocalError is true, if the proxy itself ran out of something. The probe has then shown
+//     nothing.
+//   - nil, if the endpoint is not shown to be worse: it answered, the sibling failed too, or there is no sibling.
 func (e *endpoint) probeAgainst(sibling *endpoint, rounds int) (failure error) {
 	if sibling == nil {
 		return nil
@@ -128,6 +144,8 @@ func (e *endpoint) getRoot(limit time.Duration) error {
 	return err
 }
 
+// getRootOverHTTP2 sends GET / on a new HTTP/2 connection. Like sendCheck, it returns a *statusError for a status of
+// 400 or more, and leaves it to getRoot to accept a 4xx.
 func (e *endpoint) getRootOverHTTP2(limit time.Duration) error {
 	ctx, cancel := context.WithTimeout(e.backend.registry.lifetime, limit)
 	defer cancel()
@@ -135,6 +153,7 @@ func (e *endpoint) getRootOverHTTP2(limit time.Duration) error {
 	if err != nil {
 		return err
 	}
+	// The scheme is http even with TLS, because dialHTTP2 hides TLS from net/http.
 	request.URL.Scheme, request.URL.Host = "http", e.name
 	request.Header.Set("User-Agent", checkUserAgent)
 	if e.protocol.tls != nil {

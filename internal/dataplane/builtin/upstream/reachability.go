@@ -6,6 +6,9 @@ import (
 	"time"
 )
 
+// The probes in this file are connection probes, which only connect to the endpoint. endpoint.probeConnection makes
+// them. They are not the GET requests of probe.go.
+
 const (
 	firstProbeBackoff = time.Second
 	maxProbeBackoff   = 30 * time.Second

@@ -11,6 +11,25 @@
 //   - pipe.go: TCP and UDP. tls.go: TLS to backends.
 //   - reachability.go: ejection of endpoints that cannot be reached. check.go: active health checks.
 //   - outlier.go, probe.go and comparison.go: ejection of endpoints that do worse than the others.
+//
+// Terms:
+//   - A call is one HTTP request to a backend, with its retries. An attempt is one try at one endpoint.
+//   - A head is a message's first line and header fields. A piece is the part of a body that one read returns.
+//   - The registry has all backends. Its upkeep is a background round, twice a second, that starts whatever work is
+//     due.
+//   - A watch (package timeout) ends a request that makes no progress. The budget (package budget) counts reserved
+//     memory.
+//   - An endpoint is in use unless it is ejected or has not passed its health check.
+//   - A last resort is an endpoint, such as a terminating pod, that is chosen only if no ready endpoint is as healthy.
+//   - A tier is either all of a backend's ready endpoints, or all of its last resorts.
+//   - A pin ties a request to an endpoint, for cookie affinity or a route's hash key.
+//   - An external name is a backend that is given as a DNS name: an ExternalName Service, or an auth or mirror URL.
+//   - An endpoint's siblings are the backend's other endpoints. A suspect is an endpoint whose requests have failed
+//     twice in a row. An outlier is an endpoint that was ejected because a test showed that it does worse than its
+//     siblings.
+//   - The tests are probes, comparisons and trials; see outlier.go. A probe sends GET /.
+//   - A connection probe only connects, to see whether an unreachable endpoint is back.
+//   - A local error is the proxy's own lack of ports, file descriptors or memory. It never counts against an endpoint.
 package upstream
 
 import (
@@ -48,8 +67,11 @@ type Registry struct {
 	wake  chan struct{}
 	// checkSlots is a semaphore with one entry for each health check under way.
 	checkSlots chan struct{}
-	retries    atomic.Uint64
-	epoch      time.Time
+	// retries counts the attempts that followed a failed attempt, for the metrics.
+	retries atomic.Uint64
+	// epoch is when the registry was created. Points in time in this package are durations since epoch; see
+	// Registry.now.
+	epoch time.Time
 
 	// queue lists the backends that the next upkeep must visit. Most backends of a large table need no upkeep.
 	queueMu sync.Mutex
@@ -58,7 +80,8 @@ type Registry struct {
 	// mu is "the registry's lock". It protects the fields below, and the fields of other types whose comments say so.
 	mu       sync.Mutex
 	backends cowmap.Map[*Backend]
-	cluster  *routing.Cluster
+	// cluster says which IPs are inside the cluster, and which of them each namespace may call.
+	cluster *routing.Cluster
 	// drainingHTTP2 lists the removed HTTP/2 endpoints whose connections may still have requests under way.
 	drainingHTTP2 []*endpoint
 	// probes counts the probes of suspects that are under way.
@@ -93,7 +116,7 @@ func (r *Registry) now() time.Duration { return time.Since(r.epoch) }
 // Retries returns how many attempts have followed a failed attempt.
 func (r *Registry) Retries() uint64 { return r.retries.Load() }
 
-// Update adds or changes the backends in changes, removes those whose value is nil, and returns all backends.
+// Update applies changed backends, and returns all backends. A nil value in the map removes the backend of that name.
 // An endpoint that stays keeps its health and its connections. An endpoint that is removed finishes its requests.
 func (r *Registry) Update(changes map[string]*routing.Backend, cluster *routing.Cluster) cowmap.Map[*Backend] {
 	r.mu.Lock()
@@ -149,6 +172,7 @@ func (r *Registry) removeAll() {
 
 // queueUpkeep makes the next upkeep visit the backend. Call it after the change that needs upkeep, or the visit could miss the change.
 func (b *Backend) queueUpkeep() {
+	// The Load spares most requests a write to memory that all of the backend's requests share.
 	if b.upkeepQueued.Load() || b.upkeepQueued.Swap(true) {
 		return
 	}

@@ -30,10 +30,12 @@ type replayBody struct {
 	changed sync.Cond
 	// current is the reader of the attempt under way, or nil. Reads from any other reader fail.
 	current *replayReader
-	// kept has all bytes that net/http has read, unless incomplete is true.
+	// kept has all bytes that net/http has read. incomplete is true once that is no longer so, or soon will not be. The
+	// request then cannot be sent again.
 	kept       []byte
 	incomplete bool
-	// readerBufferSize is the size of net/http's buffer, which is taken from the budget. The backend's settings decide the size.
+	// readerBufferSize is the size of the buffer that net/http reads into. That much is reserved in the memory budget.
+	// The backend's HTTP/2 settings decide the size, so it is known only from the calls of Read.
 	readerBufferSize int
 
 	// piece is what has been read from the client, but not yet by net/http.
@@ -51,7 +53,8 @@ type replayBody struct {
 type replayReader struct {
 	*replayBody
 	trailer http.Header
-	offset  int
+	// offset is how many bytes of the body this attempt has read.
+	offset int
 }
 
 // startReplay starts the goroutine that reads the body. The caller must call finish on the result.
@@ -96,7 +99,8 @@ func (r *replayBody) readFromClient() {
 	}
 }
 
-// newReader returns the body for a new attempt. It declares those of the header's announced trailers that are allowed.
+// newReader returns the body for a new attempt. net/http must know the trailer's names in advance, so the reader lists
+// the names in the request's Trailer header, except those that a trailer may not have.
 func (r *replayBody) newReader(header message.Header) *replayReader {
 	reader := &replayReader{replayBody: r}
 	for name := range message.Tokens(header.Get("Trailer")) {
@@ -117,6 +121,8 @@ func (r *replayBody) newReader(header message.Header) *replayReader {
 func (r *replayReader) Read(into []byte) (int, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	// Wait for the client while this attempt is still the current one, has read all kept bytes, and has no piece to
+	// read.
 	for r.current == r && r.offset >= len(r.kept) && len(r.piece) == 0 && r.err == nil {
 		if !r.pieceWanted {
 			r.pieceWanted = true
@@ -178,7 +184,7 @@ func (r *replayReader) Close() error {
 	return nil
 }
 
-// withLock calls run with the lock taken, and then wakes all waiters. It does nothing if r is nil.
+// withLock calls the function with r.mu locked, and then wakes all waiters. It does nothing if r is nil.
 func (r *replayBody) withLock(run func()) {
 	if r != nil {
 		r.mu.Lock()

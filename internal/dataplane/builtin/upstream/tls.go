@@ -49,15 +49,15 @@ func clientConfig(spec *routing.BackendTLS) *tls.Config {
 	return config
 }
 
-// verifyChain checks the certificates that an endpoint presented. The first must be valid for spec.ServerName,
-// or for one of spec's DNS names and URIs if it lists any.
+// verifyChain checks the certificates that an endpoint presented. The endpoint's own certificate, which comes first,
+// must be valid for spec.ServerName. If spec lists DNS names or URIs, that certificate must instead have one of them.
 func verifyChain(spec *routing.BackendTLS, presented []*x509.Certificate, roots *x509.CertPool) error {
 	if spec.ServerName == "" || len(presented) == 0 {
 		return errors.New("the endpoint's certificate cannot be verified, because the backend's TLS settings have no server name")
 	}
 	options := x509.VerifyOptions{DNSName: spec.ServerName, Roots: roots, Intermediates: x509.NewCertPool()}
 	if len(spec.DNSNames)+len(spec.URIs) > 0 {
-		options.DNSName = ""
+		options.DNSName = "" // Verify then checks no name, so the names are checked here.
 		hasDNSName := func(name string) bool { return hasName(presented[0], name) }
 		isAllowedURI := func(uri *url.URL) bool { return slices.Contains(spec.URIs, uri.String()) }
 		if !slices.ContainsFunc(spec.DNSNames, hasDNSName) && !slices.ContainsFunc(presented[0].URIs, isAllowedURI) {
@@ -80,7 +80,8 @@ func verifyChain(spec *routing.BackendTLS, presented []*x509.Certificate, roots 
 	return nil
 }
 
-// hasName reports whether the certificate is valid for name. Either name or the certificate's own name may be a wildcard.
+// hasName reports whether the certificate is valid for a DNS name. Both that name and the certificate's names may be
+// wildcards.
 func hasName(certificate *x509.Certificate, name string) bool {
 	if certificate.VerifyHostname(name) == nil {
 		return true

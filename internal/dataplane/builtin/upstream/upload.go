@@ -13,10 +13,11 @@ import (
 // upload sends a request's body to an HTTP/1 endpoint on its own goroutine, while the caller reads the response.
 // The two must run together because a backend may answer before the body ends, or while it reads.
 type upload struct {
-	body     message.Body
-	to       message.Sink
-	watch    *timeout.Watch
-	done     chan struct{}
+	body  message.Body
+	to    message.Sink
+	watch *timeout.Watch
+	done  chan struct{}
+	// stopping is true once stop has aborted the reading of the body.
 	stopping atomic.Bool
 	// complete and bodyErr are valid once done is closed. bodyErr is set if reading the client's body failed.
 	complete bool
@@ -30,8 +31,9 @@ func startUpload(body message.Body, to message.Sink, w *timeout.Watch) *upload {
 		_, err := stream.Relay(u, body, w)
 		u.complete = err == nil
 		w.SetWaitingForClient(false)
-		// A failed write is not reported, because the backend's response explains why it stopped reading.
-		// A read that failed only because stop aborted it is not reported either.
+		// A failed write is not reported, because the backend's response explains why the backend stopped reading. A
+		// read that failed only because upload.stop aborted it is not reported either. But if the watch ended the
+		// request during a read, the client was too slow or has gone.
 		_, readFailed := errors.AsType[*stream.SourceError](err)
 		if readFailed && (!u.stopping.Load() || w.Cause() != nil) {
 			u.bodyErr = fmt.Errorf("%w: %w", ErrRequestBody, err)
