@@ -53,7 +53,7 @@ func (a *accessLog) Write(line []byte) (int, error) {
 
 // run writes the queued lines in batches. When ctx ends, it writes what is left and returns.
 func (a *accessLog) run(ctx context.Context) {
-	const batching = 5 * time.Millisecond
+	const batching = 5 * time.Millisecond // More lines can arrive in this time, and share one write.
 	var lines []byte
 	for ended := false; !ended; {
 		select {

@@ -16,6 +16,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/dispatch"
 )
 
+// This file has cookie affinity, which keeps a client on one endpoint. The cookie has a pin: a key that hashes to the
+// endpoint. With persistent affinity the pin also has a mark, which names the endpoint, so that the client stays there
+// when endpoints are added. Package dispatch has already parsed the request's cookie into x.Cookie.
+
 // checkAffinity refuses settings that would make a malformed Set-Cookie header.
 func checkAffinity(a *routing.Affinity) error {
 	attributes := a.Path + a.Domain + a.SameSite
@@ -43,9 +47,11 @@ func (x *exchange) choosePin() upstream.Pin {
 	return upstream.Pin{}
 }
 
-// setAffinityCookie adds a Set-Cookie header to the response, unless the client's cookie is still right.
+// setAffinityCookie adds a Set-Cookie header to the response, unless the client's cookie already has the right pin.
 func (x *exchange) setAffinityCookie() {
 	a := x.Route.Affinity
+	// A new client is pinned to the endpoint that answered. A client with a cookie is moved there only if the route
+	// says so.
 	followEndpoint := a.ChangeOnFailure || !x.Cookie.Set
 	pin := x.call.NextPin(a.Persistent, followEndpoint)
 	if x.Cookie.Set && pin == x.choosePin() {

@@ -16,6 +16,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file has the wrappers that limit, filter, buffer or throttle a body. delivery.go puts them around a request's
+// body, and exchange.go throttles a response's. A body is read in pieces, one for each call of Next.
+
 // maxMeasuredBody is how much of a chunked body is buffered to find its length for an HTTP/1.0 backend.
 // A route that buffers more raises the limit.
 const maxMeasuredBody = 1 << 20
@@ -53,8 +56,8 @@ func (b trailerFilteringBody) Trailer() message.Header {
 	return slices.DeleteFunc(slices.Clone(b.Body.Trailer()), b.filters.IsIdentityHeader)
 }
 
-// bufferedBody is a body whose start, or all of it, has been copied into memory. It implements upstream.Rewinder.
-// Next returns the blocks first, then overflow, and then the rest of source.
+// bufferedBody is a body whose start, or all of it, has been copied into memory. It implements upstream.Rewinder. Next
+// returns the blocks first, then the overflow piece, and then the rest of the source.
 type bufferedBody struct {
 	budget *budget.Budget
 	// blocks have the buffered bytes. A block is never reallocated, so cost is exactly their capacity.
@@ -76,20 +79,20 @@ func (b *bufferedBody) store(piece []byte) bool {
 	if len(b.blocks) > 0 {
 		last = b.blocks[len(b.blocks)-1]
 	}
-	fits := min(cap(last)-len(last), len(piece))
+	intoLast := min(cap(last)-len(last), len(piece))
 	newBlockSize := int64(0)
-	if fits < len(piece) {
+	if intoLast < len(piece) {
 		// Blocks grow with the body, up to BulkSize, so that many small pieces do not make many small blocks.
-		newBlockSize = max(int64(len(piece)-fits), min(b.size, stream.BulkSize))
+		newBlockSize = max(int64(len(piece)-intoLast), min(b.size, stream.BulkSize))
 		if !b.budget.TakeSpare(newBlockSize) {
 			return false
 		}
 	}
-	if fits > 0 {
-		b.blocks[len(b.blocks)-1] = append(last, piece[:fits]...)
+	if intoLast > 0 {
+		b.blocks[len(b.blocks)-1] = append(last, piece[:intoLast]...)
 	}
 	if newBlockSize > 0 {
-		b.blocks = append(b.blocks, append(make([]byte, 0, newBlockSize), piece[fits:]...))
+		b.blocks = append(b.blocks, append(make([]byte, 0, newBlockSize), piece[intoLast:]...))
 	}
 	b.size += int64(len(piece))
 	b.cost += newBlockSize
@@ -132,26 +135,29 @@ func (b *bufferedBody) Abort() {
 	}
 }
 
-// bufferBody reads the request's body into buffer, up to the route's limit. If the whole body fits, the request gets a length.
-// Otherwise the rest is streamed later. needsLength means that the backend takes HTTP/1.0, which has no chunks.
+// bufferBody reads the request's body into the buffer, up to the route's limit. If the whole body fits, the request
+// gets a Content-Length. Otherwise the rest is streamed later. needsLength is true if the backend takes HTTP/1.0, which
+// has no chunks.
 func (x *exchange) bufferBody(buffer *bufferedBody, needsLength bool) error {
 	request := &x.request
 	limit := x.Route.delivery.bufferLimit
 	if needsLength && request.Length < 0 {
 		limit = max(limit, maxMeasuredBody)
 	}
-	fits := request.Length <= limit && !request.Header.IsStream()
+	// An unknown length is negative, so that body is buffered until it proves too large. gRPC and server-sent events
+	// are never buffered, because their messages must go through as they come.
+	mayFit := request.Length <= limit && !request.Header.IsStream()
 	if !x.watch.EnterPhase(timeout.Busy, cmp.Or(x.Route.Spec.IdleTimeout, x.shared.timeouts.Request)) {
 		return x.watch.Cause()
 	}
 	// The proxy sends the 100 Continue itself if it reads the body first, or if the backend's HTTP/1.0 has no 100.
-	if request.ExpectsContinue && (fits || needsLength) {
+	if request.ExpectsContinue && (mayFit || needsLength) {
 		request.ExpectsContinue = false
 		if err := x.responder.SendInterim(&message.Response{Status: http.StatusContinue}); err != nil {
 			return err
 		}
 	}
-	if !fits {
+	if !mayFit {
 		return nil
 	}
 	x.body = buffer
@@ -172,7 +178,7 @@ func (x *exchange) bufferBody(buffer *bufferedBody, needsLength bool) error {
 	buffer.source = nil
 	request.Length = buffer.size
 	request.StatesLength = true
-	request.Header.Remove("Trailer")
+	request.Header.Remove("Trailer") // A body with a length cannot carry a trailer.
 	return nil
 }
 
@@ -200,6 +206,7 @@ func withThrottle(body message.Body, throttle *routing.Throttle, w *timeout.Watc
 }
 
 func (b *throttledBody) Next(wait bool) ([]byte, error) {
+	// A throttled piece has the bytes that the rate allows in one step.
 	const step = 100 * time.Millisecond
 	if len(b.piece) == 0 && b.err == nil {
 		b.piece, b.err = b.Body.Next(wait)
@@ -209,12 +216,12 @@ func (b *throttledBody) Next(wait bool) ([]byte, error) {
 	}
 	size := min(int64(len(b.piece)), b.unthrottled)
 	b.unthrottled -= size
-	if size == 0 {
+	if size == 0 { // The bytes that may go at full speed are used up.
 		for time.Until(b.due) > 0 {
 			if cause := b.watch.Cause(); cause != nil || !wait {
 				return nil, cause
 			}
-			b.watch.Touch()
+			b.watch.Touch() // The proxy's own delay must not cause an idle timeout.
 			time.Sleep(min(time.Until(b.due), step))
 		}
 		size = min(int64(len(b.piece)), max(b.rate/int64(time.Second/step), 1))

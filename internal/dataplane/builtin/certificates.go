@@ -17,13 +17,14 @@ type certificates struct {
 	byName cowmap.Map[*loadedPair]
 	// selfSigned is served when the table has no usable default certificate.
 	selfSigned *tls.Certificate
-	// defaultPair is never read. The reference keeps the default certificate parsed across garbage collections; see goodPair.
+	// defaultPair is never read. A parsed certificate is otherwise dropped at each garbage collection (see goodPair),
+	// and this reference spares the default certificate from being parsed again.
 	defaultPair *tls.Certificate
 	// bytes is the memory that the certificates use.
 	bytes int64
 }
 
-// pair returns the named certificate, or nil if the table has no usable certificate of that name.
+// pair returns the named certificate with its key, or nil if the table has no usable certificate of that name.
 func (c *certificates) pair(name string) *tls.Certificate { return c.byName.Get(name).certificate() }
 
 // chooseCertificate picks the certificate for a handshake from the current table. It is the listener's tls.Config.GetCertificate.
@@ -54,12 +55,13 @@ func (p *Proxy) loadCertificates(delta routing.Delta, previous *compiledTable) c
 	}
 	for name, source := range delta.Certificates {
 		delete(delta.Certificates, name) // This frees each decoded certificate early. The first table can have thousands.
+		// Start from the earlier entry, so that its last good pair stays in use if the new one is broken.
 		var pair loadedPair
 		if earlier := before.byName.Get(name); earlier != nil {
 			pair = *earlier
 			next.bytes -= earlier.cost()
 		}
-		if source == nil {
+		if source == nil { // The certificate was removed.
 			next.byName.Delete(name)
 			continue
 		}

@@ -14,6 +14,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/filter"
 )
 
+// This file has the life of one accepted TCP connection. It reads any PROXY header, and then passes the connection to
+// the code for the listener's protocol. The connection's watch (package timeout) ends it if it stays idle for too long,
+// and its memory stays reserved in the budget until it closes.
+
 // client is one TCP connection to a listener. It implements timeout.Client.
 type client struct {
 	shared   *shared
@@ -47,6 +51,7 @@ func (c *client) IsGone() bool { return c.conn.HasPeerClosed() }
 
 // serve handles the connection from its first byte until it is closed.
 func (c *client) serve() {
+	// afterHandshake serves the rest of a connection to a TLS port. It stays nil for other ports, and after a failure.
 	var afterHandshake func()
 	defer func() {
 		c.logPanic(recover())

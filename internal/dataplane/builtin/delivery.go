@@ -12,12 +12,17 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// delivery has the settings of a route's filters of role Delivery, except those that package dispatch applies.
-// The zero value means that the route has no such filters.
+// This file has the step between a request's filters and its backend. A route's delivery settings say how a request is
+// sent: its timeouts, retries, body limits, mirrors and error pages. They come from the route's filters that have the
+// role routing.Delivery, and are compiled once for each route.
+
+// delivery has a route's delivery settings, except those that package dispatch applies, such as a canary. The zero
+// value means that the route has none.
 type delivery struct {
 	// policy has the route's timeouts and retries. It is nil if the route uses the defaults.
 	policy *upstream.Policy
-	// subrequestPolicy is for auth, mirror and error page requests. It has only the timeouts of policy.
+	// subrequestPolicy is for auth, mirror and error page requests. It has the route's connect, read and send timeouts,
+	// but none of its deadlines or retries.
 	subrequestPolicy *upstream.Policy
 	// bodyLimit is the largest request body allowed, and bufferLimit is how much is read before forwarding. Zero turns each off.
 	bodyLimit, bufferLimit int64
@@ -78,11 +83,13 @@ func compileDelivery(spec *routing.Route) (d delivery, err error) {
 	return d, nil
 }
 
-// readDeadlines returns a route's deadlines for the whole request and for each attempt, and the idle timeout that they need.
+// readDeadlines returns a route's deadlines for the whole request and for each attempt, and the idle timeout that they
+// need.
 //
-// That idle timeout is a little longer than each deadline, but not infinite. An attempt's deadline does not run while a small body
-// is being read, so a stalled client must still time out. Only a deadline that is set to zero removes the idle timeout.
-func readDeadlines(spec *routing.Timeouts) (request, backend, minIdleTimeout time.Duration) {
+// That idle timeout is a little longer than each deadline, so that the deadline passes first. It is not infinite: an
+// attempt's deadline does not run while a small body is being read, and a stalled client must still time out. Only a
+// deadline that is set to zero, which means no limit, removes the idle timeout.
+func readDeadlines(spec *routing.Timeouts) (request, attempt, minIdleTimeout time.Duration) {
 	read := func(deadline *time.Duration) time.Duration {
 		switch {
 		case deadline == nil:
@@ -95,14 +102,16 @@ func readDeadlines(spec *routing.Timeouts) (request, backend, minIdleTimeout tim
 		return *deadline
 	}
 	request = read(spec.Request)
-	backend = read(spec.Backend)
-	return request, backend, minIdleTimeout
+	attempt = read(spec.Backend)
+	return request, attempt, minIdleTimeout
 }
 
 // deliver reserves memory for a request that the filters have allowed, and forwards the request to its backend.
 //
 // The steps that few requests need are in prepareAndForward. Their variables would otherwise grow every connection's stack
 // from 4 to 8 KiB, and an idle connection keeps its stack.
+//
+// Like exchange.serve, it reports whether the response was sent completely.
 func (x *exchange) deliver() bool {
 	d := x.Route.delivery
 	request := &x.request
@@ -119,6 +128,7 @@ func (x *exchange) deliver() bool {
 		return x.fail(err)
 	}
 	defer x.releaseCharge(cost)
+	// A request with no body and no mirror needs no preparation. The chosen backend's own filters could add a mirror.
 	if request.Length == 0 && x.body == nil && len(d.mirrors) == 0 && x.BackendFilters == nil {
 		return x.forward(backend, pin)
 	}
@@ -133,7 +143,7 @@ func (x *exchange) prepareAndForward(backend *upstream.Backend, pin upstream.Pin
 	if x.BackendFilters != nil {
 		mirrors = append(slices.Clip(mirrors), d.backendMirrors[x.BackendIndex]...)
 	}
-	if d.bodyLimit > 0 && request.Length < 0 {
+	if d.bodyLimit > 0 && request.Length < 0 { // The length is unknown, so deliver could not check it.
 		x.limited = limitedBody{Body: x.body, remaining: d.bodyLimit}
 		x.body = &x.limited
 	}
@@ -153,7 +163,7 @@ func (x *exchange) prepareAndForward(backend *upstream.Backend, pin upstream.Pin
 			return x.fail(fmt.Errorf("%w: %w", upstream.ErrRequestBody, err))
 		}
 		x.watch.ChargeMore(buffer.cost)
-		if needsLength && request.Length < 0 {
+		if needsLength && request.Length < 0 { // The body did not fit in the buffer, so its length is still unknown.
 			return x.sendOwnResponse(http.StatusLengthRequired)
 		}
 	}

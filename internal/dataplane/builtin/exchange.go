@@ -17,6 +17,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file has the life of one HTTP request: routing, filters, the call to a backend, and the response. serve_http1.go
+// and serve_http2.go create an exchange and call its serve method. The exchange's watch (package timeout) ends the
+// request if it makes no progress, and each EnterPhase sets how long that may take.
+
 // connInfo is what a request knows about its connection. The requests of one connection share it, and do not change it.
 type connInfo struct {
 	// addrs come from the socket, or from the PROXY header if the listener takes one.
@@ -51,13 +55,15 @@ type exchange struct {
 	request message.Request
 	// body is nil if the request has no body.
 	body message.Body
-	// limited is the storage for body if the route limits its size, and http1 is the storage for an HTTP/1 responder.
+	// These two only provide memory, to avoid allocations. x.body points to limited if the route limits the body's
+	// size, and x.responder points to http1 if the client uses HTTP/1.
 	limited limitedBody
 	http1   http1Responder
 	call    upstream.Call
 
 	// table is the route table that the request uses from start to end.
-	table    *compiledTable
+	table *compiledTable
+	// deadline is the route's running limit on the request's total time, if the route has one.
 	deadline timeout.Deadline
 	dispatch.Decision[*route]
 	outcome
@@ -102,8 +108,8 @@ func (x *exchange) recycle() {
 	x.shared.exchanges.Put(x)
 }
 
-// serve routes the request, runs its filters, and forwards or answers it.
-// It reports whether the response was sent completely, as do the functions whose result it returns.
+// serve routes the request, runs its filters, and forwards or answers it. It reports whether the response was sent
+// completely. The methods that it ends in, such as deliver, forward and fail, report the same.
 func (x *exchange) serve() bool {
 	inFlight := x.shared.countInFlight()
 	defer inFlight.Add(-1)
@@ -147,6 +153,7 @@ func (*exchange) Draw(shares []routing.WeightedBackend) (int, bool) { return dis
 // forward sends the request to a backend under the route's timeouts, and relays the response to the client.
 func (x *exchange) forward(backend *upstream.Backend, pin upstream.Pin) bool {
 	limit := x.shared.timeouts.Request
+	// A gRPC call may pause for long while it sends, so it gets the idle timeout for streams.
 	if x.body != nil && x.request.Header.IsStream() && backend.SpeaksHTTP2() {
 		limit = x.shared.timeouts.Stream
 	}
@@ -173,7 +180,7 @@ func (x *exchange) forward(backend *upstream.Backend, pin upstream.Pin) bool {
 	}
 	x.endpoint = call.Endpoint()
 	x.watch.Touch()
-	if pages := x.errorPagesFor(call.Response.Status, false); pages != nil {
+	if pages := x.errorPagesFor(call.Response.Status, false); pages != nil { // The response is the backend's.
 		return x.replaceWithErrorPage(pages)
 	}
 	if x.Route.Affinity != nil {
@@ -191,7 +198,7 @@ func (x *exchange) relayResponse() bool {
 		return false
 	}
 	if call.ResponseBody == nil {
-		x.err = x.responder.BeginResponse(&call.Response, false).End(nil)
+		x.err = x.responder.BeginResponse(&call.Response, false).End(nil) // There is no body, and no trailer.
 		return x.err == nil
 	}
 	if call.Response.Length == message.UnknownLength && call.Response.Header.IsStream() {

@@ -49,7 +49,7 @@ func TestBadRequests(t *testing.T) {
 			t.Errorf("%.60q got %d, want %d", request, got, want)
 		}
 	}
-	if got := r.get("https://app.test/?a b"); got.status != http.StatusBadRequest || got.header.Get("Server") != serverName {
+	if got := r.get("https://app.test/?a b"); got.status != http.StatusBadRequest || got.header.Get("Server") != serverHeader {
 		t.Errorf("a space in an HTTP/2 query got %d from %q", got.status, got.header.Get("Server"))
 	}
 }
@@ -173,7 +173,7 @@ func TestTheProxysOwnResponses(t *testing.T) {
 		"http://app.test/?token=secret": "503 Service Unavailable\n",
 		"http://faulty.test/":           "503 Service Unavailable\n",
 	} {
-		if got := r.get(url); got.text != want || got.header.Get("Server") != serverName {
+		if got := r.get(url); got.text != want || got.header.Get("Server") != serverHeader {
 			t.Errorf("%s: got %q with %v", url, got.text, got.header)
 		}
 	}

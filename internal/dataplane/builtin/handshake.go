@@ -10,6 +10,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/filter"
 )
 
+// This file has the start of a connection to a TLS port. Package dispatch decides from the server name (SNI) whether
+// the proxy terminates TLS or passes it through, and whether the bytes are HTTP or belong to a stream route. A stream
+// route forwards bytes without parsing them. A TLS policy is a host's own cipher suites and client certificate rules.
+
 var errNoRoute = errors.New("the listener has no route for the TLS server name (SNI) that the client sent")
 
 // handshake handles the start of a connection to a TLS port. It does the TLS handshake, unless the route passes TLS through.
@@ -70,7 +74,7 @@ func tlsConfigFor(defaultConfig *tls.Config, decision dispatch.Handshake[*route]
 	config.SessionTicketsDisabled = true
 	config.ClientCAs = policy.ClientCAs()
 	if decision.Stream != nil {
-		config.NextProtos = nil
+		config.NextProtos = nil // A stream route does not speak HTTP, so ALPN must not offer it.
 	}
 	if policy != nil && len(policy.Suites) > 0 {
 		config.CipherSuites = policy.Suites
@@ -78,6 +82,7 @@ func tlsConfigFor(defaultConfig *tls.Config, decision dispatch.Handshake[*route]
 	if policy.RequiresCertificate() {
 		config.ClientAuth = tls.RequireAndVerifyClientCert
 	} else if policy.AsksForCertificate() {
+		// The handshake succeeds with any certificate, or with none.
 		config.ClientAuth = tls.RequestClientCert
 	}
 	return config
@@ -94,11 +99,13 @@ func (c *client) recordHandshake(decision dispatch.Handshake[*route]) bool {
 		CertificateRequested: decision.Policy.AsksForCertificate(),
 		Peer:                 state.PeerCertificates,
 	}
+	// A policy's cipher suites do not apply to TLS 1.3.
 	if state.Version < tls.VersionTLS13 {
 		origin.Suite = state.CipherSuite
 	}
 	var cost int64
 	for _, certificate := range state.PeerCertificates {
+		// A parsed certificate is estimated at four times its encoded size, plus a fixed amount.
 		cost += certificateCost + 4*int64(len(certificate.Raw))
 	}
 	return cost == 0 || c.reserveMemory(cost)

@@ -13,6 +13,10 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 )
 
+// This file has one HTTP/2 connection of a client. net/http parses its frames, and serve_http2.go serves each stream.
+// An "upload" is a request whose body is large or of unknown length. The receive window is how many bytes of bodies the
+// client may send before the proxy has read them, so an upload must reserve that much memory.
+
 // http2Conn is the net.Conn that net/http's HTTP/2 server gets for a client.
 //
 // net/http writes the HEADERS and DATA frames of each response separately. http2Conn batches the writes of all streams,
@@ -23,8 +27,8 @@ type http2Conn struct {
 	// readMu is locked during a read. net/http may leave a read running when it closes the connection,
 	// and the read buffer must not be freed until that read returns.
 	readMu sync.Mutex
-	// ended makes further reads fail. readMu protects it.
-	ended bool
+	// readsEnded makes further reads fail. readMu protects it.
+	readsEnded bool
 
 	// mu protects the fields of this group, and changed signals changes to them.
 	mu      sync.Mutex
@@ -61,7 +65,7 @@ func (c *client) serveHTTP2() {
 	c.conn.Close()
 	h.readMu.Lock()
 	defer h.readMu.Unlock()
-	h.ended = true
+	h.readsEnded = true
 }
 
 // writeUntilClosed sends the pending frames in batches, until a write fails or the connection is closed and nothing is pending.
@@ -149,7 +153,7 @@ func (h *http2Conn) awaitBufferSpace() {
 func (h *http2Conn) Read(into []byte) (int, error) {
 	h.readMu.Lock()
 	defer h.readMu.Unlock()
-	if h.ended {
+	if h.readsEnded {
 		return 0, net.ErrClosed
 	}
 	return h.client.conn.Read(into)
@@ -167,24 +171,25 @@ func (h *http2Conn) Close() error {
 func (h *http2Conn) LocalAddr() net.Addr  { return h.client.conn.LocalAddr() }
 func (h *http2Conn) RemoteAddr() net.Addr { return h.client.conn.RemoteAddr() }
 
-// The deadline methods do nothing. The watch sets the socket's deadlines, and net/http must not clear them.
+// The deadline methods do nothing. The connection's watch (package timeout) sets the socket's deadlines to interrupt
+// it, and net/http must not clear them.
 func (*http2Conn) SetDeadline(time.Time) error      { return nil }
 func (*http2Conn) SetReadDeadline(time.Time) error  { return nil }
 func (*http2Conn) SetWriteDeadline(time.Time) error { return nil }
 
 // beginStream reserves a stream's memory, and reports whether there was enough. If so, the caller must call endStream.
 // A connection's uploads share its receive window, so only the first upload pays for the window.
-func (h *http2Conn) beginStream(upload bool) (admitted bool) {
+func (h *http2Conn) beginStream(isUpload bool) (admitted bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	cost := int64(goroutineCost)
-	if upload && h.uploads == 0 {
+	if isUpload && h.uploads == 0 {
 		cost += h.windowCost()
 	}
 	if !h.shared.reserve(cost) {
 		return false
 	}
-	if upload {
+	if isUpload {
 		h.uploads++
 	}
 	if h.streams.Add(1) == 1 {
@@ -194,11 +199,11 @@ func (h *http2Conn) beginStream(upload bool) (admitted bool) {
 	return true
 }
 
-func (h *http2Conn) endStream(upload bool) {
+func (h *http2Conn) endStream(isUpload bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.shared.budget.Return(goroutineCost)
-	if upload {
+	if isUpload {
 		h.uploads--
 		if h.uploads == 0 {
 			h.shared.budget.Return(h.windowCost())
@@ -213,7 +218,8 @@ func (h *http2Conn) endStream(upload bool) {
 // The connection's window is twice that size, but few connections have two blocked uploads at once.
 func (h *http2Conn) windowCost() int64 { return int64(h.shared.http2Window) }
 
-// markIdle starts the connection's idle timeout. That is longer than net/http's own, so that net/http can send a GOAWAY first.
+// markIdle starts the connection's idle timeout. It is longer than net/http's idle timeout, so that net/http can send a
+// GOAWAY before the watch closes the connection.
 func (h *http2Conn) markIdle() {
 	h.client.watch.EnterPhase(timeout.IdleGraceful, h.shared.timeouts.Idle+lingerTimeout)
 }

@@ -37,6 +37,7 @@ func newHTTP2Server(shared *shared) *http2Server {
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, http2ConnKey{}, conn)
 		},
+		// Otherwise net/http would answer "OPTIONS *" itself.
 		DisableGeneralOptionsHandler: true,
 		IdleTimeout:                  shared.timeouts.Idle,
 		MaxHeaderBytes:               http1.MaxRequestHead,
@@ -48,6 +49,7 @@ func newHTTP2Server(shared *shared) *http2Server {
 		},
 		ErrorLog: log.New(serverLog{shared.log}, "", 0),
 	}
+	// The proxy has already done any TLS handshake, so net/http sees plain HTTP/2.
 	s.server.Protocols.SetUnencryptedHTTP2(true)
 	s.running.Go(func() { _ = s.server.Serve(s) })
 	return s
@@ -79,7 +81,8 @@ func (s *http2Server) serveConn(conn net.Conn) bool {
 	}
 }
 
-// stop begins a graceful shutdown, which sends every client a GOAWAY. Call finish once the clients' connections have ended.
+// stop begins a graceful shutdown, which sends every client a GOAWAY. Call the returned function once the clients'
+// connections have ended.
 func (s *http2Server) stop() (finish func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	s.running.Go(func() { _ = s.server.Shutdown(ctx) })

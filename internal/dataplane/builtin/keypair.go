@@ -11,6 +11,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// A pair is a certificate chain with its private key. This file keeps the pairs of a route table in little memory. "The
+// feed's text" is the JSON in which a pair arrived from the operator. The feed's receiver keeps that text in memory
+// anyway, so referring to it costs nothing.
+
 // loadedPair is one of a table's certificates, with its key. It is never changed once it is in a table.
 type loadedPair struct {
 	// digest is a hash of the latest PEM, so that an unchanged pair is not parsed again.
@@ -29,7 +33,7 @@ type goodPair struct {
 	expiry int64
 	// encoded is the feed's JSON for the certificate. It is nil if the table did not come from the feed.
 	encoded []byte
-	// alwaysParsed is set if encoded is nil.
+	// alwaysParsed is set if encoded is nil, because there is then no text to parse again.
 	alwaysParsed *tls.Certificate
 
 	mu     sync.Mutex
@@ -42,7 +46,7 @@ func (l *loadedPair) load(source *routing.Certificate, encoded []byte) bool {
 	earlierDigest := l.digest
 	chainDigest := sha256.Sum256(source.Chain)
 	l.digest = sha256.Sum256(append(chainDigest[:], source.Key...))
-	if len(source.Chain) == 0 {
+	if len(source.Chain) == 0 { // The operator found the Secret broken, so the last good pair stays in use.
 		return true
 	}
 	if l.digest == earlierDigest {

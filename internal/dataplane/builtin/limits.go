@@ -7,7 +7,8 @@ import (
 
 // Timeouts say how long a connection or request may go without progress. A zero field gets its default.
 type Timeouts struct {
-	// Head limits the PROXY header and TLS handshake together, and each request's head. Receiving bytes does not extend it.
+	// Head limits the PROXY header and TLS handshake together, and each request's line and header fields. Receiving
+	// bytes does not extend it.
 	Head time.Duration
 	// Idle applies between a client's requests.
 	Idle time.Duration
@@ -15,7 +16,7 @@ type Timeouts struct {
 	Request time.Duration
 	// Stream replaces Request for gRPC, server-sent events, WebSockets and TCP.
 	Stream time.Duration
-	// Session applies to a UDP session.
+	// Session applies to a UDP session, which is the datagrams between one client and one endpoint.
 	Session time.Duration
 }
 
@@ -42,7 +43,8 @@ const (
 
 	http2MaxStreams = 128
 	http2FrameBytes = 16 << 10
-	// An HTTP/2 connection may reset resetBurst streams at once, and resetsPerSecond after that.
+	// An HTTP/2 connection may reset resetBurst streams at once, and resetsPerSecond after that. A connection that
+	// resets more gets a GOAWAY; see http2Responder.countReset.
 	resetBurst      = 256
 	resetsPerSecond = 4
 )

@@ -17,6 +17,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file opens, serves and drains the proxy's ports. Each new client must first reserve memory in the budget. If
+// there is too little, the proxy evicts a client that has long been idle, or ends a request (shedding.go). If that
+// fails, the new client is refused, and counted as "shed".
+
 // listener is one open port and the connections that came through it. It lasts for as long as tables list its port and protocol.
 type listener struct {
 	shared *shared
@@ -33,8 +37,10 @@ type listener struct {
 
 	// loops are the goroutines that read the sockets.
 	loops sync.WaitGroup
-	// group has the watches of the listener's connections and requests.
-	group   timeout.Group
+	// group has the watches (package timeout) of the listener's connections and requests, so that drain can end them
+	// and wait for them.
+	group timeout.Group
+	// stopped is true once the proxy itself has closed the sockets.
 	stopped atomic.Bool
 	// broken is true if a socket was closed unexpectedly. The next table then reopens the listener.
 	broken atomic.Bool
@@ -95,6 +101,7 @@ func (p *Proxy) openListener(spec routing.Listener) error {
 
 // configure replaces the listener's settings. The listener keeps its stats unless its name has changed.
 func (l *listener) configure(spec routing.Listener) {
+	// A listener's own traffic belongs to no namespace, so its memory is counted as that of a team of its own.
 	name := "listener " + spec.Name
 	next := &listenerSettings{spec, &routeStats{route: name, account: timeout.Account{Team: name}}}
 	if old := l.settings.Load(); old != nil && old.Name == spec.Name {
@@ -120,8 +127,9 @@ func (l *listener) accept(socket net.Listener) {
 	}
 }
 
-// shouldRetryAfter handles an error from accepting or reading on a socket, and reports whether to try again.
-// Most errors, such as running out of file descriptors, are temporary. For those it evicts an idle client and pauses briefly.
+// shouldRetryAfter handles an error from accepting or reading on a socket, and reports whether to try again. Most
+// errors, such as running out of file descriptors, are temporary. After a temporary error it evicts an idle client,
+// which frees a descriptor, and pauses briefly.
 func (l *listener) shouldRetryAfter(err error) bool {
 	if l.stopped.Load() {
 		return false
@@ -173,7 +181,7 @@ func (l *listener) release(cost int64) {
 func (l *listener) refuse(conn net.Conn) {
 	if l.key.protocol == routing.HTTP {
 		const response = "HTTP/1.1 503 Service Unavailable\r\n" +
-			"Server: " + serverName + "\r\n" +
+			"Server: " + serverHeader + "\r\n" +
 			"Retry-After: 1\r\n" +
 			"Content-Length: 0\r\n" +
 			"Connection: close\r\n\r\n"

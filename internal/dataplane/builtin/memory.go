@@ -7,6 +7,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file divides the container's memory. The program and its route table come first. Most of the rest is the budget,
+// in which each connection and request reserves its estimated cost. Work that does not fit is refused.
+
 // These are the estimates of what work costs in memory. They include stacks, heap and the kernel's sockets.
 const (
 	connectionCost = 15 << 10
@@ -24,7 +27,8 @@ const (
 
 	// sessionCost is for one UDP session.
 	sessionCost = 10 << 10
-	// sessionsPercent is the part of the budget that UDP sessions may use. It is half of what all connections may use.
+	// sessionsPercent is the part of the budget that UDP sessions may use. It is half of what all connections may use,
+	// which is budget.connectionsPercent.
 	sessionsPercent = 35
 )
 
@@ -33,7 +37,8 @@ const (
 	// programCost covers the code, the Go runtime and a route table of up to tableAllowance bytes.
 	programCost    = 14 << 20
 	tableAllowance = 3 << 20
-	minBudget      = 2 << 20
+	// minBudget is the budget that remains however large the route table is.
+	minBudget = 2 << 20
 )
 
 // rsaCopies is the size of a parsed RSA key, as a multiple of its modulus. routing/memory.go has the other costs of a table.
@@ -48,6 +53,7 @@ func budgetFor(memoryLimit, tableCost int64) int64 {
 
 // http2WindowFor returns the receive window of an HTTP/2 stream, which is how many bytes a client may send ahead.
 // A larger window costs memory, but makes uploads faster over long distances.
+// The window is a 256th of the budget, but between 64 KiB and 1 MiB.
 func http2WindowFor(budget int64) int { return int(min(max(budget/256, 64<<10), 1<<20)) }
 
 // RuntimeLimit returns the memory limit for Go's runtime in a container with this much memory.
@@ -68,12 +74,13 @@ func callCost(request *message.Request, hasBody bool, backend *upstream.Backend)
 		cost += goroutineCost
 	}
 	if backend.SpeaksHTTP2() {
+		// net/http runs a goroutine for the stream, and may buffer a whole window of the response.
 		cost += goroutineCost + upstream.HTTP2Window
 	}
 	return cost
 }
 
-// resizeBudgetFor sets the budget to the size that is left beside this table.
+// resizeBudgetFor sets the budget's size from the memory that this table leaves free.
 func (p *Proxy) resizeBudgetFor(table *compiledTable) {
 	cost := table.cost()
 	size := budgetFor(p.memoryLimit, cost)
@@ -85,20 +92,21 @@ func (p *Proxy) resizeBudgetFor(table *compiledTable) {
 	p.mirrorBudget.Resize(size / mirrorBudgetDivisor)
 }
 
-// tableCost returns how much the current table has shrunk the budget.
-func (p *Proxy) tableCost() int64 { return budgetFor(p.memoryLimit, 0) - p.budget.Size() }
+// budgetLostToTable returns how much the current table has shrunk the budget.
+func (p *Proxy) budgetLostToTable() int64 { return budgetFor(p.memoryLimit, 0) - p.budget.Size() }
 
 // RuntimeLimit returns the memory limit for Go's runtime with the current table.
 // A large table means fewer sockets, so the heap may use the memory that the kernel would have needed for them.
 func (p *Proxy) RuntimeLimit() int64 {
-	return RuntimeLimit(p.memoryLimit) + p.tableCost()/5
+	return RuntimeLimit(p.memoryLimit) + p.budgetLostToTable()/5
 }
 
-// GCPercent returns the value for GOGC with the current table. With a small heap, collecting half as often is worth a few megabytes.
-// With a large table, the same setting would let the heap grow to three times the table's size.
+// GCPercent returns the value for GOGC with the current table. With a small heap, GOGC=200 halves the number of
+// collections and costs only a few megabytes. With a large table, it would let the heap grow to three times the table's
+// size.
 func (p *Proxy) GCPercent() int {
 	const largeTable = 4 << 20
-	if p.tableCost() > largeTable {
+	if p.budgetLostToTable() > largeTable {
 		return 100
 	}
 	return SmallHeapGCPercent

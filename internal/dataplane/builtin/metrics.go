@@ -23,7 +23,8 @@ func (p *Proxy) AdminHandler() http.Handler {
 		DisableCompression: true, // A compressor would take a megabyte.
 		ErrorHandling:      promhttp.ContinueOnError,
 	})
-	// At most two scrapes run at once, because each keeps a table in memory.
+	// At most two scrapes run at once, because a slow scrape keeps its route table in memory after the table is
+	// replaced.
 	scrapes := make(chan struct{}, 2)
 	return admin.Handler(admin.Proxy{
 		Stopping: p.stopping.Done(),
@@ -50,7 +51,7 @@ func (p *Proxy) writeMetrics(to io.Writer) error {
 	w := &metricsWriter{out: bufio.NewWriterSize(to, 32<<10)}
 	table := p.table.Load()
 	listeners := p.listenersByName()
-	var used []*routeStats
+	var used []*routeStats // A route that has had no traffic gets no series.
 	addIfUsed := func(stats *routeStats) {
 		if stats.counters.Load() != nil {
 			used = append(used, stats)
@@ -135,6 +136,7 @@ func writeCounts(w *metricsWriter, used []*routeStats) {
 	}
 	w.beginFamily("errors_total", "counter", "Requests and streams that the proxy could not serve.")
 	for _, stats := range used {
+		// This visits every reason except reasonClient, which comes last and is not counted.
 		for reason := range reasonClient {
 			if count := stats.ensureCounters().errors[reason].Load(); count > 0 {
 				w.writeSeries("", float64(count), "reason", reason.String(), "route", stats.route, "source", stats.source)

@@ -22,7 +22,8 @@ func (w *metricsWriter) beginFamily(name, kind, help string) {
 	w.heading = "# HELP " + w.name + " " + help + "\n# TYPE " + w.name + " " + kind + "\n"
 }
 
-// writeSeries writes one sample of the current family. suffix is added to the family's name, and labels alternates names and values.
+// writeSeries writes one sample of the current family. The suffix, such as "_sum", is added to the family's name. The
+// labels are given as a name, its value, the next name, and so on.
 func (w *metricsWriter) writeSeries(suffix string, value float64, labels ...string) {
 	line := append(w.out.AvailableBuffer(), w.heading...)
 	w.heading = ""

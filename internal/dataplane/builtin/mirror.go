@@ -11,6 +11,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// A mirror filter sends a copy of each request, or of a share of them, to a second backend, and discards the response.
+// A copy must not delay the original request or take its memory. So a copy is dropped whenever it does not fit, either
+// in the proxy's memory budget or in the smaller budget that all mirrors share.
+
 const (
 	// maxCopiesInFlight limits the copies under way for one mirror, so that a mirror that hangs leaves memory for the others.
 	maxCopiesInFlight = 128
@@ -53,8 +57,9 @@ type mirroredRequest struct {
 	done bool
 }
 
-// startMirror sends a copy of the request in the background, unless the request is not sampled or the copy does not fit.
-// If the copy must wait for the body, startMirror returns it, and the caller must call drop when the request ends.
+// startMirror sends a copy of the request in the background, unless the request is not in the mirror's share or the
+// copy does not fit. If the copy must wait for the body, startMirror returns the copy, and the caller must call its
+// drop method when the request ends. Otherwise it returns nil.
 func (x *exchange) startMirror(to *mirror) *mirroredRequest {
 	backend := x.table.backends.Get(to.Backend)
 	if backend == nil {

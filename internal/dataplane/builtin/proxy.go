@@ -23,6 +23,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/filter"
 )
 
+// This file has the life of a Proxy: New, each change of the route table, and Shutdown. The state that requests use is
+// in the embedded struct shared. The budget is the memory that connections and requests may reserve; see memory.go.
+
 // ErrShutDown is what Apply and Update return once Shutdown has begun.
 var ErrShutDown = errors.New("the proxy is shut down")
 
@@ -52,7 +55,8 @@ type Proxy struct {
 	backends  *upstream.Registry
 
 	memoryLimit int64
-	// filterMemory is how much memory filters may use. It does not change when a large table shrinks the budget.
+	// filterMemory is how much memory filters may use for rate counters, cached auth replies and checked passwords. It
+	// does not change when a large table shrinks the budget.
 	filterMemory int64
 	// defaultDelivery is always the zero value. All routes that have no filters share it.
 	defaultDelivery delivery
@@ -65,14 +69,15 @@ type Proxy struct {
 	// lifetime ends when draining is over, and all remaining work must be aborted.
 	lifetime context.Context
 	abort    context.CancelFunc
-	// background has the goroutines of the monitor, the backends' upkeep and the access log.
+	// background has the goroutines that check timeouts, look after the backends and write the access log.
 	background sync.WaitGroup
 	// endLog stops the access log. It is called last, so that aborted requests are logged too.
 	endLog context.CancelFunc
 
 	mu        sync.Mutex
 	listeners map[listenerKey]*listener
-	draining  sync.WaitGroup
+	// draining has a goroutine for each closed listener that may still have connections.
+	draining sync.WaitGroup
 	// filterMemoryTaken is what filters have taken from the budget. It is zero until a route needs filter memory.
 	filterMemoryTaken int64
 }
@@ -177,7 +182,8 @@ func (p *Proxy) setListeners(specs []routing.Listener) error {
 	return errors.Join(failures...)
 }
 
-// drainRemoved gives the connections of a listener that left the table removedListenerDrain to finish, and then ends them.
+// drainRemoved drains a listener that has left the table. It ends the connections that are still open after
+// removedListenerDrain.
 func (p *Proxy) drainRemoved(l *listener) {
 	ctx, cancel := context.WithCancel(p.lifetime)
 	defer cancel()
@@ -206,6 +212,7 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 
 	cancelAbort := context.AfterFunc(ctx, p.abort)
 	p.draining.Wait()
+	// cancelAbort returns false if ctx ended first, and so the remaining work was aborted.
 	drained := cancelAbort()
 	p.abort()
 	p.monitor.EndAll(&p.mirrorGroup)

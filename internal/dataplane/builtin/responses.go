@@ -18,15 +18,16 @@ import (
 // This file has the responses that the proxy makes itself, such as errors and redirects.
 // Like exchange.serve, each function that sends a response reports whether the response was sent completely.
 
-const serverName = "berth"
+// serverHeader is the value of the Server header, unless the backend sent its own.
+const serverHeader = "berth"
 
 var (
 	errRouteClosed = errors.New("the route is closed")
 	errNoBackend   = errors.New("there is no usable backend; see the faults reported on the route's source, or on the claim")
 )
 
-// classifyFailure returns the reason to count a failure under, and the status for the client.
-// A status of zero means that nothing is sent. cause is the result of the watch's Cause.
+// classifyFailure returns the reason to count a failure under, and the status for the client. A status of zero means
+// that nothing is sent. cause is why the request's watch ended the request, or nil.
 func classifyFailure(err, cause error) (failureReason, int) {
 	_, unreachable := errors.AsType[*upstream.ConnectError](err)
 	idleTimedOut := errors.Is(cause, timeout.ErrIdleTimeout)
@@ -65,7 +66,7 @@ func (x *exchange) fail(err error) bool {
 	}
 	x.logFailure(reason, status)
 	if reason == reasonOverload {
-		x.request.Close = true
+		x.request.Close = true // Closing an HTTP/1 connection frees its memory.
 	}
 	return status != 0 && x.sendOwnResponse(status)
 }
@@ -102,7 +103,7 @@ func (x *exchange) sendFilterAnswer(answer *filter.Answer) bool {
 
 // sendOwnResponse sends a response that the proxy makes itself. It uses the route's error page for the status, if there is one.
 func (x *exchange) sendOwnResponse(status int, fields ...message.Field) bool {
-	if pages := x.errorPagesFor(status, true); pages != nil {
+	if pages := x.errorPagesFor(status, true); pages != nil { // The response is the proxy's own.
 		return x.sendErrorPage(pages, status, fields)
 	}
 	return x.sendPlainResponse(status, fields)
@@ -121,10 +122,11 @@ func (x *exchange) sendPlainResponse(status int, fields message.Header) bool {
 		{Name: "X-Content-Type-Options", Value: "nosniff"},
 	}}
 	if status == http.StatusNoContent {
-		response.Length = message.UnknownLength
+		response.Length = message.UnknownLength // A 204 must have no Content-Length.
 		response.Header = nil
 	}
 	for _, field := range fields {
+		// A Content-Type among the given fields replaces the default.
 		if field.Is("Content-Type") {
 			response.Header.Remove(field.Name)
 		}
@@ -146,7 +148,7 @@ func (x *exchange) sendPlainResponse(status int, fields message.Header) bool {
 func (x *exchange) finishHead(response *message.Response) {
 	x.status = response.Status
 	if response.Header.Get("Server") == "" {
-		response.Header.Add("Server", serverName)
+		response.Header.Add("Server", serverHeader)
 	}
 	if response.Header.Get("Date") == "" {
 		response.Header.Add("Date", time.Now().UTC().Format(http.TimeFormat))

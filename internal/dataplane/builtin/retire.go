@@ -10,10 +10,12 @@ import (
 // This is safer than closing idle connections, which can lose a request that the client is just sending.
 func (p *Proxy) Retire() { p.retiring.Store(true) }
 
-// FollowRequests returns a function that lists when the requests and streams now under way began. A draining proxy polls it.
+// FollowRequests returns a function that lists the start times of the requests and streams that are now under way. A
+// draining proxy polls that function.
 //
-// The times are approximate, so that a request does not have to record its own. All requests that began between two calls form
-// a batch, which gets the time of the later call and appears once in the list. Only one such function may be in use at a time.
+// The times are approximate, so that a request does not have to record its own. All requests that began between two
+// polls form a batch, which gets the time of the later poll and appears once in the list. Each poll replaces the
+// proxy's one counter, so only one returned function may be in use at a time.
 func (p *Proxy) FollowRequests() func(now time.Time) []time.Time {
 	type batch struct {
 		seen     time.Time

@@ -15,6 +15,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file reads a client's HTTP/1 requests and writes the responses. Each request becomes an exchange (exchange.go).
+// A "head" is a message's first line and header fields. The connection's watch (package timeout) enforces the idle
+// timeout that each EnterPhase sets.
+
 // serveHTTP1 serves a connection's requests one after another, until the connection cannot be used again.
 func (c *client) serveHTTP1() {
 	for c.awaitRequest() {
@@ -28,7 +32,7 @@ func (c *client) serveHTTP1() {
 // awaitRequest waits for the first byte of a request, and starts the timeout for its head. It returns false if the connection ended.
 // It skips the empty line that some clients send after a body.
 func (c *client) awaitRequest() bool {
-	const maxSkipped = 4
+	const maxSkipped = 4 // These are the bytes of two empty lines.
 	for skipped := 0; ; skipped++ {
 		if len(c.conn.Buffered()) == 0 && c.conn.Fill() != nil {
 			return false
@@ -156,6 +160,7 @@ func (r *http1Responder) BeginResponse(response *message.Response, hasBody bool)
 	head.Chunked = unknownLength && request.Version != message.HTTP10
 	r.bodyEndsAtClose = unknownLength && !head.Chunked
 	requestUnread := r.headUnread || r.exchange.body != nil && !r.body.HasEnded()
+	// If part of the request is unread, its bytes would be taken for the next request, so the connection must close.
 	r.closing = request.Close || r.bodyEndsAtClose || requestUnread || c.listener.isDraining() || c.watch.Cause() != nil
 	head.Close = r.closing
 	c.conn.Commit(http1.AppendResponse(c.conn.Reserve(0), &head, request.Version))

@@ -19,6 +19,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file serves one HTTP/2 request of a client, as an exchange (exchange.go). A request is "shed" if it is refused
+// or ended because memory is short. A "bulk" body is one that is large enough to fill a connection's buffers. While a
+// write of a bulk body is blocked, the stream's watch (package timeout) counts those buffers as used memory.
+
 // http2Responder implements responder for one HTTP/2 stream. It is also the response body's message.Sink,
 // and the timeout.Client of the stream's watch.
 type http2Responder struct {
@@ -29,8 +33,9 @@ type http2Responder struct {
 	body     stream.ReaderBody
 	// closeAfterResponse asks for a GOAWAY with the response.
 	closeAfterResponse bool
-	// shed is true if there was no memory for the stream. Its response then has no body, so it never waits for the client's window.
-	shed bool
+	// noMemory is true if there was no memory for the stream. Its response then has no body, so it never waits for the
+	// client's flow-control window.
+	noMemory bool
 	// isBulk is true if the response's body is large enough to fill the buffers of the backend's connection.
 	isBulk bool
 	// unflushed is true while net/http has buffered part of the body.
@@ -52,16 +57,18 @@ func (h *http2Conn) serveStream(w http.ResponseWriter, r *http.Request) {
 	responder.exchange = x
 
 	complete := false
-	upload := r.ContentLength < 0 || r.ContentLength > upstream.MaxSmallBody
+	isUpload := r.ContentLength < 0 || r.ContentLength > upstream.MaxSmallBody
 	refusal, refused := errors.AsType[*message.Refusal](convertHTTP2Request(r, &x.request))
-	responder.shed = !h.beginStream(upload)
-	if !responder.shed {
-		defer h.endStream(upload)
+	responder.noMemory = !h.beginStream(isUpload)
+	if !responder.noMemory {
+		defer h.endStream(isUpload)
 		// net/http makes its last write after this handler has returned the stream's memory, so that write must not block.
 		defer h.awaitBufferSpace()
 	}
 	switch {
-	case responder.shed:
+	case responder.noMemory:
+		// On a congested connection, net/http's last write could block with no memory reserved for it. So the stream is
+		// reset instead.
 		complete = x.fail(budget.ErrExhausted) && !h.isCongested()
 		x.record()
 	case refused:
@@ -143,9 +150,10 @@ func (r *http2Responder) BeginResponse(response *message.Response, _ bool) messa
 	fields := r.writer.Header()
 	response.Header.CopyTo(fields)
 	r.isBulk = response.Length == message.UnknownLength || response.Length > stream.BulkSize
-	// A response that is blocked on the client must be evictable. A bulk body becomes so through its bulk writes instead.
+	// A response that waits for the client must be evictable, so that the proxy can end it to free memory. For a bulk
+	// body, Put and Flush arrange that with BeginBulkWrite.
 	r.watch.SetWaitingForClient(!r.isBulk)
-	if response.Length != message.UnknownLength && response.Status != http.StatusNoContent && !r.shed {
+	if response.Length != message.UnknownLength && response.Status != http.StatusNoContent && !r.noMemory {
 		fields["Content-Length"] = []string{strconv.FormatInt(response.Length, 10)}
 	}
 	if fields["Content-Type"] == nil {
@@ -164,10 +172,11 @@ func (r *http2Responder) CloseAfterResponse() { r.closeAfterResponse = true }
 // Tunnel is never called, because an HTTP/2 request cannot ask for an upgrade.
 func (*http2Responder) Tunnel(*socket.Conn) (int64, error) { return 0, errors.ErrUnsupported }
 
-// Put writes one piece of the body. A client can keep its flow-control window closed, so Put and Flush can block from the first byte.
-// That is why they mark every write of a bulk body, and do not wait for stream.Relay to do so.
+// Put writes one piece of the body. A client can keep its flow-control window closed, so Put and Flush can block from
+// the first byte. So they call BeginBulkWrite for every write of a bulk body. stream.Relay would call it only after
+// stream.BulkSize bytes.
 func (r *http2Responder) Put(piece []byte) error {
-	if r.shed {
+	if r.noMemory {
 		return nil
 	}
 	r.unflushed = true
@@ -206,7 +215,7 @@ func (r *http2Responder) End(trailer message.Header) error {
 // Interrupt makes reads of this stream fail at once. Writes get a little longer, so that an error response can still be sent.
 func (r *http2Responder) Interrupt() {
 	control := http.NewResponseController(r.writer)
-	_ = control.SetReadDeadline(time.Unix(1, 0))
+	_ = control.SetReadDeadline(time.Unix(1, 0)) // This time is long past.
 	_ = control.SetWriteDeadline(time.Now().Add(errorWriteTimeout))
 }
 

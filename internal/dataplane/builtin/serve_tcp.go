@@ -11,9 +11,13 @@ import (
 	"github.com/berth-lb/berth/internal/routing/dispatch"
 )
 
+// This file forwards connections whose bytes the proxy does not parse: TCP listeners, and the TLS routes that
+// handshake.go passes on. One such connection is a "stream", and a stream route is the route that it follows.
+
 var errNotAdmitted = errors.New("the route's source ranges do not allow the client's address")
 
-// serveTCP forwards a connection to a TCP listener. It uses the Gateway's route for the port, or else the listener's own backend.
+// serveTCP forwards a connection that arrived at a TCP listener. It uses the Gateway's route for the port, or else the
+// listener's own backend.
 func (c *client) serveTCP(settings *listenerSettings) {
 	table := c.shared.table.Load()
 	if r, found := table.StreamOf(&settings.Listener); found {
@@ -42,6 +46,7 @@ func (c *client) forwardStream(stats *routeStats, backend *upstream.Backend, idl
 	defer inFlight.Add(-1)
 	record := streamRecord{began: time.Now()}
 	defer func() { c.listener.logStream(stats, c.info.addrs, record) }()
+	// While memory is nearly full, the routes that use the most get no new streams. The argument true means a stream.
 	if c.shared.monitor.ShouldRefuse(&stats.account, true) {
 		record.err = timeout.ErrShed
 		stats.recordFailure(c.shared.log, reasonOverload, record.err)

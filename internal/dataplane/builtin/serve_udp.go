@@ -16,6 +16,10 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
 )
 
+// This file forwards UDP. A session is the datagrams between one client address and one endpoint. It begins with the
+// client's first datagram. It ends when it has been idle for too long, fails, loses its endpoint, or is evicted to make
+// room for a new session.
+
 // These errors say why a new table ended a session.
 var (
 	errBackendChanged = errors.New("the listener or its route no longer uses the session's backend")
@@ -75,6 +79,7 @@ func (set *sessions) forward(from netip.AddrPort, datagram []byte) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	s := set.byClient[from]
+	// A Gateway's route for the port replaces the listener's own backend.
 	if r, found := table.StreamOf(&settings.Listener); found && r.Closed == nil {
 		if !r.Filters.Admits(from.Addr().Unmap().WithZone("")) {
 			if s != nil {
@@ -120,6 +125,7 @@ func (set *sessions) start(from netip.AddrPort, backend *upstream.Backend, stats
 		return nil
 	}
 	if !set.ensureCapacity() {
+		// The metric of all sessions includes those that were refused.
 		set.listener.accepted.Add(1)
 		set.listener.shed.Add(1)
 		stats.recordFailure(set.shared.log, reasonOverload, budget.ErrExhausted)
@@ -152,8 +158,9 @@ func (set *sessions) start(from netip.AddrPort, backend *upstream.Backend, stats
 	return s
 }
 
-// ensureCapacity reports whether a new session fits in this listener's share of the budget. If necessary it ends the least recently
-// used session. UDP needs its own limit because a sender can invent any number of source addresses.
+// ensureCapacity reports whether a new session fits on this socket, which may use one UDP listener's share of the
+// memory budget. If necessary it ends the least recently used session. UDP needs its own limit because a sender can
+// invent any number of source addresses.
 func (set *sessions) ensureCapacity() bool {
 	listeners := int64(max(set.shared.table.Load().udpListeners, 1))
 	share := set.shared.budget.Size() * sessionsPercent / 100 / listeners

@@ -19,6 +19,8 @@ type shared struct {
 	// table is the current route table.
 	table atomic.Pointer[compiledTable]
 
+	// budget is the memory that connections and requests may reserve, and buffers is their pool of buffers. monitor
+	// checks the watch of each connection and request, and ends those that have been idle for too long.
 	budget  *budget.Budget
 	buffers *socket.Buffers
 	monitor *timeout.Monitor
@@ -26,7 +28,8 @@ type shared struct {
 	http2Window int
 	// exchanges is a pool of *exchange.
 	exchanges sync.Pool
-	// mirrorBudget is a second limit on the memory of mirrored requests, which also counts against budget.
+	// mirrorBudget is a second, smaller limit on the memory of mirrored requests. They reserve their memory in both
+	// budgets.
 	mirrorBudget *budget.Budget
 	// mirrorGroup has the watches of mirrored requests, and mirrorSends has their goroutines.
 	mirrorGroup timeout.Group

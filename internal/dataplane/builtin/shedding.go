@@ -6,13 +6,18 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
 )
 
-// freeMemory ends other work until that work will have freed the given amount, and reports whether the caller may take it now.
-// It first evicts clients that have long been idle, and then sheds requests of the route that uses the most memory.
+// This file frees memory when the budget is used up. To evict is to end a connection or request that has long been
+// waiting for its peer. To shed is to refuse or end a request of the routes that use the most memory. Package timeout
+// chooses the victims, from what each request has charged to its route's account.
+
+// freeMemory ends enough other connections or requests to free the given amount, and reports whether the caller may now
+// take that amount by force. The ended work returns its memory only a moment later, so the budget is overdrawn until
+// then. freeMemory evicts first, and sheds only if nothing can be evicted.
 func (s *shared) freeMemory(amount int64) bool {
 	// The work that is ended must cost as much as the new work. Otherwise costly clients could replace cheap ones one for one,
 	// and usage would grow.
 	for amount > 0 {
-		freed := int64(connectionCost)
+		freed := int64(connectionCost) // An eviction is counted as freeing one plain connection.
 		if !s.monitor.Evict() {
 			freed = s.monitor.Shed()
 		}
@@ -60,6 +65,6 @@ func (x *exchange) releaseCharge(cost int64) {
 func (c *client) Memory() int64 { return c.cost }
 
 // Memory implements timeout.MemoryUser. The streams of a connection share its cost equally.
-func (f *http2Responder) Memory() int64 {
-	return goroutineCost + f.conn.client.cost/int64(max(f.conn.streams.Load(), 1))
+func (r *http2Responder) Memory() int64 {
+	return goroutineCost + r.conn.client.cost/int64(max(r.conn.streams.Load(), 1))
 }

@@ -14,6 +14,7 @@ import (
 type failureReason uint8
 
 const (
+	// reasonClosed means that the route is closed, or has no usable backend.
 	reasonClosed failureReason = iota
 	reasonNoEndpoint
 	reasonConnect
@@ -46,7 +47,8 @@ func bucketBound(index int) time.Duration {
 type routeStats struct {
 	// route and source are the labels of the metrics.
 	route, source string
-	account       timeout.Account
+	// account is what the memory of the route's requests is counted under, to decide whose to end when memory runs out.
+	account timeout.Account
 	// counters is nil until first use, because most routes of a large table get no requests.
 	counters atomic.Pointer[counters]
 }

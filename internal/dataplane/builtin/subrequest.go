@@ -10,6 +10,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// A subrequest is an extra request that the proxy makes while it serves a client's request, for external auth or an
+// error page. It uses the exchange's own upstream.Call, which is not in use at that time.
+
 // noClient takes the place of the client in a request that the proxy sends itself. It ignores 1xx responses and never disconnects.
 type noClient struct{}
 
@@ -19,7 +22,9 @@ func (noClient) Interrupt() {}
 
 func (noClient) IsGone() bool { return false }
 
-// Subrequest implements filter.Asker. It sends an external auth request to the named backend, and returns the head of the response.
+// Subrequest implements filter.Asker. It sends an external auth request to the named backend, and returns the
+// response's status and headers. The caller argument is the namespace whose grants say which IPs in the cluster may be
+// called.
 func (x *exchange) Subrequest(name, caller string, request *message.Request) (message.Response, error) {
 	backend := x.table.backends.Get(name)
 	if backend == nil {

@@ -13,6 +13,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/dispatch"
 )
 
+// This file builds the table that requests use, from the previous table and a delta. A delta lists the routes, backends
+// and certificates that changed, with nil for each that was removed. Package dispatch compiles the matching and the
+// filters. This file adds the backends, the certificates, the delivery settings and the memory estimates.
+
 // compiledTable is a route table that is ready to serve, with its backends and certificates.
 // It is replaced and never changed, so a request can use one from start to end.
 type compiledTable struct {
@@ -24,17 +28,18 @@ type compiledTable struct {
 	compiledBytes, encodedBytes int64
 }
 
-// cost estimates the table's memory. The text counts twice: the feed's receiver keeps one copy, and the state file on tmpfs is another.
+// cost estimates the table's memory. The feed's JSON text counts twice: the feed's receiver keeps one copy, and the
+// state file on tmpfs is another.
 func (t *compiledTable) cost() int64 {
 	hostBytes := routing.HostBytes * int64(t.Router.Ingress.HostCount())
 	return t.compiledBytes + hostBytes + t.certificates.bytes + 2*t.encodedBytes
 }
 
-// pickBackend chooses one of a stream route's backends at random, by weight.
-// It returns nil if the route has no backends, or if the chosen backend is not in the table.
+// pickBackend chooses one of the backends of a TCP, TLS or UDP route at random, by weight. It returns nil if the route
+// has no backends, or if the chosen backend is not in the table.
 func (t *compiledTable) pickBackend(r *route) *upstream.Backend {
-	if share, ok := dispatch.Draw(r.Spec.Backends); ok {
-		return t.backends.Get(r.Spec.Backends[share].Name)
+	if chosen, ok := dispatch.Draw(r.Spec.Backends); ok {
+		return t.backends.Get(r.Spec.Backends[chosen].Name)
 	}
 	return nil
 }
@@ -56,9 +61,10 @@ func (t *compiledTable) deltaTo(table *routing.Table) routing.Delta {
 	return delta
 }
 
-// markRemoved adds a nil entry, which means a removal, for each compiled name that changes does not have.
-func markRemoved[T, C any](changes map[string]*T, compiled iter.Seq2[string, C]) {
-	for name := range compiled {
+// markRemoved adds a nil entry, which means a removal, for each name that the old table has and the map of changes
+// lacks.
+func markRemoved[T, C any](changes map[string]*T, oldEntries iter.Seq2[string, C]) {
+	for name := range oldEntries {
 		if changes[name] == nil {
 			changes[name] = nil
 		}
@@ -109,10 +115,12 @@ type route struct {
 	stats *routeStats
 }
 
-// newRoute compiles a route's delivery settings, and closes the route if they are invalid. earlier is the previous table's route
-// of the same name, or nil. The new route keeps its stats, unless the route's source or owner has changed.
+// newRoute compiles a route's delivery settings, and closes the route if they are invalid. earlier is the previous
+// table's route of the same name, or nil. The new route takes over the earlier route's stats, unless the source object
+// or its owner has changed.
 //
-// The first route that needs filter memory takes all of that memory from the budget.
+// Rate limits and authentication keep state in memory that all routes share. The first route with either filter takes
+// all of that memory from the budget.
 func (p *Proxy) newRoute(compiled dispatch.Route, earlier *route) *route {
 	spec := compiled.Spec
 	r := &route{Route: compiled, delivery: &p.defaultDelivery}

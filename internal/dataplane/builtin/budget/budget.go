@@ -2,6 +2,10 @@
 // refuses new work before the kernel kills it. All amounts are estimates, in bytes.
 //
 // Package builtin creates the budget, and its subpackages take memory from it.
+//
+// When the budget is used up, the proxy makes room for a new connection or request by ending an old one. The old work
+// returns its memory only a moment later. So the new work takes its memory by force, and for that moment the budget is
+// overdrawn.
 package budget
 
 import (
@@ -20,14 +24,15 @@ const (
 	sparePercent = 85
 	// nearlyFullPercent is the usage above which the routes that use the most memory get no more.
 	nearlyFullPercent = 95
-	// overdrawnPercent limits how much new work is admitted while the work that it replaces is still ending.
+	// overdrawnPercent is the usage above which new work is refused even if old work was ended to make room for it.
 	overdrawnPercent = 112
 )
 
 // Budget is an amount of memory, and how much of it is reserved. It is safe for concurrent use.
 type Budget struct {
-	size        atomic.Int64
-	used        atomic.Int64
+	size atomic.Int64
+	used atomic.Int64
+	// connections is the part of used that client connections have reserved.
 	connections atomic.Int64
 }
 
@@ -56,7 +61,8 @@ func (b *Budget) IsNearlyFull() bool {
 	return b.used.Load() > limit || b.connections.Load() > limit*connectionsPercent/100
 }
 
-// IsOverdrawn reports whether usage is so far over the size that no more work may be admitted by force.
+// IsOverdrawn reports whether usage is above overdrawnPercent. Force does not check this, so a caller must do so before
+// it admits new work by force.
 func (b *Budget) IsOverdrawn() bool { return b.used.Load() > b.Size()*overdrawnPercent/100 }
 
 // Take reserves memory, and reports whether there was enough.
@@ -86,7 +92,8 @@ func (b *Budget) TakeForConnection(amount int64) bool {
 	return true
 }
 
-// ForceForConnection is like TakeForConnection, but cannot fail. It is for a connection that replaces work that is still ending.
+// ForceForConnection is like TakeForConnection, but cannot fail. It is for a caller that has ended other work to make
+// room for the connection, and has checked IsOverdrawn.
 func (b *Budget) ForceForConnection(amount int64) {
 	b.connections.Add(amount)
 	b.Force(amount)

@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file reads the body of a request or response, one piece at a time. A piece is as much of the content as has
+// arrived. "Framing" is what marks the end of a body: a Content-Length, chunks, or the closing of the connection.
+
 // Limits on a chunked body's framing.
 const (
 	maxChunkLine = 512
@@ -81,8 +84,8 @@ func (b *Body) Next(wait bool) ([]byte, error) {
 	}
 }
 
-// parseBuffered parses the next part of the body from the bytes that have arrived.
-// It returns the content that it found, and whether it got past a part, so that another call may find more.
+// parseBuffered parses the next part of the body from the bytes that have arrived, and returns any content that it
+// found. advanced is true if it finished a part, so that another call may find more without waiting.
 func (b *Body) parseBuffered(wait bool) (piece []byte, advanced bool, err error) {
 	buffered := b.source.Buffered()
 	switch b.state {
@@ -130,6 +133,7 @@ func (b *Body) readChunkSize(buffered []byte) (advanced bool, err error) {
 		return false, message.Malformed("a chunk's size line is too long, or ends in a bare line feed")
 	}
 	digits, extension, _ := bytes.Cut(bytes.TrimRight(buffered[:end-1], " \t"), []byte(";"))
+	// 63 bits fit in an int64. The limit of 16 digits refuses a long run of leading zeros.
 	size, err := strconv.ParseUint(string(digits), 16, 63)
 	if err != nil || len(digits) > 16 {
 		return false, message.Malformed("a chunk's size is not a hexadecimal number")
@@ -155,7 +159,7 @@ func (b *Body) readTrailer() error {
 		return trailerError(asUnexpectedEOF(err))
 	}
 	text := headLines{rest: head}
-	if err := text.parseFields(&b.trailer, &hopFields{}); err != nil {
+	if err := text.parseFields(&b.trailer, &hopFields{}); err != nil { // A trailer's hop-by-hop fields are dropped.
 		return trailerError(err)
 	}
 	b.trailer = b.trailer.AsTrailer()

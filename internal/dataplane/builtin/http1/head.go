@@ -43,6 +43,8 @@ type Source interface {
 // readHead consumes lines up to and including the first empty line, and returns them as one string.
 // Every parsed field is a substring of that string, so a head costs one allocation.
 func readHead(source Source, limit int) (string, error) {
+	// searched counts the bytes that have been searched for a line feed, so that no byte is searched again after a
+	// Fill.
 	for lineStart, searched := 0, 0; ; {
 		buffered := source.Buffered()
 		buffered = buffered[:min(len(buffered), limit)]
@@ -105,21 +107,25 @@ func (l *headLines) next() (string, error) {
 	return line, nil
 }
 
-// hopFields summarises a head's Host, hop-by-hop and framing fields. The proxy interprets these, and never copies them.
+// hopFields summarises a head's Host, hop-by-hop and framing fields. Framing fields say where the body ends. The proxy
+// interprets all of these fields, and never copies them to the next hop.
 type hopFields struct {
+	// These count the Host, Content-Length and Transfer-Encoding fields.
 	hostCount, lengthCount, encodingCount int
 	host, expect, upgrade                 string
 	length                                int64
-	lengthText                            string
-	chunked, acceptsTrailers              bool
-	close, keepAlive                      bool
-	upgrading                             bool
+	// lengthText is the Content-Length as it was written. A repeated field must have exactly the same text.
+	lengthText               string
+	chunked, acceptsTrailers bool
+	// These three are true if the Connection header has the token close, keep-alive or upgrade.
+	close, keepAlive bool
+	upgrading        bool
 	// namedFields are the other fields that the Connection header marks as hop-by-hop.
 	namedFields []string
 }
 
-// parseFields reads the remaining lines. It adds the end-to-end fields to header, and records the other fields in h.
-func (l *headLines) parseFields(header *message.Header, h *hopFields) error {
+// parseFields reads the remaining lines. It adds the end-to-end fields to the header, and summarises the others in hop.
+func (l *headLines) parseFields(header *message.Header, hop *hopFields) error {
 	for count := 0; ; count++ {
 		line, err := l.next()
 		if err != nil {
@@ -141,12 +147,12 @@ func (l *headLines) parseFields(header *message.Header, h *hopFields) error {
 		case role == message.EndToEnd:
 			header.Add(name, value)
 		default:
-			if err := h.record(role, value); err != nil {
+			if err := hop.record(role, value); err != nil {
 				return err
 			}
 		}
 	}
-	for _, name := range h.namedFields {
+	for _, name := range hop.namedFields {
 		*header = slices.DeleteFunc(*header, func(field message.Field) bool { return field.Is(name) })
 	}
 	return nil

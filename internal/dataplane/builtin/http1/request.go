@@ -8,7 +8,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// ReadRequest reads a head into request, which must be empty. A malformed or unsupported request gives a *message.Refusal.
+// ReadRequest reads a request's first line and header fields into *request, which must be empty. A malformed or
+// unsupported request gives a *message.Refusal.
 func ReadRequest(source Source, request *message.Request) error {
 	head, err := readHead(source, MaxRequestHead)
 	if err != nil {
@@ -24,6 +25,7 @@ func ReadRequest(source Source, request *message.Request) error {
 	request.Version = message.Version(version)
 	switch {
 	case request.Version == message.HTTP11 || request.Version == message.HTTP10:
+	// The text has the form of a version, such as HTTP/2.0, so the line is well formed.
 	case len(version) == len(message.HTTP11) && strings.HasPrefix(version, "HTTP/"):
 		return &message.Refusal{Status: http.StatusHTTPVersionNotSupported, Why: "the HTTP version is not 1.0 or 1.1"}
 	default:
@@ -61,8 +63,9 @@ func ReadRequest(source Source, request *message.Request) error {
 	return request.SetTarget(method, h.host, target)
 }
 
-// AppendRequest appends a request's head to out, as HTTP/1.1. If last is set, the head asks the backend to close the connection.
-func AppendRequest(out []byte, request *message.Request, host string, last bool) []byte {
+// AppendRequest appends a request's head to out, as HTTP/1.1. If closeAfter is true, the head asks the backend to close
+// the connection after its response, unless the request is an upgrade.
+func AppendRequest(out []byte, request *message.Request, host string, closeAfter bool) []byte {
 	out = append(out, request.Method...)
 	out = append(out, ' ')
 	out = append(out, request.Path...)
@@ -83,7 +86,7 @@ func AppendRequest(out []byte, request *message.Request, host string, last bool)
 	}
 	if request.Upgrade != "" {
 		out = appendUpgrade(out, request.Upgrade)
-	} else if last {
+	} else if closeAfter {
 		out = append(out, "Connection: close\r\n"...)
 	}
 	return append(out, "\r\n"...)

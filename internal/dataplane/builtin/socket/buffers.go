@@ -12,7 +12,8 @@ const (
 	largestClass  = 4
 	// MaxBuffered is the size of the largest block, and so the most unread bytes that a connection can buffer.
 	MaxBuffered = smallestBlock << largestClass
-	// framingBytes is extra capacity in each block. With it, a full block and its chunk framing fit in another block of that class.
+	// framingBytes is extra capacity in each block, for the size line and line ending of an HTTP/1 chunk. A full block
+	// that was read can then be written as a chunk from another block of the same size class.
 	framingBytes = 64
 )
 
@@ -88,8 +89,8 @@ func (b *Buffers) Return(block *Block) {
 	b.pools[block.class].Put(block)
 }
 
-// NextSize chooses the size of the next read buffer, after count bytes were read into a buffer of the given size.
-// A buffer that was filled grows, and a buffer that stayed nearly empty shrinks.
+// NextSize chooses the size of the next read buffer, from the size of the last buffer and the count of bytes in it. A
+// buffer that was filled grows, and a buffer that stayed nearly empty shrinks.
 func NextSize(size, count int) int {
 	switch {
 	case count >= size:

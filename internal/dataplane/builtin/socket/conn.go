@@ -3,6 +3,9 @@
 //
 // Start in conn.go, then read read.go and write.go. buffers.go has the pool of buffers, tls.go adds TLS,
 // and raw_linux.go has the system calls.
+//
+// A block is one buffer from the pool. Its memory is reserved in the proxy's budget (package budget). A connection is
+// quiet if it is open and has nothing to read, as a pooled connection to a backend should be.
 package socket
 
 import (
@@ -16,6 +19,7 @@ import (
 // Conn is a buffered connection, with or without TLS. One goroutine may read while another writes.
 // Any goroutine may close it, set its deadlines or query the state of its socket.
 type Conn struct {
+	// plain is the connection underneath any TLS.
 	plain net.Conn
 	// raw gives non-blocking access to the socket. If raw is nil, reads and writes block in package net.
 	raw syscall.RawConn
@@ -71,7 +75,7 @@ func (c *Conn) SetReadDeadline(deadline time.Time) error { return c.plain.SetRea
 // SetWriteDeadline works as in net.Conn.
 func (c *Conn) SetWriteDeadline(deadline time.Time) error { return c.plain.SetWriteDeadline(deadline) }
 
-// AbortRead makes reads fail until the next SetReadDeadline.
+// AbortRead makes reads fail until the next SetReadDeadline, by setting a deadline that is long past.
 func (c *Conn) AbortRead() { _ = c.plain.SetReadDeadline(time.Unix(1, 0)) }
 
 // LocalAddr works as in net.Conn.

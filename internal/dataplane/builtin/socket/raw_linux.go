@@ -45,7 +45,7 @@ func transfer(call, fd uintptr, bytes []byte, flags uintptr) (int, error) {
 	}
 }
 
-// withFD calls use with the socket's file descriptor. It does nothing if the socket is closed.
+// withFD calls the function with the socket's file descriptor. It does nothing if the socket is closed.
 func (c *Conn) withFD(use func(fd int)) {
 	if c.raw != nil {
 		_ = c.raw.Control(func(fd uintptr) { use(int(fd)) }) // It fails only once the socket is closed.

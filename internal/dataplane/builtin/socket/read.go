@@ -8,6 +8,10 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/budget"
 )
 
+// This file has the reading side of a Conn. A blocking read would need its buffer for the whole wait. So a Conn waits
+// in Go's network poller with no buffer, and takes a block from the pool only for each non-blocking read. A connection
+// is "quiet" if it is open and has nothing to read.
+
 var (
 	// ErrFull means that MaxBuffered bytes are buffered. The caller must discard some before more can be read.
 	ErrFull = errors.New("the read buffer is full")
@@ -144,7 +148,7 @@ func (c *Conn) tryRead(fd uintptr) (done bool) {
 	switch {
 	case in.step == awaitBytes || in.step == awaitDatagram:
 		return !blocked
-	case !blocked:
+	case !blocked: // The connection should be quiet, but the read gave bytes or an error.
 		in.err = ErrNotQuiet
 	case in.step == checkQuiet:
 		in.err = nil

@@ -14,12 +14,13 @@ type output struct {
 	sent int64
 }
 
-// Reserve returns the bytes that wait for Flush, in a slice with capacity for extra more.
-// The caller appends to the slice, and passes the result to Commit.
-func (c *Conn) Reserve(extra int) []byte {
+// Reserve returns the bytes that wait for Flush, in a slice with room for extraBytes more. The caller appends to the
+// slice, and passes the result to Commit. An append may exceed that room, so a caller that does not know the size
+// passes zero.
+func (c *Conn) Reserve(extraBytes int) []byte {
 	out := &c.out
-	if out.block == nil || cap(out.pending)-len(out.pending) < extra {
-		larger := c.buffers.ForceGet(len(out.pending) + extra)
+	if out.block == nil || cap(out.pending)-len(out.pending) < extraBytes {
+		larger := c.buffers.ForceGet(len(out.pending) + extraBytes)
 		out.pending = append(larger.Bytes[:0], out.pending...)
 		c.buffers.Return(out.block)
 		out.block = larger

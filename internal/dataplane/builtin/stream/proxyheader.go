@@ -47,10 +47,11 @@ func parseProxyHeader(received []byte, addrs *ConnAddrs) (int, error) {
 	return length, nil
 }
 
-// proxyHeaderLength returns the length of the header at the start of received, or zero if the length is not known yet.
-// The library must be given only the header, because it would read past the end.
+// proxyHeaderLength returns the length of the header that the received bytes start with, or zero if the length is not
+// known yet. Package proxyproto must be given only the header, because it would read past the header's end.
 func proxyHeaderLength(received []byte) (int, error) {
 	const (
+		// The protocol limits a version 1 header to this many bytes.
 		maxV1Length = 107
 		// The fixed part of a version 2 header ends with two bytes that give the length of the rest.
 		fixedV2Length = 16
@@ -78,8 +79,8 @@ func proxyHeaderLength(received []byte) (int, error) {
 	return 0, errors.New("the PROXY header is too long")
 }
 
-// FormatProxyHeader returns a PROXY protocol header, of version 1 or 2, that gives a backend these addresses.
-// With zero addrs, the header marks the connection as the proxy's own, as for a health check.
+// FormatProxyHeader returns a PROXY protocol header, of version 1 or 2, that gives a backend these addresses. With the
+// zero ConnAddrs, the header marks the connection as the proxy's own, as for a health check.
 func FormatProxyHeader(version uint8, addrs ConnAddrs) ([]byte, error) {
 	if !addrs.Client.IsValid() {
 		return proxyproto.HeaderProxyFromAddrs(version, nil, nil).Format()

@@ -19,7 +19,8 @@ type ReaderBody struct {
 	nextSize int
 }
 
-// Next implements message.Body. Without wait it returns nothing, because an io.Reader cannot say whether a read would block.
+// Next implements message.Body. If wait is false it returns nothing, because an io.Reader cannot say whether a read
+// would block.
 func (b *ReaderBody) Next(wait bool) ([]byte, error) {
 	if !wait {
 		return nil, nil

@@ -2,6 +2,9 @@
 // It also reads what can come first on a connection: a PROXY protocol header and a TLS ClientHello.
 //
 // Packages builtin and upstream call it. Start in relay.go.
+//
+// A body is read in pieces, one for each call of Next, and a sink is what the pieces are written to. A tunnel copies
+// bytes both ways between two connections. A watch (package timeout) ends a copy that makes no progress.
 package stream
 
 import (
@@ -35,12 +38,14 @@ func Relay(to message.Sink, from message.Body, w *timeout.Watch) (count int64, e
 		}
 		count += int64(len(piece))
 		if count > BulkSize {
+			// If this write blocks, the kernel's buffers are full, and the watch counts them as used memory.
 			w.BeginBulkWrite()
 		}
 		if len(piece) > 0 {
 			w.Touch()
 			err = to.Put(piece)
 		}
+		// If nothing had arrived, flush below, and let the next read block.
 		wait = len(piece) == 0
 		if err == nil && ended {
 			err = to.End(from.Trailer())

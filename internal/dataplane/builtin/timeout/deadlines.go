@@ -6,7 +6,11 @@ import (
 	"time"
 )
 
-// BackendLimits replace the phase's idle limit while the work is waiting for the backend. A zero limit keeps the phase's.
+// This file has the time limits that a route can set on a watch. BackendLimits limit each wait for the backend. A
+// Deadline limits the total time of a request, or of one attempt, which is one try at one endpoint.
+
+// BackendLimits replace the idle limit of the watch's phase while the work is waiting for the backend. If a limit is
+// zero, the phase's limit applies.
 type BackendLimits struct {
 	// Read is how long the backend may send nothing. Send is how long a write to the backend may be blocked.
 	Read, Send time.Duration
@@ -38,6 +42,7 @@ func (w *Watch) idleLimit() (limit time.Duration, waitingForBackend bool) {
 	switch {
 	case w.writingToBackend.Load():
 		return cmp.Or(w.backendLimits.Send, w.phaseLimit), true
+	// The work is waiting for the client, either to read a large body or to send the request's body.
 	case w.bulkWrites.Load() > 0, w.backendLimits.BeforeResponse && w.waitingForClient.Load():
 		return w.phaseLimit, false
 	}
@@ -77,19 +82,20 @@ func (w *Watch) StartAttemptDeadline(after time.Duration) Deadline {
 			w.attemptTimedOut = true
 			w.backend.Abort()
 		default:
+			// There is no backend to abort yet, as during a dial. AttachBackend will abort it.
 			w.timedOutBeforeAttach = true
 		}
 	})
 }
 
-// startTimer calls act, with w.mu locked, after the given time.
-func (w *Watch) startTimer(after time.Duration, act func()) Deadline {
+// startTimer calls the action, with w.mu locked, after the given time.
+func (w *Watch) startTimer(after time.Duration, action func()) Deadline {
 	fired := make(chan struct{})
 	timer := time.AfterFunc(after, func() {
 		defer close(fired)
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		act()
+		action()
 	})
 	return Deadline{watch: w, timer: timer, fired: fired}
 }

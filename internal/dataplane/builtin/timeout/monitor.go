@@ -10,6 +10,10 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/budget"
 )
 
+// This file has the monitor, which checks the watch of every connection and request (the "work") once a tick. It also
+// frees memory. A transfer is "stuck" while a large write is blocked because the receiver has stopped reading. To
+// "evict" is to end work that has long been waiting for its peer.
+
 const (
 	// Tick is how often the monitor checks its watches, and so the precision of every idle timeout.
 	Tick = 250 * time.Millisecond
@@ -69,7 +73,7 @@ func (m *Monitor) Run(ctx context.Context) {
 	}
 }
 
-// StartWatch begins to watch a connection or request, which may be idle for limit in its first phase.
+// StartWatch begins to watch a connection or request. The limit is how long the work may be idle in its first phase.
 // The caller must call Stop on the result.
 func (m *Monitor) StartWatch(group *Group, client Client, phase Phase, limit time.Duration) *Watch {
 	w := &Watch{monitor: m, group: group, client: client, phase: phase, phaseLimit: limit}
@@ -127,15 +131,17 @@ func (m *Monitor) checkWatch(w *Watch) (evictable bool) {
 	timedOut := idle >= limit+Tick // The extra tick is there because Touch records a time that is up to a tick old.
 	switch {
 	case w.stopped || w.cause != nil: // The work has ended already.
+	// No response has begun, so abort only this attempt. The request can then be retried, or answered with an error.
 	case timedOut && waitingForBackend && w.backendLimits.BeforeResponse && w.backend != nil:
 		w.attemptTimedOut = true
 		w.backend.Abort()
 		w.Touch()
 	case timedOut:
 		w.endLocked(ErrIdleTimeout)
+	// The transfer is stuck, and the budget has no room for its full kernel buffers.
 	case w.bulkWrites.Load() > 0 && idle > stuckGrace && m.budget.Used()+stuckCost > m.budget.Size():
 		w.endLocked(ErrEvicted)
-	case w.bulkWrites.Load() > 0:
+	case w.bulkWrites.Load() > 0: // The transfer is stuck, so reserve its kernel buffers until the next tick.
 		m.budget.Force(stuckCost)
 		m.stuckCharge += stuckCost
 	case w.phase == Busy && isCheckDue(idle):

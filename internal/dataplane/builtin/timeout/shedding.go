@@ -7,7 +7,10 @@ import (
 	"time"
 )
 
-// This file decides whose work is refused or ended ("shed") when memory runs out.
+// This file decides whose work is refused or ended ("shed") when memory runs out. Each request charges its memory to an
+// account, which stands for its route, and each account belongs to a team. The largest routes of the largest teams are
+// shed first, so that one team cannot take the memory of the others. A "stream" is a WebSocket or a TCP connection,
+// which can be refused but is never shed once it is open.
 
 // ErrShed means that work was refused or ended to leave memory for other routes.
 var ErrShed = errors.New("memory is short, and this route holds the most; " +
@@ -17,9 +20,9 @@ var ErrShed = errors.New("memory is short, and this route holds the most; " +
 // Nothing is shed while all routes together use less than the budget divided by this number.
 const minSheddingDivisor = 3
 
-// keptDivisor protects some requests of a team whose streams fill the memory.
-// The team's requests are never shed below the budget divided by this number.
-const keptDivisor = 100
+// protectedDivisor protects some requests of a team whose streams fill the memory. The team's requests are never shed
+// below the budget divided by this number.
+const protectedDivisor = 100
 
 // Account identifies the route or TCP listener that memory is charged to. Accounts are compared by pointer.
 // The accounts of one team are also added together.
@@ -50,14 +53,16 @@ type workUsage struct {
 	account  *Account
 	amount   int64
 	idleTime time.Duration
-	// level is the memory that would still be in use when this request's turn to be shed comes.
-	// rank computes it first for the request's route, and then for the request's team.
+	// level orders the requests for shedding, highest first. It is the memory of this request plus that of the requests
+	// that would be shed after it. rank first adds up within the request's route. It then adds up within the team, and
+	// includes the team's streams.
 	level int64
 }
 
 // teamUsage is the memory that one team uses.
 type teamUsage struct {
-	// streams is the part of total that WebSockets and TCP connections use. Streams are never shed once they are open.
+	// total is all of the team's memory, and largestRoute is the memory of its largest route. streams is the part of
+	// total that WebSockets and TCP connections use.
 	total, streams, largestRoute int64
 }
 
@@ -130,12 +135,12 @@ func (w *Watch) usage() (work workUsage, isStream bool) {
 
 // rank sorts the requests so that the next to be shed is last, and removes those that must not be shed.
 //
-// The team that uses the most memory loses requests first. Within a team, the largest route loses first.
-// Within a route, the request that has been idle longest goes first.
+// The team that uses the most memory loses requests first. Within a team, the largest route loses first. Within a
+// route, the request that has been idle longest goes first.
 //
-// No team is reduced below half of the largest team. Streams count towards a team's usage,
-// but the team always keeps the kept amount for its requests.
-func (u *memoryUsage) rank(kept int64) {
+// No team is reduced below half of the largest team. Streams count towards a team's usage, but the team may always keep
+// protectedBytes for its requests.
+func (u *memoryUsage) rank(protectedBytes int64) {
 	byLevel := func(a, b workUsage) int { return cmp.Compare(a.level, b.level) }
 	// A running total for each route, from the most recently active request, gives the route's levels.
 	slices.SortFunc(u.requests, func(a, b workUsage) int { return cmp.Compare(a.idleTime, b.idleTime) })
@@ -152,7 +157,7 @@ func (u *memoryUsage) rank(kept int64) {
 		u.requests[i].level = u.teams[work.account.Team].streams + teams[work.account.Team]
 	}
 	u.requests = slices.DeleteFunc(u.requests, func(work workUsage) bool {
-		return work.level <= max(u.largestTeam/2, u.teams[work.account.Team].streams+kept)
+		return work.level <= max(u.largestTeam/2, u.teams[work.account.Team].streams+protectedBytes)
 	})
 	slices.SortFunc(u.requests, byLevel)
 	u.ranked = true
@@ -161,7 +166,7 @@ func (u *memoryUsage) rank(kept int64) {
 // ShouldRefuse reports whether to refuse new work for an account, so that the last of the memory is left for others.
 //
 // Work is refused only while the budget is nearly full, and only for the largest routes of the largest teams.
-// "Largest" means more than half the size of the very largest. If such a team's memory is mostly streams,
+// "Largest" means more than half the size of the very largest. If a large team's memory is mostly streams,
 // the team gets no new stream on any route.
 //
 // A route's streams do not count against its requests, because an application often has one route for pages and WebSockets.
@@ -196,7 +201,7 @@ func (m *Monitor) Shed() int64 {
 		}
 		u := m.usage
 		if !u.ranked {
-			u.rank(m.budget.Size() / keptDivisor)
+			u.rank(m.budget.Size() / protectedDivisor)
 		}
 		if len(u.requests) == 0 {
 			return 0

@@ -6,6 +6,18 @@
 //
 // Start in watch.go, then read monitor.go. deadlines.go has the timeouts that a route can set,
 // and shedding.go chooses which requests to end when memory runs out.
+//
+// Terms:
+//   - Work is idle while it makes no progress. Its phase says what it is doing, and how long it may be idle.
+//   - Work is ended when its watch interrupts it, for a cause. A watch is stopped by its owner, once the work is over.
+//   - An attempt is one try of a request at one endpoint. A deadline limits total time, with or without progress.
+//   - The budget (package budget) is the memory that work may reserve.
+//   - A bulk write is a write that can fill the kernel's socket buffers. A transfer is stuck while a bulk write is
+//     blocked.
+//   - To evict is to end work that has long been waiting for its peer, in order to free memory.
+//   - To shed is to refuse or end work of the routes that use the most memory.
+//   - A charge is the memory that one request or stream uses. It is counted under its route's account.
+//   - A stream is work in the phase Streaming, such as a WebSocket or a TCP connection.
 package timeout
 
 import (
@@ -28,9 +40,9 @@ type Phase uint8
 
 // The phases.
 const (
-	// Opening work is waiting for a handshake or for a request's head.
+	// Opening work is waiting for a handshake, or for a request's line and header fields.
 	Opening Phase = iota
-	// Idle work is a connection between requests. A listener that closes ends it at once.
+	// Idle work is a connection between requests. When its listener closes, the connection is ended at once.
 	Idle
 	// IdleGraceful is like Idle, but EndIdle leaves the work alone. An HTTP/2 connection, for example, gets a GOAWAY instead.
 	IdleGraceful
@@ -55,7 +67,8 @@ type Client interface {
 type Backend interface {
 	// Abort makes reads and writes fail now.
 	Abort()
-	// CheckStalled is called every few seconds while a request makes no progress, so that a dead or hung backend is noticed.
+	// CheckStalled is called while a request makes no progress, so that a dead or hung backend is noticed. The calls
+	// come once a second at first, and then every five seconds.
 	CheckStalled()
 }
 
@@ -78,9 +91,10 @@ type Watch struct {
 	writingToBackend atomic.Bool
 
 	// mu protects the fields below.
-	mu              sync.Mutex
-	phase           Phase
-	stopped         bool
+	mu      sync.Mutex
+	phase   Phase
+	stopped bool
+	// attemptTimedOut is true if a timeout aborted the backend but did not end the work.
 	attemptTimedOut bool
 	// timedOutBeforeAttach is true if an attempt's deadline passed while no backend was attached, as during a dial.
 	timedOutBeforeAttach bool
@@ -90,7 +104,8 @@ type Watch struct {
 	backendLimits        BackendLimits
 }
 
-// EnterPhase begins a phase in which the work may be idle for limit. It returns false if the work has been ended.
+// EnterPhase begins a phase, in which the work may be idle for at most the given limit. It returns false if the work
+// has been ended.
 func (w *Watch) EnterPhase(phase Phase, limit time.Duration) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
