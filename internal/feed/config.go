@@ -8,6 +8,9 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// The speakers' document has one entry "cluster", one entry "node/NAME" for each node, and one entry "address/IP" for
+// each address. An Edition is one version of that document.
+
 // EncodeConfig turns the speakers' config into a document.
 func EncodeConfig(config speakerapi.Config) (*Edition, error) {
 	addresses := map[string]speakerapi.Address{}
@@ -30,6 +33,7 @@ func DecodeConfig(edition *Edition) (speakerapi.Config, error) {
 	if err := errors.Join(clusterErr, nodesErr, addressesErr); err != nil {
 		return speakerapi.Config{}, err
 	}
+	// DecodeEntries removes the prefix from each key. The prefix "cluster" is the whole key, which leaves "".
 	config := speakerapi.Config{Cluster: cluster[""], Nodes: nodes, Addresses: map[netip.Addr]speakerapi.Address{}}
 	for text, address := range addresses {
 		ip, err := netip.ParseAddr(text)

@@ -44,8 +44,8 @@ func NewCertificate() (certificate []byte, key secret.Bytes, err error) {
 	return certificate, key, nil
 }
 
-// ServerTLS returns the TLS config for the feed's listener. It calls current at each handshake, so a rotated
-// certificate takes effect at once.
+// ServerTLS returns the TLS config for the feed's listener. The config asks the given function for the certificate at
+// each handshake, so a rotated certificate takes effect at once.
 func ServerTLS(current func() *tls.Certificate) *tls.Config {
 	return &tls.Config{
 		MinVersion:     tls.VersionTLS13,

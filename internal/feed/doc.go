@@ -12,4 +12,15 @@
 //   - edition.go holds one version of a document in memory. state.go saves the document for a restart.
 //   - table.go and filters.go turn a route table into a document and back. config.go does the same for the speakers.
 //   - credentials.go, source.go and keys.go handle the feed's certificate, a pod's token and key rotation.
+//
+// Terms:
+//   - An entry is one key of a document, with its value. An edition is one version of a document, held in memory.
+//   - An update is a message from the server. It is a snapshot if it has the whole document.
+//   - A digest is a hash of a document's content. A receiver acknowledges a document by reporting its digest.
+//   - A revision says how recent an operator replica's view of the cluster is.
+//   - A topic names one document: the speakers' config, for example, or one load balancer's route table.
+//   - A session is one connection between a receiver and an operator replica. A ping is a message with nothing new.
+//   - The state file and its journal are where a receiver saves its document for a restart.
+//   - A shared filter is a large filter that has an entry of its own, to which routes refer.
+//   - A fingerprint is a short hash of cryptographic keys, by which the operator sees which keys a pod has loaded.
 package feed

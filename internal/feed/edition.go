@@ -26,12 +26,13 @@ type Edition struct {
 	hashSum [4]uint64
 	// size is the total length of all keys and values, in bytes.
 	size int64
-	// filterBytes is the total length of the values of the shared filters. See filters.go.
+	// filterBytes is the total length of the shared filters, which are the entries that routes refer to. See
+	// filters.go.
 	filterBytes int64
 }
 
-// Digest returns a short hash of the content. It depends on nothing else, so every replica can check a receiver's
-// acknowledgement. Its cost does not grow with the document.
+// Digest returns a short hash of the content. It depends on nothing else, so every operator replica can check the
+// digest with which a receiver acknowledges a document. Computing it takes the same time for a document of any size.
 func (e *Edition) Digest() string {
 	var total []byte
 	for _, word := range e.hashSum {
@@ -78,6 +79,7 @@ func (e *Edition) delete(key string) {
 // bits.Sub64 and -1 to subtract.
 func (e *Edition) updateTotals(key string, value []byte, operation func(x, y, carry uint64) (uint64, uint64), sign int64) {
 	hash := sha256.New()
+	// The key's length comes first, so that moving bytes between the key and the value changes the hash.
 	hash.Write(append(binary.LittleEndian.AppendUint64(nil, uint64(len(key))), key...))
 	hash.Write(value)
 	sum := hash.Sum(nil)
@@ -96,17 +98,17 @@ func (e *Edition) changedSince(earlier *Edition) []string {
 	return e.entries.Differences(&earlier.entries, func(x, y json.RawMessage) bool { return bytes.Equal(x, y) })
 }
 
-// deltaFrom returns the update that turns the earlier edition into e.
-func (e *Edition) deltaFrom(earlier *Edition) update {
-	delta := update{Set: Document{}}
+// updateFrom returns the update that turns the earlier edition into e.
+func (e *Edition) updateFrom(earlier *Edition) update {
+	changes := update{Set: Document{}}
 	for _, key := range e.changedSince(earlier) {
 		if value, found := e.entries.Lookup(key); found {
-			delta.Set[key] = value
+			changes.Set[key] = value
 		} else {
-			delta.Delete = append(delta.Delete, key)
+			changes.Delete = append(changes.Delete, key)
 		}
 	}
-	return delta
+	return changes
 }
 
 // withUpdate returns a new edition with the update applied. Unchanged entries stay shared, even if the update is a
@@ -119,6 +121,7 @@ func (e *Edition) withUpdate(u update) *Edition {
 	for _, key := range u.Delete {
 		next.delete(key)
 	}
+	// A snapshot is the whole document, so every key that it lacks is deleted.
 	if u.Snapshot {
 		for key := range e.entries.All() {
 			if _, kept := u.Set[key]; !kept {

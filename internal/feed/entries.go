@@ -6,6 +6,8 @@ import (
 	"strings"
 )
 
+// These functions store Go values as the JSON entries of an Edition, which is one version of a feed's document.
+
 // EncodeEntries makes a document that has an entry for each key of a map.
 func EncodeEntries[T any](entries map[string]T) (*Edition, error) {
 	edition := &Edition{}
@@ -36,13 +38,13 @@ func encodeAll[T any](into *Edition, prefix string, entries map[string]T) error 
 	return nil
 }
 
-// encode stores entry as JSON under key. If present is false, it deletes the key instead.
-func encode[T any](into *Edition, key string, entry T, present bool) error {
+// encode stores a value as JSON under the key. If present is false, it deletes the key instead.
+func encode[T any](into *Edition, key string, value T, present bool) error {
 	if !present {
 		into.delete(key)
 		return nil
 	}
-	encoded, err := json.Marshal(entry)
+	encoded, err := json.Marshal(value)
 	if err != nil {
 		return fmt.Errorf("encode %s: %w", key, err)
 	}

@@ -159,7 +159,7 @@ func TestASnapshotRemovesWhatItLacks(t *testing.T) {
 }
 
 func TestDeltaHoldsOnlyTheChange(t *testing.T) {
-	delta := edition("a=1", "b=2", "d=1").deltaFrom(edition("a=1", "b=1", "c=1"))
+	delta := edition("a=1", "b=2", "d=1").updateFrom(edition("a=1", "b=1", "c=1"))
 	if diff := cmp.Diff(update{Set: document("b=2", "d=1"), Delete: []string{"c"}}, delta); diff != "" {
 		t.Error(diff)
 	}

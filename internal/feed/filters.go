@@ -18,7 +18,7 @@ const (
 	// keyFilter is the prefix of a shared filter's key. The rest of the key is the filter's digest, so a route's entry
 	// changes whenever its filter does.
 	keyFilter = "filter/"
-	// minSharedFilterBytes is the length of JSON from which a filter is shared.
+	// A filter is shared if its JSON has at least minSharedFilterBytes.
 	minSharedFilterBytes = 200
 )
 
@@ -70,7 +70,7 @@ func (f *filterReferences) newRouteEncoder(into *Edition) *routeEncoder {
 }
 
 // set encodes a route and updates its references to shared filters. If present is false, it deletes the route's entry,
-// and route must be the zero value.
+// and the given route must be the zero value.
 func (e *routeEncoder) set(name string, route routing.Route, present bool) error {
 	for _, digest := range e.byRoute[name] {
 		e.counts[digest]--
@@ -92,6 +92,7 @@ func (e *routeEncoder) set(name string, route routing.Route, present bool) error
 		}
 		wire.Backends = append(wire.Backends, encoded)
 	}
+	// A route that refers to no shared filter is encoded in its plain form.
 	if len(e.byRoute[name]) == 0 {
 		return encode(e.into, keyRoute+name, route, present)
 	}
@@ -189,8 +190,8 @@ func (d decodedFilters) resolveFilters(from *Edition, wire []wireFilter) ([]rout
 	return filters, nil
 }
 
-// mayReferToFilter reports whether an encoded route may refer to a shared filter. It can be wrong only by returning
-// true. A route with no reference is decoded with less work.
+// mayReferToFilter reports whether an encoded route may refer to a shared filter. It never misses a reference, but may
+// see one in other text. A route with no reference is decoded with less work.
 func mayReferToFilter(route json.RawMessage) bool {
 	return bytes.Contains(route, []byte(`{"shared":`))
 }

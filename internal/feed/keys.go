@@ -9,12 +9,16 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file is about cryptographic keys and tokens, not the keys of a document. A pod reports a fingerprint, which is a
+// short hash, of each kind that it has loaded. The admin policy says who may read a proxy's admin port.
+
 // Keys has the fingerprints of the keys that a pod has loaded. A key rotation starts its next stage only when every pod
 // reports the expected fingerprints.
 type Keys struct {
 	// Certificates is the fingerprint of the feed certificates that the pod trusts.
 	Certificates string `json:"certificates,omitempty"`
-	// Heartbeats is the fingerprint of the key that a speaker signs with, and of the second key that it accepts.
+	// Heartbeats is the fingerprint of the key that a speaker signs its heartbeats with, and of the second key that it
+	// accepts during a rotation.
 	Heartbeats string `json:"heartbeats,omitempty"`
 	// Tokens is the fingerprint of the metrics tokens that the pod accepts.
 	Tokens string `json:"tokens,omitempty"`

@@ -9,6 +9,10 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file has the feed's three messages. A receiver (a speaker or proxy) sends a hello, and then Reports. The server
+// (an operator replica) sends updates of one document, which is a map from keys to JSON values. A digest is a hash of a
+// document, and a session is one connection.
+
 const (
 	// Port is where every operator replica serves the feed.
 	Port = 9443
@@ -36,7 +40,8 @@ const (
 type hello struct {
 	Version int          `json:"version"`
 	Token   secret.Bytes `json:"token"`
-	// Digest identifies the document that the receiver already has. If it is current, the server sends no snapshot.
+	// Digest identifies the document that the receiver already has. If that document is current, the server sends no
+	// snapshot.
 	Digest string `json:"digest,omitempty"`
 }
 
@@ -52,16 +57,17 @@ type update struct {
 	Snapshot bool     `json:"snapshot,omitempty"`
 	Set      Document `json:"set,omitempty"`
 	Delete   []string `json:"delete,omitempty"`
-	// AdminPolicy is sent at the start of a session and whenever it changes. It is not part of the document, so it
-	// reaches even a proxy that cannot apply its route table.
+	// AdminPolicy says who may read a proxy's admin port. It is sent at the start of a session and whenever it changes.
+	// It is not part of the document, so it reaches even a proxy that cannot apply its route table.
 	AdminPolicy *adminauth.Policy `json:"adminPolicy,omitempty"`
-	// After is the digest of the document that this update applies to. It is set only in the journal file.
+	// After is the digest of the document that this update applies to. It is set only in the journal, the file in which
+	// a receiver saves updates; see state.go.
 	After string `json:"after,omitempty"`
 }
 
 // estimatedBytes returns roughly the length of the update as JSON.
 func (u update) estimatedBytes() int64 {
-	size := 128
+	size := 128 // This allows for the digests and the other small fields.
 	for key, value := range u.Set {
 		size += len(key) + len(value)
 	}
@@ -73,7 +79,8 @@ func (u update) estimatedBytes() int64 {
 
 // Report is a message from a receiver. A report with no stamp is only a ping.
 type Report struct {
-	// Stamp grows with each change of the report. It orders a receiver's reports that arrive through two replicas.
+	// Stamp grows with each change of the report. If one receiver's reports arrive through two operator replicas, the
+	// stamp shows which report is newer.
 	Stamp int64 `json:"stamp,omitempty"`
 	// Digest acknowledges the document that the receiver has applied.
 	Digest string `json:"digest,omitempty"`
@@ -86,5 +93,6 @@ type Report struct {
 	// Speaker and Host are sent only by speakers.
 	Speaker *speakerapi.Report `json:"speaker,omitempty"`
 	Host    *speakerapi.Host   `json:"host,omitempty"`
-	Keys    Keys               `json:"keys,omitzero"`
+	// Keys says which certificates, heartbeat keys and tokens the pod has loaded.
+	Keys Keys `json:"keys,omitzero"`
 }

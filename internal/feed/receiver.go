@@ -19,6 +19,11 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file has a pod's end of the feed. A receiver dials an operator replica, and merges each update into its
+// document. It passes each new version (an Edition) to the speaker or proxy, and reports the digest of the version that
+// was applied. A snapshot is an update with the whole document. Its revision says how recent the replica's view of the
+// cluster is.
+
 const (
 	// dialTimeout is short, because the feed's Service may still list a replica whose node is dead.
 	dialTimeout = time.Second
@@ -35,14 +40,15 @@ type ReceiverOptions struct {
 	// Source returns the feed's address and credentials. It is called before each dial, so that a new token or CA takes
 	// effect. It is also called at each ping, so that a new CA is reported.
 	Source func() (Source, error)
-	// Apply is called with each new document. If it fails, the receiver reports the error instead of an
-	// acknowledgement, and calls it again later.
+	// Apply is called with each new document. If Apply fails, the receiver reports the error instead of an
+	// acknowledgement, and calls Apply again later.
 	Apply func(*Edition) error
-	// StateFile, if set, is where the last applied document is saved for a restart. The document contains keys, so the
-	// file belongs on tmpfs.
+	// StateFile, if set, is where the last applied document is saved for a restart. The document contains private keys,
+	// so the file belongs on tmpfs.
 	StateFile string
-	// MaxStateCopyBytes is the size of the largest state file that fits in memory twice. Zero means no limit. For a
-	// larger document, the old file is removed before the new one is written, so a kill at that moment leaves no file.
+	// MaxStateCopyBytes is the size of the largest state file that fits in memory twice. Zero means no limit. A file on
+	// tmpfs counts as the pod's memory, and a save normally writes the new file beside the old one. For a larger
+	// document, the old file is removed first, so a kill at that moment leaves no file.
 	MaxStateCopyBytes int64
 	// RefuseOlderFor is how long the receiver refuses snapshots that are older than its document. The default is a minute.
 	RefuseOlderFor time.Duration
@@ -61,7 +67,7 @@ type Receiver struct {
 
 	// latest is the last document that was received or restored.
 	latest state
-	// applied is true once options.Apply has accepted latest.
+	// applied is true once options.Apply has accepted the document in the field latest.
 	applied bool
 	// refusingSince is when the receiver began to refuse older snapshots, or zero.
 	refusingSince time.Time
@@ -98,11 +104,13 @@ func (r *Receiver) ReportPodIPs(ips []netip.Addr) {
 	r.updateReport(func(current *Report) { current.PodIPs = ips })
 }
 
-// updateReport calls change with the lock held, stamps the report, and queues it to be sent.
+// updateReport runs the given function on the report, with r.mu locked. It then raises the report's Stamp, and queues
+// the report to be sent.
 func (r *Receiver) updateReport(change func(*Report)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change(&r.report)
+	// The clock keeps stamps growing across a restart of the pod. The +1 keeps them growing if the clock goes back.
 	r.report.Stamp = max(r.report.Stamp+1, time.Now().UnixNano())
 	r.reportChanged.Raise()
 }
@@ -131,8 +139,8 @@ func (r *Receiver) Run(ctx context.Context) {
 			r.options.Logger.Warn("no feed from the operator; keeping the last state and redialling", "error", err)
 			lastLogged = time.Now()
 		}
-		r.applyLatest() // A document that failed to apply is retried even while there is no operator.
-		pause(ctx, wait/2+rand.N(wait/2))
+		r.applyLatest()                   // A document that failed to apply is retried even while there is no operator.
+		pause(ctx, wait/2+rand.N(wait/2)) // The random part keeps pods from all redialling at once.
 	}
 }
 
@@ -236,13 +244,14 @@ func (r *Receiver) acceptUpdate(message update) error {
 	if digest := next.Digest(); digest != message.Digest {
 		return fmt.Errorf("the updated configuration has digest %s, but the operator expects %s", digest, message.Digest)
 	}
+	// An update that leaves the content as it was need not be applied again.
 	r.applied = r.applied && next.equal(r.latest.Edition)
 	r.latest = state{next, message.Revision}
 	return nil
 }
 
-// applyLatest passes the latest document to options.Apply, unless that has already accepted it. It reports the outcome
-// to the operator.
+// applyLatest passes the latest document to options.Apply, unless Apply has already accepted that document. It reports
+// the outcome to the operator.
 func (r *Receiver) applyLatest() {
 	if r.applied || r.latest.Edition == nil {
 		return

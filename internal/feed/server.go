@@ -16,6 +16,10 @@ import (
 	"github.com/berth-lb/berth/internal/feed/adminauth"
 )
 
+// This file has the operator's end of the feed. The operator publishes one document for each topic, such as the
+// speakers' config or one load balancer's route table. An Edition is one version of a document. Each connected speaker
+// or proxy (a receiver) has a session, in which it gets the updates of its topic and sends its reports.
+
 // maxTokenReviews limits how many tokens are checked at once. Each check can call the API server, and anyone who
 // reaches the port can send a token.
 const maxTokenReviews = 16
@@ -76,7 +80,8 @@ func NewServer(options ServerOptions) *Server {
 	}
 }
 
-// Publish sets a topic's document. If the content has changed, the topic's receivers are sent the change.
+// Publish sets a topic's document. If the content has changed, the topic's receivers are sent the change. The revision
+// says how recent this replica's view of the cluster is, so that a receiver can refuse a replica that lags behind.
 func (s *Server) Publish(topic string, edition *Edition, revision uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -181,7 +186,7 @@ func (s *Server) serveSession(ctx context.Context, conn net.Conn) error {
 			if err != nil {
 				return err
 			}
-			if report.Stamp != 0 {
+			if report.Stamp != 0 { // A report with no stamp is only a ping.
 				s.options.OnReport(&identity, &report)
 			}
 		}
@@ -225,7 +230,7 @@ func (s *Server) sendUpdates(ctx context.Context, w *wire, current *session, hel
 			// The first update of a session is a snapshot, or only the digest if the receiver is already up to date.
 			switch {
 			case sent != nil:
-				message = latest.edition.deltaFrom(sent)
+				message = latest.edition.updateFrom(sent)
 			case helloDigest != digest:
 				message = update{Snapshot: true, Set: latest.edition.Document()}
 			}

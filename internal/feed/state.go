@@ -20,12 +20,13 @@ const (
 	saveInterval = time.Second
 	// journalSuffix is added to the state file's path to name the journal.
 	journalSuffix = ".changes"
-	// minDocumentToJournalRatio limits the journal to an eighth of the document's size. Beyond that the state file is
-	// written again, so a small document never has a journal.
+	// minDocumentToJournalRatio limits the journal to an eighth of the document's size. When the journal would grow
+	// beyond that, the state file is written again instead. So a small document never has a journal.
 	minDocumentToJournalRatio = 8
 )
 
-// state is a document and its revision. Edition is nil until a document has been received or restored.
+// state is a document and its revision, which says how recent the operator's view of the cluster was. Edition is nil
+// until a document has been received or restored.
 type state struct {
 	*Edition
 	revision uint64
@@ -89,8 +90,8 @@ func replayJournal(saved state, path string) state {
 	}
 }
 
-// runSaver saves each newly applied document until the context ends. It does not save the restored edition again,
-// because saving a large document removes the state file for a moment.
+// runSaver saves each newly applied document until the context ends. It does not save the document that was just
+// restored from the files, because saving a large document removes the state file for a moment.
 func (r *Receiver) runSaver(ctx context.Context, restored *Edition) {
 	files := saver{path: r.options.StateFile, maxCopyBytes: r.options.MaxStateCopyBytes}
 	for {
@@ -116,7 +117,8 @@ func (r *Receiver) runSaver(ctx context.Context, restored *Edition) {
 // saver writes the state file and the journal. It never calls fsync, because the files are on tmpfs.
 type saver struct {
 	path string
-	// maxCopyBytes is ReceiverOptions.MaxStateCopyBytes.
+	// maxCopyBytes is the size of the largest state file that fits in memory twice, or zero for no limit. A larger file
+	// is removed before its replacement is written.
 	maxCopyBytes int64
 	// saved is the document that the two files contain together. It is nil before the first save and after a failed
 	// one.
@@ -128,17 +130,17 @@ type saver struct {
 func (s *saver) save(good state) error {
 	earlier := s.saved
 	s.saved = nil
-	var delta update
+	var changes update
 	if earlier != nil {
-		delta = good.deltaFrom(earlier)
-		delta.After = earlier.Digest()
-		delta.Digest = good.Digest()
-		delta.Revision = good.revision
-		s.journalBytes += delta.estimatedBytes()
+		changes = good.updateFrom(earlier)
+		changes.After = earlier.Digest()
+		changes.Digest = good.Digest()
+		changes.Revision = good.revision
+		s.journalBytes += changes.estimatedBytes()
 	}
 	var err error
 	if earlier != nil && s.journalBytes*minDocumentToJournalRatio <= good.size {
-		err = writeFile(s.path+journalSuffix, os.O_APPEND, func(to io.Writer) error { return writeUpdate(to, delta) })
+		err = writeFile(s.path+journalSuffix, os.O_APPEND, func(to io.Writer) error { return writeUpdate(to, changes) })
 	} else {
 		if s.maxCopyBytes > 0 && good.size > s.maxCopyBytes {
 			_ = os.Remove(s.path) // The file may not exist yet.

@@ -8,12 +8,15 @@ import (
 	"io"
 )
 
-// writeStreamed writes one line of JSON: an object with the fields of head, and with the document under the name field.
-// The head must encode to at least one field.
+// This file reads and writes the JSON lines that can hold a whole document: an update, and the state file. Each is an
+// object with a few small fields (the "head") and one field that has the document's entries.
+
+// writeStreamed writes one line of JSON: an object with the head's fields, and with the document's entries under
+// documentField. The head must encode to at least one field, or the line would start with a stray comma.
 //
 // It writes one entry at a time. A json.Encoder would hold the whole text, which can be a large part of a proxy's
 // memory.
-func writeStreamed[T update | stateHeader](to io.Writer, head T, field string, d Document) error {
+func writeStreamed[T update | stateHeader](to io.Writer, head T, documentField string, d Document) error {
 	text, err := json.Marshal(head)
 	if err != nil {
 		return err
@@ -21,7 +24,7 @@ func writeStreamed[T update | stateHeader](to io.Writer, head T, field string, d
 	out := bufio.NewWriterSize(to, min(4096*len(d), 64<<10))
 	// A bufio.Writer keeps its first error and Flush returns it, so the writes below need no checks. The head's closing
 	// brace is left off, so that the document can follow.
-	_, _ = fmt.Fprintf(out, "%s,%q:{", text[:len(text)-1], field)
+	_, _ = fmt.Fprintf(out, "%s,%q:{", text[:len(text)-1], documentField)
 	separator := ""
 	for key, value := range d {
 		quoted, err := json.Marshal(key)
@@ -38,12 +41,12 @@ func writeStreamed[T update | stateHeader](to io.Writer, head T, field string, d
 	return out.Flush()
 }
 
-// readStreamed reads an object that writeStreamed wrote, one entry at a time. An entry that has the same value in known
-// shares that value's memory.
-func readStreamed[T update | stateHeader](from *json.Decoder, field string, known *Edition) (head T, d Document, err error) {
+// readStreamed reads an object that writeStreamed wrote, one entry at a time. If the known edition has an entry with
+// the same key and value, the result shares that value's memory.
+func readStreamed[T update | stateHeader](from *json.Decoder, documentField string, known *Edition) (head T, d Document, err error) {
 	headFields := Document{}
 	err = readObject(from, func(name string) error {
-		if name != field {
+		if name != documentField {
 			var value json.RawMessage
 			err := from.Decode(&value)
 			headFields[name] = value
@@ -106,7 +109,7 @@ func writeUpdate(to io.Writer, message update) error {
 	return writeStreamed(to, message, "set", set)
 }
 
-// readUpdate reads one update. Entries that are unchanged from known share its memory.
+// readUpdate reads one update. Entries that are the same in the known edition share that edition's memory.
 func readUpdate(from *json.Decoder, known *Edition) (update, error) {
 	message, set, err := readStreamed[update](from, "set", known)
 	message.Set = set

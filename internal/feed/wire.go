@@ -38,6 +38,7 @@ func (w *wire) Read(buffer []byte) (int, error) {
 	return n, err
 }
 
+// Write sends the data in chunks, each with a new deadline. Both ends of the feed use the longer timeout for writes.
 func (w *wire) Write(data []byte) (int, error) {
 	const chunk = 64 << 10
 	for written := 0; written < len(data); {

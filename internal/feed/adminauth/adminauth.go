@@ -78,8 +78,8 @@ func (p Policy) admits(r *http.Request) bool {
 	return slices.ContainsFunc(p.OpenTo, func(open netip.Prefix) bool { return open.Contains(client.Addr().Unmap()) })
 }
 
-// Require returns a handler that passes a request to next if the current policy admits it. It answers all other
-// requests with 401.
+// Require returns a handler that passes a request on to the given handler if the current policy admits the request. It
+// answers all other requests with 401.
 func Require(current func() Policy, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		policy := current()

@@ -2,6 +2,9 @@
 // Proxies use it for their backends, and speakers use it for the pods of Services.
 //
 // Start with monitor.go, which repeats the checks and sums up their results. One check is Try, in try_linux.go.
+//
+// An endpoint is reached once several attempts in a row have succeeded, and unreachable once several in a row have
+// failed. In both cases it is "settled". Any other endpoint is uncertain, and is tried more often.
 package handshake
 
 import (
@@ -47,8 +50,8 @@ type target struct {
 	address netip.AddrPort
 	// successes and failures count the latest attempts in a row that had that outcome. At least one of them is zero.
 	successes, failures int
-	// refuses is true if the last failure was a refusal, which shows that packets reach the pod.
-	refuses bool
+	// lastWasRefusal is true if the last failure was a refusal, which shows that packets reach the pod.
+	lastWasRefusal bool
 	// inFlight counts the attempts that have not ended yet.
 	inFlight int
 	// ticksIdle counts the ticks since the last attempt began.
@@ -59,8 +62,8 @@ func (t *target) isReached() bool     { return t.successes >= successesToSettle 
 func (t *target) isUnreachable() bool { return t.failures >= failuresToSettle }
 
 // urgency returns how badly the endpoint needs another attempt. The endpoint is due when the result is at least
-// SettledTicks. A reached endpoint counts as uncertain while an attempt is still in flight, because waiting for that
-// attempt's timeout would delay the detection of a failure.
+// SettledTicks, which takes an uncertain endpoint one tick. A reached endpoint counts as uncertain while an attempt is
+// still in flight, because waiting for that attempt's timeout would delay the detection of a failure.
 func (t *target) urgency() int {
 	settled := t.isUnreachable() || (t.isReached() && t.inFlight == 0)
 	if settled {
@@ -78,7 +81,7 @@ func (t *target) record(outcome reachapi.Outcome) {
 	default:
 		t.successes = 0
 		t.failures = min(t.failures+1, failuresToSettle)
-		t.refuses = outcome == reachapi.Refused
+		t.lastWasRefusal = outcome == reachapi.Refused
 	}
 }
 
@@ -141,8 +144,9 @@ func (m *Monitor) takeDue() []*target {
 	return due
 }
 
-// Status scores how many of the given endpoints are reached. Each argument lists one team's endpoints, and must not be
-// empty. An endpoint that the monitor does not watch counts as uncertain.
+// Status scores how many of the given endpoints are reached. Each team is worth the same number of points. Each
+// argument lists one team's endpoints, and must not be empty. An endpoint that the monitor does not watch counts as
+// uncertain.
 func (m *Monitor) Status(teams ...[]netip.AddrPort) reachapi.Status {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -157,7 +161,7 @@ func (m *Monitor) Status(teams ...[]netip.AddrPort) reachapi.Status {
 			if !t.isUnreachable() {
 				atMost++
 			}
-			status.CutOff = status.CutOff && t.isUnreachable() && !t.refuses
+			status.CutOff = status.CutOff && t.isUnreachable() && !t.lastWasRefusal
 		}
 		// The lower bound is rounded down, and the upper bound is rounded up.
 		status.AtLeast += uint8(atLeast * reachapi.TeamPoints / len(team))

@@ -45,6 +45,7 @@ func Try(ctx context.Context, endpoint netip.AddrPort) reachapi.Outcome {
 	_ = socket.SetWriteDeadline(time.Now().Add(reachapi.Timeout)) // It fails only for a file that cannot be polled.
 	defer context.AfterFunc(ctx, func() { _ = socket.SetWriteDeadline(time.Now()) })()
 	waitErr := raw.Write(hasEnded)
+	// Ask the kernel once more. hasEnded ignores its argument.
 	if hasEnded(0) {
 		return outcomeOf(err)
 	}
@@ -63,6 +64,7 @@ func isConnecting(err error) bool {
 func outcomeOf(err error) reachapi.Outcome {
 	is := func(number unix.Errno) bool { return errors.Is(err, number) }
 	switch {
+	// A connection can be reset only after its handshake has succeeded.
 	case err == nil, is(unix.EISCONN), is(unix.ECONNRESET):
 		return reachapi.Connected
 	case is(unix.ECONNREFUSED):

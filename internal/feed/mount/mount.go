@@ -2,7 +2,8 @@
 // pod specs. Speakers and proxies read the files.
 package mount
 
-// SourceDir is the folder that has the feed's address, the certificates to trust, and the pod's token.
+// SourceDir is a folder with the three files named here: the feed's address, the certificates to trust, and the pod's
+// token.
 const (
 	SourceDir   = "/var/run/berth/feed"
 	AddressFile = "address"

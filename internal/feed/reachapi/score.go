@@ -1,5 +1,9 @@
 package reachapi
 
+// A score says how well one node reaches a load balancer's backends. Each team's endpoints are worth TeamPoints
+// together. Some endpoints are neither clearly reachable nor clearly unreachable, so a score is a range. Speakers move
+// an address to a node whose score is clearly better than the holder's.
+
 const (
 	// MaxTeams is the largest number of teams whose endpoints a proxy checks.
 	MaxTeams = 8
@@ -18,8 +22,8 @@ type Score struct {
 	// have not been checked for long enough.
 	AtMost uint8 `json:"atMost,omitempty"`
 	// Sample is a checksum of the Service's pods that a speaker tries. It is zero in a proxy's score. Two scores with
-	// different checksums are not compared: a speaker that is disconnected from the operator still tries pods that have
-	// gone, while kube-proxy sends its clients to the new pods.
+	// different checksums are not compared. A speaker that is disconnected from the operator still tries pods that have
+	// gone, so its score is low although kube-proxy sends its clients to the new pods.
 	Sample uint8 `json:"sample,omitempty"`
 }
 
@@ -39,9 +43,11 @@ func (s Score) ClearlyBetterThan(holder Score) bool {
 		// The holder reaches no endpoint at all, so a move can harm no team.
 		return s.AtLeast > 0
 	}
-	// For a while the two nodes may have route tables with different numbers of teams, so use a common scale.
+	// For a while the two nodes may have route tables with different numbers of teams. So each score is multiplied by
+	// the other's number of teams, which puts both on one scale.
 	fullScore := int(s.Teams) * int(holder.Teams) * TeamPoints
 	gain := int(s.AtLeast)*int(holder.Teams) - int(holder.AtMost)*int(s.Teams)
+	// A move must gain at least a quarter of the highest possible score.
 	gainsAQuarter := gain*4 >= fullScore
 
 	// A team controls which proxies its own pods admit. So on a shared claim the gain must exceed one team's points, or
@@ -52,12 +58,13 @@ func (s Score) ClearlyBetterThan(holder Score) bool {
 }
 
 // MoreThanTwice reports whether this score's lower bound is more than twice the holder's upper bound.
+// It compares the points per team, in case the two scores have different numbers of teams.
 func (s Score) MoreThanTwice(holder Score) bool {
 	return int(s.AtLeast)*int(holder.Teams) > 2*int(holder.AtMost)*int(s.Teams)
 }
 
 // Status is the result of checking a load balancer's backends from one node. A proxy sends it to its speaker as a line
-// of JSON on the liveness stream, /pulse.
+// of JSON on /pulse, the request that the speaker keeps open to see that the proxy is alive.
 type Status struct {
 	Score
 	// CutOff is true if none of the checked endpoints answers, not even with a refusal.

@@ -8,6 +8,10 @@ import (
 
 // Two nodes that cannot exchange heartbeats may both take the same address. If the operator gets reports from both, it
 // decides which node keeps the address. This file has the rules for that decision.
+//
+// Each renewal of a decision has a new round number, which the chosen holder echoes in its report. Once the echo shows
+// that the holder is alive, the other nodes must yield, which means to release the address. A peer is silent if its
+// heartbeats have stopped arriving. An address's term grows each time that a node takes the address.
 
 const (
 	// DecisionRenewal is how often the operator renews a decision.
@@ -24,7 +28,8 @@ type Decision struct {
 	// Holder is the node that keeps the address.
 	Holder string `json:"holder"`
 	// Yield lists the nodes that must release the address. It is empty until Holder has echoed a round and so proved
-	// that it is alive. The last report of a dead node still says that it holds the address.
+	// that it is alive. Holder's report alone proves nothing, because the last report of a dead node still says that
+	// the node holds the address.
 	Yield []string `json:"yield,omitempty"`
 	// Round changes with each renewal. The holder echoes it in its report.
 	Round int64 `json:"round"`
@@ -70,7 +75,7 @@ func LatestHolder(reports map[string]Report, address netip.Addr) string {
 	return holder
 }
 
-// servesBetterThan reports whether the node with state s would serve clients better than the other node. Blocked
+// servesBetterThan reports whether the node with this state would serve clients better than the other node. Blocked
 // heartbeats are ignored, because they do not keep a node from serving.
 func (s AddressState) servesBetterThan(other AddressState) bool {
 	canServe := func(state AddressState) bool { return state.Obstacle == "" || state.Obstacle == ObstacleBlocked }
@@ -106,7 +111,7 @@ func (a *Arbiter) Decide(reports map[string]Report, now time.Time) map[netip.Add
 		}
 		echoes[address] = last
 		decision := Decision{Holder: holder, Round: now.UnixNano() / int64(DecisionRenewal)}
-		holderIsAlive := round != 0 && now.Sub(last.at) < echoLifetime
+		holderIsAlive := round != 0 && now.Sub(last.at) < echoLifetime // Zero means that it has echoed no round yet.
 		if holderIsAlive {
 			decision.Yield = conflicting
 		}

@@ -9,21 +9,21 @@ type Forwarding struct {
 	To netip.AddrPort `json:"to"`
 	// UDP is true if that port is a UDP port.
 	UDP bool `json:"udp,omitempty"`
-	// Reference is the cluster IP and TCP port of a Service that is known to work, namely the feed's. If conntrack
-	// shows that a connection to it was not translated, then something other than netfilter forwards Services on that
-	// node.
+	// Reference is the cluster IP and TCP port of the feed's Service, which is known to work. If conntrack shows that a
+	// connection to that Service was not translated, then something other than netfilter forwards Services on the node.
 	Reference netip.AddrPort `json:"reference"`
 	// Endpoints lists the pods that the rules should lead to. It is empty for a Service with many endpoints.
 	Endpoints []Endpoint `json:"endpoints,omitempty"`
-	// Pods is a sample of a Service's ready pods, each with a port of the same protocol as To. It is set only if every
-	// node sends clients to all pods.
+	// Pods is a sample of a Service's ready pods, which the speaker tries to connect to. Each has a port of the same
+	// protocol as To. It is set only if every node sends clients to all pods.
 	Pods []netip.AddrPort `json:"pods,omitempty"`
 	// LocalPods replaces Pods if each node sends clients only to its own pods. It has a sample for each node.
 	LocalPods map[string][]netip.AddrPort `json:"localPods,omitempty"`
-	// NodePorts lists some of a Service's TCP node ports. It is set only if kube-proxy picks a pod at random for each
-	// connection.
+	// NodePorts lists some of a Service's TCP node ports, which a speaker tries on its own node and on a peer. It is
+	// set only if kube-proxy picks a pod at random for each connection.
 	NodePorts []uint16 `json:"nodePorts,omitempty"`
-	// Withheld is true while the operator has not given the address to kube-proxy. The other fields are then zero.
+	// Withheld is true while the address is not in the Service's status, so that kube-proxy does not know of it. The
+	// other fields are then zero.
 	Withheld bool `json:"withheld,omitempty"`
 }
 

@@ -2,8 +2,8 @@ package speakerapi
 
 import "net/netip"
 
-// Host describes a node's network set-up, apart from its interfaces. The doctor shows it, and the operator reserves the
-// gateways in its routes. The election does not use it.
+// Host describes a node's network set-up, apart from its interfaces. berth doctor shows it, and the operator gives no
+// load balancer the IP of a gateway in its routes. The choice of an address's holder does not depend on it.
 type Host struct {
 	// Routes lists the main routing table, widest route first. Direct routes to a single IP, such as a pod's, are left
 	// out.

@@ -36,8 +36,8 @@ func (n Network) String() string {
 	return "network " + strings.Join(cidrs, " or ")
 }
 
-// MatchesPrefix reports whether an interface that has the prefix can announce the address. It ignores n.Interface,
-// which the caller must check first.
+// MatchesPrefix reports whether an interface can announce the address, given one of the interface's own IPs with its
+// prefix length. It ignores n.Interface, which the caller must check first.
 func (n Network) MatchesPrefix(prefix netip.Prefix, address netip.Addr) bool {
 	if len(n.CIDRs) > 0 {
 		return slices.ContainsFunc(n.CIDRs, func(cidr netip.Prefix) bool { return cidr.Contains(prefix.Addr()) })
@@ -61,6 +61,7 @@ func (n Network) AddressesOn(interfaces []Interface) []netip.Addr {
 	var fixed, floating []netip.Addr
 	for _, each := range interfaces {
 		for _, prefix := range each.Prefixes {
+			// With the zero address, MatchesPrefix can match only by n.CIDRs.
 			onNetwork := each.Name == n.Interface || n.MatchesPrefix(prefix, netip.Addr{})
 			if !onNetwork {
 				continue

@@ -4,6 +4,14 @@
 //
 // Start with speakerapi.go, which has both types. decision.go has the operator's choice between two holders of one
 // address.
+//
+// Terms:
+//   - A node's peers are the nodes that may hold one of its addresses. A peer is silent if its heartbeats have stopped.
+//   - A takeover is a node's taking of an address. The address's term is a number that grows with each takeover.
+//   - An obstacle is why a node cannot serve an address.
+//   - A decision is the operator's choice between two holders. A node yields when it releases the address for that
+//     reason.
+//   - "The rules" are kube-proxy's rules on a node, which forward an address's traffic to pods.
 package speakerapi
 
 import (
@@ -60,11 +68,12 @@ type Address struct {
 
 // Proxy is a proxy pod.
 type Proxy struct {
-	Node  string         `json:"node"`
+	Node string `json:"node"`
+	// Admin is the pod's IP and admin port, at which the speaker checks that the proxy is alive.
 	Admin netip.AddrPort `json:"admin"`
 	// Draining is true once the proxy has been told to stop. A draining proxy does not count as an endpoint that
-	// kube-proxy should lead to. The holder still keeps the address until the proxy's liveness stream ends, so that
-	// open connections can finish.
+	// kube-proxy should lead to. The holder still keeps the address for as long as the proxy is alive, so that open
+	// connections can finish.
 	Draining bool `json:"draining,omitempty"`
 }
 
@@ -98,8 +107,8 @@ type AddressState struct {
 	Detail string `json:"detail,omitempty"`
 	// ForeignMAC is the MAC of the other machine that answers for the address. It is set with ObstacleForeign.
 	ForeignMAC string `json:"foreignMAC,omitempty"`
-	// AwaitsRules is true if this node took the address before kube-proxy was given it, and has not found kube-proxy's
-	// rules for it yet.
+	// AwaitsRules is true if this node took the address before the operator gave the address to kube-proxy, and has not
+	// found kube-proxy's rules for the address yet.
 	AwaitsRules bool `json:"awaitsRules,omitempty"`
 	// RulesBehind is true while kube-proxy has not caught up with a change of this node's proxies. The node may still
 	// serve through an old proxy.
@@ -109,7 +118,8 @@ type AddressState struct {
 	// Reach says how many of the backends this node reaches. It changes often and only the Arbiter needs it, so it is
 	// set only while a peer is silent.
 	Reach reachapi.Score `json:"reach,omitzero"`
-	// DecisionRound echoes the round of a decision that chose this node. It shows the operator that the node is alive.
+	// DecisionRound repeats the Round of the latest Decision that chose this node. A changing value shows the operator
+	// that the node is alive.
 	DecisionRound int64 `json:"rulingRound,omitempty"`
 	// YieldsTo is the node that the operator has chosen as the holder instead of this node.
 	YieldsTo string `json:"yieldsTo,omitempty"`
@@ -120,11 +130,16 @@ type Obstacle string
 
 // docs/reference/failover.md explains each obstacle.
 const (
+	// ObstacleOffNetwork means that none of the node's interfaces is on the address's network.
 	ObstacleOffNetwork Obstacle = "OffNetwork"
-	ObstacleLinkDown   Obstacle = "LinkDown"
-	ObstacleNoProxy    Obstacle = "NoProxy"
-	ObstacleNoRules    Obstacle = "NoServiceRules"
-	ObstacleForeign    Obstacle = "ForeignMachine"
+	// ObstacleLinkDown means that the interface is down, or has no carrier.
+	ObstacleLinkDown Obstacle = "LinkDown"
+	// ObstacleNoProxy means that the node has no working proxy of the load balancer.
+	ObstacleNoProxy Obstacle = "NoProxy"
+	// ObstacleNoRules means that kube-proxy's rules on the node are missing or out of date.
+	ObstacleNoRules Obstacle = "NoServiceRules"
+	// ObstacleForeign means that another machine answers for the address.
+	ObstacleForeign Obstacle = "ForeignMachine"
 	// ObstacleBlocked means that heartbeats do not arrive, though their senders may be alive.
 	ObstacleBlocked Obstacle = "HeartbeatsBlocked"
 	// ObstacleFewerBackends means that another node reaches clearly more of the backends.

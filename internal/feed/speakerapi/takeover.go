@@ -4,7 +4,7 @@ package speakerapi
 type Takeover string
 
 // These are the causes of a takeover. With the first three, the address did not move from another node. The others say
-// what happened to the previous holder.
+// what happened to the previous holder. docs/reference/metrics.md explains each cause.
 const (
 	TakeoverVacant        Takeover = "vacant"
 	TakeoverResumed       Takeover = "resumed"
