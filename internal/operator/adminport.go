@@ -12,6 +12,10 @@ import (
 	"github.com/berth-lb/berth/internal/operator/clusterkeys"
 )
 
+// This file decides who may read the operator's metrics port and the proxies' admin ports. A client needs the metrics
+// token, which is derived from the feed's private key. An admin can also open the ports to ranges of client IPs, with
+// an annotation on Berth's namespace.
+
 // cachedPolicy is a result of adminPolicy, with the inputs that it was made from.
 type cachedPolicy struct {
 	credentials *credentials

@@ -20,7 +20,8 @@ import (
 // speakerAccount is the ServiceAccount of the speakers' pods.
 const speakerAccount = "berth-speaker"
 
-// A topic is one document of the feed. All speakers get topicSpeakers, and other replicas get topicReports.
+// A topic is the name of one document on the feed. All speakers get topicSpeakers, which has their config. The other
+// operator replicas get topicReports, which has the reports of this replica's pods.
 const (
 	topicSpeakers = "speakers"
 	topicReports  = "reports"

@@ -12,6 +12,10 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
+// This file writes the LoadBalancer objects. In a plan.Balancer, Stored is the LoadBalancer as it was read, or nil, and
+// Object is the desired LoadBalancer. Recycle means that it must be deleted, because its owner is gone. A LoadBalancer
+// is bound while a claim or Service uses it.
+
 // storeBalancer creates, updates or deletes a LoadBalancer object, and writes its status and finalizer.
 // The writes are ordered so that a new leader can resume after any of them.
 func (r *reconciliation) storeBalancer(ctx context.Context, balancer *plan.Balancer) error {
@@ -23,6 +27,7 @@ func (r *reconciliation) storeBalancer(ctx context.Context, balancer *plan.Balan
 	}
 	// The claim gets its finalizer first. Otherwise the claim could be deleted unnoticed, and leave the LoadBalancer behind.
 	claim := balancer.Claim
+	// A Gateway's claim is made up by the plan and never stored, so it gets no finalizer.
 	if claim != nil && claim.Gateway == nil && !slices.Contains(claim.Stored.Finalizers, berthv1.Finalizer) {
 		withFinalizer := claim.Stored.DeepCopy()
 		if err := r.writer.setFinalizer(ctx, withFinalizer, true); err != nil {
@@ -35,6 +40,7 @@ func (r *reconciliation) storeBalancer(ctx context.Context, balancer *plan.Balan
 		return err
 	}
 	next := status.OfBalancer(balancer, r.health[balancer], object.Generation, r.now)
+	// While pods are still reconnecting, the fields that come from their reports keep their stored values.
 	if r.isAwaitingReports(object.Status.CommonStatus, next.CommonStatus, object.Generation) {
 		next.Addresses = object.Status.Addresses
 		next.Placement = object.Status.Placement
@@ -55,6 +61,8 @@ func (r *reconciliation) storeBalancer(ctx context.Context, balancer *plan.Balan
 			r.emitBlockedWarning(ctx, service.Stored, earlier.Conditions, next.Conditions)
 		}
 	}
+	// The finalizer stays while a remote provider may still have objects of the load balancer, so that they get
+	// removed.
 	if !balancer.IsBound() && len(balancer.PendingCleanups) == 0 {
 		return r.writer.setFinalizer(ctx, object, false)
 	}

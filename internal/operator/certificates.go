@@ -17,19 +17,24 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
+// This file issues each claim's default certificate, and stores it in a Secret. The signer is the CA that the claim's
+// class names, or else Berth's own CA. Package certificate decides when a certificate must be replaced.
+
 // ownCAName is the name of the Secret with Berth's own CA.
 const ownCAName = "berth-ca"
 
 // certificateState is what one reconcile knows about CAs and default certificates.
 type certificateState struct {
 	authorities *certificate.Authorities
-	issued      map[*plan.Balancer]status.Certificate
+	// issued has the result of ensureCertificate for each load balancer.
+	issued map[*plan.Balancer]status.Certificate
 	// earlier has the previous reconcile's decisions, by child name.
 	earlier map[string]cachedDecision
 }
 
-// cachedDecision is a remembered decision on whether to replace a certificate. Reusing it saves checking every signature in
-// every reconcile. It also keeps the same replacement, so that ensure recognises a refused write and delays the retry.
+// cachedDecision is a remembered decision on whether to replace a certificate. Reusing it avoids checking every
+// signature in every reconcile. It also keeps the same replacement, so that ensure recognises a refused write and
+// delays the retry.
 type cachedDecision struct {
 	certificate.Decision
 	// inputs identifies the CA, the claim, the names and the stored certificate that the decision was made for.
@@ -120,7 +125,7 @@ func (r *reconciliation) ensureCertificate(ctx context.Context, balancer *plan.B
 }
 
 // decideCertificate decides whether a stored certificate must be replaced.
-// It reuses the previous decision until an input changes or certificate.Recheck has passed.
+// It reuses the previous decision until an input changes or certificate.RecheckInterval has passed.
 func (r *reconciliation) decideCertificate(child string, serving *plan.Serving, stored certificate.Bundle) certificate.Decision {
 	ca, problem := r.certificates.authorities.ForClass(serving.Class)
 	if problem != nil {

@@ -24,6 +24,12 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
+// This file writes a load balancer's children: the Service, EndpointSlices, Deployment, PodDisruptionBudget and
+// IngressClass that the operator creates for it. Package children renders them, and ensure writes each one.
+//
+// An observation is what the cache and the pods' reports show about the load balancer. A refusal is an error with which
+// the API server rejects an object's content or the operator's rights.
+
 // kubeProxySyncDelay is how long kube-proxy may need to apply a changed Service. kube-proxy syncs at most once a second.
 const kubeProxySyncDelay = 1500 * time.Millisecond
 
@@ -41,6 +47,8 @@ func (r *reconciliation) syncChildren(ctx context.Context, balancer *plan.Balanc
 		err = r.syncHostNetwork(ctx, balancer, &observation)
 	} else {
 		r.withholdUnheldAddresses(balancer, wanted.Service)
+		// This widens the PodDisruptionBudget by the number of proxies that cannot run, and says when to check that
+		// again.
 		wait := wanted.AllowMissingProxies(observation.Deployment, observation.Proxies, r.now)
 		if wait > 0 {
 			r.requeueAfter(wait)
@@ -102,6 +110,8 @@ func (r *reconciliation) rulesChangedAt(balancer *plan.Balancer, wanted children
 		r.state.childRecords[refOf(wanted.Service)] = record
 	}
 	latest := record.changedAt
+	// Direct is nil for exposure VirtualIP. EndpointSlices do not count for a ready load balancer either, or every
+	// change of a proxy would make it unready.
 	if balancer.Serving.Direct == nil || wasReady(balancer) {
 		return latest
 	}

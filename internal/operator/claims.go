@@ -20,11 +20,16 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
+// This file writes the status of claims, pools and classes. Package status works out the content.
+
 // claimStatus returns the status that a claim should have.
 func (r *reconciliation) claimStatus(claim *plan.Claim, routes status.Routes) berthv1.LoadBalancerClaimStatus {
+	// A claim that is being deleted may have no load balancer. It then shows the cleanup at a remote provider that it
+	// waits for.
 	next := status.OfClaim(claim, r.health[cmp.Or(claim.Balancer, claim.AwaitedCleanup)], routes, r.now)
 	r.addCertificateStatus(&next, claim)
 	if r.isAwaitingReports(claim.Stored.Status.CommonStatus, next.CommonStatus, claim.Stored.Generation) {
+		// The pods may only be reconnecting, so the claim stays ready.
 		return claim.Stored.Status
 	}
 	return next
@@ -64,7 +69,8 @@ func (r *reconciliation) emitConditionWarning(
 	}
 }
 
-// routesByClaim returns, for each claim's status, the number of its bound Ingresses and the faults of its routes.
+// routesByClaim returns, for each claim's status, the number of its bound Ingresses and the faults of its routes. An
+// Ingress is bound if a claim serves it.
 func (r *reconciliation) routesByClaim(bound map[types.NamespacedName]*boundIngresses) map[types.NamespacedName]status.Routes {
 	byClaim := make(map[types.NamespacedName]status.Routes, len(bound))
 	for claim, ingresses := range bound {

@@ -9,6 +9,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
+// This file keeps a Service's address away from nodes that an admin has cordoned. In this file, a drain is `kubectl
+// drain`.
+
 // cordons has an entry for each cordoned node. The value is true while the node is being drained.
 // Kubernetes keeps no record of a drain, so a cordoned node counts as being drained while one of its pods is being evicted.
 type cordons map[string]bool

@@ -23,6 +23,10 @@ import (
 	"github.com/berth-lb/berth/internal/operator/clusterkeys"
 )
 
+// This file loads the Secret berth-feed, which has the feed's TLS certificate and the speakers' heartbeat key. During
+// `berth rotate-keys`, the Secret has both the old and the new keys. clusterkeys.Ring is its decoded content. A session
+// is one connection to the feed.
+
 const (
 	credentialsPollInterval = 3 * time.Second
 	apiCallTimeout          = 5 * time.Second

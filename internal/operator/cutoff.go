@@ -12,6 +12,12 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// A speaker that is cut off from the operator goes on answering for its addresses. If such an address is released
+// (loses its owner) and given to a new owner, two machines could answer for it. This file finds those addresses.
+//
+// It uses the node records in the ConfigMap berth-nodes. A record's MayAnswer covers the addresses that the node's
+// speaker holds or was offered, which means that the speakers' config listed the node for them.
+
 // readNodeRecords returns the stored record of each node. If a node's speaker has stopped reporting, it widens the record's
 // MayAnswer, because that speaker may have been offered more addresses after its last report.
 func (r *reconciliation) readNodeRecords() map[string]nodes.Record {
@@ -46,12 +52,13 @@ func (v *view) offeredAddresses() map[string][]netip.Addr {
 	return offered
 }
 
-// cutOffAddresses maps each released address to a node that may still answer for it, because the node's speaker is cut off
-// and has not been told of the release. The plan gives no such address to a new owner.
+// findDisconnectedHolders maps each released address to a node that may still answer for it, because the node's speaker
+// is cut off and has not been told of the release. The plan gives no such address to a new owner.
 //
-// No timeout ends this wait, and neither do missing heartbeats. A node behind a dead switch looks like a node that is off, but it
-// answers again when the switch returns. The wait ends when the speaker reports, or when mayRunSpeaker becomes false.
-func (r *reconciliation) cutOffAddresses() map[netip.Addr]string {
+// No timeout ends this wait, and neither do missing heartbeats. A node behind a dead switch looks like a node that is
+// off, but it answers again when the switch returns. The wait ends when the speaker reports, or when mayRunSpeaker
+// becomes false.
+func (r *reconciliation) findDisconnectedHolders() map[netip.Addr]string {
 	cutOff := map[netip.Addr]string{}
 	for _, name := range slices.Sorted(maps.Keys(r.nodeRecords)) {
 		_, reporting := r.reports.speakers[name]

@@ -15,10 +15,11 @@ import (
 // During a translation and the pause after it, the operator puts changed endpoints straight into the published route tables.
 // So one team's costly routes cannot delay another team's rolling update.
 
-// publication is a view together with its encoded route tables.
+// publication is a view (a snapshot of the cluster with its plan and route tables) together with the encoded route
+// tables.
 type publication struct {
 	*view
-	// editions has the encoded route tables, by topic.
+	// editions has the encoded route tables, by their topic on the feed (see proxyTopic).
 	editions map[string]*feed.Edition
 	// endpointsFrom is the snapshot that the endpoints in editions come from. It may be newer than the view.
 	endpointsFrom *snapshot.Snapshot
@@ -35,6 +36,7 @@ func (o *Operator) translateAndPublish(
 	var published *publication
 	// changed is true if the cluster has changed since the last translation began.
 	var changed bool
+	// publishEndpointsUntil publishes each change of endpoints at once, until the channel is closed.
 	publishEndpointsUntil := func(done <-chan struct{}) {
 		for {
 			select {
@@ -96,7 +98,8 @@ func pauseAfterTranslation(took time.Duration) time.Duration {
 	return took + min(extra, maxExtraPause)
 }
 
-// awaitChange waits until the cluster changes, the context ends, or validUntil passes. A zero validUntil sets no deadline.
+// awaitChange waits until the cluster changes, the context ends, or the time validUntil passes. At that time the view
+// becomes outdated even if no object changes. The zero time sets no deadline.
 func (o *Operator) awaitChange(ctx context.Context, validUntil time.Time) {
 	var outdated <-chan time.Time
 	if !validUntil.IsZero() {

@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/cluster/cache"
 )
 
+// This file has ensure, which keeps one object that the operator owns in its desired state. Most such objects are a
+// load balancer's children, such as its Deployment and Service.
+
 // refusalRetryDelay is how long the operator waits before it repeats a write that the API server refused.
 const refusalRetryDelay = 10 * time.Second
 
@@ -46,11 +49,11 @@ type builtinObject[T any] interface {
 	Marshal() ([]byte, error)
 }
 
-// ensure creates or updates an object so that it matches desired, and returns the object as it is stored.
+// ensure creates or updates an object so that it matches the desired object, and returns the object as it is stored.
 // The result may be the cache's own object, so the caller must not change it.
 //
-// live is the cache's copy of the object, or nil if there is none. copyOwned copies the fields that the operator owns.
-// Of the labels, the operator owns only those that desired has.
+// The parameter live is the cache's copy of the object, or nil if there is none. copyOwned copies the fields that the
+// operator owns. Of the labels, the operator owns only the keys that the desired object has.
 func ensure[T any, P builtinObject[T]](ctx context.Context, r *reconciliation, desired, live P, copyOwned func(from, to P)) (P, error) {
 	fingerprintOf := func(object P) fingerprint {
 		owned := P(new(T))
@@ -69,6 +72,7 @@ func ensure[T any, P builtinObject[T]](ctx context.Context, r *reconciliation, d
 	record.lastUsed = r.now
 	defer func() { r.state.childRecords[ref] = record }()
 
+	// An object that is being deleted can be created again only once it is gone.
 	if live != nil && live.GetDeletionTimestamp() != nil {
 		return nil, errStale
 	}
@@ -81,6 +85,8 @@ func ensure[T any, P builtinObject[T]](ctx context.Context, r *reconciliation, d
 			return live, nil
 		}
 		stored := fingerprintOf(live)
+		// No write is needed if the object is as desired, or is still what the API server made of this same desired
+		// state.
 		if stored == wanted || alreadySent && stored == record.returned {
 			record.matchedVersion = live.GetResourceVersion()
 			record.matchedDesired = wanted

@@ -106,6 +106,8 @@ type faultID struct {
 // emitFaultWarnings emits a warning event for each fault of a route, on the object that has the fault.
 // A leader emits each event once, and again only if the fault is fixed and then comes back.
 func (r *reconciliation) emitFaultWarnings(ctx context.Context) {
+	// A fault has only its object's name, and an event needs the object. So the names are entered with nil first, and
+	// fillWanted then finds their objects in one pass over each kind.
 	objects := map[string]map[types.NamespacedName]client.Object{objectref.Ingress: {}, objectref.Claim: {}}
 	for _, fault := range r.faults {
 		objects[fault.Object.Kind][fault.Object.Key()] = nil
@@ -138,7 +140,7 @@ func (r *reconciliation) emitFaultWarnings(ctx context.Context) {
 	r.state.faultEvents = emitted
 }
 
-// fillWanted stores each of the objects in wanted, if wanted already has the object's key.
+// fillWanted stores each object in the map, but only if the map already has the object's key.
 func fillWanted[P client.Object](wanted map[types.NamespacedName]client.Object, objects []P) {
 	if len(wanted) == 0 {
 		return

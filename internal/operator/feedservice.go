@@ -25,6 +25,9 @@ import (
 	"github.com/berth-lb/berth/internal/feed/mount"
 )
 
+// This file keeps the two objects through which pods find the feed: the Service berth-feed, and the ConfigMap of the
+// same name, which has that Service's cluster IP.
+
 const (
 	operatorDeployment = "berth-operator"
 	feedPortName       = "feed"

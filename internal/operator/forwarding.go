@@ -18,6 +18,11 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file adds to the speakers' config what they need to check kube-proxy. For each address, a speakerapi.Forwarding
+// names one port of the Service, the endpoints that kube-proxy's rules should lead to, and a sample of pods and node
+// ports to connect to. An address is withheld while the operator keeps it out of the Service's status, so that
+// kube-proxy has no rules for it.
+
 // maxServiceEndpoints is the most endpoints that the speakers' config lists for a Service. A Service with more has none listed.
 // The limit bounds the size of the config, and the number of probes that the speakers send after a change.
 const maxServiceEndpoints = 32
@@ -149,6 +154,7 @@ func serviceForwarding(service *corev1.Service, endpointSlices []*discoveryv1.En
 	for i := range endpoints {
 		// Only a proxy tells the speaker when it stops serving. A user's pod counts as serving for as long as it is listed.
 		endpoints[i].Terminating = false
+		// An endpoint with no node is one that every node's rules may lead to.
 		if !local {
 			endpoints[i].Node = ""
 		}
@@ -213,6 +219,7 @@ func samplePods(
 	endpointSlices []*discoveryv1.EndpointSlice, protocol corev1.Protocol, address netip.Addr, byNode bool,
 ) map[string][]netip.AddrPort {
 	samples := map[string]*reachapi.Sampler[netip.AddrPort]{}
+	// The buffer is reused for the text of each IP and port, by which the sampler picks.
 	var buffer [64]byte
 	for _, slice := range endpointSlices {
 		ports := slices.DeleteFunc(slices.Clone(slice.Ports), func(port discoveryv1.EndpointPort) bool {

@@ -43,6 +43,8 @@ func (r *reconciliation) readLiveGateways(ctx context.Context, input *plan.Input
 
 // writeGatewayAPIStatuses writes the status of Gateways, and of their classes, routes and policies.
 func (r *reconciliation) writeGatewayAPIStatuses(ctx context.Context) {
+	// A Gateway is served by a claim, which the plan may have made up. The Gateway's state comes from that claim's
+	// status.
 	states := map[types.NamespacedName]gateway.BalancerStatus{}
 	for _, planned := range r.plan.Gateways {
 		if claim := planned.ServedBy; claim != nil {
@@ -52,7 +54,7 @@ func (r *reconciliation) writeGatewayAPIStatuses(ctx context.Context) {
 		}
 	}
 	updates := r.view.Gateways.StatusUpdates(states, r.now)
-	// Gateways are sorted first, so that thousands of routes cannot use up the budget before a Gateway shows its address.
+	// Gateways are sorted first, so that thousands of routes cannot use up the write budget before a Gateway shows its address.
 	slices.SortStableFunc(updates, func(x, y gateway.Update) int {
 		return int(oneIf(y.Key.Kind == berthv1.KindGateway) - oneIf(x.Key.Kind == berthv1.KindGateway))
 	})
@@ -69,6 +71,8 @@ func (r *reconciliation) writeGatewayAPIStatuses(ctx context.Context) {
 			r.requeueAfter(refusalRetryDelay)
 			continue
 		}
+		// A stale write does not count, or a lagging cache would make each reconcile spend its budget on the same
+		// objects.
 		if !errors.Is(err, errStale) {
 			budget--
 		}
@@ -79,6 +83,7 @@ func (r *reconciliation) writeGatewayAPIStatuses(ctx context.Context) {
 	}
 }
 
+// emitGatewayWarnings emits warning events for the problems that are new in a Gateway's status.
 func (r *reconciliation) emitGatewayWarnings(ctx context.Context, earlier, next *gatewayv1.Gateway) {
 	r.emitConditionWarning(ctx, earlier, berthv1.ConditionServiceOutsidePools, earlier.Status.Conditions, next.Status.Conditions)
 	const stalled = berthv1.AnnotationPrefix + berthv1.ConditionStalled

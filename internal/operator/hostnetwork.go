@@ -17,6 +17,10 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
+// With exposure HostNetwork, a load balancer's proxies listen on their nodes' own IPs, and each node gets a Deployment
+// of its own. This file writes those Deployments. In this file a host is a node, and not a DNS name. The child name is
+// the label value that ties a Deployment to its load balancer.
+
 // nodePodsTTL is how long a list of a node's pods is reused.
 const nodePodsTTL = 15 * time.Second
 

@@ -10,6 +10,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 )
 
+// A host is a DNS name in a route. On a shared claim, each host belongs to one namespace, and the host record remembers
+// which.
+
 // storeHostRecord stores which namespace owns each host of a shared claim, in the ConfigMap berth-hosts.
 // Without the record, a team could take another team's host by adding it to an older Ingress.
 // The write fails if the ConfigMap has changed since the view read it.
@@ -18,6 +21,7 @@ func (r *reconciliation) storeHostRecord(ctx context.Context) error {
 		// Allocation is paused during a restore, when the record may be back long before the Ingresses that it describes.
 		return nil
 	}
+	// due is when the record will change even if no object does. It is zero if there is no such time.
 	record, due := r.view.HostRecord.Next(r.view.Routes.HostOwners, r.now)
 	if !due.IsZero() {
 		r.requeueAfter(due.Sub(r.now))

@@ -16,6 +16,8 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
+// This file writes the addresses in the status of Ingresses. An Ingress is bound if a claim serves it.
+
 // contestedStatusDelay is the least time between two writes that take an Ingress's status back from another controller.
 // Without it, the two controllers would overwrite each other in a tight loop.
 const contestedStatusDelay = time.Minute
@@ -37,9 +39,9 @@ type boundIngresses struct {
 // writeIngressStatuses writes the claim's addresses in the status of each bound Ingress.
 // From an Ingress that is not bound, it removes the addresses that Berth wrote earlier.
 //
-// allCleared is false while such a removal is still to be tried, and deleted claims then keep their finalizers.
-// A removal that fails is retried, but does not make allCleared false. So one broken Ingress cannot block a claim's deletion.
-func (r *reconciliation) writeIngressStatuses(ctx context.Context) (byClaim map[types.NamespacedName]*boundIngresses, allCleared bool) {
+// allRemoved is false while such a removal is still to be tried, and deleted claims then keep their finalizers.
+// A removal that fails is retried, but does not make allRemoved false. So one broken Ingress cannot block a claim's deletion.
+func (r *reconciliation) writeIngressStatuses(ctx context.Context) (byClaim map[types.NamespacedName]*boundIngresses, allRemoved bool) {
 	byClaim = make(map[types.NamespacedName]*boundIngresses, len(r.plan.Balancers))
 	for _, balancer := range r.plan.Balancers {
 		if balancer.Serving != nil {
@@ -47,7 +49,7 @@ func (r *reconciliation) writeIngressStatuses(ctx context.Context) (byClaim map[
 			byClaim[balancer.Claim.Key()] = &boundIngresses{addresses: addresses, status: status.OfIngress(addresses)}
 		}
 	}
-	allCleared = true
+	allRemoved = true
 	budget := r.writeBudget()
 	for _, ingress := range r.view.Ingresses {
 		var desired networkingv1.IngressLoadBalancerStatus
@@ -61,13 +63,14 @@ func (r *reconciliation) writeIngressStatuses(ctx context.Context) (byClaim map[
 			continue
 		}
 		writtenByBerth := cache.WroteStatus(ingress)
+		// The addresses of an Ingress that Berth does not serve are another controller's, unless Berth wrote them.
 		if bound == nil && !writtenByBerth {
 			continue
 		}
 		if budget == 0 {
 			r.requeueAfter(0)
 			if bound == nil {
-				allCleared = false
+				allRemoved = false
 			}
 			continue
 		}
@@ -79,7 +82,8 @@ func (r *reconciliation) writeIngressStatuses(ctx context.Context) (byClaim map[
 			continue
 		}
 		err := setStatus(ctx, r.writer, ingress.DeepCopy(), "/status/loadBalancer", desired)
-		// A stale write is free. Otherwise, while the cache lags, each reconcile would spend its budget on what the last one wrote.
+		// A stale write does not count. Otherwise, while the cache lags, each reconcile would spend its budget on the
+		// Ingresses that the previous reconcile wrote.
 		stale := errors.Is(err, errStale)
 		if !stale {
 			budget--
@@ -87,7 +91,7 @@ func (r *reconciliation) writeIngressStatuses(ctx context.Context) (byClaim map[
 		written := r.noteResult(err)
 		if !written {
 			if bound == nil && stale {
-				allCleared = false
+				allRemoved = false
 			}
 			continue
 		}
@@ -107,9 +111,11 @@ func (r *reconciliation) writeIngressStatuses(ctx context.Context) (byClaim map[
 			r.emit(ctx, ingress, corev1.EventTypeNormal, "Bound", message)
 		}
 	}
-	return byClaim, allCleared
+	return byClaim, allRemoved
 }
 
+// sameIngressAddress reports whether a stored entry needs no write. Berth writes no ports, so an entry with ports
+// differs.
 func sameIngressAddress(desired, stored networkingv1.IngressLoadBalancerIngress) bool {
 	return desired.IP == stored.IP && desired.Hostname == stored.Hostname && len(stored.Ports) == 0
 }

@@ -23,9 +23,9 @@ const (
 	retryPeriod   = 2 * time.Second
 )
 
-// leadByLease takes part in the leader election until the context ends, and runs write during each term as the leader.
-// After losing the lease it rejoins the election and does not exit, so the replica goes on serving the feed.
-func (o *Operator) leadByLease(ctx context.Context, write func(context.Context)) {
+// leadByLease takes part in the leader election until the context ends, and calls runAsLeader during each term as the
+// leader. After losing the lease it rejoins the election and does not exit, so the replica goes on serving the feed.
+func (o *Operator) leadByLease(ctx context.Context, runAsLeader func(context.Context)) {
 	config := rest.CopyConfig(o.config)
 	config.Timeout = renewDeadline / 2 // One hung request must leave time for another before the lease is lost.
 	lock := &resourcelock.LeaseLock{
@@ -36,7 +36,8 @@ func (o *Operator) leadByLease(ctx context.Context, write func(context.Context))
 		LockConfig: resourcelock.ResourceLockConfig{Identity: o.Name},
 	}
 	for ctx.Err() == nil {
-		// client-go never waits for the goroutine of OnStartedLeading. So write runs here, and has returned before the next election.
+		// client-go never waits for the goroutine of OnStartedLeading. So runAsLeader is called on this goroutine, and
+		// has returned before the next election.
 		elected := make(chan context.Context, 1)
 		electionEnded := make(chan struct{})
 		go func() {
@@ -55,7 +56,7 @@ func (o *Operator) leadByLease(ctx context.Context, write func(context.Context))
 		}()
 		select {
 		case term := <-elected:
-			write(term)
+			runAsLeader(term)
 			<-electionEnded
 		case <-electionEnded:
 		}
@@ -74,7 +75,8 @@ func (o *Operator) runLeader(ctx context.Context) {
 	reconciler := newLeader(o)
 	defer reconciler.state.remotes.close()
 	runner, err := controller.NewUnmanaged("berth", controller.Options{
-		Reconciler:         reconciler,
+		Reconciler: reconciler,
+		// Each term makes a new controller with the same name, which controller-runtime would otherwise refuse.
 		SkipNameValidation: new(true),
 		Logger:             logr.FromSlogHandler(o.Logger.Handler()),
 		RateLimiter:        workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, 10*time.Second),

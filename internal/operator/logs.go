@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
+// A tenant has no rights in Berth's namespace, where its proxies run. This file gives it a Role that names only those
+// pods.
+
 // logAccessTimeout is the longest that one reconcile spends in grantLogAccess, so that the next reconcile is not delayed.
 const logAccessTimeout = 2 * time.Second
 
@@ -48,6 +51,7 @@ func (r *reconciliation) grantLogAccess(ctx context.Context) {
 func (r *reconciliation) grantLogAccessFor(ctx context.Context, balancer *plan.Balancer) error {
 	pods := r.view.proxyPods[plan.ChildName(balancer.Object.Name)]
 	role, binding := children.LogAccess(r.options.Proxies, balancer, pods)
+	// A load balancer that runs nothing gets no new Role, but an existing Role is kept up to date.
 	if balancer.Serving == nil && r.existing[refOf(role)] == nil {
 		return nil
 	}

@@ -25,7 +25,8 @@ func (o *Operator) MetricsHandler() http.Handler {
 	return adminauth.Require(o.adminPolicy, mux)
 }
 
-// collector computes Berth's metrics from the view and the reports at each scrape, so that no series outlives its object.
+// collector computes Berth's metrics at each scrape, from the latest view of the cluster and the pods' reports. So no
+// series outlives its object.
 type collector struct{ *Operator }
 
 // Describe sends no descriptions. Prometheus then allows the set of metrics to vary between scrapes.
@@ -107,6 +108,7 @@ func (e emitter) metric(kind prometheus.ValueType, name, help string, labels ...
 	}
 }
 
+// oneIf returns 1 for true and 0 for false.
 func oneIf(condition bool) float64 {
 	if condition {
 		return 1

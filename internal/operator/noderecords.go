@@ -13,9 +13,11 @@ import (
 
 // storeNodeRecords stores what the speakers report about their nodes in the ConfigMap berth-nodes, for the doctor and the next leader.
 func (r *reconciliation) storeNodeRecords(ctx context.Context) error {
-	if r.missingSpeaker {
+	if r.awaitingSpeaker {
 		return nil // A speaker that is still reconnecting must not be recorded as no longer reporting.
 	}
+	// A release is the moment at which an address loses its owner. Each record says up to which release its speaker is
+	// informed, for findDisconnectedHolders.
 	var latestRelease time.Time
 	for _, entry := range r.view.Input.Ledger {
 		if entry.Released.After(latestRelease) {

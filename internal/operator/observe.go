@@ -15,6 +15,12 @@ import (
 	"github.com/berth-lb/berth/internal/operator/reports"
 )
 
+// This file gathers the facts from which package status works out a load balancer's health. They come from the cache,
+// and from the reports that speakers and proxies send on the feed.
+//
+// A proxy acknowledges a route table by reporting the table's digest, which is its hash. Serving.Direct is set for
+// every exposure other than VirtualIP. Speakers announce no address for those exposures.
+
 // ackGracePeriod is how long a proxy of a ready load balancer may take to acknowledge a new route table.
 // Without it, every change of an endpoint would set Ready to false and then back to true.
 const ackGracePeriod = 3 * time.Second
@@ -69,8 +75,8 @@ func indexReports(byPod map[string]reports.Entry) podReports {
 	return index
 }
 
-// addSpeaker merges a speaker's report into the report for its node.
-// If two speakers on the node report the same address, the one that holds the address in the later term wins.
+// addSpeaker merges a speaker's report into the report for its node. If two speakers on the node report the same
+// address, the one that holds the address in the later term wins. An address's term grows by one with each takeover.
 func (p *podReports) addSpeaker(node string, report *speakerapi.Report) {
 	merged, found := p.speakers[node]
 	if !found {
@@ -120,9 +126,9 @@ func (r *reconciliation) observe(balancer *plan.Balancer) status.Observation {
 
 	// A kubelet reports a pod's IPs up to a second late, and a new load balancer would then miss one of kube-proxy's syncs.
 	// So until a speaker holds its address, a load balancer uses the IPs that its proxies report themselves.
-	// Once it can have clients, it waits for the kubelet, because a CNI may apply NetworkPolicies by the IPs that the kubelet reports.
+	// Once it can have clients, the operator waits for the kubelet, because a CNI may apply NetworkPolicies by the kubelet's IPs.
 	isHeld := func(address plan.Address) bool { return r.reports.heldAddresses[address.IP] }
-	hasNoClients := balancer.Serving.Direct == nil && !r.missingSpeaker && !slices.ContainsFunc(balancer.Announced, isHeld)
+	hasNoClients := balancer.Serving.Direct == nil && !r.awaitingSpeaker && !slices.ContainsFunc(balancer.Announced, isHeld)
 
 	for _, pod := range r.view.proxyPods[child] {
 		if children.IsOnHost(pod) != onHostNetwork {
@@ -130,7 +136,9 @@ func (r *reconciliation) observe(balancer *plan.Balancer) status.Observation {
 		}
 		report := r.reports.proxies[pod.Name]
 		hasTable := report.Digest != ""
-		alreadyListed := len(r.view.listedAt[pod.Name]) > 0
+		// A pod that an EndpointSlice lists already keeps its reported IPs too, or it would drop out until the kubelet
+		// reports.
+		alreadyListed := len(r.view.endpointSliceIPs[pod.Name]) > 0
 		if hasNoClients || alreadyListed {
 			pod = children.WithIPs(pod, report.PodIPs)
 		}

@@ -28,15 +28,15 @@ type Options struct {
 	Name string
 	// Proxies has the settings that all proxies share. Its Namespace is Berth's own namespace.
 	Proxies children.Options
-	// CreateDefaultClass makes the leader create the shipped classes if the cluster has no default class.
+	// CreateDefaultClass makes the leader create the classes builtin, nginx and traefik if the cluster has no default class.
 	CreateDefaultClass bool
 	// ClusterID distinguishes this cluster from others on the LAN. The default is a random ID, kept in the Secret berth-feed.
 	ClusterID string
 	// FeedListener is a plain TCP listener, to which Run adds TLS. This replica dials the other replicas on the same port.
 	FeedListener net.Listener
-	// Lead must call write whenever this replica becomes the leader, with a context that ends when it stops being the leader.
-	// The default is an election by Lease.
-	Lead func(ctx context.Context, write func(context.Context))
+	// Lead must call the function that it is given whenever this replica becomes the leader, with a context that ends
+	// when the replica stops being the leader. The default is an election by Lease.
+	Lead func(ctx context.Context, runAsLeader func(context.Context))
 	// ReportGrace is how long speakers and proxies get to reconnect after the operator starts or regains the API server.
 	// The default is 15 s.
 	ReportGrace time.Duration
@@ -56,8 +56,10 @@ type Operator struct {
 	relayOutages relayOutages
 
 	credentials atomic.Pointer[credentials]
-	// view is the latest published view. It stays set while the API server is unreachable.
-	view       atomic.Pointer[view]
+	// view is the latest published snapshot of the cluster, with its plan and route tables. It stays set while the API
+	// server is unreachable.
+	view atomic.Pointer[view]
+	// lastPolicy is the last result of adminPolicy.
 	lastPolicy atomic.Pointer[cachedPolicy]
 	// apiReachable is true while pollCredentials has recently been able to load the Secret berth-feed.
 	apiReachable atomic.Bool

@@ -11,10 +11,16 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
+// A load balancer's children are the Kubernetes objects that the operator creates for it. Each has a label with the
+// child name, which identifies the load balancer. This file finds and deletes the orphans, which are the children that
+// are no longer needed.
+
 // existingChildren has every cached object that could be a load balancer's child.
 type existingChildren map[objectref.Ref]client.Object
 
+// indexChildren indexes the cached objects of every kind that a child can have.
 func indexChildren(v *view, namespace string) existingChildren {
+	// The size is only an estimate: each load balancer has a Deployment and several other children.
 	existing := make(existingChildren, 8*len(v.Deployments))
 	addExisting(existing, v.Deployments, namespace)
 	addExisting(existing, v.Budgets, namespace)
@@ -66,7 +72,7 @@ func (r *reconciliation) orphans() []client.Object {
 }
 
 // deleteOrphans deletes the orphans, and returns the child names for which a deletion failed.
-// An unbound LoadBalancer is not recycled until its orphans are deleted, and a deleted claim waits for its LoadBalancer.
+// An unbound LoadBalancer is not deleted until its orphans are deleted, and a deleted claim waits for its LoadBalancer.
 func (r *reconciliation) deleteOrphans(ctx context.Context) map[string]bool {
 	failed := map[string]bool{}
 	for _, orphan := range r.orphans() {

@@ -28,7 +28,7 @@ const (
 // Routes, endpoints and reports can change many times a second, and mostly affect only status. A reconcile for those is routine,
 // and such reconciles get a tenth of the time. A reconcile that may provision or repair something is urgent, and those get half.
 type pacer struct {
-	// running is locked during a reconcile, and protects the other fields. Those describe the last reconcile.
+	// The mutex running is locked during a reconcile. It protects the other fields, which describe the last reconcile.
 	running      sync.Mutex
 	lastSnapshot *snapshot.Snapshot
 	ended        time.Time
@@ -82,6 +82,7 @@ func sameSpecs[P client.Object](x, y []P) bool {
 // hasStartingBalancers reports whether a recently created load balancer is bound and still on its way to being ready.
 func (r *reconciliation) hasStartingBalancers() bool {
 	for balancer, health := range r.health {
+		// A problem marked Waiting is one that ends without a person's help.
 		starting := health == nil || health.Problem != nil && health.Problem.Waiting
 		isNew := balancer.Stored == nil || r.now.Sub(balancer.Stored.CreationTimestamp.Time) < startingPeriod
 		if starting && isNew && balancer.IsBound() {

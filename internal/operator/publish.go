@@ -13,7 +13,11 @@ import (
 	"github.com/berth-lb/berth/internal/feed"
 )
 
-// syncedCache is a cache that has listed every kind. since is when the first published snapshot of it was taken.
+// This file is the path from the cache to the feed, which every replica runs. Each snapshot of the cache becomes a
+// view, which adds the plan and the route tables. Each route table is then encoded as an edition, and published under
+// its load balancer's topic, which is the name by which the feed finds the table for a proxy.
+
+// syncedCache is a cache that has listed every kind. The field since is when its first published snapshot was taken.
 type syncedCache struct {
 	*cache.Cache
 	since time.Time

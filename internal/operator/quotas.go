@@ -18,8 +18,8 @@ func (o *Operator) watchQuotas(ctx context.Context, source *cache.Cache) {
 	}
 }
 
-// checkQuotas asks for a new view if the current ResourceQuotas would change the plan.
-// Most changes would not: a ResourceQuota changes whenever a pod of its namespace starts or ends.
+// checkQuotas asks the publisher to plan again if the current ResourceQuotas would change the plan. Most changes would
+// not: a ResourceQuota changes whenever a pod of its namespace starts or ends.
 func (o *Operator) checkQuotas(source *cache.Cache) {
 	v := o.view.Load()
 	if v != nil && !v.IsUnchangedByQuotas(source.Quotas()) {

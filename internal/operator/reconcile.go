@@ -22,6 +22,16 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
+// This file has the steps of one reconcile: Reconcile builds the plan with makePlan, and writes it with apply.
+//
+// The input is a view, which is a snapshot of the cluster with its route tables. In a plan.Balancer, Stored is the
+// LoadBalancer as it was read, Object is the desired LoadBalancer, and Serving describes what to run for its claim. A
+// LoadBalancer is bound while a claim or Service uses it, and is recycled (deleted) once its owner is gone.
+//
+// A reconcile removes two kinds of unwanted object. An orphan is a Kubernetes object that the operator created for a
+// load balancer and that is no longer needed. A pending cleanup is a remote provider that no longer serves a load
+// balancer, and may still have objects for it.
+
 // maxLoggedFailures is the most failures that the error of one reconcile lists.
 const maxLoggedFailures = 10
 
@@ -44,8 +54,9 @@ type leaderState struct {
 	faultEvents map[faultID]bool
 	// statusRetakenAt has the time at which each Ingress's status was last taken back from another controller.
 	statusRetakenAt map[objectref.Ref]time.Time
-	podsByNode      map[string]nodePods
-	// certificateDecisions is keyed by child name.
+	// podsByNode has the recent results of podsOn, by the node's name.
+	podsByNode map[string]nodePods
+	// certificateDecisions has the last decision on whether to replace each default certificate, by child name.
 	certificateDecisions map[string]cachedDecision
 	remotes              remotes
 	// warnedAt has the time at which warnThrottled last logged each message.
@@ -78,19 +89,21 @@ type reconciliation struct {
 	writer      *writer
 	state       *leaderState
 	credentials *credentials
-	// cacheAge is Operator.cacheAge.
+	// cacheAge returns how long this replica has been publishing from its current cache. See inReportGrace.
 	cacheAge func() time.Duration
 	// now is the time at which this reconcile began.
 	now time.Time
 
 	view *view
 	// plan is built from the view's input together with the speakers' reports, so it can differ from the view's own plan.
-	plan        plan.Plan
-	reports     podReports
+	plan    plan.Plan
+	reports podReports
+	// nodeRecords has what each node's speaker last reported, as the ConfigMap berth-nodes stores it.
 	nodeRecords map[string]nodes.Record
-	// missingSpeaker is true while the reports may still lack a running speaker, which has not reconnected yet.
-	missingSpeaker bool
-	existing       existingChildren
+	// awaitingSpeaker is true while a speaker that reported to the previous leader may still be reconnecting. The lack
+	// of its report then proves nothing.
+	awaitingSpeaker bool
+	existing        existingChildren
 	// hostDeploymentsByNode has the Deployments on the host network, including those that this reconcile creates.
 	hostDeploymentsByNode map[string][]*appsv1.Deployment
 	// hostDeploymentsByChild has the cached Deployments on the host network, by child name.
@@ -158,7 +171,7 @@ func (l *leader) newReconciliation() *reconciliation {
 		now:           time.Now(),
 	}
 	r.nodeRecords = r.readNodeRecords()
-	r.missingSpeaker = r.isAwaitingSpeaker()
+	r.awaitingSpeaker = r.isAwaitingSpeaker()
 	r.existing = indexChildren(r.view, r.options.namespace())
 	r.hostDeploymentsByNode, r.hostDeploymentsByChild = indexHostDeployments(r.view.Deployments)
 	r.faults = r.view.Routes.Faults
@@ -173,27 +186,35 @@ func joinFailures(failures []error) error {
 	return fmt.Errorf("%w\nand %d more", errors.Join(failures[:maxLoggedFailures]...), len(failures)-maxLoggedFailures)
 }
 
-// apply makes the cluster match the plan. The ledger is written first. If that write fails, another operator may have chosen the same
-// addresses, so apply skips every write that would show a newly chosen address.
+// apply makes the cluster match the plan. The ledger is written first. If that write fails, another operator may have
+// chosen the same addresses, so apply skips every write that would show a newly chosen address.
+//
+// syncBalancer and writeIngressStatuses run even then, because they use only addresses that were stored before this
+// plan. See plan.Balancer.Addresses.
 func (r *reconciliation) apply(ctx context.Context) {
 	ledgerStored := r.noteResult(r.storeLedger(ctx))
 	r.noteResult(r.storeHostRecord(ctx))
-	hasOrphans := r.deleteOrphans(ctx)
+	undeletedOrphans := r.deleteOrphans(ctx)
 	r.loadAuthorities(ctx)
 	for _, balancer := range r.plan.Balancers {
 		r.health[balancer] = r.syncBalancer(ctx, balancer)
-		awaitsOrphans := !balancer.IsBound() && hasOrphans[plan.ChildName(balancer.Object.Name)]
+		// An unbound LoadBalancer is left as it is until its orphans are deleted. A deleted claim waits for its
+		// LoadBalancer, so the claim does not disappear while its children remain.
+		awaitsOrphans := !balancer.IsBound() && undeletedOrphans[plan.ChildName(balancer.Object.Name)]
+		// DeferCreation means that another LoadBalancer still lists one of the new LoadBalancer's addresses.
 		if ledgerStored && !balancer.DeferCreation && !awaitsOrphans {
 			r.noteResult(r.storeBalancer(ctx, balancer))
 		}
 	}
-	bound, ingressesCleared := r.writeIngressStatuses(ctx)
-	routes := r.routesByClaim(bound)
+	ingressesByClaim, oldIngressAddressesRemoved := r.writeIngressStatuses(ctx)
+	routes := r.routesByClaim(ingressesByClaim)
 	for _, claim := range r.plan.Claims {
 		switch {
 		case claim.Gateway != nil: // The plan made this claim up for a Gateway, and it is never stored.
 		case claim.CanRemoveFinalizer:
-			if ingressesCleared {
+			// A deleted claim stays until Berth has removed its addresses from the status of the Ingresses that it no
+			// longer serves. Otherwise an Ingress could show an address after its claim is gone.
+			if oldIngressAddressesRemoved {
 				r.noteResult(r.writer.setFinalizer(ctx, claim.Stored.DeepCopy(), false))
 			}
 		case ledgerStored:
@@ -231,7 +252,8 @@ func (r *reconciliation) syncBalancer(ctx context.Context, balancer *plan.Balanc
 	}
 	if len(balancer.PendingCleanups) > 0 {
 		health = cmp.Or(health, &status.Health{})
-		health.Problem = r.removeLeftover(balancer)
+		// The cleanup's progress replaces any problem that was found above.
+		health.Problem = r.cleanUpOldProvider(balancer)
 	}
 	return health
 }
@@ -240,11 +262,13 @@ func (r *reconciliation) syncBalancer(ctx context.Context, balancer *plan.Balanc
 // from the API server and plans again.
 //
 // The cache can lag by a different amount for each kind. A claim that the cache has not seen yet looks like a deleted claim.
-// And with an outdated claim or class, what was just created at a remote provider looks like a leftover.
+// And with an outdated claim or class, what was just created at a remote provider looks like a pending cleanup.
 func (r *reconciliation) makePlan(ctx context.Context) error {
 	input := r.view.Input
+	// The plan must know which addresses a node may still answer for, so that it gives none of them to a new owner.
+	// Connected speakers report theirs. Those of disconnected speakers come from the stored node records.
 	input.StillAnswered = r.reports.heldAddresses
-	input.DisconnectedHolders = r.cutOffAddresses()
+	input.DisconnectedHolders = r.findDisconnectedHolders()
 	input.Now = r.now
 	r.plan = plan.Build(input)
 	destroys := slices.ContainsFunc(r.plan.Balancers, isBeingTornDown) ||
@@ -274,7 +298,8 @@ func (r *reconciliation) makePlan(ctx context.Context) error {
 	input.Claims = pointersTo(claims.Items)
 	input.Classes = pointersTo(classes.Items)
 	input.Services = resolve.UsersServices(pointersTo(services.Items), r.options.namespace())
-	// Services of other types come from the cache. The plan needs them for their external IPs.
+	// Services of other types come from the cache. The plan needs them for their external IPs. A Service that has just
+	// become type LoadBalancer is then in the input twice, with its old type and its new one.
 	for _, service := range r.view.Input.Services {
 		if service.Spec.Type != corev1.ServiceTypeLoadBalancer {
 			input.Services = append(input.Services, service)
@@ -292,6 +317,7 @@ func isBeingTornDown(balancer *plan.Balancer) bool {
 	if len(balancer.PendingCleanups) > 0 {
 		return true
 	}
+	// An unbound LoadBalancer whose stored phase is still Bound is being unbound by this plan.
 	return !balancer.IsBound() && (balancer.Recycle || balancer.Stored.Status.Phase == berthv1.PhaseBound)
 }
 

@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/operator/reports"
 )
 
+// Each speaker and proxy reports to only one operator replica, but every replica needs all reports. The relay copies
+// them between the replicas. storedreports.go has the fallback for when the replicas cannot reach each other.
+
 // runRelay shares the pods' reports among the replicas, until the context ends. It publishes this replica's reports on the feed,
 // and connects to every other replica's feed for theirs. So whichever replica becomes the leader already has all reports.
 func (o *Operator) runRelay(ctx context.Context) {
@@ -56,6 +59,8 @@ func (o *Operator) publishReports() {
 		o.Logger.Error("cannot encode the pods' reports for the other replicas", "error", err)
 		return
 	}
+	// The last argument is the cluster's revision. It is zero, because reports do not come from a snapshot of the
+	// cluster.
 	o.server.Publish(topicReports, edition, 0)
 }
 

@@ -23,6 +23,13 @@ import (
 	"github.com/berth-lb/berth/internal/routing/keyring"
 )
 
+// This file hands each load balancer of a remote provider (F5 or Google Cloud) to a background worker, so that a slow
+// provider never delays a reconcile. Each reconcile submits one job for the load balancer, and reads the outcome of the
+// job's last attempt.
+//
+// A driver is the client of one provider's API. A job's target is a hash of the provider's settings and credentials,
+// and its content identifies the rest of its input. A job counts as changed when either has changed.
+
 // defaultResync is how often a remote provider is synced while nothing changes, unless the class sets resyncSeconds.
 const defaultResync = 5 * time.Minute
 
@@ -32,7 +39,8 @@ type remotes struct {
 	// drivers has one driver for each combination of settings and credentials. Load balancers share a driver,
 	// so that the operator logs in only once and a device has only one writer.
 	drivers map[string]*lastUse[remote.Driver]
-	// keyrings has each load balancer's last good certificates. Only that load balancer's job uses the keyring.
+	// keyrings has each load balancer's last good certificates, by the load balancer's name. A job uses them in place
+	// of certificates that have become invalid. Only that load balancer's job uses the keyring.
 	keyrings map[string]*lastUse[*keyring.Keyring]
 }
 
@@ -71,6 +79,7 @@ func (r remotes) prune(reconcileStart time.Time) {
 // close stops all jobs, waits for them, and closes all drivers.
 func (r remotes) close() {
 	r.workers.Close()
+	// No driver was last used at the zero time, so this closes them all.
 	r.prune(time.Time{})
 }
 
@@ -101,26 +110,27 @@ func (r *reconciliation) driverFor(engine berthv1.Engine) (remote.Driver, string
 	return drivers[target].value, target, nil
 }
 
-// removeLeftover submits a job that removes a load balancer's objects from the first remote provider that no longer serves it.
-// It does not wait for the job, and returns a fault that describes the removal's progress.
-// Once the job has succeeded, it drops that provider from the LoadBalancer's desired status.
-func (r *reconciliation) removeLeftover(balancer *plan.Balancer) *fault.Fault {
+// cleanUpOldProvider submits a job for a load balancer's first pending cleanup. The job removes the load balancer's
+// objects from a remote provider that no longer serves it. cleanUpOldProvider does not wait for the job, and returns a
+// fault that describes the removal's progress. Once the job has succeeded, it drops that provider from
+// status.footprints, which lists the providers that may have such objects.
+func (r *reconciliation) cleanUpOldProvider(balancer *plan.Balancer) *fault.Fault {
 	name := balancer.Object.Name
-	leftover := balancer.PendingCleanups[0]
-	driver, target, err := r.driverFor(leftover.Engine)
+	oldProvider := balancer.PendingCleanups[0]
+	driver, target, err := r.driverFor(oldProvider.Engine)
 	if r.view.Input.Paused {
 		r.pauseRemote(name)
-		return status.Paused(leftover.Provider)
+		return status.Paused(oldProvider.Provider)
 	}
 	if err != nil {
 		r.pauseRemote(name)
-		return status.CleaningUp(name, leftover, err)
+		return status.CleaningUp(name, oldProvider, err)
 	}
 	job := worker.Job{
 		Target:  target,
 		Content: "remove",
 		Do: func(ctx context.Context) (remoteapi.Result, error) {
-			return remoteapi.Result{}, driver.Remove(ctx, remote.Owner(leftover.Engine, name))
+			return remoteapi.Result{}, driver.Remove(ctx, remote.Owner(oldProvider.Engine, name))
 		},
 	}
 	outcome := r.state.remotes.workers.Submit(name, job)
@@ -130,7 +140,7 @@ func (r *reconciliation) removeLeftover(balancer *plan.Balancer) *fault.Fault {
 	if outcome.Target != target {
 		outcome.Err = nil // The error came from other settings or credentials.
 	}
-	return status.CleaningUp(name, leftover, outcome.Err)
+	return status.CleaningUp(name, oldProvider, outcome.Err)
 }
 
 // pauseRemote replaces a load balancer's job with one that does nothing.
@@ -161,7 +171,7 @@ func (r *reconciliation) syncRemote(ctx context.Context, balancer *plan.Balancer
 	awaitsCertificate := r.ensureCertificate(ctx, balancer) != nil
 	table := r.remoteTableFor(balancer)
 	if len(balancer.PendingCleanups) > 0 {
-		return status.EvaluateRemote(observation) // A load balancer has one job at a time, and removeLeftover submits that job.
+		return status.EvaluateRemote(observation) // A load balancer has one job at a time, and the cleanup comes first.
 	}
 
 	driver, target, err := r.driverFor(provider.Engine)
@@ -177,11 +187,13 @@ func (r *reconciliation) syncRemote(ctx context.Context, balancer *plan.Balancer
 
 	desired := remote.Describe(balancer, table, r.view.Nodes, r.view.EndpointSlices)
 	outcome := r.state.remotes.workers.Submit(name, r.newSyncJob(driver, target, balancer, desired))
+	// An outcome for another target came from earlier settings or credentials, and is ignored.
 	if outcome.Target == target {
 		observation.Result = outcome.Result
 		observation.Err = outcome.Err
 		observation.Current = outcome.Current
 	}
+	// The provider now has only the current addresses, so any old addresses may go to other owners.
 	if observation.Current && observation.Err == nil {
 		balancer.ForgetOldAddresses()
 	}

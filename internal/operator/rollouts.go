@@ -12,13 +12,16 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
-// pauseRolloutAfter is how long kube-proxy gets to forward to a new proxy before the rollout is paused.
-// The delay saves most rollouts two writes of their Deployment.
-// It must leave enough time to pause the rollout before the new proxy's minReadySeconds have passed.
+// This file pauses the rollout of a load balancer's proxies while stopping an old proxy would cut off an address.
+// syncBehindService calls it just before it writes the proxies' Deployment.
+
+// pauseRolloutAfter is how long kube-proxy gets to forward to a new proxy before the rollout is paused. In most
+// rollouts kube-proxy is quicker, so the Deployment need not be written to pause and again to resume. The delay must
+// leave enough time to pause the rollout before the new proxy's minReadySeconds have passed.
 const pauseRolloutAfter = 500 * time.Millisecond
 
 // pauseRolloutIfNeeded changes the wanted Deployment so that Kubernetes keeps an old proxy for as long as an address depends on it.
-// It must be called after the EndpointSlices are written.
+// It must be called after the EndpointSlices are written, because the wait for kube-proxy counts from that write.
 func (r *reconciliation) pauseRolloutIfNeeded(wanted children.Children, observation status.Observation) {
 	if r.rolloutAwaitsSpeaker(observation) || r.rolloutAwaitsKubeProxy(wanted, observation) {
 		wanted.BlockRollout()
@@ -53,6 +56,7 @@ func (r *reconciliation) rolloutAwaitsSpeaker(observation status.Observation) bo
 	}
 	return slices.ContainsFunc(r.view.Pods, func(pod *corev1.Pod) bool {
 		_, connected := r.reports.byPod[pod.Name]
+		// With false for "has acknowledged a route table", Serves goes only by the readiness of the pod's containers.
 		isRunningSpeaker := pod.Spec.ServiceAccountName == speakerAccount && pod.DeletionTimestamp == nil && children.Serves(pod, false)
 		if !isRunningSpeaker || connected {
 			return false
@@ -69,7 +73,8 @@ func (r *reconciliation) rolloutAwaitsSpeaker(observation status.Observation) bo
 // A proxy that is waiting to be replaced may use an older version of the feed, which this operator refuses.
 // So such a proxy is left out while it is disconnected, unless the API server has lost contact with its node too.
 func (r *reconciliation) expectedToReport(child string) []*corev1.Pod {
-	behindService := r.existingDeployment(child)
+	// Proxies behind a Service share one Deployment. On the host network, each node has a Deployment of its own.
+	serviceDeployment := r.existingDeployment(child)
 	isOwnRollout := func(live *appsv1.Deployment) bool {
 		return live.Labels[berthv1.LabelLoadBalancer] == child && r.isReplacingProxies(live)
 	}
@@ -79,7 +84,7 @@ func (r *reconciliation) expectedToReport(child string) []*corev1.Pod {
 		if connected || r.isNodeUnreachable(node) {
 			return false
 		}
-		return r.isReplacingProxies(behindService) || slices.ContainsFunc(r.hostDeploymentsByNode[node], isOwnRollout)
+		return r.isReplacingProxies(serviceDeployment) || slices.ContainsFunc(r.hostDeploymentsByNode[node], isOwnRollout)
 	})
 }
 

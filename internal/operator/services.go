@@ -17,8 +17,8 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
-// writeServiceStatuses writes the status of the Services that Berth serves, and removes what Berth wrote from any other Service.
-// Services get no finalizer. A LoadBalancer that was bound to a Service is recycled once the Service is gone.
+// writeServiceStatuses writes the status of the Services that Berth serves, and removes what Berth wrote from any other
+// Service. Services get no finalizer. The LoadBalancer of a Service is deleted after the Service is gone.
 func (r *reconciliation) writeServiceStatuses(ctx context.Context) {
 	served := map[types.NamespacedName]bool{}
 	for _, service := range r.plan.Services {

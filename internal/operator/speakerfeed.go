@@ -13,8 +13,12 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// arbitrationInterval is the least time between two runs of the arbiter.
-// It batches reports, and is short enough that a decision is renewed on time.
+// Two nodes that miss each other's heartbeats can both hold one address. The operator then acts as an arbiter: it sends
+// the speakers a decision, which names the node that keeps the address and the nodes that must yield (release) it. A
+// decision expires unless it is renewed, so that a failover never needs the operator.
+
+// arbitrationInterval is the least time between two rounds of runArbiter. It batches reports, and is short enough that
+// a decision is renewed on time.
 const arbitrationInterval = speakerapi.DecisionRenewal / 4
 
 // speakerFeed publishes the speakers' document, which combines two inputs that change independently.

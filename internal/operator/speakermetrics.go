@@ -49,6 +49,7 @@ func (e emitter) emitSpeakers(pods []*corev1.Pod, entries map[string]reports.Ent
 }
 
 // emitAddressCounts emits how many addresses each node holds, and how many it cannot serve because of each obstacle.
+// An obstacle is a reason why a node is not eligible, such as a link that is down.
 func (e emitter) emitAddressCounts(byNode map[string]speakerapi.Report) {
 	held := e.gauge("berth_speaker_addresses_held", "Addresses that a node answers for.", "node")
 	obstructed := e.gauge("berth_speaker_addresses_obstructed", "Addresses that a node may hold but cannot serve.", "node", "obstacle")

@@ -15,6 +15,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file turns a view (a snapshot of the cluster with its plan) into the speakers' config. To offer an address to a
+// node is to list that node as one that may hold the address. The speakers then choose the holder among themselves.
+
 // speakerConfig returns the speakers' config, which lists the nodes that may hold each address.
 // It ignores a Node's Ready condition, because the speakers decide among themselves whether a node can serve.
 func (v *view) speakerConfig(cluster speakerapi.Cluster) speakerapi.Config {
@@ -37,6 +40,7 @@ func (v *view) speakerConfig(cluster speakerapi.Cluster) speakerapi.Config {
 			if balancer.Claim != nil {
 				v.offerToProxyNodes(&entry, address)
 			} else {
+				// The first Service owns the address, and any others share it.
 				service := balancer.Services[0]
 				v.offerToServiceNodes(&entry, address, service.Stored, endpointNodes[service.Key()])
 				// With externalTrafficPolicy Local, cordons need no handling: a drain evicts the pods, and the address follows them.
@@ -67,7 +71,7 @@ func (v *view) offerToProxyNodes(entry *speakerapi.Address, address plan.Address
 		}
 		entry.Nodes = append(entry.Nodes, node.Name)
 		ips := children.IPs(pod)
-		if len(ips) > 0 && !isListedAtOldIP(ips, v.listedAt[pod.Name]) {
+		if len(ips) > 0 && !isListedAtOldIP(ips, v.endpointSliceIPs[pod.Name]) {
 			entry.Proxies = append(entry.Proxies, speakerapi.Proxy{
 				Node:     node.Name,
 				Admin:    netip.AddrPortFrom(ips[0], routing.AdminPort),
@@ -78,15 +82,15 @@ func (v *view) offerToProxyNodes(entry *speakerapi.Address, address plan.Address
 }
 
 // isListedAtOldIP reports whether an EndpointSlice lists a pod at an IP that the pod no longer has, as after its node restarts.
-// kube-proxy still sends clients to that IP, which may now be another team's pod. Its health check does not show the problem.
+// kube-proxy still sends clients to that IP, which may now be another team's pod. kube-proxy's health check does not show the problem.
 func isListedAtOldIP(ips []netip.Addr, listed []string) bool {
 	return slices.ContainsFunc(listed, func(address string) bool {
 		return !slices.ContainsFunc(ips, func(ip netip.Addr) bool { return ip.String() == address })
 	})
 }
 
-// offerToServiceNodes offers a Service's address to the nodes that can forward to its pods.
-// With externalTrafficPolicy Local, those are only the endpointNodes, which run one of the pods.
+// offerToServiceNodes offers a Service's address to the nodes that can forward to its pods. With externalTrafficPolicy
+// Local, only the nodes that run one of the pods can. endpointNodes lists those nodes.
 func (v *view) offerToServiceNodes(entry *speakerapi.Address, address plan.Address, service *corev1.Service, endpointNodes []string) {
 	local := service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 	entry.HealthCheckPort = uint16(service.Spec.HealthCheckNodePort)

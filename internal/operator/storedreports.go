@@ -20,7 +20,7 @@ import (
 
 // Replicas normally relay reports to each other over the pod network (see relay.go). This file is the fallback for when a replica
 // cannot reach the leader that way. Both still reach the API server, so they exchange reports through the ConfigMap berth-reports.
-// No pod has to move to another replica, and the lease stays where it is.
+// No pod has to move to another replica, and the leader stays the same.
 
 const (
 	// relayOutageAfter is how long the relay must be broken before reports are stored. It is longer than the pause before a redial,
@@ -29,7 +29,7 @@ const (
 	// storeInterval is the least time between two writes of one replica.
 	storeInterval = time.Second
 	// readInterval is how often the ConfigMap is read from the cache. It is shorter than storeInterval, so that no write is missed.
-	// A decision between two holders expires unless the winner's reports keep confirming it.
+	// Missed reports matter when two nodes hold one address: the operator's choice expires unless the winner keeps confirming it.
 	readInterval = storeInterval / 4
 )
 
@@ -78,7 +78,7 @@ func (r *relayOutages) lasting() []string {
 // The leader deletes the ConfigMap once no other replica writes to it. While the relay works, this function makes no API call.
 func (o *Operator) syncStoredReports(ctx context.Context) {
 	reader := reports.NewStoredReader(o.reports)
-	var warnedAt, actedAt time.Time
+	var warnedAt, lastTurnAt time.Time
 	warnThrottled := func(message string, details ...any) {
 		if time.Since(warnedAt) > 30*time.Second && ctx.Err() == nil {
 			warnedAt = time.Now()
@@ -93,10 +93,10 @@ func (o *Operator) syncStoredReports(ctx context.Context) {
 			delete(others, o.Name)
 		}
 		othersAreWriting := reader.Read(others, time.Now())
-		if o.syncedCache.Load() == nil || time.Since(actedAt) < storeInterval {
+		if o.syncedCache.Load() == nil || time.Since(lastTurnAt) < storeInterval {
 			continue
 		}
-		actedAt = time.Now()
+		lastTurnAt = time.Now()
 		callCtx, cancel := context.WithTimeout(ctx, apiCallTimeout)
 		switch {
 		case !o.leading.Load():

@@ -20,13 +20,15 @@ type view struct {
 	resolve.Resolution
 	ledger storedLedger
 	nodes  map[string]*corev1.Node
-	// proxyPods has each load balancer's proxies that have not ended, by child name. Each list is sorted by the pod's name.
+	// proxyPods has each load balancer's proxies that have not ended, by child name (see plan.ChildName). Each list is
+	// sorted by the pod's name.
 	proxyPods map[string][]*corev1.Pod
 	// ownServices has the Services of Berth's namespace, by name.
 	ownServices map[string]*corev1.Service
-	// listedAt has the IPs at which the EndpointSlices of Berth's namespace list each pod, by the pod's name.
-	listedAt map[string][]string
-	// digests has the digest of each published route table, by topic. A proxy that reports this digest is up to date.
+	// endpointSliceIPs has the IPs that the EndpointSlices of Berth's namespace list for each pod, by the pod's name.
+	endpointSliceIPs map[string][]string
+	// digests has the hash of each published route table, by its topic on the feed (see proxyTopic). A proxy that
+	// reports this hash is up to date. Operator.publish fills the map, so it is nil in the result of build.
 	digests map[string]string
 }
 
@@ -41,17 +43,18 @@ func newViewBuilder(namespace string) *viewBuilder {
 	return &viewBuilder{namespace: namespace, resolver: resolve.NewResolver(namespace)}
 }
 
+// build returns the view of a snapshot. It decodes the ledger again only if the ledger's ConfigMap has changed.
 func (b *viewBuilder) build(snap *snapshot.Snapshot, now time.Time) *view {
 	if findByName(snap.ConfigMaps, ledgerName) != b.ledger.object {
 		b.ledger = readLedger(snap.ConfigMaps)
 	}
 	v := &view{
-		Snapshot:    snap,
-		ledger:      b.ledger,
-		nodes:       map[string]*corev1.Node{},
-		proxyPods:   map[string][]*corev1.Pod{},
-		ownServices: map[string]*corev1.Service{},
-		listedAt:    map[string][]string{},
+		Snapshot:         snap,
+		ledger:           b.ledger,
+		nodes:            map[string]*corev1.Node{},
+		proxyPods:        map[string][]*corev1.Pod{},
+		ownServices:      map[string]*corev1.Service{},
+		endpointSliceIPs: map[string][]string{},
 	}
 	for _, node := range snap.Nodes {
 		v.nodes[node.Name] = node
@@ -73,7 +76,7 @@ func (b *viewBuilder) build(snap *snapshot.Snapshot, now time.Time) *view {
 		}
 		for _, endpoint := range slice.Endpoints {
 			if pod := endpoint.TargetRef; pod != nil {
-				v.listedAt[pod.Name] = append(v.listedAt[pod.Name], endpoint.Addresses...)
+				v.endpointSliceIPs[pod.Name] = append(v.endpointSliceIPs[pod.Name], endpoint.Addresses...)
 			}
 		}
 	}

@@ -21,6 +21,8 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
+// This file has the writer, through which a reconcile changes Kubernetes objects.
+
 const (
 	// cacheLag is how long the cache may take to show a write. For that long, a write based on an older version of the object is skipped.
 	cacheLag     = 2 * time.Second
@@ -42,6 +44,7 @@ type writer struct {
 	timeInRequests time.Duration
 }
 
+// lastWrite records this leader's latest write of one object.
 type lastWrite struct {
 	// version is the object's resource version after the write. It is empty after a delete.
 	version string

@@ -11,6 +11,9 @@ import (
 	"github.com/berth-lb/berth/internal/feed"
 )
 
+// `berth rotate-keys` moves to the next stage of a rotation only when every pod has loaded the current stage's keys.
+// This file finds the pods that have not. Pods report fingerprints, which are hashes of their keys.
+
 // ReportPath is the URL path at which an operator's metrics port serves its Report.
 const ReportPath = "/keys"
 
@@ -101,6 +104,7 @@ func (e Observation) Waits(ring Ring) []Wait {
 			hasSpeaker[pod.Spec.NodeName] = true
 			cause = e.receiverCause(pod.Name, want)
 		case component == "proxy" && isRunning(pod):
+			// A proxy gets no heartbeat key.
 			cause = e.receiverCause(pod.Name, feed.Keys{Certificates: want.Certificates, Tokens: want.Tokens})
 		}
 		if cause != "" {
@@ -137,6 +141,7 @@ func (e Observation) receiverCause(pod string, want feed.Keys) Cause {
 		loaded, connected := report.Pods[pod]
 		switch {
 		case !connected:
+		// Certificates reach a pod through a mounted ConfigMap, and the other keys through the feed.
 		case loaded.Certificates != want.Certificates:
 			return CauseKubelet
 		case loaded != want:

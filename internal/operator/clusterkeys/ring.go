@@ -1,6 +1,9 @@
 // Package clusterkeys defines the keys in the Secret berth-feed, and the rules for rotating them. It does no I/O.
 // The operator uses it to read the Secret, and `berth rotate-keys` uses it to step through a rotation.
 //
+// A set is one generation of keys. A ring is the Secret's whole content, which has two sets during a rotation.
+// A rotation passes through stages, and moves on only when every pod has reported the fingerprints (hashes) of its keys.
+//
 // Start with Ring in ring.go. The file progress.go finds the pods that have not loaded a stage's keys yet.
 package clusterkeys
 
@@ -19,8 +22,8 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
-// These are the keys of the Secret's data. The set in use has no prefix at any stage, so that older releases can read it too.
-// The set that is accepted but not in use has otherPrefix.
+// These are the names of the entries in the Secret's data. The entries of the set in use have no prefix at any stage,
+// so that older releases can read them too. Those of the set that is accepted but not in use start with otherPrefix.
 const (
 	entryCertificate = "tls.crt"
 	entryPrivateKey  = "tls.key"

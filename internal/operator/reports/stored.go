@@ -10,6 +10,9 @@ import (
 	"time"
 )
 
+// When a replica cannot reach the leader's pod, the replicas exchange their pods' reports through a ConfigMap. This
+// file encodes and reads that ConfigMap's values. Package operator makes the API calls.
+
 const (
 	// ConfigMapName is the name of the ConfigMap through which replicas exchange reports while one of them cannot reach the leader.
 	// Each replica's key is the name of its pod.
@@ -17,7 +20,8 @@ const (
 	// storedTTL is how long a replica's stored reports count after they last changed. A running replica rewrites them every second.
 	storedTTL = 3 * time.Second
 	// maxPacked limits how many bytes one replica writes to etcd each second.
-	maxPacked   = 256 << 10
+	maxPacked = 256 << 10
+	// maxUnpacked limits the memory that decompressing one value can take.
 	maxUnpacked = 64 << 20
 )
 
@@ -104,5 +108,6 @@ func (r *StoredReader) Read(values map[string][]byte, now time.Time) (live bool)
 	return live
 }
 
-// storedSource returns the name under which the tracker keeps a replica's stored reports, apart from its directly relayed ones.
+// storedSource returns the name under which the tracker keeps a replica's reports from the ConfigMap. The name differs
+// from the one for that replica's directly relayed reports, so that neither replaces the other.
 func storedSource(replica string) string { return ConfigMapName + "/" + replica }

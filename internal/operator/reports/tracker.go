@@ -1,6 +1,9 @@
 // Package reports keeps the latest report of every speaker and proxy, whichever operator replica the pod is connected to.
 // Package operator fills it from the feed and from the other replicas, and reads it to write status and metrics.
 //
+// A report is the state that a pod sends on the feed. A session is one connection to the feed. A relayed report is one
+// that another replica has passed on. Of two reports from one pod, the one with the higher Stamp is newer.
+//
 // Start with Tracker in tracker.go. The file stored.go passes reports through a ConfigMap when replicas cannot reach each other.
 package reports
 
@@ -127,7 +130,7 @@ func (t *Tracker) All() map[string]Entry {
 	return latest
 }
 
-// keepLatest stores an entry if it is newer than the entry that latest has for the same pod.
+// keepLatest stores an entry in the map, unless the map has an entry for the same pod that is at least as new.
 func keepLatest(latest map[string]Entry, entry Entry) {
 	if entry.Report.Stamp > latest[entry.From.Pod].Report.Stamp {
 		latest[entry.From.Pod] = entry
