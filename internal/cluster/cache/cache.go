@@ -61,7 +61,8 @@ type Cache struct {
 	changeCount uint64
 	// referenceCounts has the number of times that the cached objects make each reference.
 	referenceCounts map[reference]int
-	// defaultNames has those references that are a default, which has a name and no namespace.
+	// defaultNames has the references that come from a default of a class or shared claim. Each has a name and no
+	// namespace.
 	defaultNames map[reference]bool
 	// onReference has one function for each on-demand kind. It is called with the name of an object that may now be referenced.
 	// An empty namespace means every namespace.
@@ -216,8 +217,8 @@ func watchKind[T any, P Object[T]](
 	reflector.RunWithContext(ctx)
 }
 
-// addKind adds a kind to the cache, and returns its store. scope selects the objects to watch.
-// field returns the field of a snapshot that gets those objects.
+// addKind adds a kind to the cache, and returns its store. The parameter scope selects the objects to watch. The
+// function field returns the field of a snapshot that gets those objects.
 func addKind[T any, P Object[T]](
 	c *Cache, emptyList client.ObjectList, scope client.ListOptions, field func(*snapshot.Snapshot) *[]P,
 ) *store[T, P] {
@@ -253,7 +254,7 @@ func listInto[P client.Object](ctx context.Context, c *Cache, emptyList client.O
 	})
 }
 
-// isUnsupportedKind reports whether a request failed because the cluster is too old to have the kind. Only ServiceCIDR is that new.
+// isUnsupportedKind reports whether a request failed because the cluster is too old to have the kind. Only ServiceCIDR may be missing.
 func isUnsupportedKind(list client.ObjectList, err error) bool {
 	_, optional := list.(*networkingv1.ServiceCIDRList)
 	return optional && meta.IsNoMatchError(err)

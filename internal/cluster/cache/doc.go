@@ -3,6 +3,14 @@
 //
 // The cache never changes an object that a snapshot has. So a caller can find the changed objects by comparing pointers.
 //
+// The package uses these terms:
+//
+//   - A snapshot is every cached object at one moment. A store has the cached objects of one kind.
+//   - To trim an object is to remove the fields that Berth never reads.
+//   - Secrets and ConfigMaps are kept on demand: the cache keeps only an object's name until another object refers to
+//     it.
+//   - A fetch is the request that reads such an object once a reference to it has appeared.
+//
 // Start with New in cache.go, which lists the watched kinds.
 //
 //   - store.go keeps the objects of one kind.

@@ -23,6 +23,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
+// The CRDs of Gateway API may be installed or removed at any time. So the cache polls for each of its kinds until the
+// API server serves that kind, watches it while it is installed, and then polls again.
+
 const (
 	// A kind that is not served is polled with a growing interval.
 	// The interval starts short, because the API server serves a kind very soon after its CRD is created.
@@ -119,8 +122,12 @@ func addOptionalKind[T any, P Object[T]](c *Cache, plural string, emptyList clie
 				watching.Store(false)
 				s.clear()
 				interval = minCRDPollInterval
+			// The kind counts as not installed if it was missing before and is still not served, if its CRD seems too
+			// old to have version v1, or if its CRD does not exist.
 			case notServed && missing.Load(), unservedTooLong && !essential, IsNotInstalled(ctx, c.api, plural, err):
 				missing.Store(true)
+			// The kind may have objects, but the operator lacks the right to list them, or an essential kind is not
+			// served.
 			case apierrors.IsForbidden(err), unservedTooLong:
 				unreadable.Store(true)
 				if c.servesGateways() {
@@ -145,8 +152,8 @@ func addOptionalKind[T any, P Object[T]](c *Cache, plural string, emptyList clie
 			if watching.Load() {
 				return s.isListed()
 			}
-			// While Berth serves a Gateway, the cache does not sync without an unreadable kind.
-			// Otherwise the Gateway's address and routes would disappear from the feed.
+			// While Berth serves a Gateway, an unreadable kind keeps the cache from syncing. Otherwise the Gateway's
+			// address and routes would disappear from the feed.
 			return missing.Load() || unreadable.Load() && !c.servesGateways()
 		},
 		fill: func(snap *snapshot.Snapshot) { s.shareWith(snap, field(snap)) },

@@ -25,6 +25,7 @@ const (
 	fetchTimeout    = 5 * time.Second
 	fetchRetryDelay = 250 * time.Millisecond
 	// One namespace may use only some of the fetchers, so that it cannot keep the other namespaces waiting.
+	// A fetcher is a goroutine that sends one request at a time.
 	maxFetchers             = 8
 	maxFetchersPerNamespace = 2
 )
@@ -165,8 +166,8 @@ func (s *store[T, P]) runFetchers(ctx context.Context, fetch func(types.Namespac
 
 // takeNextFetch marks a queued fetch as in flight and returns it. It returns nil if no fetch can start now.
 //
-// It prefers the fetch with the fewest attempts, and among those the newest.
-// So a single new reference does not wait behind a default that needs a fetch in many namespaces.
+// It prefers the fetch with the fewest attempts, and among those the newest. So a single new reference does not wait
+// behind a class's default Secret, which may need a fetch in many namespaces.
 func (s *store[T, P]) takeNextFetch() (next *pendingFetch) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -14,11 +14,18 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
-// reference is one thing that an object tells the cache about which Secrets and ConfigMaps are needed.
+// The cache keeps the data of a Secret or ConfigMap only while some other object may refer to it. This file finds and
+// counts those references.
+
+// reference is one thing that an object tells the cache about which Secrets and ConfigMaps are needed. There are three
+// sorts:
 //
-// Most references name one object exactly. A default in a class or a shared claim has only a name, and applies in many namespaces.
-// The remaining types are facts that decide which namespaces those are. isReferenced combines the three.
-// A reference does not record whether it means a Secret or a ConfigMap, so both are kept.
+//   - An exact reference names one object by namespace and name.
+//   - A default, in a class or a shared claim, has only a name and applies in many namespaces.
+//   - A fact, such as "this namespace has an Ingress", decides in which namespaces a default applies.
+//
+// isReferenced combines the three. A reference does not record whether it means a Secret or a ConfigMap, so both are
+// kept.
 type reference struct {
 	refType         referenceType
 	namespace, name string
@@ -217,7 +224,8 @@ func (r *referenceList) addLoadBalancer(balancer *berthv1.LoadBalancer) {
 	if settings == nil {
 		return
 	}
-	// A LoadBalancer has no namespace, so names are looked up in its owner's.
+	// A LoadBalancer has no namespace, so names are looked up in its owner's namespace. Status.Owner has the form
+	// NAMESPACE/NAME.
 	r.namespace, _, _ = strings.Cut(balancer.Status.Owner, "/")
 	if owner := balancer.Spec.ClaimRef; owner != nil {
 		r.namespace = owner.Namespace

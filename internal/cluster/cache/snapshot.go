@@ -8,6 +8,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
+// This file hands out snapshots of the cached objects. The cache reads a Secret or ConfigMap only once another object
+// refers to it. That read is a fetch, and a snapshot waits briefly for the fetches that it needs.
+
 // maxFetchWait is how long a snapshot waits for one fetch. After that, the snapshot shows the object with no data.
 // A reference to the object then counts as broken and not as missing. So a route whose access rule needs the object is closed,
 // and proxies keep the last good certificate from it.
@@ -62,12 +65,14 @@ func (c *Cache) Snapshot() *snapshot.Snapshot {
 		c.lastSnapshot.RouteConfigMaps = current.objects.RouteConfigMaps
 		c.waiting = nil
 	}
+	// The current objects are handed out if there is no earlier snapshot to return, or no fetch to wait for.
 	if c.lastSnapshot == nil || current.remainingWait() == 0 {
 		c.lastSnapshot = current.objects
 		c.waiting = nil
 		return c.lastSnapshot
 	}
 
+	// Only one snapshot waits at a time. The timer makes the caller ask again when that wait is over.
 	if c.waiting == nil {
 		c.waiting = current
 	}

@@ -18,6 +18,10 @@ import (
 	"github.com/berth-lb/berth/internal/control/snapshot"
 )
 
+// This file keeps the cached objects of one kind. A kind that is kept on demand (Secrets and ConfigMaps) stores only
+// the name of an object that nothing refers to. When a reference appears, a fetch reads the object, and the next
+// snapshot waits for that fetch.
+
 // store keeps the objects of one kind. A client-go reflector fills it through the exported methods. The cache's lock protects it.
 //
 // The order of the objects changes as little as possible. A new object goes last, an updated object keeps its position,
@@ -162,7 +166,7 @@ func (*store[T, P]) Resync() error { return nil }
 // UpdateResourceVersion records the resource version of a watch bookmark.
 func (s *store[T, P]) UpdateResourceVersion(version string) { s.editAtVersion(version, func() {}) }
 
-// editAtVersion is like edit, and also records the resource version of the change.
+// editAtVersion is like store.edit, and also records the resource version of the change.
 func (s *store[T, P]) editAtVersion(version string, edit func()) {
 	s.edit(func() {
 		edit()
@@ -236,6 +240,7 @@ func (s *store[T, P]) isSame(stored, received P) bool {
 	if !s.isReadOnly(received) {
 		return version == stored.GetResourceVersion() && received.GetUID() == stored.GetUID()
 	}
+	// The versions are made equal for the comparison, so that only the content counts.
 	received.SetResourceVersion(stored.GetResourceVersion())
 	defer received.SetResourceVersion(version)
 	return reflect.DeepEqual(stored, received)

@@ -30,7 +30,8 @@ func (c *Cache) trim(object client.Object) {
 		if i := slices.IndexFunc(object.GetManagedFields(), ownsAddresses); i >= 0 {
 			managed = append(managed, object.GetManagedFields()[i])
 		}
-		// A load balancer's own Service keeps this annotation, because the operator writes the whole object back.
+		// kubectl's last-applied annotation is dropped, except from a load balancer's own Service. The operator writes
+		// that whole object back, and would otherwise delete the annotation.
 		if object.GetLabels()[berthv1.LabelLoadBalancer] == "" {
 			delete(object.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
 		}
@@ -66,6 +67,8 @@ func (c *Cache) trim(object client.Object) {
 		typed.Status.VolumesInUse = nil
 		typed.Status.VolumesAttached = nil
 		for i := range typed.Status.Conditions {
+			// This time changes with each status update of the kubelet, which would otherwise count as a change of the
+			// Node.
 			typed.Status.Conditions[i].LastHeartbeatTime = metav1.Time{}
 		}
 	}
@@ -108,6 +111,7 @@ func (c *Cache) isReadOnly(object client.Object) bool {
 // From its own namespace it also needs the remote providers' credentials and the metrics token.
 func (c *Cache) needsSecretKey(namespace, key string, value []byte) bool {
 	switch key {
+	// "ca.crl" is a list of revoked client certificates, and "auth" is an htpasswd file for basic auth.
 	case corev1.TLSCertKey, corev1.TLSPrivateKeyKey, berthv1.CAKey, "ca.crl", "auth":
 		return true
 	case berthv1.UsernameKey, berthv1.PasswordKey, berthv1.ServiceAccountKeyKey, adminauth.SecretKey:
@@ -115,7 +119,8 @@ func (c *Cache) needsSecretKey(namespace, key string, value []byte) bool {
 			return true
 		}
 	}
-	// In a Secret of type auth-map, each key is a user's name. So such an entry can be recognised only by its value.
+	// With the annotation value auth-map for basic auth, each key of a Secret is a user's name. So such an entry can be
+	// recognised only by its value, which is short and starts with the prefix of a password hash scheme.
 	schemes := []string{"$apr1$", "$1$", "$2a$", "$2b$", "$2y$", "$5$", "$6$", "{SHA}", "{SSHA}", "{PLAIN}"}
 	return len(value) < 256 && slices.ContainsFunc(schemes, func(scheme string) bool {
 		return bytes.HasPrefix(bytes.TrimSpace(value), []byte(scheme))

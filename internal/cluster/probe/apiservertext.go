@@ -22,6 +22,7 @@ func pathError(err error) error {
 	)
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	switch {
+	// The error is not an answer from the API server. It may be the timeout of send, for example.
 	case !answered:
 		return err
 	case strings.Contains(status.ErrStatus.Message, unreachable), strings.Contains(status.ErrStatus.Message, notDialled):

@@ -137,6 +137,7 @@ func explainProxyStatus(err, tokenErr error) error {
 
 // metricsToken reads the metrics token from its Secret, and remembers the result.
 // An error matters only if a proxy then asks for the token, which proxies of older releases do not.
+// The metrics token is the credential for the admin ports of Berth's pods.
 func (p *Prober) metricsToken(ctx context.Context, namespace string) (string, error) {
 	p.readToken.Do(func() {
 		ctx, cancel := context.WithTimeout(ctx, hopTimeout)
