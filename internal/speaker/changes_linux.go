@@ -9,6 +9,9 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/heartbeat"
 )
 
+// This file runs at the start of each round of the loop, and takes in what other goroutines have left in the inbox. A
+// peer is another node that may hold one of this node's addresses. A sibling is a second speaker on this node.
+
 // applyChanges takes in a new config, new interfaces and new check results. If anything has changed, it assesses every
 // address again and gives the results to the election.
 func (l *loop) applyChanges() error {

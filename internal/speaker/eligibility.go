@@ -12,6 +12,13 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
+// This file decides from the node's own checks whether it can serve an address. An obstacle is a reason why it cannot.
+// A check's result is not Known while the check has no definite answer. The node then does not take the address, but a
+// holder keeps it.
+//
+// The rules are kube-proxy's forwarding rules, and a trace sends a packet through them to see where they lead. A reach
+// score says how many of the backends the node can connect to.
+
 // eligibility is the result of this node's own checks for one address.
 type eligibility struct {
 	election.Evidence
@@ -19,9 +26,10 @@ type eligibility struct {
 	iface layer2.Interface
 	// detail explains Evidence.Reason to a person.
 	detail string
-	// cutOff is true if none of the backends that this node checks answers.
-	cutOff bool
-	// awaitsRules is true if the address was withheld from kube-proxy, and no trace has found its rules since.
+	// reachesNoBackend is true if none of the backends that this node checks answers.
+	reachesNoBackend bool
+	// awaitsRules is true if the operator has kept the address out of its Service's status, and no trace has found
+	// kube-proxy's rules for it since.
 	awaitsRules bool
 	// rulesBehind is true while kube-proxy has not caught up with a change of this node's proxies.
 	rulesBehind bool
@@ -78,11 +86,11 @@ func (n localNode) assess(address netip.Addr, spec speakerapi.Address, lastInter
 			return e.withObstacle(election.NoProxy, proxy.Problem)
 		}
 		e.Reach = proxy.Reach.Score
-		e.cutOff = proxy.Reach.CutOff
+		e.reachesNoBackend = proxy.Reach.CutOff
 	}
 	if service, checked := n.services[address]; checked {
 		e.Reach = service.Pods.Score
-		e.cutOff = service.Pods.CutOff
+		e.reachesNoBackend = service.Pods.CutOff
 		e.IsService = true
 		e.PeerCheck = service.Peer
 	}

@@ -30,7 +30,8 @@ func newInbox() (*inbox, error) {
 	return &inbox{eventFD: eventFD}, nil
 }
 
-// wake ends the loop's sleep. The write can fail only if a wake-up is already pending.
+// wake ends the loop's sleep, by adding to the eventfd's 8-byte counter. The write can fail only if a wake-up is
+// already pending.
 func (in *inbox) wake() { _, _ = unix.Write(in.eventFD, []byte{1, 0, 0, 0, 0, 0, 0, 0}) }
 
 // clearWake consumes the pending wake-ups, so that the next poll can sleep.

@@ -10,6 +10,10 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
+// Without kube-proxy, as with `berth run`, the holder must add each address to an interface so that its kernel accepts
+// the traffic. This file does that. A lease is such an address with its lifetime. A peer is another node that may hold
+// the same address.
+
 const (
 	// sharedLease is the lifetime of an assigned address if the speaker has peers. After a speaker is killed, its
 	// kernel answers for the address until the lease ends, and no peer takes the address before that. So the lease is
@@ -22,8 +26,9 @@ const (
 // leases tracks the addresses that this speaker has added to interfaces, with Options.AssignAddresses. Each address has
 // a short lifetime, so the kernel removes it if the speaker dies.
 type leases struct {
-	interfaceOf map[netip.Addr]layer2.Interface
-	renewAt     time.Duration
+	interfaceByAddress map[netip.Addr]layer2.Interface
+	// renewAt is when all leases must be renewed, in the time of loop.now.
+	renewAt time.Duration
 	// leaving is true once the speaker is stopping. An address that is handed over then stays on its interface until
 	// the speaker exits.
 	leaving bool
@@ -32,7 +37,7 @@ type leases struct {
 // renewSoonIfMissing makes the next step renew all leases if an address is missing from its interface. A network
 // manager that restarts can remove addresses.
 func (ls *leases) renewSoonIfMissing(all layer2.Interfaces) {
-	for address, iface := range ls.interfaceOf {
+	for address, iface := range ls.interfaceByAddress {
 		if current, _ := all.ByName(iface.Name); !current.HasLease(address) {
 			ls.renewAt = 0
 		}
@@ -41,24 +46,25 @@ func (ls *leases) renewSoonIfMissing(all layer2.Interfaces) {
 
 // release removes an address from its interface.
 func (ls *leases) release(address netip.Addr, log *slog.Logger) {
-	if err := layer2.Unassign(ls.interfaceOf[address], address); err != nil {
+	if err := layer2.Unassign(ls.interfaceByAddress[address], address); err != nil {
 		log.Warn("cannot remove an address from its interface; it will expire within seconds", "error", err)
 	}
-	delete(ls.interfaceOf, address)
+	delete(ls.interfaceByAddress, address)
 }
 
 func (ls *leases) releaseAll(log *slog.Logger) {
-	for address := range ls.interfaceOf {
+	for address := range ls.interfaceByAddress {
 		ls.release(address, log)
 	}
 }
 
-// syncLeases adds the held addresses to their interfaces, renews them when that is due, and removes all others. changed
-// says whether the set of held addresses may have changed. It returns an error only if the speaker is not permitted to
-// add addresses.
-func (l *loop) syncLeases(changed bool) error {
+// syncLeases adds the held addresses to their interfaces, renews them when that is due, and removes all others.
+// heldMayHaveChanged says whether the set of held addresses may have changed. syncLeases returns an error only if the
+// speaker is not permitted to add addresses.
+func (l *loop) syncLeases(heldMayHaveChanged bool) error {
 	ls := &l.leases
 	lifetime := layer2.Lease
+	// The heartbeat socket is open only if there are peers.
 	if l.socket != nil {
 		lifetime = sharedLease
 	}
@@ -67,10 +73,10 @@ func (l *loop) syncLeases(changed bool) error {
 		ls.renewAt = l.now() + lifetime/renewalsPerLease
 	}
 	l.next = min(l.next, ls.renewAt)
-	if !renew && !changed {
+	if !renew && !heldMayHaveChanged {
 		return nil
 	}
-	for address, iface := range ls.interfaceOf {
+	for address, iface := range ls.interfaceByAddress {
 		unwanted := !l.machine.Holds(address) && !ls.leaving
 		changedInterface := l.eligibility[address].iface.Index != iface.Index
 		if unwanted || changedInterface {
@@ -78,11 +84,11 @@ func (l *loop) syncLeases(changed bool) error {
 		}
 	}
 	for address, e := range l.eligibility {
-		_, leased := ls.interfaceOf[address]
+		_, leased := ls.interfaceByAddress[address]
 		if !l.machine.Holds(address) {
 			if !leased && l.socket != nil && e.iface.HasLease(address) {
 				// A killed speaker left the address behind. Remove it, so that peers need not wait for it to expire.
-				ls.interfaceOf[address] = e.iface
+				ls.interfaceByAddress[address] = e.iface
 				ls.release(address, l.log)
 			}
 			continue
@@ -92,7 +98,7 @@ func (l *loop) syncLeases(changed bool) error {
 		}
 		// Someone has added the address to the machine permanently. A renewal would give it a lifetime again.
 		if _, permanent := l.interfaces.ByAddress(address); permanent {
-			delete(ls.interfaceOf, address)
+			delete(ls.interfaceByAddress, address)
 			continue
 		}
 		switch err := layer2.Assign(e.iface, address, lifetime); {
@@ -101,7 +107,7 @@ func (l *loop) syncLeases(changed bool) error {
 		case err != nil:
 			l.log.Error("cannot serve an address; trying again", "error", err)
 		default:
-			ls.interfaceOf[address] = e.iface
+			ls.interfaceByAddress[address] = e.iface
 		}
 	}
 	return nil

@@ -21,6 +21,12 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
+// This file has the speaker's main loop. Each round reads all waiting packets, runs one step of the election, and sends
+// the packets that the step asks for.
+//
+// A peer is another node that may hold one of this node's addresses. A sibling is a second speaker on this node, as
+// during an upgrade. A port is the ARP or NDP socket of one interface.
+
 // maxReadsPerStep limits the packets that are read from one socket before a step, so that a flood cannot stop this
 // speaker's own heartbeats. It is more than a socket's buffer can contain.
 const maxReadsPerStep = 8192
@@ -31,9 +37,13 @@ type loop struct {
 	speaker *Speaker
 	log     *slog.Logger
 	in      *inbox
+	// machine is the election's state machine.
 	machine *election.Machine
+	// monitor checks this node's proxies and kube-proxy's rules.
 	monitor *health.Monitor
+	// checker checks that Services' pods can be reached, from this node and through a peer.
 	checker *forwarding.Checker
+	// sweeper removes the conntrack entries of proxies that have gone.
 	sweeper *conntrack.Sweeper
 	// began is the time from which the election's times count.
 	began time.Time
@@ -48,7 +58,8 @@ type loop struct {
 	hasInterfaces bool
 	// eligibility has an entry for each address that this node holds or may hold.
 	eligibility map[netip.Addr]eligibility
-	// silent lists the peers that the checker has been told to leave out.
+	// silent lists the peers whose heartbeats were missing when the checker last got its targets. It does not connect
+	// through them.
 	silent []string
 
 	// socket is nil if this speaker exchanges no heartbeats.
@@ -56,15 +67,16 @@ type loop struct {
 	codec  *heartbeat.Codec
 	// packet is reused to encode each heartbeat.
 	packet []byte
-	// warned is when a refused heartbeat was last logged.
-	warned time.Time
+	// warnedAt is when a refused heartbeat was last logged.
+	warnedAt time.Time
 
 	ports map[portKey]*layer2.Port
 	// requests are read before a step, and answered after it.
 	requests []addressRequest
 	leases   leases
 	reporter reporter
-	settled  bool
+	// settled is true once the channel of Speaker.Settled has been closed.
+	settled bool
 
 	// peerViews is the last value that was passed to Options.OnPeerViews.
 	peerViews    map[netip.Addr]election.PeerView
@@ -82,6 +94,7 @@ func newLoop(s *Speaker, in *inbox) *loop {
 		in.resultsChanged.Store(true)
 		in.wake()
 	}
+	// The election needs a random ID for this process that is not zero, so the lowest bit is set.
 	return &loop{
 		speaker:  s,
 		log:      s.options.Logger,
@@ -92,7 +105,7 @@ func newLoop(s *Speaker, in *inbox) *loop {
 		checker:  forwarding.NewChecker(handshake.Try, changed),
 		began:    time.Now(),
 		ports:    map[portKey]*layer2.Port{},
-		leases:   leases{interfaceOf: map[netip.Addr]layer2.Interface{}},
+		leases:   leases{interfaceByAddress: map[netip.Addr]layer2.Interface{}},
 		reporter: reporter{options: s.options},
 	}
 }
@@ -150,12 +163,13 @@ func (l *loop) readHeartbeats(now time.Duration) {
 		}
 		message, err := l.codec.Decode(packet.Data)
 		if err != nil {
-			if time.Since(l.warned) > time.Minute {
-				l.warned = time.Now()
+			if time.Since(l.warnedAt) > time.Minute {
+				l.warnedAt = time.Now()
 				l.log.Warn("ignoring heartbeats", "from", packet.From, "error", err)
 			}
 			continue
 		}
+		// Siblings share the UDP port, and the kernel gives a peer's packet to only one of them.
 		if packet.Exclusive && l.machine.MayHaveSibling() {
 			l.socket.Relay(packet)
 		}
@@ -231,7 +245,8 @@ func (l *loop) carryOut(out election.Output) error {
 		}
 	}
 	l.reporter.stale = l.reporter.stale || out.Changed
-	// Report nothing during the hold-down: the speaker may not know yet that a sibling holds addresses for this node.
+	// Report nothing in the first second after the start, the hold-down. The speaker may not know yet that a sibling
+	// holds addresses for this node.
 	if l.reporter.stale && l.machine.Ready() {
 		l.reporter.publish(l.machine, l.eligibility, l.config, l.interfaces.Describe())
 	}

@@ -7,6 +7,9 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
+// A peer view is what the other nodes say about one address, such as which of them holds it. `berth run` shows it to
+// the user.
+
 // reportPeerViews calls Options.OnPeerViews if what the peers say has changed. The election does not signal such a
 // change, so this function compares once in each heartbeat interval.
 func (l *loop) reportPeerViews() {

@@ -10,6 +10,8 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
+// In this file a port is a layer2.Port: the ARP or NDP socket of one interface. It is not a TCP or UDP port.
+
 // portKey identifies a layer2.Port by the index of its interface and its IP family.
 type portKey struct {
 	index int
@@ -45,6 +47,7 @@ func (l *loop) wantedPorts() map[portKey][]netip.Addr {
 		return wanted
 	}
 	for address, e := range l.eligibility {
+		// The index is zero if the node is not on the address's network.
 		if e.iface.Index != 0 {
 			key := portKey{e.iface.Index, address.Is6()}
 			wanted[key] = append(wanted[key], address)
@@ -59,6 +62,7 @@ func (l *loop) wantedPorts() map[portKey][]netip.Addr {
 			iface, found := l.interfaces.Choose(ip, speakerapi.Network{})
 			key := portKey{iface.Index, ip.Is6()}
 			if found && wanted[key] == nil {
+				// The port is needed, but receives requests for no address.
 				wanted[key] = []netip.Addr{}
 			}
 		}

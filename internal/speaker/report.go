@@ -10,6 +10,10 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
+// This file builds the report that the speaker sends to the operator. For each address, the report says whether this
+// node holds it, and names any obstacle, which is a reason why the node cannot serve it. A peer is another node that
+// may hold one of the addresses, and it is silent while its heartbeats are missing.
+
 // maxLoggedPeers limits the names of silent peers in one line of the log.
 const maxLoggedPeers = 20
 
@@ -17,7 +21,7 @@ const maxLoggedPeers = 20
 type reporter struct {
 	options Options
 	last    speakerapi.Report
-	// stale is true if last may be out of date.
+	// stale is true if the last report may be out of date.
 	stale bool
 }
 
@@ -37,6 +41,8 @@ func (r *reporter) publish(
 	}
 	for address, status := range machine.Addresses() {
 		state := r.addressState(address, status, assessed[address])
+		// The reach score says how many backends this node can connect to. It is reported only while a peer is silent,
+		// because nodes that exchange heartbeats compare their scores themselves.
 		if len(report.Silent) > 0 {
 			state.Reach = status.Reach
 		}
@@ -75,10 +81,11 @@ func (r *reporter) addressState(address netip.Addr, status election.Status, e el
 		DecisionRound: status.DecisionRound,
 		YieldsTo:      status.YieldsTo,
 	}
-	// A peer's check takes the same path as clients, so this node's own checks count only if no peer has a result.
+	// CutOff means that this node gets no client to a backend. A peer's check takes the same path as clients, so this
+	// node's own checks count only if no peer has a result.
 	state.CutOff = status.Forwarding == election.ForwardingBroken
 	if status.Forwarding == election.ForwardingUnknown {
-		state.CutOff = e.cutOff
+		state.CutOff = e.reachesNoBackend
 	}
 	if status.Holding {
 		state.Cause = status.Cause.String()
@@ -92,6 +99,7 @@ func (r *reporter) addressState(address netip.Addr, status election.Status, e el
 	case e.Reason == election.OnInterface:
 		state.Obstacle = speakerapi.ObstacleForeign
 		state.ForeignMAC = e.MAC.String()
+	// A foreign machine answers for the address, and is not a speaker of this cluster.
 	case status.Foreign != election.MAC{}:
 		state.Obstacle = speakerapi.ObstacleForeign
 		state.ForeignMAC = status.Foreign.String()

@@ -9,10 +9,17 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/health"
 )
 
+// This file judges kube-proxy's forwarding rules on this node, from two checks of package health. A trace sends a
+// packet through the rules to see where they lead. The health check port is the Service's healthCheckNodePort, on which
+// kube-proxy counts the Service's endpoints on this node.
+//
+// A proxy's liveness stream is an HTTP response that stays open for as long as the proxy serves.
+
 // checkRules decides whether kube-proxy on this node sends an address's clients where they should go. It combines the
 // trace of the rules with the Service's health check port. A failure that is not Known keeps the node from taking the
 // address, but lets a holder keep it.
 func (n localNode) checkRules(address netip.Addr, spec speakerapi.Address) health.Result {
+	// With nothing to trace, the address is treated as on a node whose rules cannot be traced.
 	trace := health.Result{Known: true, OK: true, Diagnosis: health.Untraceable}
 	if spec.Forwarding.To.IsValid() {
 		trace = n.checks.TraceResult(address)
@@ -26,6 +33,7 @@ func (n localNode) checkRules(address netip.Addr, spec speakerapi.Address) healt
 	switch {
 	case trace.OK, trace.Diagnosis == health.RulesOutdated && draining:
 		result = n.checkHealthPort(spec, trace.Diagnosis != health.Untraceable)
+	// The first trace has not finished yet.
 	case trace == health.Result{}:
 		result.Problem = fmt.Sprintf("kube-proxy's rules for %s on %s have not been checked yet", address, n.name)
 	default:
@@ -38,8 +46,9 @@ func (n localNode) checkRules(address netip.Addr, spec speakerapi.Address) healt
 	return result
 }
 
-// awaitsRules reports whether an address that is or was withheld from kube-proxy still lacks its rules. awaitedBefore
-// is the previous result.
+// awaitsRules reports whether an address that is or was withheld still lacks its rules. The operator withholds an
+// address by keeping it out of the Service's status until a speaker holds it. awaitedBefore is this method's previous
+// result for the address.
 func (n localNode) awaitsRules(address netip.Addr, forwarding speakerapi.Forwarding, awaitedBefore bool) bool {
 	if forwarding.Withheld {
 		return true
@@ -69,8 +78,8 @@ func (n localNode) areRulesBehind(address netip.Addr, spec speakerapi.Address) b
 	return trace.Diagnosis == health.RulesOutdated || newProxyIsUncounted
 }
 
-// checkHealthPort returns the result of the Service's health check port. traced says whether the rules could be traced.
-// If they could, a port that does not answer matters only for what the trace cannot show.
+// checkHealthPort returns the result of the Service's health check port. The parameter traced says whether the rules
+// could be traced. If they could, a port that does not answer matters only for what the trace cannot show.
 func (n localNode) checkHealthPort(spec speakerapi.Address, traced bool) health.Result {
 	passed := health.Result{Known: true, OK: true}
 	if spec.HealthCheckPort == 0 {

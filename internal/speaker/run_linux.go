@@ -46,7 +46,7 @@ func (s *Speaker) Run(ctx context.Context) error {
 		stopping := ctx.Done()
 		for {
 			select {
-			case <-s.applied:
+			case <-s.configChanged:
 			case <-stopping:
 				stopping = nil
 			case <-backgroundCtx.Done():

@@ -40,16 +40,16 @@ type Speaker struct {
 	options Options
 	// config is the latest config, until the loop takes it and leaves nil.
 	config atomic.Pointer[speakerapi.Config]
-	// applied tells Run that there is a new config.
-	applied chan struct{}
-	settled chan struct{}
+	// configChanged tells Run that there is a new config.
+	configChanged chan struct{}
+	settled       chan struct{}
 }
 
 // New returns a speaker. It does nothing until both Run and Apply have been called.
 func New(options Options) *Speaker {
 	options.Logger = cmp.Or(options.Logger, slog.Default())
 	options.Port = cmp.Or(options.Port, speakerapi.HeartbeatPort)
-	return &Speaker{options: options, applied: make(chan struct{}, 1), settled: make(chan struct{})}
+	return &Speaker{options: options, configChanged: make(chan struct{}, 1), settled: make(chan struct{})}
 }
 
 // Apply replaces the config. It may be called at any time from any goroutine, and
@@ -57,7 +57,7 @@ func New(options Options) *Speaker {
 func (s *Speaker) Apply(config speakerapi.Config) {
 	s.config.Store(&config)
 	select {
-	case s.applied <- struct{}{}:
+	case s.configChanged <- struct{}{}:
 	default:
 	}
 }

@@ -9,6 +9,9 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
+// A takeover is this node becoming the holder of an address. The speaker counts them by cause, for the operator's
+// metrics.
+
 // countTakeovers returns the last report's counts, plus one for each address that was taken since. The operator cannot
 // do this counting, because it misses reports when the feed is slow or disconnected.
 func countTakeovers(last speakerapi.Report, addresses iter.Seq2[netip.Addr, election.Status]) map[speakerapi.Takeover]uint64 {
@@ -34,6 +37,7 @@ func takeoverFor(cause election.Cause) speakerapi.Takeover {
 	case election.WentSilent:
 		return speakerapi.TakeoverWentSilent
 	}
+	// The remaining kind is GaveWay: the last holder handed the address over, and the label gives its reason.
 	switch cause.Reason {
 	case election.Stopping:
 		return speakerapi.TakeoverStopped

@@ -10,6 +10,10 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/layer2"
 )
 
+// This file finds and pings witnesses: other machines on the LAN whose answers show that this node can receive packets.
+// Without them, a node that receives nothing would think that every other holder is dead. A port is the ARP or NDP
+// socket of one interface.
+
 // neighboursInterval is the time between readings of the kernel's neighbour tables.
 const neighboursInterval = 5 * time.Second
 

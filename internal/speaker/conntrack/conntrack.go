@@ -1,6 +1,8 @@
 // Package conntrack reads and removes entries of the kernel's connection tracking table. An entry shows where
 // kube-proxy's rules really sent a connection. Every call needs the capability NET_ADMIN.
 //
+// A trace sends one packet through the rules and reads its entry. A sweep removes the entries that lead to dead proxies.
+//
 // Start with trace_linux.go, which package health uses to check kube-proxy's rules. sweeper.go removes the entries of
 // proxies that have gone, for the loop in package speaker. table_linux.go talks to the kernel for both.
 package conntrack

@@ -44,7 +44,8 @@ type Sweeper struct {
 // proxyList has the claims' addresses and proxies from one config.
 type proxyList struct {
 	addresses map[netip.Addr]bool
-	// kept has the proxies whose entries are never removed: all listed proxies except those in terminating.
+	// kept has the proxies whose entries are never removed: every proxy in the config, except this node's terminating
+	// proxies.
 	kept map[netip.Addr]bool
 	// terminating has this node's proxies that have been told to stop.
 	terminating map[netip.Addr]bool
@@ -119,6 +120,7 @@ func (s *Sweeper) run(ctx context.Context) {
 		for proxy := range list.terminating {
 			switch {
 			case exited[proxy]:
+			// A terminating proxy has exited once its admin port refuses connections.
 			case errors.Is(s.dialProxy(ctx, proxy), syscall.ECONNREFUSED):
 				exited[proxy] = true
 				due = true
@@ -147,6 +149,7 @@ func (l proxyList) lacksAny(proxies map[netip.Addr]bool) bool {
 //
 // The config may be older than kube-proxy's rules, so an unlisted IP may be a new proxy. Its entries stay while
 // anything answers at that IP, because removing the entry of a live connection would cut it.
+// An IP is unlisted if the speaker's config has no proxy with that IP.
 func (s *Sweeper) sweep(ctx context.Context, exited map[netip.Addr]bool) {
 	list := s.latest.Load()
 	gone := maps.Clone(exited)

@@ -11,15 +11,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Remove deletes the entries for which stale returns true, and returns how many it deleted. It reads the table as a
+// This file reads and deletes entries of the kernel's connection tracking table over netlink. Each entry has two
+// tuples, which are the IPs and ports of the original direction and of the replies.
+
+// Remove deletes the entries for which isStale returns true, and returns how many it deleted. It reads the table as a
 // stream, because a busy node has hundreds of thousands of entries.
-func Remove(stale func(Flow) bool) (int, error) {
+func Remove(isStale func(Flow) bool) (int, error) {
 	var removed int
 	var removeErr error
 	dump := newRequest(nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP, unix.AF_UNSPEC)
 	err := dump.ExecuteIter(unix.NETLINK_NETFILTER, 0, func(entry []byte) bool {
 		flow, ok := parseFlow(entry)
-		if !ok || !stale(flow) {
+		if !ok || !isStale(flow) {
 			return true
 		}
 		removeErr = removeEntry(entry)
@@ -44,6 +47,7 @@ func newRequest(operation, flags int, family uint8) *nl.NetlinkRequest {
 // connection would empty the whole table. The entry includes the kernel's ID, so a newer connection between the same
 // ports is not deleted.
 func removeEntry(entry []byte) error {
+	// The entry's first byte is its IP family, and its attributes follow the header.
 	request := newRequest(nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK, entry[0])
 	request.AddRawData(entry[nl.SizeofNfgenmsg:])
 	_, err := request.Execute(unix.NETLINK_NETFILTER, 0)

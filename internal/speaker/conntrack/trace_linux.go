@@ -11,6 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// This file traces kube-proxy's forwarding rules. The kernel's connection tracking (conntrack) table has an entry for
+// each connection, which shows the endpoint that the rules chose.
+
 // Trace finds where this node's rules send a new connection. It sends one packet through the rules, and reads the
 // conntrack entry that the packet created. The packet has a wrong checksum, so the receiving kernel drops it. No
 // program sees a connection, and nothing answers.
@@ -87,8 +90,8 @@ func localAddress(fd int) (netip.AddrPort, error) {
 	return netip.AddrPort{}, err
 }
 
-// reservePort binds a source port for a trace, until release is called. No program on the node can use the port
-// meanwhile, so the entry that Trace removes cannot belong to one of them.
+// reservePort binds a source port for a trace, until the returned function is called. No program on the node can use
+// the port meanwhile, so the entry that Trace removes cannot belong to one of them.
 //
 // Each call takes the next port. IPVS remembers a trace for a minute. Before Linux 5.9 it would send a second trace
 // from the same port to the same pod, even if that pod has stopped.

@@ -8,6 +8,13 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file has this speaker's state for one address, and the actions on it: take, release, announce and probe.
+// decide.go chooses among them.
+//
+// A probe asks the LAN who has the address. A term numbers the address's takeovers, and a takeover is tentative if the
+// node may have been cut off from the others. The hold-down is the time after a start, or after a link returns, in
+// which the node takes no address.
+
 // addressState is this speaker's state for one address that it holds or may hold.
 type addressState struct {
 	address netip.Addr
@@ -15,7 +22,8 @@ type addressState struct {
 	due time.Duration
 
 	// listed is true if the config lets this node hold the address.
-	listed   bool
+	listed bool
+	// evidence is the result of the node's own checks.
 	evidence Evidence
 	network  *network
 	// onLANSince is when the address was added, or when its link last returned.
@@ -31,7 +39,8 @@ type addressState struct {
 	// highestTerm is the highest term of any speaker that this speaker knows of.
 	highestTerm uint64
 	holding     bool
-	takeovers   uint8
+	// takeovers counts this speaker's takeovers. See Record.Takeovers.
+	takeovers uint8
 	// tentativeUntil is when a tentative takeover becomes final. It is zero unless the takeover is tentative.
 	tentativeUntil time.Duration
 	// cause and tookAt say why and when this speaker last took the address.
@@ -39,16 +48,18 @@ type addressState struct {
 	tookAt time.Duration
 	// lastHolder is the node that held the address last, and so the node whose MAC clients have.
 	lastHolder string
-	// lastReason and lastReach are the last values that lastHolder published.
-	lastReason Reason
-	lastReach  reachapi.Score
+	// lastHolderReason is why the last holder stopped being eligible, or Eligible. lastHolderReach is its last reach
+	// score.
+	lastHolderReason Reason
+	lastHolderReach  reachapi.Score
 
-	// reach and forwarding are set by updateReach.
+	// reach says how many of the backends this node can connect to, and forwarding is what the peers' checks say about
+	// this node. updateReach sets both.
 	reach      reachapi.Score
 	forwarding Forwarding
 	// betterPeerSince is when another node began to reach clearly more backends. It is zero if no node does.
 	betterPeerSince time.Duration
-	// reachesFewer is true if this node is not eligible for that reason.
+	// reachesFewer is true if this node is not eligible because another node reaches clearly more backends.
 	reachesFewer bool
 
 	// decision is the operator's choice between conflicting holders.
@@ -88,7 +99,7 @@ func (a answer) duration() time.Duration { return a.last - a.first }
 
 func (m *Machine) clearAnswer(s *addressState) {
 	if s.answer.exists() {
-		m.contested--
+		m.contestedCount--
 	}
 	s.answer = answer{}
 }
@@ -116,6 +127,7 @@ func (m *Machine) reason(s *addressState) Reason {
 		return Eligible
 	case evidence != Eligible:
 		return evidence
+	// The speaker is in the hold-down after its start, or a standby is in the hold-down after its link returned.
 	case !m.ready, !s.holding && !m.checkOrWakeAt(s, s.heldDownUntil):
 		return Starting
 	case s.network.cannotReceive:
@@ -147,7 +159,7 @@ func (m *Machine) take(s *addressState, cause Cause, tentative bool) {
 
 // release makes this speaker stop answering for the address.
 func (m *Machine) release(s *addressState) {
-	s.lastReason = m.reason(s) // This must come first, because the reason depends on s.holding.
+	s.lastHolderReason = m.reason(s) // This must come first, because the reason depends on s.holding.
 	s.holding = false
 	s.tentativeUntil = 0
 	m.wake(s, m.now)

@@ -5,6 +5,14 @@ import (
 	"time"
 )
 
+// This file has the rules for one address. A speaker takes an address in two cases: a live holder offers it, by
+// publishing a reason why it is not eligible, or the address is vacant and probes (ARP or NDP requests) go unanswered.
+// The speakers take turns by their rank in line, so that only one acts.
+//
+// A member is another speaker, and a sibling is a member on this node. A member's journal is the log of its records,
+// which can arrive in parts. The term numbers an address's takeovers. A takeover is tentative if the node may have been
+// cut off from the others, and a tentative holder loses to any other.
+
 // decide runs the election for one address: it keeps, releases or takes the address, and publishes the outcome.
 func (m *Machine) decide(s *addressState) {
 	m.updateReach(s)
@@ -32,8 +40,10 @@ func (m *Machine) decideAsHolder(s *addressState, others summary) {
 	case reason == Yielding:
 		m.release(s)
 		s.lastHolder = s.decision.Holder
-		s.lastReason = Eligible
+		s.lastHolderReason = Eligible
 		return
+	// The holder releases at once in four cases: its node is off the LAN, another holder outranks it, it is stopping,
+	// or it loses to a peer that it sees only by ARP or NDP.
 	case reason.isOffLAN(),
 		outranked && others.holder.isJournalComplete(),
 		// A speaker that is stopping waits for a successor only if there can be one, and only until its deadline.
@@ -73,6 +83,7 @@ func (m *Machine) losesConflict(s *addressState, reason Reason) bool {
 		return true
 	}
 	peerHasLowerMAC := slices.Compare(s.answer.mac[:], s.evidence.MAC[:]) < 0
+	// An eligible holder waits longer, so that a peer that is not eligible releases first.
 	return peerHasLowerMAC && s.answer.duration() >= 3*conflictAfter
 }
 
@@ -81,8 +92,8 @@ func (m *Machine) decideAsStandby(s *addressState, others summary) {
 	reason := m.reason(s)
 	if others.holder != nil {
 		s.lastHolder = others.holder.node
-		s.lastReason = others.holderRecord.Reason
-		s.lastReach = others.holderRecord.Reach
+		s.lastHolderReason = others.holderRecord.Reason
+		s.lastHolderReach = others.holderRecord.Reach
 		s.notBefore = 0
 		if others.holder.phase == onTime {
 			m.resetProbes(s)
@@ -106,7 +117,10 @@ func (m *Machine) decideAsStandby(s *addressState, others summary) {
 // sibling that this speaker replaces. The old holder answers until a heartbeat tells it of the takeover.
 func (m *Machine) takeFromHolder(s *addressState, others summary, reason Reason) {
 	holderIsEligible := others.holderRecord.Reason == Eligible
+	// A newly started speaker takes its sibling's addresses between its hold-down and the moment that it settles. Term
+	// zero means that it has never held this address.
 	isNewSibling := others.holder.node == m.node && m.ready && !m.settled && s.term == 0
+	// A speaker that lacks a proxy or kube-proxy's rules may still replace a sibling that is not eligible either.
 	isNoWorse := reason == Eligible || (canProbe(reason) && !holderIsEligible)
 	replacesSibling := isNewSibling && !s.evidence.Pending && isNoWorse
 	acceptsOffer := reason == Eligible && !holderIsEligible
@@ -123,6 +137,7 @@ func (m *Machine) takeFromHolder(s *addressState, others summary, reason Reason)
 		return
 	}
 	if replacesSibling || m.checkOrWakeAt(s, s.offeredAt+time.Duration(m.rank(s, reason))*stagger) {
+		// A takeover from a tentative holder is tentative too.
 		m.take(s, m.causeOf(s, nil), others.holderRecord.Tentative)
 	}
 }
@@ -217,6 +232,7 @@ func (m *Machine) publish(s *addressState, others summary, reachesFewer bool) {
 		// A sibling holds the address, so the node does.
 		status = Status{Holding: true, Term: others.holderRecord.Term, Cause: Cause{Kind: Replaced, Node: m.node}}
 	default:
+		// This node is a standby. It tells the members of any machine that answers its probes.
 		record.Answerer = s.answer.mac
 		if others.holder == nil {
 			status.Foreign = others.foreign

@@ -10,6 +10,10 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file has the Machine and its main methods. The caller passes in the config and what it has observed, and then
+// calls Step, which decides each address that is due. A peer is another node, a member is another speaker process, and
+// a sibling is a member on this node. The hold-down is the time after a start in which the speaker takes no address.
+
 // Machine is one speaker's part in the election. Every time that is passed to it must be monotonic, and count from the
 // machine's creation. It is not safe for concurrent use.
 type Machine struct {
@@ -40,8 +44,8 @@ type Machine struct {
 	// framesLeft is how many more probes and announcements may be sent before batchEnds.
 	framesLeft int
 	batchEnds  time.Duration
-	// contested counts the addresses for which another machine answers.
-	contested int
+	// contestedCount counts the addresses for which another machine answers.
+	contestedCount int
 
 	// peers is sorted by name.
 	peers   []*peer
@@ -107,8 +111,8 @@ func New(node string, incarnation uint64) *Machine {
 	}
 }
 
-// Configure replaces the config. If alone is true, the speaker sends no heartbeats and skips the hold-down after its
-// start.
+// Configure replaces the config. If the parameter alone is true, the speaker sends no heartbeats and skips the
+// hold-down after its start.
 func (m *Machine) Configure(now time.Duration, config speakerapi.Config, alone bool) {
 	m.advance(now)
 	m.config = config
@@ -166,6 +170,7 @@ func (m *Machine) ObserveEvidence(now time.Duration, address netip.Addr, evidenc
 	if s == nil || s.evidence == evidence {
 		return
 	}
+	// A check with no definite result does not make a holder hand over.
 	if evidence.Pending && s.holding && s.evidence.Reason == Eligible {
 		evidence.Reason = Eligible
 	}
@@ -173,6 +178,7 @@ func (m *Machine) ObserveEvidence(now time.Duration, address netip.Addr, evidenc
 		s.onLANSince = m.now
 		s.heldDownUntil = m.now + HoldDown
 	}
+	// The address has moved to another MAC of this node, which clients must learn.
 	if s.holding && s.evidence.MAC != evidence.MAC {
 		s.startBurst(m.now)
 	}

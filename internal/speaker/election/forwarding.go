@@ -7,6 +7,10 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
+// Each node connects to a Service through one other node, its peer, and sends the result in its heartbeats. This file
+// encodes that result, and uses the results about this node to correct its reach score, which says how many of the
+// Service's pods it can connect to.
+
 // Forwarding says whether a node forwards clients' connections to a Service's pods. A peer checks that by connecting
 // through the node's node ports. The node cannot check it alone, because its firewall treats its own packets
 // differently from forwarded ones.

@@ -8,13 +8,18 @@ import (
 	"time"
 )
 
+// This file tracks the other nodes (peers) and the other speaker processes (members), and notices when their heartbeats
+// stop. A sibling is a member on this same node. A member's journal is the numbered log of its records, and its
+// incarnation is the random number that identifies its process.
+
 // peer is another node that may hold one of this node's addresses, according to this node's config.
 type peer struct {
 	name string
 	// lastHeartbeat is when the node's last heartbeat arrived. Before the first one, it is when the node became a peer.
 	lastHeartbeat time.Duration
 	// silent is true once no heartbeat has arrived for MaxSilence.
-	silent    bool
+	silent bool
+	// nextHello is when to look for the node's speaker again, and nextProbe is when to ask for the node's MAC again.
 	nextHello time.Duration
 	nextProbe time.Duration
 }
@@ -173,6 +178,7 @@ func (m *Machine) checkMembers() time.Duration {
 // stalled, and that its node still forwards traffic. It returns when the next probe is due.
 func (m *Machine) probeKernelIfLate(other *member) time.Duration {
 	isMissing := other.phase != onTime && !other.gone && m.now < other.lastHeartbeat+MaxSilence
+	// A sibling has no IP to probe, and a member that is not a peer may hold none of this node's addresses.
 	if !isMissing || !other.ip.IsValid() || m.peer(other.node) == nil {
 		return never
 	}
@@ -192,6 +198,7 @@ func (m *Machine) setPhase(other *member, to phase) {
 		return
 	}
 	other.phase = to
+	// This node's Status includes what a sibling holds, so a sibling's phase can change it.
 	m.out.Changed = m.out.Changed || other.node == m.node
 	for address := range other.records {
 		if s := m.byAddress[address]; s != nil {

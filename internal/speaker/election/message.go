@@ -9,6 +9,10 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
+// This file defines the heartbeat, which package heartbeat encodes. A takeover is a speaker becoming the holder of an
+// address. A journal is a speaker's numbered log of changes to its records. The hold-down is the time after a start, or
+// after a link returns, in which a node takes no address.
+
 // MAC is an Ethernet address.
 type MAC [6]byte
 
@@ -58,7 +62,8 @@ type Record struct {
 	// Answerer is a machine that answers for the address although no heartbeat shows it as the holder. Zero means none.
 	Answerer MAC
 	Reason   Reason
-	// Reach says how many of the backends the speaker's node reaches. Release 0.1 sends neither Reach nor PeerCheck.
+	// Reach says how many of the backends the speaker's node reaches. PeerCheck says whether one other node forwards
+	// the speaker's connections to the Service. Release 0.1 sends neither.
 	Reach     reachapi.Score
 	PeerCheck EncodedPeerCheck
 	// Takeovers counts how often this speaker has taken the address, and wraps around. A change shows a member that it
@@ -80,7 +85,7 @@ const MaxRecordsPerMessage = 17
 // changes, its size does not depend on the number of addresses.
 type Message struct {
 	Node string
-	// Incarnation is random for each process.
+	// Incarnation is a random number that identifies the sender's process.
 	Incarnation uint64
 	// Sequence grows with each message of an incarnation.
 	Sequence uint64

@@ -6,6 +6,10 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// Two nodes that cannot exchange heartbeats may both hold an address. The operator then sends a decision, which names
+// the holder and the nodes that must yield (release) the address. The operator renews the decision by changing its
+// round.
+
 // storeDecision records the operator's choice between holders that cannot exchange heartbeats.
 func (m *Machine) storeDecision(s *addressState, decision speakerapi.Decision) {
 	if decision.Round != s.decision.Round {

@@ -23,6 +23,7 @@ func (m *Machine) PeerView(address netip.Addr) PeerView {
 		}
 		record, hasRecord := other.records[address]
 		switch {
+		// A holder whose heartbeats have just stopped is shown only if no live member holds the address.
 		case record.Holding && (other.isLive() || view.Holder == ""):
 			view.Holder = other.node
 		case !hasRecord && other.isLive() && other.isJournalComplete():

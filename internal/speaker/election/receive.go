@@ -6,6 +6,12 @@ import (
 	"time"
 )
 
+// This file handles heartbeats, and other machines' ARP and NDP answers. A member is another speaker, and a sibling is
+// a member on this node. A member's journal is the numbered log of its records.
+//
+// A message is fresh if it echoes this process's incarnation (its random ID) and a recent time from its clock. Only a
+// fresh message is believed, because any other could be a replay.
+
 // maxOutOfOrder limits the messages that are kept for a member while an earlier part of its journal is missing.
 const maxOutOfOrder = 64
 
@@ -74,11 +80,12 @@ func (m *Machine) readJournal(sender *member, message Message) {
 }
 
 // challenge answers a message that is not fresh, and so may be a replay. A live sender echoes the answer, which makes
-// its next message fresh. Nothing is stored, so replays use no memory and make no speaker look alive. sender is nil if
-// the message is not from a member.
+// its next message fresh. Nothing is stored, so replays use no memory and make no speaker look alive. The parameter
+// sender is nil if the message is not from a member.
 func (m *Machine) challenge(sender *member, from netip.Addr, stale Message) {
 	// Siblings share a port. A message from an on-time member that echoes another process was meant for the sibling.
 	forSibling := stale.EchoIncarnation != m.incarnation && sender != nil && sender.phase == onTime
+	// A reply gets no reply, or two speakers could answer each other for ever. A speaker that is gone needs none.
 	if stale.Reply || stale.Gone || forSibling {
 		return
 	}
@@ -162,7 +169,7 @@ func (m *Machine) ObserveAnswer(now time.Duration, ip netip.Addr, mac MAC) {
 		return
 	}
 	if !s.answer.exists() {
-		m.contested++
+		m.contestedCount++
 		s.answer.first = m.now
 	}
 	// If several machines answer, keep the lowest MAC, so that the report does not flap between them.
@@ -174,7 +181,7 @@ func (m *Machine) ObserveAnswer(now time.Duration, ip netip.Addr, mac MAC) {
 	}
 	s.answer.last = m.now
 	s.unanswered = 0
-	s.nextProbe = m.now + recheckInterval + time.Duration(m.contested)*recheckPerAddress
+	s.nextProbe = m.now + recheckInterval + time.Duration(m.contestedCount)*recheckPerAddress
 	if s.holding {
 		// Defend the address: announce it again soon, and repeat that at least once.
 		defendAt := max(m.now+m.defenceDelay(mac), s.lastAnnounce+defendInterval)

@@ -5,6 +5,10 @@ import (
 	"time"
 )
 
+// This file sends heartbeats. A member is another speaker from which a heartbeat has arrived, and a sibling is a member
+// on this node. A hello is a heartbeat without records, which looks for speakers that are not members yet. The journal
+// is the numbered log of this speaker's records.
+
 // messagesPerStep limits the messages that one member is sent in one step.
 const messagesPerStep = 16
 
@@ -21,11 +25,13 @@ func (m *Machine) sendHeartbeats() time.Duration {
 	}
 	next := m.nextHeartbeat
 	for _, other := range m.members {
+		// Heartbeats go to siblings, to peers, and to live members whose own config lists this node as a peer.
 		wanted := other.node == m.node || m.peer(other.node) != nil || (other.wantsUs && other.isLive())
 		if other.gone || !wanted {
 			continue
 		}
 		switch {
+		// A heartbeat goes out if it is this speaker's last, if the member is new or has returned, or if it is due.
 		case m.gone, other.nextHeartbeat == 0, heartbeatIsDue && m.now >= other.nextHeartbeat:
 			// A regular heartbeat repeats every entry that the member has not acknowledged.
 			other.sent = other.acked
@@ -60,6 +66,7 @@ func (m *Machine) nextSendTime(silentSince time.Duration) time.Duration {
 func (m *Machine) sendHellos() {
 	if m.now >= m.nextHello {
 		m.nextHello = m.nextSendTime(m.readyAt)
+		// The zero address means the other speakers on this node.
 		m.send(netip.Addr{}, m.newMessage(m.node, nil))
 	}
 	for _, p := range m.peers {
@@ -88,7 +95,8 @@ func (m *Machine) sendToMember(other *member) {
 	}
 }
 
-// newMessage returns a message without records for a speaker on the given node. recipient is nil if it is not a member.
+// newMessage returns a message without records for a speaker on the given node. The recipient is nil if that speaker is
+// not a member.
 func (m *Machine) newMessage(node string, recipient *member) Message {
 	message := Message{
 		Node:        m.node,

@@ -8,6 +8,9 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
+// This file answers the caller's questions about the election. A term numbers the takeovers of an address. A peer is
+// another node, a member is another speaker process, and a sibling is a member on this same node.
+
 // Status is the outcome of the election for one address on this node. Siblings agree on whether the node holds it.
 type Status struct {
 	Holding bool
@@ -21,13 +24,14 @@ type Status struct {
 	CannotReceive bool
 	// ReachesFewer is true once another node has reached clearly more of the backends for reachDelay.
 	ReachesFewer bool
-	// Reach is the score that this node sends to its peers.
+	// Reach says how many of the backends this node can connect to, as it tells its peers.
 	Reach reachapi.Score
 	// Forwarding is what the peers' checks say about this node.
 	Forwarding Forwarding
 	// YieldsTo names the holder that the operator has chosen instead of this node, if there is one.
 	YieldsTo string
-	// DecisionRound is the round of the operator's decision if that chose this node, and otherwise zero.
+	// DecisionRound is set if the operator has chosen this node among conflicting holders. It repeats the number of the
+	// operator's latest renewal of that choice, which shows the operator that this node is alive.
 	DecisionRound int64
 }
 
@@ -57,20 +61,22 @@ type Cause struct {
 	Reason Reason
 }
 
-// causeOf returns the cause of a takeover that is about to happen. missing is the holder whose heartbeats stopped, or
-// nil.
-func (m *Machine) causeOf(s *addressState, missing *member) Cause {
+// causeOf returns the cause of a takeover that is about to happen. missingHolder is the holder whose heartbeats
+// stopped, or nil.
+func (m *Machine) causeOf(s *addressState, missingHolder *member) Cause {
 	switch {
 	case s.lastHolder == "":
 		return Cause{Kind: Vacant}
+	// The latest takeover was this process's own, and not a sibling's.
 	case s.lastHolder == m.node && s.term == s.highestTerm:
 		return Cause{Kind: Resumed, Node: m.node}
 	case s.lastHolder == m.node:
 		return Cause{Kind: Replaced, Node: m.node}
-	case missing != nil || s.lastReason == Eligible:
+	// A holder that was last seen eligible did not hand over, so it must have disappeared.
+	case missingHolder != nil || s.lastHolderReason == Eligible:
 		return Cause{Kind: WentSilent, Node: s.lastHolder}
 	}
-	return Cause{Kind: GaveWay, Node: s.lastHolder, Reason: s.lastReason}
+	return Cause{Kind: GaveWay, Node: s.lastHolder, Reason: s.lastHolderReason}
 }
 
 // String describes the cause for logs and for a LoadBalancer's status, where it follows the address.
@@ -172,7 +178,7 @@ func (m *Machine) SilentPeers() []string {
 	return names
 }
 
-// Ready reports whether the hold-down after start is over.
+// Ready reports whether the hold-down is over, which is the time after the start in which the speaker takes no address.
 func (m *Machine) Ready() bool { return m.ready }
 
 // Settled reports whether the speaker has finished starting. By then it has its members' records and the results of its
@@ -182,7 +188,8 @@ func (m *Machine) Settled() bool { return m.settled }
 // Gone reports whether Leave has finished. A speaker that never had a config is gone as soon as it leaves.
 func (m *Machine) Gone() bool { return m.gone || (m.leaveBy != 0 && m.readyAt == 0) }
 
-// MayHaveSibling reports whether another speaker may be running on this node.
+// MayHaveSibling reports whether another speaker may be running on this node. During the hold-down it returns true,
+// because a sibling's first heartbeat may not have arrived yet.
 func (m *Machine) MayHaveSibling() bool {
 	isSibling := func(other *member) bool { return other.node == m.node && !other.gone }
 	return !m.ready || slices.ContainsFunc(m.members, isSibling)

@@ -7,9 +7,17 @@ import (
 	"net/netip"
 )
 
+// This file works out two things from the records of the members, which are the other speakers: who holds an address,
+// and in which order the speakers stand in line to take it.
+//
+// A record's Reason says why its speaker is not eligible, or is Eligible. Its Term grows by one with each takeover of
+// the address. A takeover is tentative if the node may have been cut off from the others at the time. An incarnation is
+// the random number that identifies a speaker process. A member is live unless its heartbeats have stopped.
+
 // summary is what the members' records say about one address.
 type summary struct {
-	// holder is the live member that holds the address, or nil. Of several holders it is the one that outranks the rest.
+	// holder is the live member that holds the address, or nil. If several do, it is the winner by the function
+	// outranks.
 	holder       *member
 	holderRecord Record
 	// missingHolder is the last holder if its heartbeats are late or have stopped, and otherwise nil.
@@ -18,17 +26,18 @@ type summary struct {
 	eligible int
 	// contested is true if a live member reports that some other machine answers for the address.
 	contested bool
-	// foreign is that machine's MAC, once a member reports that it is not a speaker of this cluster.
+	// foreign is the MAC of a machine that answers for the address and, by a member's report, is not a speaker of this
+	// cluster. Zero means none.
 	foreign MAC
-	// hasBetter is true if an eligible member on another node reaches clearly more backends than this node.
-	hasBetter bool
-	// hasBetterOnTime is true if such a member's heartbeats are on time.
-	hasBetterOnTime bool
-	// hasFarBetter is true if such a member reaches more than twice as many backends.
-	hasFarBetter bool
+	// otherReachesMore is true if an eligible member on another node reaches clearly more backends than this node.
+	otherReachesMore bool
+	// otherOnTimeReachesMore is like otherReachesMore, but counts only members whose heartbeats are on time.
+	otherOnTimeReachesMore bool
+	// otherReachesFarMore is like otherReachesMore, but the member must reach more than twice as many backends.
+	otherReachesFarMore bool
 }
 
-// summarize reads every member's record for an address. It also updates s.highestTerm and s.lastReason from them.
+// summarize reads every member's record for an address. It also updates s.highestTerm and s.lastHolderReason from them.
 func (m *Machine) summarize(s *addressState) summary {
 	var sum summary
 	for _, other := range m.members {
@@ -51,15 +60,17 @@ func (m *Machine) summarize(s *addressState) summary {
 				sum.holderRecord = record
 			}
 		}
+		// Remember why the last holder stopped being eligible, because that becomes the cause of the next takeover.
+		// Starting does not count: it says only that a speaker or link has just come up.
 		if other.node == s.lastHolder && record.Reason != Eligible && record.Reason != Starting {
-			s.lastReason = record.Reason
+			s.lastHolderReason = record.Reason
 		}
 		if record.Reason == Eligible {
 			sum.eligible++
 			if other.node != m.node && record.Reach.ClearlyBetterThan(s.reach) {
-				sum.hasBetter = true
-				sum.hasFarBetter = sum.hasFarBetter || record.Reach.MoreThanTwice(s.reach)
-				sum.hasBetterOnTime = sum.hasBetterOnTime || other.phase == onTime
+				sum.otherReachesMore = true
+				sum.otherReachesFarMore = sum.otherReachesFarMore || record.Reach.MoreThanTwice(s.reach)
+				sum.otherOnTimeReachesMore = sum.otherOnTimeReachesMore || other.phase == onTime
 			}
 		}
 		if record.Answerer != (MAC{}) {
@@ -85,10 +96,12 @@ func outranks(a Record, aIncarnation uint64, b Record, bIncarnation uint64) bool
 // candidate has the facts that decide a speaker's place in line for an address, the most important first.
 type candidate struct {
 	eligible bool
-	// reachesMore is true if the holder hands over for reaching too few backends, and this speaker reaches clearly more.
+	// reachesMore is true if the holder is handing over because it reaches too few backends, and this speaker reaches
+	// clearly more.
 	reachesMore bool
 	// wasHolder is true if this speaker's node held the address last, so that clients already have its MAC.
-	wasHolder   bool
+	wasHolder bool
+	// hash is the result of spreadHash. The incarnation then separates two speakers on one node.
 	hash        uint64
 	incarnation uint64
 }
@@ -112,7 +125,7 @@ func (m *Machine) rank(s *addressState, reason Reason) int {
 	newCandidate := func(node string, incarnation uint64, record Record) candidate {
 		return candidate{
 			eligible:    record.Reason == Eligible,
-			reachesMore: s.lastReason == FewerBackends && record.Reach.ClearlyBetterThan(s.lastReach),
+			reachesMore: s.lastHolderReason == FewerBackends && record.Reach.ClearlyBetterThan(s.lastHolderReach),
 			wasHolder:   node == s.lastHolder,
 			hash:        spreadHash(s.address, node),
 			incarnation: incarnation,
@@ -122,6 +135,8 @@ func (m *Machine) rank(s *addressState, reason Reason) int {
 	ahead := 0
 	for _, other := range m.members {
 		record, ok := other.records[s.address]
+		// A member that lacks only a proxy or kube-proxy's rules stands in line too, behind every eligible speaker. It
+		// cannot take the address, but as the second in line it sends backup probes. See takeIfVacant.
 		isInLine := ok && other.isLive() && !record.Holding && canProbe(record.Reason)
 		if isInLine && newCandidate(other.node, other.incarnation, record.Record).precedes(self) {
 			ahead++

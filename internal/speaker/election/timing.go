@@ -2,6 +2,9 @@ package election
 
 import "time"
 
+// This file has the election's intervals and its clock. A member is another speaker, and a peer is another node. A
+// probe is an ARP request or NDP solicitation. The package comment defines the other terms.
+
 const (
 	// HeartbeatInterval is the time between heartbeats.
 	HeartbeatInterval = 100 * time.Millisecond
@@ -18,7 +21,8 @@ const (
 	// slowInterval is the time between heartbeats to a peer that has long been silent. Those heartbeats wait in the
 	// kernel for an ARP reply, and at the usual rate they would fill the socket's buffer.
 	slowInterval = 500 * time.Millisecond
-	// maxEchoAge is how old a message's EchoClock may be. A message with an older one may be a replay.
+	// maxEchoAge limits the age of a message's EchoClock, which repeats a time that this speaker sent earlier. A
+	// message with an older EchoClock may be a replay.
 	maxEchoAge = 2 * time.Second
 	// forgetAfter is the silence after which a member is forgotten. It must exceed maxEchoAge, or a replayed message
 	// could bring a forgotten member back.
@@ -45,7 +49,8 @@ const (
 	probeInterval = 50 * time.Millisecond
 	// probesToTake is how many probes in a row must go unanswered before an address counts as free.
 	probesToTake = 3
-	probeSpan    = probesToTake * probeInterval
+	// probeSpan is how long those probes take.
+	probeSpan = probesToTake * probeInterval
 	// probesToClear is how many probes in a row must go unanswered before a machine that did answer counts as gone.
 	probesToClear = 10
 	// recheckInterval is the pause after a probe that was answered. It grows by recheckPerAddress for each address that
@@ -83,6 +88,7 @@ const (
 	jitter = 10 * time.Millisecond
 	// epoch is the time at which the clock starts, so that a zero time is always long ago.
 	epoch = time.Hour
+	// never is later than any real time, and leaves room to add to it without overflow.
 	never = time.Duration(1 << 62)
 )
 

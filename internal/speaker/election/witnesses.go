@@ -6,6 +6,10 @@ import (
 	"time"
 )
 
+// This file checks that the node can receive packets. A node that cannot would otherwise think that every holder is
+// dead, and take all addresses. It pings witnesses, which are machines on the LAN other than its peers. A peer is
+// another node that may hold one of its addresses.
+
 // maxWitnesses limits the machines that a speaker pings on one network.
 const maxWitnesses = 6
 
@@ -30,7 +34,7 @@ type witness struct {
 
 // network tracks whether this node can receive on one interface.
 type network struct {
-	// via is the interface's MAC.
+	// via is the MAC of this node's interface.
 	via       MAC
 	witnesses []*witness
 	// lastFrame is when the last ARP or NDP frame arrived from any machine that is not a peer.
@@ -116,7 +120,7 @@ func (m *Machine) ObserveFrame(now time.Duration, sender Neighbour) {
 	}
 }
 
-// ObservePingReply records the answer to a ping. via is the MAC of the interface on which it arrived.
+// ObservePingReply records the answer to a ping. The parameter via is the MAC of the interface on which it arrived.
 func (m *Machine) ObservePingReply(now time.Duration, via MAC, from netip.Addr) {
 	m.advance(now)
 	n := m.network(via)
@@ -160,6 +164,7 @@ func (m *Machine) confirmReception(s *addressState) bool {
 func (m *Machine) checkNetworks() time.Duration {
 	next := never
 	for _, n := range m.networks {
+		// A node without peers needs no witnesses, and a witness may have turned out to be a peer.
 		n.witnesses = slices.DeleteFunc(n.witnesses, func(w *witness) bool {
 			return len(m.peers) == 0 || m.peerByMAC(w.MAC) != nil
 		})

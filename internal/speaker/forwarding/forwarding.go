@@ -5,6 +5,9 @@
 // exactly which pods it can reach. It also connects through one peer's node ports, which is the path that a client
 // takes.
 //
+// A peer is another node that may hold the address. An attempt is one TCP connection that is opened and closed again.
+// Attempts begin at each tick, which is handshake.Tick long. A score says how many of the pods a node reaches.
+//
 // Start with forwarding.go, which has the Checker and the first check. peers.go has the second check.
 package forwarding
 
@@ -45,9 +48,9 @@ type Result struct {
 
 // Checker runs the checks. It is safe for concurrent use.
 type Checker struct {
-	try     handshake.Func
-	pods    *handshake.Monitor
-	changed func()
+	try      handshake.Func
+	pods     *handshake.Monitor
+	onChange func()
 
 	mu      sync.Mutex
 	targets map[netip.Addr]Target
@@ -55,9 +58,10 @@ type Checker struct {
 	results map[netip.Addr]Result
 }
 
-// NewChecker returns a checker that calls changed, from Run's goroutine, after its results change.
-func NewChecker(try handshake.Func, changed func()) *Checker {
-	return &Checker{try: try, pods: handshake.NewMonitor(try), changed: changed}
+// NewChecker returns a checker that opens its connections with the function try. It calls onChange, from Run's
+// goroutine, after its results change.
+func NewChecker(try handshake.Func, onChange func()) *Checker {
+	return &Checker{try: try, pods: handshake.NewMonitor(try), onChange: onChange}
 }
 
 // Watch replaces the targets. Pods and peers that are still checked keep their results.
@@ -96,7 +100,7 @@ func (c *Checker) Run(ctx context.Context) {
 	c.pods.Run(ctx, func() {
 		c.tryPeers(ctx, &attempts)
 		if c.refresh() {
-			c.changed()
+			c.onChange()
 		}
 	})
 }
@@ -116,16 +120,19 @@ func (c *Checker) refresh() bool {
 
 // podStatus scores how many of a target's pods this node reaches.
 func (c *Checker) podStatus(target Target) reachapi.Status {
+	// A score gives TeamPoints for each namespace, and a Service's pods are all in one namespace.
 	fullScore := reachapi.Score{Teams: 1, AtLeast: reachapi.TeamPoints, AtMost: reachapi.TeamPoints}
 	if len(target.Pods) == 0 {
 		return reachapi.Status{Score: fullScore}
 	}
 	status := c.pods.Status(target.Pods)
 	if target.Local {
-		// Each node tries different pods, so the scores cannot be compared. Only CutOff is kept.
+		// Each node tries different pods, so the scores cannot be compared. Only CutOff is kept, which says that no pod
+		// answers.
 		status.Score = fullScore
 		return status
 	}
+	// Scores are compared only if they are for the same pods, so the score carries a checksum of the pods.
 	var names []byte
 	for _, pod := range target.Pods {
 		names = pod.AppendTo(names)

@@ -12,6 +12,12 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
+// This file checks that a peer, which is another node, forwards a Service's clients. It connects to the Service through
+// the peer's node ports. Attempts begin at each tick (handshake.Tick).
+//
+// A failure is an attempt that did not connect. A miss is a failure that points to the peer: it got no answer, although
+// the Service then answered through this node's own node port.
+
 const (
 	// attemptsWhenUncertain is the number of attempts in each tick for a peer whose last attempt failed or has not
 	// ended.
@@ -62,7 +68,7 @@ func (p *peer) isUncertain() bool {
 }
 
 // urgency returns how badly the peer needs another attempt. The peer is due when the result is at least
-// handshake.SettledTicks.
+// handshake.SettledTicks. So an uncertain peer is due at every tick, and any other peer once in SettledTicks ticks.
 func (p *peer) urgency() int {
 	if p.isUncertain() {
 		return p.ticksIdle * handshake.SettledTicks
@@ -109,6 +115,7 @@ func (c *Checker) tryPeer(ctx context.Context, p *peer, port NodePort, successes
 		p.successes++
 		p.failures, p.misses = 0, 0
 	}
+	// A success, this attempt's included, has changed p.successes. The outcome Unknown shows nothing about the peer.
 	failed := outcome != reachapi.Unknown && p.successes == successesBefore
 	if failed {
 		p.failures++

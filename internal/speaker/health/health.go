@@ -4,7 +4,10 @@
 // Start with health.go, which has the Monitor that runs one goroutine for each check. There are three kinds of check:
 //   - proxy.go reads a proxy's liveness stream.
 //   - port.go polls a Service's health check node port.
-//   - trace.go sends packets through kube-proxy's rules, to see where they lead.
+//   - trace.go sends packets through kube-proxy's rules, to see where they lead. Such a check is a trace.
+//
+// A proxy's liveness stream is an HTTP response that stays open for as long as the proxy serves. The config is the
+// speaker's list of addresses and their endpoints, which comes from the operator.
 package health
 
 import (
@@ -34,7 +37,7 @@ type Result struct {
 	// Problem says what failed, as the end of a sentence about the thing that was checked, such as "has hung". It has
 	// no details that differ between attempts, because each change of a result wakes the speaker.
 	Problem string
-	// Reach is what a proxy that passes says about its backends.
+	// Reach says how many of its backends a proxy that passes can connect to.
 	Reach reachapi.Status
 	// Diagnosis adds detail to the result of a health check port or a trace.
 	Diagnosis Diagnosis
@@ -94,13 +97,13 @@ const (
 
 // Monitor runs the checks. Its exported methods must be called from one goroutine.
 type Monitor struct {
-	log     *slog.Logger
-	changed func()
-	proxies map[netip.AddrPort]*check
-	ports   map[uint16]*check
-	traces  map[netip.Addr]*check
-	targets atomic.Pointer[Targets]
-	running sync.WaitGroup
+	log      *slog.Logger
+	onChange func()
+	proxies  map[netip.AddrPort]*check
+	ports    map[uint16]*check
+	traces   map[netip.Addr]*check
+	targets  atomic.Pointer[Targets]
+	running  sync.WaitGroup
 
 	// Tests replace the next three functions.
 	connect func(ctx context.Context, network, address string) (net.Conn, error)
@@ -123,12 +126,12 @@ type check struct {
 	quickPollUntil time.Time
 }
 
-// NewMonitor returns a monitor that checks nothing yet. It calls changed, from any goroutine, after a result changes.
-func NewMonitor(log *slog.Logger, changed func()) *Monitor {
+// NewMonitor returns a monitor that checks nothing yet. It calls onChange, from any goroutine, after a result changes.
+func NewMonitor(log *slog.Logger, onChange func()) *Monitor {
 	dialer := &net.Dialer{Timeout: dialTimeout, KeepAlive: -1}
 	return &Monitor{
 		log:             log,
-		changed:         changed,
+		onChange:        onChange,
 		connect:         dialer.DialContext,
 		trace:           new(conntrack.Tracer).Trace,
 		traceConnection: conntrack.TraceConnection,
@@ -163,8 +166,8 @@ func (m *Monitor) Watch(targets Targets) {
 	}
 }
 
-// startOrWake returns the running check for a target. If c is nil, it starts a new check that runs watch. Otherwise it
-// wakes c if the target's key has changed.
+// startOrWake returns the running check for a target. If c is nil, it starts a new check, whose goroutine runs the
+// function watch. Otherwise it wakes c if the target's key has changed.
 func (m *Monitor) startOrWake(c *check, targetKey string, watch func(context.Context, *check)) *check {
 	if c == nil {
 		ctx, stop := context.WithCancel(context.Background())
@@ -229,7 +232,7 @@ func (m *Monitor) record(c *check, result Result) {
 	if !result.OK {
 		c.quickPollUntil = time.Now().Add(quickPollFor)
 	}
-	m.changed()
+	m.onChange()
 }
 
 // waitForNextPoll waits until the next poll is due or the check is woken. It returns false if the check has been
@@ -272,7 +275,7 @@ func (c httpConn) close() {
 	c.Close()
 }
 
-// get sends the request and reads the head of the response. The timeout also covers the body, unless the caller sets a
+// get sends the request and reads the headers of the response. The timeout also covers the body, unless the caller sets a
 // new deadline.
 func (c httpConn) get(path string, timeout time.Duration) (*http.Response, error) {
 	if err := c.SetDeadline(time.Now().Add(timeout)); err != nil {

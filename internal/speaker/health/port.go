@@ -70,10 +70,10 @@ type portAnswer struct {
 	accepted bool
 }
 
-// queryNodeIPs tries the port on each of the node's IPs, until one gives a count or hangs. It starts with last, the IP
-// that answered before.
-func (m *Monitor) queryNodeIPs(ctx context.Context, ips []netip.Addr, last netip.Addr, port uint16) portAnswer {
-	first := max(slices.Index(ips, last), 0)
+// queryNodeIPs tries the port on each of the node's IPs, until one gives a count or hangs. It starts with lastIP, the
+// IP that answered before.
+func (m *Monitor) queryNodeIPs(ctx context.Context, ips []netip.Addr, lastIP netip.Addr, port uint16) portAnswer {
+	first := max(slices.Index(ips, lastIP), 0)
 	for i := range ips {
 		answer := m.queryPort(ctx, netip.AddrPortFrom(ips[(first+i)%len(ips)], port))
 		if answer.nodeIP.IsValid() || answer.accepted {

@@ -12,6 +12,9 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
+// This file checks a proxy by reading its liveness stream. That is the response to GET /pulse on the proxy's admin
+// port, which stays open for as long as the proxy serves, and in which the proxy keeps sending bytes.
+
 const (
 	// A proxy counts as hung when its liveness stream is idle for streamIdleTimeout, and a new request then gets no
 	// response within responseTimeout. An overloaded proxy can be throttled for whole seconds, so the second timeout is
@@ -30,9 +33,12 @@ func (m *Monitor) watchProxy(ctx context.Context, c *check, admin netip.AddrPort
 	for broken := 0; ctx.Err() == nil; {
 		began := time.Now()
 		problem, served := m.readLivenessStream(ctx, c, admin)
+		// A stream that lasted a while starts a new count of broken connections. A stream that ends at once does not,
+		// or this loop would reconnect without a pause.
 		if served && time.Since(began) > quickPoll {
 			broken = 0
 		}
+		// The connection broke or went idle. The first few times, another is opened at once to find out why.
 		if problem == "" {
 			broken++
 			if broken < maxBrokenConnections {

@@ -13,6 +13,10 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/conntrack"
 )
 
+// This file checks kube-proxy's rules by tracing: it sends a packet to the address, and reads from conntrack which
+// endpoint the rules chose. The rules are right if they lead to an active endpoint, and to no retired one. An endpoint
+// is retired once it is terminating or has left the speaker's config.
+
 const (
 	// maxKubeProxyLag is how long kube-proxy may take to apply a change. After that, wrong rules make its node hand the
 	// address over.
@@ -109,6 +113,7 @@ func (m *Monitor) watchTrace(ctx context.Context, c *check, address netip.Addr) 
 		retired.update(target, time.Now())
 		overdue := retired.overdue(time.Now())
 		result := m.traceRules(target, overdue)
+		// If no firewall is in the way, it was kube-proxy that dropped the packet, for lack of an endpoint.
 		if result.Diagnosis == PacketDropped && m.canSendToPods(target) {
 			result.Diagnosis = RulesMissing
 		}
@@ -120,6 +125,7 @@ func (m *Monitor) watchTrace(ctx context.Context, c *check, address netip.Addr) 
 		tracePassed := result.OK
 		late := time.Since(lastPassed) >= maxKubeProxyLag
 		switch {
+		// kube-proxy has had time to catch up, so the failure is now definite and a holder hands over.
 		case late && result.Diagnosis == RulesMissing:
 			result.Known = true
 		case late && result.Diagnosis == PacketDropped:
@@ -172,6 +178,8 @@ func (m *Monitor) traceRules(target TraceTarget, retired []netip.Addr) Result {
 			lastErr = err // The next packet may go to an endpoint that the node can send to.
 		case !flow.Translated():
 			return missing
+		// For a Service, any pod that is not retired will do. For a claim, the packet must reach an active proxy of
+		// this node.
 		case !target.ToProxies || slices.Contains(active, flow.Endpoint.Addr()):
 			if len(retired) == 0 {
 				return passed()
@@ -182,6 +190,7 @@ func (m *Monitor) traceRules(target TraceTarget, retired []netip.Addr) Result {
 	switch {
 	case reached:
 		return passed()
+	// Every packet went to another node's proxy, or to an IP that the node has no route to.
 	case lastErr == nil, target.ToProxies && errors.Is(lastErr, conntrack.ErrNoRoute):
 		return missing
 	case errors.Is(lastErr, conntrack.ErrNoRoute):
@@ -217,7 +226,7 @@ type bypassCache struct {
 
 // discardIfBypassed replaces a failed result with Untraceable if the node's connections do not use netfilter's rules at
 // all. When an eBPF data plane replaces kube-proxy, the rules that are left behind look just like those of a kube-proxy
-// that hangs.
+// that hangs. The reference is the cluster IP and port of the feed's Service.
 func (m *Monitor) discardIfBypassed(result Result, reference netip.AddrPort) Result {
 	cache := &m.bypass
 	cache.mu.Lock()

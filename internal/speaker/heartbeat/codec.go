@@ -17,6 +17,8 @@
 //	              Reach, checked node     4 bytes each, only from a node that checks backends
 //	tag         the first 16 bytes of an HMAC-SHA256 over all of the above
 //
+// election.Message and election.Record explain the fields. The tag is the packet's signature.
+//
 // A later release may add flags, and may add fields at the end of the header or of a record. A reader skips what it
 // does not know. The version changes only if skipping would be wrong.
 package heartbeat
@@ -38,7 +40,8 @@ import (
 const (
 	version = 1
 	tagSize = 16
-	// checksSize is the length of the optional end of a record: the reach, and the checksum of the checked node.
+	// checksSize is the length of the optional end of a record: Record.Reach, and the checksum of the checked node's
+	// name.
 	checksSize = 8
 	// MaxNodeName is the longest name that Kubernetes gives a node.
 	MaxNodeName = 253
@@ -53,30 +56,31 @@ var (
 
 // Codec signs and checks one cluster's heartbeats. It is not safe for concurrent use.
 type Codec struct {
-	mac hash.Hash
-	// other checks heartbeats that are signed with the cluster's OtherKey. It is nil outside a rotation.
-	other hash.Hash
-	sum   [sha256.Size]byte
+	signer hash.Hash
+	// otherSigner checks heartbeats that are signed with the cluster's OtherKey. It is nil unless the keys are being
+	// rotated.
+	otherSigner hash.Hash
+	sum         [sha256.Size]byte
 }
 
 // NewCodec returns a codec that signs with the cluster's Key. It accepts packets that are signed with Key or OtherKey.
 func NewCodec(cluster speakerapi.Cluster) *Codec {
-	codec := &Codec{mac: newMAC(cluster.ID, cluster.Key)}
+	codec := &Codec{signer: newSigner(cluster.ID, cluster.Key)}
 	if len(cluster.OtherKey) > 0 {
-		codec.other = newMAC(cluster.ID, cluster.OtherKey)
+		codec.otherSigner = newSigner(cluster.ID, cluster.OtherKey)
 	}
 	return codec
 }
 
-// newMAC derives the signing key from the key and the cluster's ID. So a cloned cluster with a new ID does not accept
+// newSigner derives the signing key from the key and the cluster's ID. So a cloned cluster with a new ID does not accept
 // the original's heartbeats.
-func newMAC(clusterID string, key []byte) hash.Hash {
+func newSigner(clusterID string, key []byte) hash.Hash {
 	derive := hmac.New(sha256.New, key)
 	derive.Write([]byte("berth heartbeat\x00" + clusterID))
 	return hmac.New(sha256.New, derive.Sum(nil))
 }
 
-func (c *Codec) tag(body []byte) []byte { return c.tagWith(c.mac, body) }
+func (c *Codec) tag(body []byte) []byte { return c.tagWith(c.signer, body) }
 
 // tagWith returns the signature of body. The result is valid only until the next call.
 func (c *Codec) tagWith(mac hash.Hash, body []byte) []byte {
@@ -89,7 +93,7 @@ func (c *Codec) isAuthentic(body, tag []byte) bool {
 	if hmac.Equal(tag, c.tag(body)) {
 		return true
 	}
-	return c.other != nil && hmac.Equal(tag, c.tagWith(c.other, body))
+	return c.otherSigner != nil && hmac.Equal(tag, c.tagWith(c.otherSigner, body))
 }
 
 // Encode returns a signed packet. It reuses the memory of buffer.
@@ -194,8 +198,8 @@ func decodeRecord(b []byte) (record election.Record, ok bool) {
 	return record, ok && !r.short
 }
 
-// reader reads fields from a byte slice. If the bytes run out, it returns zeros and sets short. So the caller needs
-// only one check, at the end.
+// reader reads fields from a byte slice. If the bytes run out, it returns zeros and sets the field short. So the caller
+// needs only one check, at the end.
 type reader struct {
 	rest  []byte
 	short bool

@@ -29,9 +29,9 @@ type Socket struct {
 	buffer [2048]byte
 }
 
-// Listen opens the port for both IP families, or for IPv4 only if the kernel has no IPv6. If shared is true, a sibling
-// can open the same port.
-func Listen(port uint16, shared bool) (*Socket, error) {
+// Listen opens the port for both IP families, or for IPv4 only if the kernel has no IPv6. If allowSibling is true, a
+// second speaker on the node can open the same port.
+func Listen(port uint16, allowSibling bool) (*Socket, error) {
 	const kind = unix.SOCK_DGRAM | unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
 	s := &Socket{port: port, ipv6: true}
 	var err error
@@ -48,7 +48,7 @@ func Listen(port uint16, shared bool) (*Socket, error) {
 		local = netip.IPv6Unspecified()
 		err = unix.SetsockoptInt(s.fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0)
 	}
-	if shared {
+	if allowSibling {
 		err = errors.Join(err, unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1))
 	}
 	err = errors.Join(err,
@@ -84,8 +84,9 @@ func (s *Socket) sockaddr(ip netip.Addr) unix.Sockaddr {
 	return &unix.SockaddrInet6{Port: int(s.port), Addr: ip.As16()}
 }
 
-// Send sends a packet to a peer. If to is the zero address, it sends the packet to the speakers on this node. Errors
-// are ignored: the packet counts as a lost heartbeat, which the election notices and reports.
+// Send sends a packet to another node's IP. For the zero address, it sends the packet to the speakers on this node, by
+// a broadcast on the loopback interface. Errors are ignored: the packet counts as a lost heartbeat, which the election
+// notices and reports.
 func (s *Socket) Send(to netip.Addr, packet []byte) {
 	if !to.IsValid() {
 		to = netip.AddrFrom4([4]byte{127, 255, 255, 255})

@@ -21,14 +21,14 @@ const (
 	interval  = 5 * time.Second
 )
 
-// Watch calls changed with the node's settings at once, and again after each change, until ctx ends.
-func Watch(ctx context.Context, changed func(speakerapi.Host)) {
+// Watch calls onChange with the node's settings at once, and again after each change, until ctx ends.
+func Watch(ctx context.Context, onChange func(speakerapi.Host)) {
 	var last *speakerapi.Host
 	for {
 		// Reading fails if a change interrupts it. The next attempt will succeed.
 		if host, err := Read(); err == nil && !reflect.DeepEqual(&host, last) {
 			last = &host
-			changed(host)
+			onChange(host)
 		}
 		if !wait.For(ctx, interval) {
 			return

@@ -41,6 +41,7 @@ func Read() (speakerapi.Host, error) {
 		expires := address.Flags&unix.IFA_F_PERMANENT == 0
 		// An IPv6 address with a subnet comes from SLAAC. It expires too, but the node gets the same address again.
 		mayChange := prefix.Addr().Is4() || prefix.IsSingleIP()
+		// Leased lists the IPs that the node may lose, such as those from DHCP.
 		if prefix.IsValid() && expires && mayChange {
 			host.Leased = append(host.Leased, prefix.Addr())
 		}
@@ -55,6 +56,7 @@ func Read() (speakerapi.Host, error) {
 		}
 	}
 	slices.SortFunc(host.Leased, netip.Addr.Compare)
+	// The widest routes come first, so that maxRoutes cuts off the narrowest.
 	slices.SortFunc(host.Routes, func(x, y speakerapi.Route) int {
 		return cmp.Or(
 			cmp.Compare(x.To.Bits(), y.To.Bits()),

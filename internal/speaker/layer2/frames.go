@@ -9,6 +9,9 @@ import (
 	"github.com/mdlayher/ndp"
 )
 
+// This file builds and parses ARP packets, for IPv4, and NDP packets, for IPv6. In NDP, a solicitation is a request and
+// an advertisement is a reply.
+
 const (
 	arpSize        = 28
 	ipv6HeaderSize = 40
@@ -48,9 +51,11 @@ func parseARP(payload []byte) (Frame, bool) {
 		return Frame{}, false
 	}
 	f := Frame{MAC: [6]byte(p.SenderHardwareAddr), Source: p.SenderIP}
+	// A probe has the sender IP 0.0.0.0, and so announces nothing.
 	if !p.SenderIP.IsUnspecified() {
 		f.AnnouncedIP = p.SenderIP
 	}
+	// A request for the sender's own IP is a gratuitous ARP, which needs no answer.
 	if p.Operation == arp.OperationRequest && p.TargetIP != p.SenderIP {
 		f.RequestedIP = p.TargetIP
 	}
@@ -60,7 +65,8 @@ func parseARP(payload []byte) (Frame, bool) {
 // parseNDP reads an IPv6 packet from the given MAC. It returns false unless the packet is a neighbour solicitation or
 // advertisement.
 func parseNDP(packet []byte, from [6]byte) (Frame, bool) {
-	// A hop limit of 255 shows that no router has forwarded the packet.
+	// In the IPv6 header, bytes 4 and 5 are the payload's length, byte 6 its protocol, byte 7 the hop limit, and the
+	// source starts at byte 8. A hop limit of 255 shows that no router has forwarded the packet.
 	if len(packet) < ipv6HeaderSize || packet[6] != protocolICMPv6 || packet[7] != ndp.HopLimit {
 		return Frame{}, false
 	}
@@ -180,7 +186,8 @@ func (i Interface) advertisementMessage(address netip.Addr, solicited bool) *ndp
 	}
 }
 
-// icmpv6 wraps an NDP message in an IPv6 packet. For a multicast destination it ignores to, and uses the group's MAC.
+// icmpv6 wraps an NDP message in an IPv6 packet. For a multicast destination it ignores the given MAC, and uses the
+// group's MAC, which is 33:33 followed by the group's last four bytes.
 func icmpv6(source, destination netip.Addr, to [6]byte, message ndp.Message) []outgoing {
 	body, err := ndp.MarshalMessageChecksum(message, source, destination)
 	if err != nil {

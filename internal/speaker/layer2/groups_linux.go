@@ -13,8 +13,9 @@ import (
 // KiB on older kernels.
 const groupsPerSocket = 128
 
-// groups keeps an interface in the solicited-node multicast groups of some IPv6 addresses. Neighbour solicitations are
-// sent to those groups, and a network card or a switch may drop them for a node that has not joined.
+// groups keeps an interface in the solicited-node multicast groups of some IPv6 addresses. Each IPv6 address has such a
+// group, to which neighbours send their requests for its MAC. A network card or a switch may drop those requests for a
+// node that has not joined.
 type groups struct {
 	// index is the interface's index.
 	index   int

@@ -1,6 +1,9 @@
 // Package layer2 gives the speaker access to the LAN. It lists the node's interfaces, and sends and receives ARP, NDP
 // and pings on them. For `berth run` it also adds addresses to interfaces. Only package speaker calls it.
 //
+// To announce an address is to tell the LAN its MAC. A probe is an ARP request or NDP solicitation that asks who has an IP.
+// A Port is the ARP or NDP socket of one interface. A lease is an address that Assign has added with a short lifetime.
+//
 // Start with interfaces.go, which picks the interface for an address. Then read port_linux.go, which has the socket,
 // and frames.go, which builds and parses the packets.
 package layer2
@@ -42,6 +45,7 @@ func (all Interfaces) Choose(address netip.Addr, network speakerapi.Network) (In
 	bestFit := 0
 	for _, candidate := range all {
 		for _, prefix := range candidate.Prefixes {
+			// The 1 makes even a prefix of length zero better than no match.
 			fit := 1 + prefix.Bits()
 			if candidate.Up {
 				fit += 256 // This outweighs any prefix length.
@@ -104,5 +108,6 @@ func (i Interface) linkLocal() netip.Addr {
 		}
 	}
 	m := i.MAC
+	// EUI-64 flips one bit of the MAC's first byte, and puts ff:fe in the MAC's middle.
 	return netip.AddrFrom16([16]byte{0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]})
 }

@@ -10,6 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// This file pings witnesses: other machines on the LAN whose answers show that this node can receive packets.
+
 // The ICMP types of a ping and its answer.
 const (
 	echoRequest4, echoReply4 = 8, 0

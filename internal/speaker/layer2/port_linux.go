@@ -84,6 +84,7 @@ func passOnlyNDP(fd int) error {
 		{Code: loadByte, K: ipv6HeaderSize}, // This is the ICMPv6 type.
 		{Code: ifEqual, K: solicitation, Jt: 1},
 		{Code: ifEqual, K: advertisement, Jf: 1},
+		// This passes as much of the packet as Port.buffer can take.
 		{Code: keepBytes, K: 256},
 		{Code: keepBytes, K: 0}, // Keeping no bytes drops the packet.
 	}
@@ -107,7 +108,7 @@ func (p *Port) Close() {
 }
 
 // Receive returns the next frame, or false if none is waiting. For a frame that is irrelevant or invalid, it returns
-// the zero Frame and true.
+// the zero Frame and true, so that the caller goes on reading.
 func (p *Port) Receive() (Frame, bool) {
 	n, source, err := unix.Recvfrom(p.fd, p.buffer[:], 0)
 	if err != nil {
@@ -146,6 +147,7 @@ func (p *Port) Announce(address netip.Addr) {
 // The kernel sees nothing that the packet socket sends. So this advertisement goes through the ICMP socket, to a
 // multicast group that never leaves the node. Unlike a netlink request, it does not wait for a kernel lock.
 func (p *Port) announceToOwnKernel(address netip.Addr) {
+	// The advertisement is not solicited, which means that it answers no request.
 	message, err := ndp.MarshalMessage(p.Interface.advertisementMessage(address, false))
 	if err != nil {
 		return

@@ -66,6 +66,8 @@ func list() (Interfaces, error) {
 		}
 		prefix, _ := netipx.FromStdIPNet(address.IPNet)
 		expiresSoon := address.Flags&unix.IFA_F_PERMANENT == 0 && address.ValidLft <= int(Lease/time.Second)
+		// A single IP with a short lifetime is what Assign adds, so it does not count as one of the interface's own
+		// addresses.
 		if prefix.IsSingleIP() && expiresSoon {
 			all[i].Leased = append(all[i].Leased, prefix.Addr())
 		} else {
@@ -78,9 +80,9 @@ func list() (Interfaces, error) {
 	return all, nil
 }
 
-// Watch calls listed with the interfaces at once, and again after each change, until ctx ends. Run it on a goroutine of
+// Watch calls onList with the interfaces at once, and again after each change, until ctx ends. Run it on a goroutine of
 // its own, because listing can wait a long time for a kernel lock.
-func Watch(ctx context.Context, listed func(Interfaces, error)) error {
+func Watch(ctx context.Context, onList func(Interfaces, error)) error {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
 	if err != nil {
 		return fmt.Errorf("watch interfaces: %w", err)
@@ -95,7 +97,7 @@ func Watch(ctx context.Context, listed func(Interfaces, error)) error {
 	}
 	defer context.AfterFunc(ctx, func() { events.Close() })()
 	for ctx.Err() == nil {
-		listed(List())
+		onList(List())
 		time.Sleep(minListInterval)
 		// Wait for an event. An overflow of events and a timeout also lead to another list, so errors do not matter.
 		_ = events.SetReadDeadline(time.Now().Add(maxListInterval))
