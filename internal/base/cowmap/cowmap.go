@@ -96,18 +96,18 @@ func (m *Map[V]) All() iter.Seq2[string, V] {
 // Differences returns the keys that only one of the two maps has, and the keys whose values differ.
 // It skips the shards that the maps share, so comparing a map with its fork is cheap.
 func (m *Map[V]) Differences(other *Map[V], equal func(V, V) bool) (keys []string) {
-	for i, ours := range &m.shards {
-		theirs := other.shards[i]
-		if reflect.ValueOf(ours).UnsafePointer() == reflect.ValueOf(theirs).UnsafePointer() {
+	for i, shard := range &m.shards {
+		otherShard := other.shards[i]
+		if reflect.ValueOf(shard).UnsafePointer() == reflect.ValueOf(otherShard).UnsafePointer() {
 			continue
 		}
-		for key, value := range ours {
-			if their, found := theirs[key]; !found || !equal(value, their) {
+		for key, value := range shard {
+			if otherValue, found := otherShard[key]; !found || !equal(value, otherValue) {
 				keys = append(keys, key)
 			}
 		}
-		for key := range theirs {
-			if _, found := ours[key]; !found {
+		for key := range otherShard {
+			if _, found := shard[key]; !found {
 				keys = append(keys, key)
 			}
 		}

@@ -17,7 +17,7 @@ import (
 // Fault is one thing that is wrong with one object.
 // Its methods return changed copies, so a fault can be cached and shared.
 type Fault struct {
-	// Object is the object that has the fault. Object is zero if the fault is stored in that object's own state, as it is in the plan.
+	// Object is the object that has the fault. It is zero in the plan, which stores each fault with its object.
 	Object objectref.Ref
 	// Part names the listener, port or annotation that has the fault.
 	// It is set only where code must tell apart several faults with the same reason.
@@ -36,8 +36,8 @@ type Fault struct {
 	Closes bool
 	// Waiting is true if the fault should clear by itself.
 	Waiting bool
-	// Other is the name of another team's object that Cause refers to without naming it.
-	// Only admins may see this field.
+	// Other names another team's object that is involved in the fault. Cause mentions that object without its name,
+	// because only admins may see the name.
 	Other string
 }
 
@@ -114,8 +114,8 @@ func (f Fault) Message() string { return join(f.Cause, f.Remedy) }
 // It splits the message at the first separator. If that separator is inside parentheses, the whole message becomes the cause.
 func FromCondition(reason, message string) *Fault {
 	cause, remedy, _ := strings.Cut(message, separator)
-	inBrackets := strings.Count(remedy, "(") != strings.Count(remedy, ")")
-	if cause == "" || remedy == "" || inBrackets {
+	inParentheses := strings.Count(remedy, "(") != strings.Count(remedy, ")")
+	if cause == "" || remedy == "" || inParentheses {
 		cause, remedy = message, ""
 	}
 	return &Fault{Reason: reason, Cause: cause, Remedy: remedy}
@@ -140,7 +140,7 @@ func (f Fault) ForAdmins() string {
 	return f.Message() + " (the other is " + f.Other + ")"
 }
 
-// Compare orders faults by object, parent, reason and message.
+// Compare orders faults by object, parent, reason and message, and then by the remaining fields.
 func Compare(a, b Fault) int {
 	return cmp.Or(
 		objectref.Compare(a.Object, b.Object), objectref.Compare(a.Parent, b.Parent),

@@ -99,6 +99,7 @@ func parseHash(hash string) (matcher, error) {
 	if encoded, ok := strings.CutPrefix(hash, "{SSHA}"); ok {
 		return parseSHA1(encoded, true)
 	}
+	// Every other scheme has the form $SCHEME$...
 	fields := strings.Split(hash, "$")
 	if len(fields) < 3 || fields[0] != "" {
 		return nil, errUnknownScheme
@@ -106,6 +107,7 @@ func parseHash(hash string) (matcher, error) {
 	switch fields[1] {
 	case "2a", "2b", "2y":
 		return parseBcrypt(hash)
+	// The two numbers in each call below are the scheme's longest salt and the length of its digest.
 	case "apr1":
 		return parseCrypt(fields, apr1_crypt.New(), 8, 22)
 	case "1":
@@ -131,7 +133,9 @@ func parseSHA1(encoded string, salted bool) (matcher, error) {
 }
 
 var (
+	// A bcrypt hash is its version, a cost of two digits, and 53 characters of salt and digest.
 	bcryptForm = regexp.MustCompile(`^\$2[aby]\$\d\d\$[./0-9A-Za-z]{53}$`)
+	// A digest is written in crypt's variant of base64.
 	digestForm = regexp.MustCompile(`^[./0-9A-Za-z]+$`)
 )
 
@@ -151,6 +155,7 @@ func parseCrypt(fields []string, scheme crypt.Crypter, maxSalt, digestLength int
 	rest := fields[2:]
 	if written, ok := strings.CutPrefix(rest[0], "rounds="); ok {
 		rounds, err := strconv.Atoi(written)
+		// Only sha256-crypt and sha512-crypt have rounds. The number must have no plus sign or leading zero.
 		schemeHasRounds := fields[1] == "5" || fields[1] == "6"
 		if err != nil || strconv.Itoa(rounds) != written || !schemeHasRounds {
 			return nil, errMalformed
@@ -160,6 +165,7 @@ func parseCrypt(fields []string, scheme crypt.Crypter, maxSalt, digestLength int
 		}
 		rest = rest[1:]
 	}
+	// The salt and the digest remain.
 	if len(rest) != 2 || len(rest[0]) > maxSalt || len(rest[1]) != digestLength || !digestForm.MatchString(rest[1]) {
 		return nil, errMalformed
 	}
