@@ -3,6 +3,18 @@
 // Each such change gives a fault for the route's author. The translators call this package before a table is published,
 // and a proxy pod calls it again on the table that it receives. The package does no I/O.
 //
+// Terms:
+//
+//   - A feature is something that a table can ask for and that some provider lacks. Package features lists them. A
+//     route's needs are the features that a provider must have to serve the route.
+//   - A feature is optional if a route is still served without it. A feature is opt-in if a provider lacks it unless
+//     providers.go says otherwise.
+//   - A refusal is a fault about something that the provider does not support. It need not stop traffic.
+//   - A pattern is an Ingress path that is a string prefix or a regular expression; see [IsPattern].
+//   - A path is plain if it has no character with a special meaning in some provider's configuration.
+//   - A virtual host is one listener of a Gateway, with its own routes.
+//   - A stream is traffic that is forwarded without being read as HTTP.
+//
 // Read restrict.go first. The other files are:
 //
 //   - providers.go: what each provider lacks.
@@ -59,8 +71,8 @@ func (p Provider) firstMissing(needs []features.Feature) features.Feature {
 // notImplemented is the reason for a missing feature that Berth simply does not configure for the provider.
 const notImplemented = "Berth does not implement it for this provider"
 
-// withOptIns marks every opt-in feature as missing, except the supported ones.
-// So a feature that is added later is refused by this provider, and not silently ignored.
+// withOptIns marks every opt-in feature as missing, except the supported ones. An opt-in feature is one that a provider
+// has only if it says so. So a feature that is added later is refused by this provider, and not silently ignored.
 func (p Provider) withOptIns(supported ...features.Feature) Provider {
 	for _, feature := range append(features.OptIn(), features.IngressNginx) {
 		if p.Has(feature) && !slices.Contains(supported, feature) {

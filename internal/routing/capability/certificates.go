@@ -15,14 +15,17 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// certificatePlan works out which certificate each host is served with.
-type certificatePlan struct {
+// This file is the last part of Merge. A Gateway gives certificates to each of its listeners, which the table calls
+// virtual hosts. An Ingress gives them to host names. Most providers know only the second form, so this file converts.
+
+// certificateAssignment works out which certificate each host is served with.
+type certificateAssignment struct {
 	table *routing.Table
 	// leaves has the parsed certificates of the virtual hosts that have a wildcard host or several certificates, by
 	// certificate name.
 	leaves map[string]*x509.Certificate
-	// ofIngress maps a host to the name of the certificate that an Ingress gives it.
-	ofIngress map[string]string
+	// ingressCertificates maps a host to the name of the certificate that an Ingress gives it.
+	ingressCertificates map[string]string
 	// reassigned maps a host to the name of the certificate that it gets because of a Gateway.
 	// The empty host stands for every name that has no entry.
 	reassigned map[string]string
@@ -34,11 +37,11 @@ type certificatePlan struct {
 // If a host has different certificates on different ports, the Ingress's certificate wins, or else that of the first
 // port. Each listener that loses gets a fault.
 func (p Provider) assignCertificateHosts(table *routing.Table, router *match.Router) []fault.Fault {
-	c := certificatePlan{
-		table:      table,
-		leaves:     map[string]*x509.Certificate{},
-		ofIngress:  map[string]string{},
-		reassigned: map[string]string{},
+	c := certificateAssignment{
+		table:               table,
+		leaves:              map[string]*x509.Certificate{},
+		ingressCertificates: map[string]string{},
+		reassigned:          map[string]string{},
 	}
 	var refusals []fault.Fault
 	// usingDefault has the Ingress hosts that have no certificate of their own.
@@ -50,34 +53,34 @@ func (p Provider) assignCertificateHosts(table *routing.Table, router *match.Rou
 			if listener.Protocol != routing.HTTPS {
 				continue
 			}
-			virtual := router.Find(listener.Port, listener.Protocol, host)
-			servedByIngress = servedByIngress || virtual.IsIngress()
-			if virtual.IsGateway() && virtual.Protocol == routing.HTTPS && len(virtual.Certificates) > 0 {
-				gatewayListeners = append(gatewayListeners, virtual)
+			virtualHost := router.Find(listener.Port, listener.Protocol, host)
+			servedByIngress = servedByIngress || virtualHost.IsIngress()
+			if virtualHost.IsGateway() && virtualHost.Protocol == routing.HTTPS && len(virtualHost.Certificates) > 0 {
+				gatewayListeners = append(gatewayListeners, virtualHost)
 			}
 		}
 
-		served := "" // This is the name of the certificate that the host gets.
+		served := "" // This is the name of the certificate that the host gets, or "" while none is chosen.
 		if servedByIngress {
 			wildcard := routing.WildcardOver(host)
-			served = cmp.Or(c.ofIngress[host], c.ofIngress[wildcard])
+			served = cmp.Or(c.ingressCertificates[host], c.ingressCertificates[wildcard])
 			switch {
 			case served == "" && len(gatewayListeners) == 0 && host != "":
 				usingDefault = append(usingDefault, host)
-			case served != "" && c.ofIngress[host] == "" && c.reassigned[wildcard] != "":
+			case served != "" && c.ingressCertificates[host] == "" && c.reassigned[wildcard] != "":
 				// A Gateway has taken the wildcard. This host keeps the Ingress's wildcard certificate, so it needs its own entry.
 				c.reassigned[host] = served
 			}
 		}
-		for _, virtual := range gatewayListeners {
-			wanted := c.choose(virtual, host)
+		for _, virtualHost := range gatewayListeners {
+			wanted := c.choose(virtualHost, host)
 			if served == "" {
 				served = wanted
 				c.reassigned[host] = wanted
 			} else if !bytes.Equal(table.Certificates[wanted].Chain, table.Certificates[served].Chain) {
 				effect := cmp.Or(host, "any other name") + " is served with the certificate that it has on another port"
-				refusal := p.missingFeatureFault(virtual.Source, effect, features.CertificatesByPort)
-				refusals = append(refusals, *refusal.InPart(virtual.Section))
+				refusal := p.missingFeatureFault(virtualHost.Source, effect, features.CertificatesByPort)
+				refusals = append(refusals, *refusal.InPart(virtualHost.Section))
 			}
 		}
 	}
@@ -85,23 +88,25 @@ func (p Provider) assignCertificateHosts(table *routing.Table, router *match.Rou
 	return refusals
 }
 
-// collectHosts returns every host name whose certificate must be decided, and fills in leaves and ofIngress.
-// It also clears the Hosts of the virtual hosts' certificates, which an earlier Merge may have set.
-func (c certificatePlan) collectHosts() []string {
+// collectHosts returns every host name whose certificate must be decided, and fills in c.leaves and
+// c.ingressCertificates. It also clears the Hosts of the virtual hosts' certificates, which an earlier Merge may have set.
+func (c certificateAssignment) collectHosts() []string {
+	// The empty host stands for every name that is not listed.
 	hosts := map[string]bool{"": true}
-	for _, host := range c.table.VirtualHosts {
-		hosts[host.Host] = true
-		for _, name := range host.Certificates {
-			pair, found := c.table.Certificates[name]
-			for _, earlier := range pair.Hosts {
+	for _, virtualHost := range c.table.VirtualHosts {
+		hosts[virtualHost.Host] = true
+		for _, name := range virtualHost.Certificates {
+			certificate, found := c.table.Certificates[name]
+			for _, earlier := range certificate.Hosts {
 				hosts[earlier] = true
 			}
 			if found {
-				pair.Hosts = nil
-				c.table.Certificates[name] = pair
+				certificate.Hosts = nil
+				c.table.Certificates[name] = certificate
 			}
-			namesMatter := len(host.Certificates) > 1 || strings.HasPrefix(host.Host, "*")
-			if block, _ := pem.Decode(pair.Chain); block != nil && namesMatter {
+			// The names inside a certificate matter if they choose among several certificates, or lie below a wildcard.
+			namesMatter := len(virtualHost.Certificates) > 1 || strings.HasPrefix(virtualHost.Host, "*")
+			if block, _ := pem.Decode(certificate.Chain); block != nil && namesMatter {
 				if leaf, err := x509.ParseCertificate(block.Bytes); err == nil {
 					c.leaves[name] = leaf
 				}
@@ -121,7 +126,7 @@ func (c certificatePlan) collectHosts() []string {
 	for _, name := range slices.Sorted(maps.Keys(c.table.Certificates)) {
 		for _, host := range c.table.Certificates[name].Hosts {
 			hosts[host] = true
-			c.ofIngress[host] = name
+			c.ingressCertificates[host] = name
 		}
 	}
 	// Sorting puts a wildcard before the names that it matches, which assignCertificateHosts relies on.
@@ -130,25 +135,26 @@ func (c certificatePlan) collectHosts() []string {
 
 // choose returns the name of the first of a virtual host's certificates that is valid for a host.
 // If none is valid, it returns the first.
-func (c certificatePlan) choose(virtual *match.VirtualHost, host string) string {
-	i := slices.IndexFunc(virtual.Certificates, func(name string) bool {
+func (c certificateAssignment) choose(virtualHost *match.VirtualHost, host string) string {
+	i := slices.IndexFunc(virtualHost.Certificates, func(name string) bool {
 		return c.leaves[name] != nil && c.leaves[name].VerifyHostname(host) == nil
 	})
-	return virtual.Certificates[max(i, 0)]
+	return virtualHost.Certificates[max(i, 0)]
 }
 
 // apply writes the reassigned hosts into the table's certificates.
 // usingDefault has the Ingress hosts that are served with the claim's default certificate.
-func (c certificatePlan) apply(usingDefault []string) {
+func (c certificateAssignment) apply(usingDefault []string) {
 	addHosts := func(name string, hosts ...string) {
-		pair := c.table.Certificates[name]
-		pair.Hosts = slices.Concat(pair.Hosts, hosts)
-		c.table.Certificates[name] = pair
+		certificate := c.table.Certificates[name]
+		certificate.Hosts = slices.Concat(certificate.Hosts, hosts)
+		c.table.Certificates[name] = certificate
 	}
-	for name, pair := range c.table.Certificates {
-		if len(pair.Hosts) > 0 {
-			pair.Hosts = slices.DeleteFunc(slices.Clone(pair.Hosts), func(host string) bool { return c.reassigned[host] != "" })
-			c.table.Certificates[name] = pair
+	for name, certificate := range c.table.Certificates {
+		if len(certificate.Hosts) > 0 {
+			certificate.Hosts = slices.DeleteFunc(slices.Clone(certificate.Hosts),
+				func(host string) bool { return c.reassigned[host] != "" })
+			c.table.Certificates[name] = certificate
 		}
 	}
 	for _, host := range slices.Sorted(maps.Keys(c.reassigned)) {

@@ -11,6 +11,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
+// This file has the changes that Restrict makes to one route. A route loses a filter if the missing feature is
+// optional, and is closed otherwise. A route whose path the provider cannot match is replaced by a closed prefix. A
+// pattern is a path that is a string prefix or a regular expression.
+
 // dropOptionalFilters returns the route without the filters that need an optional feature which the provider lacks, and
 // a fault for each. Where the provider supports a simpler form of such a filter, that form is kept.
 func (p Provider) dropOptionalFilters(route routing.Route) (routing.Route, []fault.Fault) {
@@ -28,6 +32,7 @@ func (p Provider) dropOptionalFilters(route routing.Route) (routing.Route, []fau
 		switch {
 		case filter.Canary != nil && !filter.Canary.Source.IsZero():
 			refusal.Object = filter.Canary.Source // The canary Ingress asked for the filter, so it gets the fault.
+		// The next two cases keep a simpler form of the filter.
 		case missing == features.AffinityOptions:
 			kept = append(kept, routing.Filter{Affinity: new(filter.Affinity.WithoutOptions())})
 		case missing == features.RedirectOptions:
@@ -51,8 +56,8 @@ func (p Provider) dropOptionalFilters(route routing.Route) (routing.Route, []fau
 func (p Provider) closeRoute(route routing.Route) routing.Route {
 	route.Backends = nil
 	route.Filters = slices.DeleteFunc(slices.Clone(route.Filters), func(f routing.Filter) bool {
-		harmless := f.SourceRanges != nil || f.ResponseHeaders != nil || f.Redirect != nil && f.Redirect.OnlyPlain
-		return p.Remote || !harmless || p.firstMissing(f.Needs()) != ""
+		mayStay := f.SourceRanges != nil || f.ResponseHeaders != nil || f.Redirect != nil && f.Redirect.OnlyPlain
+		return p.Remote || !mayStay || p.firstMissing(f.Needs()) != ""
 	})
 	if len(route.Filters) == 0 {
 		route.Filters = nil
@@ -73,13 +78,12 @@ func (p Provider) cannotMatch(route routing.Route) bool {
 	return tooLong || p.firstMissing(pathNeeds(route)) != ""
 }
 
-// replaceWithClosedPrefix keeps the requests of a removed route from being served by another route.
-// The route was removed from routes because the provider cannot match its path.
+// replaceWithClosedPrefix keeps the requests of a removed route from being served by another route. The caller has
+// removed the route from the map because the provider cannot match its path.
 //
-// The function adds a closed prefix route for the directory that contains all the removed route's paths.
-// It also closes the host's routes that would win over that prefix for some of those paths.
-// Routes of other namespaces stay open. They have their own backends, and a tenant must not be able to close them by
-// writing a pattern.
+// The function adds a closed prefix route for the directory that contains all the removed route's paths. It also closes
+// the host's routes that would win over that prefix for some of those paths. Routes of other namespaces stay open. They
+// have their own backends, and a tenant must not be able to close them by writing a pattern.
 func (p Provider) replaceWithClosedPrefix(routes map[string]routing.Route, removed routing.Route) []fault.Fault {
 	literalStart, directory := enclosingDirectory(removed.Path)
 	missing := p.firstMissing(append(pathNeeds(removed), features.LongPaths, features.UnusualCharacters))
@@ -98,7 +102,9 @@ func (p Provider) replaceWithClosedPrefix(routes map[string]routing.Route, remov
 			// The longest path wins. So a prefix wider than the directory loses to the closed route,
 			// and a path longer than the removed one would have got its requests anyway.
 			isWider := isPrefix && len(path) <= len(directory)
-			isLonger := len(path)-1 > len(removed.Path.Value)
+			isLonger := len(path)-1 > len(removed.Path.Value) // The final slash was added above, and does not count.
+			// A pattern is assumed to overlap with the removed path. A prefix overlaps if either text starts with the
+			// other.
 			overlaps := !isPrefix || eitherIsPrefix(strings.ToLower(path), strings.ToLower(literalStart))
 			if isWider || isLonger || !overlaps {
 				continue
@@ -143,10 +149,10 @@ func withFinalSlash(path string) string { return strings.TrimRight(path, "/") + 
 // eitherIsPrefix reports whether one of two texts starts with the other.
 func eitherIsPrefix(a, b string) bool { return strings.HasPrefix(a, b) || strings.HasPrefix(b, a) }
 
-// copyUsedBackends copies from all into the table the backends that the table's routes and their filters name.
-func copyUsedBackends(table *routing.Table, all map[string]routing.Backend) {
+// copyUsedBackends adds to a table the backends that its routes and their filters name. It takes them from allBackends.
+func copyUsedBackends(table *routing.Table, allBackends map[string]routing.Backend) {
 	keep := func(name string) {
-		if backend, found := all[name]; found {
+		if backend, found := allBackends[name]; found {
 			table.Backends[name] = backend
 		}
 	}

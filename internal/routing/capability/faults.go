@@ -20,7 +20,7 @@ type Refusals struct {
 }
 
 // Record adds a fault that does not necessarily stop traffic.
-// object is the Ingress or route at fault, or zero if the fault is in the claim's own settings.
+// The first argument is the Ingress or route at fault, or zero if the fault is in the claim's own settings.
 func (r *Refusals) Record(object objectref.Ref, cause *fault.Fault) {
 	r.add(unsupportedFault(object, cause))
 }
@@ -42,7 +42,7 @@ func (r *Refusals) add(refusals ...fault.Fault) {
 	}
 }
 
-// unsupportedFault returns a copy of cause that is about object and has the reason ReasonUnsupported.
+// unsupportedFault returns a copy of a fault, with the given object and the reason ReasonUnsupported.
 func unsupportedFault(object objectref.Ref, cause *fault.Fault) fault.Fault {
 	refusal := *cause
 	refusal.Object = object
@@ -67,13 +67,13 @@ func (p Provider) Explain(feature features.Feature) *fault.Fault {
 }
 
 // missingFeatureFault returns the fault for an object that needs a missing feature.
-// effect starts the message, and says what happens to the object's traffic.
+// The argument effect starts the message, and says what happens to the object's traffic.
 func (p Provider) missingFeatureFault(object objectref.Ref, effect string, feature features.Feature) fault.Fault {
 	return unsupportedFault(object, fault.Errorf("%s: %w", effect, p.Explain(feature)))
 }
 
 // closedFault returns the fault for a route or listener that is closed because a feature is missing.
-// subject names the route or listener in the message.
+// The argument subject names the route or listener in the message.
 func (p Provider) closedFault(object objectref.Ref, subject string, feature features.Feature) fault.Fault {
 	return *p.missingFeatureFault(object, subject+" is closed", feature).Closing()
 }

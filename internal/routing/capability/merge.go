@@ -11,9 +11,13 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
+// This file does for Gateway routes what restrict.go does for Ingress routes. A virtual host is one listener of a
+// Gateway, with its own routes. A route's needs are the features that a provider must have to serve the route. A path
+// is plain if it has no character with a special meaning in some provider's configuration.
+
 // Merge adds the routes of Gateways to the table of Ingresses, and closes what the provider cannot serve of them.
-// ingresses must have been through Restrict. gateways has the virtual hosts, their routes, and the backends and
-// certificates that those name. Neither table is changed.
+// The first table must have been through Restrict. The second table has the virtual hosts, their routes, and the
+// backends and certificates that they use. Neither table is changed.
 //
 // Only the builtin proxy knows virtual hosts. For every other provider, the result is simple enough for
 // match.Router.Flatten. Gateway routes match only by host and plain path, TCP and UDP listeners name their backends,
@@ -24,10 +28,10 @@ func (p Provider) Merge(ingresses, gateways *routing.Table) (*routing.Table, []f
 	merged.Routes = union(ingresses.Routes, gateways.Routes)
 	merged.Backends = union(ingresses.Backends, gateways.Backends)
 	merged.Certificates = union(ingresses.Certificates, gateways.Certificates)
-	if len(p.Lacks) == 0 {
+	if len(p.Lacks) == 0 { // This is the builtin provider.
 		return &merged, nil
 	}
-	// The table has one copy of a route for each listener.
+	// The table has one copy of a Gateway route for each virtual host that serves it.
 	// The copies have the same faults, and Refusals drops the duplicates.
 	var refusals Refusals
 	refusals.add(p.restrictGatewayRoutes(&merged, slices.Sorted(maps.Keys(gateways.Routes)))...)
@@ -41,12 +45,12 @@ func (p Provider) Merge(ingresses, gateways *routing.Table) (*routing.Table, []f
 	setStreamBackends(&merged, router)
 	refusals.add(p.assignCertificateHosts(&merged, router)...)
 	for _, name := range slices.Sorted(maps.Keys(gateways.VirtualHosts)) {
-		host := gateways.VirtualHosts[name]
+		virtualHost := gateways.VirtualHosts[name]
 		var needs features.Set
-		needs.Add(features.ClientValidation, host.Clients != nil)
-		needs.Add(features.TLSTermination, host.Protocol == routing.TLS && !host.Passthrough)
+		needs.Add(features.ClientValidation, virtualHost.Clients != nil)
+		needs.Add(features.TLSTermination, virtualHost.Protocol == routing.TLS && !virtualHost.Passthrough)
 		if missing := p.firstMissing(needs); missing != "" {
-			refusals.add(*p.closedFault(host.Source, "the listener", missing).InPart(host.Section))
+			refusals.add(*p.closedFault(virtualHost.Source, "the listener", missing).InPart(virtualHost.Section))
 		}
 	}
 	return &merged, refusals.Faults
@@ -83,12 +87,13 @@ func (p Provider) restrictGatewayRoutes(table *routing.Table, names []string) []
 	var refusals []fault.Fault
 	var unmatchable []unmatchableRoute
 	byVirtualHost := map[string][]string{}
+	// These are the routes whose access rules a client could get round through another route; see bypassableRoutes.
 	allBypassable := p.bypassableRoutes(table)
 	for _, name := range names {
 		route, faults := p.dropOptionalFilters(table.Routes[name])
 		byVirtualHost[route.VirtualHost] = append(byVirtualHost[route.VirtualHost], name)
-		host := table.VirtualHosts[route.VirtualHost]
-		isStream := host.Protocol == routing.TCP || host.Protocol == routing.UDP
+		virtualHost := table.VirtualHosts[route.VirtualHost]
+		isStream := virtualHost.Protocol == routing.TCP || virtualHost.Protocol == routing.UDP
 		if isStream || !p.Has(features.Weights) {
 			// A backend with weight zero gets no traffic, so it must not make the route need weighted backends.
 			hasNoWeight := func(backend routing.WeightedBackend) bool { return backend.Weight == 0 }
@@ -101,7 +106,7 @@ func (p Provider) restrictGatewayRoutes(table *routing.Table, names []string) []
 			needs = routeNeeds(route, table)
 			bypassable = allBypassable
 		} else if len(route.Backends) > 0 {
-			listener := routing.Listener{Protocol: host.Protocol}
+			listener := routing.Listener{Protocol: virtualHost.Protocol}
 			needs = listenerNeeds(listener, table.Backends[route.Backends[0].Name])
 			needs = append(needs, gatewayNeeds(route, table)...)
 			needs = append(needs, filterNeeds(route)...)
@@ -134,7 +139,7 @@ func matchNeeds(route routing.Route) []features.Feature {
 // widenClosedRoute gives an unmatchable route, which is closed already, a wider match that the provider supports.
 // The wider match includes every request of the original, so those requests still get an error.
 //
-// siblings names the routes of the same virtual host.
+// A sibling is a route of the same virtual host, and the last argument has the names of all siblings.
 // A sibling that could win over the widened route for some of the original's requests is closed too.
 func (p Provider) widenClosedRoute(routes map[string]routing.Route, refused unmatchableRoute, siblings []string) []fault.Fault {
 	isRegex := refused.route.Path.Type == routing.PathWholeRegex

@@ -8,6 +8,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
+// This file works out the needs of a route, listener or backend: the features that a provider must have to serve it.
+// Each call of Add lists a feature if the condition after it is true. restrict.go and merge.go compare the needs with
+// what the provider lacks.
+
 // Check returns an error if a route needs a feature that the provider lacks.
 // Restrict has normally closed such a route already.
 // The nginx and Traefik renderers call Check as a second line of defence.
@@ -25,9 +29,9 @@ func (p Provider) Check(route routing.Route, table *routing.Table) error {
 // routeNeeds returns the features that a route needs, including those of its filters and backends.
 // The order matters, because a fault names only the first missing feature.
 func routeNeeds(route routing.Route, table *routing.Table) []features.Feature {
-	streams := route.Path.Type == routing.PathPassthrough || route.Path.Type == routing.PathStream
+	isStream := route.Path.Type == routing.PathPassthrough || route.Path.Type == routing.PathStream
 	needs := slices.Concat(gatewayNeeds(route, table), pathNeeds(route))
-	needs.Add(features.Passthrough, streams)
+	needs.Add(features.Passthrough, isStream)
 	needs.Add(features.LongPaths, len(route.Path.Value) > routing.LongPath)
 	needs.Add(features.Weights, len(route.Backends) > 1)
 	needs.Add(features.IdleTimeouts, route.IdleTimeout != 0)
@@ -38,7 +42,7 @@ func routeNeeds(route routing.Route, table *routing.Table) []features.Feature {
 		}
 	}
 	for _, backend := range route.Backends {
-		needs = append(needs, backendNeeds(table.Backends[backend.Name], streams)...)
+		needs = append(needs, backendNeeds(table.Backends[backend.Name], isStream)...)
 	}
 	return needs
 }
@@ -50,9 +54,9 @@ func filterNeeds(route routing.Route) (needs features.Set) {
 	return needs
 }
 
-// gatewayNeeds returns those of a route's features that only a Gateway route can need.
+// gatewayNeeds returns the features that a route needs, among the features that only a Gateway route can need.
 func gatewayNeeds(route routing.Route, table *routing.Table) (needs features.Set) {
-	host := table.VirtualHosts[route.VirtualHost]
+	virtualHost := table.VirtualHosts[route.VirtualHost]
 	var redirects, changesResponse, hasRanges bool
 	for _, f := range route.Filters {
 		redirects = redirects || f.Redirect != nil
@@ -64,10 +68,11 @@ func gatewayNeeds(route routing.Route, table *routing.Table) (needs features.Set
 	needs.Add(features.WholeRegexPaths, route.Path.Type == routing.PathWholeRegex)
 	needs.Add(features.RedirectHeaders, route.VirtualHost != "" && redirects && changesResponse)
 	needs.Add(features.BackendFilters, hasBackendFilters)
-	needs.Add(features.ClientValidation, host.Clients != nil && !route.IsClosed())
-	needs.Add(features.TLSTermination, host.Protocol == routing.TLS && !host.Passthrough)
-	needs.Add(features.StreamWeights, (host.Protocol == routing.TCP || host.Protocol == routing.UDP) && len(route.Backends) > 1)
-	needs.Add(features.UDPSourceRanges, hasRanges && host.Protocol == routing.UDP)
+	needs.Add(features.ClientValidation, virtualHost.Clients != nil && !route.IsClosed())
+	needs.Add(features.TLSTermination, virtualHost.Protocol == routing.TLS && !virtualHost.Passthrough)
+	needs.Add(features.StreamWeights,
+		(virtualHost.Protocol == routing.TCP || virtualHost.Protocol == routing.UDP) && len(route.Backends) > 1)
+	needs.Add(features.UDPSourceRanges, hasRanges && virtualHost.Protocol == routing.UDP)
 	return needs
 }
 
@@ -103,10 +108,10 @@ func listenerNeeds(listener routing.Listener, backend routing.Backend) []feature
 }
 
 // backendNeeds returns the features that a backend needs.
-// streams is true if the backend gets whole connections or datagrams, and false if it gets HTTP requests.
-func backendNeeds(backend routing.Backend, streams bool) (needs features.Set) {
+// isStream is true if the backend gets whole connections or datagrams, and false if it gets HTTP requests.
+func backendNeeds(backend routing.Backend, isStream bool) (needs features.Set) {
 	needs.Add(features.ExternalName, backend.External != nil)
-	if streams {
+	if isStream {
 		needs.Add(features.ProxyProtocol1Stream, backend.ProxyProtocol == 1)
 		needs.Add(features.ProxyProtocol2Stream, backend.ProxyProtocol == 2)
 		needs.Add(features.StreamBalance, backend.Balance != routing.RoundRobin)

@@ -6,7 +6,11 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// The reasons in this file appear in the table in docs/reference/providers.md. After changing one, run make generate.
+// This file says what each provider lacks. A map names the missing features that have a reason of their own.
+// The opt-in features (see features.OptIn) are missing too, except for the ones that are passed to withOptIns.
+// An essential feature is one without which a route is closed. Without an optional feature, the route is still served.
+//
+// The reasons appear in the table in docs/reference/providers.md. After changing a reason, run make generate.
 
 func nginx() Provider {
 	const noHealthChecks = "only the commercial edition of nginx has active health checks"

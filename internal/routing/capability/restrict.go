@@ -10,6 +10,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
+// This file has the package's entry point, and handles Ingress routes and the claim's listeners. merge.go handles
+// Gateway routes. A refusal is a fault about something that the provider does not support. A path is plain if it has no
+// character with a special meaning in some provider's configuration, and is unusual otherwise.
+
 // Restrict returns the part of a table that the provider can serve, and a fault for each thing that it had to change.
 // The table itself is not changed.
 //
@@ -17,7 +21,7 @@ import (
 // It stays in the table without a backend, so that its requests cannot fall through to another route.
 // If the missing feature is optional, only the filter that needs it is dropped.
 func (p Provider) Restrict(table *routing.Table) (*routing.Table, []fault.Fault) {
-	if len(p.Lacks) == 0 {
+	if len(p.Lacks) == 0 { // This is the builtin provider.
 		return table, nil
 	}
 	if len(table.VirtualHosts) > 0 {
@@ -37,7 +41,8 @@ func (p Provider) Restrict(table *routing.Table) (*routing.Table, []fault.Fault)
 	return &restricted, refusals
 }
 
-// restrictRoutes closes, simplifies or removes the Ingress routes in restricted, which is a copy of table.
+// restrictRoutes closes, simplifies or removes Ingress routes. It reads the second table, and changes the first table,
+// which starts as a copy of the second.
 func (p Provider) restrictRoutes(restricted, table *routing.Table) []fault.Fault {
 	var refusals []fault.Fault
 	// removed has the routes whose paths the provider cannot match, and whose requests must not go to another route.
@@ -77,8 +82,8 @@ func (p Provider) restrictRoutes(restricted, table *routing.Table) []fault.Fault
 	return refusals
 }
 
-// restrictListeners closes the listeners in restricted that need a missing feature.
-// It copies the backends of the other listeners from table.
+// restrictListeners closes the listeners that need a missing feature, and copies the backends of the other listeners.
+// It reads the second table, and changes the first.
 func (p Provider) restrictListeners(restricted, table *routing.Table) []fault.Fault {
 	var refusals []fault.Fault
 	for i, listener := range table.Listeners {
@@ -118,7 +123,8 @@ func (p Provider) bypassableRoutes(table *routing.Table) []routing.Route {
 }
 
 // mustClose reports whether a route must be closed, and returns the fault that says why. A route must be closed if the
-// provider lacks a feature in needs, or if a client could use the route to get round the access rule of a bypassable route.
+// provider lacks one of the needed features. It must also be closed if a client could use it to get round the access
+// rule of a route from bypassableRoutes.
 func (p Provider) mustClose(route routing.Route, needs features.Set, bypassable []routing.Route, table *routing.Table) (fault.Fault, bool) {
 	if missing := p.firstMissing(needs); missing != "" {
 		return p.closedFault(route.Source, describeRoute(route), missing), true
@@ -140,11 +146,13 @@ func accessRuleNeeds(route routing.Route) []features.Feature {
 			needs = append(needs, filter.Needs()...)
 		}
 	}
+	// DecodedPaths comes last, so a fault names it only if the provider supports the rules themselves.
 	return append(needs, features.DecodedPaths)
 }
 
-// canBypass reports whether route can deliver a request that the backend takes for a request to protected.
-// That needs overlapping hosts and a common backend. An exact path is safe, because it matches only one spelling.
+// canBypass reports whether the first route can deliver a request that the backend takes for a request to the second,
+// protected route. That needs overlapping hosts and a common backend. An exact path is safe, because it matches only
+// one spelling.
 func canBypass(route, protected routing.Route, backends map[string]routing.Backend) bool {
 	hostsOverlap := routing.HostCovers(route.Host, protected.Host) || routing.HostCovers(protected.Host, route.Host)
 	if route.Path.Type == routing.PathExact || !hostsOverlap {
@@ -155,9 +163,9 @@ func canBypass(route, protected routing.Route, backends map[string]routing.Backe
 		port := backends[a].Service
 		return port != (routing.ServicePort{}) && port == backends[b].Service
 	}
-	for _, ours := range route.Backends {
-		for _, theirs := range protected.Backends {
-			if ours.Name == theirs.Name || isSameServicePort(ours.Name, theirs.Name) {
+	for _, backend := range route.Backends {
+		for _, protectedBackend := range protected.Backends {
+			if backend.Name == protectedBackend.Name || isSameServicePort(backend.Name, protectedBackend.Name) {
 				return true
 			}
 		}
