@@ -9,26 +9,30 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file chooses the certificate for a TLS handshake. A certificate's name is its key in the route table, and a
+// server name is the DNS name that the client asks for. A virtual host is the routes of one Gateway listener, or the
+// routes of all Ingresses.
+
 // certificateIndex finds the certificates for a server name.
 type certificateIndex struct {
-	// names maps a host to the sorted names of its certificates. The first one is served.
-	names routing.Hosts[[]string]
-	// hosts maps a certificate's name to its hosts.
-	hosts cowmap.Map[[]string]
+	// certificatesByHost maps a host to the sorted names of its certificates. The first certificate is served.
+	certificatesByHost routing.Hosts[[]string]
+	// hostsByCertificate maps a certificate's name to its hosts.
+	hostsByCertificate cowmap.Map[[]string]
 }
 
 // with returns a copy of the index with the changes applied. A nil certificate is removed.
 func (c *certificateIndex) with(changes map[string]*routing.Certificate) certificateIndex {
-	next := certificateIndex{names: c.names.Fork(), hosts: c.hosts.Fork()}
+	next := certificateIndex{certificatesByHost: c.certificatesByHost.Fork(), hostsByCertificate: c.hostsByCertificate.Fork()}
 	for name, certificate := range changes {
-		for _, host := range c.hosts.Get(name) {
+		for _, host := range c.hostsByCertificate.Get(name) {
 			next.setListed(host, name, false)
 		}
 		if certificate == nil {
-			next.hosts.Delete(name)
+			next.hostsByCertificate.Delete(name)
 			continue
 		}
-		next.hosts.Set(name, certificate.Hosts)
+		next.hostsByCertificate.Set(name, certificate.Hosts)
 		for _, host := range certificate.Hosts {
 			next.setListed(host, name, true)
 		}
@@ -36,11 +40,11 @@ func (c *certificateIndex) with(changes map[string]*routing.Certificate) certifi
 	return next
 }
 
-// setListed adds a certificate's name to a host's list, or removes it.
+// setListed adds a certificate's name to a host's list if the last argument is true, and otherwise removes the name.
 // It copies the list, because earlier tables share it.
 func (c *certificateIndex) setListed(host, name string, listed bool) {
 	var names []string
-	if earlier := c.names.Get(host); earlier != nil {
+	if earlier := c.certificatesByHost.Get(host); earlier != nil {
 		names = slices.DeleteFunc(slices.Clone(*earlier), func(other string) bool { return other == name })
 	}
 	if listed {
@@ -48,9 +52,9 @@ func (c *certificateIndex) setListed(host, name string, listed bool) {
 		names = slices.Insert(names, i, name)
 	}
 	if len(names) == 0 {
-		c.names.Set(host, nil)
+		c.certificatesByHost.Set(host, nil)
 	} else {
-		c.names.Set(host, &names)
+		c.certificatesByHost.Set(host, &names)
 	}
 }
 
@@ -65,35 +69,38 @@ type Certificate struct {
 	Default bool
 }
 
-// KeyPairLookup returns the parsed key pair of one of the table's certificates, or nil if that is not usable.
+// KeyPairLookup returns the parsed key pair of one of the table's certificates, or nil if it has no usable pair.
 type KeyPairLookup func(name string) *tls.Certificate
 
 // ChooseCertificate returns the certificate for the server name in a ClientHello.
 // clientSupports reports whether that client can use a key pair.
 //
-// An Ingress host gets its own certificate, or else a wildcard certificate, or else the default.
+// An Ingress host gets the certificate that lists exactly that host. If none does, it gets a matching wildcard
+// certificate. It gets the default certificate if neither exists, or if the one that was found has no usable key pair.
+// So an unusable certificate never falls back to the wildcard; routing.DefaultCertificate relies on that.
+//
 // A Gateway's listener uses the first of its certificates that the client supports, or else its first usable one.
 func (t *Table[R]) ChooseCertificate(
-	listener *routing.Listener, serverName string, pairs KeyPairLookup, clientSupports func(*tls.Certificate) bool,
+	listener *routing.Listener, serverName string, lookUpPair KeyPairLookup, clientSupports func(*tls.Certificate) bool,
 ) Certificate {
-	host := t.virtualHost(listener, serverName)
-	if !host.IsGateway() {
-		exact, wildcard := t.certificates.names.Find(serverName)
+	virtualHost := t.virtualHost(listener, serverName)
+	if !virtualHost.IsGateway() {
+		exact, wildcard := t.certificates.certificatesByHost.Find(serverName)
 		if names := cmp.Or(exact, wildcard); names != nil {
 			name := (*names)[0]
-			if pair := pairs(name); pair != nil {
+			if pair := lookUpPair(name); pair != nil {
 				return Certificate{Name: name, Pair: pair}
 			}
 		}
-		return t.DefaultCertificate(pairs)
+		return t.DefaultCertificate(lookUpPair)
 	}
 	var firstUsable Certificate
-	for _, name := range host.Certificates {
-		pair := pairs(name)
+	for _, name := range virtualHost.Certificates {
+		pair := lookUpPair(name)
 		if pair == nil {
 			continue
 		}
-		if len(host.Certificates) == 1 || clientSupports(pair) {
+		if len(virtualHost.Certificates) == 1 || clientSupports(pair) {
 			return Certificate{Name: name, Pair: pair}
 		}
 		if firstUsable.Pair == nil {
@@ -105,9 +112,9 @@ func (t *Table[R]) ChooseCertificate(
 
 // DefaultCertificate returns the first of the table's default certificates that is usable.
 // If none is, the result has no Pair.
-func (t *Table[R]) DefaultCertificate(pairs KeyPairLookup) Certificate {
+func (t *Table[R]) DefaultCertificate(lookUpPair KeyPairLookup) Certificate {
 	for _, name := range t.DefaultCertificates {
-		if pair := pairs(name); pair != nil {
+		if pair := lookUpPair(name); pair != nil {
 			return Certificate{Name: name, Pair: pair, Default: true}
 		}
 	}

@@ -14,6 +14,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file chooses a request's backend, after the route's filters have let the request through. A canary is a second
+// backend that takes some of the route's requests. An affinity cookie keeps a client on one endpoint. The proxy chooses
+// that endpoint later, from Choice.Cookie.
+
 // Choice is the backend that a request goes to.
 type Choice struct {
 	// Backend is a key of the table's backends. It is empty if the route has no valid backend for this request.
@@ -102,13 +106,14 @@ func newCanary(spec *routing.Canary) (*canary, error) {
 func (c *canary) selects(header message.Header, env Environment) bool {
 	const always, never = "always", "never"
 	switch value := header.Get(c.Header); {
-	case value == "":
+	case value == "": // The header is absent, so the cookie or the weights decide.
 	case c.HeaderValue != "":
 		if value == c.HeaderValue {
 			return true
 		}
 	case c.pattern != nil:
-		// A header that exhausts the budget counts as no match. That is safe, because both backends have the same access rules.
+		// A header that takes too much work to match counts as no match.
+		// That is safe, because both backends have the same access rules.
 		if c.pattern.Matches(value, &match.Budget{}) {
 			return true
 		}
@@ -121,12 +126,12 @@ func (c *canary) selects(header message.Header, env Environment) bool {
 		}
 	}
 	index, ok := env.Draw(c.weights[:])
-	return ok && index == 1
+	return ok && index == 1 // The canary's weight is the second.
 }
 
 // AffinityCookie is the decoded value of an affinity cookie. The zero value means that there is no cookie.
 type AffinityCookie struct {
-	// Set is true if there is a cookie.
+	// Set is true if the request has a valid affinity cookie.
 	Set bool
 	// Key is hashed to choose an endpoint.
 	Key uint64

@@ -8,6 +8,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
+// This file has the decisions that are made once for a connection. A stream is a connection or UDP session that a route
+// forwards whole, without reading it as HTTP. A virtual host is the routes of one Gateway listener, or the routes of
+// all Ingresses.
+
 // Connection is what a decision needs to know about a client's connection, whichever protocol the connection carries.
 type Connection struct {
 	// Peer is the remote address of the socket, or the source address from the PROXY header.
@@ -61,20 +65,20 @@ func (t *Table[R]) NeedsServerName(listener *routing.Listener) bool {
 
 // DecideHandshake decides what to do with a TLS connection, given the server name in its ClientHello.
 func (t *Table[R]) DecideHandshake(listener *routing.Listener, serverName string) Handshake[R] {
-	host := t.virtualHost(listener, serverName)
-	if host == nil {
+	virtualHost := t.virtualHost(listener, serverName)
+	if virtualHost == nil {
 		return Handshake[R]{}
 	}
-	h := Handshake[R]{VirtualHost: host, Terminates: true, Policy: host.TLS(serverName)}
-	name, isStream := host.Stream(serverName)
+	h := Handshake[R]{VirtualHost: virtualHost, Terminates: true, Policy: virtualHost.TLS(serverName)}
+	name, isStream := virtualHost.Stream(serverName)
 	switch {
-	case isStream && host.IsIngress():
+	case isStream && virtualHost.IsIngress(): // An Ingress's only stream is TLS passthrough.
 		h.Terminates = false
 		h.Stream = t.Routes.Get(name)
-	case isStream && host.Protocol == routing.TLS:
-		h.Terminates = !host.Passthrough
+	case isStream && virtualHost.Protocol == routing.TLS:
+		h.Terminates = !virtualHost.Passthrough
 		h.Stream = t.Routes.Get(name)
-	case host.Protocol == routing.TLS: // No route matches the server name, so the connection is closed.
+	case virtualHost.Protocol == routing.TLS: // No route matches the server name, so the connection is closed.
 		h.Terminates = false
 	}
 	return h

@@ -11,6 +11,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file takes one HTTP request from its arrival to its backend. A virtual host is the routes of one Gateway
+// listener, or the routes of all Ingresses. An answer is a response that the proxy gives itself, and an answer with
+// status 0 lets the request continue. The budget limits the work of matching the request.
+
 // ErrTooCostly explains the reason TooCostly, in the proxy's log and in `berth explain`.
 var ErrTooCostly = errors.New("matching the request against the host's rules takes too many steps; " +
 	"send a shorter URL or header, or begin each regular expression with literal text")
@@ -41,7 +45,7 @@ const (
 	OtherCipher
 	// AccessRuleBypass means that a backend might take the path for the path of another route, which would refuse the client.
 	AccessRuleBypass
-	// RouteClosed means that the route's filters could not be compiled.
+	// RouteClosed means that the proxy cannot apply the route, usually because a filter does not compile; see Route.Closed.
 	RouteClosed
 	// Filtered means that a filter answered, for example with a redirect or a request for a password.
 	Filtered
@@ -53,7 +57,7 @@ const (
 // The proxy implements it with real endpoints and random numbers, and `berth explain` with a simulation.
 type Environment interface {
 	// RunFilters runs the filters of the route, or of the chosen backend, on the request.
-	// chain is the compiled form of specs.
+	// It gets the same filters twice: as the table has them, and compiled.
 	RunFilters(specs []routing.Filter, chain *filter.Chain) filter.Answer
 	// HasEndpoints reports whether a backend has an endpoint to send to. A canary without one is skipped.
 	HasEndpoints(backend string) bool
@@ -84,7 +88,7 @@ type Decision[R RouteWrapper] struct {
 }
 
 // Start prepares a decision for a new request on a connection.
-// It keeps only the pointer, so the request may be read afterwards.
+// It keeps only a pointer to the request, so the caller may fill in the request afterwards.
 func (d *Decision[R]) Start(conn *Connection, request *message.Request, subrequester filter.Subrequester) {
 	d.conn = conn
 	d.Context = filter.RequestContext{
@@ -138,15 +142,15 @@ func (t *Table[R]) findRoute(d *Decision[R], listener *routing.Listener) (Reason
 	if request.Path == message.WholeServer {
 		return WholeServer, http.StatusOK
 	}
-	host := t.virtualHost(listener, request.Host)
-	if host == nil {
+	virtualHost := t.virtualHost(listener, request.Host)
+	if virtualHost == nil {
 		return NoVirtualHost, http.StatusNotFound
 	}
-	d.VirtualHost = host
+	d.VirtualHost = virtualHost
 	if reason := t.checkConnection(d, listener); reason != Forward {
 		return reason, http.StatusMisdirectedRequest
 	}
-	if host.Clients != nil {
+	if virtualHost.Clients != nil { // The Gateway's listener asks for client certificates.
 		// Only the proxy may set the ssl-client-* headers. Forged ones are removed before a route can match on them.
 		request.Header = slices.DeleteFunc(request.Header, filter.IsClientCertificateHeader)
 	}
@@ -159,7 +163,7 @@ func (t *Table[R]) findRoute(d *Decision[R], listener *routing.Listener) (Reason
 		IngressNginx: t.IngressNginx,
 		Budget:       &d.budget,
 	}
-	result := host.MatchRequest(&matchRequest)
+	result := virtualHost.MatchRequest(&matchRequest)
 	if d.budget.Exhausted() {
 		return TooCostly, d.budget.Status()
 	}
@@ -187,24 +191,24 @@ func (t *Table[R]) findRoute(d *Decision[R], listener *routing.Listener) (Reason
 // Otherwise the caller answers 421. A browser reuses one connection for every name on the certificate, and a 421 makes
 // it open a new connection.
 func (t *Table[R]) checkConnection(d *Decision[R], listener *routing.Listener) Reason {
-	host, tls := d.VirtualHost, d.conn.TLS
+	virtualHost, tls := d.VirtualHost, d.conn.TLS
 	switch {
-	case host.IsGateway() && host.Protocol != listener.Protocol:
+	case virtualHost.IsGateway() && virtualHost.Protocol != listener.Protocol:
 		// Either the virtual host takes whole TLS connections, or the port's protocol has changed since the client connected.
 		return OtherVirtualHost
 	case tls == nil: // Without a handshake, there is nothing more to check.
-	case host.IsGateway():
+	case virtualHost.IsGateway():
 		// The server name is looked up in the current table. So an open connection keeps working when its host
 		// moves from an Ingress to a Gateway.
-		handshakeHost := t.virtualHost(listener, tls.ServerName)
-		if handshakeHost != host && !handshakeHost.IsIngress() {
+		handshakeVirtualHost := t.virtualHost(listener, tls.ServerName)
+		if handshakeVirtualHost != virtualHost && !handshakeVirtualHost.IsIngress() {
 			return OtherVirtualHost
 		}
-		if !host.TLS(tls.ServerName).AllowsClient(d.conn.Policy, tls.Peer) {
+		if !virtualHost.TLS(tls.ServerName).AllowsClient(d.conn.Policy, tls.Peer) {
 			return ClientNotVerified
 		}
 	case t.Router.IngressReadsServerName():
-		if _, passedThrough := host.Stream(d.Context.Request.Host); passedThrough {
+		if _, passedThrough := virtualHost.Stream(d.Context.Request.Host); passedThrough {
 			return PassthroughHost
 		}
 	}

@@ -10,6 +10,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file runs first for each request. It works out who the client is, for the access rules and for the backend. The
+// peer is the other end of the connection, and differs from the client if the peer is a trusted proxy.
+
 // RequestIDHeader carries a request's ID.
 const RequestIDHeader = "X-Request-ID"
 
@@ -25,20 +28,21 @@ const (
 func setForwardedHeaders(frontend *routing.Frontend, conn *Connection, rc *filter.RequestContext) {
 	header := &rc.Request.Header
 	trusted := filter.Within(frontend.TrustedProxies, rc.Client)
-	received := ""
+	incomingForwardedFor := ""
 	if frontend.IngressNginx {
-		received = clearForIngressNginx(header)
+		incomingForwardedFor = clearForIngressNginx(header)
 	}
 	*header = slices.DeleteFunc(*header, func(field message.Field) bool {
 		if !message.IsForwarding(field.Name) {
 			return false
 		}
-		// Even a trusted proxy passes on Proxy, and names with underscores, just as its own client sent them.
+		// Even a trusted proxy passes on the header Proxy, and names with underscores, just as its own client sent them.
+		// So those headers could be forged, and are always removed.
 		return !trusted || strings.Contains(field.Name, "_") || field.Is("Proxy")
 	})
 
-	// chain is the new X-Forwarded-For, and client is the new X-Real-IP.
-	chain, client := conn.PeerText, conn.PeerText
+	// These are the new values of X-Forwarded-For and X-Real-IP.
+	addressList, realIP := conn.PeerText, conn.PeerText
 	if trusted {
 		var hops []string
 		for _, field := range *header {
@@ -47,8 +51,8 @@ func setForwardedHeaders(frontend *routing.Frontend, conn *Connection, rc *filte
 			}
 		}
 		rc.Client = firstUntrusted(hops, rc.Client, frontend.TrustedProxies)
-		chain = strings.Join(append(hops, conn.PeerText), ", ")
-		client = rc.Client.String()
+		addressList = strings.Join(append(hops, conn.PeerText), ", ")
+		realIP = rc.Client.String()
 		header.Remove(forwardedFor)
 		header.Remove("X-Real-IP")
 		if proto := header.Get("X-Forwarded-Proto"); proto != "" {
@@ -56,10 +60,10 @@ func setForwardedHeaders(frontend *routing.Frontend, conn *Connection, rc *filte
 		}
 	}
 	if frontend.IngressNginx { // ingress-nginx sends only the client's address, and not the whole chain.
-		chain = client
+		addressList = realIP
 	}
-	header.Add(forwardedFor, chain)
-	header.Add("X-Real-IP", client)
+	header.Add(forwardedFor, addressList)
+	header.Add("X-Real-IP", realIP)
 
 	scheme := "http"
 	if conn.TLS != nil {
@@ -79,8 +83,8 @@ func setForwardedHeaders(frontend *routing.Frontend, conn *Connection, rc *filte
 		scheme = header.Get("X-Forwarded-Proto")
 		header.Set("X-Forwarded-Scheme", scheme)
 		header.Set("X-Scheme", scheme)
-		if received != "" {
-			header.Add(originalForwardedFor, received)
+		if incomingForwardedFor != "" {
+			header.Add(originalForwardedFor, incomingForwardedFor)
 		}
 	}
 }
@@ -106,25 +110,25 @@ func (t *Table[R]) AssignRequestID(d *Decision[R]) {
 
 // clearForIngressNginx removes the headers that ingress-nginx removes: X-Original-Forwarded-For, and every name with an
 // underscore. It returns the incoming X-Forwarded-For.
-func clearForIngressNginx(header *message.Header) (received string) {
+func clearForIngressNginx(header *message.Header) (incomingForwardedFor string) {
 	*header = slices.DeleteFunc(*header, func(field message.Field) bool {
 		return strings.Contains(field.Name, "_") || field.Is(originalForwardedFor)
 	})
 	for _, field := range *header {
 		switch {
 		case !field.Is(forwardedFor):
-		case received == "":
-			received = field.Value
+		case incomingForwardedFor == "":
+			incomingForwardedFor = field.Value
 		default:
-			received += ", " + field.Value
+			incomingForwardedFor += ", " + field.Value
 		}
 	}
-	return received
+	return incomingForwardedFor
 }
 
 // firstUntrusted returns the client's address. It walks backwards through the hops of X-Forwarded-For, and stops at the
 // first address that is not a trusted proxy. Anything before that address could be forged.
-// If a hop is not an address, the result is the last good address, starting with peer.
+// If a hop is not an address, the walk stops at the address that it had reached, which at first is the peer's.
 func firstUntrusted(hops []string, peer netip.Addr, trusted []netip.Prefix) netip.Addr {
 	for _, hop := range slices.Backward(hops) {
 		address, err := netip.ParseAddr(hop)

@@ -12,11 +12,12 @@ import (
 
 // Route is a route with its filters compiled.
 type Route struct {
-	Name    string
+	Name string
+	// Spec is the route as the table has it.
 	Spec    *routing.Route
 	Filters *filter.Chain
-	// Closed is the reason why the filters could not be compiled, or nil.
-	// A closed route answers every request with an error.
+	// Closed says why the proxy cannot apply the route, for example because a filter does not compile. It is nil for a
+	// route that works. A closed route answers every request with an error.
 	Closed error
 	// Affinity is nil unless a cookie keeps each client on one endpoint.
 	Affinity *routing.Affinity
@@ -34,13 +35,13 @@ func (r *Route) compiled() *Route { return r }
 // compile compiles the filters of a route and of its backends. An error closes the route, and is kept in Closed.
 func (t *Table[R]) compile(name string, spec *routing.Route) Route {
 	route := Route{Name: name, Spec: spec, Filters: t.noFilters}
-	chainOf := func(spec routing.Route) *filter.Chain {
+	compileChain := func(spec routing.Route) *filter.Chain {
 		chain, err := filter.CompileWith(spec, t.store)
 		route.Closed = cmp.Or(route.Closed, err)
 		return &chain // The chain enforces its address ranges even after an error.
 	}
 	if len(spec.Filters) > 0 {
-		route.Filters = chainOf(*spec)
+		route.Filters = compileChain(*spec)
 	}
 	isStream := spec.Path.Type == routing.PathPassthrough || spec.Path.Type == routing.PathStream
 	if isStream && route.Filters.NeedsLogin() {
@@ -54,7 +55,7 @@ func (t *Table[R]) compile(name string, spec *routing.Route) Route {
 		if route.backendFilters == nil {
 			route.backendFilters = make([]*filter.Chain, len(spec.Backends))
 		}
-		route.backendFilters[i] = chainOf(routing.Route{Path: spec.Path, Filters: backend.Filters})
+		route.backendFilters[i] = compileChain(routing.Route{Path: spec.Path, Filters: backend.Filters})
 	}
 	for _, f := range spec.Filters {
 		route.Affinity = cmp.Or(f.Affinity, route.Affinity)

@@ -3,6 +3,18 @@
 // It does no I/O of its own. The builtin proxy acts on these decisions and `berth explain` prints them, so the two
 // cannot disagree.
 //
+// Terms:
+//
+//   - A decision is one request together with its outcome: the route, and either a backend or an answer.
+//   - An answer is a response that the proxy gives itself, in place of a backend.
+//   - A virtual host is a set of routes that compete for requests: the routes of one Gateway listener, or the routes of
+//     all Ingresses.
+//   - A spec is a route or filter as the route table has it, before it is compiled.
+//   - A chain is the compiled filters of one route, or of one backend of a route.
+//   - A stream is a connection or UDP session that is forwarded whole, without being read as HTTP.
+//   - A canary is a second backend that takes some of a route's requests.
+//   - The budget limits the work of matching one request; see match.Budget.
+//
 // Read decide.go first. The other files are:
 //
 //   - table.go, route.go: compiling a route table.
@@ -42,8 +54,8 @@ type Table[R RouteWrapper] struct {
 	noFilters *filter.Chain
 }
 
-// Empty returns a table with no routes, to which With can add.
-// The filters keep their counters and caches in store, which may be nil.
+// Empty returns a table with no routes. Call the method With to add some.
+// The filters keep their counters and caches in the given store, which may be nil.
 func Empty[R RouteWrapper](store *filter.Store) *Table[R] {
 	return &Table[R]{Router: match.Compile(&routing.Table{}), store: store, noFilters: &filter.Chain{}}
 }
@@ -53,9 +65,9 @@ func Compile(table *routing.Table) *Table[*Route] {
 	return Empty[*Route](nil).With(table.Delta(), func(route Route, _ *Route) *Route { return &route })
 }
 
-// With returns the table that results from applying a delta.
-// It calls wrap for each new or changed route, and stores the result.
-// earlier is the previous route of the same name, or nil. wrap may close the route by setting Closed.
+// With returns the table that results from applying a delta, which lists the entries that changed.
+// It calls the function wrap for each new or changed route, and stores the result. That function also gets the previous
+// route of the same name, or nil. It may close the new route by setting Route.Closed.
 func (t *Table[R]) With(delta routing.Delta, wrap func(route Route, earlier R) R) *Table[R] {
 	next := &Table[R]{
 		Frontend:     delta.Frontend,
@@ -91,10 +103,10 @@ func (t *Table[R]) With(delta routing.Delta, wrap func(route Route, earlier R) R
 
 // virtualHost returns the virtual host that serves a name on a listener, or nil if there is none.
 func (t *Table[R]) virtualHost(listener *routing.Listener, name string) *match.VirtualHost {
-	host := t.Router.Find(listener.Port, listener.Protocol, name)
-	if host.IsIngress() && listener.OnlyVirtualHosts {
+	found := t.Router.Find(listener.Port, listener.Protocol, name)
+	if found.IsIngress() && listener.OnlyVirtualHosts {
 		// A Gateway's port has been removed from the table, but still has open connections. They must not reach the Ingresses.
 		return nil
 	}
-	return host
+	return found
 }
