@@ -6,6 +6,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file combines basic auth (basic.go) and external auth (external.go) into one filter. Each of the two is a check:
+// a step that returns an Answer with status 0 if the request passes, and otherwise the response that refuses it.
+
 // compileAuthentication compiles basic auth, external auth or both.
 // The response step passes the auth service's cookies to the client, and is nil without external auth.
 func compileAuthentication(route routing.Route, spec *routing.Authentication, store *Store) (requestStep, responseStep, error) {
@@ -42,6 +45,7 @@ func compileAuthentication(route routing.Route, spec *routing.Authentication, st
 			return answer
 		}
 		if spec.Basic != nil {
+			// The password was meant for the proxy, so the backend does not get it.
 			rc.Request.Header.Remove("Authorization")
 		}
 		if service != nil {
@@ -66,6 +70,7 @@ func requireAll(rc *RequestContext, checks []requestStep) Answer {
 // requireAny runs the checks in order, and returns the zero Answer as soon as one passes.
 // If all refuse, a server error wins over a 401. A 401 wins over a 403, which would give the client no way to log in.
 func requireAny(rc *RequestContext, checks []requestStep) Answer {
+	// A 403 is the weakest refusal, and is also the result if there are no checks.
 	refusal := Answer{Status: http.StatusForbidden}
 	for _, check := range checks {
 		answer := check(rc)

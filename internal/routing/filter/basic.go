@@ -31,8 +31,9 @@ type basicAuth struct {
 	users map[string]secret.Bytes
 	// challenge is the value of the WWW-Authenticate header in a 401.
 	challenge string
-	decoy     *decoy
-	store     *Store
+	// decoy is the hash that an unknown user's password is checked against.
+	decoy *decoy
+	store *Store
 	// routeSlot lets only one request of this route at a time wait for Store.hashSlots.
 	// So routes take turns at hashing, and a flood of wrong passwords on one route does not starve the others.
 	routeSlot chan struct{}
@@ -81,6 +82,7 @@ func chooseDecoy(users map[string]secret.Bytes) *decoy {
 // It answers 503 if the password could not be checked in time.
 func (b *basicAuth) check(rc *RequestContext) Answer {
 	scheme, encoded, _ := strings.Cut(rc.Request.Header.Get("Authorization"), " ")
+	// The padding is removed first, so that the value is accepted with or without it.
 	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(message.TrimSpace(encoded), "="))
 	user, password, found := strings.Cut(string(decoded), ":")
 	if found && err == nil && strings.EqualFold(scheme, "Basic") {

@@ -11,6 +11,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file is the filter for client certificates on an Ingress route. The TLS handshake only asks for a certificate.
+// The filter verifies it (verifier.go) for each request, so that a refused client gets an HTTP error.
+
 // maxVerifications limits the results that one connection caches. A long-lived connection may see many changes of CA.
 const maxVerifications = 8
 

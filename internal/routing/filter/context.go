@@ -31,13 +31,14 @@ type RequestContext struct {
 
 // State is what the filters remember about one request, from Chain.Request until Finish.
 type State struct {
-	// saved is true once host, path and query are set.
-	saved bool
-	// host, path and query are as the client sent them, before any filter changed them.
-	host, path, query string
-	// header is a copy of the request's original header. It is nil unless a template needs it.
-	header message.Header
-	// pattern is the route's PathRegex. It is run only when a template first needs a capture.
+	// urlSaved is true once originalHost, originalPath and originalQuery are set.
+	urlSaved bool
+	// These parts of the URL are as the client sent them, before any filter changed them.
+	originalHost, originalPath, originalQuery string
+	// savedHeader is a copy of the request's original header. It is nil unless a template needs it.
+	savedHeader message.Header
+	// pattern is the route's PathRegex, and captures has the groups that it, or a Rewrite's pattern, has matched.
+	// The route's pattern is run only when a template first needs a capture.
 	pattern  *regexp.Regexp
 	captures []string
 	// passed is true if every filter has run and none answered the request.
@@ -69,20 +70,20 @@ type Connection struct {
 // Subrequester sends a request with no body to one of the table's backends. The timeouts of the client's request apply.
 type Subrequester interface {
 	// Subrequest returns the status and the header of the reply, and discards its body. The filter may keep the result.
-	// caller is the namespace whose grants apply if the backend is a DNS name.
+	// The second argument is the namespace on whose behalf the proxy connects to a DNS name; see routing.Cluster.
 	Subrequest(backend, caller string, subrequest *message.Request) (message.Response, error)
 }
 
 // saveOriginal records the request's host, path and query before a filter changes them.
 // Only the first call has an effect.
 func (rc *RequestContext) saveOriginal() {
-	if rc.saved {
+	if rc.urlSaved {
 		return
 	}
-	rc.saved = true
-	rc.host = rc.Request.Host
-	rc.path = rc.Request.Path
-	rc.query = rc.Request.Query
+	rc.urlSaved = true
+	rc.originalHost = rc.Request.Host
+	rc.originalPath = rc.Request.Path
+	rc.originalQuery = rc.Request.Query
 }
 
 // Passed reports whether every filter has run and let the request continue.

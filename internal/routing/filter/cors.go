@@ -12,6 +12,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file is the CORS filter. It follows either Gateway API's rules or ingress-nginx's, as routing.CORS.IngressNginx
+// says. An Answer with status 0 lets the request continue to the backend.
+
 // corsRules is a compiled CORS filter.
 type corsRules struct {
 	*routing.CORS
@@ -71,7 +74,7 @@ func (c *corsRules) preflight(rc *RequestContext) Answer {
 		return Answer{} // This is an ordinary OPTIONS request.
 	}
 	if !allowed {
-		return Answer{Status: http.StatusNoContent}
+		return Answer{Status: http.StatusNoContent} // Without CORS headers, the browser refuses the real request.
 	}
 	// A browser that sends credentials reads "*" as a literal name.
 	// So a wildcard is answered with the names that were requested.
@@ -156,6 +159,7 @@ func matchesGatewayOrigin(pattern, origin string) bool {
 	if scheme != wantScheme || port != wantPort || wantHost == "" {
 		return false
 	}
+	// Escaping changes nothing if the host has only letters, digits, dashes and dots.
 	isDNSName := escape(host, "-.", false) == host
 	return isDNSName && routing.HostCovers(wantHost, host)
 }

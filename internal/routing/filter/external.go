@@ -16,6 +16,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file is external auth. For each request it sends a subrequest, with the request's headers and no body, to an
+// auth service. That service's reply admits or refuses the request, and may be cached. An Answer with status 0 admits
+// the request. A lookalike of a header has underscores in place of dashes, or the reverse; see removeLookalikes.
+
 // maxCachedReply is the size in bytes of the largest auth reply that is cached.
 const maxCachedReply = 16 << 10
 
@@ -39,6 +43,7 @@ type cachedReply struct {
 }
 
 func newExternalAuth(route routing.Route, spec *routing.ExternalAuth, store *Store) (*externalAuth, error) {
+	// A method has the same syntax as a header's name.
 	if spec.Method != "" && (!httpguts.ValidHeaderFieldName(spec.Method) || spec.Method == http.MethodConnect) {
 		return nil, fmt.Errorf("its auth service cannot be called with method %.20q; use a method such as GET", spec.Method)
 	}
@@ -66,6 +71,7 @@ func (e *externalAuth) check(rc *RequestContext) Answer {
 	if cacheable {
 		reply, _ = e.store.replies.get(key)
 	}
+	// A status of 0 means that no reply was cached.
 	if reply.status == 0 || reply.expires <= e.store.now() {
 		subrequest := e.buildSubrequest(rc)
 		if subrequest == nil {
@@ -122,11 +128,12 @@ func (e *externalAuth) buildSubrequest(rc *RequestContext) *message.Request {
 	// A client could forge it to get a different URL authorised.
 	subrequest.Header.Remove("X-Original-URI")
 	removeLookalikes(&subrequest.Header, "X-Original-URI")
+	// These are the headers that ingress-nginx sends to an auth service.
 	for _, field := range [...]message.Field{
-		{Name: "X-Original-URL", Value: rc.scheme() + "://" + rc.host + rc.path + rc.query},
+		{Name: "X-Original-URL", Value: rc.scheme() + "://" + rc.originalHost + rc.originalPath + rc.originalQuery},
 		{Name: "X-Original-Method", Value: rc.Request.Method},
 		{Name: "X-Sent-From", Value: "nginx-ingress-controller"},
-		{Name: "X-Auth-Request-Redirect", Value: rc.path + rc.query},
+		{Name: "X-Auth-Request-Redirect", Value: rc.originalPath + rc.originalQuery},
 	} {
 		removeLookalikes(&subrequest.Header, field.Name)
 		subrequest.Header.Set(field.Name, field.Value)
@@ -137,15 +144,15 @@ func (e *externalAuth) buildSubrequest(rc *RequestContext) *message.Request {
 	return subrequest
 }
 
-// cacheKey returns the key under which the reply for this request is cached. usable is false if caching is off. It is
-// also false if the key has variables and all of them are empty, since all clients that lack those values would then
-// share one reply.
+// cacheKey returns the key under which the reply for this request is cached, and reports whether the cache may be used.
+// It may not if caching is off. Nor may it if the key has variables and all of them are empty, since all clients that
+// lack those values would then share one reply.
 func (e *externalAuth) cacheKey(rc *RequestContext) (key digest, usable bool) {
 	if len(e.CacheKey) == 0 {
 		return key, false
 	}
-	_, usable = e.CacheKey.Text()
-	parts := []string{e.scope, rc.host}
+	_, usable = e.CacheKey.Text() // A key with no variables is always usable.
+	parts := []string{e.scope, rc.originalHost}
 	for _, part := range e.CacheKey {
 		value := rc.variableValue(part)
 		parts = append(parts, value)
@@ -157,8 +164,8 @@ func (e *externalAuth) cacheKey(rc *RequestContext) (key digest, usable bool) {
 // cacheReply stores a reply for the time that CacheFor gives its status.
 // As in nginx, a reply is not cached if it sets a cookie or its Cache-Control header forbids caching.
 func (e *externalAuth) cacheReply(key digest, reply cachedReply) {
-	life := e.CacheFor[reply.status]
-	if life <= 0 || reply.header.Get("Set-Cookie") != "" {
+	lifetime := e.CacheFor[reply.status]
+	if lifetime <= 0 || reply.header.Get("Set-Cookie") != "" {
 		return
 	}
 	for token := range message.Tokens(strings.ToLower(joinValues(reply.header, "Cache-Control"))) {
@@ -167,7 +174,7 @@ func (e *externalAuth) cacheReply(key digest, reply cachedReply) {
 		}
 	}
 	const fieldOverhead = 64
-	kept := cachedReply{status: reply.status, expires: e.store.now() + life}
+	kept := cachedReply{status: reply.status, expires: e.store.now() + lifetime}
 	cost := entryCost
 	for _, field := range reply.header {
 		// Cloning keeps the cache from pinning the larger string that the field is a part of.
@@ -179,7 +186,7 @@ func (e *externalAuth) cacheReply(key digest, reply cachedReply) {
 	}
 }
 
-// copyHeaders replaces the request's headers that Copy names with the values from the auth service's reply.
+// copyHeaders replaces the request's headers that are listed in e.Copy with the values from the auth service's reply.
 func (e *externalAuth) copyHeaders(rc *RequestContext) {
 	removeLookalikes(&rc.Request.Header, e.Copy...)
 	for _, name := range e.Copy {
@@ -201,7 +208,7 @@ func (e *externalAuth) redirectToSignIn(rc *RequestContext) Answer {
 			mark = "&"
 		}
 		location = page + mark + escapeQueryValue(e.ReturnParameter) + "=" +
-			rc.scheme() + "://" + rc.host + escapeQueryValue(rc.path+rc.query)
+			rc.scheme() + "://" + rc.originalHost + escapeQueryValue(rc.originalPath+rc.originalQuery)
 		if hasFragment {
 			location += "#" + fragment
 		}

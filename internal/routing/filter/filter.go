@@ -1,7 +1,20 @@
 // Package filter runs a route's filters on requests and responses, whichever version of HTTP carries them.
 // Package dispatch compiles each route's filters into a Chain, which the builtin proxy and `berth explain` run.
 // The nginx and Traefik renderers compile filters only to validate them.
-// Filters with the role routing.Delivery are not run here, but by the proxy itself.
+// Filters with the role routing.Delivery, such as timeouts and canaries, are applied by the proxy or package dispatch.
+//
+// Terms:
+//
+//   - A spec is a filter's settings as the route table has them.
+//   - A step is the function that a filter compiles to. A filter has a step for requests, for responses or for both.
+//   - A chain is the steps of one route, in order.
+//   - An answer is a response that a filter gives in place of the backend. An answer with status 0 lets the request
+//     continue.
+//   - A login is an access rule that checks a password, a client certificate or the reply of an auth service.
+//   - A subrequest is the request that the proxy sends to an auth service.
+//   - A template is text with variables, such as $host. A capture is a variable for a group of a regular expression.
+//   - A lookalike of a header is a header whose name differs only by underscores in place of dashes, or the reverse.
+//   - The store has the counters and caches that outlive a table.
 //
 // Read filter.go first, then context.go. The other files are:
 //
@@ -54,11 +67,12 @@ type Chain struct {
 	needsOriginalHeader bool
 	// pattern is the route's PathRegex. It is nil unless a template uses a capture.
 	pattern *regexp.Regexp
-	// captureSteps is the most that finding captures can cost for each character of the path.
-	captureSteps int
-	requests     []requestStep
-	responses    []responseStep
-	// shared keeps alive the compiled filters that other routes may reuse; see weakCache.
+	// captureCost is the most work that finding captures can take for each character of the path, in the unit of
+	// routing.MaxSteps.
+	captureCost int
+	requests    []requestStep
+	responses   []responseStep
+	// shared points to the compiled filters that other routes may reuse. Without it they would drop out of their weakCache.
 	shared []*compiledFilter
 }
 
@@ -66,11 +80,12 @@ type Chain struct {
 // If it returns an error, the caller must close the route.
 func Compile(route routing.Route) (Chain, error) { return CompileWith(route, nil) }
 
-// CompileWith compiles a route's filters, which keep their counters and caches in store. The store may be nil.
+// CompileWith compiles a route's filters, which keep their counters and caches in the given store. The store may be nil.
 //
 // If CompileWith returns an error, the caller must close the route.
 // The returned chain then runs no filters, but its Admits method still enforces the route's address ranges.
 func CompileWith(route routing.Route, store *Store) (Chain, error) {
+	// The access rules are collected first, into the chain that is returned if a filter does not compile.
 	var accessOnly Chain
 	for _, spec := range route.Filters {
 		if spec.SourceRanges != nil {
@@ -89,7 +104,7 @@ func CompileWith(route routing.Route, store *Store) (Chain, error) {
 			}
 		}
 		if store == nil && (spec.Authentication != nil || spec.RateLimit != nil) {
-			store = NewStore(0)
+			store = NewStore(0) // These two filters need a store, and zero gives the smallest one.
 		}
 	}
 	c := accessOnly
@@ -101,11 +116,11 @@ func CompileWith(route routing.Route, store *Store) (Chain, error) {
 			return accessOnly, err
 		}
 		if spec.Rewrite != nil {
-			c.captureSteps += routing.StepsPerCharacter(spec.Rewrite.Pattern)
+			c.captureCost += routing.StepsPerCharacter(spec.Rewrite.Pattern)
 		}
 	}
 	if c.pattern != nil {
-		c.captureSteps = max(c.captureSteps, routing.StepsPerCharacter(route.Path.Value))
+		c.captureCost = max(c.captureCost, routing.StepsPerCharacter(route.Path.Value))
 	}
 	return c, nil
 }
@@ -132,6 +147,7 @@ func compileFilter(route routing.Route, spec routing.Filter, store *Store) *comp
 		f.request, f.response, f.err = compileCORS(spec.CORS)
 	case spec.RateLimit != nil:
 		f.request = compileRateLimit(spec.RateLimit, store)
+	// Authentication settings that this release does not know have another role, and reach the default case.
 	case spec.Authentication != nil && spec.Role() == routing.Login:
 		f.request, f.response, f.err = compileAuthentication(route, spec.Authentication, store)
 	case spec.Rewrite != nil:
@@ -178,6 +194,7 @@ func (c *Chain) Admits(client netip.Addr) bool {
 			return false
 		}
 	}
+	// An IPv4-mapped address or an address with a zone would match no range, and so get past the denied ranges.
 	return !Within(c.denied, client.Unmap().WithZone(""))
 }
 
@@ -190,12 +207,13 @@ func Within(ranges []netip.Prefix, address netip.Addr) bool {
 // It returns the zero Answer if the request should go to the backend.
 func (c *Chain) Request(rc *RequestContext) Answer {
 	rc.saveOriginal()
-	if c.captureSteps*len(rc.Request.Path) > routing.MaxSteps {
+	// Finding the captures in a very long path could take more work than one request is allowed.
+	if c.captureCost*len(rc.Request.Path) > routing.MaxSteps {
 		return Answer{Status: http.StatusRequestURITooLong}
 	}
 	rc.pattern = c.pattern
-	if c.needsOriginalHeader && rc.header == nil {
-		rc.header = append(message.Header{}, rc.Request.Header...)
+	if c.needsOriginalHeader && rc.savedHeader == nil {
+		rc.savedHeader = append(message.Header{}, rc.Request.Header...)
 	}
 	for _, run := range c.requests {
 		if answer := run(rc); answer.Status != 0 {

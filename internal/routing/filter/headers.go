@@ -25,26 +25,26 @@ func checkHeaderChanges(changes *routing.HeaderChanges) error {
 // compileRequestHeaders returns a step that changes a request's headers.
 // The Host header is handled apart from the others, because message.Request keeps it in a field of its own.
 func compileRequestHeaders(changes *routing.HeaderChanges) requestStep {
-	others := routing.HeaderChanges{Remove: slices.Clone(changes.Remove)}
+	exceptHost := routing.HeaderChanges{Remove: slices.Clone(changes.Remove)}
 	host := ""
 	for _, header := range changes.Set {
 		if message.RoleOf(header.Name) == message.Host {
 			host = header.Value
 		} else {
-			others.Set = append(others.Set, header)
-			others.Remove = append(others.Remove, header.Name) // This makes the step remove the header's lookalikes too.
+			exceptHost.Set = append(exceptHost.Set, header)
+			exceptHost.Remove = append(exceptHost.Remove, header.Name) // So the step also removes X_User if it sets X-User.
 		}
 	}
 	for _, header := range changes.Add {
 		if message.RoleOf(header.Name) == message.Host { // A request has only one Host, so adding replaces it.
 			host = header.Value
 		} else {
-			others.Add = append(others.Add, header)
+			exceptHost.Add = append(exceptHost.Add, header)
 		}
 	}
 	return func(rc *RequestContext) Answer {
-		removeLookalikes(&rc.Request.Header, others.Remove...)
-		applyHeaderChanges(&rc.Request.Header, &others)
+		removeLookalikes(&rc.Request.Header, exceptHost.Remove...)
+		applyHeaderChanges(&rc.Request.Header, &exceptHost)
 		if host != "" {
 			rc.Request.Host = host
 		}
@@ -64,7 +64,7 @@ func applyHeaderChanges(header *message.Header, changes *routing.HeaderChanges) 
 	}
 }
 
-// removeLookalikes removes the fields whose names differ from one of names only by underscores and dashes.
+// removeLookalikes removes the fields whose names differ from a given name only by underscores and dashes.
 // CGI-style backends do not tell the two apart, so a client could otherwise pass off its own X_User as X-User.
 func removeLookalikes(header *message.Header, names ...string) {
 	*header = slices.DeleteFunc(*header, func(field message.Field) bool {

@@ -8,6 +8,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file is the rate-limit filter. It counts each client's requests in the Store, which outlives a change of the
+// route table. A zone is the name of a set of counters, and routes with the same zone share their counters.
+
 // maxBurst caps RateLimit.Burst, so that the arithmetic in addToBucket cannot overflow.
 const maxBurst = 1 << 20
 
@@ -78,8 +81,9 @@ func (s *Store) admit(spec *routing.RateLimit, key limitKey) bool {
 	return true
 }
 
-// addToBucket adds a request to a leaky bucket that drains at rate requests per period, and reports whether the request
-// fits. As in nginx, the bucket has space for one request plus the burst. A rate of zero means no limit.
+// addToBucket adds a request to a leaky bucket, and reports whether the request fits. The rate is the number of requests
+// that leak out in one period, and zero means no limit. As in nginx, the bucket has space for one request plus a burst.
+// The size of that burst is the rate times the last argument.
 func addToBucket(emptyAt *time.Duration, now, period time.Duration, rate, burst uint32) bool {
 	if rate == 0 {
 		return true

@@ -12,19 +12,21 @@ import (
 )
 
 // compileRedirect returns a step that answers with a redirect, unless the request is exempt.
-// matched is the route's path, which a redirect with a Prefix replaces.
-func compileRedirect(matched string, spec *routing.Redirect) (requestStep, error) {
+// If the redirect has a Prefix, that prefix replaces routePath.
+func compileRedirect(routePath string, spec *routing.Redirect) (requestStep, error) {
 	if spec.Status < http.StatusMultipleChoices || spec.Status > http.StatusPermanentRedirect {
 		return nil, fmt.Errorf("its redirect has status %d; write one from 300 to 308", spec.Status)
 	}
 	answer := func(rc *RequestContext) Answer { return redirectTo(spec.Status, rc.ExpandURL(spec.Location)) }
 	var err error
 	if len(spec.Location) == 0 {
-		answer, err = compileRedirectFromRequest(matched, spec)
+		answer, err = compileRedirectFromRequest(routePath, spec)
 	}
 	return func(rc *RequestContext) Answer {
 		path := rc.Request.Path
 		switch {
+		// A request is exempt if it uses HTTPS already, is for another path, or is an ACME challenge. A path such as
+		// /.well-known/acme-challenge/..%2Fadmin is no challenge, because a backend could follow its ".." elsewhere.
 		case spec.OnlyPlain && rc.Secure,
 			spec.OnlyPath != "" && rc.pathKey(path) != spec.OnlyPath,
 			spec.SpareSolver && strings.HasPrefix(path, routing.SolverPaths) && !routing.HasHiddenDotSegment(routing.PathKey(path)):
@@ -35,7 +37,7 @@ func compileRedirect(matched string, spec *routing.Redirect) (requestStep, error
 }
 
 // compileRedirectFromRequest returns a step that redirects to the request's own URL, with some parts replaced.
-func compileRedirectFromRequest(matched string, spec *routing.Redirect) (step requestStep, err error) {
+func compileRedirectFromRequest(routePath string, spec *routing.Redirect) (step requestStep, err error) {
 	if spec.Scheme != "http" && spec.Scheme != "https" || !httpguts.ValidHostHeader(spec.Host) {
 		return nil, fmt.Errorf("its redirect has scheme %.16q and host %.64q; give http or https, and a DNS name", spec.Scheme, spec.Host)
 	}
@@ -43,7 +45,7 @@ func compileRedirectFromRequest(matched string, spec *routing.Redirect) (step re
 	if spec.Path != nil {
 		changePath, err = compileReplacePath(spec.Path.With)
 	} else if spec.Prefix != nil {
-		changePath, err = compileReplacePrefix(matched, spec.Prefix.With)
+		changePath, err = compileReplacePrefix(routePath, spec.Prefix.With)
 	}
 	return func(rc *RequestContext) Answer {
 		host := cmp.Or(spec.Host, withoutPort(rc.Request.Host))

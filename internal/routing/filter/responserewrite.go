@@ -9,6 +9,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file rewrites the backend's own host or path in a response's redirects and cookies. Each replacement has the
+// text to find in its field From, or a regular expression in Pattern, and has the new text in its field To.
+
 // replacement is a compiled routing.Replacement. If the embedded pointer is nil, its methods return values unchanged.
 type replacement struct {
 	*routing.Replacement
@@ -46,7 +49,7 @@ func compileResponseRewrite(spec *routing.ResponseRewrite) (responseStep, error)
 	}, nil
 }
 
-// replaceStart replaces From with To at the start of a value.
+// replaceStart replaces r.From with r.To at the start of a value.
 // If there is a pattern, it replaces the whole of a value that matches.
 func (r replacement) replaceStart(rc *RequestContext, value string) string {
 	if r.Replacement == nil {
@@ -73,7 +76,8 @@ func (r replacement) replaceStart(rc *RequestContext, value string) string {
 	return text
 }
 
-// replaceURL applies replaceStart to a URL. The result starts with "//", and so names a host, only if To does.
+// replaceURL applies replaceStart to a URL. A browser reads a URL that starts with "//" as naming a host. So a changed
+// URL keeps two leading slashes only if r.To itself starts with them.
 func (r replacement) replaceURL(rc *RequestContext, value string) string {
 	next := r.replaceStart(rc, value)
 	if next == value || len(r.To) > 0 && strings.HasPrefix(r.To[0].Text, "//") {
@@ -93,7 +97,7 @@ func (r replacement) replaceRefresh(rc *RequestContext, value string) string {
 	return value
 }
 
-// replaceDomain replaces a cookie's domain if it equals From, ignoring case and a leading dot.
+// replaceDomain replaces a cookie's domain if it equals r.From, ignoring case and a leading dot.
 // If there is a pattern, it does what replaceStart does.
 func (r replacement) replaceDomain(rc *RequestContext, value string) string {
 	if r.Replacement == nil || r.pattern != nil {
@@ -120,6 +124,7 @@ func rewriteCookie(rc *RequestContext, cookie string, domain, path replacement) 
 		default:
 			continue
 		}
+		// A semicolon in the new value is escaped, because it would start another attribute.
 		attributes[i+1] = name + "=" + escapeControls(value, ";")
 	}
 	return strings.Join(attributes, ";")

@@ -11,6 +11,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file has the filters that change a request's path. A target is a path with its query. A capture is a group that
+// a regular expression has matched. A hidden dot segment is a ".." or "." that only a lenient backend would see, as in
+// /a/..%2Fb.
+
 // pathKey returns a path in the form that the filters' patterns are matched against.
 func (rc *RequestContext) pathKey(path string) string {
 	if rc.IngressNginx {
@@ -51,9 +55,9 @@ func compileRewrite(spec *routing.Rewrite) (requestStep, error) {
 	last := spec.To[len(spec.To)-1]
 	dropsQuery := last.Variable == "" && strings.HasSuffix(last.Text, "?")
 	// A target such as "$1" needs a leading slash. If the capture starts with a slash too, ExpandURL merges the two.
-	to := spec.To
-	if !strings.HasPrefix(to[0].Text, "/") {
-		to = append(routing.Literal("/"), to...)
+	targetTemplate := spec.To
+	if !strings.HasPrefix(targetTemplate[0].Text, "/") {
+		targetTemplate = append(routing.Literal("/"), targetTemplate...)
 	}
 	return func(rc *RequestContext) Answer {
 		if pattern != nil {
@@ -63,7 +67,7 @@ func compileRewrite(spec *routing.Rewrite) (requestStep, error) {
 			}
 			rc.captures = captures
 		}
-		target := rc.ExpandURL(to)
+		target := rc.ExpandURL(targetTemplate)
 		if dropsQuery {
 			target = strings.TrimSuffix(target, "?")
 		}
@@ -74,7 +78,7 @@ func compileRewrite(spec *routing.Rewrite) (requestStep, error) {
 		// A query includes its question mark, so a query of one byte is empty.
 		requestQuery := rc.Request.Query
 		switch {
-		case dropsQuery:
+		case dropsQuery: // The request's query is not added.
 		case len(next.Query) <= 1:
 			next.Query = requestQuery
 		case len(requestQuery) > 1:
@@ -93,12 +97,12 @@ func mayEscapeDirectory(target string) bool {
 
 // compileReplacePrefix returns a step that replaces the prefix that the route matched. The step skips segments and not
 // bytes, because the request may spell the prefix with different escapes than the route does.
-func compileReplacePrefix(matched, with string) (requestStep, error) {
-	prefix, err := normalizePath("prefix", with)
+func compileReplacePrefix(routePath, newPrefix string) (requestStep, error) {
+	prefix, err := normalizePath("prefix", newPrefix)
 	if err != nil {
 		return nil, err
 	}
-	segments := strings.Count(strings.TrimRight(matched, "/"), "/")
+	segments := strings.Count(strings.TrimRight(routePath, "/"), "/")
 	stem := strings.TrimSuffix(prefix, "/")
 	return func(rc *RequestContext) Answer {
 		rest := rc.Request.Path
@@ -121,8 +125,8 @@ func compileReplacePrefix(matched, with string) (requestStep, error) {
 	}, nil
 }
 
-func compileReplacePath(with string) (requestStep, error) {
-	path, err := normalizePath("path", with)
+func compileReplacePath(newPath string) (requestStep, error) {
+	path, err := normalizePath("path", newPath)
 	if err != nil {
 		return nil, err
 	}
@@ -133,11 +137,11 @@ func compileReplacePath(with string) (requestStep, error) {
 }
 
 // normalizePath validates a path from a filter's settings, and normalises it in the same way as a request's path.
-// what names the setting in the error.
-func normalizePath(what, with string) (string, error) {
+// The error mentions settingName.
+func normalizePath(settingName, path string) (string, error) {
 	var target message.Request
-	if !strings.HasPrefix(with, "/") || target.SetTarget(http.MethodGet, "", with) != nil || target.Query != "" {
-		return "", fmt.Errorf("its new %s %.64q is not an escaped, absolute path; write one such as /v2", what, with)
+	if !strings.HasPrefix(path, "/") || target.SetTarget(http.MethodGet, "", path) != nil || target.Query != "" {
+		return "", fmt.Errorf("its new %s %.64q is not an escaped, absolute path; write one such as /v2", settingName, path)
 	}
 	return target.Path, nil
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file lets routes that have the same large filter, such as a CA bundle, share one compiled copy of it.
+
 // weakCache caches compiled values through weak pointers.
 // An entry lasts for as long as some route still points to its value. The zero value is ready to use.
 type weakCache[K comparable, V any] struct {

@@ -25,6 +25,7 @@ type Store struct {
 	// salt is random. It makes the digests of passwords and tokens useless outside this process.
 	salt string
 	// hashSlots is a semaphore that limits how many passwords are hashed at once.
+	// Its size is half the number of CPUs, which leaves the other half for serving requests.
 	hashSlots chan struct{}
 	passwords lockedCache[struct{}]
 	replies   lockedCache[cachedReply]
@@ -52,6 +53,7 @@ func NewStore(bytes int64) *Store {
 		hashSlots: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
 		inFlight:  map[limitKey]uint32{},
 	}
+	// Half of the memory is for rate limits, three eighths are for auth replies, and one eighth is for passwords.
 	store.rates.limit = bytes / 2
 	store.replies.entries.limit = bytes / 8 * 3
 	store.passwords.entries.limit = bytes / 8
@@ -94,7 +96,8 @@ func (r *lruCache[K, V]) get(key K) (V, bool) {
 	return entry.value, found
 }
 
-// put stores a value that takes cost bytes. It starts a new generation if the current one has reached half of the limit.
+// put stores a value, whose cost is its size in bytes.
+// It starts a new generation if the current one has reached half of the limit.
 func (r *lruCache[K, V]) put(key K, value V, cost int64) {
 	delete(r.previous, key)
 	r.used += cost - r.current[key].cost

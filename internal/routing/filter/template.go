@@ -7,6 +7,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file expands templates, which are text with variables such as $host. variables.go supplies the values. A client
+// controls most of those values, so each is escaped for the place where it lands.
+
 // These are the characters, apart from letters and digits, that need no escaping in each part of a URL.
 const (
 	safeInHost = "-._~:[]"
@@ -46,6 +49,7 @@ func (rc *RequestContext) ExpandURL(template routing.Template) string {
 			text += escapeForURL(text, part.Variable, rc.variableValue(part))
 		}
 	}
+	// The template's own text may start a host. A variable may not.
 	if len(template) > 0 && strings.HasPrefix(template[0].Text, "//") {
 		return text
 	}
@@ -61,18 +65,19 @@ func singleLeadingSlash(path string) string {
 	return path
 }
 
-// escapeForURL escapes a variable's value for appending to before, which is the URL so far.
-func escapeForURL(before string, variable routing.Variable, value string) string {
+// escapeForURL escapes a variable's value, so that it can be appended to urlSoFar.
+func escapeForURL(urlSoFar string, variable routing.Variable, value string) string {
 	if value == "" || variable == routing.VarQueryMark {
 		return value
 	}
 	// In a header or a cookie a percent sign is literal. In the other variables it starts an escape.
 	hasEscapes := variable != routing.VarHeader && variable != routing.VarCookie && variable != routing.VarAuthHeader
-	scheme, host, hasSlashes := strings.Cut(before, "//")
+	scheme, host, hasSlashes := strings.Cut(urlSoFar, "//")
+	// The two slashes start a host only at the start of the URL, or directly after a scheme.
 	hasHost := hasSlashes && !strings.Contains(scheme, "/") && (scheme == "" || strings.HasSuffix(scheme, ":"))
 
 	switch {
-	case strings.ContainsAny(before, "?#"): // The value is in the query or the fragment.
+	case strings.ContainsAny(urlSoFar, "?#"): // The value is in the query or the fragment.
 		isEscapedForQuery := variable == routing.VarURI || variable == routing.VarQuery || variable == routing.VarArgument
 		if isEscapedForQuery {
 			return escapeControls(value, " \t#")
@@ -80,6 +85,7 @@ func escapeForURL(before string, variable routing.Variable, value string) string
 		return escape(value, safeInQuery, hasEscapes)
 	case hasHost && !strings.Contains(host, "/"): // The value is in the host, or directly after it.
 		isHostVariable := variable == routing.VarHost || variable == routing.VarHTTPHost || variable == routing.VarPort
+		// The template asks for the value in the host if the host is still empty, or ends in a dot, a dash or a colon.
 		continuesHost := host == "" || strings.ContainsAny(host[len(host)-1:], ".-:") && value[0] != '/'
 		if isHostVariable || continuesHost {
 			return escape(value, safeInHost, false)
@@ -88,29 +94,30 @@ func escapeForURL(before string, variable routing.Variable, value string) string
 		return "/" + escapeForURL("/", variable, strings.TrimPrefix(value, "/"))
 	case variable == routing.VarURI: // The value is a path with its query, and is escaped already.
 		return escapeControls(value, " \t#")
-	case !strings.Contains(before, "/") && !strings.HasPrefix(value, "/"):
+	case !strings.Contains(urlSoFar, "/") && !strings.HasPrefix(value, "/"): // The value is in a relative URL's first segment.
 		return escape(value, safeInFirstSegment, hasEscapes)
 	}
 	return escape(value, safeInPath, hasEscapes)
 }
 
-// escape percent-encodes every byte except letters, digits and the bytes in safe.
+// escape percent-encodes every byte except letters, digits and the bytes in safePunctuation.
 // If hasEscapes is true, the valid escapes that the text already has are kept.
-func escape(text, safe string, hasEscapes bool) string {
+func escape(text, safePunctuation string, hasEscapes bool) string {
 	return message.EscapeWhere(text, func(i int) bool {
 		c := text[i]
 		if c == '%' {
 			return !hasEscapes || !message.HasEscapeAt(text, i)
 		}
+		// ORing a letter with 0x20 makes it lower case.
 		isAlphanumeric := '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z'
-		return !isAlphanumeric && strings.IndexByte(safe, c) < 0
+		return !isAlphanumeric && strings.IndexByte(safePunctuation, c) < 0
 	})
 }
 
-// escapeControls percent-encodes the control characters other than tab, and the bytes in others.
-func escapeControls(text, others string) string {
+// escapeControls percent-encodes the control characters other than tab, and the bytes in alsoEscaped.
+func escapeControls(text, alsoEscaped string) string {
 	return message.EscapeWhere(text, func(i int) bool {
 		c := text[i]
-		return c < ' ' && c != '\t' || c == 0x7f || strings.IndexByte(others, c) >= 0
+		return c < ' ' && c != '\t' || c == 0x7f || strings.IndexByte(alsoEscaped, c) >= 0
 	})
 }

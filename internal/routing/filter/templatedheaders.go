@@ -8,6 +8,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file sets headers whose values are templates, which are text with variables such as $host. A step is the
+// function that the filter runs on a request or on a response.
+
 // compileTemplatedHeaders returns the steps that set templated headers. A step is nil if it has no headers to set.
 func compileTemplatedHeaders(spec *routing.TemplatedHeaders) (request requestStep, response responseStep, err error) {
 	if len(spec.Request) > 0 {
@@ -16,8 +19,8 @@ func compileTemplatedHeaders(spec *routing.TemplatedHeaders) (request requestSte
 			if !rc.setRequestHeaders(rc.Request, spec.Request) {
 				return Answer{Status: http.StatusBadRequest}
 			}
-			if hasInput && rc.header != nil { // Later variables read the saved header, so it must get the new values.
-				rc.header = append(rc.header[:0], rc.Request.Header...)
+			if hasInput && rc.savedHeader != nil { // Later variables read the saved header, so it must get the new values.
+				rc.savedHeader = append(rc.savedHeader[:0], rc.Request.Header...)
 			}
 			return Answer{}
 		}
@@ -35,7 +38,7 @@ func compileTemplatedHeaders(spec *routing.TemplatedHeaders) (request requestSte
 	return request, response, checkTemplated(slices.Concat(spec.Request, spec.Response))
 }
 
-// checkTemplated applies routing.CheckHeader to each header's name, and to its value if that has no variables.
+// checkTemplated applies routing.CheckHeader to each header's name, and to each value that has no variables.
 func checkTemplated(headers []routing.TemplatedHeader) error {
 	for _, header := range headers {
 		text, _ := header.Value.Text()
@@ -65,6 +68,7 @@ func (rc *RequestContext) setRequestHeaders(request *message.Request, headers []
 		case message.RoleOf(header.Name) != message.Host:
 			removeLookalikes(&request.Header, header.Name)
 			rc.setHeader(&request.Header, header)
+		// The header is Host, which the request keeps in a field of its own.
 		case !header.IfAbsent || request.Host == "":
 			var trial message.Request // This request exists only so that SetTarget can validate the host.
 			if trial.SetTarget(http.MethodGet, rc.Expand(header.Value), "/") != nil {
@@ -78,7 +82,7 @@ func (rc *RequestContext) setRequestHeaders(request *message.Request, headers []
 	return true
 }
 
-// setHeader expands one templated header into fields.
+// setHeader expands one templated header, and sets it in a request's or response's header.
 // An empty value adds nothing, and so removes the header unless Append is set.
 func (rc *RequestContext) setHeader(fields *message.Header, header routing.TemplatedHeader) {
 	if header.IfAbsent && fields.Get(header.Name) != "" {

@@ -12,6 +12,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file supplies the values of the variables in templates, such as $host. template.go escapes the values and joins
+// them. A capture is a variable for a group that a regular expression has matched in the path.
+
 // prepareTemplates validates a filter's templates.
 // It also makes the chain keep what their variables need: the original header, or the route's pattern for captures.
 func (c *Chain) prepareTemplates(path routing.PathMatch, templates []routing.Template) (err error) {
@@ -55,23 +58,23 @@ func (rc *RequestContext) variableValue(part routing.Part) string {
 	case routing.VarScheme:
 		return rc.scheme()
 	case routing.VarHost:
-		return strings.TrimSuffix(strings.ToLower(withoutPort(rc.host)), ".")
+		return strings.TrimSuffix(strings.ToLower(withoutPort(rc.originalHost)), ".")
 	case routing.VarHTTPHost:
-		return rc.host
+		return rc.originalHost
 	case routing.VarPort:
 		return rc.Port
 	case routing.VarMethod:
 		return rc.Request.Method
 	case routing.VarURI:
-		return rc.path + rc.query
+		return rc.originalPath + rc.originalQuery
 	case routing.VarEscapedURI:
-		return escapeQueryValue(rc.path + rc.query)
+		return escapeQueryValue(rc.originalPath + rc.originalQuery)
 	case routing.VarPath:
 		return rc.pathKey(rc.Request.Path)
 	case routing.VarQuery:
-		return strings.TrimPrefix(rc.query, "?")
+		return strings.TrimPrefix(rc.originalQuery, "?")
 	case routing.VarQueryMark:
-		if len(rc.query) > 1 {
+		if len(rc.originalQuery) > 1 {
 			return "?"
 		}
 	case routing.VarClient:
@@ -87,7 +90,7 @@ func (rc *RequestContext) variableValue(part routing.Part) string {
 		// message.Request keeps Host and Upgrade apart from the other headers.
 		name := withDashes(part.Name)
 		if message.RoleOf(name) == message.Host {
-			return rc.host
+			return rc.originalHost
 		}
 		if strings.EqualFold(name, "Upgrade") {
 			return rc.Request.Upgrade
@@ -96,10 +99,10 @@ func (rc *RequestContext) variableValue(part routing.Part) string {
 	case routing.VarCookie:
 		return rc.originalHeader().Cookie(part.Name)
 	case routing.VarArgument:
-		return queryArgument(rc.query, part.Name)
+		return queryArgument(rc.originalQuery, part.Name)
 	case routing.VarCapture:
 		if rc.captures == nil && rc.pattern != nil {
-			rc.captures = rc.findCaptures(rc.pattern, rc.path)
+			rc.captures = rc.findCaptures(rc.pattern, rc.originalPath)
 		}
 		return captureGroup(rc.captures, part.Name)
 	case routing.VarAuthHeader:
@@ -121,8 +124,8 @@ func (rc *RequestContext) scheme() string {
 // originalHeader returns the request's header from before the filters ran, if that was saved.
 // Otherwise it returns the current header.
 func (rc *RequestContext) originalHeader() message.Header {
-	if rc.header != nil {
-		return rc.header
+	if rc.savedHeader != nil {
+		return rc.savedHeader
 	}
 	return rc.Request.Header
 }

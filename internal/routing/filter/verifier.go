@@ -63,16 +63,16 @@ func newCertificateVerifier(spec *routing.ClientCertificate) (*certificateVerifi
 		if err != nil {
 			return nil, fmt.Errorf("its certificate revocation list cannot be parsed: %w; replace the list", err)
 		}
-		ofIssuer := v.revoked[string(list.RawIssuer)]
-		if ofIssuer == nil {
-			ofIssuer = &revocations{serials: map[string]bool{}}
-			v.revoked[string(list.RawIssuer)] = ofIssuer
+		issuerRevocations := v.revoked[string(list.RawIssuer)]
+		if issuerRevocations == nil {
+			issuerRevocations = &revocations{serials: map[string]bool{}}
+			v.revoked[string(list.RawIssuer)] = issuerRevocations
 		}
-		if list.NextUpdate.After(ofIssuer.nextUpdate) {
-			ofIssuer.nextUpdate = list.NextUpdate
+		if list.NextUpdate.After(issuerRevocations.nextUpdate) {
+			issuerRevocations.nextUpdate = list.NextUpdate
 		}
 		for _, entry := range list.RevokedCertificateEntries {
-			ofIssuer.serials[entry.SerialNumber.String()] = true
+			issuerRevocations.serials[entry.SerialNumber.String()] = true
 		}
 	}
 	if len(spec.CRL) > 0 && len(v.revoked) == 0 {
@@ -93,7 +93,7 @@ func newCertificateVerifier(spec *routing.ClientCertificate) (*certificateVerifi
 }
 
 // verify checks the chain that a client sent, which must not be empty.
-// The result is worded as OpenSSL words it, because backends that were written for nginx compare that text.
+// The value of ssl-client-verify is worded as OpenSSL words it, because backends written for nginx compare that text.
 func (v *certificateVerifier) verify(peer []*x509.Certificate) *verification {
 	leaf := peer[0]
 	now := time.Now()
