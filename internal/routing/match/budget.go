@@ -7,6 +7,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file keeps one request from taking too much CPU time, as a long URL could on a host with many regular
+// expressions. Work is counted in steps. A step is one instruction of an expression applied to one character, or one
+// byte compared.
+
 // Budget counts the steps that matching one request has taken, and stops the work at routing.MaxSteps.
 // The zero value has taken no steps. A nil *Budget sets no limit.
 type Budget struct {

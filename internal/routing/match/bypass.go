@@ -7,6 +7,11 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file is the last check of a lookup. A path's alternate paths are the other paths that a lenient backend could
+// take it for. A route is protected if it is closed or has an access rule. A login is an access rule that checks a
+// password, a client certificate or an auth service's reply. A pattern is a path that is a string prefix or a regular
+// expression.
+
 // maxAlternatePathBytes limits the total length of one request's alternate paths, on a host that has patterns.
 // Every pattern is run on each of those paths.
 const maxAlternatePathBytes = 128 << 10
@@ -16,14 +21,16 @@ const maxAlternatePathBytes = 128 << 10
 // But a lenient backend may still serve it as /admin.
 //
 // The method looks for another route that a backend could take the path for, and that would have refused this client.
-// If there is one, the caller must refuse the request. result is what MatchRequest returned.
-// admits reports whether the named route's address ranges admit the client.
-// If the request's budget runs out, refused is true and the route is nil.
+// If there is one, the method returns that route and true, and the caller must refuse the request.
+// If the request's budget runs out, the method returns nil and true.
+//
+// The caller passes the Result of MatchRequest, and a function that reports whether the named route's address ranges
+// admit the client.
 func (v *VirtualHost) FindBypassedRoute(request *Request, result Result, admits func(route string) bool) (bypassed *Route, refused bool) {
-	if !routing.IsAmbiguous(result.key) {
+	if !routing.IsAmbiguous(result.pathKey) {
 		return nil, false
 	}
-	candidates := v.candidates(request.Host, make([]*hostRoutes, 0, usualDepth))
+	candidates := v.candidates(request.Host, make([]*hostRoutes, 0, usualHostCount))
 	if !slices.ContainsFunc(candidates.hosts, func(host *hostRoutes) bool { return host.hasProtectedRoute }) {
 		return nil, false
 	}
@@ -37,13 +44,13 @@ func (v *VirtualHost) FindBypassedRoute(request *Request, result Result, admits 
 		// A login is not bypassed if the matched route requires the same login.
 		return !result.Route.requiresLogins(other.logins)
 	}
-	paths, known := candidates.alternatePaths(result.key)
+	paths, known := candidates.alternatePaths(result.pathKey)
 	if !known {
 		return candidates.firstProtectedRoute(wouldRefuse)
 	}
 	if result.normalized {
 		// The route was matched by the normalised path, but the backend gets the original and may read it literally.
-		paths = append(paths, result.key)
+		paths = append(paths, result.pathKey)
 	}
 	for _, path := range paths {
 		other, _ := candidates.match(request, path)
@@ -76,7 +83,7 @@ func (r *Route) requiresLogins(logins []loginDigest) bool {
 }
 
 // alternatePaths returns the other paths that a backend could take a path for.
-// known is false if the path could lead anywhere, or if its alternate paths are too long to check.
+// The second result is false if the path could lead anywhere, or if its alternate paths are too long to check.
 func (c Candidates) alternatePaths(key string) (paths []string, known bool) {
 	paths, known = routing.AlternatePaths(key)
 	if len(paths) == 0 {

@@ -6,9 +6,12 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// usualDepth is the capacity of the stack buffer for the hosts that match one name.
+// This file picks the hosts whose routes a request may use, inside one virtual host. An authority is a Host header or a
+// TLS server name. A fallback is the route for an Ingress's default backend. A route's owner is its namespace.
+
+// usualHostCount is the capacity of the stack buffer for the hosts that match one name.
 // A lookup that finds more hosts allocates.
-const usualDepth = 8
+const usualHostCount = 8
 
 // Candidates is the routes that a request for one host name could match, whatever its path.
 // A route's access rule must affect only the requests for which that route is a candidate.
@@ -45,7 +48,7 @@ func (v *VirtualHost) candidates(authority string, buffer []*hostRoutes) Candida
 }
 
 // allows reports whether the two rules that keep namespaces apart let a request use a route.
-// fallback is the default backend of a more specific host, or nil.
+// The second argument is the default backend of a more specific host, or nil.
 func (c Candidates) allows(route *routing.Route, fallback *Route) bool {
 	if fallback != nil {
 		return route.Owner == fallback.Owner && route.Path.Type != routing.PathFallback
@@ -58,7 +61,7 @@ func (c Candidates) allows(route *routing.Route, fallback *Route) bool {
 	return ownsExactRoute
 }
 
-// match returns the route for a request, and the host that has the route. path must be a result of routing.PathKey.
+// match returns the route for a request, and the host that has the route. The path must be a result of routing.PathKey.
 // Both results are nil if no route matches or the budget runs out.
 func (c Candidates) match(request *Request, path string) (*Route, *hostRoutes) {
 	var fallback *Route

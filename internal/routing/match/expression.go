@@ -9,6 +9,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file runs regular expressions under a Budget, which limits the work of matching one request. Work is counted in
+// steps. A step is one instruction of an expression applied to one character.
+
 // Expression is a regular expression whose matches are charged to a Budget.
 type Expression struct {
 	compiled *regexp.Regexp
@@ -22,6 +25,7 @@ type Expression struct {
 func NewExpression(compiled *regexp.Regexp) *Expression {
 	parsed, _ := syntax.Parse(compiled.String(), syntax.Perl) // This cannot fail for an expression that has compiled.
 	e := &Expression{compiled: compiled, stepsPerCharacter: routing.StepsPerCharacter(compiled.String())}
+	// The prefix is compared with the start of the input, so only an expression that starts with ^ gets one.
 	if parsed.Op == syntax.OpConcat && parsed.Sub[0].Op == syntax.OpBeginText {
 		e.prefix, _ = literalPrefix(parsed)
 	}
@@ -37,6 +41,7 @@ func (e *Expression) Matches(text string, budget *Budget) bool {
 		return e.compiled.MatchString(text)
 	}
 	budget.reader = meteredReader{budget: budget, rest: text, stepsPerCharacter: e.stepsPerCharacter}
+	// The reader ends the text early if the budget runs out, so a match counts only if some budget is left.
 	return budget.spend(e.stepsPerCharacter) && e.compiled.MatchReader(&budget.reader) && !budget.Exhausted()
 }
 
@@ -62,16 +67,16 @@ func mayHavePrefix(text, prefix string) bool {
 }
 
 // literalPrefix returns, in lower case, the ASCII text that every match of a node starts with.
-// whole is true if the node matches only that text.
+// The second result is true if the node matches only that text.
 func literalPrefix(node *syntax.Regexp) (prefix string, whole bool) {
 	// Matches charges one step for comparing the prefix, which would be too little for a longer one.
-	const longest = 64
+	const maxPrefixBytes = 64
 	switch node.Op {
 	case syntax.OpBeginText, syntax.OpEmptyMatch:
 		return "", true
 	case syntax.OpLiteral:
 		for _, c := range node.Rune {
-			if c >= utf8.RuneSelf || len(prefix) == longest {
+			if c >= utf8.RuneSelf || len(prefix) == maxPrefixBytes {
 				return prefix, false
 			}
 			prefix += string(unicode.ToLower(c))
@@ -81,8 +86,8 @@ func literalPrefix(node *syntax.Regexp) (prefix string, whole bool) {
 		for _, sub := range node.Sub {
 			more, all := literalPrefix(sub)
 			prefix += more
-			if !all || len(prefix) >= longest {
-				return prefix[:min(len(prefix), longest)], false
+			if !all || len(prefix) >= maxPrefixBytes {
+				return prefix[:min(len(prefix), maxPrefixBytes)], false
 			}
 		}
 		return prefix, true
@@ -94,9 +99,9 @@ func literalPrefix(node *syntax.Regexp) (prefix string, whole bool) {
 // LongestPath returns the longest path, in bytes, that nginx and Traefik should match against a host's expressions.
 // It returns 0 if no limit is needed. Those engines cannot count steps, so the limit assumes the worst cost for every character.
 func (v *VirtualHost) LongestPath(host string) int {
-	// The limit is never below shortest, because applications need paths of that length.
-	// A limit above longest is left out, because enforcing it would cost the engine more memory than it saves.
-	const shortest, longest = 1000, 8000
+	// The limit is never below minLimit, because applications need paths of that length.
+	// A limit above maxLimit is left out, because enforcing it would cost the engine more memory than it saves.
+	const minLimit, maxLimit = 1000, 8000
 	routes := v.hosts.Get(host)
 	if routes == nil || host == "" {
 		return 0
@@ -117,8 +122,8 @@ func (v *VirtualHost) LongestPath(host string) int {
 		}
 		maxSteps = max(maxSteps, steps)
 	}
-	if routing.MaxSteps/maxSteps > longest {
+	if routing.MaxSteps/maxSteps > maxLimit {
 		return 0
 	}
-	return max(routing.MaxSteps/maxSteps, shortest)
+	return max(routing.MaxSteps/maxSteps, minLimit)
 }

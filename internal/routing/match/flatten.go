@@ -9,6 +9,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file is for the providers that cannot run the router. It flattens the routes of one port into an ordered list of
+// entries, each a HostRules. It finds each entry's rules by asking the router about sample names and paths, so the
+// provider and the builtin proxy agree. A virtual host is one listener of a Gateway, with its own routes.
+
 // HostRules says where every request for one host or wildcard goes on one port.
 // It is for the providers that have no virtual hosts, and that try rules in order.
 type HostRules struct {
@@ -44,9 +48,9 @@ func (r *Router) Flatten(table *routing.Table, listener routing.Listener) []Host
 		return nil
 	}
 	hosts := map[string]bool{"": true}
-	for _, host := range table.VirtualHosts {
-		if host.Port == listener.Port && host.Protocol != routing.UDP {
-			hosts[host.Host] = true
+	for _, virtualHost := range table.VirtualHosts {
+		if virtualHost.Port == listener.Port && virtualHost.Protocol != routing.UDP {
+			hosts[virtualHost.Host] = true
 		}
 	}
 	for _, route := range table.Routes {
@@ -67,33 +71,33 @@ func (r *Router) Flatten(table *routing.Table, listener routing.Listener) []Host
 }
 
 // rulesFor completes an entry by asking the router where requests for a sample name go.
-func (r *Router) rulesFor(listener routing.Listener, entry HostRules, name string) HostRules {
-	host := r.Find(listener.Port, listener.Protocol, name)
+func (r *Router) rulesFor(listener routing.Listener, entry HostRules, sampleName string) HostRules {
+	virtualHost := r.Find(listener.Port, listener.Protocol, sampleName)
 	switch {
-	case host == nil:
+	case virtualHost == nil:
 		entry.Rules = []Rule{{}} // Every path gets a 404.
-	case host.IsIngress():
+	case virtualHost.IsIngress():
 		entry.UsesIngress = true
-	case host.Protocol == routing.TLS:
-		route, _ := host.Stream(name)
+	case virtualHost.Protocol == routing.TLS:
+		route, _ := virtualHost.Stream(sampleName)
 		entry.Stream = true
 		entry.Rules = []Rule{{Route: route}}
 	default:
 		var paths []Rule
-		for _, own := range host.Candidates(name).hosts {
-			for path := range own.exact {
+		for _, host := range virtualHost.Candidates(sampleName).hosts {
+			for path := range host.exact {
 				paths = append(paths, Rule{Path: path, Exact: true})
 			}
-			for path := range own.prefix {
+			for path := range host.prefix {
 				paths = append(paths, Rule{Path: path})
 			}
 		}
-		entry.Rules = BuildRules(paths, func(path string) (string, bool) { return host.Match(name, path) })
+		entry.Rules = BuildRules(paths, func(path string) (string, bool) { return virtualHost.Match(sampleName, path) })
 	}
 	return entry
 }
 
-// Covers reports whether s matches every name that an earlier entry of the same list matches.
+// Covers reports whether this entry matches every name that an earlier entry of the same list matches.
 func (s HostRules) Covers(earlier HostRules) bool {
 	if s.MultiLabel || s.Host == "" {
 		return routing.HostCovers(s.Host, earlier.Host)
@@ -125,10 +129,10 @@ func (s HostRules) routesLike(other HostRules) bool {
 	return s.UsesIngress == other.UsesIngress && s.Stream == other.Stream && slices.Equal(s.Rules, other.Rules)
 }
 
-// BuildRules returns an ordered list of rules that routes every path as the function match does.
-// paths has the exact paths and the prefixes at which the route may change.
+// BuildRules returns an ordered list of rules that routes every path as findRoute does.
+// The first argument has the exact paths and the prefixes at which the route may change.
 // A path gets no rule if a shorter prefix already leads to the same route.
-func BuildRules(paths []Rule, match func(path string) (route string, ok bool)) []Rule {
+func BuildRules(paths []Rule, findRoute func(path string) (route string, ok bool)) []Rule {
 	paths = append(slices.Clone(paths), Rule{}) // The empty prefix matches every path.
 	// The rules are built from the widest to the narrowest, and reversed at the end.
 	slices.SortFunc(paths, func(x, y Rule) int {
@@ -139,29 +143,29 @@ func BuildRules(paths []Rule, match func(path string) (route string, ok bool)) [
 		)
 	})
 	var rules []Rule
-	prefixes := map[string]string{}
+	routesByPrefix := map[string]string{}
 	for _, rule := range slices.Compact(paths) {
 		sample := rule.Path
 		if !rule.Exact {
 			sample += "/\x00" // No route has this segment, so the sample matches only this prefix and wider ones.
 		}
-		rule.Route, _ = match(sample)
-		if wider, found := widerRoute(prefixes, rule.Path); found && wider == rule.Route {
+		rule.Route, _ = findRoute(sample)
+		if wider, found := widerRoute(routesByPrefix, rule.Path); found && wider == rule.Route {
 			continue
 		}
 		rules = append(rules, rule)
 		if !rule.Exact {
-			prefixes[rule.Path] = rule.Route
+			routesByPrefix[rule.Path] = rule.Route
 		}
 	}
 	slices.Reverse(rules)
 	return rules
 }
 
-// widerRoute returns the route of the longest entry in prefixes that matches a path.
-func widerRoute(prefixes map[string]string, path string) (route string, found bool) {
+// widerRoute returns the route of the longest prefix in the map that matches a path.
+func widerRoute(routesByPrefix map[string]string, path string) (route string, found bool) {
 	for end := len(path); end >= 0; end = strings.LastIndexByte(path[:end], '/') {
-		if route, found := prefixes[path[:end]]; found {
+		if route, found := routesByPrefix[path[:end]]; found {
 			return route, true
 		}
 	}

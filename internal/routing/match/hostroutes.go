@@ -8,6 +8,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file finds the route for a path, among the routes of one host. A virtual host is the routes of one Gateway
+// listener, or the routes of all Ingresses. A pattern is an Ingress path that is a string prefix or a regular
+// expression.
+
 // hostRoutes indexes the routes that one virtual host has for one host. Each list is in order of precedence.
 type hostRoutes struct {
 	// name is the routes' Host: an exact name, a wildcard, or empty.
@@ -56,7 +60,7 @@ func indexRoutes(routes []*Route) *hostRoutes {
 		}
 	}
 	slices.SortStableFunc(h.patterns, func(x, y *Route) int { return len(y.Path.Value) - len(x.Path.Value) })
-	if routes[0].VirtualHost == "" {
+	if routes[0].VirtualHost == "" { // These are Ingress routes.
 		h.tls = ingressPolicy(routes)
 	}
 	return h
@@ -67,6 +71,7 @@ func indexRoutes(routes []*Route) *hostRoutes {
 // Ingress routes have none of these, so they sort by name.
 func compareRoutes(x, y *Route) int {
 	return cmp.Or(
+		// Each term is 1 for a route with a method, and 0 for a route without.
 		min(len(y.When.Method), 1)-min(len(x.When.Method), 1),
 		len(y.When.Headers)-len(x.When.Headers),
 		len(y.When.Query)-len(x.When.Query),
@@ -79,10 +84,10 @@ func compareRoutes(x, y *Route) int {
 func (h *hostRoutes) add(route *Route) {
 	switch route.Path.Type {
 	case routing.PathExact:
-		h.exact = appendAt(h.exact, route.Path.Value, route)
+		h.exact = appendRoute(h.exact, route.Path.Value, route)
 	case routing.PathPrefix:
 		if prefix := strings.TrimRight(route.Path.Value, "/"); prefix != "" {
-			h.prefix = appendAt(h.prefix, prefix, route)
+			h.prefix = appendRoute(h.prefix, prefix, route)
 			h.longestPrefix = max(h.longestPrefix, len(prefix))
 			return
 		}
@@ -101,8 +106,8 @@ func (h *hostRoutes) add(route *Route) {
 	}
 }
 
-// appendAt appends a route to the list for a path, and returns the map. It creates the map if that is nil.
-func appendAt(byPath map[string][]*Route, path string, route *Route) map[string][]*Route {
+// appendRoute appends a route to the list for a path, and returns the map. It replaces a nil map with a new one.
+func appendRoute(byPath map[string][]*Route, path string, route *Route) map[string][]*Route {
 	if byPath == nil {
 		byPath = map[string][]*Route{}
 	}
@@ -110,8 +115,9 @@ func appendAt(byPath map[string][]*Route, path string, route *Route) map[string]
 	return byPath
 }
 
-// readsServerName reports whether the host has passthrough or a TLS policy. It returns false for nil.
-func (h *hostRoutes) readsServerName() bool { return h != nil && (h.stream != nil || h.tls != nil) }
+// needsServerName reports whether the host has passthrough or a TLS policy, so that the proxy must read a client's
+// server name before the handshake. It returns false for nil.
+func (h *hostRoutes) needsServerName() bool { return h != nil && (h.stream != nil || h.tls != nil) }
 
 // match returns the host's route for a request, or nil. Exact paths win, then the regular expressions of Gateways.
 // After those, the longest value wins among the prefixes and the patterns of Ingresses.
@@ -147,6 +153,7 @@ func (h *hostRoutes) matchPrefix(request *Request, path string) (*Route, int) {
 			return route, end
 		}
 	}
+	// A path that is not absolute, such as "*", is not below the prefix "/".
 	if path != "" && path[0] != '/' {
 		return nil, 0
 	}

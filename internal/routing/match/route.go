@@ -9,6 +9,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file compiles one route, and tests a request against its regular expression and conditions. The tests are
+// charged to the request's Budget, which limits the work of matching. A login is an access rule that checks a password,
+// a client certificate or an auth service's reply. bypass.go compares the logins of two routes.
+
 // Route is one of the table's routes, compiled for matching.
 type Route struct {
 	// Name is the route's key in the table.
@@ -134,7 +138,7 @@ func firstMatch(routes []*Route, request *Request, path string) *Route {
 
 // hasHeaders reports whether the request's headers pass all the tests. It charges the request's budget.
 func (r *Request) hasHeaders(tests []valueTest) bool {
-	// A lookup scans all the request's header fields, and a request may have this many.
+	// A lookup scans all the request's header fields, so it is charged for the most fields that a request may have.
 	const lookupSteps = 256
 	for _, test := range tests {
 		value, found := r.header(test.name)

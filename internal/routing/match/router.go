@@ -2,6 +2,21 @@
 // One Router has the routes of both Ingresses and Gateways. The package does no I/O. Package dispatch, the renderers of
 // the other providers and the diagnostic tools all use it, so they agree on where a request goes.
 //
+// Terms:
+//
+//   - A virtual host is a set of routes that compete for requests: the routes of one Gateway listener, or the routes of
+//     all Ingresses.
+//   - An authority is a Host header or a TLS server name. It may have a port and upper-case letters.
+//   - The candidates of a request are the routes that it could match by its host alone, whatever its path.
+//   - A fallback is the route for an Ingress's default backend.
+//   - A pattern is an Ingress path that is a string prefix or a regular expression.
+//   - A path key is a path that routing.PathKey has normalised. Routes and requests are compared in this form.
+//   - A stream is a connection or UDP session that a route takes whole, without reading it as HTTP.
+//   - A route is protected if it is closed or has an access rule. A login is an access rule that checks a password, a
+//     client certificate or the reply of an auth service.
+//   - The budget limits the work of matching one request, which is counted in steps. A step is one instruction of a
+//     regular expression applied to one character, or one byte compared.
+//
 // Read router.go first. A lookup then goes through these files in order:
 //
 //   - router.go finds the virtual host for a port and a host name.
@@ -31,11 +46,11 @@ type Router struct {
 	ports map[portKey]*port
 	// specs has the settings of the same virtual hosts by name.
 	specs map[string]routing.VirtualHost
-	// routes has the compiled routes by the name of their virtual host.
+	// routes has the compiled routes by the name of their virtual host. The empty name is that of the Ingresses.
 	// A route is kept even if the table lacks its virtual host.
 	routes cowmap.Map[*routing.Hosts[hostRoutes]]
-	// serverNameHosts counts the Ingress hosts that have passthrough or a TLS policy.
-	serverNameHosts int
+	// hostsNeedingServerName counts the Ingress hosts that have passthrough or a TLS policy.
+	hostsNeedingServerName int
 }
 
 // portKey identifies a port. HTTP, HTTPS, TLS and TCP share the TCP port numbers, and UDP has its own.
@@ -44,7 +59,7 @@ type portKey struct {
 	udp    bool
 }
 
-func keyOf(number uint16, protocol routing.Protocol) portKey {
+func newPortKey(number uint16, protocol routing.Protocol) portKey {
 	return portKey{number, protocol == routing.UDP}
 }
 
@@ -55,11 +70,12 @@ type port struct {
 	exclusive bool
 }
 
-// Change adds, replaces or removes a route. Before is nil for a new route, and After is nil for a removed route.
+// Change adds, replaces or removes a route.
+// The field Before is nil for a new route, and the field After is nil for a removed route.
 type Change struct {
 	Name          string
 	Before, After *routing.Route
-	// Closed is true if the filters of After could not be compiled.
+	// Closed is true if the filters of the new route could not be compiled.
 	Closed bool
 }
 
@@ -80,44 +96,45 @@ func CompileIngress(routes map[string]routing.Route) *VirtualHost {
 
 // HasGatewayPort reports whether a Gateway opened a port or has a virtual host on it.
 func (r *Router) HasGatewayPort(number uint16, protocol routing.Protocol) bool {
-	return len(r.ports) > 0 && r.ports[keyOf(number, protocol)] != nil
+	return len(r.ports) > 0 && r.ports[newPortKey(number, protocol)] != nil
 }
 
 // IngressReadsServerName reports whether some Ingress host has passthrough or a TLS policy.
 // The proxy must then read a client's server name before it can start the handshake.
-func (r *Router) IngressReadsServerName() bool { return r.serverNameHosts > 0 }
+func (r *Router) IngressReadsServerName() bool { return r.hostsNeedingServerName > 0 }
 
 // Find returns the virtual host for a Host header or a TLS server name.
 // It returns nil if a Gateway opened the port and none of its listeners matches the name.
 //
-// Ingresses and Gateways can share a port. All requests for one host then go to the side that has routes for the more
-// specific host. A Gateway wins a tie.
+// Ingresses and Gateways can share a port. All requests for one name then go to whichever of the two has routes for the
+// more specific host. A Gateway wins a tie.
 func (r *Router) Find(number uint16, protocol routing.Protocol, authority string) *VirtualHost {
 	if !r.HasGatewayPort(number, protocol) {
 		return r.Ingress
 	}
-	p := r.ports[keyOf(number, protocol)]
-	covering := p.virtualHosts.AppendCovering(make([]*VirtualHost, 0, usualDepth), authority)
+	p := r.ports[newPortKey(number, protocol)]
+	matching := p.virtualHosts.AppendCovering(make([]*VirtualHost, 0, usualHostCount), authority)
 	switch {
-	case len(covering) == 0 && p.exclusive:
+	case len(matching) == 0 && p.exclusive:
 		return nil
-	case len(covering) == 0:
+	case len(matching) == 0:
 		return r.Ingress
+	// No Ingress can compete on these ports. The first virtual host is the most specific.
 	case p.exclusive, protocol == routing.TCP, protocol == routing.UDP:
-		return covering[0]
-	case r.Ingress.breadth(authority) < covering[0].breadth(authority):
+		return matching[0]
+	case r.Ingress.breadth(authority) < matching[0].breadth(authority): // A smaller breadth is more specific.
 		return r.Ingress
 	}
-	return covering[0]
+	return matching[0]
 }
 
 // StreamOf returns the name of the Gateway route that serves a TCP or UDP listener, if there is one.
 func (r *Router) StreamOf(listener routing.Listener) (name string, ok bool) {
-	host := r.Find(listener.Port, listener.Protocol, "")
-	if host == nil || host.Protocol != listener.Protocol {
+	virtualHost := r.Find(listener.Port, listener.Protocol, "")
+	if virtualHost == nil || virtualHost.Protocol != listener.Protocol {
 		return "", false
 	}
-	return host.Stream("")
+	return virtualHost.Stream("")
 }
 
 // WithVirtualHosts returns a router that has the same routes as r, but the given listeners and virtual hosts.
@@ -133,7 +150,7 @@ func (r *Router) WithVirtualHosts(listeners []routing.Listener, specs map[string
 	}
 	for _, listener := range listeners {
 		if listener.OnlyVirtualHosts {
-			portFor(keyOf(listener.Port, listener.Protocol)).exclusive = true
+			portFor(newPortKey(listener.Port, listener.Protocol)).exclusive = true
 		}
 	}
 	noRoutes := &routing.Hosts[hostRoutes]{}
@@ -141,13 +158,13 @@ func (r *Router) WithVirtualHosts(listeners []routing.Listener, specs map[string
 	// If two virtual hosts have the same host and port, the name that sorts first wins. Going backwards sets that one last.
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(specs))) {
 		spec := specs[name]
-		host := &VirtualHost{
+		virtualHost := &VirtualHost{
 			Name:        name,
 			VirtualHost: spec,
 			hosts:       cmp.Or(r.routes.Get(name), noRoutes),
 			tls:         policies.policyFor(spec.Clients),
 		}
-		portFor(keyOf(spec.Port, spec.Protocol)).virtualHosts.Set(spec.Host, host)
+		portFor(newPortKey(spec.Port, spec.Protocol)).virtualHosts.Set(spec.Host, virtualHost)
 	}
 	return next
 }
@@ -161,6 +178,7 @@ func (r *Router) WithRoutes(changes []Change) *Router {
 	next := new(*r)
 	next.ports = maps.Clone(r.ports)
 	next.routes = r.routes.Fork()
+	// Earlier routers share the hosts of a virtual host, so those are copied once, before their first change.
 	forked := map[string]*routing.Hosts[hostRoutes]{}
 	for group, routes := range r.regroup(changes) {
 		hosts := forked[group.VirtualHost]
@@ -171,11 +189,11 @@ func (r *Router) WithRoutes(changes []Change) *Router {
 		before := hosts.Get(group.Host)
 		after := indexRoutes(routes)
 		hosts.Set(group.Host, after)
-		if group.VirtualHost == "" && before.readsServerName() {
-			next.serverNameHosts--
+		if group.VirtualHost == "" && before.needsServerName() {
+			next.hostsNeedingServerName--
 		}
-		if group.VirtualHost == "" && after.readsServerName() {
-			next.serverNameHosts++
+		if group.VirtualHost == "" && after.needsServerName() {
+			next.hostsNeedingServerName++
 		}
 	}
 	for name, hosts := range forked {
@@ -184,8 +202,8 @@ func (r *Router) WithRoutes(changes []Change) *Router {
 	return next
 }
 
-// regroup returns the complete new list of routes for each group that the changes affect.
-// The list is empty if the group has lost all its routes.
+// regroup returns the complete new list of routes for each group that the changes affect. A group is the routes that one
+// virtual host has for one host. The list is empty if the group has lost all its routes.
 func (r *Router) regroup(changes []Change) map[routing.Group][]*Route {
 	groups := map[routing.Group][]*Route{}
 	replaced := map[string]bool{}
@@ -240,14 +258,14 @@ func (r *Router) setHosts(name string, hosts *routing.Hosts[hostRoutes]) {
 		return
 	}
 	spec, found := r.specs[name]
-	key := keyOf(spec.Port, spec.Protocol)
+	key := newPortKey(spec.Port, spec.Protocol)
 	if !found || r.ports[key].virtualHosts.Get(spec.Host).Name != name {
 		return // The table lacks this virtual host, or another one has taken its host and port.
 	}
 	// Earlier routers share the port and the virtual host, so both are copied.
 	p := &port{virtualHosts: r.ports[key].virtualHosts.Fork(), exclusive: r.ports[key].exclusive}
-	host := *p.virtualHosts.Get(spec.Host)
-	host.hosts = hosts
-	p.virtualHosts.Set(spec.Host, &host)
+	virtualHost := *p.virtualHosts.Get(spec.Host)
+	virtualHost.hosts = hosts
+	p.virtualHosts.Set(spec.Host, &virtualHost)
 	r.ports[key] = p
 }

@@ -12,9 +12,9 @@ import (
 // TLSPolicy says how a host's TLS handshake differs from the default.
 // A nil *TLSPolicy is the default handshake, and all methods accept it.
 type TLSPolicy struct {
-	// Asks makes the handshake request a client certificate.
-	// Requires also fails the handshake if the certificate is not valid. Only a Gateway sets Requires.
-	// An Ingress route verifies the certificate in a filter, so that it can answer with an HTTP error.
+	// If Asks is true, the handshake requests a client certificate. If Requires is true too, the handshake fails
+	// without a valid certificate. Only a Gateway requires one. An Ingress route verifies the certificate in a filter,
+	// so that it can answer with an HTTP error.
 	Asks, Requires bool
 	// Suites, if not empty, are the only cipher suites allowed with TLS 1.2.
 	Suites []uint16
@@ -23,9 +23,9 @@ type TLSPolicy struct {
 	authorities [][]byte
 	// anyIssuer leaves the CAs' names out of the handshake, so that a client sends whatever certificate it has.
 	anyIssuer bool
-	// parse fills in roots from authorities on first use.
-	parse sync.Once
-	roots *x509.CertPool
+	// roots has the parsed authorities. parseOnce fills it in on first use.
+	parseOnce sync.Once
+	roots     *x509.CertPool
 }
 
 // ingressPolicy combines the ClientCertificate and Ciphers filters of one Ingress host's routes.
@@ -74,7 +74,7 @@ func (p *TLSPolicy) ClientCAs() *x509.CertPool {
 	if !p.AsksForCertificate() || p.anyIssuer {
 		return nil
 	}
-	p.parse.Do(func() {
+	p.parseOnce.Do(func() {
 		p.roots = x509.NewCertPool()
 		for _, ca := range p.authorities {
 			p.roots.AppendCertsFromPEM(ca)
@@ -95,24 +95,24 @@ func (p *TLSPolicy) AllowsSuite(suite uint16) bool {
 	return p == nil || suite == 0 || len(p.Suites) == 0 || slices.Contains(p.Suites, suite)
 }
 
-// AllowsClient reports whether an open connection meets the policy's requirement for a client certificate. handshake is
-// the policy under which the connection was made, which may be that of another host or of an earlier table.
-// presented is the chain that the client sent.
-func (p *TLSPolicy) AllowsClient(handshake *TLSPolicy, presented []*x509.Certificate) bool {
+// AllowsClient reports whether an open connection meets the policy's requirement for a client certificate. The
+// connection was made under handshakePolicy, which may be the policy of another host or of an earlier table. The client
+// sent clientChain in that handshake.
+func (p *TLSPolicy) AllowsClient(handshakePolicy *TLSPolicy, clientChain []*x509.Certificate) bool {
 	if !p.RequiresCertificate() {
 		return true
 	}
-	if handshake.RequiresCertificate() && slices.EqualFunc(p.authorities, handshake.authorities, bytes.Equal) {
+	if handshakePolicy.RequiresCertificate() && slices.EqualFunc(p.authorities, handshakePolicy.authorities, bytes.Equal) {
 		return true // The handshake has verified the certificate against the same CAs.
 	}
-	if len(presented) == 0 {
+	if len(clientChain) == 0 {
 		return false
 	}
 	options := x509.VerifyOptions{Roots: p.ClientCAs(), Intermediates: x509.NewCertPool()}
 	options.KeyUsages = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
-	for _, certificate := range presented[1:] {
+	for _, certificate := range clientChain[1:] {
 		options.Intermediates.AddCert(certificate)
 	}
-	_, err := presented[0].Verify(options)
+	_, err := clientChain[0].Verify(options)
 	return err == nil
 }

@@ -8,6 +8,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file has the lookups inside one virtual host, which Router.Find has chosen. An authority is a Host header or a
+// TLS server name.
+
 // VirtualHost is a set of routes that compete for requests.
 // It has either the routes of one Gateway listener, or the routes of all Ingresses.
 type VirtualHost struct {
@@ -51,8 +54,8 @@ type Result struct {
 	Path string
 	// TLS is the TLS policy of the route's host, or nil.
 	TLS *TLSPolicy
-	// key is the routing.PathKey of Path.
-	key string
+	// pathKey is the routing.PathKey of Path.
+	pathKey string
 	// normalized is true if the route was matched by the NginxPath of Path, and not by Path itself.
 	normalized bool
 }
@@ -60,27 +63,27 @@ type Result struct {
 // MatchRequest finds a request's route. It does not allocate for an ordinary path.
 // Before it serves the request, the caller must also call FindBypassedRoute.
 func (v *VirtualHost) MatchRequest(request *Request) Result {
-	matched := request.Path
+	matchedPath := request.Path
 	if request.IngressNginx && v.IsIngress() {
-		matched = NginxPath(matched)
+		matchedPath = NginxPath(matchedPath)
 	}
-	key := routing.PathKey(matched)
-	candidates := v.candidates(request.Host, make([]*hostRoutes, 0, usualDepth))
+	key := routing.PathKey(matchedPath)
+	candidates := v.candidates(request.Host, make([]*hostRoutes, 0, usualHostCount))
 	route, host := candidates.match(request, key)
 	if route == nil {
 		return Result{}
 	}
-	result := Result{Route: route, Path: matched, TLS: cmp.Or(v.tls, host.tls), key: key}
-	if matched == request.Path {
+	result := Result{Route: route, Path: matchedPath, TLS: cmp.Or(v.tls, host.tls), pathKey: key}
+	if matchedPath == request.Path {
 		return result
 	}
 	// The backend normally gets the original path. But a filter that changes the path must get the path that was matched.
 	// A Rewrite merges slashes by itself, so it needs the matched path only if dot segments were resolved.
-	original := routing.PathKey(request.Path)
-	needsMatchedPath := route.replacesPrefix || route.rewrites && routing.HasHiddenDotSegment(original)
+	originalKey := routing.PathKey(request.Path)
+	needsMatchedPath := route.replacesPrefix || route.rewrites && routing.HasHiddenDotSegment(originalKey)
 	if !needsMatchedPath {
 		result.Path = request.Path
-		result.key = original
+		result.pathKey = originalKey
 		result.normalized = true
 	}
 	return result
@@ -96,9 +99,9 @@ func (v *VirtualHost) Match(authority, path string) (name string, ok bool) {
 
 // Stream returns the name of the route that takes whole connections for a server name.
 // For TCP and UDP, pass an empty name. Among Ingresses only the most specific host counts, so a wildcard's passthrough
-// never takes a name that has its own routes.
+// never takes a name that has its own routes. An Ingress route with no host never takes a connection.
 func (v *VirtualHost) Stream(serverName string) (name string, ok bool) {
-	for i, host := range v.candidates(serverName, make([]*hostRoutes, 0, usualDepth)).hosts {
+	for i, host := range v.candidates(serverName, make([]*hostRoutes, 0, usualHostCount)).hosts {
 		if v.IsIngress() && (i > 0 || host.name == "") {
 			break
 		}
@@ -121,9 +124,10 @@ func (v *VirtualHost) TLS(serverName string) *TLSPolicy {
 	return nil
 }
 
-// breadth returns the routing.HostBreadth of the most specific host that has routes for a name, or math.MaxInt if no host has any.
+// breadth ranks the most specific host that has routes for a name: 0 is an exact host, 1 a wildcard and 2 the empty
+// host. It returns math.MaxInt if no host has routes for the name.
 func (v *VirtualHost) breadth(authority string) int {
-	hosts := v.candidates(authority, make([]*hostRoutes, 0, usualDepth)).hosts
+	hosts := v.candidates(authority, make([]*hostRoutes, 0, usualHostCount)).hosts
 	if len(hosts) == 0 {
 		return math.MaxInt
 	}
