@@ -12,7 +12,7 @@ import (
 // Field is one header line.
 type Field struct{ Name, Value string }
 
-// Is reports whether the field has a name, ignoring case.
+// Is reports whether the field has the given name, ignoring case.
 func (f Field) Is(name string) bool {
 	return len(f.Name) == len(name) && strings.EqualFold(f.Name, name)
 }
@@ -52,7 +52,7 @@ func (h *Header) Lookup(name string) (value string, found bool) {
 	return value, found
 }
 
-// Only returns a copy of the fields that have a name.
+// Only returns a copy of the fields that have the given name.
 func (h Header) Only(name string) (fields Header) {
 	for _, field := range h {
 		if field.Is(name) {
@@ -65,12 +65,12 @@ func (h Header) Only(name string) (fields Header) {
 // Add appends a field.
 func (h *Header) Add(name, value string) { *h = append(*h, Field{name, value}) }
 
-// Remove removes every field that has a name.
+// Remove removes every field that has the given name.
 func (h *Header) Remove(name string) {
 	*h = slices.DeleteFunc(*h, func(field Field) bool { return field.Is(name) })
 }
 
-// Set replaces all the fields that have a name with one field.
+// Set replaces all the fields that have the given name with one field.
 func (h *Header) Set(name, value string) {
 	h.Remove(name)
 	h.Add(name, value)

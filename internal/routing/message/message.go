@@ -77,13 +77,13 @@ type Response struct {
 	Close bool
 }
 
-// HasBody reports whether the response has a body. method is the method of the request.
+// HasBody reports whether the response has a body, given the method of its request.
 func (r *Response) HasBody(method string) bool {
 	return r.Length != 0 && method != http.MethodHead &&
 		r.Status >= http.StatusOK && r.Status != http.StatusNoContent && r.Status != http.StatusNotModified
 }
 
-// IsGRPC reports whether the Content-Type is that of gRPC.
+// IsGRPC reports whether the Content-Type is that of gRPC, or of a variant such as gRPC-Web.
 func (h Header) IsGRPC() bool { return strings.HasPrefix(h.Get("Content-Type"), "application/grpc") }
 
 // IsStream reports whether the Content-Type is that of gRPC or of server-sent events. Long pauses are normal in both.
@@ -95,11 +95,11 @@ func (h Header) IsStream() bool {
 // Body reads the body of a request or a response as it arrives.
 type Body interface {
 	// Next returns the next piece of the body, which is valid until the following call. It returns io.EOF with the last
-	// piece or after it. If wait is false and no data has arrived, Next returns an empty piece at once.
+	// piece or after it. If the argument is false and no data has arrived, Next returns an empty piece at once.
 	Next(wait bool) ([]byte, error)
 	// Trailer returns the trailer fields. They are known only after Next has returned io.EOF.
 	Trailer() Header
-	// Abort makes a call to Next fail that is blocked in another goroutine.
+	// Abort interrupts a call to Next that is blocked in another goroutine. That call returns an error.
 	Abort()
 }
 

@@ -21,34 +21,35 @@ const (
 
 // RoleOf returns the role of a header name. It runs for every field of every message, so it looks at the length first.
 func RoleOf(name string) Role {
-	// when returns role if the name is known, and otherwise EndToEnd. EndToEnd is zero, so max combines two such tests.
-	when := func(known string, role Role) Role {
-		if name[0]|0x20 == known[0] && strings.EqualFold(name, known) {
+	// roleIfNamed returns the given role if the header has the given lower-case name, and otherwise EndToEnd.
+	// EndToEnd is zero, so max combines two calls. ORing a letter with 0x20 makes it lower case.
+	roleIfNamed := func(lowerName string, role Role) Role {
+		if name[0]|0x20 == lowerName[0] && strings.EqualFold(name, lowerName) {
 			return role
 		}
 		return EndToEnd
 	}
 	switch len(name) {
 	case 2:
-		return when("te", TE)
+		return roleIfNamed("te", TE)
 	case 4:
-		return when("host", Host)
+		return roleIfNamed("host", Host)
 	case 6:
-		return when("expect", Expect)
+		return roleIfNamed("expect", Expect)
 	case 7:
-		return when("upgrade", Upgrade)
+		return roleIfNamed("upgrade", Upgrade)
 	case 10:
-		return max(when("connection", Connection), when("keep-alive", OtherHop))
+		return max(roleIfNamed("connection", Connection), roleIfNamed("keep-alive", OtherHop))
 	case 14:
-		return max(when("content-length", ContentLength), when("http2-settings", OtherHop))
+		return max(roleIfNamed("content-length", ContentLength), roleIfNamed("http2-settings", OtherHop))
 	case 16:
-		return when("proxy-connection", OtherHop)
+		return roleIfNamed("proxy-connection", OtherHop)
 	case 17:
-		return when("transfer-encoding", TransferEncoding)
+		return roleIfNamed("transfer-encoding", TransferEncoding)
 	case 18:
-		return when("proxy-authenticate", OtherHop)
+		return roleIfNamed("proxy-authenticate", OtherHop)
 	case 19:
-		return when("proxy-authorization", OtherHop)
+		return roleIfNamed("proxy-authorization", OtherHop)
 	}
 	return EndToEnd
 }
@@ -57,6 +58,7 @@ func RoleOf(name string) Role {
 // does. An underscore counts as a dash, because CGI-style backends do not tell them apart.
 // The header Proxy is included because those backends turn it into the environment variable HTTP_PROXY.
 func IsForwarding(name string) bool {
+	// The first letter, in lower case, rules out most names cheaply.
 	if first := name[0] | 0x20; first != 'x' && first != 'f' && first != 'p' {
 		return false
 	}

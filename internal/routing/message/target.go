@@ -10,6 +10,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file validates and normalises a request's host and target. The target is the part of the request line after the
+// method: a path with its query, an absolute URL, or "*".
+
 // WholeServer is the path of "OPTIONS *".
 const WholeServer = "*"
 
@@ -19,6 +22,7 @@ const WholeServer = "*"
 func (r *Request) SetTarget(method, host, target string) error {
 	r.Method = method
 	switch {
+	// A method has the same syntax as a header's name.
 	case !httpguts.ValidHeaderFieldName(method):
 		return Malformed("the method is not a token")
 	case method == http.MethodConnect:
@@ -137,20 +141,20 @@ func escapeIllegal(path string) string {
 	return EscapeWhere(path, func(i int) bool { return path[i] > '~' || strings.IndexByte("\"#<>\\^`{|}", path[i]) >= 0 })
 }
 
-// EscapeWhere percent-encodes each byte for whose index must returns true.
+// EscapeWhere percent-encodes each byte for whose index mustEscape returns true.
 // It does not allocate if there is no such byte.
-func EscapeWhere(text string, must func(i int) bool) string {
+func EscapeWhere(text string, mustEscape func(i int) bool) string {
 	const digits = "0123456789ABCDEF"
 	var escaped []byte
-	done := 0
+	copiedBytes := 0
 	for i := range len(text) {
-		if must(i) {
-			escaped = append(append(escaped, text[done:i]...), '%', digits[text[i]>>4], digits[text[i]&15])
-			done = i + 1
+		if mustEscape(i) {
+			escaped = append(append(escaped, text[copiedBytes:i]...), '%', digits[text[i]>>4], digits[text[i]&15])
+			copiedBytes = i + 1
 		}
 	}
-	if done == 0 {
+	if copiedBytes == 0 {
 		return text
 	}
-	return string(escaped) + text[done:]
+	return string(escaped) + text[copiedBytes:]
 }
