@@ -13,7 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
-// This file has the settings of the filters that decide which clients may use a route.
+// This file has the settings of the filters that decide which clients may use a route. Package filter applies
+// them. A method named needs returns the features that a provider must have for the settings, and a method named
+// references returns the backend, templates and regular expressions in the settings; see kinds.go.
 
 // SolverPaths is the path prefix of ACME HTTP-01 challenges.
 // A CA must be able to fetch these paths over plain HTTP and without a login.
@@ -49,14 +51,15 @@ func (d *DenyRanges) String() string { return fmt.Sprintf("deny%v", d.Deny) }
 type Authentication struct {
 	Basic    *BasicAuth    `json:"basic,omitempty"`
 	External *ExternalAuth `json:"external,omitempty"`
-	// Any admits a request that passes at least one check.
+	// Any, if true, admits a request that passes at least one check.
 	Any bool `json:"any,omitempty"`
 	// Ranges are the clients that need no login. They apply only if Any is set.
 	Ranges []netip.Prefix `json:"ranges,omitempty"`
 }
 
-// isKnown reports whether the settings ask for something, and use only the fields that this method lists.
-// So a field that is added to Authentication closes the route until it is handled here and in needs.
+// isKnown reports whether at least one of Basic, External and Any is set, and no field that this method does not list.
+// Otherwise the filter counts as unknown and closes its route. So a field that is added to Authentication cannot be
+// ignored by mistake: it must be handled here and in the method needs.
 func (a *Authentication) isKnown() bool {
 	unlisted := *a
 	unlisted.Basic = nil
@@ -85,6 +88,7 @@ func (a *Authentication) needs() (needs features.Set) {
 		for _, hash := range a.Basic.Users {
 			hasPrefix := func(prefix string) bool { return bytes.HasPrefix(hash, []byte(prefix)) }
 			switch {
+			// The prefix of a hash names its scheme. These three are bcrypt.
 			case hasPrefix("$2a$"), hasPrefix("$2b$"), hasPrefix("$2y$"):
 				hasBcrypt = true
 			case !hasPrefix("$apr1$") && !hasPrefix("{SHA}"):
@@ -141,7 +145,8 @@ type ExternalAuth struct {
 	// Host is the subrequest's Host header, and Target is its path and query.
 	Host   Template `json:"host"`
 	Target Template `json:"target"`
-	// Caller is the namespace whose grants apply if the backend is a DNS name; see ExternalName.
+	// Caller is the namespace on whose behalf the proxy connects, if the backend is a DNS name. The name may lead only
+	// to those endpoints inside the cluster that Table.Cluster grants to this namespace.
 	Caller string `json:"caller,omitempty"`
 	// Method defaults to GET.
 	Method string `json:"method,omitempty"`
@@ -182,8 +187,8 @@ type ClientCertificate struct {
 	Subject string `json:"subject,omitempty"`
 	// ErrorPage is a URL. If it is set, the 400 becomes a 302 to that URL.
 	ErrorPage Template `json:"errorPage,omitempty"`
-	// Pass sends the certificate to the backend in the header ssl-client-cert.
-	// The headers ssl-client-verify, ssl-client-subject-dn and ssl-client-issuer-dn are sent even without Pass.
+	// Pass, if true, sends the certificate to the backend in the header ssl-client-cert.
+	// The headers ssl-client-verify, ssl-client-subject-dn and ssl-client-issuer-dn are sent even if Pass is false.
 	Pass bool `json:"pass,omitempty"`
 }
 

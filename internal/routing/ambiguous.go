@@ -6,12 +6,14 @@ import "strings"
 // slashes, or drop the ";parameters" of a segment. Each backend does some of these, in its own order. So a request for
 // //admin can miss the route for /admin, with its access rule, and still be served as /admin.
 //
-// This file works out what such a backend could take a path for. A parameter named key is a result of PathKey.
+// This file works out a path's alternate paths, which are the other paths that a lenient backend could take it for.
+// Package match checks them against the access rules. A Go parameter named key is a path that PathKey has normalised.
 
 // maxSegments limits the work that one path can cause in AlternatePaths.
 const maxSegments = 64
 
 // HasHiddenDotSegment reports whether a lenient backend could find a "." or ".." segment in a path, as in /a/..%2Fb.
+// ResolveDots does not remove a segment that is hidden in this way, and the backend could follow it out of a directory.
 func HasHiddenDotSegment(key string) bool {
 	if !strings.Contains(key, ".") {
 		return false
@@ -27,11 +29,13 @@ func HasHiddenDotSegment(key string) bool {
 
 // IsAmbiguous reports whether backends could disagree on what a path means.
 func IsAmbiguous(key string) bool {
+	// PathKey has decoded every escape except %2F, %25 and invalid UTF-8, so a percent sign here marks one of those.
 	return strings.ContainsAny(key, `%\;`) || strings.Contains(key, "//")
 }
 
-// AlternatePaths returns the other paths that a lenient backend could take a path for. The result may have duplicates.
-// known is false if the path could lead anywhere, because it has a hidden dot segment or too many segments to work through.
+// AlternatePaths returns the other paths that a lenient backend could take a path for. The list may have duplicates.
+// The second result is false if the path could lead anywhere, because it has a hidden dot segment or too many segments
+// to work through.
 func AlternatePaths(key string) (paths []string, known bool) {
 	if !IsAmbiguous(key) {
 		return nil, true

@@ -12,7 +12,7 @@ import (
 // It has the endpoints and says how to connect to them.
 type Backend struct {
 	Endpoints []Endpoint `json:"endpoints,omitempty"`
-	// Service is the Service port behind the backend. Several backends with different settings may have the same one.
+	// Service is the Service port behind the backend. Backends with different settings may share one Service port.
 	// Service is zero for a URL outside the cluster, and is not sent in the feed.
 	Service ServicePort `json:"-"`
 	// FromSlices is true if Endpoints were read from that Service's EndpointSlices. It is not sent in the feed.
@@ -21,7 +21,7 @@ type Backend struct {
 	External *ExternalName `json:"external,omitempty"`
 	// HTTP2 makes the proxy speak HTTP/2 instead of HTTP/1.1. Without TLS, that is h2c with prior knowledge.
 	HTTP2 bool `json:"http2,omitempty"`
-	// TLS encrypts HTTP requests to the backend. It does not apply to streams or passthrough, which forward the
+	// TLS encrypts HTTP requests to the backend. It does not apply to TCP, UDP or TLS passthrough, which forward the
 	// client's bytes unchanged.
 	TLS *BackendTLS `json:"tls,omitempty"`
 	// ProxyProtocol is 1 or 2 to start each connection with a PROXY header of that version.
@@ -65,9 +65,10 @@ type Endpoint struct {
 type ExternalName struct {
 	Host string `json:"host"`
 	Port uint16 `json:"port"`
-	// Caller is the namespace whose grants decide which addresses inside the cluster the name may resolve to.
-	// Caller is empty for the backend of an auth or mirror URL.
-	// All namespaces that use the same URL share that backend, so each filter names its own caller.
+	// Caller is the namespace on whose behalf the proxy connects. The name may lead only to those endpoints inside the
+	// cluster that Table.Cluster grants to this namespace.
+	// Caller is empty for the backend of an auth or mirror URL. All namespaces that use the same URL share that
+	// backend, so each filter names its own caller.
 	Caller string `json:"caller,omitempty"`
 	UDP    bool   `json:"udp,omitempty"`
 }
@@ -109,7 +110,7 @@ const (
 )
 
 // HashKey says what ConsistentHash hashes. Requests with the same key go to the same endpoint.
-// Streams, and requests that lack the key, are hashed by the client's address.
+// TCP and UDP traffic, and requests that lack the key, are hashed by the client's address.
 type HashKey struct {
 	Source HashSource `json:"source,omitempty"`
 	// Name is the name of the header or cookie.
@@ -131,12 +132,14 @@ const (
 // Loopback, link-local, multicast and reserved addresses are forbidden, and so are the clouds' metadata services.
 func IsForbiddenAddress(address netip.Addr) bool {
 	address = address.Unmap()
+	// IsGlobalUnicast accepts most of 0.0.0.0/8 and 255.0.0.0/8, though both ranges are reserved.
 	reserved := address.Is4() && (address.As4()[0] == 0 || address.As4()[0] == 255)
 	return reserved || IsRoutedMetadata(address) || !address.IsGlobalUnicast() || address.Zone() != ""
 }
 
 // IsRoutedMetadata reports whether an address is that of a cloud metadata service outside the link-local ranges.
 func IsRoutedMetadata(address netip.Addr) bool {
+	// The first address is Alibaba Cloud's, and the second is that of AWS over IPv6.
 	return address == netip.AddrFrom4([4]byte{100, 100, 100, 200}) ||
 		address == netip.AddrFrom16([16]byte{0xfd, 0, 0x0e, 0xc2, 14: 0x02, 15: 0x54}) // fd00:ec2::254
 }

@@ -5,6 +5,10 @@ import (
 	"slices"
 )
 
+// This file keeps a team from using a DNS name to reach another team's pods. A caller is the namespace whose route or
+// filter has the DNS name as a backend. The name may lead into the cluster only to an endpoint that is granted to that
+// caller.
+
 // AnyCaller is the key in Cluster.TCP and Cluster.UDP for the endpoints that every namespace may call.
 const AnyCaller = "*"
 
@@ -31,7 +35,7 @@ func (c *Cluster) Contains(address netip.Addr) bool {
 	return c.Addresses.Contains(address) || slices.ContainsFunc(c.Ranges, func(each netip.Prefix) bool { return each.Contains(address) })
 }
 
-// Grants reports whether the namespace caller may call an endpoint inside the cluster.
+// Grants reports whether a namespace may call an endpoint inside the cluster.
 func (c *Cluster) Grants(caller string, endpoint netip.AddrPort, udp bool) bool {
 	granted := c.TCP
 	if udp {

@@ -11,6 +11,9 @@ import (
 
 // This file has the settings of the filters with the role Delivery. They choose a request's backend, or control how
 // the request is sent to it. Their position in a route's list of filters does not matter.
+//
+// A method named needs returns the features that a provider must have for the settings, and a method named references
+// returns the backend, templates and regular expressions in the settings; see kinds.go.
 
 // BodyLimit answers 413 to a request whose body is larger than Bytes. It applies to chunked bodies too.
 type BodyLimit struct {
@@ -27,7 +30,7 @@ type BufferRequest struct {
 
 func (b *BufferRequest) String() string { return "bufferRequest" }
 
-// Throttle limits the speed of each response. The first After bytes are sent at full speed.
+// Throttle limits the speed of each response. The field After is the number of bytes that are first sent at full speed.
 type Throttle struct {
 	BytesPerSecond int64 `json:"bytesPerSecond"`
 	After          int64 `json:"after,omitempty"`
@@ -39,7 +42,7 @@ func (t *Throttle) String() string { return fmt.Sprintf("throttle[%d bytes/s]", 
 type Timeouts struct {
 	// Connect limits the time to connect, including the TLS handshake.
 	// Read limits the time without data from the backend. Send limits the time that a write to the backend may block.
-	// All three apply to streams too, and zero means the proxy's default.
+	// All three apply to forwarded connections too, and zero means the proxy's default.
 	Connect time.Duration `json:"connect,omitempty"`
 	Read    time.Duration `json:"read,omitempty"`
 	Send    time.Duration `json:"send,omitempty"`
@@ -139,8 +142,8 @@ func (h *HashBy) needs() (needs features.Set) {
 
 func (h *HashBy) references() references { return references{templates: []Template{h.Key}} }
 
-// Canary sends some requests to another backend, as long as that backend has endpoints.
-// The header is checked first, then the cookie. If neither decides, Weight out of every Total requests go to the canary.
+// Canary sends some requests to another backend, as long as that backend has endpoints. The header is checked first,
+// then the cookie. If neither decides, the fraction Weight/Total of the requests goes to the canary.
 type Canary struct {
 	Backend string `json:"backend"`
 	// Header and Cookie name a header and a cookie whose value "always" selects the canary, and "never" the route's own
@@ -162,6 +165,7 @@ func (c *Canary) String() string {
 }
 
 func (c *Canary) needs() (needs features.Set) {
+	// HeaderValue wins over HeaderPattern, so a pattern beside a value needs no feature.
 	usesPattern := c.HeaderPattern != "" && c.HeaderValue == ""
 	needs.Add(features.CanaryPatterns, usesPattern || !IsPlain(c.Header, "-"))
 	return needs
@@ -179,12 +183,12 @@ type Mirror struct {
 	// Host is the copy's Host header, and Target is its path and query.
 	Host   Template `json:"host"`
 	Target Template `json:"target"`
-	// Body copies the request's body too.
+	// Body, if true, copies the request's body too.
 	Body bool `json:"body,omitempty"`
-	// Caller is the namespace whose grants apply if the backend is a DNS name; see ExternalName.
+	// Caller is the namespace on whose behalf the proxy connects, if the backend is a DNS name; see Cluster.
 	Caller string `json:"caller,omitempty"`
-	// Unchanged gives the copy the same host, path and query that the route's backend gets.
-	// Host and Target are then ignored.
+	// Unchanged, if true, gives the copy the same host, path and query that the route's backend gets.
+	// The fields Host and Target are then ignored.
 	Unchanged bool `json:"unchanged,omitempty"`
 	// Share is the fraction of requests to copy. Nil means all requests.
 	Share *Fraction `json:"share,omitempty"`

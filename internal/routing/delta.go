@@ -6,16 +6,16 @@ import (
 
 // Delta is the difference between one table and the next.
 // Its maps have the entries that were added or changed, and nil for each entry that was removed.
-// The receiver of a Delta may keep and change it.
+// Code that is given a Delta may keep and change it.
 type Delta struct {
-	// Frontend is always complete, whether or not it changed.
+	// Frontend has the settings of the whole load balancer. It is always complete, whether or not it changed.
 	Frontend
 	Routes       map[string]*Route
 	Backends     map[string]*Backend
 	Certificates map[string]*Certificate
 	VirtualHosts map[string]*VirtualHost
 	// EncodedCertificates has the entries of Certificates as JSON, if the delta came from the feed.
-	// The feed keeps that JSON in memory anyway, so a receiver can refer to it at no cost.
+	// The feed keeps that JSON in memory anyway, so the proxy can refer to it at no cost.
 	EncodedCertificates map[string][]byte
 	// EncodedBytes is the encoded size of the whole next table, if the delta came from the feed.
 	// Filters that routes share are counted twice, because Route.CompiledBytes leaves out their decoded form.
@@ -35,11 +35,11 @@ func (t *Table) Delta() Delta {
 
 // pointersTo returns a map with a pointer to a copy of each entry.
 func pointersTo[T any](entries map[string]T) map[string]*T {
-	to := make(map[string]*T, len(entries))
+	pointers := make(map[string]*T, len(entries))
 	for name, entry := range entries {
-		to[name] = &entry
+		pointers[name] = &entry
 	}
-	return to
+	return pointers
 }
 
 // With returns the table that results from applying a delta. The original table is not changed.

@@ -5,6 +5,9 @@ import (
 	"reflect"
 )
 
+// This file lets a translator change a few entries of a large table, and tell the feed which entries those were. An
+// edit stays inside one process. A Delta is what the receiver of a table applies.
+
 // Edits records which entries changed when a table was built from an earlier table.
 // Code that has the earlier table can then skip comparing the two.
 // The zero value records nothing, so the tables are compared in full.
@@ -20,11 +23,12 @@ type Edit[T any] struct {
 	// Names has every entry that was added, changed or removed. It may also have entries that did not change.
 	Names []string
 
+	// compared caches the comparisons of filters that Set has made.
 	compared filterComparisons
 }
 
 // Changed returns the names of the entries in which two maps may differ.
-// If the edit is the step between exactly these maps, the result is Names.
+// If the two maps are exactly e.Before and e.After, the result is e.Names.
 // Otherwise Changed compares the maps, so an outdated edit costs time but never gives a wrong result.
 func (e Edit[T]) Changed(before, after map[string]T) []string {
 	switch {
@@ -70,7 +74,7 @@ func (e *Edit[T]) Delete(name string) {
 	}
 }
 
-// recordChange adds a name to Names. On the first change, it also makes After a copy of Before.
+// recordChange adds a name to Names. On the first change, it also copies e.Before into e.After.
 func (e *Edit[T]) recordChange(name string) {
 	if len(e.Names) == 0 {
 		e.After = maps.Clone(e.Before)

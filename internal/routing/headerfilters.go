@@ -12,6 +12,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
+// This file has the settings of the filters that change headers. Package filter applies them. A method named needs
+// returns the features that a provider must have for the settings, and a method named references returns the templates
+// in the settings; see kinds.go. The text form is what Table.String prints.
+
 // HeaderChanges changes the headers of a request or a response. Remove is applied first, then Set, then Add.
 // Every header must pass CheckHeader.
 type HeaderChanges struct {
@@ -93,6 +97,7 @@ type TemplatedHeaders struct {
 	Response []TemplatedHeader `json:"response,omitempty"`
 }
 
+// String lists the names of the headers, with ">" before those of the request and "<" before those of the response.
 func (h *TemplatedHeaders) String() string {
 	var names []string
 	for _, header := range h.Request {
@@ -138,7 +143,8 @@ type TemplatedHeader struct {
 	OnlySecure bool `json:"onlySecure,omitempty"`
 	// IfAbsent sets the header only if the message does not have it yet.
 	IfAbsent bool `json:"ifAbsent,omitempty"`
-	// Input treats the new value as if the client had sent it, so the variables of later filters see the new value.
+	// Input, if true, treats the new value as if the client had sent it, so the variables of later filters see the new
+	// value.
 	Input bool `json:"input,omitempty"`
 }
 

@@ -8,12 +8,13 @@ import (
 	"github.com/berth-lb/berth/internal/base/cowmap"
 )
 
+// maxHostLength is the length of the longest DNS name.
 const maxHostLength = 253
 
 // Hosts is a map from host names to values, with support for wildcards. It indexes both routes and certificates.
 // The zero value is empty.
 //
-// Find and AppendCovering take a Host header or a TLS server name.
+// Find and AppendCovering take an authority, which is a Host header or a TLS server name.
 // They ignore case, a port and a final dot, and do not allocate.
 type Hosts[T any] struct {
 	// byName has the exact hosts and the wildcards. A wildcard's key lacks the star, so it starts with a dot.
@@ -64,6 +65,7 @@ func (h *Hosts[T]) Find(authority string) (exact, wildcard *T) {
 	var buffer [maxHostLength]byte
 	name := appendName(buffer[:0], authority)
 	dot := bytes.IndexByte(name, '.')
+	// A name that starts with a dot is invalid, and would be mistaken for a wildcard's key.
 	if dot == 0 {
 		return nil, nil
 	}
@@ -130,11 +132,11 @@ func HostsOver(host string) []string {
 	return []string{host, WildcardOver(host), ""}
 }
 
-// HostCovers reports whether every name that matches host also matches wider.
-// A wildcard stands for one or more labels, as in Gateway API.
+// HostCovers reports whether the first host matches every name that the second host matches.
+// A wildcard stands for one or more labels, as in Gateway API. The empty host matches every name.
 func HostCovers(wider, host string) bool {
-	suffix, wild := strings.CutPrefix(wider, "*")
-	return wider == "" || wider == host || wild && strings.HasSuffix(host, suffix)
+	suffix, isWildcard := strings.CutPrefix(wider, "*")
+	return wider == "" || wider == host || isWildcard && strings.HasSuffix(host, suffix)
 }
 
 // HostBreadth returns 0 for an exact host, 1 for a wildcard and 2 for the empty host. Routes are tried in that order.

@@ -7,6 +7,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
+// This file lets other code handle every kind of filter alike. A filter's settings are the struct in its one field that
+// is set. A feature is something that some provider lacks, and a filter's needs are the features that a provider must
+// have to apply the filter. Package capability closes or simplifies a route whose needs are not met.
+
 // Filter is one step that a route applies to a request or its response. Exactly one field is set.
 //
 // Each field needs a case in Filter.kind. A filter with no case there, such as a filter from a later release, might be
@@ -65,7 +69,7 @@ const (
 type kind struct {
 	role Role
 	// feature is the feature that a provider needs for any filter of this kind.
-	// It is empty if every provider must support the kind, or if the settings' needs method names the feature.
+	// It is empty if every provider must support the kind, or if the method withOptions.needs names the feature.
 	feature features.Feature
 	// settings is the value of the field of Filter that is set.
 	settings settings
@@ -86,7 +90,7 @@ type withReferences interface{ references() references }
 type references struct {
 	// backend is a key of Table.Backends.
 	backend string
-	// caller is the namespace whose grants apply if the backend is a DNS name.
+	// caller is the namespace on whose behalf the proxy connects, if the backend is a DNS name; see Cluster.
 	caller    string
 	templates []Template
 	patterns  []string
@@ -172,7 +176,7 @@ func (f Filter) Needs() features.Set {
 	kind := f.kind()
 	var needs features.Set
 	needs.Add(kind.feature, kind.feature != "")
-	if options, has := kind.settings.(withOptions); has {
+	if options, ok := kind.settings.(withOptions); ok {
 		needs = append(needs, options.needs()...)
 	}
 	return needs

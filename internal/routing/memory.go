@@ -14,7 +14,7 @@ const (
 )
 
 // CompiledBytes estimates the memory that the builtin proxy uses for a route.
-// It leaves out the settings of large filters, which routes share and which Delta.EncodedBytes accounts for.
+// It leaves out the settings of large filters. Routes share one copy of those, which Delta.EncodedBytes accounts for.
 func (r *Route) CompiledBytes() int64 {
 	bytes := int64(RouteBytes + FilterBytes*len(r.Filters))
 	for _, backend := range r.Backends {

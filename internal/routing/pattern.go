@@ -5,6 +5,9 @@ import (
 	"regexp/syntax"
 )
 
+// This file compiles the regular expressions that tenants write, which the code also calls patterns. One proxy can
+// serve many tenants, so the size of an expression and the work of matching it are both limited.
+
 // These limit the text of a tenant's regular expression, and the number of instructions that it compiles to.
 // A match costs at most the number of instructions times the length of the input.
 const (

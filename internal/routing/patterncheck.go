@@ -42,7 +42,7 @@ func parsePattern(pattern string) (*syntax.Regexp, error) {
 		return nil, fault.Errorf("the expression has %s at %.40q", failure.Code, failure.Expr).
 			WithRemedy("write it in RE2's syntax, which has no lookaround or backreference")
 	}
-	if err != nil || sizeOfProgram(parsed).steps > maxPatternSteps {
+	if err != nil || sizeOfProgram(parsed).instructions > maxPatternSteps {
 		return nil, fault.Errorf("the expression is too large once its repeats are expanded").
 			WithRemedy("write a simpler one, such as [a-z]+ in place of [a-z]{1,1000}")
 	}
@@ -51,15 +51,16 @@ func parsePattern(pattern string) (*syntax.Regexp, error) {
 
 // programSize is the size of a compiled expression.
 type programSize struct {
-	// steps is the number of instructions.
-	steps int64
+	// instructions is the number of instructions in the compiled program.
+	instructions int64
 	// runes is the number of range bounds in the character classes.
 	runes int64
 }
 
+// sizeOfProgram returns the compiled size of a whole expression.
 func sizeOfProgram(parsed *syntax.Regexp) programSize {
 	size := sizeOfNode(parsed)
-	size.steps += 2 // Every program has an instruction for failure and one for success.
+	size.instructions += 2 // Every program has an instruction for failure and one for success.
 	return size
 }
 
@@ -69,20 +70,20 @@ func sizeOfNode(node *syntax.Regexp) programSize {
 	var size programSize
 	for _, sub := range node.Sub {
 		inner := sizeOfNode(sub)
-		size.steps += inner.steps
+		size.instructions += inner.instructions
 		size.runes += inner.runes
 	}
 	switch node.Op {
 	case syntax.OpLiteral:
-		size.steps = int64(len(node.Rune))
+		size.instructions = int64(len(node.Rune))
 	case syntax.OpCharClass:
-		size = programSize{steps: 1, runes: int64(len(node.Rune))}
+		size = programSize{instructions: 1, runes: int64(len(node.Rune))}
 	case syntax.OpCapture, syntax.OpStar:
-		size.steps += 2
+		size.instructions += 2
 	case syntax.OpPlus, syntax.OpQuest:
-		size.steps++
+		size.instructions++
 	case syntax.OpAlternate:
-		size.steps += int64(len(node.Sub) - 1)
+		size.instructions += int64(len(node.Sub) - 1)
 	case syntax.OpRepeat:
 		copies := int64(node.Max)
 		branches := int64(node.Max - node.Min)
@@ -90,10 +91,10 @@ func sizeOfNode(node *syntax.Regexp) programSize {
 			copies = int64(max(node.Min, 1))
 			branches = 2
 		}
-		size = programSize{steps: size.steps*copies + branches, runes: size.runes * copies}
+		size = programSize{instructions: size.instructions*copies + branches, runes: size.runes * copies}
 	default:
 	}
-	size.steps = max(size.steps, 1)
+	size.instructions = max(size.instructions, 1)
 	return size
 }
 
@@ -109,11 +110,12 @@ func PatternBytes(pattern string) int64 {
 		onePassSteps = 1000
 		onePassBytes = 80
 		// Parsing a case-insensitive range visits every character in it, which takes milliseconds for a wide range.
-		// So an expression with wide ranges is not parsed here, and is charged wideRangeBytes for each of them.
+		// So an expression with wide ranges (see countWideRanges) is not parsed here, and is charged wideRangeBytes for each.
 		wideRangeBytes = 256 << 10
 	)
 	if wide := countWideRanges(pattern); wide > 0 && len(pattern) <= maxPatternBytes {
 		const largestProgram = maxPatternSteps * (stepBytes + 1400*runeBytes) // The class of all letters has about 1,400 bounds.
+		// A Unicode class can be very large, so the worst case is assumed.
 		if strings.Contains(pattern, `\p`) || strings.Contains(pattern, `\P`) {
 			return largestProgram
 		}
@@ -124,9 +126,9 @@ func PatternBytes(pattern string) int64 {
 		return fixedBytes
 	}
 	size := sizeOfProgram(parsed)
-	bytes := fixedBytes + size.steps*stepBytes + size.runes*runeBytes
-	if size.steps < onePassSteps {
-		bytes += size.steps * onePassBytes
+	bytes := fixedBytes + size.instructions*stepBytes + size.runes*runeBytes
+	if size.instructions < onePassSteps {
+		bytes += size.instructions * onePassBytes
 	}
 	return bytes
 }
@@ -143,6 +145,7 @@ func countWideRanges(pattern string) (count int64) {
 		if !found {
 			return count
 		}
+		// A character beyond U+07FF takes more than two bytes in UTF-8, and an escape \x{...} can name any character.
 		if _, width := utf8.DecodeRuneInString(pattern); width > 2 || strings.HasPrefix(pattern, `\x{`) {
 			count++
 		}
@@ -169,6 +172,7 @@ func appendLiteralPrefix(prefix *strings.Builder, node *syntax.Regexp) (complete
 	case node.Op == syntax.OpLiteral:
 		for _, r := range node.Rune {
 			matchesEitherCase := node.Flags&syntax.FoldCase != 0 && strings.ToLower(string(r)) != strings.ToUpper(string(r))
+			// RuneError also matches every invalid byte, so it is not literal text.
 			if matchesEitherCase || r == utf8.RuneError {
 				return false
 			}

@@ -26,8 +26,8 @@ func FuzzCheckingAgreesWithCompiling(f *testing.F) {
 		}
 		parsed, _ := syntax.Parse(pattern, syntax.Perl)
 		program, err := syntax.Compile(parsed.Simplify())
-		if err != nil || int64(len(program.Inst)) > sizeOfProgram(parsed).steps {
-			t.Fatalf("%q has %d steps, but %d were counted: %v", pattern, len(program.Inst), sizeOfProgram(parsed).steps, err)
+		if err != nil || int64(len(program.Inst)) > sizeOfProgram(parsed).instructions {
+			t.Fatalf("%q has %d steps, but %d were counted: %v", pattern, len(program.Inst), sizeOfProgram(parsed).instructions, err)
 		}
 		if _, err := CompilePath(pattern); err != nil {
 			t.Fatalf("%q passes the check, but does not compile as a path: %v", pattern, err)

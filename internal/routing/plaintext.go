@@ -8,11 +8,13 @@ import (
 
 // Providers other than the builtin one write a tenant's text into their own configuration language.
 // This file separates the text that is safe for all of them from the text that needs a feature.
+// Text of the first sort is called plain. A provider that lacks the feature closes or simplifies the route.
 
 // LongPath is the length in bytes above which a path needs features.LongPaths. The feature's text quotes this number.
 const LongPath = 200
 
-// A header with a longer name or value than these needs features.LongHeaders. The feature's text quotes these numbers.
+// A header needs features.LongHeaders if its name or value has more bytes than these limits.
+// The feature's text quotes the numbers.
 const (
 	longHeaderName  = 46
 	longHeaderValue = 4000
@@ -64,6 +66,7 @@ func isPathTemplate(to Template) bool {
 		if !IsPlainPath(part.Text) || HasHiddenDotSegment(part.Text) {
 			return false
 		}
+		// Capture 0 is the whole match, and not a group.
 		isGroupCapture := part.Variable == VarCapture && part.Name != "0"
 		if part.Variable != "" && !isGroupCapture {
 			return false
@@ -76,6 +79,8 @@ func isPathTemplate(to Template) bool {
 // not escape the variables. That is so if a variable could supply the start of the URL.
 // It is also so if the URL contains a header, cookie, query argument or capture.
 func canRedirectElsewhere(url Template) bool {
+	// A first part with less than two bytes of text is a variable, or text such as "/" that a variable could extend to
+	// "//other.example". The scheme is a safe start, because a client cannot put a host in it.
 	startsWithVariable := len(url) > 1 && url[0].Variable != VarScheme && len(url[0].Text) < 2
 	isOneVariable := len(url) == 1 && url[0].Variable != ""
 	hasNamedVariable := slices.ContainsFunc(url, func(part Part) bool { return part.Name != "" })
@@ -85,6 +90,7 @@ func canRedirectElsewhere(url Template) bool {
 // hasRareVariable reports whether a template has a variable that only the builtin proxy can expand.
 // Other providers support the common variables below, and a header, cookie or query argument with a short, plain name.
 func hasRareVariable(template Template) bool {
+	// The empty variable marks a part that is only text.
 	common := []Variable{
 		"", VarScheme, VarHost, VarHTTPHost, VarPort, VarMethod, VarURI,
 		VarQuery, VarQueryMark, VarClient,
@@ -93,6 +99,7 @@ func hasRareVariable(template Template) bool {
 		isPlainHeader := part.Variable == VarHeader && IsPlain(part.Name, headerNamePunctuation)
 		isPlainCookieOrArgument := (part.Variable == VarCookie || part.Variable == VarArgument) && IsPlain(part.Name, "_")
 		if isPlainHeader || isPlainCookieOrArgument {
+			// Even a plain name is rare if it is empty or too long.
 			return part.Name == "" || len(part.Name) > longHeaderName
 		}
 		return part.Name != "" || !slices.Contains(common, part.Variable)

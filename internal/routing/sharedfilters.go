@@ -8,7 +8,7 @@ import (
 // Many routes often have the same filter, such as one large password file. This file lets those routes share one copy
 // of its settings, so that other code can compare, encode or compile the settings once.
 
-// FilterID identifies a filter's settings by their address.
+// FilterID identifies a filter's settings by their address in memory.
 // Two filters have the same ID only if they share one copy of the settings. Keeping an ID keeps that copy in memory.
 type FilterID struct {
 	settings settings
@@ -25,7 +25,7 @@ type FilterPool struct {
 	latestList []Filter
 }
 
-// Share returns a list that equals filters, but reuses earlier copies.
+// Share returns a list that equals the given list, but reuses earlier copies of the filters.
 // A filter that equals the most recent filter of its kind is replaced by that filter.
 // Share may change and keep the slice, so the caller must use only the result.
 func (p *FilterPool) Share(filters []Filter) []Filter {
@@ -81,9 +81,9 @@ func (c filterComparisons) sameFilter(x, y Filter) bool {
 }
 
 // sameEntry reports whether two routes, backends or certificates are deeply equal.
-func sameEntry[T any](known filterComparisons, x, y T) bool {
+func sameEntry[T any](comparisons filterComparisons, x, y T) bool {
 	if route, isRoute := any(&x).(*Route); isRoute {
-		return known.sameRoute(*route, *any(&y).(*Route))
+		return comparisons.sameRoute(*route, *any(&y).(*Route))
 	}
 	return reflect.DeepEqual(x, y)
 }

@@ -91,6 +91,7 @@ type Route struct {
 	Path     PathMatch         `json:"path"`
 	Backends []WeightedBackend `json:"backends,omitempty"`
 	// Filters run in this order on the request, and in the same order on the response.
+	// The exception is ResponseRewrite, which runs first on the response.
 	Filters []Filter `json:"filters,omitempty"`
 	// IdleTimeout is the longest time that may pass with no data in either direction, before the response or during it.
 	// Zero means the proxy's defaults.
@@ -105,7 +106,7 @@ type Route struct {
 	// It is empty for an Ingress route. A Gateway route answers 500 if no backend can be chosen, or if the chosen
 	// backend is missing from the table.
 	VirtualHost string `json:"virtualHost,omitempty"`
-	// When has further conditions on the request. Only Gateway routes use it.
+	// When lists further conditions on the request. Only Gateway routes use this field.
 	When Conditions `json:"when,omitzero"`
 	// Order breaks a tie between Gateway routes that match equally well. The value that sorts first wins.
 	Order string `json:"order,omitempty"`

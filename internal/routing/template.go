@@ -17,7 +17,8 @@ type Part struct {
 // Variable names a value of the request. The names are those of nginx's variables.
 type Variable string
 
-// The variables. VarPath is the current path. The other parts of the URL are as the client sent them, before any rewrite.
+// The variables. VarPath is the path after the rewrites that have run so far.
+// The other parts of the URL are as the client sent them, before any rewrite.
 const (
 	VarScheme Variable = "scheme"
 	// VarHost is the host in lower case, without a port.

@@ -51,9 +51,9 @@ func (t *Table) String() string {
 // hostsServedWith returns a certificate's own hosts, followed by the hosts of the virtual hosts that use the certificate.
 func (t *Table) hostsServedWith(certificate string) []string {
 	var hosts []string
-	for _, host := range t.VirtualHosts {
-		if slices.Contains(host.Certificates, certificate) {
-			hosts = append(hosts, cmp.Or(host.Host, "*"))
+	for _, virtualHost := range t.VirtualHosts {
+		if slices.Contains(virtualHost.Certificates, certificate) {
+			hosts = append(hosts, cmp.Or(virtualHost.Host, "*"))
 		}
 	}
 	slices.Sort(hosts)

@@ -9,6 +9,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/features"
 )
 
+// This file has the settings of the filters that redirect a request or rewrite a URL. Package filter applies them. A
+// method named needs returns the features that a provider must have for the settings, and a method named references
+// returns the templates and regular expressions in the settings; see kinds.go.
+
 // Redirect answers a request with a redirect, instead of sending it to a backend.
 type Redirect struct {
 	Status int `json:"status"`
@@ -100,8 +104,8 @@ type Rewrite struct {
 	// Pattern is a regular expression that ignores case and may match anywhere in the path.
 	// It is matched against the result of PathKey. An empty pattern matches every path.
 	Pattern string `json:"pattern,omitempty"`
-	// To is the new path. If To has a query, the request's query is appended to it.
-	// If To ends with "?", the request's query is dropped.
+	// The field To is the new path. If the new path has a query, the request's query is appended to that query.
+	// If the new path ends with "?", the request's query is dropped.
 	To Template `json:"to"`
 }
 
@@ -117,7 +121,7 @@ func (r *Rewrite) references() references {
 	return references{templates: []Template{r.To}, patterns: []string{r.Pattern}}
 }
 
-// ReplacePrefix replaces the part of the path that the route matched. With is an absolute, escaped path.
+// ReplacePrefix replaces the part of the path that the route matched. The new prefix is an absolute, escaped path.
 type ReplacePrefix struct {
 	With string `json:"with"`
 }
@@ -129,7 +133,7 @@ func (r *ReplacePrefix) needs() (needs features.Set) {
 	return needs
 }
 
-// ReplacePath replaces the whole path. With is an absolute, escaped path.
+// ReplacePath replaces the whole path. The new path is absolute and escaped.
 type ReplacePath struct {
 	With string `json:"with"`
 }
@@ -166,8 +170,9 @@ func (r *ResponseRewrite) references() (used references) {
 	return used
 }
 
-// Replacement replaces From with To in a value. If Pattern is set, From is ignored and a value that matches Pattern is
-// replaced as a whole. To may then use the pattern's captures.
+// Replacement changes one header value or cookie attribute. The field From is the text to find, and the field To is the
+// new text. If Pattern is set, a value that matches it is replaced as a whole, and the field From is ignored. The new
+// text may then use the pattern's captures.
 type Replacement struct {
 	From    Template `json:"from,omitempty"`
 	Pattern string   `json:"pattern,omitempty"`

@@ -20,7 +20,7 @@ type VirtualHost struct {
 	Passthrough bool `json:"passthrough,omitempty"`
 	// Clients, if set, makes the handshake request a client certificate.
 	Clients *ClientValidation `json:"clients,omitempty"`
-	// Source is the Gateway or ListenerSet that has the listener, and Section is the listener's name in that object.
+	// Source is the Gateway or ListenerSet that defines the virtual host, and Section is its listener's name in that object.
 	Source  objectref.Ref `json:"source,omitzero"`
 	Section string        `json:"section,omitempty"`
 }

@@ -1,5 +1,8 @@
 // Package features lists the things that a route table can ask for and that some provider lacks.
 // The filters in package routing say which features they need, and package capability says which provider has which.
+//
+// A feature is essential if a provider that lacks it closes the route, and optional if the route is served without it.
+// A feature is opt-in if every provider but the builtin one lacks it, unless package capability says otherwise.
 package features
 
 import "slices"
@@ -204,7 +207,7 @@ func gatewayApproximated() []Feature { return []Feature{RedirectStatus, InvalidI
 // Set is the features that a route, filter or backend needs. It keeps their order, and may have duplicates.
 type Set []Feature
 
-// Add appends a feature if needed is true.
+// Add appends a feature if the second argument is true.
 func (s *Set) Add(feature Feature, needed bool) {
 	if needed {
 		*s = append(*s, feature)

@@ -19,9 +19,9 @@ import (
 // The zero value is ready to use.
 type Keyring struct {
 	byName map[string]entry
-	// selfSigned is the default certificate when the table has no usable one. signedFor are the names that it covers.
-	selfSigned routing.Certificate
-	signedFor  []string
+	// selfSigned is the default certificate when the table has no usable one. It covers selfSignedNames.
+	selfSigned      routing.Certificate
+	selfSignedNames []string
 }
 
 // entry is what a Keyring remembers about one certificate.
@@ -81,7 +81,7 @@ func (k *Keyring) defaultPair(table *routing.Table) (routing.Certificate, error)
 			return good, nil
 		}
 	}
-	if len(k.selfSigned.Chain) == 0 || !slices.Equal(k.signedFor, table.DefaultCertificateNames) {
+	if len(k.selfSigned.Chain) == 0 || !slices.Equal(k.selfSignedNames, table.DefaultCertificateNames) {
 		signed, err := SelfSign(table.DefaultCertificateNames)
 		if err == nil {
 			k.selfSigned, err = encodePair(*signed, nil)
@@ -89,7 +89,7 @@ func (k *Keyring) defaultPair(table *routing.Table) (routing.Certificate, error)
 		if err != nil {
 			return routing.Certificate{}, err
 		}
-		k.signedFor = table.DefaultCertificateNames
+		k.selfSignedNames = table.DefaultCertificateNames
 	}
 	return k.selfSigned, nil
 }
