@@ -17,6 +17,9 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
+// This file is the last step of reading an object. To admit an object is to apply its defaults and validate it, as an
+// API server does. Each check records a finding about a field, which it names by a path such as metadata.name.
+
 const (
 	labelRemedy     = "use at most 63 lower-case letters, digits and dashes, with no dash at either end"
 	subdomainRemedy = "use lower-case letters, digits, dashes and dots, starting and ending with a letter or digit"
@@ -27,7 +30,7 @@ const (
 // Kubernetes' own kinds. Berth has its own code for this, because the API server's is in k8s.io/kubernetes, which cannot
 // be imported.
 func (d *decoder) admit(object metav1.Object) {
-	// The file may have used the claim's older kind, or left the kind out in an item of a typed list.
+	// The file may have used a claim's older spelling (legacyKind), or left the kind out in a list such as IngressList.
 	versionAndKind := kubeschema.FromAPIVersionAndKind(d.kind.apiVersion, d.kind.name)
 	object.(runtime.Object).GetObjectKind().SetGroupVersionKind(versionAndKind)
 	d.admitMetadata(object)
@@ -77,14 +80,14 @@ func (d *decoder) admitMetadata(object metav1.Object) {
 		}
 	}
 	if err := apivalidation.ValidateAnnotationsSize(object.GetAnnotations()); err != nil {
-		d.fail("metadata.annotations", err.Error(), "shorten or remove some")
+		d.refuseField("metadata.annotations", err.Error(), "shorten or remove some")
 	}
 }
 
 // requireName reports whether the object has a name that is text, and records a problem if not.
 func (d *decoder) requireName() bool {
 	if d.key.Name == "" {
-		d.fail("metadata.name", "is required", "add it")
+		d.refuseField("metadata.name", "is required", "add it")
 		return false
 	}
 	if shapeOf(d.fieldAt("metadata.name").node) != shapeText {

@@ -25,25 +25,25 @@ func (d *decoder) admitService(spec *corev1.ServiceSpec) {
 	names := sets.New[string]()
 	numbersWithProtocol := sets.New[string]()
 	for i := range spec.Ports {
-		at := indexPath("spec.ports", i)
+		fieldPath := indexPath("spec.ports", i)
 		port := &spec.Ports[i]
 		port.Protocol = cmp.Or(port.Protocol, corev1.ProtocolTCP)
 		if port.Name == "" && len(spec.Ports) > 1 {
-			d.fail(at+".name", "is required where a Service has several ports", "add it")
+			d.refuseField(fieldPath+".name", "is required where a Service has several ports", "add it")
 		} else {
-			d.checkPortNameAndProtocol(at, port.Name, port.Protocol, names)
+			d.checkPortNameAndProtocol(fieldPath, port.Name, port.Protocol, names)
 		}
 		if port.Port == 0 {
-			d.fail(at+".port", "is required", "add a number from 1 to 65535")
+			d.refuseField(fieldPath+".port", "is required", "add a number from 1 to 65535")
 		} else {
-			d.checkPortNumber(at+".port", port.Port)
-			d.checkUnique(at+".port", fmt.Sprintf("%d/%s", port.Port, port.Protocol), numbersWithProtocol)
+			d.checkPortNumber(fieldPath+".port", port.Port)
+			d.checkUnique(fieldPath+".port", fmt.Sprintf("%d/%s", port.Port, port.Protocol), numbersWithProtocol)
 		}
 		switch target := port.TargetPort; {
 		case target.StrVal != "":
-			d.checkPortName(at+".targetPort", target.StrVal)
+			d.checkPortName(fieldPath+".targetPort", target.StrVal)
 		case target.IntVal != 0:
-			d.checkPortNumber(at+".targetPort", target.IntVal)
+			d.checkPortNumber(fieldPath+".targetPort", target.IntVal)
 		default:
 			port.TargetPort = intstr.FromInt32(port.Port)
 		}
@@ -54,7 +54,7 @@ func (d *decoder) admitService(spec *corev1.ServiceSpec) {
 // because a backend may run on the same host as `berth run`.
 func (d *decoder) admitEndpointSlice(slice *discoveryv1.EndpointSlice) {
 	if slice.AddressType == "" {
-		d.fail("addressType", "is required", "add addressType: IPv4, or IPv6")
+		d.refuseField("addressType", "is required", "add addressType: IPv4, or IPv6")
 		return
 	}
 	d.checkOneOf("addressType", string(slice.AddressType), "IPv4", "IPv6", "FQDN")
@@ -62,23 +62,23 @@ func (d *decoder) admitEndpointSlice(slice *discoveryv1.EndpointSlice) {
 		d.notice("metadata.labels", "no Service uses this slice", "add the label "+discoveryv1.LabelServiceName+" with the Service's name")
 	}
 	for i, endpoint := range slice.Endpoints {
-		at := indexPath("endpoints", i) + ".addresses"
-		if count := len(endpoint.Addresses); count < 1 || count > 100 {
-			d.fail(at, fmt.Sprintf("has %d entries", count), "give 1 to 100")
+		fieldPath := indexPath("endpoints", i) + ".addresses"
+		if count := len(endpoint.Addresses); count < 1 || count > 100 { // These are Kubernetes' limits.
+			d.refuseField(fieldPath, fmt.Sprintf("has %d entries", count), "give 1 to 100")
 		}
 		for j, address := range endpoint.Addresses {
-			d.checkEndpointAddress(indexPath(at, j), address, slice.AddressType)
+			d.checkEndpointAddress(indexPath(fieldPath, j), address, slice.AddressType)
 		}
 	}
 	names := sets.New[string]()
 	for i := range slice.Ports {
-		at := indexPath("ports", i)
+		fieldPath := indexPath("ports", i)
 		port := &slice.Ports[i]
 		port.Name = cmp.Or(port.Name, new(""))
 		port.Protocol = cmp.Or(port.Protocol, new(corev1.ProtocolTCP))
-		d.checkPortNameAndProtocol(at, *port.Name, *port.Protocol, names)
+		d.checkPortNameAndProtocol(fieldPath, *port.Name, *port.Protocol, names)
 		if port.Port != nil {
-			d.checkPortNumber(at+".port", *port.Port)
+			d.checkPortNumber(fieldPath+".port", *port.Port)
 		}
 	}
 }
@@ -100,16 +100,16 @@ func (d *decoder) checkEndpointAddress(path, text string, addressType discoveryv
 	}
 }
 
-// checkPortNameAndProtocol checks one port of a Service or an EndpointSlice. names has the names of the earlier ports.
-func (d *decoder) checkPortNameAndProtocol(at, name string, protocol corev1.Protocol, names sets.Set[string]) {
+// checkPortNameAndProtocol checks one port of a Service or an EndpointSlice. The set has the names of the earlier ports.
+func (d *decoder) checkPortNameAndProtocol(fieldPath, name string, protocol corev1.Protocol, names sets.Set[string]) {
 	if name != "" {
-		d.checkDNSLabel(at+".name", name)
+		d.checkDNSLabel(fieldPath+".name", name)
 	}
-	d.checkUnique(at+".name", name, names)
-	d.checkOneOf(at+".protocol", string(protocol), "TCP", "UDP", "SCTP")
+	d.checkUnique(fieldPath+".name", name, names)
+	d.checkOneOf(fieldPath+".protocol", string(protocol), "TCP", "UDP", "SCTP")
 }
 
-// checkUnique refuses a value that is already in seen, and then adds the value to seen.
+// checkUnique refuses a value that is already in the set, and then adds the value to the set.
 func (d *decoder) checkUnique(path, value string, seen sets.Set[string]) {
 	if seen.Has(value) {
 		d.refuseValue(path, value, "is listed twice", "remove or change one")
@@ -119,7 +119,7 @@ func (d *decoder) checkUnique(path, value string, seen sets.Set[string]) {
 
 func (d *decoder) checkPortNumber(path string, port int32) {
 	if len(validation.IsValidPortNum(int(port))) > 0 {
-		d.fail(path, fmt.Sprintf("%d is out of range", port), "write a number from 1 to 65535")
+		d.refuseField(path, fmt.Sprintf("%d is out of range", port), "write a number from 1 to 65535")
 	}
 }
 

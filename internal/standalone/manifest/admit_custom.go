@@ -26,6 +26,9 @@ import (
 	"github.com/berth-lb/berth/deploy"
 )
 
+// This file defaults and validates custom resources, which are the objects of Berth's and Gateway API's kinds. It runs
+// the API server's own code on the kind's CRD. It works on an object's JSON, before decode.go makes the Go value.
+
 // gatewayCRDs has the schema of the spec of each Gateway API kind. The schemas are copied from Gateway API's CRDs
 // (Apache License 2.0), because its Go module does not export them. TestGatewaySchemasAreCurrent generates the files
 // from the release in go.mod.
@@ -41,7 +44,7 @@ type schemas map[string]*compiledCRD
 type compiledCRD struct {
 	// structure is used to find unknown fields and to apply defaults.
 	structure *structural.Structural
-	// values checks the OpenAPI schema, and rules checks the CEL rules.
+	// These check an object against the OpenAPI schema and against the CEL rules.
 	values validation.SchemaValidator
 	rules  *cel.Validator
 }
@@ -81,26 +84,27 @@ func (s schemas) compile(k *kind) (*compiledCRD, error) {
 	s[k.name] = &compiledCRD{
 		structure: structure,
 		values:    values,
-		rules:     cel.NewValidator(structure, true, celconfig.PerCallLimit),
+		rules:     cel.NewValidator(structure, true, celconfig.PerCallLimit), // The schema is that of a whole object.
 	}
 	return s[k.name], nil
 }
 
-// admitCustom defaults and validates a custom resource with the API server's own code, in the API server's order. It
-// returns the object's JSON with its defaults, and records what is invalid as findings.
-func (d *decoder) admitCustom(data []byte) ([]byte, error) {
+// admitCustomResource defaults and validates a custom resource with the API server's own code, in the API server's
+// order. It returns the object's JSON with its defaults, and records what is invalid as findings.
+func (d *decoder) admitCustomResource(data []byte) ([]byte, error) {
 	var object map[string]any
 	crd, err := d.schemas.compile(d.kind)
 	if err := errors.Join(err, kubejson.UnmarshalCaseSensitivePreserveInts(data, &object)); err != nil {
 		return nil, err
 	}
-	unknown := pruning.PruneWithOptions(object, crd.structure, true, structural.UnknownFieldPathOptions{TrackUnknownFieldPaths: true})
-	for _, path := range unknown {
+	// The argument true says that this is a whole object, whose apiVersion, kind and metadata are always known.
+	unknownFields := pruning.PruneWithOptions(object, crd.structure, true, structural.UnknownFieldPathOptions{TrackUnknownFieldPaths: true})
+	for _, path := range unknownFields {
 		d.reportUnknownField(path)
 	}
 	defaulting.PruneNonNullableNullsWithoutDefaults(object, crd.structure)
 	defaulting.Default(object, crd.structure)
-	delete(object, "status") // prepare dropped the file's status, so this one is only the CRD's default.
+	delete(object, "status") // prepareField dropped the file's status, so this one is only the CRD's default.
 
 	var errorWithoutPath error
 	for _, err := range crd.values.Validate(object).Errors {
@@ -108,7 +112,7 @@ func (d *decoder) admitCustom(data []byte) ([]byte, error) {
 		switch {
 		case !hasPath:
 			errorWithoutPath = err
-		case invalid.Code() == openapi.RequiredFailCode && len(unknown) > 0:
+		case invalid.Code() == openapi.RequiredFailCode && len(unknownFields) > 0:
 			// The missing field is probably the misspelt one, which has been reported as unknown.
 		default:
 			d.reportSchemaError(crd.structure, invalid)
@@ -122,13 +126,13 @@ func (d *decoder) admitCustom(data []byte) ([]byte, error) {
 	for _, repeated := range listtype.ValidateListSetsAndMaps(nil, crd.structure, object) {
 		if repeated.Type == kubefield.ErrorTypeDuplicate {
 			value, _ := json.Marshal(repeated.BadValue)
-			d.fail(repeated.Field, string(value)+": is listed twice", "remove or rename one")
+			d.refuseField(repeated.Field, string(value)+": is listed twice", "remove or rename one")
 		}
 	}
 	// The CEL rules assume a name, the right types and all required fields, so they run only if nothing else is wrong.
 	if d.requireName() && !d.hasFailed() {
-		broken, _ := crd.rules.Validate(context.Background(), nil, crd.structure, object, nil, celconfig.RuntimeCELCostBudget)
-		for _, rule := range broken {
+		brokenRules, _ := crd.rules.Validate(context.Background(), nil, crd.structure, object, nil, celconfig.RuntimeCELCostBudget)
+		for _, rule := range brokenRules {
 			d.reportRuleError(rule)
 		}
 	}

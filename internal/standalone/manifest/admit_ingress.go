@@ -14,7 +14,7 @@ import (
 func (d *decoder) admitIngress(ingress *networkingv1.Ingress) {
 	spec := &ingress.Spec
 	if len(spec.Rules) == 0 && spec.DefaultBackend == nil {
-		d.fail("spec", "has no rules and no defaultBackend", "add one, or check their indentation")
+		d.refuseField("spec", "has no rules and no defaultBackend", "add one, or check their indentation")
 	}
 	if class := spec.IngressClassName; class != nil {
 		d.checkSubdomain("spec.ingressClassName", *class)
@@ -41,20 +41,20 @@ func (d *decoder) admitIngress(ingress *networkingv1.Ingress) {
 	}
 }
 
-func (d *decoder) checkIngressRule(at string, rule networkingv1.IngressRule) {
+func (d *decoder) checkIngressRule(fieldPath string, rule networkingv1.IngressRule) {
 	if netutils.ParseIPSloppy(rule.Host) != nil {
-		d.refuseValue(at+".host", rule.Host, "is an address, not a host name", "leave host out to match every request")
+		d.refuseValue(fieldPath+".host", rule.Host, "is an address, not a host name", "leave host out to match every request")
 	} else if rule.Host != "" {
-		d.checkHost(at+".host", rule.Host)
+		d.checkHost(fieldPath+".host", rule.Host)
 	}
 	if rule.HTTP == nil {
 		return
 	}
 	if len(rule.HTTP.Paths) == 0 {
-		d.fail(at+".http.paths", "is empty", "add a path")
+		d.refuseField(fieldPath+".http.paths", "is empty", "add a path")
 	}
 	for i, path := range rule.HTTP.Paths {
-		d.checkIngressPath(indexPath(at+".http.paths", i), path)
+		d.checkIngressPath(indexPath(fieldPath+".http.paths", i), path)
 	}
 }
 
@@ -64,50 +64,51 @@ func (d *decoder) checkHost(path, value string) {
 	}
 }
 
-func (d *decoder) checkIngressPath(at string, path networkingv1.HTTPIngressPath) {
-	d.checkIngressBackend(at+".backend", path.Backend)
+func (d *decoder) checkIngressPath(fieldPath string, path networkingv1.HTTPIngressPath) {
+	d.checkIngressBackend(fieldPath+".backend", path.Backend)
 	if path.PathType == nil {
-		d.fail(at+".pathType", "is required", "add pathType: Prefix, or Exact")
+		d.refuseField(fieldPath+".pathType", "is required", "add pathType: Prefix, or Exact")
 		return
 	}
-	d.checkOneOf(at+".pathType", string(*path.PathType), "Exact", "Prefix", "ImplementationSpecific")
+	d.checkOneOf(fieldPath+".pathType", string(*path.PathType), "Exact", "Prefix", "ImplementationSpecific")
 	isLiteral := *path.PathType != networkingv1.PathTypeImplementationSpecific
 	isInPath := func(part string) bool { return strings.Contains(path.Path, part) }
 	hasForbiddenPart := slices.ContainsFunc([]string{"//", "/./", "/../", "%2f", "%2F"}, isInPath)
 	endsInDotSegment := strings.HasSuffix(path.Path, "/.") || strings.HasSuffix(path.Path, "/..")
 	switch {
+	// Only an ImplementationSpecific path may be empty.
 	case !strings.HasPrefix(path.Path, "/") && (isLiteral || path.Path != ""):
-		d.refuseValue(at+".path", path.Path, "not an absolute path", "start it with /")
+		d.refuseValue(fieldPath+".path", path.Path, "not an absolute path", "start it with /")
 	case isLiteral && (hasForbiddenPart || endsInDotSegment):
-		d.refuseValue(at+".path", path.Path, "has an empty segment, a dot segment or an escaped slash", "write the plain path")
+		d.refuseValue(fieldPath+".path", path.Path, "has an empty segment, a dot segment or an escaped slash", "write the plain path")
 	}
 }
 
-func (d *decoder) checkIngressBackend(at string, backend networkingv1.IngressBackend) {
+func (d *decoder) checkIngressBackend(fieldPath string, backend networkingv1.IngressBackend) {
 	service, resource := backend.Service, backend.Resource
 	switch {
 	case (service == nil) == (resource == nil): // Exactly one must be set.
-		d.fail(at, "needs one Service", "write service: {name: NAME, port: {number: 80}}")
+		d.refuseField(fieldPath, "needs one Service", "write service: {name: NAME, port: {number: 80}}")
 	case resource != nil:
 		if resource.APIGroup != nil {
-			d.checkSubdomain(at+".resource.apiGroup", *resource.APIGroup)
+			d.checkSubdomain(fieldPath+".resource.apiGroup", *resource.APIGroup)
 		}
 		for key, value := range map[string]string{"kind": resource.Kind, "name": resource.Name} {
 			if value == "" || len(kubecontent.IsPathSegmentName(value)) > 0 {
-				d.refuseValue(at+".resource."+key, value, "not a valid "+key, "write one with no / or %")
+				d.refuseValue(fieldPath+".resource."+key, value, "not a valid "+key, "write one with no / or %")
 			}
 		}
 	case service.Name == "":
-		d.fail(at+".service.name", "is required", "add it")
+		d.refuseField(fieldPath+".service.name", "is required", "add it")
 	default:
-		d.checkDNSLabel(at+".service.name", service.Name)
+		d.checkDNSLabel(fieldPath+".service.name", service.Name)
 		switch port := service.Port; {
 		case (port.Name == "") == (port.Number == 0): // Exactly one must be set.
-			d.fail(at+".service.port", "needs a name or a number", "set exactly one of name and number")
+			d.refuseField(fieldPath+".service.port", "needs a name or a number", "set exactly one of name and number")
 		case port.Name != "":
-			d.checkPortName(at+".service.port.name", port.Name)
+			d.checkPortName(fieldPath+".service.port.name", port.Name)
 		default:
-			d.checkPortNumber(at+".service.port.number", port.Number)
+			d.checkPortNumber(fieldPath+".service.port.number", port.Number)
 		}
 	}
 }

@@ -16,6 +16,9 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
+// This file turns one object's YAML nodes into its Go type. A node is a value in the YAML library's parse tree. A
+// field's path, such as spec.listeners[0].port, names the field in findings and leads to its line in the file.
+
 // decoder reads one object in the same steps as kubectl and an API server. It converts the YAML to JSON, validates the
 // JSON against the kind's CRD if there is one, and decodes the JSON into the kind's Go type.
 type decoder struct {
@@ -37,19 +40,19 @@ type field struct {
 	node *yaml.Node
 }
 
-// decode returns the object in node, with its defaults. The caller must check hasFailed before it uses the result.
+// decode returns the object in a YAML node, with its defaults. The caller must check hasFailed before it uses the result.
 // decode stops after the first step that fails, because later steps would repeat the same problems in other words.
 func (d *decoder) decode(node *yaml.Node) metav1.Object {
-	plain := d.prepare("", field{line: node.Line, node: node})
+	prepared := d.prepareField("", field{line: node.Line, node: node})
 	if d.hasFailed() {
 		return nil
 	}
-	data, err := toJSON(plain)
+	data, err := toJSON(prepared)
 	if err == nil && d.kind.hasCRD() {
-		data, err = d.admitCustom(data)
+		data, err = d.admitCustomResource(data)
 	}
 	if err != nil {
-		d.fail("", "cannot be read: "+err.Error(), "use only text, finite numbers, true or false, lists and maps")
+		d.refuseField("", "cannot be read: "+err.Error(), "use only text, finite numbers, true or false, lists and maps")
 	}
 	if d.hasFailed() {
 		return nil
@@ -79,84 +82,87 @@ func toJSON(node *yaml.Node) ([]byte, error) {
 	return json.Marshal(value)
 }
 
-// prepare records a field and all fields under it in d.fields, and refuses YAML that different tools read differently.
-// It returns a copy of the field's node for the YAML library to decode. The copy has the types that kubectl would give
-// its values, and omits the fields that a cluster writes.
-func (d *decoder) prepare(path string, f field) *yaml.Node {
-	// A map's own keys are recorded first, so they win over the keys of a merged map.
+// prepareField records a field and all fields under it in d.fields, and refuses YAML that different tools read
+// differently. It returns a copy of the field's node for the YAML library to decode. The copy has the types that
+// kubectl would give its values, and omits the fields that a cluster writes.
+func (d *decoder) prepareField(path string, f field) *yaml.Node {
+	// A map's own keys are recorded first, so they win over the keys of a map that it merges with <<.
 	if _, known := d.fields[path]; !known {
 		d.fields[path] = f
 	}
-	// The tag !!binary is allowed only in the fields that hold base64 anyway.
+	// Only YAML's standard tags, which start with !!, are allowed. The tag !!binary is allowed only in the fields that
+	// hold base64 anyway.
 	isSecretData := d.kind.name == objectref.Secret && strings.HasPrefix(path, "data.")
 	holdsBase64 := isSecretData || strings.HasPrefix(path, "binaryData.")
 	tag := f.node.ShortTag()
-	isCustomTag := !strings.HasPrefix(tag, "!!")
-	if isCustomTag || (tag == "!!binary" && !holdsBase64) {
-		d.fail(path, fmt.Sprintf("the YAML tag %s is not understood", quote(tag)), "write the plain value")
+	isNonstandardTag := !strings.HasPrefix(tag, "!!")
+	if isNonstandardTag || (tag == "!!binary" && !holdsBase64) {
+		d.refuseField(path, fmt.Sprintf("the YAML tag %s is not understood", quote(tag)), "write the plain value")
 	}
+	// YAML parsers disagree on a number such as 010. Some read it as octal, and others as decimal.
 	digits := strings.TrimLeft(f.node.Value, "+-")
 	hasLeadingZero := len(digits) > 1 && digits[0] == '0' && unicode.IsDigit(rune(digits[1]))
 	if hasLeadingZero && shapeOf(f.node) == shapeNumber {
-		d.fail(path, d.showValue(path)+" starts with 0, which makes it octal to some readers", "remove the zero, or put text in quotes")
+		d.refuseField(path, d.showValue(path)+" starts with 0, which makes it octal to some readers",
+			"remove the zero, or put text in quotes")
 	}
-	plain := shallowCopy(f.node)
+	prepared := copyWithKubectlType(f.node)
 	switch f.node.Kind {
 	case yaml.SequenceNode:
 		for i, item := range f.node.Content {
-			plain.Content = append(plain.Content, d.prepare(indexPath(path, i), field{line: item.Line, node: item}))
+			prepared.Content = append(prepared.Content, d.prepareField(indexPath(path, i), field{line: item.Line, node: item}))
 			if item.ShortTag() == "!!null" {
-				d.fail(indexPath(path, i), "found nothing", "fill it in or remove it")
+				d.refuseField(indexPath(path, i), "found nothing", "fill it in or remove it")
 			}
 		}
 	case yaml.MappingNode:
 		if d.checkKeys(f.node) {
-			plain.Content = d.prepareMap(path, f.node)
+			prepared.Content = d.prepareMap(path, f.node)
 		}
 	}
-	return plain
+	return prepared
 }
 
-// prepareMap calls prepare for each value of a map, and returns the keys and values for the map's copy. A merge key (<<)
-// is handled last.
+// prepareMap calls prepareField for each value of a map, and returns the keys and values for the map's copy.
+// A merge key (<<), which adds the keys of other maps, is handled last.
 func (d *decoder) prepareMap(path string, node *yaml.Node) (content []*yaml.Node) {
 	var mergeKey, merged *yaml.Node
 	for pair := range slices.Chunk(node.Content, 2) {
 		key, value := pair[0], pair[1]
-		at := childPath(path, key.Value)
+		valuePath := childPath(path, key.Value)
 		if key.Tag == "!!merge" {
 			mergeKey, merged = key, value
-		} else if !d.isWrittenByCluster(at) {
+		} else if !d.isWrittenByCluster(valuePath) {
 			// JSON has only text keys, so a key such as 80 becomes text.
 			name := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: key.Value}
-			content = append(content, name, d.prepare(at, field{key.Value, key.Line, value}))
+			content = append(content, name, d.prepareField(valuePath, field{key.Value, key.Line, value}))
 		}
 	}
 	if merged == nil {
 		return content
 	}
-	others := &yaml.Node{Kind: yaml.SequenceNode}
-	for _, other := range mergedMaps(merged) {
-		if other.Kind != yaml.MappingNode {
-			d.refuse(mergeKey.Line, "<< merges maps only", "give it an anchor of one, as in <<: *common")
+	preparedMaps := &yaml.Node{Kind: yaml.SequenceNode}
+	for _, mergedMap := range mergedMaps(merged) {
+		if mergedMap.Kind != yaml.MappingNode {
+			d.refuseLine(mergeKey.Line, "<< merges maps only", "give it an anchor of one, as in <<: *common")
 		}
-		others.Content = append(others.Content, d.prepare(path, field{node: other}))
+		preparedMaps.Content = append(preparedMaps.Content, d.prepareField(path, field{node: mergedMap}))
 	}
-	return append(content, mergeKey, others)
+	return append(content, mergeKey, preparedMaps)
 }
 
-// shallowCopy returns a copy of a node without its children. As in kubectl, a date becomes text, and an unquoted yes,
-// no, on or off becomes a boolean.
-func shallowCopy(node *yaml.Node) *yaml.Node {
-	plain := &yaml.Node{Kind: node.Kind, Tag: node.ShortTag(), Value: node.Value}
-	var truth bool
+// copyWithKubectlType returns a copy of a node, without its children and with the type that kubectl would give it. A
+// date becomes text, and an unquoted yes, no, on or off becomes a boolean.
+func copyWithKubectlType(node *yaml.Node) *yaml.Node {
+	copied := &yaml.Node{Kind: node.Kind, Tag: node.ShortTag(), Value: node.Value}
+	var value bool
 	if shapeOf(node) == shapeText {
-		plain.Tag = "!!str"
-	} else if shapeOf(node) == shapeBool && node.Decode(&truth) == nil {
-		plain.Tag = "!!bool"
-		plain.Value = fmt.Sprint(truth)
+		copied.Tag = "!!str"
+	} else if shapeOf(node) == shapeBool && node.Decode(&value) == nil {
+		copied.Tag = "!!bool"
+		copied.Value = fmt.Sprint(value)
 	}
-	return plain
+	return copied
 }
 
 // isWrittenByCluster reports whether a field is one that a cluster adds to an object. Such fields are ignored, so that

@@ -4,6 +4,16 @@
 // `berth run` follows edits with a [Reader]. Commands that read the files once, such as `berth validate`, call [Load].
 // Both give a [Set].
 //
+// Terms:
+//
+//   - A finding is a problem or a notice. A file with a problem is refused whole, and a notice is only information.
+//   - A node is a value in the YAML library's parse tree, and not a Kubernetes Node. Its shape is its type in plain
+//     words, such as "a list".
+//   - A field's path says where the field is in its object, as in spec.listeners[0].port.
+//   - To admit an object is to apply its defaults and validate it, as an API server does.
+//   - A version of a file is its content at one moment. A version is good if it has no problem, and is accepted once it
+//     has stayed unchanged for long enough.
+//
 // Start in set.go, which has the result types, and then read reader.go. A file goes through these steps:
 //
 //  1. scan.go finds the files and reads their bytes. watch.go decides when to scan again.

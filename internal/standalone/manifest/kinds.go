@@ -15,6 +15,9 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
+// This file lists the kinds that Berth reads. An object of any other kind is skipped, unless its apiVersion or kind
+// looks like a typo for one of these. A typo is reported, because the object would otherwise be silently left out.
+
 const (
 	kindNode      = "Node"
 	kindNamespace = "Namespace"
@@ -118,9 +121,10 @@ func explainUnknownKind(apiVersion, name string) *fault.Fault {
 			namesInGroup = append(namesInGroup, k.name)
 		}
 	}
-	meant, _ := nearest(name, slices.DeleteFunc(names, isIncidental))
+	// A name that resembles Node or ConfigMap is not reported as a typo; see isIncidental.
+	intendedKind, _ := nearest(name, slices.DeleteFunc(names, isIncidental))
 	for _, k := range kinds() {
-		if k.name != meant {
+		if k.name != intendedKind {
 			continue
 		}
 		switch {
@@ -153,6 +157,7 @@ func isIncidental(kind string) bool { return kind == kindNode || kind == objectr
 // be another project's, which may have a kind of the same name, as Istio has a Gateway.
 func couldBeTypoFor(group string, k kind) bool {
 	_, isNear := nearest(group, []string{groupOf(k.apiVersion), berthv1.Group, "k8s.io"})
+	// Other projects' groups have a dot, and do not usually end in .k8s.io.
 	isKubernetesGroup := !strings.Contains(group, ".") || strings.HasSuffix(group, ".k8s.io")
 	return isNear || isKubernetesGroup || strings.HasPrefix(group, "berth.")
 }

@@ -8,6 +8,9 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
+// This file has helpers for YAML nodes, which are the values in the YAML library's parse tree. A map's node lists its
+// keys and values alternately in Content.
+
 // maxDepth limits the nesting of nodes. An anchor that refers to itself would nest without end.
 const maxDepth = 200
 
@@ -36,26 +39,25 @@ func shapeOf(node *yaml.Node) shape {
 		return shapeNumber
 	case tag == "!!bool":
 		return shapeBool
-	// kubectl reads YAML 1.1, where an unquoted yes, no, on or off is a boolean.
+	// kubectl reads YAML 1.1, where an unquoted yes, no, on or off is a boolean. Style 0 means unquoted.
 	case node.Style == 0 && len(node.Value) <= len("yes") && node.Decode(new(bool)) == nil:
 		return shapeBool
 	}
 	return shapeText
 }
 
-// expandAliases replaces each alias under node with the node of its anchor, and reports whether it succeeded. It refuses
-// a file that expands beyond the parser's budget or beyond maxDepth. Later code can therefore walk the nodes as a finite
-// tree.
+// expandAliases replaces each alias under a node with the node of its anchor, and reports whether it succeeded.
+// It refuses a file that expands beyond p.nodeBudget or beyond maxDepth, so later code can walk a finite tree.
 func (p *parser) expandAliases(node *yaml.Node, depth int) bool {
 	// A long text counts as several nodes.
 	const bytesPerNode = 16
-	p.budget -= 1 + len(node.Value)/bytesPerNode
-	if p.budget < 0 {
-		p.refuse(node.Line, "the YAML aliases here expand to too much data", "write the values out")
+	p.nodeBudget -= 1 + len(node.Value)/bytesPerNode
+	if p.nodeBudget < 0 {
+		p.refuseLine(node.Line, "the YAML aliases here expand to too much data", "write the values out")
 		return false
 	}
 	if depth > maxDepth {
-		p.refuse(node.Line, "anchors or lists here nest too deeply, or refer to themselves", "write the values out")
+		p.refuseLine(node.Line, "anchors or lists here nest too deeply, or refer to themselves", "write the values out")
 		return false
 	}
 	for i, child := range node.Content {
@@ -79,9 +81,9 @@ func (p *parser) checkKeys(node *yaml.Node) (ok bool) {
 		firstLine, isRepeated := lines[key.Value]
 		switch {
 		case key.Kind != yaml.ScalarNode:
-			p.refuse(key.Line, fmt.Sprintf("a key here is %s", shapeOf(key)), "if this is a template, render it first")
+			p.refuseLine(key.Line, fmt.Sprintf("a key here is %s", shapeOf(key)), "if this is a template, render it first")
 		case strings.HasPrefix(key.Value, "\ufeff"):
-			p.refuse(key.Line, fmt.Sprintf("key %s starts with an invisible character", quote(key.Value)), byteOrderMarkRemedy)
+			p.refuseLine(key.Line, fmt.Sprintf("key %s starts with an invisible character", quote(key.Value)), byteOrderMarkRemedy)
 		case isRepeated:
 			remedy := "remove one"
 			switch key.Value {
@@ -90,7 +92,7 @@ func (p *parser) checkKeys(node *yaml.Node) (ok bool) {
 			case "<<":
 				remedy = "merge several maps with one key, as in <<: [*a, *b]"
 			}
-			p.refuse(key.Line, fmt.Sprintf("key %s is already set on line %d", quote(key.Value), firstLine), remedy)
+			p.refuseLine(key.Line, fmt.Sprintf("key %s is already set on line %d", quote(key.Value), firstLine), remedy)
 		default:
 			lines[key.Value] = key.Line
 		}
@@ -99,7 +101,7 @@ func (p *parser) checkKeys(node *yaml.Node) (ok bool) {
 }
 
 // lookup returns the value of a key in a map. If the map lacks the key, lookup searches the maps that it merges with <<.
-// It returns nil if the key is not found or node is not a map.
+// It returns nil if the key is not found or the node is not a map.
 func lookup(node *yaml.Node, key string) *yaml.Node {
 	if node == nil || node.Kind != yaml.MappingNode {
 		return nil

@@ -11,6 +11,9 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
+// This file finds the objects among one file's YAML nodes, which are the values in the YAML library's parse tree. It
+// hands each object to a decoder (decode.go). A finding is a problem, for which the whole file is refused, or a notice.
+
 // parser collects the objects and the findings of one file.
 type parser struct {
 	file     string
@@ -19,8 +22,9 @@ type parser struct {
 	findings []Finding
 	// objectLines has the first line of each object. It is used to find an object that is defined twice.
 	objectLines map[objectref.Ref]int
-	// budget is the number of YAML nodes that expandAliases may still visit.
-	budget int
+	// nodeBudget is the number of YAML nodes that expandAliases may still visit.
+	// Without a limit, a small file whose aliases refer to each other could expand to fill the memory.
+	nodeBudget int
 }
 
 // parseFile returns the objects in one file's content, and its findings sorted by line. A file is accepted whole or not
@@ -30,7 +34,7 @@ func (s schemas) parseFile(file string, data []byte) (objects []Object, findings
 		file:        file,
 		schemas:     s,
 		objectLines: map[objectref.Ref]int{},
-		budget:      100_000 + 10*len(data),
+		nodeBudget:  100_000 + 10*len(data),
 	}
 	for _, node := range p.parseDocuments(data) {
 		if !p.expandAliases(node, 0) {
@@ -48,16 +52,16 @@ func (s schemas) parseFile(file string, data []byte) (objects []Object, findings
 	return p.objects, findings, true
 }
 
-// refuse records a problem at a line of the file.
-func (p *parser) refuse(line int, cause, remedy string) {
+// refuseLine records a problem at a line of the file.
+func (p *parser) refuseLine(line int, cause, remedy string) {
 	p.findings = append(p.findings, Finding{At: Position{p.file, line}, Cause: printable(cause), Remedy: printable(remedy)})
 }
 
 // header is an object's apiVersion and kind.
 type header struct{ apiVersion, kind string }
 
-// readDocument reads a node that is one object or a list of objects. An object with no apiVersion or kind gets them from
-// implied, as the items of a typed list such as IngressList do.
+// readDocument reads a node that is one object or a list of objects. An object with no apiVersion or kind gets them
+// from the second argument. That is for the items of a typed list such as IngressList.
 func (p *parser) readDocument(node *yaml.Node, implied header) {
 	switch shapeOf(node) {
 	case shapeNull:
@@ -70,7 +74,7 @@ func (p *parser) readDocument(node *yaml.Node, implied header) {
 			p.readMapping(node, implied)
 		}
 	default:
-		p.refuse(node.Line, fmt.Sprintf("this is %s, not a Kubernetes object", shapeOf(node)),
+		p.refuseLine(node.Line, fmt.Sprintf("this is %s, not a Kubernetes object", shapeOf(node)),
 			"start an object with apiVersion and kind, and a comment with #")
 	}
 }
@@ -85,17 +89,18 @@ func (p *parser) readMapping(node *yaml.Node, implied header) {
 	items := lookup(node, "items")
 	switch {
 	case h.kind == "":
-		p.refuse(node.Line, "this document has no kind", "give it apiVersion and kind, or move the file away if it is not a manifest")
+		p.refuseLine(node.Line, "this document has no kind", "give it apiVersion and kind, or move the file away if it is not a manifest")
 	case strings.HasSuffix(h.kind, "List") && items != nil:
 		p.readList(items, h)
+	// This is a List that has no items, or whose kind is in the wrong case.
 	case h.kind == "List" || (items != nil && strings.EqualFold(h.kind, "List")):
-		p.refuse(node.Line, "this is not a valid list", "write kind: List, with its objects under items")
+		p.refuseLine(node.Line, "this is not a valid list", "write kind: List, with its objects under items")
 	case h.apiVersion == "":
-		p.refuse(node.Line, fmt.Sprintf("kind %s has no apiVersion", quote(h.kind)), "add it")
+		p.refuseLine(node.Line, fmt.Sprintf("kind %s has no apiVersion", quote(h.kind)), "add it")
 	default:
 		k, mistake := findKind(h.apiVersion, h.kind)
 		if mistake != nil {
-			p.refuse(node.Line, mistake.Cause, mistake.Remedy)
+			p.refuseLine(node.Line, mistake.Cause, mistake.Remedy)
 		} else if k != nil {
 			p.readObject(k, node)
 		}
@@ -106,7 +111,7 @@ func (p *parser) readMapping(node *yaml.Node, implied header) {
 // does not read.
 func (p *parser) readList(items *yaml.Node, list header) {
 	if s := shapeOf(items); s != shapeList && s != shapeNull {
-		p.refuse(items.Line, fmt.Sprintf("items is %s", s), "start each item with a dash")
+		p.refuseLine(items.Line, fmt.Sprintf("items is %s", s), "start each item with a dash")
 		return
 	}
 	itemKind := strings.TrimSuffix(list.kind, "List")
@@ -136,7 +141,7 @@ func (p *parser) readObject(k *kind, node *yaml.Node) {
 			p.findings[i].Notice = true
 		}
 	case isRepeated && key.Name != "":
-		p.refuse(node.Line, fmt.Sprintf("%s is already defined on line %d", key, firstLine), "remove or rename one")
+		p.refuseLine(node.Line, fmt.Sprintf("%s is already defined on line %d", key, firstLine), "remove or rename one")
 	default:
 		p.objectLines[key] = node.Line
 		p.objects = append(p.objects, Object{Key: key, At: Position{p.file, node.Line}, Value: value})

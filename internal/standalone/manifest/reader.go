@@ -14,6 +14,10 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
+// This file follows each file through its edits. A version is a file's content at one moment. A version is accepted
+// once it has stayed unchanged for long enough, so that a half-written file is not served. If an accepted version is
+// broken, its findings are reported and the objects of the last good version stay in use.
+
 const (
 	// settleTime is how long a file must stay unchanged before an edit is accepted.
 	settleTime = 100 * time.Millisecond
@@ -102,8 +106,8 @@ type Reader struct {
 	// folders are the folders to watch, as of the last scan.
 	folders []string
 	schemas schemas
-	// definedAt has the definition of each object that the last Set used.
-	definedAt map[objectref.Ref]Position
+	// lastPositions has the file and line of each object in the last Set.
+	lastPositions map[objectref.Ref]Position
 }
 
 // Load reads files and folders once. The path Stdin makes it read stdin too. Load fails only if a path does not exist.
@@ -121,8 +125,8 @@ func Load(paths []string, stdin io.Reader) (*Set, error) {
 	return r.Set(), nil
 }
 
-// NewReader reads files and folders whose edits will be followed. It ignores the files in skip. It refuses standard
-// input and pipes, which can be read only once.
+// NewReader reads files and folders whose edits will be followed. It ignores the files in the second list.
+// It refuses standard input and pipes, which can be read only once.
 func NewReader(paths, skip []string) (*Reader, error) {
 	for _, path := range paths {
 		info, err := os.Stat(path)
@@ -151,7 +155,7 @@ func openReader(paths, skip []string) (*Reader, error) {
 }
 
 // Refresh scans the disk, and accepts the edits that have waited long enough. It reports whether Set may have changed.
-// wait is the time until the next edit can be accepted, or 0 if no edit is waiting.
+// The second result is the time until the next edit can be accepted, or 0 if no edit is waiting.
 func (r *Reader) Refresh(now time.Time) (changed bool, wait time.Duration) {
 	r.scanDisk(now)
 	for path, h := range r.files {
@@ -221,12 +225,12 @@ func (r *Reader) Set() *Set {
 	winners := map[objectref.Ref]Position{}
 	for _, object := range all {
 		_, hasWinner := winners[object.Key]
-		wasInUse := r.definedAt[object.Key].File == object.At.File
+		wasInUse := r.lastPositions[object.Key].File == object.At.File
 		if !hasWinner || wasInUse {
 			winners[object.Key] = object.At
 		}
 	}
-	r.definedAt = winners
+	r.lastPositions = winners
 	for _, object := range all {
 		winner := winners[object.Key]
 		if winner == object.At {

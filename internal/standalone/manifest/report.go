@@ -18,6 +18,10 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 )
 
+// This file words the findings about an object's fields. A field's path, such as spec.listeners[0].port, leads to its
+// line in the file. A node is a value in the YAML parse tree, and its shape is its type in plain words, such as "a
+// list".
+
 // fieldAt returns the field at a path. If the file does not set that field, it returns the nearest parent that is set.
 func (d *decoder) fieldAt(path string) field {
 	for d.fields[path].node == nil {
@@ -26,8 +30,8 @@ func (d *decoder) fieldAt(path string) field {
 	return d.fields[path]
 }
 
-// fail records a problem with the field at a path. The message starts with the object's name and the path.
-func (d *decoder) fail(path, cause, remedy string) {
+// refuseField records a problem with the field at a path. The message starts with the object's name and the path.
+func (d *decoder) refuseField(path, cause, remedy string) {
 	if path != "" {
 		cause = path + ": " + cause
 	}
@@ -35,12 +39,12 @@ func (d *decoder) fail(path, cause, remedy string) {
 	if d.key.Name == "" {
 		object = d.key.Kind
 	}
-	d.refuse(d.fieldAt(path).line, object+": "+cause, remedy)
+	d.refuseLine(d.fieldAt(path).line, object+": "+cause, remedy)
 }
 
-// notice is like fail, but records a notice.
+// notice is like refuseField, but records a notice.
 func (d *decoder) notice(path, cause, remedy string) {
-	d.fail(path, cause, remedy)
+	d.refuseField(path, cause, remedy)
 	d.findings[len(d.findings)-1].Notice = true
 }
 
@@ -49,9 +53,9 @@ func (d *decoder) hasFailed() bool {
 	return slices.ContainsFunc(d.findings[d.firstFinding:], isProblem)
 }
 
-// refuseValue is like fail, but quotes the value before the cause.
+// refuseValue is like refuseField, but quotes the value before the cause.
 func (d *decoder) refuseValue(path, value, cause, remedy string) {
-	d.fail(path, quote(value)+": "+cause, remedy)
+	d.refuseField(path, quote(value)+": "+cause, remedy)
 }
 
 // showValue returns a field's value for use in a message. For a list, a map or a Secret's value, it returns only the
@@ -72,15 +76,15 @@ func (d *decoder) reportUnknownField(path string) {
 	name := d.fieldAt(path).name
 	parentType := typeAt(d.kind.goType, strings.TrimSuffix(path, name))
 	names := slices.Sorted(maps.Keys(jsonFields(parentType)))
-	meant, isNear := nearest(name, names)
+	intendedName, isNear := nearest(name, names)
 	switch {
-	case isNear && meant == name:
+	case isNear && intendedName == name:
 		// The Go type has the field, but the standard CRD does not.
-		d.fail(path, "is an experimental field of Gateway API, which Berth does not apply", "remove it")
+		d.refuseField(path, "is an experimental field of Gateway API, which Berth does not apply", "remove it")
 	case isNear:
-		d.fail(path, "unknown field", "did you mean "+meant+"?")
+		d.refuseField(path, "unknown field", "did you mean "+intendedName+"?")
 	case d.kind.hasCRD():
-		d.fail(path, "unknown field", "check its indentation, or use one of "+strings.Join(names, ", "))
+		d.refuseField(path, "unknown field", "check its indentation, or use one of "+strings.Join(names, ", "))
 	default:
 		d.notice(path, "unknown field, which is ignored", "check its spelling and indentation")
 	}
@@ -95,13 +99,13 @@ func (d *decoder) reportDecodingError(failure error) {
 		if goType == nil || goType == reflect.TypeFor[resource.Quantity]() {
 			continue
 		}
-		data, err := toJSON(shallowCopy(f.node))
+		data, err := toJSON(copyWithKubectlType(f.node))
 		if err == nil && json.Unmarshal(data, reflect.New(goType).Interface()) != nil {
 			d.reportWrongType(path)
 		}
 	}
 	if !d.hasFailed() {
-		d.fail("", "cannot be read: "+failure.Error(), "correct that value")
+		d.refuseField("", "cannot be read: "+failure.Error(), "correct that value")
 	}
 }
 
@@ -133,7 +137,7 @@ func (d *decoder) reportWrongType(path string) {
 	case want == shapeMap:
 		remedy = "write indented key: value lines under it"
 	}
-	d.fail(path, cause, remedy)
+	d.refuseField(path, cause, remedy)
 }
 
 // shapeFor returns the shape of YAML value that a field of this Go type needs.

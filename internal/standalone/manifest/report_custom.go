@@ -14,6 +14,9 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// This file words the findings about custom resources, whose CRDs admit_custom.go has checked. It turns the errors of
+// the API server's validators into a plain cause and a remedy, at the field's line.
+
 // reportRuleError records a CEL rule of the CRD that the object breaks, with the rule's own message.
 // The messages of Berth's rules have a remedy. Those of Gateway API only state the rule, so a remedy is added.
 func (d *decoder) reportRuleError(rule *kubefield.Error) {
@@ -30,7 +33,7 @@ func (d *decoder) reportRuleError(rule *kubefield.Error) {
 		// Some of Berth's messages start with the value too, which must not appear twice.
 		cause = string(value) + ": " + strings.TrimPrefix(cause, node.Value+" is ")
 	}
-	d.fail(path, cause, message.Remedy)
+	d.refuseField(path, cause, message.Remedy)
 }
 
 // reportSchemaError records a value that the CRD's OpenAPI schema refuses. It replaces the validator's message with a
@@ -44,9 +47,9 @@ func (d *decoder) reportSchemaError(root *structural.Structural, invalid *openap
 		// Every version is checked against the schema of v1, but a TLSRoute of v1alpha2 needs no hostnames.
 		isOptionalInThisVersion := path == "spec.hostnames" && strings.HasSuffix(d.kind.apiVersion, "/v1alpha2")
 		if strings.HasSuffix(path, ".group") {
-			d.fail(path, "is required", `add it, as group: "" for a Service, a Secret or a ConfigMap`)
+			d.refuseField(path, "is required", `add it, as group: "" for a Service, a Secret or a ConfigMap`)
 		} else if !isOptionalInThisVersion {
-			d.fail(path, "is required", "add it")
+			d.refuseField(path, "is required", "add it")
 		}
 	case openapi.InvalidTypeCode:
 		if shapeOf(node) == shapeText && shapeFor(typeAt(d.kind.goType, path)) == shapeText {
@@ -67,15 +70,15 @@ func (d *decoder) reportSchemaError(root *structural.Structural, invalid *openap
 	case openapi.MinFailCode, openapi.MaxFailCode:
 		minimum := ptr.Deref(limits.Minimum, math.MinInt32)
 		maximum := ptr.Deref(limits.Maximum, math.MaxInt32)
-		d.fail(path, node.Value+" is out of range", fmt.Sprintf("write a number from %.0f to %.0f", minimum, maximum))
+		d.refuseField(path, node.Value+" is out of range", fmt.Sprintf("write a number from %.0f to %.0f", minimum, maximum))
 	case openapi.TooLongFailCode:
 		d.refuseValue(path, node.Value, "is too long", fmt.Sprintf("use at most %v characters", invalid.Valid))
 	case openapi.MaxItemsFailCode, openapi.TooManyPropertiesCode:
-		d.fail(path, fmt.Sprintf("has %v entries", invalid.Value), fmt.Sprintf("give at most %v", invalid.Valid))
+		d.refuseField(path, fmt.Sprintf("has %v entries", invalid.Value), fmt.Sprintf("give at most %v", invalid.Valid))
 	case openapi.TooShortFailCode, openapi.MinItemsFailCode, openapi.TooFewPropertiesCode:
-		d.fail(path, "is empty", "fill it in") // No schema asks for a length above 1.
+		d.refuseField(path, "is empty", "fill it in") // No schema asks for a length above 1.
 	default:
-		d.fail(path, invalid.Error(), "correct it")
+		d.refuseField(path, invalid.Error(), "correct it")
 	}
 }
 

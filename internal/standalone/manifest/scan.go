@@ -31,7 +31,7 @@ type scan struct {
 	visited map[string]bool
 }
 
-// scanPaths reads the files in paths, and the manifests under the folders in paths. It ignores the files in skip.
+// scanPaths reads each given file, and the manifests under each given folder. It ignores the files in the second list.
 func scanPaths(paths, skip []string) *scan {
 	s := &scan{files: map[string]content{}, visited: map[string]bool{}}
 	for _, path := range skip {
@@ -151,7 +151,7 @@ func isManifest(name string) bool {
 	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
 }
 
-// isUnderUnreadableFolder reports whether a folder above path could not be read. The scan did not find the file then,
+// isUnderUnreadableFolder reports whether a folder above a file could not be read. The scan did not find the file then,
 // but the file may still exist.
 func (s *scan) isUnderUnreadableFolder(path string) bool {
 	for filepath.Dir(path) != path {

@@ -2,8 +2,8 @@ package manifest
 
 import "strings"
 
-// nearest returns the candidate that word is most likely a misspelling of, and whether there is one. It ignores case. It
-// allows two edits, or only one in a short word.
+// nearest returns the candidate of which a word is most likely a misspelling, and whether there is one. It ignores
+// case. It allows two edits, or only one in a short word.
 func nearest(word string, candidates []string) (string, bool) {
 	word = strings.ToLower(strings.TrimSpace(word))
 	best := ""

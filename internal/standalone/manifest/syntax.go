@@ -23,7 +23,7 @@ func (p *parser) parseDocuments(data []byte) []*yaml.Node {
 	toUTF8 := transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator)
 	text, _, err := transform.String(toUTF8, string(data))
 	if err != nil {
-		p.refuse(lastLine(text), "this line is not UTF-8 text", "save the file as UTF-8")
+		p.refuseLine(lastLine(text), "this line is not UTF-8 text", "save the file as UTF-8")
 		return nil
 	}
 	if strings.EqualFold(filepath.Ext(p.file), ".json") {
@@ -55,7 +55,7 @@ func (p *parser) jsonAsYAML(text string) string {
 			if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 				text = text[:syntax.Offset]
 			}
-			p.refuse(lastLine(strings.TrimRight(text, " \t\r\n")), "not valid JSON: "+err.Error(),
+			p.refuseLine(lastLine(strings.TrimRight(text, " \t\r\n")), "not valid JSON: "+err.Error(),
 				"check the commas, quotes and brackets here and just above, and remove any comment")
 			return ""
 		}
@@ -64,6 +64,7 @@ func (p *parser) jsonAsYAML(text string) string {
 	list := "[" + strings.Join(values, ",") + "]"
 	// Quote each string again in Go's syntax. The YAML parser knows all of Go's escapes, but it lacks two of JSON's:
 	// \/ and surrogate pairs.
+	// The expression matches a quoted string, in which a backslash escapes the next character.
 	stringLiteral := regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
 	return stringLiteral.ReplaceAllStringFunc(list, func(literal string) string {
 		var value string
@@ -98,9 +99,10 @@ func (p *parser) reportYAMLError(text string, failure error) {
 		_, err := yamlDocuments(strings.Join(lines[:i+1], ""))
 		return err != nil && err.Error() == failure.Error()
 	})
+	// Remove the parser's own prefix and line number, since the finding has the right line.
 	cause := regexp.MustCompile(`^yaml: (line \d+: )?`).ReplaceAllString(failure.Error(), "")
 	// The message does not quote the line, which may be part of a private key.
-	p.refuse(index+1, "not valid YAML: "+cause, guessYAMLRemedy(text, lines, index))
+	p.refuseLine(index+1, "not valid YAML: "+cause, guessYAMLRemedy(text, lines, index))
 }
 
 // guessYAMLRemedy looks for a common mistake at the line with this index, and returns the remedy for that mistake.
