@@ -17,6 +17,10 @@ import (
 	"github.com/berth-lb/berth/internal/speaker/election"
 )
 
+// This file runs the speaker inside `berth run`, and turns its reports into the status. The speaker calls each host a
+// node. A group is several hosts that serve the same files, and each of them is a peer. A host that runs alone has no
+// peers.
+
 // announcer starts, configures and stops the speaker, and keeps the speaker's last reports.
 // The speaker runs only while there is an address to announce, so a run with only loopback addresses needs no root.
 type announcer struct {
@@ -34,7 +38,7 @@ type announcer struct {
 	speaker *speaker.Speaker
 	cancel  context.CancelFunc
 	done    chan struct{}
-	// afterHandover is the argument of the last call of stop. It is set before the speaker is told to stop.
+	// afterHandover is called when a stopping speaker has handed its addresses over. The method stop sets it.
 	afterHandover func()
 
 	// mu protects the fields below, which the speaker's goroutine writes.
@@ -43,7 +47,7 @@ type announcer struct {
 	// peerViews has what the peers' heartbeats say about each address.
 	peerViews map[netip.Addr]election.PeerView
 	// failure is the error with which the last speaker stopped. It stays set until a new speaker knows the holder of
-	// some address. Otherwise the problem would be shown as mended at every restart.
+	// some address. Otherwise the problem would be shown as mended at every restart of the speaker.
 	failure error
 }
 
@@ -62,7 +66,7 @@ func newAnnouncer(logger *slog.Logger, group Group) (*announcer, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The ID does not depend on the list of peers, so a host can be added by restarting the others one at a time.
+	// The group's ID does not depend on its peers, so a host can be added by restarting the others one at a time.
 	a.config.Cluster = speakerapi.Cluster{ID: "berth run", Key: key}
 	a.config.Nodes = map[string]speakerapi.Node{}
 	for _, peer := range group.Peers {
@@ -104,7 +108,7 @@ func (a *announcer) eligibleNodes(canServeHere bool) []string {
 func (a *announcer) announce(addresses map[netip.Addr]speakerapi.Address) {
 	a.config.Addresses = addresses
 	switch {
-	case len(addresses) == 0 || a.nodeName == "":
+	case len(addresses) == 0 || a.nodeName == "": // There is nothing to announce, or this host is not among the peers yet.
 		a.stop(nil)
 	case a.speaker == nil:
 		a.start()
@@ -146,7 +150,7 @@ func (a *announcer) start() {
 // restartIfFailed starts a new speaker if the last one has stopped by itself.
 func (a *announcer) restartIfFailed() {
 	select {
-	case <-a.done:
+	case <-a.done: // The channel is nil, and so never ready, while no speaker is started.
 		a.cancel()
 		a.start()
 	default:
@@ -198,7 +202,7 @@ func (a *announcer) recordStop(failure error) {
 	})
 }
 
-// updateAndSignal runs update with the lock held, and then wakes the runner's loop without blocking.
+// updateAndSignal runs a function with the lock held, and then wakes the runner's loop without blocking.
 func (a *announcer) updateAndSignal(update func()) {
 	a.mu.Lock()
 	update()

@@ -16,12 +16,12 @@ import (
 // emptyBackendFindings reports each Service port that a route or a listener uses and that has no endpoint.
 // On a cluster, endpoints appear when pods start. With files, only an edit can add one.
 func (r *resolution) emptyBackendFindings() []Finding {
-	isEmpty := map[routing.ServicePort]bool{}
-	hasHTTPRoute := map[routing.ServicePort]bool{}
+	emptyPorts := map[routing.ServicePort]bool{}
+	portsWithHTTPRoutes := map[routing.ServicePort]bool{}
 	for _, table := range r.Routes.Tables {
 		for _, backend := range table.Backends {
 			if backend.FromSlices && len(backend.Endpoints) == 0 {
-				isEmpty[backend.Service] = true
+				emptyPorts[backend.Service] = true
 			}
 		}
 		for _, route := range table.Routes {
@@ -29,7 +29,7 @@ func (r *resolution) emptyBackendFindings() []Finding {
 				continue
 			}
 			for _, backend := range route.Backends {
-				hasHTTPRoute[table.Backends[backend.Name].Service] = true
+				portsWithHTTPRoutes[table.Backends[backend.Name].Service] = true
 			}
 		}
 	}
@@ -41,10 +41,10 @@ func (r *resolution) emptyBackendFindings() []Finding {
 		for _, port := range service.Spec.Ports {
 			key := endpoints.PortOf(service, port)
 			// A DNS name that does not resolve gets its own finding.
-			if !isEmpty[key] || slices.ContainsFunc(slicesByService.List(service, port), isDNSName) {
+			if !emptyPorts[key] || slices.ContainsFunc(slicesByService.List(service, port), isDNSName) {
 				continue
 			}
-			why, level := whyEmpty(service, port, slicesByService[nameOf(service)], hasHTTPRoute[key])
+			why, level := whyEmpty(service, port, slicesByService[nameOf(service)], portsWithHTTPRoutes[key])
 			findings = append(findings, r.objectFinding(objectref.Of(objectref.Service, service), why, level))
 		}
 	}

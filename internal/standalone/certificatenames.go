@@ -14,13 +14,13 @@ import (
 // CertificateNames lists the addresses and DNS names that the backends of a claim's TCP listeners must have in their
 // certificates. A TCP listener passes TLS through, so clients check a backend's certificate against the claim's names.
 //
-// The key is the claim's NAMESPACE/NAME. It may be empty if only one claim has a TCP listener.
+// The second argument is the claim's NAMESPACE/NAME. It may be empty if only one claim has a TCP listener.
 func CertificateNames(set *manifest.Set, key string) ([]string, error) {
 	if i := slices.IndexFunc(set.Findings, func(f manifest.Finding) bool { return !f.Notice }); i >= 0 {
 		return nil, errors.New(set.Findings[i].String())
 	}
 	stored := newStore(records{})
-	stored.namedOnly = true // An address from a pool could differ from the one that `berth run` chooses.
+	stored.onlyNamedAddresses = true // An address from a pool could differ from the one that `berth run` chooses.
 	r := resolveFiles(set, stored, time.Now())
 	claim, err := findTCPClaim(r.Plan.Claims, key)
 	if err != nil {
@@ -46,7 +46,8 @@ func CertificateNames(set *manifest.Set, key string) ([]string, error) {
 	return names, nil
 }
 
-// findTCPClaim returns the claim with a TCP listener that key names. If key is empty, there must be only one such claim.
+// findTCPClaim finds a claim by NAMESPACE/NAME, among the claims that have a TCP listener.
+// If no name is given, exactly one claim must have a TCP listener.
 func findTCPClaim(claims []*plan.Claim, key string) (*plan.Claim, error) {
 	isTCP := func(listener berthv1.Listener) bool { return listener.Protocol == berthv1.ProtocolTCP }
 	var candidates []*plan.Claim

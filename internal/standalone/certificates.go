@@ -16,6 +16,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/certificate"
 )
 
+// This file issues each claim's default certificate, as the operator does on a cluster. Berth's own CA is kept in the
+// state folder, which is the folder of --state-dir. A class may name another CA, in a Secret among the files.
+
 const (
 	// caFileName is the file with the CA's certificate and key. They share a file so that a power cut cannot leave
 	// one without the other.
@@ -36,7 +39,7 @@ type issuer struct {
 	// caError says why Berth's own CA could not be read, created or saved.
 	caError error
 
-	// issued has each claim's certificate. The last call of issue, at checkedAt, set issued and findings.
+	// These are the results of the last call of the method issue: each claim's certificate, the findings, and the time.
 	issued    map[types.NamespacedName]certificate.Bundle
 	findings  []Finding
 	checkedAt time.Time
@@ -78,8 +81,8 @@ func (i *issuer) issue(current *resolution, now time.Time) {
 	i.issued = issued
 }
 
-// isOutdated reports whether issue must run again though no manifest has changed. That is so after an error, when it
-// is time to check for renewals, and when someone has replaced or removed the CA's file.
+// isOutdated reports whether the method issue must run again though no manifest has changed. That is so after an error,
+// when it is time to check for renewals, and when someone has replaced or removed the CA's file.
 func (i *issuer) isOutdated(now time.Time) bool {
 	if i.caError != nil || now.Sub(i.checkedAt).Abs() >= certificate.RecheckInterval {
 		return true
@@ -95,6 +98,7 @@ func (i *issuer) isOutdated(now time.Time) bool {
 // It never overwrites a CA file that is unreadable or damaged.
 func (i *issuer) syncCA(now time.Time) (*certificate.CA, *fault.Fault) {
 	path := filepath.Join(i.folder, caFileName)
+	// A CA that is still unsaved is newer than the file, so the file is not read then.
 	if i.folder != "" && !i.caIsUnsaved {
 		onDisk, err := os.ReadFile(path)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {

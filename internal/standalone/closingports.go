@@ -21,7 +21,8 @@ const (
 // A new proxy that needs such a port waits for it. Otherwise the port would be reported as in use by another program.
 type closingPorts map[netip.AddrPort]time.Time
 
-// add records the TCP ports of a frontend that is about to stop, and forgets the ports whose deadline has passed.
+// add records the TCP ports of a frontend (one claim's proxy on one address) that is about to stop.
+// It also forgets the ports whose deadline has passed.
 // UDP ports are not recorded, because an engine keeps them open until its sessions end.
 func (c closingPorts) add(front *frontend) {
 	now := time.Now()
@@ -36,7 +37,8 @@ func (c closingPorts) add(front *frontend) {
 	}
 }
 
-// withWait returns a ListenFunc that calls listen, and tries a recorded port again until it is free or its deadline passes.
+// withWait wraps a ListenFunc. The result tries a recorded port again until the port is free or its deadline passes.
+// Any other port has the zero time as its deadline, and so is tried once.
 func (c closingPorts) withWait(listen ListenFunc) ListenFunc {
 	return func(port netip.AddrPort) (net.Listener, error) {
 		for {

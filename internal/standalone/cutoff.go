@@ -42,19 +42,19 @@ func printFindings(out io.Writer, findings []Finding) (omitted []Finding) {
 // cutOff splits findings into those to show and those to omit, and keeps their order.
 // Problems are chosen before notices, so that notices never hide a problem.
 func cutOff(findings []Finding) (shown, omitted []Finding) {
-	isChosen := map[int]bool{}
-	chosenInFile := map[string]int{}
+	chosenIndexes := map[int]bool{}
+	chosenPerFile := map[string]int{}
 	for _, choosingNotices := range []bool{false, true} {
 		for i, finding := range findings {
-			fits := len(isChosen) < maxLines && chosenInFile[finding.At.File] < maxFindingsPerFile
+			fits := len(chosenIndexes) < maxLines && chosenPerFile[finding.At.File] < maxFindingsPerFile
 			if finding.Notice == choosingNotices && fits {
-				isChosen[i] = true
-				chosenInFile[finding.At.File]++
+				chosenIndexes[i] = true
+				chosenPerFile[finding.At.File]++
 			}
 		}
 	}
 	for i, finding := range findings {
-		if isChosen[i] {
+		if chosenIndexes[i] {
 			shown = append(shown, finding)
 		} else {
 			omitted = append(omitted, finding)

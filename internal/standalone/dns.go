@@ -17,6 +17,10 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
+// This file resolves the endpoints that are DNS names, which an EndpointSlice of addressType FQDN lists. The main loop
+// in run.go starts the lookups. When a name's addresses change, that loop builds the route tables again. The addresses
+// are saved in the state file, so that a host can start while DNS is down.
+
 const (
 	// lookupInterval is the time from a successful lookup of a name to the next lookup.
 	lookupInterval = 5 * time.Second

@@ -14,6 +14,10 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
+// This file builds the Status that `berth run` and `berth validate` print. A finding is a problem, which needs a fix,
+// or a notice, which is only information. A resolution is the plan and the route tables of the files. A frontend is one
+// claim's proxy on one address, and a peer is a host that serves the same files.
+
 // status returns the part of the status that follows from the files alone. Its findings are sorted by file and line.
 // runner.status adds what the running proxies and the speaker report, such as the URLs.
 func (r *resolution) status() Status {
@@ -167,13 +171,13 @@ func (r *resolution) unservedIngressFindings() []Finding {
 			claimClasses = append(claimClasses, plan.IngressClassName(claim.Key()))
 		}
 	}
-	hasFault := map[objectref.Ref]bool{}
+	objectsWithFaults := map[objectref.Ref]bool{}
 	for _, routeFault := range r.Routes.Faults {
-		hasFault[routeFault.Object] = true
+		objectsWithFaults[routeFault.Object] = true
 	}
-	hasOtherController := map[string]bool{}
+	otherControllersClasses := map[string]bool{}
 	for _, class := range r.objects.IngressClasses {
-		hasOtherController[class.Name] = class.Spec.Controller != berthv1.IngressController
+		otherControllersClasses[class.Name] = class.Spec.Controller != berthv1.IngressController
 	}
 	var findings []Finding
 	for _, object := range r.objects.Ingresses {
@@ -181,8 +185,8 @@ func (r *resolution) unservedIngressFindings() []Finding {
 		class := ingress.ClassOf(object)
 		_, isServed := r.Routes.Bindings[ref.Key()]
 		// If the class is a claim's, the findings about that claim say why the Ingress is not served.
-		isReportedElsewhere := hasFault[ref] || slices.Contains(claimClasses, class)
-		if isServed || isReportedElsewhere || hasOtherController[class] {
+		isReportedElsewhere := objectsWithFaults[ref] || slices.Contains(claimClasses, class)
+		if isServed || isReportedElsewhere || otherControllersClasses[class] {
 			continue
 		}
 		level := asNotice
@@ -255,7 +259,8 @@ func (r *runner) addAddressStatus(claim *Claim, address netip.Addr) []Finding {
 		claim.Holders[address] = ThisHost
 		claim.URLs = append(claim.URLs, front.urls()...)
 	case isInGroup && len(front.listenErrors) > 0:
-		// The claim is stalled and not standing by. This host cannot take the address until a person frees the port.
+		// The claim is shown as stalled, and not as a standby. This host cannot take the address until a person
+		// frees the port.
 	case announced.peers.Holder != "":
 		claim.Holders[address] = announced.peers.Holder
 		claim.HeldByPeers = append(claim.HeldByPeers, announced.peers.Holder+" holds "+address.String())

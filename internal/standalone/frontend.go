@@ -21,6 +21,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file runs one claim's proxy on one address, which this package calls a frontend. serve.go creates and removes
+// the frontends. A user who is not root may be denied the default ports 80 and 443. On a loopback address, the frontend
+// then uses the fallback ports 8080 and 8443.
+
 // fallbackPort returns the port to use when the user may not bind a default port: 8080 for 80, and 8443 for 443.
 func fallbackPort(port uint16) uint16 { return port + 8000 }
 
@@ -48,7 +52,7 @@ type frontend struct {
 
 	// wantedTable is the claim's route table, with the ports that the claim asks for.
 	wantedTable *routing.Table
-	// table is wantedTable with the fallback ports in place of deniedPorts. It is nil until the first call of serve.
+	// table is wantedTable with the fallback ports in place of deniedPorts. It is nil until the method serve first runs.
 	table *routing.Table
 	// deniedPorts has the default ports that this user may not bind. Their fallback ports are used instead.
 	deniedPorts map[uint16]bool
@@ -57,7 +61,8 @@ type frontend struct {
 	// loopedListeners are the listeners that had their own address as an endpoint. See withoutLoops.
 	loopedListeners []routing.Listener
 
-	// listenErrors maps the name of each listener that the last apply did not open to the reason. It includes conflicts.
+	// listenErrors maps the name of each listener that the last apply did not open to the reason.
+	// It includes the entries of the field conflicts.
 	listenErrors map[string]error
 	// applyError is what the proxy returned for the last table.
 	applyError error
@@ -158,10 +163,10 @@ func withFallbackPorts(table routing.Table, denied map[uint16]bool) *routing.Tab
 		}
 	}
 	table.VirtualHosts = maps.Clone(table.VirtualHosts)
-	for name, host := range table.VirtualHosts {
-		if denied[host.Port] {
-			host.Port = fallbackPort(host.Port)
-			table.VirtualHosts[name] = host
+	for name, virtualHost := range table.VirtualHosts {
+		if denied[virtualHost.Port] {
+			virtualHost.Port = fallbackPort(virtualHost.Port)
+			table.VirtualHosts[name] = virtualHost
 		}
 	}
 	if denied[443] {
@@ -170,7 +175,7 @@ func withFallbackPorts(table routing.Table, denied map[uint16]bool) *routing.Tab
 	return &table
 }
 
-// withRedirectPort returns a copy of routes in which the redirects from HTTP to HTTPS go to port, in place of 443.
+// withRedirectPort returns a copy of the routes in which redirects from HTTP to HTTPS use the given port, and not 443.
 func withRedirectPort(port uint16, routes map[string]routing.Route) map[string]routing.Route {
 	changed := make(map[string]routing.Route, len(routes))
 	for name, route := range routes {
@@ -231,19 +236,19 @@ func (f *frontend) urls() []URL {
 	return urls
 }
 
-// protocolsOf returns the protocols that clients can use on a listener. The table stores a Gateway's TLS listener as a
-// virtual host on an HTTPS listener. So an HTTPS listener can serve HTTPS, TLS or both.
+// protocolsOf returns the protocols that clients can use on a listener. The table stores each listener of a Gateway as
+// a virtual host, and puts a TLS virtual host on an HTTPS listener. So an HTTPS listener can serve HTTPS, TLS or both.
 func protocolsOf(table *routing.Table, listener routing.Listener) []routing.Protocol {
-	hasVirtualHost := map[routing.Protocol]bool{}
-	for _, host := range table.VirtualHosts {
-		if host.Port == listener.Port {
-			hasVirtualHost[host.Protocol] = true
+	virtualHostProtocols := map[routing.Protocol]bool{}
+	for _, virtualHost := range table.VirtualHosts {
+		if virtualHost.Port == listener.Port {
+			virtualHostProtocols[virtualHost.Protocol] = true
 		}
 	}
 	switch {
-	case listener.Protocol != routing.HTTPS || !hasVirtualHost[routing.TLS]:
+	case listener.Protocol != routing.HTTPS || !virtualHostProtocols[routing.TLS]:
 		return []routing.Protocol{listener.Protocol}
-	case listener.OnlyVirtualHosts && !hasVirtualHost[routing.HTTPS]:
+	case listener.OnlyVirtualHosts && !virtualHostProtocols[routing.HTTPS]:
 		return []routing.Protocol{routing.TLS}
 	}
 	return []routing.Protocol{routing.HTTPS, routing.TLS}

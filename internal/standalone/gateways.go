@@ -16,6 +16,10 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
+// This file does for Gateway API's objects what a cluster would. It gives them statuses, which files lack, and turns
+// their faults into findings. A resolution is the plan and the route tables of the files, and the store keeps data from
+// one resolution to the next.
+
 // gatewayObjects returns the Gateway API objects of a set of files.
 func gatewayObjects(set *manifest.Set) gateway.Objects {
 	return gateway.Objects{
@@ -99,10 +103,10 @@ func balancerStatusOf(claim *plan.Claim) gateway.BalancerStatus {
 	return gateway.BalancerStatus{Ready: ready, Addresses: addresses}
 }
 
-// gatewayFindings returns the findings about Gateway API objects, except those that are already among earlier.
+// gatewayFindings returns the findings about Gateway API objects, except any that are in earlierFindings.
 // The plan can list one refusal twice: as the problem of a Gateway's claim, and as a fault of the Gateway.
-func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
-	reported := identitiesOf(earlier)
+func (r *resolution) gatewayFindings(earlierFindings []Finding) []Finding {
+	reported := identitiesOf(earlierFindings)
 	var findings []Finding
 	add := func(object objectref.Ref, why error, level severity) {
 		finding := r.objectFinding(object, why, level)
@@ -111,13 +115,14 @@ func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
 			findings = append(findings, finding)
 		}
 	}
-	isPlanned := map[types.NamespacedName]bool{}
+	plannedGateways := map[types.NamespacedName]bool{}
 	for _, planned := range r.Plan.Gateways {
-		isPlanned[planned.Key()] = true
+		plannedGateways[planned.Key()] = true
 		ref := objectref.Of(objectref.Gateway, planned.Gateway)
+		// The plan makes up a claim for a Gateway that has its own load balancer. Only that claim has a Gateway field.
 		hasOwnClaim := planned.ServedBy != nil && planned.ServedBy.Gateway != nil
 		if hasOwnClaim && planned.ServedBy.Problem != nil {
-			// claimStatus has reported this problem. It may have extended the remedy, which changes the identity.
+			// claimStatus has reported this problem. It may have extended the remedy, so the text could differ.
 			reported[r.objectFinding(ref, planned.ServedBy.Problem, asProblem).identity()] = true
 		}
 		if refusal := planned.Placement.Refusal; refusal != nil {
@@ -128,7 +133,7 @@ func (r *resolution) gatewayFindings(earlier []Finding) []Finding {
 		add(gatewayFault.Object, &gatewayFault, asProblem)
 	}
 	for _, object := range r.set.Objects {
-		if value, isGateway := object.Value.(*gatewayv1.Gateway); isGateway && !isPlanned[nameOf(value)] {
+		if value, isGateway := object.Value.(*gatewayv1.Gateway); isGateway && !plannedGateways[nameOf(value)] {
 			why, level := r.whyClassIsNotServed(string(value.Spec.GatewayClassName))
 			add(object.Key, why, level)
 		}

@@ -37,7 +37,8 @@ func listenUDP(address netip.AddrPort) (*net.UDPConn, error) {
 	return socket.(*net.UDPConn), nil
 }
 
-// listenConfigFor returns the socket settings for an address. An address that the speaker adds needs freeBind.
+// listenConfigFor returns the socket settings for an address.
+// Any address but a loopback address needs freeBind, because it is on no interface until the speaker adds it.
 func listenConfigFor(address netip.AddrPort) *net.ListenConfig {
 	if address.Addr().IsLoopback() {
 		return newListenConfig(nil)

@@ -13,16 +13,17 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// errHostUnknown keeps a listener closed while a peer is one of its backends, and that peer may be this host.
+// errHostUnknown keeps a listener closed while this host does not know which of the --peer addresses is its own. It
+// applies if one of those addresses is a backend with the listener's port, because that backend may be on this host.
 var errHostUnknown = errors.New("the host has no address yet")
 
-// conflictingListeners returns the TCP listeners on address that must stay closed, because one of their backends
+// conflictingListeners returns the TCP listeners on an address that must stay closed, because one of their backends
 // uses the same port on this host. The result maps each listener's name to the reason.
 //
 // A server that binds the wildcard address, as kube-apiserver does, cannot start once Berth has its port on any
 // address. Berth does not simply try the port, because the outcome would depend on which program starts first.
 //
-// local has the host's own addresses. possiblyLocal has addresses that may turn out to be the host's own.
+// The last two arguments are the host's own addresses, and the addresses that may turn out to be the host's own.
 func conflictingListeners(table *routing.Table, address netip.Addr, local, possiblyLocal []netip.Addr) map[string]error {
 	conflicts := map[string]error{}
 	for _, listener := range streamListenersByBackend(table) {
@@ -31,6 +32,8 @@ func conflictingListeners(table *routing.Table, address netip.Addr, local, possi
 				continue
 			}
 			ip := endpoint.Address.Addr()
+			// A backend at an address such as 127.0.1.1 counts as local only if the claim's address is not a loopback
+			// address.
 			isLocal := slices.Contains(local, ip) || (isHostNameLoopback(ip) && !address.IsLoopback())
 			if isLocal {
 				conflicts[listener.Name] = portConflictFault(endpoint.Address)
@@ -102,15 +105,15 @@ func streamListenersByBackend(table *routing.Table) []routing.Listener {
 
 // isStreamRouteOf reports whether a route is a TCPRoute, UDPRoute or TLSRoute on the listener.
 func isStreamRouteOf(table *routing.Table, route routing.Route, listener routing.Listener) bool {
-	host, hasVirtualHost := table.VirtualHosts[route.VirtualHost]
-	if !hasVirtualHost || host.Port != listener.Port {
+	virtualHost, hasVirtualHost := table.VirtualHosts[route.VirtualHost]
+	if !hasVirtualHost || virtualHost.Port != listener.Port {
 		return false
 	}
-	switch host.Protocol {
+	switch virtualHost.Protocol {
 	case routing.TLS:
 		return listener.Protocol == routing.HTTPS
 	case routing.TCP, routing.UDP:
-		return listener.Protocol == host.Protocol
+		return listener.Protocol == virtualHost.Protocol
 	}
 	return false
 }

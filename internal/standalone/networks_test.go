@@ -31,8 +31,8 @@ func TestReservedAddressesAndThoseInNoPoolAreReported(t *testing.T) {
 	}
 	expect(poolYAML("192.0.2.255")+claimYAML("early", ""), "claim early/web has [192.0.2.255]")
 
-	stored.reserved = speakerapi.Reserved{}
-	stored.reserved.AddNetworks([]speakerapi.Interface{{Prefixes: []netip.Prefix{netip.MustParsePrefix("192.0.2.7/24")}}}, nil)
+	stored.reservedAddresses = speakerapi.Reserved{}
+	stored.reservedAddresses.AddNetworks([]speakerapi.Interface{{Prefixes: []netip.Prefix{netip.MustParsePrefix("192.0.2.7/24")}}}, nil)
 	claims := claimYAML("early", "") + claimYAML("shop", "")
 	expect(poolYAML("192.0.2.0/31, 192.0.2.255")+claims,
 		"claim shop/web has [192.0.2.1]", "claim early/web has []", "claim early/web: address 192.0.2.255 is the broadcast address")

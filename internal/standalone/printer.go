@@ -12,6 +12,10 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
+// This file prints the difference between one Status and the next. A finding is a problem or a notice. A long list of
+// findings is cut off (cutoff.go), and the rest is printed later. A finding's identity is the text by which it is
+// recognised in the next status.
+
 // Printer writes the output of `berth run`. After the first status, it prints only what has changed.
 type Printer struct {
 	out     io.Writer
@@ -27,9 +31,9 @@ func NewPrinter(out io.Writer) *Printer { return &Printer{out: out} }
 // Print writes what differs from the last status.
 func (p *Printer) Print(status Status) {
 	p.printFileChanges(status)
-	hasNewProblem := p.printNewFindings(status)
-	p.printBrokenFiles(status, hasNewProblem)
-	p.printMended(status, hasNewProblem)
+	withNewProblems := p.printNewFindings(status)
+	p.printBrokenFiles(status, withNewProblems)
+	p.printMended(status, withNewProblems)
 	p.printClaimChanges(status)
 	p.last = status
 	p.started = true
@@ -55,7 +59,7 @@ func (p *Printer) printFileChanges(status Status) {
 		delete(before, file.Path)
 	}
 	for _, file := range p.last.Files {
-		if _, isGone := before[file.Path]; isGone && file.Revision > 0 {
+		if _, isGone := before[file.Path]; isGone && file.Revision > 0 { // At revision 0, the file was never served.
 			lines = append(lines, "removed "+file.Path)
 		}
 	}
@@ -64,10 +68,10 @@ func (p *Printer) printFileChanges(status Status) {
 
 // identity recognises a finding from one status to the next. It does not include the line, so that an edit above a
 // problem does not make the problem look new.
-func (f Finding) identity() string { return f.owner() + "\n" + f.Message() }
+func (f Finding) identity() string { return f.subjectOrFile() + "\n" + f.Message() }
 
-// owner returns the object that a finding is about, or its file if it is about no object.
-func (f Finding) owner() string { return cmp.Or(f.Subject, f.At.File) }
+// subjectOrFile returns the object that a finding is about, or its file if it is about no object.
+func (f Finding) subjectOrFile() string { return cmp.Or(f.Subject, f.At.File) }
 
 func identitiesOf(findings []Finding) map[string]bool {
 	identities := map[string]bool{}
@@ -91,19 +95,19 @@ func withoutRepeats(findings []Finding) []Finding {
 	return kept
 }
 
-// printNewFindings prints the findings that the last status did not have, and returns the owners of the new problems.
-// Findings that were cut off earlier are printed once some other finding of their file has been fixed.
-func (p *Printer) printNewFindings(status Status) (hasNewProblem map[string]bool) {
-	fixedInFile := map[string]int{}
+// printNewFindings prints the findings that the last status did not have. It returns the objects and files that have a
+// new problem. Findings that were cut off earlier are printed once their file has fewer findings than before.
+func (p *Printer) printNewFindings(status Status) (withNewProblems map[string]bool) {
+	fixedPerFile := map[string]int{}
 	for _, finding := range p.last.Findings {
-		fixedInFile[finding.At.File]++
+		fixedPerFile[finding.At.File]++
 	}
 	for _, finding := range status.Findings {
-		fixedInFile[finding.At.File]--
+		fixedPerFile[finding.At.File]--
 	}
 
 	before := identitiesOf(p.last.Findings)
-	hasNewProblem = map[string]bool{}
+	withNewProblems = map[string]bool{}
 	var added, printNow, printLater []Finding
 	for _, finding := range withoutRepeats(status.Findings) {
 		isUnprinted := p.unprinted[finding.identity()]
@@ -111,9 +115,9 @@ func (p *Printer) printNewFindings(status Status) (hasNewProblem map[string]bool
 		case !before[finding.identity()]:
 			added = append(added, finding)
 			if !finding.Notice {
-				hasNewProblem[finding.owner()] = true
+				withNewProblems[finding.subjectOrFile()] = true
 			}
-		case isUnprinted && fixedInFile[finding.At.File] > 0:
+		case isUnprinted && fixedPerFile[finding.At.File] > 0:
 			printNow = append(printNow, finding)
 		case isUnprinted:
 			printLater = append(printLater, finding)
@@ -121,14 +125,14 @@ func (p *Printer) printNewFindings(status Status) (hasNewProblem map[string]bool
 	}
 	omitted := printFindings(p.out, slices.Concat(added, printNow))
 	p.unprinted = identitiesOf(slices.Concat(omitted, printLater))
-	return hasNewProblem
+	return withNewProblems
 }
 
 // printBrokenFiles says what is served in place of each broken file that has a new problem.
-func (p *Printer) printBrokenFiles(status Status, hasNewProblem map[string]bool) {
+func (p *Printer) printBrokenFiles(status Status, withNewProblems map[string]bool) {
 	var lines []string
 	for _, file := range status.Files {
-		if !file.Broken || !hasNewProblem[file.Path] {
+		if !file.Broken || !withNewProblems[file.Path] {
 			continue
 		}
 		if hasGoodVersion(file, status.Files) {
@@ -151,12 +155,13 @@ func hasGoodVersion(broken manifest.File, all []manifest.File) bool {
 	})
 }
 
-// printMended prints the problems that have gone. A problem does not count as mended if its owner has a new problem.
-func (p *Printer) printMended(status Status, hasNewProblem map[string]bool) {
+// printMended prints the problems that have gone.
+// A problem does not count as mended if the same object or file has a new problem.
+func (p *Printer) printMended(status Status, withNewProblems map[string]bool) {
 	current := identitiesOf(status.Findings)
 	var mended []Finding
 	for _, finding := range p.last.Findings {
-		if !finding.Notice && !current[finding.identity()] && !hasNewProblem[finding.owner()] {
+		if !finding.Notice && !current[finding.identity()] && !withNewProblems[finding.subjectOrFile()] {
 			mended = append(mended, finding)
 		}
 	}

@@ -20,6 +20,10 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
+// This file is the first step after each change. It runs the operator's planner and translators on a set, which is the
+// objects of all the files. The store stands in for the API server, and keeps the load balancers from one plan to the
+// next.
+
 // resolution is the plan and the route tables of a set of files, together with the objects that they were made from.
 type resolution struct {
 	resolve.Resolution
@@ -60,7 +64,7 @@ func Resolve(set *manifest.Set) (*snapshot.Snapshot, resolve.Resolution) {
 	return r.objects, r.Resolution
 }
 
-// resolveFiles makes the plan and the route tables of a set of files. It records the plan's load balancers in stored.
+// resolveFiles makes the plan and the route tables of a set of files, and records the load balancers in the store.
 func resolveFiles(set *manifest.Set, stored *store, now time.Time) *resolution {
 	r := &resolution{
 		set:           set,

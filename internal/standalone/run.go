@@ -13,6 +13,11 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
+// This file has the main loop of `berth run`. Each change is resolved into a plan and route tables, saved, served and
+// reported. The plan is made in a draft, which is a copy of the store of load balancers. The draft replaces the store
+// only once it is saved, so a restart never loses an address that was served. A frontend is one claim's proxy on one
+// address.
+
 const (
 	// retryInterval is the time between attempts to open a port, start the speaker, look up a name or save the state.
 	retryInterval = time.Second
@@ -92,7 +97,8 @@ func Run(ctx context.Context, options Options) error {
 		r.store = newStore(stored)
 		r.issuer.folder = r.StateDir
 	}
-	r.store.namedOnly = r.Group.hasPeers()
+	// Hosts in a group could choose different free addresses, so each claim must ask for specific ones.
+	r.store.onlyNamedAddresses = r.Group.hasPeers()
 	r.refreshReservedAddresses()
 	r.resolveAndSave(reader.Set())
 	r.refreshHostAddresses()
@@ -187,6 +193,8 @@ func (r *runner) refreshHostAddresses() (changed bool) {
 	if err != nil {
 		addresses = slices.Clone(r.hostAddresses)
 	}
+	// The speaker adds the claims' addresses to the interfaces, and those are not the host's own. An address that is
+	// given with --peer stays even if a claim has it, because the host finds its name by that address.
 	addresses = slices.DeleteFunc(addresses, func(address netip.Addr) bool {
 		_, announced := r.announcer.config.Addresses[address]
 		return announced && !slices.Contains(r.Group.Peers, address)
@@ -197,18 +205,18 @@ func (r *runner) refreshHostAddresses() (changed bool) {
 	return changed
 }
 
-// refreshReservedAddresses reads the addresses that pools must skip, and reports whether they have changed.
-// It reads at most once in networksInterval. If the read fails, the last addresses are kept.
+// refreshReservedAddresses reads the network, broadcast and gateway addresses, which pools must skip, and reports whether
+// they have changed. It reads at most once in networksInterval. If the read fails, the last addresses are kept.
 func (r *runner) refreshReservedAddresses() (changed bool) {
 	if time.Since(r.networksReadAt) < networksInterval {
 		return false
 	}
 	r.networksReadAt = time.Now()
 	reserved, err := readReservedAddresses()
-	if err != nil || maps.Equal(reserved, r.store.reserved) {
+	if err != nil || maps.Equal(reserved, r.store.reservedAddresses) {
 		return false
 	}
-	r.store.reserved = reserved
+	r.store.reservedAddresses = reserved
 	return true
 }
 
@@ -272,7 +280,7 @@ func (r *runner) pollAndRetry() (statusMayDiffer bool) {
 			statusMayDiffer = true
 		}
 	}
-	if reapplied {
+	if reapplied { // A port that has opened may make this host eligible for its address.
 		r.announce()
 	}
 	r.announcer.restartIfFailed()

@@ -9,6 +9,10 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file makes the running proxies and the speaker match the plan. A frontend is one claim's proxy on one address. A
+// peer is one of several hosts that serve the same files. The fallback ports 8080 and 8443 replace the default ports if
+// the user may not bind those.
+
 // serve starts, updates and stops the proxies and the speaker, so that they match the current plan.
 func (r *runner) serve() {
 	wanted := map[frontendKey]*plan.Serving{}
@@ -88,7 +92,8 @@ func (r *runner) announce() {
 			announced[address.IP] = speakerapi.Address{
 				Owner:   claim.Balancer.Object.Name,
 				Network: address.Network,
-				Nodes:   r.announcer.eligibleNodes(!front.hasFailure()),
+				// In a group, a host whose proxy has failed leaves the address to its peers.
+				Nodes: r.announcer.eligibleNodes(!front.hasFailure()),
 			}
 		}
 	}

@@ -14,6 +14,9 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
+// This file saves and loads the state folder's state.json. That file has the records of store.go: the load balancers,
+// the ledger and the last DNS answers. With them, each claim gets the same address after a restart.
+
 const (
 	// stateFormat is the version of the state file. Raise it only for a change that an older release would misread.
 	stateFormat   = 1

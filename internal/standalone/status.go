@@ -61,7 +61,7 @@ type Claim struct {
 	HeldByPeers []string
 	// Holders maps each address that has a holder to ThisHost or to the name of a peer.
 	Holders map[netip.Addr]string
-	// Ports maps each listener's name to the port in use, which may be a fallback port.
+	// Ports maps each listener's name to the port in use. That is 8080 or 8443 if the user may not bind a default port.
 	Ports map[string]uint16
 	// Failing maps each backend's name to its endpoints that fail their health check.
 	Failing map[string][]string
@@ -79,7 +79,7 @@ func (u URL) String() string {
 	return strings.ToLower(string(u.Protocol)) + "://" + u.Address.String()
 }
 
-// Finding is a problem or a notice, with the object that it is about.
+// Finding is a problem, which needs a fix, or a notice, which is only information. It names the object that it is about.
 type Finding struct {
 	manifest.Finding
 	// Subject names the object, such as "claim shop/web". It is empty for a finding about a file, a folder or a flag.

@@ -17,8 +17,12 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
+// This file stands in for the API server and for the operator's repeated reconciles. It keeps the load balancers and
+// the ledger, and feeds them back into the planner. A LoadBalancer is declared if a file defines it. Otherwise the plan
+// created it. A file is unread if it has been broken ever since it was found, so that its objects are unknown.
+
 // maxPlanRounds limits how often planUntilStable builds the plan. The longest change takes far fewer rounds: a load
-// balancer is recycled, its address is released, another claim gets the address, and that claim is served.
+// balancer is deleted, its address is released, another claim gets the address, and that claim is served.
 const maxPlanRounds = 20
 
 // records are the contents of the state file. On a cluster, the operator keeps such data in the API server.
@@ -38,13 +42,13 @@ type store struct {
 	// seen has the claims, Gateways and LoadBalancers that have been in a file since the process started.
 	// If such an object is missing, it was deleted. Any other missing object may be in a file that cannot be read.
 	seen map[objectref.Ref]bool
-	// namedOnly makes the plan give out only the addresses that claims name. It is set when several hosts serve the
-	// files, because those hosts could choose different free addresses.
-	namedOnly bool
+	// onlyNamedAddresses makes the plan give a claim only the specific addresses that it asks for. It is set when
+	// several hosts serve the files, because those hosts could choose different free addresses.
+	onlyNamedAddresses bool
 	// lastGateways are the Gateways of the last resolution, with their statuses.
 	lastGateways []*gatewayv1.Gateway
-	// reserved has the network, broadcast and gateway addresses of the host's networks.
-	reserved speakerapi.Reserved
+	// reservedAddresses has the network, broadcast and gateway addresses of the host's networks.
+	reservedAddresses speakerapi.Reserved
 	// cannotSave is set while the state file cannot be written. No claim gets a new address until it can.
 	cannotSave bool
 }
@@ -71,9 +75,9 @@ func newStore(stored records) *store {
 func (s *store) newDraft() *store {
 	draft := newStore(s.records)
 	draft.seen = maps.Clone(s.seen)
-	draft.namedOnly = s.namedOnly
+	draft.onlyNamedAddresses = s.onlyNamedAddresses
 	draft.lastGateways = s.lastGateways
-	draft.reserved = s.reserved
+	draft.reservedAddresses = s.reservedAddresses
 	return draft
 }
 
@@ -88,8 +92,8 @@ func (s *store) planUntilStable(r *resolution, in *plan.Input) (built plan.Plan)
 	}
 	someFileIsUnread := hasUnreadFile(r.set)
 	mayBeInUnreadFile := func(key objectref.Ref) bool { return someFileIsUnread && !s.seen[key] }
-	in.OnlyNamedAddresses = s.namedOnly
-	in.Reserved = s.reserved
+	in.OnlyNamedAddresses = s.onlyNamedAddresses
+	in.Reserved = s.reservedAddresses
 	in.CannotSave = s.cannotSave
 	if !s.cannotSave {
 		s.applyDeclared(manifest.All[*berthv1.LoadBalancer](r.set))
@@ -111,17 +115,19 @@ func (s *store) planUntilStable(r *resolution, in *plan.Input) (built plan.Plan)
 		in.Ledger = s.Ledger
 		in.LoadBalancers = nil
 		for name, balancer := range s.LoadBalancers {
-			// The plan would recycle a load balancer whose claim is missing. If the claim may only be unreadable,
-			// keep the stored object unchanged and show the plan a reserved copy.
+			// The plan would give up a load balancer whose claim is missing. If the claim may be in an unread file,
+			// keep the stored object unchanged and show the plan a copy that waits for the claim.
 			if claim, isBound := boundClaim(balancer); isBound && mayBeInUnreadFile(claim) {
 				next[name] = balancer
-				balancer = reservedFor(claim, balancer)
+				balancer = copyWaitingForClaim(claim, balancer)
 			}
 			in.LoadBalancers = append(in.LoadBalancers, balancer)
 		}
 		resolve.ReadGateways(r.objects.GatewayAPI, in)
 		built = plan.Build(*in)
 		for _, balancer := range built.Balancers {
+			// Recycle means that the plan deletes the load balancer. An entry that is already set was kept unchanged
+			// above.
 			if name := balancer.Object.Name; !balancer.Recycle && next[name] == nil {
 				next[name] = balancer.Object
 			}
@@ -170,9 +176,9 @@ func boundClaim(balancer *berthv1.LoadBalancer) (claim objectref.Ref, isBound bo
 	return objectref.Ref{Kind: berthv1.KindLoadBalancerClaim, Namespace: namespace, Name: name}, true
 }
 
-// reservedFor returns a copy of a load balancer that is reserved for a claim. The plan treats the copy like a load
+// copyWaitingForClaim returns a copy of a load balancer in the phase Reserved. The plan treats the copy like a load
 // balancer that was restored from a backup before its claim: it keeps its addresses and waits for the claim.
-func reservedFor(claim objectref.Ref, balancer *berthv1.LoadBalancer) *berthv1.LoadBalancer {
+func copyWaitingForClaim(claim objectref.Ref, balancer *berthv1.LoadBalancer) *berthv1.LoadBalancer {
 	reserved := balancer.DeepCopy()
 	reserved.Status.Phase = berthv1.PhaseReserved
 	reserved.Spec.ClaimRef = &berthv1.ClaimRef{Kind: claim.Kind, Namespace: claim.Namespace, Name: claim.Name}

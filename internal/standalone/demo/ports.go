@@ -11,7 +11,7 @@ import (
 // Otherwise a second demo could take the port in between.
 type reservations map[netip.AddrPort]net.Listener
 
-// reserve opens the first free port at or above preferred, and returns it.
+// reserve opens the first free port at or above the preferred port, and returns it.
 // If many ports in a row are busy, it lets the system choose one.
 func (r reservations) reserve(address netip.Addr, preferred uint16) (netip.AddrPort, error) {
 	const tries = 50
@@ -31,7 +31,8 @@ func (r reservations) reserve(address netip.Addr, preferred uint16) (netip.AddrP
 	}
 }
 
-// take returns the open socket of a reserved port, which the caller then owns. It opens a port that is not reserved.
+// take returns a listening socket, which the caller then owns. If the port is reserved, the socket is the one that held
+// the reservation. Otherwise take opens the port.
 func (r reservations) take(address netip.AddrPort) (net.Listener, error) {
 	if listener := r[address]; listener != nil {
 		delete(r, address)
@@ -47,7 +48,7 @@ func (r reservations) release() {
 	}
 }
 
-// loopbackAddresses returns the loopback addresses on which this host can listen, out of three.
+// loopbackAddresses returns those of 127.0.0.1, 127.0.0.2 and ::1 on which this machine can listen.
 // macOS has no 127.0.0.2, and many containers have no ::1.
 func loopbackAddresses() []netip.Addr {
 	var usable []netip.Addr

@@ -80,7 +80,7 @@ func (r request) curlCommand() string {
 // shellQuote quotes a word for this system's shell, if the word needs it.
 func shellQuote(word string) string {
 	switch {
-	case regexp.MustCompile(`^[-\w./:%]+$`).MatchString(word):
+	case regexp.MustCompile(`^[-\w./:%]+$`).MatchString(word): // These characters need no quotes.
 		return word
 	case runtime.GOOS == "windows":
 		return `"` + word + `"`

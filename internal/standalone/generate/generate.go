@@ -22,7 +22,7 @@ var (
 	podTemplate string
 )
 
-// Unit returns a systemd unit that runs `berth run` with the options. program is the path of the berth binary.
+// Unit returns a systemd unit that runs `berth run` with the options, given the path of the berth binary.
 func Unit(program string, options standalone.Options) (string, error) {
 	if err := checkPath("--program", program); err != nil {
 		return "", err
@@ -32,10 +32,13 @@ func Unit(program string, options standalone.Options) (string, error) {
 
 // Pod returns the manifest of a static pod that runs `berth run` from the image, with the options.
 func Pod(image string, options standalone.Options) (string, error) {
+	// The image's name goes into YAML unescaped, so it may have only the characters of a registry, path, tag and
+	// digest.
 	if !regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:/@-]*[A-Za-z0-9]$`).MatchString(image) {
 		return "", fmt.Errorf("--image %q is not an image's name; write one such as registry.example.com/berth:1.0", image)
 	}
 	for _, m := range mountsOf(options) {
+		// The image has the program in /usr/bin, and a volume there or above it would cover the program.
 		if m.Path == "/" || isWithin("/usr/bin", m.Path) {
 			return "", fmt.Errorf("mounting %s would hide the pod's own program; "+
 				"keep Berth's files in a folder of their own, such as /etc/berth", m.Path)
@@ -44,7 +47,7 @@ func Pod(image string, options standalone.Options) (string, error) {
 	return render(podTemplate, image, options)
 }
 
-// render fills in a template. program is the path of the binary for a unit, and the image for a pod.
+// render fills in a template. The second argument is the path of the binary for a unit, and the image for a pod.
 func render(text, program string, options standalone.Options) (string, error) {
 	args, err := argsOf(options)
 	if err != nil {
@@ -107,7 +110,7 @@ func checkPath(flag, value string) error {
 	return nil
 }
 
-// isWithin reports whether the path inner is outer or is under outer.
+// isWithin reports whether the first path equals the second path or lies under it.
 func isWithin(inner, outer string) bool {
 	return inner == outer || strings.HasPrefix(inner, outer+"/")
 }
