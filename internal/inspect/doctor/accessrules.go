@@ -14,11 +14,14 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
+// This file is for a cluster that is about to be upgraded. The running operator ignores some access rules that this
+// release enforces. The checks here tell the admin whose traffic the upgrade will change.
+
 // releaseThatIgnoresAccessRules is the last release that ignored the access rules which checkAccessRules looks for.
 const releaseThatIgnoresAccessRules = "0.1.0"
 
-// checkAccessRules reports the objects that an upgrade from that release will close or restrict.
-// It does nothing after the upgrade, because the checks of routes and Services then report the same faults.
+// checkAccessRules reports the objects that an upgrade from releaseThatIgnoresAccessRules will close or restrict. It does
+// nothing after the upgrade, because the checks of routes and Services then report the same faults.
 func checkAccessRules(e *examination, r *Report) {
 	operator := e.operator()
 	if operator == nil || operator.Labels["app.kubernetes.io/version"] != releaseThatIgnoresAccessRules {
@@ -116,6 +119,7 @@ func checkChangedRequests(table *routing.Table, r *Report) {
 		if _, known := maxPathByHost[route.Host]; !known {
 			maxPathByHost[route.Host] = matcher.LongestPath(route.Host)
 		}
+		// Zero means that the host needs no limit on the length of a path.
 		if maxPath := maxPathByHost[route.Host]; maxPath > 0 {
 			r.add(Finding{
 				Check: AccessRuleNotApplied, Severity: Warning, Object: route.Source.String(),

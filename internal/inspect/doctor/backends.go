@@ -16,6 +16,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file lists the Service ports that get traffic, with their pods and endpoints. The list is made once, before the
+// probes. The probes and the checks of endpoints, NetworkPolicies and reachability all read it.
+
 // backend is a port of a Service that gets traffic. A port that several claims use is one backend for each claim.
 type backend struct {
 	service *corev1.Service
@@ -28,7 +31,7 @@ type backend struct {
 	endpoints []endpoint
 }
 
-// endpoint is one address of a backend. Its pod is nil if no pod of the Service has the address.
+// endpoint is one IP address and port of a backend. The pod is nil if no pod of the Service has that IP address.
 type endpoint struct {
 	address netip.AddrPort
 	pod     *corev1.Pod
@@ -62,6 +65,7 @@ func (e *examination) findBackends() []backend {
 		for _, port := range service.Spec.Ports {
 			servicePort := endpoints.PortOf(service, port)
 			claims := slices.Compact(claimsByPort[servicePort])
+			// A Service of type LoadBalancer uses all its ports. An Ingress uses one port, by name or by TCP port number.
 			isDirect := direct[portReference{service: key}] ||
 				direct[portReference{service: key, name: port.Name}] ||
 				!servicePort.UDP && direct[portReference{service: key, number: port.Port}]
@@ -89,7 +93,8 @@ func (e *examination) proxiedPorts() map[routing.ServicePort][]types.NamespacedN
 		table := cmp.Or(e.Routes.Tables[claim.Key()], &routing.Table{})
 		used := table.UsedBackends()
 		for name, each := range table.Backends {
-			// With service-upstream, proxies send to the ClusterIP. Manifest files need no EndpointSlice for such a backend.
+			// FromSlices is false with the annotation service-upstream, which makes proxies send to the ClusterIP.
+			// Manifest files need no EndpointSlice for such a backend, so it is listed only for a cluster.
 			if used[name] && (each.FromSlices || e.isCluster) {
 				claims[each.Service] = append(claims[each.Service], claim.Key())
 			}
@@ -106,6 +111,8 @@ type portReference struct {
 }
 
 // directPorts returns the Service ports whose traffic passes no proxy of Berth's.
+// They are the ports of Berth's Services of type LoadBalancer and, before Berth is installed, the backends of all
+// Ingresses.
 func (e *examination) directPorts() map[portReference]bool {
 	direct := map[portReference]bool{}
 	for _, service := range e.Plan.Services {
@@ -135,6 +142,7 @@ func newBackend(service *corev1.Service, port corev1.ServicePort, namespacePods 
 		for _, ip := range children.IPs(pod) {
 			podsByIP[ip] = pod
 		}
+		// An empty selector has matched every pod above, but a Service with no selector selects none.
 		if len(service.Spec.Selector) > 0 && pod.DeletionTimestamp == nil {
 			b.selectedPods = append(b.selectedPods, pod)
 		}

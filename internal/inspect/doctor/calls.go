@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
+// This file checks calls. A call is a connection that a team's object makes its proxies open. Proxies refuse a call to
+// another namespace or to a node unless it has a grant.
+
 // checkCalls examines the calls that proxies make for a team: auth URLs, mirror URLs, ExternalName Services and endpoints.
 // It reports the calls that lack a grant. It also reports the TLS calls that have no annotation for verification,
 // because the proxy then accepts only a public CA.
@@ -26,6 +29,7 @@ func checkCalls(e *examination, r *Report) {
 			refused = append(refused, call)
 		case call.VerifiedByDefault:
 			r.add(defaultVerificationFinding(call))
+		// The proxy resolves this host in DNS, so whether the call needs a grant depends on the answer.
 		case call.LookedUp && e.isCluster:
 			refused = append(refused, e.checkResolvedCall(resolver, call, r)...)
 		}
@@ -136,5 +140,6 @@ func isPrivateName(host string) bool {
 		return address.IsPrivate()
 	}
 	dot := strings.LastIndexByte(host, '.')
+	// These are a name with no dot, and the endings of names inside a cluster or a private network.
 	return dot < 0 || slices.Contains([]string{"svc", "local", "internal"}, host[dot+1:])
 }

@@ -20,7 +20,8 @@ import (
 
 const (
 	day = 24 * time.Hour
-	// expiryNotice is how long before a certificate expires the doctor warns. Renewal is usual at 30 days, so it is overdue by then.
+	// expiryNotice is how long before a certificate expires the doctor warns. Certificates are usually renewed 30 days
+	// before they expire, so with 14 days left the renewal is overdue.
 	expiryNotice = 14 * day
 	// caExpiryNotice is longer, because a CA takes longer to replace.
 	caExpiryNotice = 30 * day
@@ -31,18 +32,22 @@ const (
 // checkCertificates reports the certificates of Gateways, Ingresses and claims that expire soon or do not cover their hosts.
 func checkCertificates(e *examination, r *Report) {
 	checkListenerCertificates(e, r)
-	chains := map[types.NamespacedName][]byte{}
+	chainsBySecret := map[types.NamespacedName][]byte{}
 	for _, secret := range e.Secrets {
-		chains[keyOf(secret)] = append([]byte(secret.StringData[corev1.TLSCertKey]), secret.Data[corev1.TLSCertKey]...)
+		// A Secret that no API server has stored may have its certificate in stringData. That field wins, so it comes
+		// first.
+		chainsBySecret[keyOf(secret)] = append([]byte(secret.StringData[corev1.TLSCertKey]), secret.Data[corev1.TLSCertKey]...)
 	}
 	for _, each := range e.Ingresses {
+		// An Ingress that no claim serves is skipped. Before Berth is installed no claim exists, so every Ingress is
+		// checked.
 		if _, bound := e.Routes.Bindings[keyOf(each)]; e.isInstalled && !bound {
 			continue
 		}
 		object := "Ingress " + keyOf(each).String()
 		for _, entry := range each.Spec.TLS {
 			secret := types.NamespacedName{Namespace: each.Namespace, Name: entry.SecretName}
-			leaf := firstCertificate(chains[secret])
+			leaf := firstCertificate(chainsBySecret[secret])
 			if leaf == nil {
 				continue
 			}
@@ -60,15 +65,16 @@ func checkCertificates(e *examination, r *Report) {
 	}
 	for _, claim := range e.Plan.Claims {
 		if claim.Gateway == nil && claim.Balancer != nil && claim.Balancer.Serving != nil {
-			e.checkDefaultCertificate(r, claim, chains)
+			e.checkDefaultCertificate(r, claim, chainsBySecret)
 		}
 	}
 }
 
-// checkDefaultCertificate checks a claim's default certificate, which is in the team's own Secret or is issued by the operator.
-// It checks the issuing CA too. The chains are those of all Secrets.
-func (e *examination) checkDefaultCertificate(r *Report, claim *plan.Claim, chains map[types.NamespacedName][]byte) {
+// checkDefaultCertificate checks a claim's default certificate, which is in the team's own Secret or is issued by the
+// operator. It checks the issuing CA too. The map has the PEM certificate chain of every Secret, by the Secret's key.
+func (e *examination) checkDefaultCertificate(r *Report, claim *plan.Claim, chainsBySecret map[types.NamespacedName][]byte) {
 	object := "LoadBalancerClaim " + claim.Key().String()
+	// A finding about the CA gives the cause, so the findings about the certificate that the CA issued are then left out.
 	caReported := false
 	if ca := firstCertificate([]byte(claim.Stored.Status.CACertificate)); ca != nil {
 		caReported = e.checkExpiry(r, "CA "+ca.Subject.CommonName, ca, caExpiryNotice, object,
@@ -79,13 +85,14 @@ func (e *examination) checkDefaultCertificate(r *Report, claim *plan.Claim, chai
 	}
 
 	secret := types.NamespacedName{Namespace: claim.Stored.Namespace, Name: claim.Balancer.Serving.Target.DefaultCertificateSecret}
-	leaf := firstCertificate(chains[secret])
+	leaf := firstCertificate(chainsBySecret[secret])
 	if leaf != nil {
 		e.checkExpiry(r, "Secret "+secret.String(), leaf, expiryNotice, object, renewSecretRemedy)
 	} else {
 		leaf = firstCertificate(e.IssuedCertificate(claim.Balancer).Chain)
 		if leaf != nil && !caReported {
-			// The operator renews this certificate, so the doctor warns only when the renewal is overdue.
+			// The operator renews this certificate when a third of its lifetime is left. The doctor warns only when at
+			// most a sixth is left, so that a short-lived certificate is not reported before its renewal is overdue.
 			notice := min(expiryNotice, leaf.NotAfter.Sub(leaf.NotBefore)/6)
 			e.checkExpiry(r, object, leaf, notice, object,
 				"The operator should have renewed it: check that it runs, and read the claim's condition CertificateIssued.")
@@ -122,8 +129,9 @@ func checkIssuedCondition(r *Report, object string, claim *plan.Claim) {
 	}
 }
 
-// checkExpiry adds a finding if a certificate has expired, is not valid yet, or expires within the notice.
-// It reports whether it added one. The object stores the certificate, and usedBy serves it.
+// checkExpiry adds a finding if a certificate has expired, is not valid yet, or expires within the notice period. It
+// reports whether it added a finding. The finding is about the object that stores the certificate. The parameter usedBy
+// names what serves the certificate, for the evidence.
 func (e *examination) checkExpiry(r *Report, object string, leaf *x509.Certificate, notice time.Duration, usedBy, remedy string) bool {
 	finding := Finding{
 		Check: CertificateExpiring, Severity: Problem, Object: object,
@@ -136,6 +144,7 @@ func (e *examination) checkExpiry(r *Report, object string, leaf *x509.Certifica
 	switch left := leaf.NotAfter.Sub(e.now); {
 	case left < 0:
 		finding.Summary = "its certificate has expired"
+	// A certificate that becomes valid within a minute is not reported, as a load balancer may take that long to come up.
 	case leaf.NotBefore.Sub(e.now) > startupTime:
 		finding.Summary = "its certificate is not valid yet"
 	case left < notice:
@@ -161,8 +170,9 @@ func formatDuration(period time.Duration) string {
 	return "less than 2 minutes"
 }
 
-// checkCoverage adds a finding for the hosts that none of the certificates covers. The title names the certificates in the summary.
-func checkCoverage(r *Report, object, title string, leaves []*x509.Certificate, hosts []string, remedy string) {
+// checkCoverage adds a finding for the hosts that none of the certificates covers. The finding's summary begins with
+// certificateTitle, such as "its default certificate".
+func checkCoverage(r *Report, object, certificateTitle string, leaves []*x509.Certificate, hosts []string, remedy string) {
 	var missing []string
 	for _, host := range hosts {
 		coversHost := func(leaf *x509.Certificate) bool { return leaf.VerifyHostname(host) == nil }
@@ -179,7 +189,7 @@ func checkCoverage(r *Report, object, title string, leaves []*x509.Certificate, 
 	}
 	r.add(Finding{
 		Check: CertificateHostMismatch, Severity: Problem, Object: object,
-		Summary:  title + " does not cover " + nounAndNames("host", missing),
+		Summary:  certificateTitle + " does not cover " + nounAndNames("host", missing),
 		Evidence: []string{"it covers " + covered},
 		Remedy:   remedy,
 	})

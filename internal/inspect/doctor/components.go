@@ -13,6 +13,10 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file checks Berth's own programs: the operator and the speakers. It also checks two things on the nodes that can
+// get in their way: kube-proxy without strict ARP, and pods that use ports 80 and 443. A node record is what a node's
+// speaker has reported about the node.
+
 // operator returns the operator's Deployment, or nil if it does not exist.
 func (e *examination) operator() *appsv1.Deployment {
 	for _, deployment := range e.Deployments {
@@ -44,10 +48,11 @@ func (e *examination) checkSpeakers(r *Report) {
 	speakers := slices.DeleteFunc(slices.Clone(e.Pods), func(pod *corev1.Pod) bool {
 		return pod.Labels[children.LabelComponent] != "speaker"
 	})
-	hasNewSpeaker := map[string]bool{}
+	// A speaker whose pod has just been created is given time to start and to connect.
+	nodesWithNewSpeaker := map[string]bool{}
 	for _, pod := range speakers {
-		if e.isRecent(pod.CreationTimestamp, 2*settleTime) {
-			hasNewSpeaker[pod.Spec.NodeName] = true
+		if e.isRecent(pod.CreationTimestamp, 2*propagationTime) {
+			nodesWithNewSpeaker[pod.Spec.NodeName] = true
 		}
 	}
 
@@ -59,7 +64,7 @@ func (e *examination) checkSpeakers(r *Report) {
 		if !hasRecord || e.kubeletErrors[node] != nil {
 			continue
 		}
-		if !record.Reporting && !hasNewSpeaker[node] && pod.DeletionTimestamp == nil {
+		if !record.Reporting && !nodesWithNewSpeaker[node] && pod.DeletionTimestamp == nil {
 			disconnected.add(node, "pod %s on node %s is %s, and is not connected to the operator", pod.Name, node, pod.Status.Phase)
 		}
 	}
@@ -69,7 +74,7 @@ func (e *examination) checkSpeakers(r *Report) {
 
 	// A speaker that has just started, or a node whose address has changed, is expected to miss heartbeats.
 	stale := e.staleAddresses()
-	isExpected := func(node string) bool { return hasNewSpeaker[node] || stale[node] != nil }
+	isExpected := func(node string) bool { return nodesWithNewSpeaker[node] || stale[node] != nil }
 	for _, node := range sortedKeys(e.nodeRecords) {
 		for _, peer := range e.nodeRecords[node].SilentPeers {
 			peerIsUp := e.nodeRecords[peer].Reporting && e.kubeletErrors[peer] == nil
@@ -143,23 +148,26 @@ func (e *examination) heartbeatsFinding(evidence string) Finding {
 	}
 }
 
-// checkStrictARP reports kube-proxy in IPVS mode without strict ARP.
-// It trusts the kernel settings that the nodes report over kube-proxy's ConfigMap, which may not be what kube-proxy runs with.
+// checkStrictARP reports kube-proxy in IPVS mode without strict ARP. Every node then answers ARP for every virtual IP.
+// The kernel settings that the nodes report count for more than kube-proxy's ConfigMap, because kube-proxy may not be
+// running with that ConfigMap.
 func checkStrictARP(e *examination, r *Report) {
 	var evidence []string
-	reporting := 0
+	reportingNodes := 0
 	for _, node := range sortedKeys(e.nodeRecords) {
 		record := e.nodeRecords[node]
 		if !record.Reporting {
 			continue
 		}
-		reporting++
+		reportingNodes++
 		if record.IPVS && !record.StrictARP {
 			evidence = append(evidence, node+" has the interface kube-ipvs0, and net.ipv4.conf.all.arp_ignore is 0")
 		}
 	}
 	configLacksStrictARP := e.kubeProxy.Mode == "ipvs" && !e.kubeProxy.IPVS.StrictARP
-	tooFewReports := reporting == 0 || !e.isInstalled && reporting < len(e.Nodes)
+	// The ConfigMap alone is evidence only if the nodes cannot settle the question. That is so if no node reports, or if
+	// Berth is not installed, when at most the doctor's own machine has a record.
+	tooFewReports := reportingNodes == 0 || !e.isInstalled && reportingNodes < len(e.Nodes)
 	if configLacksStrictARP && (len(evidence) > 0 || tooFewReports) {
 		evidence = append(evidence, "ConfigMap kube-system/kube-proxy has mode: ipvs, and ipvs.strictARP is not true")
 	}
@@ -170,7 +178,7 @@ func checkStrictARP(e *examination, r *Report) {
 			Evidence: evidence,
 			Remedy:   "Set ipvs.strictARP: true in kube-proxy's configuration, and restart it.",
 		})
-	} else if reporting == 0 && e.kubeProxy.Mode == "" {
+	} else if reportingNodes == 0 && e.kubeProxy.Mode == "" {
 		r.addNotChecked("kube-proxy's mode: no speaker reports, and no ConfigMap kube-system/kube-proxy names it")
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
+// This file checks that each routed host resolves to its load balancer. probes.go has already made the lookups.
+
 // sampleName returns a name that can be looked up for a host. For *.example.com, that is berth-doctor.example.com.
 func sampleName(host string) string { return strings.Replace(host, "*", "berth-doctor", 1) }
 
@@ -41,6 +43,7 @@ func checkDNS(e *examination, r *Report) {
 		for _, claim := range served[host] {
 			wanted = append(wanted, claim.Stored.Status.Addresses...)
 		}
+		// If several claims serve the host, any of their addresses is right, and a finding goes to the first claim.
 		claim := served[host][0]
 		if wrongByClaim[claim] == nil {
 			wrongByClaim[claim] = facts{}

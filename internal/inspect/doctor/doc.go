@@ -8,4 +8,21 @@
 //   - checks.go lists the checks.
 //   - probes.go and probetargets.go send the probes. backends.go finds the Service ports that get traffic.
 //   - Most other files hold one group of checks, and begin with a function named checkSomething.
+//
+// Terms:
+//   - A check looks for one kind of trouble, and reports it as findings. What a check cannot decide is listed as "not
+//     checked".
+//   - The examination is everything that one run has read and probed. The checks get it as e, and the report as r.
+//   - A probe is a real connection or DNS lookup that tests one step of the path.
+//   - A node record is what a node's speaker has reported about that node's interfaces, routes, DNS servers and DHCP
+//     leases.
+//   - A translator is the operator's code that turns Ingresses or Gateway API objects into route tables.
+//   - A call is a connection that a team's object makes its proxies open, such as to an auth URL.
+//   - A total is a limit on all load balancers or proxies of one namespace together. It is an annotation on the
+//     Namespace.
+//   - A virtual host is one listener of a Gateway, as the route table has it.
+//   - A virtual IP is a load balancer's address. The doctor says so where "address" could mean a node's own IP.
+//
+// The doctor computes the plan itself. In the plan, the field Stored has an object as it was read from the cluster, and
+// the field Object has a LoadBalancer as the operator would write it.
 package doctor

@@ -60,10 +60,12 @@ func (e *examination) findWrongPort(b backend) (Finding, bool) {
 		finding.Evidence = append(finding.Evidence, "the pods declare no port")
 	}
 
+	// A targetPort that is a name can work only if a pod declares that name.
 	isUnknownName := target.Type == intstr.String && len(b.selectedPods) > 0 && !declaresTarget
 	switch {
 	case anyRefused || isUnknownName:
 		return finding, true
+	// The port works or is declared, or there is nothing to judge by: the pods declare no port, or none is ready.
 	case anyConnected || declaresTarget || len(declared) == 0 || len(b.endpoints) == 0:
 		return finding, false
 	}
@@ -82,7 +84,7 @@ func (e *examination) reportNoEndpoint(r *Report, b backend) {
 		Evidence: []string{fmt.Sprintf("no EndpointSlice has a ready address for port %d", b.port.Port)},
 		Remedy:   "Give it an EndpointSlice with a ready address, and with the same port names as the Service.",
 	}
-	isNew := e.isCluster && e.isRecent(b.service.CreationTimestamp, settleTime)
+	isNew := e.isCluster && e.isRecent(b.service.CreationTimestamp, propagationTime)
 	if e.isCluster && len(b.service.Spec.Selector) > 0 && len(b.selectedPods) == 0 {
 		finding.Evidence = append(finding.Evidence,
 			fmt.Sprintf("its selector %s matches no running pod", labels.Set(b.service.Spec.Selector)))

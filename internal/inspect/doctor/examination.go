@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	// settleTime is how long kube-proxy, the CNI and the feed may take to catch up with a change.
-	settleTime = 10 * time.Second
+	// propagationTime is how long kube-proxy, the CNI and the feed may take to catch up with a change. The doctor does
+	// not judge an object that changed more recently, because it would report a fault that is about to pass.
+	propagationTime = 10 * time.Second
 	// startupTime is how long a pod, a node or a load balancer may take to come up.
 	startupTime = time.Minute
 )
@@ -37,13 +38,14 @@ type examination struct {
 	// isInstalled is false for a cluster that does not have Berth yet.
 	isInstalled bool
 
-	// nodeRecords has what each node's speaker has reported about its network, by node name.
+	// nodeRecords has what each node's speaker has reported about the node's network, by node name.
 	nodeRecords map[string]nodes.Record
 	// nodeAnnotations has each node's annotations, which the snapshot drops, by node name.
 	nodeAnnotations map[string]map[string]string
 	// allPods has the pods of every namespace. The snapshot's Pods has only those of Berth's namespace.
-	allPods   []*corev1.Pod
-	policies  []networkingv1.NetworkPolicy
+	allPods  []*corev1.Pod
+	policies []networkingv1.NetworkPolicy
+	// monitors are the Prometheus Operator's ServiceMonitors and PodMonitors.
 	monitors  []monitor
 	kubeProxy kubeProxyConfig
 	// plannedPools are the ranges given with --pool.
@@ -90,16 +92,16 @@ func ExamineObjects(objects *snapshot.Snapshot, resolution resolve.Resolution, n
 	return report.finalize(nil).Findings
 }
 
-// isRecent reports whether a timestamp is set, and is less than the period ago.
+// isRecent reports whether a timestamp is set, and its age is less than the given period.
 func (e *examination) isRecent(timestamp metav1.Time, period time.Duration) bool {
 	return !timestamp.IsZero() && e.now.Sub(timestamp.Time) < period
 }
 
-// isStablyReady reports whether a pod has been ready for at least settleTime, and is not terminating.
+// isStablyReady reports whether a pod has been ready for at least propagationTime, and is not terminating.
 func (e *examination) isStablyReady(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
 		isReady := condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
-		return isReady && !e.isRecent(condition.LastTransitionTime, settleTime)
+		return isReady && !e.isRecent(condition.LastTransitionTime, propagationTime)
 	})
 }
 
@@ -112,7 +114,7 @@ func isNodeReady(node *corev1.Node) bool {
 // isJoiningOrLeaving reports whether a node is being deleted, or is so new that it may not work yet.
 func (e *examination) isJoiningOrLeaving(node *corev1.Node) bool {
 	isStarting := e.isRecent(node.CreationTimestamp, startupTime) && !isNodeReady(node)
-	return node.DeletionTimestamp != nil || isStarting || e.isRecent(node.CreationTimestamp, settleTime)
+	return node.DeletionTimestamp != nil || isStarting || e.isRecent(node.CreationTimestamp, propagationTime)
 }
 
 // proxiesOf lists a claim's proxy pods that are not terminating.

@@ -9,8 +9,12 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// checkExternalIPs reports each Service that has spec.externalIPs. A Service that can take a load balancer's traffic is a problem.
-// Any other such Service is a warning, because its team would need a grant to create it again.
+// kube-proxy forwards any IP in a Service's spec.externalIPs to that Service. So a team could use the field to take the
+// traffic of another team's load balancer.
+
+// checkExternalIPs reports each Service that has spec.externalIPs. A Service that lists a load balancer's address is a
+// problem. In a cluster, any other Service with external IPs is a warning, because its team would need a grant to create
+// it again.
 func checkExternalIPs(e *examination, r *Report) {
 	diverted := facts{}
 	for _, balancer := range e.Plan.Balancers {
@@ -49,7 +53,7 @@ func ownerTitle(balancer *plan.Balancer) string {
 	return "Service " + balancer.Services[0].Key().String()
 }
 
-// describeExternalIPs returns a line for each external IP of a Service, which names any pool that lists the address.
+// describeExternalIPs returns a line for each external IP of a Service. The line names any pool that lists the IP.
 func (e *examination) describeExternalIPs(service *corev1.Service) []string {
 	var lines []string
 	for _, address := range plan.ExternalIPs(service) {

@@ -17,8 +17,11 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// objectOf returns the object that a finding about a claim should name.
-// The plan makes up a claim for each Gateway that has its own load balancer, and a finding about such a claim names the Gateway.
+// This file checks Gateway API objects and the certificates of Gateways' listeners. A route table has each listener of a
+// Gateway as a virtual host.
+
+// objectOf returns the object that a finding about a claim should name, as KIND NAMESPACE/NAME. The plan makes up a claim
+// for each Gateway that has its own load balancer. A finding about a made-up claim names the Gateway.
 func objectOf(claim *plan.Claim) string {
 	owner := claim.Owner()
 	return objectref.Ref{Kind: owner.Kind, Namespace: owner.Namespace, Name: owner.Name}.String()
@@ -61,7 +64,7 @@ func checkGateways(e *examination, r *Report) {
 	}
 	for _, fault := range e.Gateways.Faults {
 		if fault.Reason == hosts.ReasonNotGranted {
-			continue // checkHostOwners reports this fault, with the grant.
+			continue // checkHostOwners reports this fault, with the host grant that would fix it.
 		}
 		if e.isRouteLimitFault(fault) {
 			continue // checkRouteLimits reports this fault, with the limit that is needed.
@@ -72,6 +75,7 @@ func checkGateways(e *examination, r *Report) {
 			finding.Check = ClassNotReady
 		case kind == objectref.Gateway || kind == objectref.ListenerSet:
 			finding.Check = GatewayNotReady
+		// A fault that does not close its route is only a warning.
 		case !fault.Closes:
 			finding.Severity = Warning
 		}
@@ -110,7 +114,7 @@ func checkListenerCertificates(e *examination, r *Report) {
 				continue
 			}
 			// Routes often inherit a wildcard from their listener, though clients use only the few names that the certificate lists.
-			// So a wildcard counts as covered if a certificate has any name under it.
+			// So a wildcard counts as covered if a certificate has any name under the wildcard.
 			hosts := slices.DeleteFunc(routed[key], func(host string) bool {
 				isUnderHost := func(name string) bool { return routing.HostCovers(host, name) }
 				return strings.HasPrefix(host, "*") && slices.ContainsFunc(dnsNamesOf(leaves), isUnderHost)

@@ -10,6 +10,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// On a shared claim, each host belongs to the first namespace that routes it. Another namespace may route the host only
+// with a host grant in the claim's class. This file reports what is refused for lack of that grant. A use of a host is
+// one object's route or certificate for the host.
+
 // checkHostOwners reports the routes and certificates that are not served because their host belongs to another namespace.
 // Each remedy includes the grant that would allow the host.
 func checkHostOwners(e *examination, r *Report) {
@@ -28,8 +32,8 @@ func checkHostOwners(e *examination, r *Report) {
 	}
 }
 
-// refusedHostFinding describes one refused use of a host. The ownedHost is the other namespace's host that conflicts with the use.
-// It differs from the host of the use when either of them is a wildcard.
+// refusedHostFinding describes one refused use of a host. The parameter ownedHost is the other namespace's host that
+// causes the refusal. It can differ from use.Host if either of the two is a wildcard.
 func refusedHostFinding(claim *plan.Claim, use hosts.Use, ownedHost string, owner hosts.Entry) Finding {
 	finding := Finding{
 		Check: HostNotGranted, Severity: Problem, Object: use.Object.String(),
@@ -48,6 +52,8 @@ func refusedHostFinding(claim *plan.Claim, use hosts.Use, ownedHost string, owne
 	case use.Host == hosts.Any:
 		finding.Summary = "it is not served, since it names no host"
 		finding.Remedy = "Give it hostnames. "
+	// A Gateway's route asks for the very host that an Ingress has. The two cannot share a host, so the remedy warns that
+	// a grant would take all requests from the Ingress.
 	case use.Gateway && owner.Ingress && ownedHost == use.Host:
 		finding.Remedy = fmt.Sprintf("Use another host, or have namespace %s move its paths to an HTTPRoute and delete its Ingress. "+
 			"The grant below gives this route the WHOLE host: namespace %[1]s's Ingresses then get none of its requests. ", owner.Namespace)
@@ -64,15 +70,15 @@ func checkTLSHosts(e *examination, r *Report, claim *plan.Claim, owners *hosts.O
 		if e.Routes.Bindings[keyOf(each)] != claim.Key() {
 			continue
 		}
-		hasSecret := map[string]bool{}
+		hostsWithSecret := map[string]bool{}
 		for _, entry := range each.Spec.TLS {
 			for _, host := range entry.Hosts {
 				if entry.SecretName != "" {
-					hasSecret[host] = true
+					hostsWithSecret[host] = true
 				}
 			}
 		}
-		for _, host := range sortedKeys(hasSecret) {
+		for _, host := range sortedKeys(hostsWithSecret) {
 			key := hosts.Key{Namespace: each.Namespace, Host: host}
 			alreadyReported := len(owners.RefusedUses(key)) > 0
 			if owners.Allows(key) || alreadyReported {
@@ -106,7 +112,8 @@ func checkTLSHosts(e *examination, r *Report, claim *plan.Claim, owners *hosts.O
 // hostsWithDefaultCertificate lists the hosts of Ingresses that are served with the default certificate.
 // The lists are sorted, and the key of each is the wildcard that covers its hosts.
 func hostsWithDefaultCertificate(table *routing.Table) map[string][]string {
-	// A host that is assigned the default certificate has the value false. Its entry overrides that of its wildcard.
+	// A host that the default certificate lists has the value false. That entry wins over the entry of the wildcard over
+	// the host.
 	hasOwnCertificate := map[string]bool{}
 	for name, certificate := range table.Certificates {
 		for _, host := range certificate.Hosts {
@@ -115,6 +122,7 @@ func hostsWithDefaultCertificate(table *routing.Table) map[string][]string {
 	}
 	routed := map[string]bool{}
 	for _, route := range table.Routes {
+		// Only the routes of Ingresses count. For TLS passthrough, the proxy shows no certificate.
 		if route.VirtualHost == "" && route.Path.Type != routing.PathPassthrough {
 			routed[route.Host] = true
 		}

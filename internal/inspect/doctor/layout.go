@@ -11,6 +11,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
+// This file is `berth doctor --plan`. It needs no cluster: it compares the ranges given on the command line, and proposes
+// free ranges in place of those that overlap.
+
 // Layout is the address ranges of a planned cluster, as given to `berth doctor --plan`.
 type Layout struct {
 	LANs, Services, Pods []netip.Prefix
@@ -60,14 +63,14 @@ func Advise(layout Layout) Advice {
 
 	allGiven := slices.Concat(lans, services, pods, servers, pools)
 	for i, cidr := range layout.Services {
-		others := slices.Concat(lans, servers, pods, services[:i])
-		a.checkOverlap(ServiceCIDROverlap, "service-cidr", cidr.String(), services[i], others, func() (AddressRange, bool) {
+		otherRanges := slices.Concat(lans, servers, pods, services[:i])
+		a.checkOverlap(ServiceCIDROverlap, "service-cidr", cidr.String(), services[i], otherRanges, func() (AddressRange, bool) {
 			return findFreePrefix(cidr, slices.Concat(allGiven, a.proposed))
 		})
 	}
 	for i, cidr := range layout.Pods {
-		others := slices.Concat(lans, servers, pods[:i])
-		a.checkOverlap(PodCIDROverlap, "pod-cidr", cidr.String(), pods[i], others, func() (AddressRange, bool) {
+		otherRanges := slices.Concat(lans, servers, pods[:i])
+		a.checkOverlap(PodCIDROverlap, "pod-cidr", cidr.String(), pods[i], otherRanges, func() (AddressRange, bool) {
 			return findFreePrefix(cidr, slices.Concat(allGiven, a.proposed))
 		})
 	}
@@ -105,19 +108,19 @@ type adviser struct {
 	proposed []AddressRange
 }
 
-// checkOverlap adds a finding if the checked range overlaps any of the others, and then proposes the range that findFree returns.
-// The flag and the given value are the command-line argument that the checked range came from.
+// checkOverlap adds a finding if checkedRange overlaps any of otherRanges, and then proposes the range that findFree
+// returns. The user gave checkedRange on the command line, as --flag flagValue.
 func (a *adviser) checkOverlap(
-	check, flag, given string, checked AddressRange, others []AddressRange, findFree func() (AddressRange, bool),
+	check, flag, flagValue string, checkedRange AddressRange, otherRanges []AddressRange, findFree func() (AddressRange, bool),
 ) {
 	finding := Finding{
-		Check: check, Severity: Problem, Object: "--" + flag + " " + given,
+		Check: check, Severity: Problem, Object: "--" + flag + " " + flagValue,
 		Remedy: "No range of that size is free; choose a smaller one.",
 	}
 	var overlapped []string
-	for _, other := range others {
-		if checked.Range.Overlaps(other.Range) {
-			shared, _ := ipam.Split(ipam.SetOf(checked.Range), ipam.SetOf(other.Range))
+	for _, other := range otherRanges {
+		if checkedRange.Range.Overlaps(other.Range) {
+			shared, _ := ipam.Split(ipam.SetOf(checkedRange.Range), ipam.SetOf(other.Range))
 			overlapped = append(overlapped, other.Text)
 			finding.Evidence = append(finding.Evidence, fmt.Sprintf("it shares %s with %s", ipam.Format(shared), other.Text))
 		}
@@ -125,10 +128,10 @@ func (a *adviser) checkOverlap(
 	if len(overlapped) == 0 {
 		return
 	}
-	finding.Summary = checked.Text + " overlaps " + shortList(overlapped)
+	finding.Summary = checkedRange.Text + " overlaps " + shortList(overlapped)
 	if free, found := findFree(); found {
 		a.proposed = append(a.proposed, free)
-		a.proposals = append(a.proposals, Proposal{Flag: flag, Given: given, Use: free.Text})
+		a.proposals = append(a.proposals, Proposal{Flag: flag, Given: flagValue, Use: free.Text})
 		finding.Remedy = fmt.Sprintf("Use --%s %s.", flag, free.Text)
 		if check == PoolOverlap {
 			finding.Remedy += " Check that no machine has those addresses, and that DHCP does not give them out."
@@ -137,7 +140,8 @@ func (a *adviser) checkOverlap(
 	a.report.add(finding)
 }
 
-// notMoved returns the labelled ranges of those CIDRs of a flag that have no proposal. The two slices are in the same order.
+// notMoved returns the ranges of a flag's CIDRs for which no other range was proposed. labelled[i] must be the range of
+// cidrs[i].
 func (a *adviser) notMoved(flag string, cidrs []netip.Prefix, labelled []AddressRange) (kept []AddressRange) {
 	for i, cidr := range cidrs {
 		movesCIDR := func(proposal Proposal) bool { return proposal.Flag == flag && proposal.Given == cidr.String() }
@@ -148,7 +152,7 @@ func (a *adviser) notMoved(flag string, cidrs []netip.Prefix, labelled []Address
 	return kept
 }
 
-// freeAddresses returns the addresses of the ranges that are neither taken nor avoided.
+// freeAddresses returns the addresses in the first list of ranges, less the addresses in the other two lists.
 func freeAddresses(ranges []netip.Prefix, taken []AddressRange, avoided []netip.Prefix) *netipx.IPSet {
 	var builder netipx.IPSetBuilder
 	for _, each := range ranges {
@@ -197,6 +201,7 @@ func findFreePool(original netipx.IPRange, lans []netip.Prefix, taken []AddressR
 		searched = privateRanges()
 		avoided = commonDefaults()
 	}
+	// An IPv6 range can have more addresses than an int64 can count.
 	toInt := func(address netip.Addr) *big.Int { return new(big.Int).SetBytes(address.AsSlice()) }
 	width := new(big.Int).Sub(toInt(original.To()), toInt(original.From()))
 	for _, free := range slices.Backward(freeAddresses(searched, taken, avoided).Ranges()) {

@@ -15,6 +15,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
+// This file reads the Prometheus Operator's monitors, and works out which ports they scrape. scrapers.go has the check
+// that uses them.
+
 // monitor is a ServiceMonitor or PodMonitor of the Prometheus Operator. It has only the fields that the doctor reads.
 type monitor struct {
 	Kind     string            `json:"kind"`

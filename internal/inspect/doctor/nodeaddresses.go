@@ -13,6 +13,12 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file checks the nodes' own IP addresses, and not the addresses of load balancers. An address is stale if a node no
+// longer has it, but a Node object, an annotation or a route still names it.
+//
+// The checks read the node records, which have what each speaker reports about its node. In a record, Registered lists
+// the IPs in the Node's status now, and Former lists them as they were before the node last lost one.
+
 const (
 	providedNodeIP      = "alpha.kubernetes.io/provided-node-ip"
 	flannelPrefix       = "flannel.alpha.coreos.com/"
@@ -37,6 +43,7 @@ func checkNodeAddresses(e *examination, r *Report) {
 		}
 	}
 	stale := e.staleAddresses()
+	// For a node that has a lease and has also changed its address, the evidence names DHCP as the cause.
 	for node := range leased {
 		for _, found := range []facts{stale, changed} {
 			if found[node] != nil {
@@ -65,6 +72,7 @@ func (e *examination) leasedNodeAddresses(node *corev1.Node) []netip.Addr {
 	}
 	record := e.nodeRecords[node.Name]
 	internal := internalIPs(node)
+	// The node has moved if none of its interfaces has one of its IPv4 InternalIPs.
 	hasMoved := !slices.ContainsFunc(internal, func(ip netip.Addr) bool { return ip.Is4() && record.HasAddress(ip) })
 	var leased []netip.Addr
 	for _, address := range record.Leased {
@@ -127,10 +135,12 @@ func (e *examination) findStaleRoutes(node *corev1.Node, podRanges []netip.Prefi
 		for _, route := range peerRecord.Routes {
 			viaFormerAddress := slices.Contains(former, route.Via) && anyContains(podRanges, route.To.Addr())
 			leadsToPods := slices.Contains(podCIDRs, route.To) || viaFormerAddress
+			// A next hop inside the pod CIDR belongs to an overlay, and was never a node's own address.
 			viaMachine := route.Via.IsGlobalUnicast() && !anyContains(podRanges, route.Via)
 			if !leadsToPods || !viaMachine {
 				continue
 			}
+			// A route through the peer's default gateway is not stale, because its next hop is a router and not the node.
 			viaDefaultGateway := slices.ContainsFunc(peerRecord.Routes, func(each speakerapi.Route) bool {
 				return each.To.Bits() == 0 && each.Via == route.Via
 			})
@@ -141,7 +151,8 @@ func (e *examination) findStaleRoutes(node *corev1.Node, podRanges []netip.Prefi
 	}
 }
 
-// hasLostAddress reports whether an address that is said to be a node's no longer is.
+// hasLostAddress reports whether a node no longer has an address. The caller has found the address in an annotation or a
+// route that is meant to lead to the node.
 func (e *examination) hasLostAddress(node *corev1.Node, address netip.Addr) bool {
 	record := e.nodeRecords[node.Name]
 	registered := plan.NodeIPs(node)

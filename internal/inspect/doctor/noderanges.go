@@ -12,6 +12,9 @@ import (
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
 )
 
+// This file collects the IP ranges that the nodes depend on, from what their speakers report. ranges.go compares those
+// ranges with the pools and the cluster's CIDRs. A gateway here is a router, and a route is a kernel route.
+
 // rangeKind is what a node uses a range of addresses for. Its value appears in the summaries of findings.
 type rangeKind string
 
@@ -61,16 +64,17 @@ func (n *nodeRanges) describe(used nodeRange) string {
 // It leaves out what the CNI, kube-proxy and Berth set up, because those are meant to be inside the cluster's ranges.
 func (e *examination) findNodeRanges() *nodeRanges {
 	podRanges, serviceRanges := e.podRanges(), e.serviceRanges()
-	isClusterDNS := map[string]bool{}
+	// A Service with port 53 is taken to be the cluster's DNS, which a node may use as its own DNS server.
+	clusterDNSIPs := map[string]bool{}
 	for _, service := range e.Services {
 		for _, ip := range service.Spec.ClusterIPs {
-			isClusterDNS[ip] = slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.Port == 53 })
+			clusterDNSIPs[ip] = slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.Port == 53 })
 		}
 	}
-	isNodeIP := map[netip.Addr]bool{}
+	nodeIPs := map[netip.Addr]bool{}
 	for _, node := range e.Nodes {
 		for _, ip := range slices.Concat(plan.NodeIPs(node), e.nodeRecords[node.Name].Former) {
-			isNodeIP[ip] = true
+			nodeIPs[ip] = true
 		}
 	}
 
@@ -95,8 +99,10 @@ func (e *examination) findNodeRanges() *nodeRanges {
 			found.addAddress(node.Name, kindNodeAddress, "the address", ip)
 		}
 		for _, route := range record.Routes {
+			// Skip the routes that the cluster has set up. A route to pods goes through another node, or through an
+			// overlay, whose next hop is a pod IP on none of this node's subnets.
 			viaOverlay := anyContains(podRanges, route.Via) && !anyContains(connectedSubnets, route.Via)
-			leadsToPods := anyContains(podRanges, route.To.Addr()) && (isNodeIP[route.Via] || viaOverlay)
+			leadsToPods := anyContains(podRanges, route.To.Addr()) && (nodeIPs[route.Via] || viaOverlay)
 			isClusterRange := slices.Contains(podRanges, route.To) || slices.Contains(serviceRanges, route.To)
 			if leadsToPods || isClusterRange || isClusterInterface(route.Interface) {
 				continue
@@ -114,7 +120,7 @@ func (e *examination) findNodeRanges() *nodeRanges {
 			}
 		}
 		for _, server := range record.DNS {
-			if server.IsGlobalUnicast() && !isClusterDNS[server.String()] && !e.isVirtualIP(server) {
+			if server.IsGlobalUnicast() && !clusterDNSIPs[server.String()] && !e.isVirtualIP(server) {
 				found.addAddress(node.Name, kindDNSServer, "the DNS server", server)
 			}
 		}

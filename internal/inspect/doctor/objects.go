@@ -16,6 +16,10 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
+// This file reports the pools, classes, claims, Gateways and Services that are not ready. It has two sources. The
+// doctor's own plan finds faults in the specs. The conditions that the operator has stored tell of faults at run time,
+// such as a proxy that cannot start.
+
 // checkObjects reports the faults of pools, classes, claims and Services. The faults come from the plan and from the objects' status.
 func checkObjects(e *examination, r *Report) {
 	for _, pool := range e.Plan.Pools {
@@ -40,7 +44,7 @@ func checkObjects(e *examination, r *Report) {
 	}
 	for _, claim := range e.Plan.Claims {
 		owner := claimOwner(claim)
-		// checkQuotas reports a claim that is over a limit, with the grant.
+		// A claim that is over a limit is left to checkQuotas, whose remedy has the command that raises the limit.
 		if len(claim.Excess.Causes) == 0 {
 			e.checkReadiness(r, owner)
 		}
@@ -58,7 +62,7 @@ func checkObjects(e *examination, r *Report) {
 
 // balancerOwner is a claim, a Gateway or a Service, in the form that checkReadiness needs.
 type balancerOwner struct {
-	// check and object are for the finding, if the owner is not ready.
+	// check and object become the Check and Object of the finding, if the owner is not ready.
 	check, object string
 	created       metav1.Time
 	// claim is nil for a Service.
@@ -105,6 +109,8 @@ func (e *examination) checkReadiness(r *Report, owner balancerOwner) {
 	check, object := owner.check, owner.object
 	// In a cluster, a fault that should pass by itself is judged below, by how long the Ready condition has been false.
 	if planned := owner.planFault; planned != nil && (!planned.Waiting || !e.isCluster) {
+		// Services may be refused a shared address for several causes. Only the fault for a port that both use has a
+		// Part, which names that port.
 		if planned.Reason == plan.ReasonSharingRefused && planned.Part != "" {
 			check = PortClash
 		}
@@ -127,6 +133,7 @@ func (e *examination) checkReadiness(r *Report, owner balancerOwner) {
 		r.add(notReadyFinding(ForeignMachine, object, faultIn(ready)))
 	case ready.Reason == children.ReasonPortTaken:
 		r.add(notReadyFinding(PortClash, object, faultIn(ready)))
+	// Waiting will not help if the owner is stalled, if it was serving earlier, or if it has had time to start.
 	case meta.IsStatusConditionTrue(owner.conditions, berthv1.ConditionStalled),
 		hasStoppedServing(owner, ready),
 		!e.isRecent(ready.LastTransitionTime, startupTime):
@@ -147,7 +154,8 @@ func (e *examination) explainUnschedulableProxies(finding *Finding, claim *plan.
 	if len(failure.messages) == 0 {
 		return
 	}
-	// The rest of the condition repeats part of the scheduler's message. On the host network, it describes other nodes too.
+	// Keep only the condition's cause as evidence, because the condition's remedy is replaced below. For proxies on the
+	// host network the whole message stays, which describes each node that does not serve.
 	if !proxies[0].Spec.HostNetwork {
 		finding.Evidence = []string{faultIn(ready).Cause}
 	}
@@ -246,16 +254,17 @@ func hasStoppedServing(owner balancerOwner, ready *metav1.Condition) bool {
 		return false
 	}
 	turnedFalseAfter := func(created metav1.Time) bool {
-		return !created.IsZero() && ready.LastTransitionTime.Sub(created.Time) > settleTime
+		return !created.IsZero() && ready.LastTransitionTime.Sub(created.Time) > propagationTime
 	}
 	// Either object may be the newer. A retained LoadBalancer is older than its claim, and a Service can be older than its LoadBalancer.
 	return turnedFalseAfter(owner.created) && turnedFalseAfter(owner.balancer.Stored.CreationTimestamp)
 }
 
-// isStandbyStarting reports whether HighlyAvailable turned false so recently that a second node may still become eligible by itself.
-// The claim is nil for a Service.
+// isStandbyStarting reports whether HighlyAvailable turned false so recently that a second node may still become eligible
+// by itself. Every load balancer gets propagationTime. A claim gets the longer startupTime while one of its proxies is
+// starting and has not failed. The claim is nil for a Service.
 func (e *examination) isStandbyStarting(highlyAvailable *metav1.Condition, claim *plan.Claim) bool {
-	if e.isRecent(highlyAvailable.LastTransitionTime, settleTime) {
+	if e.isRecent(highlyAvailable.LastTransitionTime, propagationTime) {
 		return true
 	}
 	if claim == nil || !e.isRecent(highlyAvailable.LastTransitionTime, startupTime) {
@@ -270,7 +279,8 @@ func (e *examination) isStandbyStarting(highlyAvailable *metav1.Condition, claim
 // checkTakenPorts reports each node that cannot serve a claim because one of the claim's ports is taken there.
 func (e *examination) checkTakenPorts(r *Report, object string, claim *plan.Claim) {
 	ready := meta.FindStatusCondition(claim.Stored.Status.Conditions, berthv1.ConditionReady)
-	// If no node serves, checkReadiness has reported the Ready condition, which describes the first few nodes.
+	// If no node serves, checkReadiness has already reported the Ready condition. That condition quotes the messages of
+	// the first MaxNodesNamed entries of Status.Nodes, so those messages are not repeated as evidence.
 	readyIsReported := e.isCluster && ready != nil && ready.Reason == children.ReasonPortTaken
 	for i, node := range claim.Stored.Status.Nodes {
 		if node.Reason != children.ReasonPortTaken {

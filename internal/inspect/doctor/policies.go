@@ -16,6 +16,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/children"
 )
 
+// This file evaluates NetworkPolicies for the connections from proxies to endpoints. "Ingress" here is the direction of a
+// policy, and not the kind Ingress.
+
 // checkPolicies reports the NetworkPolicies that keep proxies from their backends. Each remedy is a policy that lets them through.
 // The check reads only the policy objects, so it does not know whether the CNI enforces them.
 func checkPolicies(e *examination, r *Report) {
@@ -40,15 +43,15 @@ func (e *examination) checkBackendPolicies(r *Report, b backend, direction netwo
 		if len(children.IPs(proxy)) == 0 {
 			continue
 		}
-		for _, to := range b.endpoints {
-			policies := e.blockingPolicies(proxy, to, b.protocol(), direction)
+		for _, target := range b.endpoints {
+			policies := e.blockingPolicies(proxy, target, b.protocol(), direction)
 			if len(policies) == 0 {
 				continue
 			}
 			blockedProxies = append(blockedProxies, proxy)
-			blockedEndpoints = append(blockedEndpoints, to)
+			blockedEndpoints = append(blockedEndpoints, target)
 			evidence = append(evidence, fmt.Sprintf("no %s rule of NetworkPolicy %s lets the proxies reach pod %s on %s port %d",
-				directionName, shortList(policies), to.pod.Name, b.protocol(), to.address.Port()))
+				directionName, shortList(policies), target.pod.Name, b.protocol(), target.address.Port()))
 		}
 	}
 	if len(evidence) == 0 {
@@ -64,9 +67,9 @@ func (e *examination) checkBackendPolicies(r *Report, b backend, direction netwo
 }
 
 // isBlockedByPolicy reports whether an ingress or egress policy forbids a proxy's connection to an endpoint.
-func (e *examination) isBlockedByPolicy(proxy *corev1.Pod, to endpoint, protocol corev1.Protocol) bool {
-	return len(e.blockingPolicies(proxy, to, protocol, networkingv1.PolicyTypeIngress)) > 0 ||
-		len(e.blockingPolicies(proxy, to, protocol, networkingv1.PolicyTypeEgress)) > 0
+func (e *examination) isBlockedByPolicy(proxy *corev1.Pod, target endpoint, protocol corev1.Protocol) bool {
+	return len(e.blockingPolicies(proxy, target, protocol, networkingv1.PolicyTypeIngress)) > 0 ||
+		len(e.blockingPolicies(proxy, target, protocol, networkingv1.PolicyTypeEgress)) > 0
 }
 
 // policiesSelecting lists the policies that apply to a pod in one direction. No policy applies to a pod on the host network.
@@ -88,22 +91,22 @@ func (e *examination) policiesSelecting(pod *corev1.Pod, direction networkingv1.
 // blockingPolicies names the policies of one direction that together forbid a proxy's connection to an endpoint.
 // Policies add up, so the result is empty if any one of them allows the connection.
 func (e *examination) blockingPolicies(
-	proxy *corev1.Pod, to endpoint, protocol corev1.Protocol, direction networkingv1.PolicyType,
+	proxy *corev1.Pod, target endpoint, protocol corev1.Protocol, direction networkingv1.PolicyType,
 ) []string {
-	if to.pod == nil {
+	if target.pod == nil {
 		return nil
 	}
-	if proxy.Spec.HostNetwork && proxy.Spec.NodeName == to.pod.Spec.NodeName {
+	if proxy.Spec.HostNetwork && proxy.Spec.NodeName == target.pod.Spec.NodeName {
 		return nil // A node can always reach its own pods.
 	}
-	selected, peer := to.pod, proxy
+	selected, peer := target.pod, proxy
 	if direction == networkingv1.PolicyTypeEgress {
-		selected, peer = proxy, to.pod
+		selected, peer = proxy, target.pod
 	}
 	var names []string
 	for _, policy := range e.policiesSelecting(selected, direction) {
 		matchesPeer := func(each networkingv1.NetworkPolicyPeer) bool { return e.peerMatches(each, policy.Namespace, peer) }
-		matchesPort := func(each networkingv1.NetworkPolicyPort) bool { return portMatches(each, to, protocol) }
+		matchesPort := func(each networkingv1.NetworkPolicyPort) bool { return portMatches(each, target, protocol) }
 		for _, rule := range rulesOf(policy, direction) {
 			allowsPeer := len(rule.peers) == 0 || slices.ContainsFunc(rule.peers, matchesPeer)
 			allowsPort := len(rule.ports) == 0 || slices.ContainsFunc(rule.ports, matchesPort)
@@ -151,16 +154,16 @@ func (e *examination) peerMatches(peer networkingv1.NetworkPolicyPeer, policyNam
 }
 
 // portMatches reports whether a port or port range in a policy's rule includes an endpoint's port.
-func portMatches(port networkingv1.NetworkPolicyPort, to endpoint, protocol corev1.Protocol) bool {
+func portMatches(port networkingv1.NetworkPolicyPort, target endpoint, protocol corev1.Protocol) bool {
 	if ptr.Deref(port.Protocol, corev1.ProtocolTCP) != protocol {
 		return false
 	}
 	if port.Port == nil {
 		return true
 	}
-	first := resolvePort(to.pod, *port.Port, protocol)
+	first := resolvePort(target.pod, *port.Port, protocol)
 	last := ptr.Deref(port.EndPort, first)
-	number := int32(to.address.Port())
+	number := int32(target.address.Port())
 	return first <= number && number <= last
 }
 
@@ -187,9 +190,9 @@ func (e *examination) allowingPolicyYAML(b backend, direction networkingv1.Polic
 	}
 	backendGroup := podGroup{namespace: b.service.Namespace, labels: b.service.Spec.Selector}
 	var portLines []string
-	for _, to := range blocked {
-		backendGroup.pods = append(backendGroup.pods, to.pod)
-		portLines = append(portLines, fmt.Sprintf("        - {protocol: %s, port: %d}", b.protocol(), to.address.Port()))
+	for _, target := range blocked {
+		backendGroup.pods = append(backendGroup.pods, target.pod)
+		portLines = append(portLines, fmt.Sprintf("        - {protocol: %s, port: %d}", b.protocol(), target.address.Port()))
 	}
 
 	// The policy selects one group, and its rule allows the other group.

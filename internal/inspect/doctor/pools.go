@@ -6,8 +6,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// checkAddressesInUse reports each load balancer whose address is reserved by its network, or is no longer in any pool.
-// It reads the plan and not the status, so it also works when the operator is of an earlier release.
+// checkAddressesInUse reports each load balancer whose address is no longer in any pool, or is one that its network
+// reserves, such as the broadcast address. It reads the plan and not the status, so it also works when the operator is of
+// an earlier release.
 func checkAddressesInUse(e *examination, r *Report) {
 	for _, balancer := range e.Plan.Balancers {
 		for _, object := range ownersOf(balancer) {

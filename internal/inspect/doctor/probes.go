@@ -13,6 +13,10 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
+// This file sends the probes: real connections and DNS lookups that test the path. The API server connects to kubelets
+// and pods, proxies connect to their endpoints, and this machine looks up hosts. probetargets.go chooses what to probe.
+// The checks read the results later, from the examination.
+
 // These constants limit the probes. All probes run at once, so any number of dead nodes costs only one timeout.
 const (
 	maxNodes   = 50
@@ -43,8 +47,8 @@ type probeBatch struct {
 	notTried facts
 }
 
-// start runs a probe in the background. Later, wait calls handle with the probe's error.
-// If the probe could not be sent at all, wait records that under the probe's kind and does not call handle.
+// start runs a probe in the background. Later, the method wait passes the probe's error to the function handle. If the
+// probe could not be sent at all, wait records the error under the probe's kind instead.
 func (b *probeBatch) start(kind string, run func() error, handle func(error)) {
 	var err error
 	b.running.Go(func() { err = run() })

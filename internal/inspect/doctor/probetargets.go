@@ -17,6 +17,8 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
+// This file chooses the nodes, pods, proxies and endpoints that probes.go tests. In a large cluster it takes a sample.
+
 // chooseNodesToProbe samples at most maxNodes nodes. Half of the places are reserved for nodes that are not ready.
 func (e *examination) chooseNodesToProbe(r *Report) []*corev1.Node {
 	var ready, notReady []*corev1.Node
@@ -42,7 +44,7 @@ type podTarget struct {
 	path string
 }
 
-// probe sends the pod's HTTP probe. If the pod has none, it connects to the discard port, where a refusal proves that packets arrive.
+// probe sends the pod's HTTP probe. If the pod has none, it connects to the discard port (9), where a refusal proves that packets arrive.
 func (t podTarget) probe(ctx context.Context, prober *probe.Prober) error {
 	if t.port == 0 {
 		return prober.PodWithoutProbe(ctx, t.pod)
@@ -55,6 +57,8 @@ func (e *examination) choosePodTargets() map[string]podTarget {
 	targets := map[string]podTarget{}
 	for _, pod := range slices.Concat(e.Pods, e.allPods) {
 		chosen, hasChosen := targets[pod.Spec.NodeName]
+		// Skip the pod if its node already has a target with an HTTP probe, or if the pod cannot test the pod network
+		// now.
 		if chosen.port != 0 || pod.Spec.HostNetwork || !e.isStablyReady(pod) {
 			continue
 		}
@@ -65,6 +69,8 @@ func (e *examination) choosePodTargets() map[string]podTarget {
 		usesDiscardPort := slices.ContainsFunc(containerPorts(pod), func(port corev1.ContainerPort) bool {
 			return port.ContainerPort == probe.DiscardPort
 		})
+		// A pod with no HTTP probe is tested on the discard port, so it must not use that port itself. It is taken only
+		// if the node has no target yet.
 		if target.port != 0 || !hasChosen && !usesDiscardPort {
 			targets[pod.Spec.NodeName] = target
 		}
@@ -103,7 +109,7 @@ func (e *examination) reportNodesWithoutTarget(r *Report, probedNodes []string, 
 		if e.isStablyReady(pod) {
 			reasonByNode[node] = "each ready pod there is behind a NetworkPolicy, or uses the port that the probe needs"
 		} else if reasonByNode[node] == "" {
-			reasonByNode[node] = "no pod there has been ready for " + settleTime.String()
+			reasonByNode[node] = "no pod there has been ready for " + propagationTime.String()
 		}
 	}
 	nodesByReason := map[string][]string{}
@@ -140,7 +146,7 @@ func (e *examination) chooseProxyProbes(r *Report) []proxyProbe {
 			}
 		}
 		if !hasProxy {
-			r.addNotChecked("connections to endpoints of %s: it has no proxy that has been ready for %s", e.claimTitle(claim), settleTime)
+			r.addNotChecked("connections to endpoints of %s: it has no proxy that has been ready for %s", e.claimTitle(claim), propagationTime)
 		}
 	}
 	return sample(probes, maxProxies, "proxies", r)

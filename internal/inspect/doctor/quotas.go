@@ -12,8 +12,13 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// checkQuotas reports the claims and namespaces that are over a limit. Each remedy includes the grant that would raise the limit.
-// It reads the plan and not the status, so it gives the same answer before an upgrade as after.
+// This file reports what is over the limits on load balancers and proxies. Three things set such limits: a claim's class,
+// the namespace's ResourceQuotas, and the namespace's totals. A total is an annotation on the Namespace, such as
+// berth.dev/max-proxies, that limits all the namespace's load balancers together. routelimits.go has the limits on
+// routes.
+
+// checkQuotas reports the claims and namespaces that are over a limit. Each remedy includes the command that raises the
+// limit. It reads the plan and not the status, so it gives the same answer before an upgrade as after.
 func checkQuotas(e *examination, r *Report) {
 	for _, claim := range e.Plan.Claims {
 		if len(claim.Excess.Causes) > 0 {
@@ -93,7 +98,8 @@ func (e *examination) classPatchCommand(name string) string {
 		}
 	}
 	encoded, _ := json.Marshal(patch) // API types always encode.
-	// A tenant wrote the tolerations, and an admin will paste the command into a shell. So no quote may end the quoted argument.
+	// A tenant wrote the tolerations, and an admin will paste the command into a shell. A single quote would end the
+	// quoted argument and let the tenant's text run as a command, so it is written as a JSON escape.
 	quoted := strings.ReplaceAll(string(encoded), "'", `\u0027`)
 	return fmt.Sprintf(`kubectl patch loadbalancerclass %s --type merge --patch '{"spec":%s}'`, name, quoted)
 }
@@ -102,8 +108,9 @@ func ownLimitsCommand(class string) string {
 	return fmt.Sprintf("kubectl annotate --overwrite loadbalancerclass %s %s=true", class, berthv1.AnnotationOwnLimits)
 }
 
-// checkSharedLimits warns that a shipped class inherits lower limits from the class builtin. It warns only where that may be a surprise:
-// if the class is the default class, or if the proxies of one of its claims are about to change.
+// checkSharedLimits warns that the class nginx or traefik inherits a limit that an admin has lowered in the class
+// builtin. It warns only where that may be a surprise: if the class is the default class, or if the proxies of one of its
+// claims are about to change.
 func (e *examination) checkSharedLimits(r *Report, class *berthv1.LoadBalancerClass) {
 	shared, lowered := plan.WithSharedLimits(class, e.Classes)
 	if !lowered || !e.isCluster {

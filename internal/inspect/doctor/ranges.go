@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
+// This file finds overlaps among the Service CIDR, the pod CIDR, the pools, and the ranges that the nodes depend on.
+// noderanges.go collects the nodes' ranges. A route here is a kernel route, and a gateway is a router.
+
 // AddressRange is a range of IP addresses, with the text that names the range in a message.
 type AddressRange struct {
 	Text  string
@@ -111,6 +114,7 @@ func findCIDROverlaps(noun string, cidrs []netip.Prefix, used *nodeRanges, podRa
 	for _, cidr := range cidrs {
 		var reportedLANs []netip.Prefix
 		for _, each := range used.all {
+			// A node's address adds nothing if the overlap with its whole LAN is already reported.
 			isOnReportedLAN := each.kind == kindNodeAddress && anyContains(reportedLANs, each.prefix.Addr())
 			if !cidr.Overlaps(each.prefix) || isOnReportedLAN {
 				continue
@@ -180,7 +184,8 @@ func (e *examination) poolOverlaps(pool *berthv1.AddressPool) []string {
 			if each.kind == kindLAN || !overlapsPool(each.prefix) {
 				continue
 			}
-			// A pool that names its network is meant to be reached through a router.
+			// A route is no overlap if the pool sets spec.network, because that pool is meant to be reached through a
+			// router. Nor is it an overlap if the route would not take the pool's traffic off the LAN.
 			if each.kind == kindRoute && (pool.Spec.Network != nil || !used.routesOffLAN(each, addresses)) {
 				continue
 			}

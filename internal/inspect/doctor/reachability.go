@@ -12,13 +12,16 @@ import (
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
 
+// This file turns the failed probes of probes.go into findings. It tries to blame the right part: a node, the network
+// between two nodes, or one pod.
+
 const podNetworkRemedy = "Fix any finding about node addresses first. " +
 	"Then check the nodes' routes to each other's pod CIDRs, their CNI agents, and any firewall between them."
 
 // checkReachability reports the probes that failed: from the API server to kubelets and pods, and from proxies to their endpoints.
 func checkReachability(e *examination, r *Report) {
 	unreachableNodes := facts{}
-	isDown := map[string]bool{}
+	downNodes := map[string]bool{}
 	for _, node := range e.Nodes {
 		err := e.kubeletErrors[node.Name]
 		if err == nil {
@@ -27,7 +30,7 @@ func checkReachability(e *examination, r *Report) {
 		unreachableNodes.add(node.Name, "the API server cannot reach the kubelet of %s, registered at %s: %v",
 			node.Name, shortList(plan.NodeIPs(node)), err)
 		if !isNodeReady(node) {
-			isDown[node.Name] = true
+			downNodes[node.Name] = true
 			unreachableNodes.add(node.Name, "%s is not Ready", node.Name)
 		}
 	}
@@ -45,7 +48,7 @@ func checkReachability(e *examination, r *Report) {
 		"Check that the node is on, still has the address that it registers, runs its kubelet, "+
 			"and lets the control plane in on the kubelet's port (10250).")
 	r.addForNodes(PodUnreachable, Problem, unreachablePods, "the API server cannot reach pods on %s", podNetworkRemedy)
-	e.checkProxyConnections(r, isDown)
+	e.checkProxyConnections(r, downNodes)
 }
 
 // nodePath is the network path from the proxies on one node to the pods on another node, or on the same node.
@@ -91,7 +94,7 @@ type brokenPaths struct {
 
 // checkProxyConnections reports the endpoints that did not answer a proxy.
 // It blames the pod if another connection between the same two nodes worked, and otherwise blames the network between the nodes.
-func (e *examination) checkProxyConnections(r *Report, isNodeDown map[string]bool) {
+func (e *examination) checkProxyConnections(r *Report, downNodes map[string]bool) {
 	working := e.workingPaths()
 	broken := brokenPaths{connections: facts{}, sourceNodes: map[string][]string{}, proxies: facts{}}
 	silentPods := facts{}
@@ -107,7 +110,7 @@ func (e *examination) checkProxyConnections(r *Report, isNodeDown map[string]boo
 					continue
 				}
 				node := to.pod.Spec.NodeName
-				if isNodeDown[node] || e.isBlockedByPolicy(proxy, to, b.protocol()) {
+				if downNodes[node] || e.isBlockedByPolicy(proxy, to, b.protocol()) {
 					continue // Another finding gives the cause.
 				}
 				connection := fmt.Sprintf("proxy %s on node %s to pod %s at %s on node %s: %s",

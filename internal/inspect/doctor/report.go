@@ -62,16 +62,16 @@ func (r *Report) add(finding Finding) {
 	r.Findings = append(r.Findings, finding)
 }
 
-// addForNodes adds one finding about all the nodes that have evidence, or nothing if no node has any.
-// The summary must have one %s, which is replaced by the nodes' names.
-func (r *Report) addForNodes(check string, severity Severity, byNode facts, summary, remedy string) {
+// addForNodes adds one finding about all the nodes that have evidence, or nothing if no node has any. summaryFormat must
+// have one %s, which is replaced by the nodes' names.
+func (r *Report) addForNodes(check string, severity Severity, byNode facts, summaryFormat, remedy string) {
 	if len(byNode) == 0 {
 		return
 	}
 	nodes := sortedKeys(byNode)
 	r.add(Finding{
 		Check: check, Severity: severity, Object: nounAndNames("Node", nodes),
-		Summary:  fmt.Sprintf(summary, nounAndNames("node", nodes)),
+		Summary:  fmt.Sprintf(summaryFormat, nounAndNames("node", nodes)),
 		Evidence: byNode.lines(),
 		Remedy:   remedy,
 	})

@@ -13,6 +13,10 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 )
 
+// The memory that routes may take has two limits. One is for each namespace, and an annotation on the Namespace sets it.
+// The other is for each load balancer, and follows from its proxies' memory limit. An Ingress or a route that does not
+// fit is not served.
+
 // checkRouteLimits reports each object that is not served because of a memory limit on routes.
 // Each remedy gives a limit under which the object would be served.
 func checkRouteLimits(e *examination, r *Report) {

@@ -14,6 +14,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
+// This file reports the translators' faults, which are the faults found while Ingresses and Gateway API objects are
+// turned into route tables. An Ingress is bound if a claim serves it, and unbound otherwise.
+
 // checkRoutes reports the faults of Gateway API objects and of Ingresses, and the Ingresses that no controller serves.
 func checkRoutes(e *examination, r *Report) {
 	checkGateways(e, r)
@@ -29,11 +32,11 @@ func checkRoutes(e *examination, r *Report) {
 			finding.Check = WrongPort
 			finding.Summary = "it names a port that its Service lacks"
 		case ingress.ReasonHostNotGranted:
-			continue // checkHostOwners reports this fault, with the grant.
+			continue // checkHostOwners reports this fault, with the host grant that would fix it.
 		case ingress.ReasonCertificateHostMismatch:
 			continue // checkCertificates reports this fault, with the names that the certificate does cover.
 		case ingress.ReasonCallNotGranted:
-			continue // checkCalls reports this fault, with the grant.
+			continue // checkCalls reports this fault, with the command that grants the call.
 		case ingress.ReasonLimitExceeded:
 			continue // checkRouteLimits reports this fault, with the limit that is needed.
 		case ingress.ReasonUnknownAnnotation:
@@ -125,6 +128,7 @@ func (e *examination) explainUnserved(unbound *networkingv1.Ingress) string {
 	switch {
 	case classExists && e.IngressClasses[i].Spec.Controller == berthv1.IngressController:
 		return fmt.Sprintf("IngressClass %s is Berth's, but no claim serves it", e.IngressClasses[i].Name)
+	// The class is another controller's, or some controller has written an address in the status.
 	case classExists || len(unbound.Status.LoadBalancer.Ingress) > 0:
 		return ""
 	case name == "":

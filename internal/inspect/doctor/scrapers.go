@@ -14,6 +14,10 @@ import (
 	"github.com/berth-lb/berth/internal/feed/adminauth"
 )
 
+// The metrics ports of the operator and the proxies require a bearer token, the metrics token. This file finds the
+// monitors and annotations that make Prometheus scrape those ports without it. The open ranges are the IP ranges that may
+// scrape with no token. An annotation on Berth's namespace lists them.
+
 // scrapeTarget is the metrics port of an operator pod or a proxy pod. The port requires the metrics token.
 type scrapeTarget struct {
 	pod  *corev1.Pod
@@ -77,14 +81,15 @@ func (e *examination) checkOpenRanges(r *Report) bool {
 	return len(ranges) > 0
 }
 
-// predatesMetricsToken reports whether the operator is of a release from before the metrics token.
-// Such an operator has written the feed's Secret, but not the token's Secret.
+// predatesMetricsToken reports whether the operator is of a release from before the metrics token. An operator of that
+// age has written the feed's Secret, but not the token's Secret.
 func (e *examination) predatesMetricsToken() bool {
 	return e.OwnSecrets[children.FeedName] != nil && e.OwnSecrets[adminauth.SecretName] == nil
 }
 
 // scrapeTargets lists the metrics ports of all operator pods and proxy pods.
 func (e *examination) scrapeTargets() []scrapeTarget {
+	// The key is a pod's component label, and the value is the name of that component's metrics port.
 	portNames := map[string]string{"operator": "metrics", "proxy": "admin"}
 	var targets []scrapeTarget
 	for _, pod := range e.allPods {
@@ -113,8 +118,8 @@ func (e *examination) servicesSelecting(pod *corev1.Pod) []*corev1.Service {
 	return services
 }
 
-// scrapesWithoutToken reports whether any endpoint of a monitor scrapes the target and sends no token.
-// The services are those that select the target's pod.
+// scrapesWithoutToken reports whether any endpoint of a monitor scrapes the target and sends no token. The caller passes
+// the Services that select the target's pod.
 func (e *examination) scrapesWithoutToken(m monitor, services []*corev1.Service, target scrapeTarget) bool {
 	for _, endpoint := range m.Spec.PodMetricsEndpoints {
 		if !e.sendsToken(m, endpoint) && m.selects(target.pod) && endpoint.scrapesPod(target.port) {
