@@ -11,6 +11,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/filter"
 )
 
+// This file puts the result of one simulation into words. The answer is what the client gets. A proviso is something that
+// must hold for the answer and cannot be predicted, such as a correct password.
+
 const (
 	noValidBackend = "the rule has no valid backend; see its route's status"
 	// invalidBackend is shown as the name of a backend whose reference names no usable Service.
@@ -27,15 +30,15 @@ func refusedAnswer(status int, why string) Answer {
 	return Answer{Outcome: Refused, Status: status, Summary: fmt.Sprintf("%d %s: %s", status, http.StatusText(status), why)}
 }
 
-// withCondition returns the answer with one more condition that must hold for it, such as "the password is right".
-func (a Answer) withCondition(condition string) Answer {
+// withProviso returns the answer with one more proviso, such as "the password is right".
+func (a Answer) withProviso(proviso string) Answer {
 	if a.Provided == "" {
-		a.Provided = condition
-		a.Summary = "if " + condition + ": " + a.Summary
+		a.Provided = proviso
+		a.Summary = "if " + proviso + ": " + a.Summary
 		return a
 	}
-	a.Provided = condition + " and " + a.Provided
-	a.Summary = "if " + condition + " and " + strings.TrimPrefix(a.Summary, "if ")
+	a.Provided = proviso + " and " + a.Provided
+	a.Summary = "if " + proviso + " and " + strings.TrimPrefix(a.Summary, "if ")
 	return a
 }
 
@@ -54,8 +57,8 @@ func (s *simulation) answer() (answer Answer) {
 	default:
 		answer = refusedAnswer(status, s.explainRefusal())
 	}
-	if len(s.conditions) > 0 {
-		return answer.withCondition(strings.Join(s.conditions, " and "))
+	if len(s.provisos) > 0 {
+		return answer.withProviso(strings.Join(s.provisos, " and "))
 	}
 	return answer
 }
@@ -64,6 +67,8 @@ func (s *simulation) answer() (answer Answer) {
 // The request still fails if its backend is invalid or has no endpoints.
 func (s *simulation) backendAnswer() Answer {
 	request := s.Context.Request
+	// In a Gateway's route, the empty name stands for an invalid backendRef. A weight of zero means that the route had no
+	// backend to draw at all.
 	if s.Backend == "" && s.VirtualHost.IsGateway() {
 		why := "its backend is not valid; see its route's status"
 		if s.weight == 0 {
@@ -71,6 +76,7 @@ func (s *simulation) backendAnswer() Answer {
 		}
 		return refusedAnswer(s.Route.UnavailableStatus(request.Header), why)
 	}
+	// The backend is already chosen, so any weight above zero will do.
 	if why := s.predictor.explainUnavailable([]routing.WeightedBackend{{Name: s.Backend, Weight: 1}}); why != "" {
 		return refusedAnswer(http.StatusServiceUnavailable, why)
 	}

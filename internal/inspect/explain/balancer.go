@@ -15,6 +15,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file builds the report on one load balancer. It gets the proxy's decision from predict.go, and adds the endpoints,
+// the faults and the near misses. A near miss is a rule that almost took the request, and the winner is the route that
+// did.
+
 // explainBalancer describes a request's path through one claim's load balancer, with the near misses and faults that concern it.
 func (in Input) explainBalancer(claim *plan.Claim, request Request) Balancer {
 	b := Balancer{
@@ -152,19 +156,22 @@ func (in Input) describeBackend(weighted routing.WeightedBackend, spec routing.B
 // It leaves out faults of other hosts, of backends that the request does not reach, and of certificates if the request uses none.
 func (in Input) ingressFaults(claim *plan.Claim, predicted prediction, request Request) []Fault {
 	coversHost := func(host string) bool { return ingressHostCovers(host, request.host()) }
-	hasHost := map[objectref.Ref]bool{}
+	ingressesWithHost := map[objectref.Ref]bool{}
 	for _, each := range in.Ingresses {
-		hasHost[ingressRef(each)] = slices.ContainsFunc(hostsOf(each), coversHost)
+		ingressesWithHost[ingressRef(each)] = slices.ContainsFunc(hostsOf(each), coversHost)
 	}
 	var faults []Fault
 	for _, fault := range in.Routes.Faults {
+		// The parent of each of these faults is the claim, so a fault of the claim itself has the same object and parent.
 		isClaimFault := fault.Object == fault.Parent
 		// If no route matches, the claim itself answers the request.
 		isWinnerFault := isClaimFault
 		if predicted.route != nil {
 			isWinnerFault = fault.Object == predicted.route.Source
 		}
-		isRelevant := isWinnerFault || hasHost[fault.Object]
+		isRelevant := isWinnerFault || ingressesWithHost[fault.Object]
+		// Faults of certificates matter only with TLS, and faults of backends only if the winner fails. Faults of
+		// annotations matter only on the winner.
 		switch fault.Reason {
 		case ingress.ReasonSecretNotFound, ingress.ReasonInvalidCertificate, ingress.ReasonKeyMismatch,
 			ingress.ReasonCertificateHostMismatch, ingress.ReasonCertificateConflict:

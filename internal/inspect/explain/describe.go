@@ -9,14 +9,21 @@ import (
 	"github.com/berth-lb/berth/internal/routing/filter"
 )
 
-// describeFilter says what a filter does to a request. If running the filter answers or rewrites the request, runFilter's more exact
-// description replaces this one. A kind of filter that has no case here is shown in its own text form.
+// This file has the words for each kind of filter, for the "filter" lines of `berth explain`.
+
+// describeFilter says what a filter does to a request. A kind of filter that has no case here is shown in its own text
+// form.
+//
+// If running the filter answers or rewrites the request, the caller uses runFilter's description instead. So the cases
+// for redirects and rewrites mostly say why the filter did nothing. The client's address is not valid if the user gave no
+// --from.
 func describeFilter(spec routing.Filter, request Request) string {
 	switch {
 	case spec.SourceRanges != nil && !request.Client.IsValid():
 		return "refuses clients outside these ranges; pass --from to try one"
 	case spec.DenyRanges != nil && !request.Client.IsValid():
 		return "refuses clients within these ranges; pass --from to try one"
+	// The filter allows or denies ranges of client IPs.
 	case spec.Role() == routing.AddressRule:
 		chain, _ := filter.Compile(routing.Route{Filters: []routing.Filter{spec}}) // Even after an error, the chain checks the ranges.
 		if chain.Admits(request.Client) {

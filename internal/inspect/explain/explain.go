@@ -48,12 +48,12 @@ func (in Input) FindClaim(key string) *plan.Claim {
 
 func isServing(claim *plan.Claim) bool { return claim.Balancer != nil && claim.Balancer.Serving != nil }
 
-// Explain predicts what each load balancer that serves a request would do with it.
-// If only is not nil, Explain considers that claim's load balancer alone, whether or not it serves the request's host.
-func Explain(in Input, request Request, only *plan.Claim) Report {
+// Explain predicts what each load balancer that serves a request would do with it. If onlyClaim is not nil, Explain
+// considers that claim's load balancer alone, whether or not it serves the request's host.
+func Explain(in Input, request Request, onlyClaim *plan.Claim) Report {
 	report := Report{Method: request.Method, URL: request.URL, Host: request.host(), LoadBalancers: []Balancer{}}
-	claims := []*plan.Claim{only}
-	if only == nil {
+	claims := []*plan.Claim{onlyClaim}
+	if onlyClaim == nil {
 		claims = in.claimsServing(request)
 	}
 	var anySucceeds, anyRefuses bool
@@ -61,6 +61,7 @@ func Explain(in Input, request Request, only *plan.Claim) Report {
 		balancer := in.explainBalancer(claim, request)
 		if balancer.Answer.OK() {
 			anySucceeds = true
+			// A load balancer that does not listen on the port does not count as refusing.
 		} else if balancer.Listener != nil {
 			anyRefuses = true
 		}
@@ -111,6 +112,7 @@ func (in Input) claimsServing(request Request) []*plan.Claim {
 			router := match.Compile(table)
 			_, ingressMatches := router.Ingress.Match(request.Authority, request.ingressPath(table))
 			host := router.Find(listener.Port, listener.Protocol, request.Authority)
+			// Ingresses are not served on a port that a Gateway opened, which OnlyVirtualHosts marks.
 			if ingressMatches && !listener.OnlyVirtualHosts || hasGatewayRouteOnPort(table, listener.Port, request.host()) {
 				withCatchAll = append(withCatchAll, claim)
 			} else if host.IsGateway() && host.Host != "" {
@@ -135,7 +137,7 @@ func servesName(table *routing.Table, serving *plan.Serving, name string) bool {
 	return hasGatewayRouteForName(table, name) || slices.ContainsFunc(servedNames(table, serving, ""), coversName)
 }
 
-// explainNoBalancer says why no load balancer gets the request. The excluded misses are those of excludedIngressMisses.
+// explainNoBalancer says why no load balancer gets the request. The caller passes the result of excludedIngressMisses.
 func (in Input) explainNoBalancer(request Request, excluded []NearMiss) string {
 	if len(excluded) > 0 {
 		return fmt.Sprintf("no load balancer serves host %s, since %s is left out; its near miss gives the remedy",

@@ -9,6 +9,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
+// This file finds near misses that involve a Gateway: rules in the route table that almost took the request. The winner
+// is the route that did take it. Functions here return a CamelCase reason, and a "why" that says the same in words. A
+// route with a VirtualHost belongs to that Gateway listener, and a route without one comes from an Ingress.
+
 // matchesWith reports whether a request matches a route's path and the given conditions.
 // It ignores the route's host and the route's own conditions. It uses the proxy's router, compiled for this route alone.
 func matchesWith(route routing.Route, conditions routing.Conditions, request match.Request) bool {
@@ -63,9 +67,12 @@ func explainLostToGateway(route routing.Route, listener routing.Listener, predic
 	return "", ""
 }
 
-// explainGatewayMiss says why a Gateway's route did not get the request. The reason is "" if the route is not a near miss.
-// The route is attached to the Gateway listener attachedTo, and the request arrived at the load balancer's listener.
-// The cases follow the order in which the proxy narrows its choice: by port, host, listener, path, conditions and precedence.
+// explainGatewayMiss says why a Gateway's route did not get the request. The reason is "" if the route is not a near
+// miss. The parameter attachedTo is the Gateway listener that has the route. The parameter listener is the load
+// balancer's port at which the request arrived.
+//
+// The cases follow the order in which the proxy narrows its choice: by port, host, listener, path, conditions and
+// precedence. A route for another port or host is a near miss only if no route won.
 func explainGatewayMiss(
 	route routing.Route, attachedTo routing.VirtualHost, listener routing.Listener, predicted prediction, request Request,
 ) (reason, why string) {
@@ -146,6 +153,7 @@ func explainGatewayPrecedence(loser, winner routing.Route) (reason, why string) 
 		return "ExactPath", "an Exact path wins"
 	case winner.Path.Type != loser.Path.Type:
 		return "Precedence", "an expression comes before a prefix"
+	// The winner's prefix is longer if it does not match the loser's prefix.
 	case winner.Path.Type == routing.PathPrefix && !matchesPath(winner, loser.Path.Value):
 		return "LongerPath", "the longer prefix " + winner.Path.Value + " wins"
 	case conditionsDiffer:

@@ -14,6 +14,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file finds the Gateway API routes that name the request's host but are in no route table, and says why. Each is a
+// near miss: a rule that its author might have expected to get the request. The file also has the helpers that name and
+// match Gateways.
+
 // unattachedRouteMisses lists the Gateway API routes that name the request's host, but that one of their Gateways does not serve.
 func (in Input) unattachedRouteMisses(request Request) []NearMiss {
 	var misses []NearMiss

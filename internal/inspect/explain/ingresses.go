@@ -17,6 +17,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file finds the Ingresses that name the request's host but whose rules are in no route table, and says why. Each is
+// a near miss: a rule that its author might have expected to get the request. An Ingress is bound if a claim serves its
+// class.
+
 // conflictMisses lists the Ingresses that ask for the winning route's host and path too, and lost that conflict.
 // Their rules are not in the route table, so they are found from the Ingresses and their faults.
 func (in Input) conflictMisses(claim *plan.Claim, winner *routing.Route) []NearMiss {

@@ -10,6 +10,10 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
+// This file finds near misses among the Ingresses' routes in a route table: rules that almost took the request. The
+// winner is the route that did take it. Functions here return a CamelCase reason, and a "why" that says the same in
+// words. A route of type PathFallback is a default backend, and a route with a VirtualHost is a Gateway's.
+
 func routeNames(table *routing.Table) []string { return slices.Sorted(maps.Keys(table.Routes)) }
 
 // matchesPath reports whether a route matches a path. It ignores the route's host and conditions.
@@ -73,7 +77,8 @@ func explainIngressPrecedence(loser routing.Route, winner *routing.Route) (reaso
 	case loserIsDefault && !winnerIsDefault:
 		return "DefaultBackend", "a default backend gets only what no rule matches"
 	case routing.HostBreadth(loser.Host) < routing.HostBreadth(winner.Host), winnerIsDefault && !loserIsDefault:
-		// The loser has the higher precedence, so only the ownership of the host can have excluded it.
+		// The loser has the narrower host, or is a real rule that lost to a default backend. By precedence it would have
+		// won, so only the ownership of the host can have excluded it.
 		return "OtherTeam", otherTeam
 	case loser.Host != winner.Host:
 		return "CloserHost", "the rules of host " + winner.Host + " come first"

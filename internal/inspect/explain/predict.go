@@ -13,11 +13,15 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file follows the request's connection as the proxy would: by TCP, TLS or HTTP. A virtual host is one Gateway
+// listener with its routes, or the routes of all Ingresses together. A stream is a connection that is forwarded without
+// reading HTTP. simulation.go runs the part that does read HTTP.
+
 // prediction is what the proxy would decide for a request.
 type prediction struct {
 	// gatewayOnly is true if the connection goes to Gateways, so that no Ingress can get the request.
 	gatewayOnly bool
-	// gatewayListener is the Gateway's listener that takes the connection. It is nil if no such listener matches.
+	// gatewayListener is the Gateway's listener that takes the connection. It is nil if no Gateway's listener matches.
 	gatewayListener *match.VirtualHost
 	// route is the route that wins, or nil. routeName is its key in the route table.
 	route       *routing.Route
@@ -116,7 +120,7 @@ func (p *predictor) predictTLS() (result prediction) {
 	}
 	result.certificate = certificate
 	if handshake.Policy.RequiresCertificate() && result.answer.Outcome != Closed {
-		result.answer = result.answer.withCondition("the client's certificate is accepted")
+		result.answer = result.answer.withProviso("the client's certificate is accepted")
 	}
 	return result
 }
@@ -140,6 +144,7 @@ func (p *predictor) chooseCertificate() *Certificate {
 	case chosen.Pair != nil:
 		leaf := chosen.Pair.Leaf
 		return &Certificate{Name: chosen.Name, Default: chosen.Default, Covers: leaf.VerifyHostname(host) == nil, NotAfter: leaf.NotAfter}
+	// The table has no usable default pair, so the proxy would generate a certificate at startup.
 	case chosen.Default:
 		coversHost := func(name string) bool { return name == host || ingressHostCovers(name, host) }
 		return &Certificate{Name: "generated", Default: true, Covers: slices.ContainsFunc(p.table.DefaultCertificateNames, coversHost)}
@@ -147,8 +152,9 @@ func (p *predictor) chooseCertificate() *Certificate {
 	return nil
 }
 
-// predictStream predicts a connection that a route forwards without reading HTTP. The summary is used if nothing stops the connection.
-func (p *predictor) predictStream(host *match.VirtualHost, route *dispatch.Route, summary string) prediction {
+// predictStream predicts a connection that a route forwards without reading HTTP. If nothing stops the connection, the
+// answer has successSummary as its summary.
+func (p *predictor) predictStream(host *match.VirtualHost, route *dispatch.Route, successSummary string) prediction {
 	result := prediction{routeName: route.Name, route: route.Spec, backends: route.Spec.Backends}
 	result.setVirtualHost(host)
 	for _, spec := range route.Spec.Filters {
@@ -166,13 +172,14 @@ func (p *predictor) predictStream(host *match.VirtualHost, route *dispatch.Route
 	case unavailable != "":
 		result.answer = closedAnswer("%s", unavailable)
 	default:
-		result.answer = Answer{Outcome: PassedThrough, Summary: summary}
+		result.answer = Answer{Outcome: PassedThrough, Summary: successSummary}
 	}
 	return result
 }
 
-// predictHTTP predicts an HTTP request. The proxy draws at random among weighted backends, so the request is simulated once for each draw.
-// If the simulations' answers differ, the prediction has the first successful answer, on the condition that its backend is drawn.
+// predictHTTP predicts an HTTP request. The proxy draws at random among weighted backends, so the request is simulated
+// once for each possible result. If the simulations' answers differ, the prediction has the first successful answer, with
+// the proviso that its backend is drawn.
 func (p *predictor) predictHTTP() (result prediction) {
 	simulations := p.simulateAll(nil)
 	// The route is chosen before any draw, so it is the same in all simulations.
@@ -199,7 +206,7 @@ func (p *predictor) predictHTTP() (result prediction) {
 	best := max(0, slices.IndexFunc(answers, Answer.OK))
 	result.answer = answers[best]
 	if len(slices.Compact(answers)) > 1 {
-		result.answer = result.answer.withCondition("the request draws backend " + cmp.Or(simulations[best].Backend, invalidBackend))
+		result.answer = result.answer.withProviso("the request draws backend " + cmp.Or(simulations[best].Backend, invalidBackend))
 	}
 	return result
 }

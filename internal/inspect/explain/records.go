@@ -12,6 +12,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file is `berth dns`. It lists the DNS records that point each served name at its load balancer, and formats them
+// as a hosts file or a zone file.
+
 // Record is a DNS record that a load balancer needs.
 type Record struct {
 	Name  string `json:"name"`
@@ -77,6 +80,8 @@ func Records(in Input, namespace string) RecordSet {
 		for _, name := range servedNames(table, serving, "") {
 			claimsByName[name] = append(claimsByName[name], claim)
 		}
+		// For the namespace's own claim, list every name. For another namespace's claim, list only this namespace's
+		// routes.
 		routeNamespace := namespace
 		if claim.Stored.Namespace == namespace {
 			routeNamespace = ""

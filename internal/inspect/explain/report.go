@@ -83,7 +83,8 @@ type Backend struct {
 	Endpoints []Endpoint `json:"endpoints"`
 }
 
-// Endpoint is an endpoint of a backend. The proxy uses it only if it is ready or is a last resort.
+// Endpoint is an endpoint of a backend. The proxy uses it only if it is ready or is a last resort. A last resort is
+// terminating or on an unreachable node, and gets traffic only if no other endpoint can.
 type Endpoint struct {
 	Address    string `json:"address"`
 	Pod        string `json:"pod,omitempty"`
@@ -119,8 +120,9 @@ type Answer struct {
 	// Target is the path and query that the backend gets.
 	Target  string `json:"target,omitempty"`
 	Summary string `json:"summary"`
-	// Provided is the condition on which the client gets this answer, if there is one that cannot be predicted.
-	// Examples are a login, a rate limit, and the random choice among weighted backends.
+	// Provided is the answer's proviso: what must hold for the client to get this answer, but cannot be predicted.
+	// Examples are a login, a rate limit, and the random choice among weighted backends. It is empty if the answer is
+	// certain.
 	Provided string `json:"provided,omitempty"`
 }
 

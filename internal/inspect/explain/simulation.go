@@ -13,17 +13,27 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
+// This file runs the proxy's own code for an HTTP request, with no network and no randomness.
+//
+// A draw is the proxy's random choice among weighted backends, and its result is the index of a backend. A simulation is
+// given the results of its draws in advance. If it needs one more, it is thrown away and repeated once for each possible
+// result.
+//
+// A proviso is something that must hold for the request to pass a filter and cannot be predicted, such as a correct
+// password.
+
 // simulation is one run of the proxy's decision for the request, with a fixed result for each random draw.
 // It implements dispatch.Environment, and records what each filter does.
 type simulation struct {
 	dispatch.Decision[*dispatch.Route]
 	predictor *predictor
 
-	// picks are the results to return from Draw, in order. picksUsed counts the results that have been returned.
-	picks     []int
-	picksUsed int
-	// openChoices are the possible results of the first draw that had no pick left. If there are any, the simulation is discarded.
-	openChoices []int
+	// fixedResults are the results for Draw to return, in order. drawsMade counts the results that it has returned.
+	fixedResults []int
+	drawsMade    int
+	// untriedResults are the possible results of the first draw for which fixedResults had no entry. If there are any,
+	// the simulation is discarded.
+	untriedResults []int
 	// weight is the weight of the backend that was drawn last, or zero if nothing was drawn.
 	weight uint32
 
@@ -33,28 +43,30 @@ type simulation struct {
 	routeFiltersRan bool
 	routeFilters    []Filter
 	backendFilters  []Filter
-	// conditions say what the client must do to pass the filters whose outcome cannot be predicted, such as a login.
-	conditions []string
-	// lastFilterRun is the filter that answered, if any filter did.
+	// provisos say what must hold for the request to pass the filters whose outcome cannot be predicted.
+	provisos []string
+	// lastFilterRun is the filter that ran last. No filter runs after one has answered, so if a filter answered, it is
+	// this one.
 	lastFilterRun routing.Filter
 }
 
-// simulateAll returns a simulation for each possible sequence of draws that begins with the given picks.
-func (p *predictor) simulateAll(picks []int) (simulations []*simulation) {
-	s := &simulation{predictor: p, picks: picks}
+// simulateAll returns a simulation for each possible sequence of results that begins with fixedResults.
+func (p *predictor) simulateAll(fixedResults []int) (simulations []*simulation) {
+	s := &simulation{predictor: p, fixedResults: fixedResults}
 	request, _ := p.request.toMessage() // ParseRequest has already checked the request.
 	s.Start(&p.conn, request, nil)
+	// The output shows this placeholder wherever a filter would write the request's ID.
 	s.Context.ID = "REQUEST_ID"
 	p.compiled.Decide(&s.Decision, &p.listener, s)
 	s.Context.Finish()
 	if !s.routeFiltersRan {
 		s.header = request.Header
 	}
-	if len(s.openChoices) == 0 {
+	if len(s.untriedResults) == 0 {
 		return []*simulation{s}
 	}
-	for _, choice := range s.openChoices {
-		simulations = append(simulations, p.simulateAll(append(slices.Clip(picks), choice))...)
+	for _, result := range s.untriedResults {
+		simulations = append(simulations, p.simulateAll(append(slices.Clip(fixedResults), result))...)
 	}
 	return simulations
 }
@@ -62,32 +74,33 @@ func (p *predictor) simulateAll(picks []int) (simulations []*simulation) {
 // HasEndpoints reports whether the route table has any endpoint for a backend. A simulation assumes that all endpoints are up.
 func (s *simulation) HasEndpoints(backend string) bool { return s.predictor.hasEndpoints(backend) }
 
-// Draw returns the next pick, where the proxy would choose at random by weight.
-// When no pick is left, it records the possible choices, and simulateAll then starts a new simulation for each.
+// Draw returns the next fixed result, where the proxy would choose at random by weight. If none is left, it records the
+// possible results, and simulateAll then starts a new simulation for each. It returns false if no backend has a weight.
 func (s *simulation) Draw(backends []routing.WeightedBackend) (index int, ok bool) {
-	var choices []int
+	var possibleResults []int
 	for i, backend := range backends {
 		if backend.Weight > 0 {
-			choices = append(choices, i)
+			possibleResults = append(possibleResults, i)
 		}
 	}
-	if len(choices) == 0 {
+	if len(possibleResults) == 0 {
 		return 0, false
 	}
-	if s.picksUsed < len(s.picks) {
-		index = s.picks[s.picksUsed]
-		s.picksUsed++
+	if s.drawsMade < len(s.fixedResults) {
+		index = s.fixedResults[s.drawsMade]
+		s.drawsMade++
 		s.weight = backends[index].Weight
 		return index, true
 	}
-	if s.openChoices == nil {
-		s.openChoices = choices
+	if s.untriedResults == nil {
+		s.untriedResults = possibleResults
 	}
-	return choices[0], true
+	return possibleResults[0], true
 }
 
-// RunFilters runs the proxy's own filters one at a time, and records what each does.
-// A filter whose outcome cannot be predicted is not run. The request is assumed to pass it, and the answer gets a condition.
+// RunFilters runs the proxy's own filters one at a time, and records what each does. It returns the response of the
+// filter that answers the request, or the zero value if none does. A filter whose outcome cannot be predicted is not run.
+// The request is assumed to pass it, and a proviso is added to s.provisos.
 func (s *simulation) RunFilters(specs []routing.Filter, _ *filter.Chain) (answer filter.Answer) {
 	if !s.routeFiltersRan {
 		s.header = slices.Clone(s.Context.Request.Header)
@@ -96,8 +109,8 @@ func (s *simulation) RunFilters(specs []routing.Filter, _ *filter.Chain) (answer
 		isReached := answer.Status == 0
 		described := s.describe(spec, isReached)
 		if isReached {
-			if condition := conditionToPass(spec, &s.Context); condition != "" {
-				s.conditions = append(s.conditions, condition)
+			if proviso := provisoToPass(spec, &s.Context); proviso != "" {
+				s.provisos = append(s.provisos, proviso)
 			} else {
 				var effect string
 				effect, answer = runFilter(*s.Route.Spec, spec, &s.Context)
@@ -127,8 +140,9 @@ func (s *simulation) describeRouteFilters() (filters []Filter) {
 	return filters
 }
 
-// describe says what a filter does to the request. It uses the client address and the scheme that the proxy has settled on.
-// They differ from those of the connection if a trusted proxy has sent X-Forwarded headers.
+// describe says what a filter does to the request. It uses the client address and the scheme that the proxy has settled
+// on, which differ from the connection's if a trusted proxy has sent X-Forwarded headers. isReached is false if the
+// request was answered before this filter.
 func (s *simulation) describe(spec routing.Filter, isReached bool) Filter {
 	if !isReached && !alwaysApplies(spec) {
 		return Filter{spec.String(), "not reached"}
@@ -140,12 +154,12 @@ func (s *simulation) describe(spec routing.Filter, isReached bool) Filter {
 }
 
 // runFilter runs one filter of a route on the request. The effect is empty unless the filter answers or rewrites the request.
-func runFilter(route routing.Route, spec routing.Filter, subject *filter.RequestContext) (effect string, answer filter.Answer) {
+func runFilter(route routing.Route, spec routing.Filter, requestContext *filter.RequestContext) (effect string, answer filter.Answer) {
 	route.Filters = []routing.Filter{spec}
 	chain, _ := filter.Compile(route) // If a filter did not compile, its route would be closed and no filter would run.
-	request := subject.Request
+	request := requestContext.Request
 	oldPath, oldQuery := request.Path, request.Query
-	answer = chain.Request(subject)
+	answer = chain.Request(requestContext)
 	switch {
 	case answer.Location != "":
 		effect = "redirects to " + answer.Location
@@ -166,30 +180,31 @@ func alwaysApplies(spec routing.Filter) bool {
 		spec.CORS != nil || spec.Ciphers != nil || spec.AccessLog != nil || spec.ErrorPages != nil
 }
 
-// conditionToPass says what must hold for the request to pass a filter, such as a rate limit or a login.
+// provisoToPass says what must hold for the request to pass a filter, such as a rate limit or a login.
 // It returns "" if the filter's outcome follows from the request alone.
-func conditionToPass(spec routing.Filter, subject *filter.RequestContext) string {
+func provisoToPass(spec routing.Filter, requestContext *filter.RequestContext) string {
 	certificate := spec.ClientCertificate
-	checksCertificate := certificate != nil && subject.Connection != nil && subject.Connection.CertificateRequested
+	checksCertificate := certificate != nil && requestContext.Connection != nil && requestContext.Connection.CertificateRequested
 	switch {
-	case spec.RateLimit != nil && !filter.Within(spec.RateLimit.Exempt, subject.Client):
+	case spec.RateLimit != nil && !filter.Within(spec.RateLimit.Exempt, requestContext.Client):
 		return "the client is within its limits"
 	case checksCertificate && (certificate.Optional || certificate.Unverified) && certificate.Subject == "":
 		return "the client shows no certificate, or one that is accepted"
 	case checksCertificate:
 		return "the client's certificate is accepted"
 	case spec.Authentication != nil:
-		return loginCondition(spec.Authentication, subject.Client)
+		return loginProviso(spec.Authentication, requestContext.Client)
 	}
 	return ""
 }
 
-// loginCondition is conditionToPass for authentication. With spec.Any, the client must pass only one of the methods, and not all.
-func loginCondition(spec *routing.Authentication, client netip.Addr) string {
+// loginProviso is provisoToPass for authentication. With spec.Any, the client must pass only one of the methods, and not all.
+func loginProviso(spec *routing.Authentication, client netip.Addr) string {
 	if spec.Any && filter.Within(spec.Ranges, client) {
 		return ""
 	}
 	var parts []string
+	// The client's address is not valid if the user gave no --from. The client may then be within the ranges.
 	if spec.Any && len(spec.Ranges) > 0 && !client.IsValid() {
 		parts = append(parts, fmt.Sprint("the client is within ", spec.Ranges))
 	}

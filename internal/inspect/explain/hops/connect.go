@@ -20,6 +20,9 @@ import (
 	"github.com/berth-lb/berth/internal/inspect/explain"
 )
 
+// This file has the hops that connect from this machine: TCP, TLS and the request itself. A hop is one step of the
+// request's path, and it passes, fails or is not tried. The prediction is the answer that package explain expects.
+
 func dial(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "tcp", address.String())
 }
@@ -169,16 +172,19 @@ func (a *attempt) compareWithPrediction(response *http.Response) explain.Hop {
 	}
 	predicted, status := a.balancer.Answer, response.StatusCode
 	fromProxy := isProxyResponse(response)
-	isSurprise := status != predicted.Status
-	// A predicted status of zero means that a backend answers. The proxy should then answer itself only if the backend fails.
-	contradicts := predicted.Status != 0 && isSurprise || predicted.Status == 0 && fromProxy && status < 500
+	statusDiffers := status != predicted.Status
+	// The response contradicts the prediction if it lacks the predicted status. A predicted status of zero means that a
+	// backend answers. The proxy should then answer itself only if the backend fails, which gives a 5xx.
+	contradicts := predicted.Status != 0 && statusDiffers || predicted.Status == 0 && fromProxy && status < 500
 	loginStatuses := []int{http.StatusFound, http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden}
 	switch {
-	case predicted.Provided != "" && fromProxy && isSurprise && slices.Contains(loginStatuses, status):
+	// The prediction holds only for a client that passes a login or a similar filter, and the proxy has turned the probe
+	// away.
+	case predicted.Provided != "" && fromProxy && statusDiffers && slices.Contains(loginStatuses, status):
 		return notTried(evidence + "; the probe has no login, and a request goes further only if " + predicted.Provided)
-	case status == http.StatusForbidden && fromProxy && isSurprise:
+	case status == http.StatusForbidden && fromProxy && statusDiffers:
 		return failed(evidence, "this machine is outside the source ranges as the proxy sees it; add it, or probe from within them")
-	case predicted.Status == http.StatusForbidden && isSurprise && a.request.Client.IsValid():
+	case predicted.Status == http.StatusForbidden && statusDiffers && a.request.Client.IsValid():
 		// The prediction was for the client given with --from, but the probe comes from this machine.
 		return passed(evidence + " to this machine, which need not be " + a.request.Client.String())
 	case contradicts:

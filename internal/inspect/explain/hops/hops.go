@@ -47,6 +47,7 @@ func LookupAt(server netip.AddrPort) func(context.Context, string) ([]netip.Addr
 		if !server.IsValid() {
 			return resolver.LookupNetIP(ctx, "ip", name)
 		}
+		// The final dot stops the resolver from trying its search domains.
 		addresses, err := resolver.LookupNetIP(ctx, "ip", name+".")
 		if failure, ok := errors.AsType[*net.DNSError](err); ok {
 			failure.Server = server.String() // Go puts the system's DNS server in the error, though that server was not asked.
@@ -144,7 +145,7 @@ func (a *attempt) tryDNS(ctx context.Context) explain.Hop {
 	chosen := slices.IndexFunc(balancerIPs, func(ip netip.Addr) bool { return slices.Contains(resolved, ip) })
 	a.address = netip.AddrPortFrom(balancerIPs[max(0, chosen)], a.request.Port)
 
-	isForeign := func(address netip.Addr) bool { return !slices.Contains(balancerIPs, address) }
+	isNotBalancerIP := func(address netip.Addr) bool { return !slices.Contains(balancerIPs, address) }
 	remedy := fmt.Sprintf("point %s at %s; `berth dns` prints the records", name, explain.JoinFirst(a.balancer.Addresses, " and "))
 	dnsErr, isDNSErr := errors.AsType[*net.DNSError](err)
 	switch {
@@ -152,12 +153,12 @@ func (a *attempt) tryDNS(ctx context.Context) explain.Hop {
 		return failed(err.Error(), "the resolver gave no answer; check it, or name another with --dns-server")
 	case err != nil:
 		return failed(err.Error(), remedy)
-	case a.request.Address.IsValid() && isForeign(a.request.Address):
+	case a.request.Address.IsValid() && isNotBalancerIP(a.request.Address):
 		return failed(fmt.Sprintf("%s is not among the load balancer's addresses %s", name, formatAddresses(balancerIPs)),
 			"put one of those in the URL")
 	case a.request.Address.IsValid():
 		return passed("the URL has the load balancer's address")
-	case slices.ContainsFunc(resolved, isForeign):
+	case slices.ContainsFunc(resolved, isNotBalancerIP):
 		const format = "%s resolves to %s, and the load balancer has %s"
 		return failed(fmt.Sprintf(format, name, formatAddresses(resolved), formatAddresses(balancerIPs)), remedy)
 	}
