@@ -44,9 +44,9 @@ func newBackend(name string, health Health) Backend {
 	return Backend{Name: name, Health: health, Endpoints: []Endpoint{}, Faults: []Fault{}}
 }
 
-// describeBackend describes a backend of a route table. It lists the endpoints that the proxies were given,
-// and also the Service's endpoints that are not ready. The failing addresses are those that fail their health check.
-func (x *index) describeBackend(name string, spec routing.Backend, failing []string) Backend {
+// describeBackend describes a backend of a route table. It lists the endpoints that the proxies were given, and also the
+// Service's endpoints that are not ready. failingAddresses lists the endpoints that fail their health check.
+func (x *index) describeBackend(name string, spec routing.Backend, failingAddresses []string) Backend {
 	if external := spec.External; external != nil {
 		backend := newBackend(name, Unknown)
 		backend.External = net.JoinHostPort(external.Host, strconv.Itoa(int(external.Port)))
@@ -54,33 +54,33 @@ func (x *index) describeBackend(name string, spec routing.Backend, failing []str
 	}
 	serviceKey := spec.Service.Key()
 	service := x.services[serviceKey]
-	var inSlices map[netip.AddrPort]Endpoint
+	var sliceEndpoints map[netip.AddrPort]Endpoint
 	if port, found := endpoints.FindPort(service, spec.Service); found {
-		inSlices = x.endpointsInSlices(service, port)
+		sliceEndpoints = x.endpointsInSlices(service, port)
 	}
-	// With service-upstream, the proxies know only the ClusterIP, and kube-proxy forwards to the pods in the EndpointSlices.
+	// With the annotation service-upstream, the proxies know only the ClusterIP, and kube-proxy forwards to the pods in the EndpointSlices.
 	// So those pods are shown. Manifest files may have no EndpointSlice, and then the ClusterIP is shown.
 	if !spec.FromSlices && len(x.endpointSlices[serviceKey]) > 0 {
-		return backendWithEndpoints(name, serviceKey, inSlices)
+		return backendWithEndpoints(name, serviceKey, sliceEndpoints)
 	}
 	shown := map[netip.AddrPort]Endpoint{}
-	for address, endpoint := range inSlices {
+	for address, endpoint := range sliceEndpoints {
 		if endpoint.State != Ready {
 			shown[address] = endpoint
 		}
 	}
-	for _, inTable := range spec.Endpoints {
-		endpoint := inSlices[inTable.Address]
-		endpoint.Address = inTable.Address.String()
+	for _, tableEndpoint := range spec.Endpoints {
+		endpoint := sliceEndpoints[tableEndpoint.Address]
+		endpoint.Address = tableEndpoint.Address.String()
 		switch {
-		case inTable.LastResort:
+		case tableEndpoint.LastResort:
 			endpoint.State = LastResort
-		case slices.Contains(failing, endpoint.Address):
+		case slices.Contains(failingAddresses, endpoint.Address):
 			endpoint.State = FailingCheck
 		default:
 			endpoint.State = Ready
 		}
-		shown[inTable.Address] = endpoint
+		shown[tableEndpoint.Address] = endpoint
 	}
 	return backendWithEndpoints(name, serviceKey, shown)
 }

@@ -21,6 +21,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file builds the overview for a user who can read the whole cluster, and for `berth run`. Readiness, addresses and
+// proxies come from the objects' status. Routes and backends come from the route tables that the caller has computed.
+
 // RunState is what `berth run` knows about a running claim. It replaces the claim's status, because no operator writes one.
 type RunState struct {
 	Status berthv1.LoadBalancerClaimStatus
@@ -149,6 +152,7 @@ func describeClaim(claim *berthv1.LoadBalancerClaim, status berthv1.LoadBalancer
 
 const askAdminRemedy = "if that lasts, ask an admin to run `berth doctor`"
 
+// isLeftOut reports whether a node in a claim's status does not serve the claim, and has a message that says why.
 func isLeftOut(node berthv1.Node) bool { return !node.Serving && node.Message != "" }
 
 // withoutNodeFaults shortens a Ready condition whose message ends in a list of several nodes' faults.
@@ -163,6 +167,7 @@ func withoutNodeFaults(ready *metav1.Condition, nodes []berthv1.Node) *metav1.Co
 			starts = append(starts, start)
 		}
 	}
+	// The message has no list unless it quotes at least two nodes.
 	if len(starts) < 2 {
 		return ready
 	}

@@ -19,6 +19,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file has the types for Gateways, and fills them in for an admin from the route tables. A route table has each
+// listener of a Gateway as a virtual host, and each match of an HTTPRoute or similar object as a route.
+
 // Gateway is a Gateway with its listeners and routes. It is listed under its own load balancer, or under the claim that it shares.
 type Gateway struct {
 	Namespace string            `json:"namespace"`
@@ -120,12 +123,14 @@ func (x *index) describeUnplacedGateway(planned *plan.Gateway, translated gatewa
 // GatewaysWithoutClass lists the Gateways that no controller serves, because their GatewayClass does not exist.
 func GatewaysWithoutClass(objects gateway.Objects, planned plan.Plan) []*gatewayv1.Gateway {
 	return slices.DeleteFunc(slices.Clone(objects.Gateways), func(each *gatewayv1.Gateway) bool {
-		isItsClass := func(class *gatewayv1.GatewayClass) bool { return class.Name == string(each.Spec.GatewayClassName) }
-		isItsPlan := func(ours *plan.Gateway) bool { return ours.Key() == keyOf(each) }
+		isNamedClass := func(class *gatewayv1.GatewayClass) bool { return class.Name == string(each.Spec.GatewayClassName) }
+		isSameGateway := func(ours *plan.Gateway) bool { return ours.Key() == keyOf(each) }
+		// Leave out a Gateway that is being deleted, that some controller has programmed, whose class exists, or that
+		// Berth has planned.
 		return each.DeletionTimestamp != nil ||
 			meta.IsStatusConditionTrue(each.Status.Conditions, string(gatewayv1.GatewayConditionProgrammed)) ||
-			slices.ContainsFunc(objects.Classes, isItsClass) ||
-			slices.ContainsFunc(planned.Gateways, isItsPlan)
+			slices.ContainsFunc(objects.Classes, isNamedClass) ||
+			slices.ContainsFunc(planned.Gateways, isSameGateway)
 	})
 }
 
@@ -148,13 +153,13 @@ func (x *index) describeGateway(planned *plan.Gateway, translated gateway.Result
 	key := planned.Key()
 
 	// The Gateway's listeners come from the Gateway itself, and from the ListenerSets that name it as their parent.
-	isOwn := map[objectref.Ref]bool{objectref.To(objectref.Gateway, key): true}
+	listenerSources := map[objectref.Ref]bool{objectref.To(objectref.Gateway, key): true}
 	for _, set := range x.objects.GatewayAPI.ListenerSets {
 		parent := set.Spec.ParentRef
-		isOwn[objectref.Of(objectref.ListenerSet, set)] = referenceKey(parent.Namespace, parent.Name, set.Namespace) == key
+		listenerSources[objectref.Of(objectref.ListenerSet, set)] = referenceKey(parent.Namespace, parent.Name, set.Namespace) == key
 	}
 	for _, name := range slices.Sorted(maps.Keys(table.VirtualHosts)) {
-		if host := table.VirtualHosts[name]; isOwn[host.Source] && host.Source.Kind == objectref.ListenerSet {
+		if host := table.VirtualHosts[name]; listenerSources[host.Source] && host.Source.Kind == objectref.ListenerSet {
 			g.Listeners = append(g.Listeners, GatewayListener{
 				Name: host.Section, Protocol: string(host.Protocol), Port: int32(host.Port), Host: host.Host,
 				ListenerSet: types.NamespacedName(host.Source.Key()).String(),
@@ -162,19 +167,21 @@ func (x *index) describeGateway(planned *plan.Gateway, translated gateway.Result
 		}
 	}
 
-	isAttached := map[objectref.Ref]bool{}
+	attachedRoutes := map[objectref.Ref]bool{}
 	for _, each := range translated.Attached[key] {
-		isAttached[each] = true
+		attachedRoutes[each] = true
 		g.findOrAddRoute(each)
 	}
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
-		if route := table.Routes[name]; isAttached[route.Source] && isOwn[table.VirtualHosts[route.VirtualHost].Source] {
+		if route := table.Routes[name]; attachedRoutes[route.Source] && listenerSources[table.VirtualHosts[route.VirtualHost].Source] {
 			g.findOrAddRoute(route.Source).addRule(describeRule(route))
 		}
 	}
 
 	for _, fault := range translated.Faults {
-		concernsGateway := fault.Parent.Key() == key || isOwn[fault.Object] && fault.Parent.Name == ""
+		// A fault with no parent concerns the Gateway if it is a fault of the Gateway itself or of one of its
+		// ListenerSets.
+		concernsGateway := fault.Parent.Key() == key || listenerSources[fault.Object] && fault.Parent.Name == ""
 		if !concernsGateway {
 			continue
 		}
@@ -217,6 +224,7 @@ func describeRule(route routing.Route) Rule {
 		rule.Match += ", query " + parameter.Name
 	}
 	rule.Health = healthWithoutBackend(route)
+	// healthWithoutBackend returns Healthy only for a route that redirects.
 	rule.Redirect = rule.Health == Healthy
 	for _, weighted := range route.Backends {
 		rule.Backends = append(rule.Backends, WeightedBackend{weighted.Name, weighted.Weight})

@@ -4,6 +4,12 @@
 // Start in overview.go, which has the types. They are printed as JSON, so none of them has a field for a private key,
 // the content of a Secret or the value of a header. build.go makes the overview for an admin, with routes.go, gateways.go and
 // backends.go. tenant.go and tenantgateways.go make it from the fewer objects that a tenant can read.
+//
+// Terms:
+//   - To translate is to turn Ingresses or Gateway API objects into route tables, with the operator's own code.
+//   - A virtual host is one listener of a Gateway, as the route table has it.
+//   - An unplaced Gateway has no load balancer, and a classless Gateway names a GatewayClass that does not exist.
+//   - An unbound load balancer is one that no claim, Gateway or Service uses.
 package overview
 
 // Overview is the state of all load balancers that the user may see. Its lists are sorted, and are never nil.

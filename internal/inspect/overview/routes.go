@@ -16,6 +16,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
+// This file fills in a load balancer's listeners, backends and Ingresses from its route table. gateways.go does the same
+// for Gateways, whose routes are those with a VirtualHost.
+
 // addRoutes adds the listeners, backends and Ingresses of a claim's route table to its load balancer.
 func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, translated ingress.Result, state RunState) {
 	table := translated.Tables[claim]
@@ -134,8 +137,9 @@ func isPassthroughRedirect(route routing.Route, table *routing.Table) bool {
 	return hasPassthrough
 }
 
-// checkHostTakenByGateway adds a fault to the Ingress for each port on which a Gateway, and not the route, gets the route's host.
-// The route is then down if that holds for all of its ports, and degraded if it holds for some.
+// checkHostTakenByGateway adds a fault to the Ingress for each port on which a Gateway, and not the route, gets the
+// route's host. It marks the route as down if Gateways get the host on every port, and as degraded if they get it on some
+// ports.
 func (i *Ingress) checkHostTakenByGateway(route *Route, listeners []routing.Listener, router *match.Router) {
 	// No route can name the label "_", so that label stands for the names under a wildcard that have no route of their own.
 	sampleHost := strings.Replace(route.Host, "*", "_", 1)
@@ -143,6 +147,7 @@ func (i *Ingress) checkHostTakenByGateway(route *Route, listeners []routing.List
 	var takenSomewhere, servedSomewhere bool
 	for _, l := range listeners {
 		carriesRoute := l.Protocol == routing.HTTPS || l.Protocol == routing.HTTP && !isPassthrough
+		// OnlyVirtualHosts marks a port that a Gateway opened, on which no Ingress is served.
 		if !carriesRoute || l.OnlyVirtualHosts {
 			continue
 		}

@@ -20,6 +20,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file builds the overview for a tenant, who cannot read classes, pools or other namespaces, and may be unable to
+// read Secrets. To translate is to turn Ingresses into a route table, with the operator's own code.
+
 // ForTenant makes an overview from only the objects that a tenant can read: claims, Ingresses, Gateways, routes, Services and
 // EndpointSlices. It translates the Ingresses itself, and assumes that the Secrets and ConfigMaps which they name are valid.
 // The faults that only the operator can find come from the objects' status.
@@ -68,7 +71,8 @@ func (x *index) describeTenantClaim(claim *berthv1.LoadBalancerClaim, in ingress
 	}
 	b.OtherIngresses = max(0, int(claim.Status.Ingresses)-len(translated.Bindings))
 
-	// The condition adds nothing if the operator has found exactly the faults that are already shown.
+	// The operator lists the faults of the claim's routes in the condition RoutesAccepted. The condition adds nothing if
+	// it has exactly the faults that are already shown.
 	accepted := meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionRoutesAccepted)
 	if accepted != nil && accepted.Status == metav1.ConditionFalse && accepted.Message != status.DescribeFaults(translated.Faults) {
 		b.Faults = append(b.Faults, faultsOnlyInCondition(accepted, translated.Faults)...)
@@ -157,6 +161,7 @@ func (x *index) guessTarget(claim *berthv1.LoadBalancerClaim, ingresses []*netwo
 			if class == "" {
 				target.Classless = true
 			}
+			// The name that belongs to a claim by default needs no grant, and must not be given to another claim.
 			hasClassName := func(c *berthv1.LoadBalancerClaim) bool { return plan.IngressClassName(keyOf(c)) == class }
 			if !slices.ContainsFunc(x.objects.Claims, hasClassName) {
 				target.ClassNames = append(target.ClassNames, class)

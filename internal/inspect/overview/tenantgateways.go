@@ -18,6 +18,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file is the part of a tenant's overview that shows Gateways. tenant.go has the rest.
+
 // addTenantGateways adds the Gateways and their routes to a tenant's overview. It reads their status and does not translate them,
 // because whether a route attaches depends on classes, namespace labels and grants that a tenant cannot read.
 func (x *index) addTenantGateways(view *Overview, resolver *ingress.Resolver) {
@@ -59,8 +61,8 @@ func (o *Overview) findOrAddLoadBalancer(stored *gatewayv1.Gateway) *LoadBalance
 	return &o.LoadBalancers[len(o.LoadBalancers)-1]
 }
 
-// appendConditionFaults appends a fault for each Gateway API condition that reports one.
-// For a listener's conditions, the prefix names the listener. Otherwise the prefix is empty.
+// appendConditionFaults appends a fault for each Gateway API condition that reports one. listenerPrefix begins each
+// message. It names the listener for a listener's conditions, and is otherwise empty.
 func appendConditionFaults(faults []Fault, listenerPrefix string, conditions []metav1.Condition) []Fault {
 	faultyStatus := map[string]metav1.ConditionStatus{
 		"Accepted":         metav1.ConditionFalse,
