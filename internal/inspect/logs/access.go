@@ -19,6 +19,8 @@ import (
 	"github.com/berth-lb/berth/internal/base/wait"
 )
 
+// This file opens a proxy's log with the rights that the user has.
+
 // grantDelay is how long the operator may take to grant access to a pod's log after the claim's status lists the pod.
 const grantDelay = 3 * time.Second
 

@@ -43,8 +43,9 @@ func (r *Reader) gatewayProxies(ctx context.Context) ([]string, error) {
 	return names, nil
 }
 
-// proxiesFromAliasService names a Gateway's proxy pods for a tenant, who may not list the pods of Berth's namespace.
-// The operator records their names on a Service that it creates in the Gateway's namespace. listErr is the error of listing the pods.
+// proxiesFromAliasService names a Gateway's proxy pods for a tenant, who may not list the pods of Berth's namespace. It
+// reads the Gateway's alias: an ExternalName Service that the operator creates in the Gateway's namespace, and annotates
+// with the pods' names. listErr is the error of listing the pods, which is quoted if the alias does not have the names.
 func (r *Reader) proxiesFromAliasService(ctx context.Context, listErr error) ([]string, error) {
 	var alias corev1.Service
 	key := types.NamespacedName{Namespace: r.Claim.Namespace, Name: children.AliasName(r.Claim)}

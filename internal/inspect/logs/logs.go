@@ -183,9 +183,10 @@ func (r *Reader) followAll(ctx context.Context, pods []string) error {
 	}
 }
 
-// followPod reads a pod's log until the context ends or removed is closed. It opens the log again whenever the stream ends,
-// as it does when the container restarts or has not started yet. It returns an error only if failIfForbidden is set
-// and the first attempt is forbidden. It reports other errors as notices, without repeating the last notice.
+// followPod reads a pod's log until the context ends or the channel is closed. It opens the log again whenever the stream
+// ends, as the stream does when the container restarts or has not started yet. It returns an error only if
+// failIfForbidden is set and the first attempt is forbidden. It reports other errors as notices, without repeating the
+// last notice.
 func (r *Reader) followPod(ctx context.Context, pod string, from *position, removed <-chan struct{}, failIfForbidden bool) error {
 	lastNotice := ""
 	for {

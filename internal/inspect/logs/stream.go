@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
+// maxLineBytes is the longest line that can be read. A longer line ends the pod's stream with an error.
 const maxLineBytes = 16 << 20
 
 // position is how far a pod's log has been read.
