@@ -70,6 +70,8 @@ func newHandler(source Source, now func() time.Time) http.Handler {
 		header.Set("Cross-Origin-Resource-Policy", "same-origin")
 		header.Set("Cache-Control", "no-store")
 
+		// The browser says in this header which site caused the request. "same-site" includes another port of this
+		// machine. Another site may link to the page itself, but may not fetch its data.
 		initiator := r.Header.Get("Sec-Fetch-Site")
 		isFromOtherOrigin := initiator == "cross-site" || initiator == "same-site"
 		switch {
@@ -134,7 +136,8 @@ func (c *cachedJSON[T]) get(ctx context.Context) fetchResult[T] {
 	if ctx.Err() != nil || c.now().Sub(c.lastAttempt) < c.maxAge {
 		return c.last
 	}
-	// Reloading the page cancels its request. The fetch goes on, or the next request would get the cached cancellation.
+	// Reloading the page cancels its request. The fetch must go on, because otherwise its cancellation error would be
+	// cached and shown to the next request.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.timeout)
 	defer cancel()
 	value, err := c.fetch(ctx)

@@ -78,6 +78,7 @@ func runStateOf(claim standalone.Claim, findings []standalone.Finding) overview.
 		status.Addresses = append(status.Addresses, address.String())
 		status.Holders = append(status.Holders, berthv1.Holder{Address: address.String(), Node: claim.Holders[address]})
 	}
+	// The claim is served if this host serves it at some URL, or if another host of the group holds one of its addresses.
 	isServed := len(claim.URLs) > 0 || len(claim.HeldByPeers) > 0
 	if len(claim.Ports) > 0 {
 		status.Proxies = []berthv1.Proxy{{Name: "berth run", Node: standalone.ThisHost, Serving: isServed}}
