@@ -19,8 +19,8 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 )
 
-// clearGateways removes the status that the operator wrote on Gateway API objects. It also deletes the alias
-// Services that the operator created for Gateways.
+// clearGateways is a step of Uninstall. It removes the status that the operator wrote on Gateway API objects. It also
+// deletes the Gateways' aliases, which are ExternalName Services that the operator created in the Gateways' namespaces.
 func (s *Session) clearGateways(ctx context.Context) error {
 	objects, err := cache.ReadGatewayAPI(ctx, s.api)
 	var services corev1.ServiceList
@@ -38,11 +38,11 @@ func (s *Session) clearGateways(ctx context.Context) error {
 	}
 
 	// Translating with no classes and no Gateways yields the updates that remove Berth's status from routes and policies.
-	others := objects
-	others.Classes = nil
-	others.Gateways = nil
-	others.ListenerSets = nil
-	translated := gateway.Translate(gateway.Input{Reading: gateway.Read(gateway.Source{Objects: others})})
+	routesAndPolicies := objects
+	routesAndPolicies.Classes = nil
+	routesAndPolicies.Gateways = nil
+	routesAndPolicies.ListenerSets = nil
+	translated := gateway.Translate(gateway.Input{Reading: gateway.Read(gateway.Source{Objects: routesAndPolicies})})
 	for _, update := range translated.StatusUpdates(nil, time.Now()) {
 		write(update.Next.(client.Object))
 	}
@@ -57,8 +57,8 @@ func (s *Session) clearGateways(ctx context.Context) error {
 			return strings.HasPrefix(c.Type, berthv1.AnnotationPrefix)
 		})
 	}
-	// ListenerSets are cleared before Gateways, because only its Gateway's status shows that Berth served a
-	// ListenerSet.
+	// ListenerSets are cleared before Gateways, and no Gateway is cleared after an error. Only the status of a
+	// ListenerSet's Gateway shows that Berth served the ListenerSet, so a retry needs that status.
 	for _, set := range objects.ListenerSets {
 		parent := set.Spec.ParentRef
 		namespace := string(*cmp.Or(parent.Namespace, new(gatewayv1.Namespace(set.Namespace))))
@@ -79,10 +79,10 @@ func (s *Session) clearGateways(ctx context.Context) error {
 }
 
 // pendingConditions returns conditions of the given types, as they are before any controller has seen the object.
-func pendingConditions(object metav1.Object, kinds ...string) (conditions []metav1.Condition) {
-	for _, kind := range kinds {
+func pendingConditions(object metav1.Object, conditionTypes ...string) (conditions []metav1.Condition) {
+	for _, conditionType := range conditionTypes {
 		meta.SetStatusCondition(&conditions, metav1.Condition{
-			Type:               kind,
+			Type:               conditionType,
 			Status:             metav1.ConditionUnknown,
 			Reason:             string(gatewayv1.GatewayReasonPending),
 			Message:            "Berth has been removed",

@@ -57,20 +57,20 @@ func (s *Session) apply(ctx context.Context, options Options, changed *bool) err
 		s.Report(fmt.Sprintf("Berth %s is installed, which is newer than this berth (%s); it is left as it is", newer, version.Release))
 		return nil
 	}
-	installed, err := installedRegistry(present)
+	currentRegistry, err := installedRegistry(present)
 	if err != nil && options.Registry == "" {
 		return err
 	}
-	registry := cmp.Or(strings.TrimSuffix(options.Registry, "/"), installed)
+	registry := cmp.Or(strings.TrimSuffix(options.Registry, "/"), currentRegistry)
 	// An admin's edits are overwritten only on request, or for a new registry or version.
 	// Otherwise a boot script would undo them at every boot.
-	changesRegistry := err == nil && registry != installed
+	changesRegistry := err == nil && registry != currentRegistry
 	changesVersion := slices.ContainsFunc(present, func(object *unstructured.Unstructured) bool {
 		label := object.GetLabels()["app.kubernetes.io/version"]
 		return label != "" && label != version.Release
 	})
 	force := options.ForceConflicts || changesRegistry || changesVersion
-	var kept []string
+	var keptEditLines []string
 	desired, err := manifestObjects(registry)
 	if err != nil {
 		return err
@@ -82,7 +82,7 @@ func (s *Session) apply(ctx context.Context, options Options, changed *bool) err
 	for i, object := range desired {
 		err := s.applyOne(ctx, object, stored[i], force)
 		if edit, edited := apierrors.StatusCause(err, metav1.CauseTypeFieldManagerConflict); edited {
-			kept = append(kept, fmt.Sprintf("%s is left as it is, since its %s was edited; --force-conflicts undoes the edit",
+			keptEditLines = append(keptEditLines, fmt.Sprintf("%s is left as it is, since its %s was edited; --force-conflicts undoes the edit",
 				describe(object), edit.Field))
 			continue
 		} else if apierrors.IsNotFound(err) {
@@ -92,7 +92,7 @@ func (s *Session) apply(ctx context.Context, options Options, changed *bool) err
 		}
 		*changed = *changed || stored[i] == nil || stored[i].GetResourceVersion() != object.GetResourceVersion()
 	}
-	for _, line := range kept {
+	for _, line := range keptEditLines {
 		s.Report(line)
 	}
 	outcome := "is already installed"
@@ -103,8 +103,8 @@ func (s *Session) apply(ctx context.Context, options Options, changed *bool) err
 	return nil
 }
 
-// applyOne writes one object by server-side apply. The write conflicts if the object has changed since stored was
-// read. stored is nil if the object did not exist.
+// applyOne writes one object by server-side apply. The caller passes the stored object that it read earlier, or nil if
+// there was none. The write conflicts if the object has changed since that read.
 func (s *Session) applyOne(ctx context.Context, object, stored *unstructured.Unstructured, force bool) error {
 	// The API server ignores this version when it creates the object. If another writer has created the object
 	// meanwhile, the version causes a conflict.
@@ -126,7 +126,8 @@ func (s *Session) applyOne(ctx context.Context, object, stored *unstructured.Uns
 		&client.ApplyOptions{FieldManager: fieldManager, Force: &force})
 }
 
-// checkTakeover returns an error if Helm manages an installed object, and Pending if an object is being deleted.
+// checkTakeover returns an error if Helm manages an installed object, and the error Pending if an object is being
+// deleted.
 func checkTakeover(present []*unstructured.Unstructured) error {
 	for _, object := range present {
 		if release, namespace := helmRelease(object); release != "" {

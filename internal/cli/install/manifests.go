@@ -3,6 +3,9 @@
 //
 // Start with session.go, which retries each step until the cluster is ready for it. Then read Install in install.go
 // and Uninstall in uninstall.go, which list the steps.
+//
+// A step is a function that can safely run again. It returns the error Pending if it must wait for something. The first
+// pool is the AddressPool that --pool creates in a cluster that has none.
 package install
 
 import (
@@ -31,7 +34,8 @@ const (
 	poolName        = "lan"
 	operatorName    = "berth-operator"
 	speakerName     = "berth-speaker"
-	maxRanges       = 256
+	// maxRanges is the most ranges that the API allows in a pool.
+	maxRanges = 256
 )
 
 // Options say what to install.
@@ -49,6 +53,8 @@ type Options struct {
 // Check validates the options. It needs no cluster.
 func (o Options) Check() error {
 	const (
+		// These match an image reference without its last name and tag: a DNS name or a bracketed IPv6 address, an
+		// optional port, and any lower-case path, as in registry.example.com:5000/platform.
 		host = `([a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?|\[[0-9a-fA-F:]+\])`
 		port = `(:[0-9]+)?`
 		path = `(/[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*)*/?`

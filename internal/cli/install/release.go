@@ -17,19 +17,24 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
+// This file has the steps of Uninstall that delete the claims and LoadBalancers. The operator is asked first, because
+// only it can remove objects at remote providers. A footprint is a status entry that names an F5 device or a Google Cloud
+// project where a load balancer may have objects.
+
 // balancerRemoval holds the state of the uninstall steps that delete the claims and LoadBalancers.
 type balancerRemoval struct {
 	*Session
-	// leaseVersion is the latest resource version of the operator's Lease, and leaseChangedAt is when it was first
-	// read. The times in the Lease are not used, because they come from another machine's clock.
+	// leaseVersion is the latest resource version of the operator's Lease, and leaseChangedAt is when that version was
+	// first read. The times in the Lease are not used, because they come from another machine's clock.
 	leaseVersion   string
 	leaseChangedAt time.Time
-	// abandoned holds the lines already reported about objects left at remote providers, so that a retry does not
+	// reportedLines holds the lines already reported about objects left at remote providers, so that a retry does not
 	// repeat them.
-	abandoned map[string]bool
+	reportedLines map[string]bool
 }
 
-// deleteAll calls remove for each claim and LoadBalancer. It returns all of those objects, and the LoadBalancers alone.
+// deleteAll passes each claim and LoadBalancer to the given function. It returns two lists: the claims and LoadBalancers
+// together, and the LoadBalancers alone.
 func (r *balancerRemoval) deleteAll(
 	ctx context.Context, remove func(context.Context, client.Object) error,
 ) (all []client.Object, _ []berthv1.LoadBalancer, _ error) {
@@ -109,8 +114,8 @@ func (r *balancerRemoval) deleteByForce(ctx context.Context) error {
 		for _, footprint := range balancer.Status.Footprints {
 			line := fmt.Sprintf("Left at %s: the objects of LoadBalancer %s, which no operator removed; delete them there",
 				describeRemote(footprint), balancer.Name)
-			if !r.abandoned[line] {
-				r.abandoned[line] = true
+			if !r.reportedLines[line] {
+				r.reportedLines[line] = true
 				r.Report(line)
 			}
 		}

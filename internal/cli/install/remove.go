@@ -27,6 +27,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/status"
 )
 
+// This file has the steps of Uninstall that stop the operator, clear the status that it wrote, and delete Berth's own
+// objects.
+
 // delete deletes an object. It succeeds if the object is gone, or is already being deleted.
 func (s *Session) delete(ctx context.Context, object client.Object) error {
 	if object.GetDeletionTimestamp() != nil {
@@ -81,7 +84,7 @@ func (s *Session) clearStatuses(ctx context.Context) error {
 // removeRemaining deletes the objects that the operator created and the objects of the manifests. It returns
 // Pending until it finds none. It keeps the namespace if a user has put an object there.
 func (s *Session) removeRemaining(ctx context.Context) error {
-	var left string // This names one object that still exists.
+	var remainingObject string // This names one object that still exists.
 	managedByBerth := client.MatchingLabels{berthv1.LabelManagedBy: berthv1.ManagedByBerth}
 	for _, list := range []client.ObjectList{
 		&networkingv1.IngressClassList{}, &appsv1.DeploymentList{}, &corev1.ServiceList{},
@@ -92,7 +95,7 @@ func (s *Session) removeRemaining(ctx context.Context) error {
 			return err
 		}
 		if err := meta.EachListItem(list, func(item runtime.Object) error {
-			left = item.(client.Object).GetName()
+			remainingObject = item.(client.Object).GetName()
 			return s.delete(ctx, item.(client.Object))
 		}); err != nil {
 			return err
@@ -114,13 +117,13 @@ func (s *Session) removeRemaining(ctx context.Context) error {
 		if object == nil || object.GetKind() == "Namespace" && userObject != "" {
 			continue
 		}
-		left = describe(object)
+		remainingObject = describe(object)
 		if err := s.delete(ctx, object); err != nil {
 			return err
 		}
 	}
-	if left != "" {
-		return Pending("the deletion of " + left)
+	if remainingObject != "" {
+		return Pending("the deletion of " + remainingObject)
 	}
 	if userObject != "" {
 		s.Report(fmt.Sprintf("Namespace %s is kept, since %s in it is not Berth's", Namespace, userObject))

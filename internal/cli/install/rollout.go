@@ -27,6 +27,7 @@ func (s *Session) checkRollout(ctx context.Context) error {
 	}
 	want := *operator.Spec.Replicas
 	status := operator.Status
+	// The rollout is done when the controller has seen the new spec, has made enough new pods, and has no old pod left.
 	isUpdated := status.ObservedGeneration >= operator.Generation &&
 		status.UpdatedReplicas >= want && status.Replicas <= status.UpdatedReplicas
 	if !isUpdated || status.AvailableReplicas < want {
@@ -37,17 +38,18 @@ func (s *Session) checkRollout(ctx context.Context) error {
 		}
 		return s.pendingRollout(ctx, &operator, "operator", min(status.UpdatedReplicas, status.AvailableReplicas), want)
 	}
-	nodes := speakers.Status
-	ready := min(nodes.UpdatedNumberScheduled, nodes.NumberAvailable)
-	if nodes.ObservedGeneration < speakers.Generation || ready < max(nodes.DesiredNumberScheduled, 1) {
-		return s.pendingRollout(ctx, &speakers, "speaker", ready, nodes.DesiredNumberScheduled)
+	speakerStatus := speakers.Status
+	ready := min(speakerStatus.UpdatedNumberScheduled, speakerStatus.NumberAvailable)
+	// At least one speaker must run, even if the DaemonSet wants none yet.
+	if speakerStatus.ObservedGeneration < speakers.Generation || ready < max(speakerStatus.DesiredNumberScheduled, 1) {
+		return s.pendingRollout(ctx, &speakers, "speaker", ready, speakerStatus.DesiredNumberScheduled)
 	}
 	s.Report("The operator and the speakers are running")
 	return nil
 }
 
-// pendingRollout returns a Pending error that says how many of a component's pods are ready, and why another is
-// not.
+// pendingRollout returns a Pending error that says how many of a component's pods are ready. If it can, it adds why one
+// of the other pods is not ready.
 func (s *Session) pendingRollout(ctx context.Context, owner client.Object, component string, ready, want int32) error {
 	var running corev1.PodList
 	ofComponent := client.MatchingLabels{children.LabelComponent: component}

@@ -57,7 +57,7 @@ func (s *Session) retry(ctx context.Context, step func(context.Context) error) e
 		switch {
 		case err == nil:
 			return nil
-		case ctx.Err() != nil:
+		case ctx.Err() != nil: // Keep the last cause, which the timeout's error below names.
 		case isPending:
 			waitingFor = string(pending)
 		case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err):

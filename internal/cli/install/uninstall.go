@@ -22,7 +22,7 @@ const operatorLeaseTimeout = 30 * time.Second
 // maxListedBalancers is how many load balancers Uninstall names before it gives only a count.
 const maxListedBalancers = 100
 
-// Uninstall lists the load balancers. With force, it then removes them and everything else that belongs to Berth.
+// Uninstall lists the load balancers. If force is true, it then removes them and everything else that belongs to Berth.
 func (s *Session) Uninstall(ctx context.Context, force bool) error {
 	var present bool
 	var balancers berthv1.LoadBalancerList
@@ -57,7 +57,7 @@ func (s *Session) Uninstall(ctx context.Context, force bool) error {
 	case !force:
 		return errors.New("there is no load balancer, but Berth's claims, pools, classes and CA would be deleted; pass --force to go ahead")
 	}
-	removal := &balancerRemoval{Session: s, leaseChangedAt: time.Now(), abandoned: map[string]bool{}}
+	removal := &balancerRemoval{Session: s, leaseChangedAt: time.Now(), reportedLines: map[string]bool{}}
 	steps := []func(context.Context) error{
 		removal.deleteByOperator,
 		s.stopOperator,
@@ -75,8 +75,9 @@ func (s *Session) Uninstall(ctx context.Context, force bool) error {
 	return nil
 }
 
-// checkRemoval returns an error if Helm still manages Berth. It allows the objects that `helm uninstall` leaves
-// behind, if the release was in the usual namespace.
+// checkRemoval returns an error if Helm still manages Berth. A Deployment of a Helm release shows that the release is
+// still installed. Other objects of a release are allowed, because `helm uninstall` leaves some behind, but only if the
+// release was in Berth's usual namespace.
 func checkRemoval(present []*unstructured.Unstructured) error {
 	for _, object := range present {
 		release, namespace := helmRelease(object)
