@@ -12,6 +12,9 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 )
 
+// This file makes the claim's own backends: those of its streams, and its default backend. A stream is one entry of
+// ingress-nginx's ConfigMap of TCP or UDP ports.
+
 // findService returns the stored Service with the given name, or nil.
 func (t *takeover) findService(name types.NamespacedName) *corev1.Service {
 	for _, service := range t.in.Routes.Services {
@@ -22,9 +25,11 @@ func (t *takeover) findService(name types.NamespacedName) *corev1.Service {
 	return nil
 }
 
-// backendFor returns a claim's backend for the stream's Service, or the reason why there can be none. A claim can
-// name only Services of its own namespace. So backendFor adds an ExternalName Service to the manifests if the real
-// Service is in another namespace, or would need an annotation for the PROXY protocol.
+// backendFor returns a claim's backend for the stream's Service, or the reason why there can be none. A claim can name
+// only Services of its own namespace. So backendFor adds an ExternalName Service to the manifests if the real Service is
+// in another namespace, or would need an annotation for the PROXY protocol.
+//
+// The added Service's name ends in the parameter purpose, which is "default" or a listener's name such as tcp-5432.
 func (t *takeover) backendFor(purpose string, s stream, protocol corev1.Protocol) (backend *berthv1.Backend, whyNot string) {
 	claim := t.Manifests.Claim
 	target := t.findService(s.service)
@@ -55,6 +60,7 @@ func (t *takeover) backendFor(purpose string, s stream, protocol corev1.Protocol
 	if number == 0 {
 		return nil, fmt.Sprintf("no %s port %q of Service %s was found; write its number", protocol, s.servicePort.Name, s.service)
 	}
+	// The claim's name is cut to 40 characters, so that the Service's name stays within the limit of 63.
 	alias := &corev1.Service{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Service"},
 		ObjectMeta: metav1.ObjectMeta{Namespace: claim.Namespace, Name: "berth-" + claim.Name[:min(len(claim.Name), 40)] + "-" + purpose},
@@ -87,12 +93,12 @@ func (t *takeover) addDefaults() {
 	if !named {
 		return
 	}
-	why := "it was not found, or has no port; create it, or add its manifest"
+	whyNot := "it was not found, or has no port; create it, or add its manifest"
 	if service := t.findService(name); service != nil && len(service.Spec.Ports) > 0 {
 		first := stream{service: name, servicePort: berthv1.ServicePort{Number: service.Spec.Ports[0].Port}}
-		t.claim.DefaultBackend, why = t.backendFor("default", first, corev1.ProtocolTCP)
+		t.claim.DefaultBackend, whyNot = t.backendFor("default", first, corev1.ProtocolTCP)
 	}
-	if why != "" {
-		t.addFinding(Different, "DefaultBackend", "unmatched requests get a plain 404, and not Service %s: %s", name, why)
+	if whyNot != "" {
+		t.addFinding(Different, "DefaultBackend", "unmatched requests get a plain 404, and not Service %s: %s", name, whyNot)
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
+// This file describes the ingress-nginx controller, and reads its pod's arguments and ports. find.go finds the pod.
+
 // These are the names of the controller's arguments that `berth migrate` also takes as flags. A flag overrides the
 // argument of the controller's pod.
 const (
@@ -87,8 +89,9 @@ func argumentsOf(pod *corev1.Pod) map[string]string {
 		if !strings.HasPrefix(word, "--") {
 			continue
 		}
-		name, value, joined := strings.Cut(word[2:], "=")
-		if !joined {
+		name, value, hasEquals := strings.Cut(word[2:], "=")
+		// An argument without "=" takes the next word as its value. If no value follows, the argument is a boolean.
+		if !hasEquals {
 			value = "true"
 			if i+1 < len(words) && !strings.HasPrefix(words[i+1], "-") {
 				value = words[i+1]

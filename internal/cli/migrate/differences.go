@@ -14,9 +14,12 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// readingDifferences finds where only one of Berth and the controller would act on the Ingress or on one of its
-// annotations. The translator reports no fault for these, because the Ingress itself is valid.
-func (t *takeover) readingDifferences(each *networkingv1.Ingress) []Finding {
+// This file finds what would change for an Ingress although Berth can serve it with no fault. "The controller" is
+// ingress-nginx. Each difference is a finding, whose outcome is Different or Blocked.
+
+// oneSidedDifferences finds where only one of Berth and the controller would act on the Ingress or on one of its
+// annotations. Berth reports no fault for these cases, because the Ingress itself is valid.
+func (t *takeover) oneSidedDifferences(each *networkingv1.Ingress) []Finding {
 	var findings []Finding
 	c := t.Controller
 	class := ingress.ClassOf(each)
@@ -48,7 +51,7 @@ func (t *takeover) readingDifferences(each *networkingv1.Ingress) []Finding {
 					"the controller ignores %s, since it reads only %s, but Berth does not; remove it to keep things as they are",
 					key, prefix))
 			}
-		case !controllerReads:
+		case !controllerReads: // Neither reads the annotation. In the cases below, both do.
 		case name == "ssl-passthrough" && isTrue(each.Annotations[key]) && !c.isEnabled(ArgPassthrough):
 			findings = append(findings, findingf(Different, "PassthroughWasOff",
 				"the controller terminates TLS itself, since it lacks --%s, but Berth passes it through; "+
@@ -89,16 +92,17 @@ func indexHosts(ingresses []*networkingv1.Ingress, table *routing.Table) hostInd
 func (h hostIndex) differences(each *networkingv1.Ingress) []Finding {
 	var findings []Finding
 	for _, rule := range each.Spec.Rules {
-		own := slices.DeleteFunc(slices.Clone(h.routes[rule.Host]), func(route routing.Route) bool {
+		ownRoutes := slices.DeleteFunc(slices.Clone(h.routes[rule.Host]), func(route routing.Route) bool {
 			return route.Source != objectref.Of(objectref.Ingress, each) || route.Path.Type == routing.PathPassthrough
 		})
-		if len(own) == 0 {
+		if len(ownRoutes) == 0 {
 			continue
 		}
-		hasLiteralPath := slices.ContainsFunc(own, func(route routing.Route) bool {
+		// Only a literal path other than / could match differently as a regular expression.
+		hasLiteralPath := slices.ContainsFunc(ownRoutes, func(route routing.Route) bool {
 			return route.Path.Type != routing.PathRegex && route.Path.Type != routing.PathFallback && route.Path.Value != "/"
 		})
-		servesWithoutCertificate := slices.ContainsFunc(own, func(route routing.Route) bool {
+		servesWithoutCertificate := slices.ContainsFunc(ownRoutes, func(route routing.Route) bool {
 			checksCertificate := func(filter routing.Filter) bool { return filter.ClientCertificate != nil }
 			return len(route.Backends) > 0 && !slices.ContainsFunc(route.Filters, checksCertificate)
 		})
@@ -174,20 +178,23 @@ func (h hostIndex) isClosed(host string, each *networkingv1.Ingress) bool {
 // fallsThroughTo names the Ingress whose wildcard or hostless rule gets the requests that match no path of the
 // host. It returns "" if there is none.
 func (h hostIndex) fallsThroughTo(host string) string {
-	own := h.routes[host]
-	if host == "" || slices.ContainsFunc(own, func(route routing.Route) bool {
+	ownRoutes := h.routes[host]
+	// Nothing falls through if the host has a route for every path. These are the usual ways to write that route.
+	if host == "" || slices.ContainsFunc(ownRoutes, func(route routing.Route) bool {
 		return route.Path.Type != routing.PathExact && slices.Contains([]string{"/", "/.*", "/(.*)", "/?(.*)"}, route.Path.Value)
 	}) {
 		return ""
 	}
 	_, parent, _ := strings.Cut(host, ".")
 	for _, route := range slices.Concat(h.routes["*."+parent], h.routes[""]) {
-		sameTeam := slices.ContainsFunc(own, func(other routing.Route) bool { return other.Owner == route.Owner })
-		shielded := slices.ContainsFunc(own, func(other routing.Route) bool {
+		sameTeam := slices.ContainsFunc(ownRoutes, func(other routing.Route) bool { return other.Owner == route.Owner })
+		hasOtherTeamsDefault := slices.ContainsFunc(ownRoutes, func(other routing.Route) bool {
 			return other.Path.Type == routing.PathFallback && other.Owner != route.Owner
 		})
 		isPathRule := route.Path.Type != routing.PathFallback && route.Path.Type != routing.PathPassthrough
-		mayServeHost := !shielded && (route.Host == "" || sameTeam)
+		// A wildcard rule can get the host's requests only if its namespace routes the host too. No wider rule gets them
+		// if the host has a default backend of another namespace.
+		mayServeHost := !hasOtherTeamsDefault && (route.Host == "" || sameTeam)
 		if route.Host != host && isPathRule && mayServeHost {
 			return route.Source.String()
 		}

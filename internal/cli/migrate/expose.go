@@ -14,6 +14,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/ipam"
 )
 
+// This file decides how clients reach the claim. It keeps the address or the host ports of the ingress-nginx controller
+// where it can, and adds a finding where it cannot.
+
 // chooseExposure sets the claim's exposure and addresses, so that clients reach the claim as they reach the
 // controller.
 func (t *takeover) chooseExposure() {
@@ -27,7 +30,7 @@ func (t *takeover) chooseExposure() {
 	}
 	addresses, hostname := t.addresses()
 	switch {
-	case t.options.NewAddress:
+	case t.options.NewAddress: // A claim that names no address gets a free one from a pool.
 	case len(addresses) > 0:
 		t.takeAddresses(addresses)
 	case hostname != "":
@@ -80,6 +83,7 @@ func (t *takeover) addresses() (addresses []netip.Addr, hostname string) {
 		listed = append(listed, point.IP)
 		hostname = cmp.Or(hostname, point.Hostname)
 	}
+	// A Service from a manifest file may have no status, but it may ask MetalLB or another controller for addresses.
 	asked := cmp.Or(service.Annotations["metallb.io/loadBalancerIPs"],
 		service.Annotations["metallb.universe.tf/loadBalancerIPs"], service.Spec.LoadBalancerIP)
 	for _, text := range slices.Concat(listed, strings.Split(asked, ","), service.Spec.ExternalIPs) {

@@ -14,6 +14,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
+// This file finds the ingress-nginx controller among the objects: first its IngressClass, then its pod, and then its
+// Service. The constants that begin with "stock" are the names in a standard install.
+
 // Find looks for the IngressClass, pod and Service of the controller. A missing pod or Service is not an error:
 // Find goes on with defaults, and the report has a finding about it.
 func Find(in Input, options Options) (*Controller, error) {
@@ -86,10 +89,11 @@ func (c *Controller) findClass(in Input) (string, error) {
 	return "", nil
 }
 
-// findPod chooses the controller's pod and reads its arguments. It prefers a pod that publishes the Service that
-// the user named, or that serves the IngressClass by name. Otherwise it takes a pod with the same
-// --controller-class.
-func (c *Controller) findPod(pods []*corev1.Pod, controller string, options Options) error {
+// findPod chooses the controller's pod and reads the pod's arguments. It prefers a pod whose --publish-service is the
+// Service that the user named, or whose --ingress-class is the chosen class. Otherwise it takes a pod whose
+// --controller-class equals controllerClass, the spec.controller of the IngressClass. That is "" if no IngressClass
+// exists.
+func (c *Controller) findPod(pods []*corev1.Pod, controllerClass string, options Options) error {
 	service, named := ParseName(options.Arguments[ArgService])
 	var matching, sameController []*corev1.Pod
 	for _, pod := range pods {
@@ -97,9 +101,9 @@ func (c *Controller) findPod(pods []*corev1.Pod, controller string, options Opti
 			continue
 		}
 		arguments := argumentsOf(pod)
-		hasController := cmp.Or(arguments["controller-class"], stockController) == controller
+		hasController := cmp.Or(arguments["controller-class"], stockController) == controllerClass
 		hasClassName := cmp.Or(arguments["ingress-class"], stockClass) == c.IngressClass
-		servesClass := hasClassName && (hasController || controller == "")
+		servesClass := hasClassName && (hasController || controllerClass == "")
 		publishesNamed := named && arguments[ArgService] == service.String()
 		publishesOther := named && arguments[ArgService] != "" && !publishesNamed
 		if publishesNamed || servesClass && !publishesOther {
@@ -171,6 +175,7 @@ func (c *Controller) isInFront(service *corev1.Service) bool {
 		return false
 	}
 	if c.pod == nil {
+		// The chart's application name is the same word as its usual namespace.
 		return service.Name == stockName || spec.Selector["app.kubernetes.io/name"] == stockNamespace
 	}
 	selectsPod := len(spec.Selector) > 0 && labels.SelectorFromSet(spec.Selector).Matches(labels.Set(c.pod.Labels))

@@ -15,9 +15,15 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
+// This file adds the grants that Berth needs to serve what the ingress-nginx controller serves today. There are three
+// kinds:
+//   - Totals are annotations on a Namespace that limit its load balancers and proxies.
+//   - A host grant lets a namespace route a host that another namespace routed first.
+//   - A call grant lets a route connect to another namespace or to a node, as it may for an auth URL.
+
 // grantTotals adds annotations to the Namespace manifest that raise the namespace's limits enough for the claim's
-// proxies. It returns the allowances with the raised limits. An existing Namespace is printed with all its labels
-// and annotations, because kubectl apply may remove any that are left out.
+// proxies. It returns the limits of every namespace, as plan.Input needs them, with this one's raised. An existing
+// Namespace is printed with all its labels and annotations, because kubectl apply may remove any that are left out.
 func (t *takeover) grantTotals(in plan.Input, grants map[string]string) map[string]plan.Allowance {
 	name := t.Manifests.Claim.Namespace
 	allowance := in.Allowances[name]
@@ -50,7 +56,7 @@ func (t *takeover) grantTotals(in plan.Input, grants map[string]string) map[stri
 // first namespace's routes.
 func (t *takeover) grantSharedHosts(in ingress.Input) ingress.Result {
 	claim := nameOf(t.Manifests.Claim)
-	at := slices.IndexFunc(in.Targets, func(target ingress.Target) bool { return target.Claim == claim })
+	targetIndex := slices.IndexFunc(in.Targets, func(target ingress.Target) bool { return target.Claim == claim })
 	var granted []hosts.Key
 	for {
 		result := ingress.Translate(in)
@@ -72,7 +78,7 @@ func (t *takeover) grantSharedHosts(in ingress.Input) ingress.Result {
 		}
 		t.class.HostGrants = hosts.Grants(granted)
 		in.Targets = slices.Clone(in.Targets)
-		in.Targets[at].HostGrants = t.class.HostGrants
+		in.Targets[targetIndex].HostGrants = t.class.HostGrants
 	}
 }
 
@@ -97,6 +103,7 @@ func (t *takeover) simulateWithCallGrants() ingress.Result {
 	calls := observed.Sorted()
 	resolver := ingress.NewResolver(t.in.Routes)
 	for i, call := range calls {
+		// The proxy would resolve this host in DNS. This package does no I/O, so the call is judged by the name alone.
 		if call.LookedUp {
 			calls[i] = resolver.CheckUnresolved(call)
 		}

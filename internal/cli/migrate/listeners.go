@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
+// This file gives the claim the same ports that clients use on the ingress-nginx controller. A stream is one entry of the
+// controller's ConfigMap of TCP or UDP ports.
+
 // maxListeners is the most listeners that the API allows in a claim.
 const maxListeners = 64
 
@@ -21,7 +24,7 @@ const reasonStreamLeftOut = "StreamLeftOut"
 // addListeners gives the claim a listener for each port at which clients reach the controller's HTTP, HTTPS, TCP
 // and UDP ports.
 func (t *takeover) addListeners() {
-	proxied := isTrue(t.setting("use-proxy-protocol")) && len(t.claim.TrustedProxies) > 0
+	usesProxyProtocol := isTrue(t.setting("use-proxy-protocol")) && len(t.claim.TrustedProxies) > 0
 	webListeners := []berthv1.Listener{
 		{Name: "http", Protocol: berthv1.ProtocolHTTP, Port: 80},
 		{Name: "https", Protocol: berthv1.ProtocolHTTPS, Port: 443},
@@ -29,7 +32,7 @@ func (t *takeover) addListeners() {
 	for _, web := range webListeners {
 		podPort, _ := parsePort(t.Controller.Arguments[web.Name+"-port"])
 		for i, port := range t.clientPorts(cmp.Or(podPort, web.Port), web.Name, corev1.ProtocolTCP) {
-			listener := berthv1.Listener{Name: web.Name, Protocol: web.Protocol, Port: port, ProxyProtocol: proxied}
+			listener := berthv1.Listener{Name: web.Name, Protocol: web.Protocol, Port: port, ProxyProtocol: usesProxyProtocol}
 			if i > 0 {
 				listener.Name = fmt.Sprintf("%s-%d", web.Name, port)
 			}
@@ -51,8 +54,9 @@ func (t *takeover) isReachedOnNodes() bool {
 	return c.usesHostPorts() && (c.service == nil || !isExposed(c.service) || t.claim.Exposure == berthv1.ExposureHostNetwork)
 }
 
-// clientPorts returns the ports at which clients reach the given port of the controller's pod. A Service can name
-// its target port. If the pod does not tell the port's name, usualName is assumed.
+// clientPorts returns the ports at which clients reach the given port of the controller's pod. A Service's targetPort may
+// be a name, so the pod port's name is needed too. If the pod is unknown or does not declare the port, usualName is
+// assumed.
 func (t *takeover) clientPorts(podPort int32, usualName string, protocol corev1.Protocol) []int32 {
 	c := t.Controller
 	name := usualName
@@ -74,11 +78,11 @@ func (t *takeover) clientPorts(podPort int32, usualName string, protocol corev1.
 	}
 	var ports []int32
 	for _, port := range c.service.Spec.Ports {
-		leads := cmp.Or(port.TargetPort.IntVal, port.Port) == podPort
+		leadsToPodPort := cmp.Or(port.TargetPort.IntVal, port.Port) == podPort
 		if port.TargetPort.StrVal != "" {
-			leads = port.TargetPort.StrVal == name
+			leadsToPodPort = port.TargetPort.StrVal == name
 		}
-		if leads && cmp.Or(port.Protocol, corev1.ProtocolTCP) == protocol {
+		if leadsToPodPort && cmp.Or(port.Protocol, corev1.ProtocolTCP) == protocol {
 			ports = append(ports, port.Port)
 		}
 	}
@@ -89,10 +93,11 @@ func (t *takeover) clientPorts(podPort int32, usualName string, protocol corev1.
 // listener gets a finding.
 func (t *takeover) addStreams(argument string, protocol corev1.Protocol) {
 	entries := t.configMaps[argument]
-	lower := strings.ToLower(string(protocol))
+	protocolName := strings.ToLower(string(protocol))
 	for _, key := range slices.Sorted(maps.Keys(entries)) {
+		// leaveOut reports that the entry gets no listener. With --without, the user can accept a loss that would block.
 		leaveOut := func(outcome Outcome, why string) {
-			name := lower + "/" + key
+			name := protocolName + "/" + key
 			switch {
 			case outcome != Blocked:
 			case slices.Contains(t.options.Without, name):
@@ -108,10 +113,11 @@ func (t *takeover) addStreams(argument string, protocol corev1.Protocol) {
 			leaveOut(Blocked, err.Error())
 			continue
 		}
+		// The PROXY fields of a UDP entry are ignored.
 		if protocol == corev1.ProtocolUDP {
 			s.acceptsProxy, s.sendsProxy = false, false
 		}
-		ports := t.clientPorts(s.port, key+"-"+lower, protocol)
+		ports := t.clientPorts(s.port, key+"-"+protocolName, protocol)
 		switch {
 		case len(ports) > 0:
 		case t.isReachedOnNodes():

@@ -15,6 +15,8 @@ import (
 // finding if the manifests would overwrite an unrelated class or claim.
 func (t *takeover) startManifests() {
 	c := t.Controller
+	// The claim and the class are named after the IngressClass. The name is made a short DNS label, as a claim's name
+	// must be.
 	label := strings.ReplaceAll(c.IngressClass, ".", "-")
 	label = strings.TrimRight(label[:min(len(label), 50)], "-")
 	ref := berthv1.ClaimRef{Namespace: cmp.Or(t.options.Claim.Namespace, c.namespace()), Name: cmp.Or(t.options.Claim.Name, label)}

@@ -6,6 +6,16 @@
 //   - manifests.go, expose.go, settings.go, listeners.go and backends.go build the manifests.
 //   - simulate.go and grants.go run the operator's own code on the manifests, and add the grants that they need.
 //   - outcomes.go and differences.go decide the outcome of each Ingress.
+//
+// Terms:
+//   - The controller is the ingress-nginx controller, and the takeover is its replacement by one claim.
+//   - The settings are the keys of the controller's main ConfigMap. A setting is carried over if the claim gets its
+//     equivalent.
+//   - A stream is one entry of the controller's ConfigMap of TCP or UDP ports.
+//   - A finding is one fact about the migration. Its outcome says what clients would see: the same, something different,
+//     or something that blocks the migration.
+//   - The simulation runs the operator's plan and translator in memory. The translator turns Ingresses into a route
+//     table.
 package migrate
 
 import (

@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
+// This file decides the outcome of each Ingress: the same, different or blocked. It combines the faults that Berth's
+// translator finds with the findings of differences.go. "The controller" is ingress-nginx.
+
 // coveredIngresses returns the Ingresses that the claim would take over, sorted by namespace and name.
 func (t *takeover) coveredIngresses() []*networkingv1.Ingress {
 	var covered []*networkingv1.Ingress
@@ -55,16 +58,18 @@ func (t *takeover) reportIngresses(routes ingress.Result) {
 	}
 	t.findLeftBehind()
 	slices.SortStableFunc(t.Findings, worstFirst)
-	blocker := slices.IndexFunc(t.Findings, func(each Finding) bool {
+	// A blocked finding about the whole load balancer blocks every Ingress. A lost TCP or UDP port does not, since no
+	// Ingress uses it.
+	blockerIndex := slices.IndexFunc(t.Findings, func(each Finding) bool {
 		return each.Outcome == Blocked && each.Reason != reasonStreamLeftOut
 	})
 	hosts := indexHosts(covered, routes.Tables[claim])
 	for _, each := range covered {
-		own := faults[nameOf(each)]
-		findings := slices.Concat(own, t.readingDifferences(each), hosts.differences(each), hosts.crossNamespaceCanary(each, own))
-		if blocker >= 0 {
+		ownFaults := faults[nameOf(each)]
+		findings := slices.Concat(ownFaults, t.oneSidedDifferences(each), hosts.differences(each), hosts.crossNamespaceCanary(each, ownFaults))
+		if blockerIndex >= 0 {
 			findings = append(findings, findingf(Blocked, "AllBlocked",
-				"the whole load balancer is blocked by %s; fix that first", t.Findings[blocker].Reason))
+				"the whole load balancer is blocked by %s; fix that first", t.Findings[blockerIndex].Reason))
 		}
 		slices.SortStableFunc(findings, worstFirst)
 		report := Ingress{
@@ -114,7 +119,7 @@ func worstFirst(a, b Finding) int {
 // outcomeOf says how a fault of an Ingress would change what its clients get from the controller today.
 func outcomeOf(fault fault.Fault) Outcome {
 	switch fault.Reason {
-	// The controller cannot serve these Ingresses either.
+	// The controller cannot serve these Ingresses either, so nothing changes for clients.
 	case ingress.ReasonServiceNotFound, ingress.ReasonServicePortNotFound, ingress.ReasonNoRules,
 		ingress.ReasonNamespaceNotAllowed, ingress.ReasonOrphanCanary:
 		return Same

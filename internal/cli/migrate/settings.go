@@ -12,6 +12,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 )
 
+// This file carries the settings over: the keys of the ingress-nginx controller's main ConfigMap. A key becomes a field
+// of the claim, a default for an annotation, or a finding that says what is lost.
+
 // indexConfigMaps fills t.configMaps, and adds a note for each ConfigMap that is missing.
 func (t *takeover) indexConfigMaps(configMaps []*corev1.ConfigMap) {
 	t.configMaps = map[string]map[string]string{}
@@ -39,11 +42,12 @@ func (t *takeover) setting(key string) string {
 // carrySettings copies the controller's settings to the claim. Each key that cannot be copied gets a finding.
 func (t *takeover) carrySettings() {
 	settings := t.configMaps[ArgConfigMap]
-	where := "ConfigMap " + t.Controller.Arguments[ArgConfigMap]
+	sourceTitle := "ConfigMap " + t.Controller.Arguments[ArgConfigMap]
 	t.claim.AccessLog = new(!isTrue(t.setting("disable-access-log")) && !isTrue(t.setting("disable-http-access-log")))
 	t.setTrustedProxies()
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		value := t.setting(key)
+		// A key such as global-auth-url is the default of the annotation auth-url.
 		annotation := strings.TrimPrefix(key, "global-")
 		switch {
 		case value == "" && !strings.HasSuffix(key, "-locations"): // An empty list of locations replaces the default list.
@@ -57,9 +61,9 @@ func (t *takeover) carrySettings() {
 			t.claim.AnnotationDefaults[annotation] = value
 			t.Carried = append(t.Carried, key)
 		case key == "forwarded-for-header" && !strings.EqualFold(value, "X-Forwarded-For") && t.trustsForwardedHeaders():
-			t.reportLostAccessRule(key, where, "Berth takes the client's address from X-Forwarded-For, so have the proxies in front set that")
+			t.reportLostAccessRule(key, sourceTitle, "Berth takes the client's address from X-Forwarded-For, so have the proxies in front set that")
 		case mayRestrictAccess(key) && value != "false":
-			t.reportLostAccessRule(key, where, "protect the Ingresses in another way")
+			t.reportLostAccessRule(key, sourceTitle, "protect the Ingresses in another way")
 		case onlyTunesNginx(key):
 			t.addFinding(Same, "NotCarried", "%s is not carried over: it tunes only nginx or its controller", key)
 		default:
@@ -116,13 +120,13 @@ func hasPrefix(text string, prefixes ...string) bool {
 
 // reportLostAccessRule adds a finding for an access setting that cannot be carried over. The finding blocks the
 // migration unless the user named the key with --without.
-func (t *takeover) reportLostAccessRule(key, where, remedy string) {
+func (t *takeover) reportLostAccessRule(key, sourceTitle, remedy string) {
 	if slices.Contains(t.options.Without, key) {
-		t.addFinding(Different, "GuardGivenUp", "%s of %s is given up, as asked", key, where)
+		t.addFinding(Different, "GuardGivenUp", "%s of %s is given up, as asked", key, sourceTitle)
 		return
 	}
 	t.addFinding(Blocked, "GuardNotCarried",
-		"%s of %s may restrict access, and is not carried over; %s, then pass --without %[1]s", key, where, remedy)
+		"%s of %s may restrict access, and is not carried over; %s, then pass --without %[1]s", key, sourceTitle, remedy)
 }
 
 // setTrustedProxies fills the claim's trustedProxies from the options, or else from proxy-real-ip-cidr. It leaves
@@ -135,7 +139,7 @@ func (t *takeover) setTrustedProxies() {
 		for text := range strings.SplitSeq(cmp.Or(t.setting("proxy-real-ip-cidr"), "0.0.0.0/0"), ",") {
 			text = strings.TrimSpace(text)
 			network, err := netip.ParsePrefix(text)
-			if address, notAddress := netip.ParseAddr(text); notAddress == nil {
+			if address, addressErr := netip.ParseAddr(text); addressErr == nil {
 				network, err = address.Prefix(address.BitLen())
 			}
 			if err != nil {

@@ -14,12 +14,15 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
+// This file runs the operator's own code in memory, as if the manifests had been applied. That shows whether the claim
+// would be served, and which faults its Ingresses would have.
+
 func nameOf(object metav1.Object) types.NamespacedName {
 	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
 }
 
-// withApplied returns a copy of stored with the objects added. Each object replaces a stored object of the same
-// name.
+// withApplied returns a copy of a list of stored objects, with more objects added. Each added object replaces a stored
+// object of the same name.
 func withApplied[T metav1.Object](stored []T, objects ...T) []T {
 	return append(slices.DeleteFunc(slices.Clone(stored), func(old T) bool {
 		return slices.ContainsFunc(objects, func(object T) bool { return nameOf(old) == nameOf(object) })
@@ -48,6 +51,7 @@ func (t *takeover) simulate() ingress.Result {
 		in.Pools = withApplied(in.Pools, m.Pool)
 	}
 	built, planned := planRepeatedly(in, claim)
+	// The claim is over its namespace's limits. Add the annotations that raise them, and plan again.
 	if len(planned.Excess.Annotations) > 0 {
 		in.Allowances = t.grantTotals(in, planned.Excess.Annotations)
 		built, planned = planRepeatedly(in, claim)
@@ -96,6 +100,7 @@ func planRepeatedly(in plan.Input, claim *berthv1.LoadBalancerClaim) (plan.Plan,
 		in.Ledger = built.Ledger
 		in.LoadBalancers = nil
 		for _, balancer := range built.Balancers {
+			// Recycle means that the operator would delete the LoadBalancer.
 			if !balancer.Recycle {
 				in.LoadBalancers = append(in.LoadBalancers, balancer.Object)
 			}
