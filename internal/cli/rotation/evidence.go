@@ -19,6 +19,9 @@ import (
 	"github.com/berth-lb/berth/internal/operator/clusterkeys"
 )
 
+// This file finds out whether a stage of the rotation is complete. The evidence is the operators' reports of which keys
+// each pod has. The ring is the content of the Secret berth-feed: the keys and the current stage.
+
 const (
 	operatorMetricsPort = 8080
 	// annotationCertificates is set on a pod only to make its kubelet refresh its volumes.
@@ -43,15 +46,15 @@ func (r *Rotation) isPublished(ctx context.Context, ring clusterkeys.Ring) (bool
 // asks the operators directly, so no report is older than this step.
 func (r *Rotation) gatherEvidence(ctx context.Context, ring clusterkeys.Ring) (clusterkeys.Observation, error) {
 	var nodes corev1.NodeList
-	var own corev1.PodList
-	if err := cmp.Or(r.API.List(ctx, &nodes), r.API.List(ctx, &own, client.InNamespace(r.Namespace))); err != nil {
+	var berthPods corev1.PodList
+	if err := cmp.Or(r.API.List(ctx, &nodes), r.API.List(ctx, &berthPods, client.InNamespace(r.Namespace))); err != nil {
 		return clusterkeys.Observation{}, err
 	}
 	evidence := clusterkeys.Observation{
-		Nodes: nodes.Items, Pods: own.Items, Reports: map[string]clusterkeys.Report{}, Failures: map[string]error{},
+		Nodes: nodes.Items, Pods: berthPods.Items, Reports: map[string]clusterkeys.Report{}, Failures: map[string]error{},
 	}
-	for i := range own.Items {
-		pod := &own.Items[i]
+	for i := range berthPods.Items {
+		pod := &berthPods.Items[i]
 		if !clusterkeys.IsRunningOperator(pod) {
 			continue
 		}
@@ -83,12 +86,12 @@ func (r *Rotation) askOperator(ctx context.Context, pod *corev1.Pod, ring cluste
 
 // refreshMounts annotates the pods whose mounted certificates are out of date. A kubelet refreshes a pod's volumes
 // when the pod changes, and otherwise only about once a minute.
-func (r *Rotation) refreshMounts(ctx context.Context, ring clusterkeys.Ring, all []corev1.Pod) {
+func (r *Rotation) refreshMounts(ctx context.Context, ring clusterkeys.Ring, pods []corev1.Pod) {
 	fingerprint := ring.Fingerprints().Certificates
 	patch := client.RawPatch(types.MergePatchType,
 		fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, annotationCertificates, fingerprint))
-	for i := range all {
-		pod := &all[i]
+	for i := range pods {
+		pod := &pods[i]
 		stale := slices.ContainsFunc(r.waits, func(wait clusterkeys.Wait) bool {
 			return wait.Pod == pod.Name && wait.Cause == clusterkeys.CauseKubelet
 		})

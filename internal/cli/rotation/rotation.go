@@ -2,6 +2,13 @@
 // and this package reads and writes the cluster. Start with Run in rotation.go. evidence.go finds out which keys the pods have.
 //
 // All state is in the Secret berth-feed, so a rotation can be interrupted at any time and continued from any machine.
+//
+// Terms:
+//   - The keys are the speakers' heartbeat key, the feed's key and the metrics token.
+//   - The ring is the content of that Secret: the keys in use, the stage and, during a rotation, a second set of keys.
+//   - A stage is how far the rotation has come. From Idle, pods first trust the new keys, then use them, and then drop
+//     the old keys. A stage begins only when every pod has finished the stage before.
+//   - A scraper is a program, such as Prometheus, that reads metrics with the metrics token.
 package rotation
 
 import (
@@ -31,7 +38,7 @@ const (
 // Rotation is one run of `berth rotate-keys`.
 type Rotation struct {
 	API client.Client
-	// Ask sends a GET request to a pod, and returns the body. The command passes the method of probe.Prober.
+	// Ask sends a GET request to a pod, and returns the body. The command passes probe.Prober.Get.
 	Ask func(ctx context.Context, pod *corev1.Pod, port int32, path, token string) ([]byte, error)
 	// Namespace is the namespace that Berth is installed in.
 	Namespace string
@@ -47,10 +54,10 @@ type Rotation struct {
 	started bool
 	// graceEnds is zero until the new metrics token is published and accepted everywhere.
 	graceEnds time.Time
-	// waits lists the pods and nodes that the last step waited for. pending describes anything else that it waited
-	// for.
-	waits   []clusterkeys.Wait
-	pending string
+	// waits lists the pods and nodes that the last step waited for. otherWait describes anything else that the step
+	// waited for, such as the API server. Its text completes the phrase "waiting for".
+	waits     []clusterkeys.Wait
+	otherWait string
 	// leftBehind has the nodes of WithoutNodes that lacked the keys at the last step.
 	leftBehind []string
 }
@@ -78,7 +85,7 @@ func (r *Rotation) Run(ctx context.Context) error {
 			return fmt.Errorf("%w; run this as a cluster admin", err)
 		case err != nil && ctx.Err() == nil:
 			r.waits = nil
-			r.pending = "the API server: " + err.Error()
+			r.otherWait = "the API server: " + err.Error()
 		}
 		r.reportProgress()
 		if !wait.For(ctx, pollInterval) {
@@ -95,7 +102,7 @@ func (r *Rotation) step(ctx context.Context) (done bool, err error) {
 		return false, err
 	}
 	if ring.Stage == clusterkeys.Idle && (r.stage == clusterkeys.Use || r.stage == clusterkeys.Drop) {
-		return true, nil // Another run has finished it, or the answer to the last write was lost.
+		return true, nil // Another run has finished the rotation, or the answer to the last write was lost.
 	}
 	r.enterStage(ring.Stage)
 	ready, err := r.mayAdvance(ctx, ring)
@@ -111,6 +118,7 @@ func (r *Rotation) step(ctx context.Context) (done bool, err error) {
 	if err := r.API.Update(ctx, stored); err != nil {
 		return false, err
 	}
+	// The stage after Drop is Idle again.
 	if next.Stage == clusterkeys.Idle {
 		return true, nil
 	}
@@ -136,7 +144,7 @@ func (r *Rotation) readRing(ctx context.Context) (*corev1.Secret, clusterkeys.Ri
 	return stored, ring, nil
 }
 
-// mayAdvance reports whether the current stage is complete. If it is not, r.waits and r.pending say why.
+// mayAdvance reports whether the current stage is complete. If it is not, r.waits and r.otherWait say why.
 func (r *Rotation) mayAdvance(ctx context.Context, ring clusterkeys.Ring) (bool, error) {
 	published, err := r.isPublished(ctx, ring)
 	if err != nil {
@@ -147,7 +155,7 @@ func (r *Rotation) mayAdvance(ctx context.Context, ring clusterkeys.Ring) (bool,
 		return false, err
 	}
 	r.waits = nil
-	r.pending = ""
+	r.otherWait = ""
 	r.leftBehind = nil
 	for _, wait := range evidence.Waits(ring) {
 		if slices.Contains(r.WithoutNodes, wait.Node) {
@@ -157,11 +165,12 @@ func (r *Rotation) mayAdvance(ctx context.Context, ring clusterkeys.Ring) (bool,
 		}
 	}
 	if !published || len(evidence.Reports) == 0 {
-		r.pending = fmt.Sprintf("an operator to answer, and to write the ConfigMap %s and the Secret %s",
+		r.otherWait = fmt.Sprintf("an operator to answer, and to write the ConfigMap %s and the Secret %s",
 			children.FeedName, adminauth.SecretName)
 		return false, nil
 	}
 	r.refreshMounts(ctx, ring, evidence.Pods)
+	// The stage after Use drops the old metrics token, so Use must also wait for the scrapers.
 	return len(r.waits) == 0 && (ring.Stage != clusterkeys.Use || r.graceIsOver()), nil
 }
 
@@ -173,7 +182,7 @@ func (r *Rotation) graceIsOver() bool {
 		r.Report(fmt.Sprintf("the Secret %s/%s has the new metrics token; update any copy of it, because the old one is dropped in %s",
 			r.Namespace, adminauth.SecretName, r.ScraperGrace))
 	}
-	r.pending = "scrapers to load the new metrics token"
+	r.otherWait = "scrapers to load the new metrics token"
 	return !time.Now().Before(r.graceEnds)
 }
 
@@ -188,7 +197,7 @@ func (r *Rotation) enterStage(stage clusterkeys.Stage) {
 	r.started = true
 	r.stage = stage
 	r.waits = nil
-	r.pending = ""
+	r.otherWait = ""
 	r.graceEnds = time.Time{}
 	r.Report(describe(stage))
 }
@@ -213,8 +222,8 @@ func (r *Rotation) reportProgress() {
 		r.Progress(fmt.Sprintf("waiting: %s (and %d more)", r.waits[first], len(r.waits)-1))
 	case len(r.waits) == 1:
 		r.Progress("waiting: " + r.waits[0].String())
-	case r.pending != "":
-		r.Progress("waiting for " + r.pending)
+	case r.otherWait != "":
+		r.Progress("waiting for " + r.otherWait)
 	}
 }
 
@@ -232,8 +241,8 @@ func (r *Rotation) unfinishedError() error {
 		lines[0] = fmt.Sprintf("the rotation stopped at %q; traffic is not affected, but the old keys may still be accepted",
 			describe(r.stage))
 	}
-	if r.pending != "" {
-		lines = append(lines, "  it waited for "+r.pending)
+	if r.otherWait != "" {
+		lines = append(lines, "  it waited for "+r.otherWait)
 	}
 	var unreachable []string
 	for i, wait := range r.waits {
