@@ -202,6 +202,8 @@ func awaitClaim(
 		if ready := meta.FindStatusCondition(conditions, berthv1.ConditionReady); ready != nil {
 			state = cmp.Or(ready.Message, ready.Reason)
 		}
+		// A 404 means that the claim is deleted only if the API server itself sent it as a Status. Any other 404 is a
+		// failed read.
 		isGone := apierrors.IsNotFound(readErr) && !apierrors.IsUnexpectedServerError(readErr)
 		switch {
 		case claim.DeletionTimestamp != nil, isGone:
@@ -228,8 +230,8 @@ func awaitClaim(
 	}
 }
 
-// print writes the result of `berth claim`. problem is the error of awaitClaim, if any, and becomes the command's error.
-func (o claimOptions) print(command *cobra.Command, output format, claim *berthv1.LoadBalancerClaim, action string, problem error) error {
+// print writes the result of `berth claim`. waitErr is the error of awaitClaim, if any, and becomes the command's error.
+func (o claimOptions) print(command *cobra.Command, output format, claim *berthv1.LoadBalancerClaim, action string, waitErr error) error {
 	key := client.ObjectKeyFromObject(claim)
 	out := command.OutOrStdout()
 	result := claimResult{
@@ -242,19 +244,19 @@ func (o claimOptions) print(command *cobra.Command, output format, claim *berthv
 		Addresses:        append([]string{}, claim.Status.Addresses...),
 		IngressClassName: cmp.Or(claim.Status.IngressClassName, plan.IngressClassName(key)),
 	}
-	if problem != nil {
-		result.Problem = fmt.Sprintf("claim %s %v", key, problem)
-		problem = failure{errors.New(printable(result.Problem))}
+	if waitErr != nil {
+		result.Problem = fmt.Sprintf("claim %s %v", key, waitErr)
+		waitErr = failure{errors.New(printable(result.Problem))}
 	}
 	if output == asJSON {
-		return cmp.Or(printJSON(out, result), problem)
+		return cmp.Or(printJSON(out, result), waitErr)
 	}
 	if o.dryRun {
 		action += " (dry run)"
 	}
 	fmt.Fprintln(out, "claim", printable(key.String()), action)
-	if problem != nil {
-		return problem
+	if waitErr != nil {
+		return waitErr
 	}
 	if result.Ready {
 		fmt.Fprintln(out, "address:", printable(strings.Join(result.Addresses, ", ")))

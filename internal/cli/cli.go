@@ -5,6 +5,9 @@
 //   - cluster.go has kubectl's flags and the client of the API server.
 //   - source.go reads objects from either the cluster or files.
 //   - output.go prints JSON, colours and progress.
+//
+// A snapshot is the objects that the operator would read, from a cluster or from files. To resolve a snapshot is to
+// compute its plan and route tables with the operator's own code.
 package cli
 
 import (
@@ -63,6 +66,7 @@ func Root() *cobra.Command {
 // Main runs the command that args name, and returns its exit code.
 func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := Root()
+	// A program named kubectl-berth is run as a kubectl plugin, so the help must call it "kubectl berth".
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl berth"}
 	}
@@ -101,11 +105,11 @@ func versionCommand() *cobra.Command {
 	}
 }
 
-// oneArgument requires exactly one argument. Its error describes the argument with the given text.
-func oneArgument(what string) cobra.PositionalArgs {
+// oneArgument requires exactly one argument. Its error says what to give, with argumentDescription.
+func oneArgument(argumentDescription string) cobra.PositionalArgs {
 	return func(_ *cobra.Command, args []string) error {
 		if len(args) != 1 {
-			return fmt.Errorf("got %d arguments; give one: %s", len(args), what)
+			return fmt.Errorf("got %d arguments; give one: %s", len(args), argumentDescription)
 		}
 		return nil
 	}

@@ -30,7 +30,8 @@ type cluster struct {
 	overrides  *clientcmd.ConfigOverrides
 	// berthNamespace is where Berth is installed.
 	berthNamespace string
-	// readSnapshot reads all objects that the operator would read. It is cache.Read unless a command replaces it.
+	// readSnapshot reads all objects that the operator would read. Its last argument is Berth's namespace. It is
+	// cache.Read unless a command replaces it.
 	readSnapshot func(context.Context, client.WithWatch, string) (*snapshot.Snapshot, error)
 }
 
@@ -117,7 +118,7 @@ func (c *cluster) ownerKey(text string) (key types.NamespacedName, isGateway boo
 	return c.claimKey(name), isGateway
 }
 
-// resolve reads the objects that the operator reads, and computes the same plan and route tables.
+// resolve reads the objects that the operator reads, and computes the same plan and route tables as the operator.
 func (c *cluster) resolve(ctx context.Context) (resolved, error) {
 	api, err := c.client(0)
 	if err != nil {
@@ -148,8 +149,8 @@ func (c *cluster) completeClaims(command *cobra.Command, args []string, _ string
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
-// withRemedy rewords an error from the API server for the user. ifForbidden is the remedy for a Forbidden error.
-func (c *cluster) withRemedy(err error, ifForbidden string) error {
+// withRemedy rewords an error from the API server for the user. It adds forbiddenRemedy only to a Forbidden error.
+func (c *cluster) withRemedy(err error, forbiddenRemedy string) error {
 	host := "the cluster"
 	if config, err := c.config(); err == nil {
 		host += " at " + config.Host
@@ -158,7 +159,7 @@ func (c *cluster) withRemedy(err error, ifForbidden string) error {
 	case meta.IsNoMatchError(err):
 		return fmt.Errorf("%s does not have Berth's CRDs, so Berth is not installed there; check --context", host)
 	case apierrors.IsForbidden(err):
-		return fmt.Errorf("%w; %s", err, ifForbidden)
+		return fmt.Errorf("%w; %s", err, forbiddenRemedy)
 	}
 	return fmt.Errorf("cannot read %s: %w", host, err)
 }

@@ -25,49 +25,49 @@ It exits with 1 if two load balancers serve the same name.`,
   berth dns -f examples/standalone`,
 		Args: cobra.NoArgs,
 	}
-	from := addSourceFlags(command)
+	objectSource := addSourceFlags(command)
 	output := addOutputFlag(command)
 	flags := command.Flags()
 	flags.Lookup("namespace").Usage = "only the names of the claims and Ingresses in namespace `NAME`"
-	layout := flags.String("format", "hosts", "`FORMAT` of the lines: hosts or zone")
+	lineFormat := flags.String("format", "hosts", "`FORMAT` of the lines: hosts or zone")
 	zone := flags.String("zone", "", "only the names in the zone `ORIGIN`; zone records are then relative to it")
 	ttl := flags.Uint32("ttl", 300, "time to live of zone records, in `SECONDS`")
 	completeFlag(command, "format", "hosts", "zone")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		origin := strings.TrimSuffix(strings.ToLower(*zone), ".")
 		switch {
-		case *layout != "hosts" && *layout != "zone":
-			return fmt.Errorf("--format %q is not known; write hosts or zone", *layout)
+		case *lineFormat != "hosts" && *lineFormat != "zone":
+			return fmt.Errorf("--format %q is not known; write hosts or zone", *lineFormat)
 		case *zone != "" && len(validation.IsDNS1123Subdomain(origin)) > 0:
 			return fmt.Errorf("--zone %q is not a DNS name; write one such as example.com", *zone)
 		case *ttl > math.MaxInt32:
 			return fmt.Errorf("--ttl %d is more than DNS allows; write at most %d", *ttl, math.MaxInt32)
-		case flags.Changed("ttl") && *layout != "zone":
+		case flags.Changed("ttl") && *lineFormat != "zone":
 			return errors.New("--ttl is for zone records; add --format zone")
 		}
-		read, err := from.read(command)
+		loaded, err := objectSource.read(command)
 		if err != nil {
 			return err
 		}
-		names := explain.Records(explainInput(read), flags.Lookup("namespace").Value.String())
+		recordSet := explain.Records(explainInput(loaded), flags.Lookup("namespace").Value.String())
 		if origin != "" {
-			names = names.InZone(origin)
+			recordSet = recordSet.InZone(origin)
 		}
 		if *output == asJSON {
-			err = printJSON(command.OutOrStdout(), names)
+			err = printJSON(command.OutOrStdout(), recordSet)
 		} else {
-			lines := names.HostsLines()
-			if *layout == "zone" {
-				lines = names.ZoneLines(origin, *ttl)
+			lines := recordSet.HostsLines()
+			if *lineFormat == "zone" {
+				lines = recordSet.ZoneLines(origin, *ttl)
 			}
 			for _, line := range lines {
 				fmt.Fprintln(command.OutOrStdout(), printable(line))
 			}
 		}
-		if len(names.Records) == 0 {
+		if len(recordSet.Records) == 0 {
 			fmt.Fprintln(command.ErrOrStderr(), "no records: no host of a served rule and no certificateNames entry matches")
 		}
-		if printProblems(command.ErrOrStderr(), names.Conflicts) {
+		if printProblems(command.ErrOrStderr(), recordSet.Conflicts) {
 			err = errReported
 		}
 		return err

@@ -40,35 +40,35 @@ It exits with 1 if it finds anything.`,
   berth doctor --plan --lan 10.96.4.0/22 --service-cidr 10.96.0.0/12 --pod-cidr 10.244.0.0/16`,
 		Args: cobra.NoArgs,
 	}
-	var given doctorFlags
+	var rawFlags doctorFlags
 	var options doctor.Options
 	target := addClusterFlags(command)
 	output := addOutputFlag(command)
 	flags := command.Flags()
-	flags.StringVar(&given.dnsServer, "dns-server", "", "`ADDR:PORT` to ask for host names; default: the system's resolver")
+	flags.StringVar(&rawFlags.dnsServer, "dns-server", "", "`ADDR:PORT` to ask for host names; default: the system's resolver")
 	flags.StringSliceVar(&options.Skip, "skip", nil, "`CHECK`s to leave out, separated by commas")
 	flags.DurationVar(&options.Timeout, "timeout", doctor.DefaultTimeout, "the most `TIME` to spend reading and probing")
-	flags.StringSliceVar(&given.pools, "pool", nil, "`RANGE` of a planned pool to check; may be repeated")
-	flags.BoolVar(&given.plan, "plan", false, "compare the ranges given, with no cluster")
-	flags.StringSliceVar(&given.lans, "lan", nil, "with --plan, `CIDR` of a network that nodes are on or must reach; may be repeated")
-	flags.StringSliceVar(&given.services, "service-cidr", nil, "with --plan, `CIDR` of the Services; may be repeated")
-	flags.StringSliceVar(&given.pods, "pod-cidr", nil, "with --plan, `CIDR` of the pods; may be repeated")
-	flags.StringSliceVar(&given.dns, "dns", nil, "with --plan, `ADDRESS` of a DNS server; may be repeated")
+	flags.StringSliceVar(&rawFlags.pools, "pool", nil, "`RANGE` of a planned pool to check; may be repeated")
+	flags.BoolVar(&rawFlags.plan, "plan", false, "compare the ranges given, with no cluster")
+	flags.StringSliceVar(&rawFlags.lans, "lan", nil, "with --plan, `CIDR` of a network that nodes are on or must reach; may be repeated")
+	flags.StringSliceVar(&rawFlags.services, "service-cidr", nil, "with --plan, `CIDR` of the Services; may be repeated")
+	flags.StringSliceVar(&rawFlags.pods, "pod-cidr", nil, "with --plan, `CIDR` of the pods; may be repeated")
+	flags.StringSliceVar(&rawFlags.dns, "dns", nil, "with --plan, `ADDRESS` of a DNS server; may be repeated")
 	hideFlags(command, "namespace") // The doctor examines every namespace.
 	completeFlag(command, "skip", doctor.Checks()...)
 	command.MarkFlagsMutuallyExclusive("plan", "skip")
 	command.MarkFlagsMutuallyExclusive("plan", "dns-server")
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		layout, err := given.layout()
+		layout, err := rawFlags.layout()
 		if err != nil {
 			return err
 		}
 		out := command.OutOrStdout()
-		if given.plan {
+		if rawFlags.plan {
 			advice := doctor.Advise(layout)
 			return printResult(out, *output, advice, func() { printDoctorText(out, advice.Report) }, len(advice.Findings) > 0)
 		}
-		if err := given.complete(&options); err != nil {
+		if err := rawFlags.fillOptions(&options); err != nil {
 			return err
 		}
 		config, err := target.config()
@@ -77,12 +77,12 @@ It exits with 1 if it finds anything.`,
 		}
 		options.BerthNamespace = target.berthNamespace
 		options.Pools = layout.Pools
-		waiting := newProgress(command)
+		progressLine := newProgress(command)
 		if isTerminal(command.ErrOrStderr()) {
-			waiting.show("examining the cluster at " + config.Host)
+			progressLine.show("examining the cluster at " + config.Host)
 		}
 		report, err := doctor.Examine(command.Context(), config, options)
-		waiting.done()
+		progressLine.done()
 		if errors.Is(err, context.DeadlineExceeded) {
 			err = fmt.Errorf("%w; if it is up, raise --timeout", err)
 		}
@@ -94,8 +94,8 @@ It exits with 1 if it finds anything.`,
 	return command
 }
 
-// complete validates --skip and --timeout, and parses --dns-server into the options.
-func (f doctorFlags) complete(options *doctor.Options) error {
+// fillOptions validates --skip and --timeout, and parses --dns-server into the options.
+func (f doctorFlags) fillOptions(options *doctor.Options) error {
 	for _, check := range options.Skip {
 		if !slices.Contains(doctor.Checks(), check) {
 			return fmt.Errorf("--skip: there is no check %q; choose from %s", check, strings.Join(doctor.Checks(), ", "))

@@ -32,14 +32,14 @@ named on standard error, and the exit code is then 1.`,
   berth dry-run shop/appliance -f examples/f5.yaml`,
 		Args: oneArgument("the claim, as NAME or NAMESPACE/NAME"),
 	}
-	from := addSourceFlags(command)
-	command.ValidArgsFunction = from.completeClaims
+	objectSource := addSourceFlags(command)
+	command.ValidArgsFunction = objectSource.completeClaims
 	command.RunE = func(command *cobra.Command, args []string) error {
-		read, err := from.read(command)
+		read, err := objectSource.read(command)
 		if err != nil {
 			return err
 		}
-		key, isGateway := from.ownerKey(args[0])
+		key, isGateway := objectSource.ownerKey(args[0])
 		title := "claim " + key.String()
 		if isGateway {
 			title = "Gateway " + key.String()
@@ -57,8 +57,8 @@ named on standard error, and the exit code is then 1.`,
 	return command
 }
 
-// dryRun prints the requests that would create the claim's load balancer at its remote provider.
-// It returns the faults of the claim's routes. title names the claim or Gateway in messages.
+// dryRun prints the requests that would create the claim's load balancer at its remote provider. It returns the faults of
+// the claim's routes. Messages call the claim or Gateway by the given title.
 func dryRun(out io.Writer, read resolved, key types.NamespacedName, title string) ([]string, error) {
 	i := slices.IndexFunc(read.Plan.Claims, func(claim *plan.Claim) bool { return claim.Key() == key })
 	if i < 0 {
@@ -77,6 +77,7 @@ func dryRun(out io.Writer, read resolved, key types.NamespacedName, title string
 			"%s is of class %s, whose proxies run in the cluster, so nothing is sent; name a claim with provider f5 or gcp",
 			title, claim.ClassName)
 	}
+	// A keyring gives every certificate of the table a usable key pair before the table is sent.
 	table, err := new(keyring.Keyring).Complete(read.Routes.Tables[key], slog.New(slog.DiscardHandler))
 	if err != nil {
 		return nil, err

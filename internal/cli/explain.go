@@ -42,7 +42,7 @@ It exits with 1 if the request would reach neither a backend nor a redirect, or 
 		Args:              oneArgument("a URL, such as https://shop.example.com/cart"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	from := addSourceFlags(command)
+	objectSource := addSourceFlags(command)
 	output := addOutputFlag(command)
 	flags := command.Flags()
 	flags.StringVar(&options.claim, "claim", "", "ask only the load balancer of this `NAMESPACE/NAME`, or gateway/NAMESPACE/NAME")
@@ -58,15 +58,15 @@ It exits with 1 if the request would reach neither a backend nor a redirect, or 
 		if err != nil {
 			return err
 		}
-		read, err := from.read(command)
+		read, err := objectSource.read(command)
 		if err != nil {
 			return err
 		}
 		in := explainInput(read)
-		in.Files = len(from.paths) > 0
+		in.Files = len(objectSource.paths) > 0
 		var only *plan.Claim
 		if options.claim != "" {
-			owner, isGateway := from.ownerKey(options.claim)
+			owner, isGateway := objectSource.ownerKey(options.claim)
 			key := owner.String()
 			if isGateway {
 				key = "gateway/" + key
@@ -78,7 +78,7 @@ It exits with 1 if the request would reach neither a backend nor a redirect, or 
 		}
 		report := explain.Explain(in, request, only)
 		if options.probe {
-			if err := probeHops(command, from, read, &report, request, server); err != nil {
+			if err := probeHops(command, objectSource, read, &report, request, server); err != nil {
 				return failure{err}
 			}
 		}
@@ -147,31 +147,32 @@ func (o explainOptions) parse(url string) (request explain.Request, server netip
 	return request, server, nil
 }
 
-// probeHops tries each hop of the request for every load balancer in the report, and adds the results to the report.
+// probeHops tries each hop of the request for every load balancer in the report, and adds the results to the report. A
+// hop is one step of the path, such as DNS or the TLS handshake.
 func probeHops(
-	command *cobra.Command, from *source, read resolved, report *explain.Report, request explain.Request, server netip.AddrPort,
+	command *cobra.Command, objectSource *source, read resolved, report *explain.Report, request explain.Request, server netip.AddrPort,
 ) error {
 	progress := newProgress(command)
 	defer progress.done()
-	walker := hops.Prober{
+	hopProber := hops.Prober{
 		Lookup:   hops.LookupAt(server),
 		Pods:     read.Pods,
 		Progress: func(hop string) { progress.show("probing: " + hop) },
 	}
-	if len(from.paths) == 0 {
-		config, err := from.config()
+	if len(objectSource.paths) == 0 {
+		config, err := objectSource.config()
 		if err != nil {
 			return err
 		}
-		prober, err := probe.New(config)
+		apiProber, err := probe.New(config)
 		if err != nil {
 			return err
 		}
-		walker.Reach = prober.Reach
+		hopProber.Reach = apiProber.Reach
 	}
 	for i := range report.LoadBalancers {
 		balancer := &report.LoadBalancers[i]
-		balancer.Hops = walker.Probe(command.Context(), explainInput(read).FindClaim(balancer.Claim), balancer, request)
+		balancer.Hops = hopProber.Probe(command.Context(), explainInput(read).FindClaim(balancer.Claim), balancer, request)
 		report.OK = report.OK && balancer.FirstFailure() == nil
 	}
 	return nil

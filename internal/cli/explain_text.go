@@ -10,7 +10,8 @@ import (
 	"github.com/berth-lb/berth/internal/inspect/explain"
 )
 
-// maxNearMisses is how many near misses are printed, so that a large route table does not bury the answer.
+// maxNearMisses is how many near misses are printed, so that a large route table does not bury the answer. A near miss is
+// a rule that almost took the request.
 const maxNearMisses = 12
 
 // explainPrinter prints the text output of `berth explain`, as lines with a label and a value.
@@ -95,8 +96,8 @@ func (p explainPrinter) printRequestPath(b explain.Balancer) {
 	}
 }
 
-func (p explainPrinter) printBackend(backend explain.Backend, weighted bool) {
-	if weighted {
+func (p explainPrinter) printBackend(backend explain.Backend, showWeight bool) {
+	if showWeight {
 		backend.Name += fmt.Sprint(", weight ", backend.Weight)
 	}
 	p.line("backend", backend.Name)

@@ -79,9 +79,9 @@ func listBalancers(ctx context.Context, c *cluster) ([]berthv1.LoadBalancer, err
 	return list.Items, nil
 }
 
-// exportManifests returns the LoadBalancers as YAML, sorted by name. It keeps only the name, labels and spec, so
-// the text does not change by itself and suits Git. It skips a LoadBalancer that has no address, or is unbound and
-// being deleted.
+// exportManifests returns the LoadBalancers as YAML, sorted by name. It keeps only the name, labels and spec, so the text
+// does not change by itself and suits Git. It skips a LoadBalancer that has no address, or that is being deleted and has
+// no owner.
 func exportManifests(balancers []berthv1.LoadBalancer) (string, error) {
 	var documents []string
 	byName := func(x, y berthv1.LoadBalancer) int { return cmp.Compare(x.Name, y.Name) }

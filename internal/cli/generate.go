@@ -35,15 +35,15 @@ func generateCommand() *cobra.Command {
 	return command
 }
 
-// bootFileCommand returns a subcommand of `berth generate`, which writes the file that render returns. what
-// describes the file in help and errors, and usualPath is the path in the example.
-func bootFileCommand(name, what, usualPath string, render func(standalone.Options) (string, error)) *cobra.Command {
+// bootFileCommand returns a subcommand of `berth generate`, which writes the file that the function render returns. The
+// help and the errors call the file by fileKind, such as "systemd unit". The help's example writes to usualPath.
+func bootFileCommand(name, fileKind, usualPath string, render func(standalone.Options) (string, error)) *cobra.Command {
 	var options standalone.Options
 	var output string
 	command := &cobra.Command{
 		Use:   name,
-		Short: "Write a " + what + " that starts 'berth run' at boot",
-		Long: "Write a " + what + ` that starts 'berth run' with these flags, and restarts it
+		Short: "Write a " + fileKind + " that starts 'berth run' at boot",
+		Long: "Write a " + fileKind + ` that starts 'berth run' with these flags, and restarts it
 whenever it ends. The paths are those of the host that will run it, and need not
 exist here. Every host of a group takes the same file.`,
 		Example: "  berth generate " + name + " --peer 192.0.2.11,192.0.2.12 --key-file /etc/berth/key \\\n    -o " + usualPath,
@@ -59,7 +59,7 @@ exist here. Every host of a group takes the same file.`,
 				err = writeAtomically(output, text)
 			}
 			if err != nil {
-				return failure{fmt.Errorf("cannot write the %s: %w; give -o a file in a folder that you may write to", what, err)}
+				return failure{fmt.Errorf("cannot write the %s: %w; give -o a file in a folder that you may write to", fileKind, err)}
 			}
 			return nil
 		},

@@ -77,7 +77,8 @@ func (r *installRun) check() error {
 	return nil
 }
 
-// runSession calls work with a session that prints to the command's output, and stops it after --timeout.
+// runSession makes a session that prints to the command's output, and passes it to the given function. The function's
+// context ends after --timeout.
 func (r *installRun) runSession(command *cobra.Command, work func(context.Context, *install.Session) error) error {
 	for _, name := range []string{"namespace", "berth-namespace"} {
 		if flag := command.Flag(name); flag.Changed && flag.Value.String() != install.Namespace {
@@ -86,13 +87,13 @@ func (r *installRun) runSession(command *cobra.Command, work func(context.Contex
 	}
 	ctx, cancel := context.WithTimeout(command.Context(), r.timeout)
 	defer cancel()
-	waiting := newProgress(command)
-	defer waiting.done()
+	progressLine := newProgress(command)
+	defer progressLine.done()
 	report := func(line string) {
-		waiting.done()
+		progressLine.done()
 		fmt.Fprintln(command.OutOrStdout(), printable(line))
 	}
-	err := work(ctx, &install.Session{Connect: r.connect, Progress: waiting.show, Report: report})
+	err := work(ctx, &install.Session{Connect: r.connect, Progress: progressLine.show, Report: report})
 	if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
 		err = fmt.Errorf("%w; run this as a cluster admin", err)
 	}

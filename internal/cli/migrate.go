@@ -23,10 +23,11 @@ type migrateOptions struct {
 	addresses, trusted []string
 }
 
-// controllerFlags returns the flags that override the controller's arguments of the same names, each with a part of
-// its help text. The flags in objects take NAMESPACE/NAME, and the flags in switches are booleans.
-func controllerFlags() (objects, switches map[string]string) {
-	objects = map[string]string{
+// controllerFlags returns the flags that override the ingress-nginx controller's arguments of the same names. Each map
+// has a part of the help text, by the flag's name. The flags of the first map take NAMESPACE/NAME, and the flags of the
+// second are booleans.
+func controllerFlags() (objectFlags, booleanFlags map[string]string) {
+	objectFlags = map[string]string{
 		migrate.ArgConfigMap:      "ConfigMap of settings",
 		migrate.ArgTCP:            "ConfigMap of TCP ports",
 		migrate.ArgUDP:            "ConfigMap of UDP ports",
@@ -34,11 +35,11 @@ func controllerFlags() (objects, switches map[string]string) {
 		migrate.ArgDefaultBackend: "default backend",
 		migrate.ArgService:        "own Service",
 	}
-	switches = map[string]string{
+	booleanFlags = map[string]string{
 		migrate.ArgWithoutClass: "serves the Ingresses that name no class",
 		migrate.ArgPassthrough:  "passes TLS through where an Ingress asks",
 	}
-	return objects, switches
+	return objectFlags, booleanFlags
 }
 
 func migrateCommand() *cobra.Command {
@@ -59,7 +60,7 @@ It exits with 1 if anything is blocked: an Ingress, a stream or the claim.`,
   berth migrate -f manifests/ --configmap edge/settings --address 10.20.0.80`,
 		Args: cobra.NoArgs,
 	}
-	from := addSourceFlags(command)
+	objectSource := addSourceFlags(command)
 	flags := command.Flags()
 	flags.StringVarP(&o.output, "output", "o", string(asText), "print as `FORMAT`: text, json or yaml")
 	completeFlag(command, "output", "text", "json", "yaml")
@@ -76,18 +77,18 @@ It exits with 1 if anything is blocked: an Ingress, a stream or the claim.`,
 		"accept the loss of `KEY`: an access setting that cannot be carried over, or a stream such as tcp/25")
 	flags.StringVar(&o.ClusterDomain, "cluster-domain", "cluster.local", "the cluster's DNS `DOMAIN`, for backends in other namespaces")
 	flags.String(migrate.ArgPrefix, "", "the `PREFIX` of the annotations that the controller reads")
-	objects, switches := controllerFlags()
-	for name, what := range objects {
+	objectFlags, booleanFlags := controllerFlags()
+	for name, what := range objectFlags {
 		flags.String(name, "", "`NAMESPACE/NAME` of the controller's "+what)
 	}
-	for name, what := range switches {
+	for name, what := range booleanFlags {
 		flags.Bool(name, false, "the controller "+what)
 	}
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if err := errors.Join(o.parseNames(command), o.parseAddresses(), o.parseArguments(command)); err != nil {
 			return err
 		}
-		report, err := assessMigration(command, from, o.Options)
+		report, err := assessMigration(command, objectSource, o.Options)
 		if err != nil {
 			return err
 		}
@@ -147,16 +148,18 @@ func (o *migrateOptions) parseAddresses() error {
 // parseArguments collects the flags that override the controller's arguments.
 func (o *migrateOptions) parseArguments(command *cobra.Command) error {
 	o.Arguments = map[string]string{}
-	objects, switches := controllerFlags()
-	switches[migrate.ArgPrefix] = ""
-	for _, names := range []map[string]string{objects, switches} {
+	objectFlags, booleanFlags := controllerFlags()
+	// --annotations-prefix is no boolean. It is added only so that the loop below copies it, and only the map's keys are
+	// used.
+	booleanFlags[migrate.ArgPrefix] = ""
+	for _, names := range []map[string]string{objectFlags, booleanFlags} {
 		for name := range names {
 			if flag := command.Flag(name); flag.Changed {
 				o.Arguments[name] = flag.Value.String()
 			}
 		}
 	}
-	for name := range objects {
+	for name := range objectFlags {
 		if _, valid := migrate.ParseName(o.Arguments[name]); !valid && o.Arguments[name] != "" {
 			return fmt.Errorf("--%s %q names no object; write NAMESPACE/NAME", name, o.Arguments[name])
 		}

@@ -18,12 +18,15 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
+// This file reads the input of `berth migrate`. "The controller" is the ingress-nginx controller that Berth is to
+// replace.
+
 // missingKindsClient is a client for a cluster that may not have Berth's CRDs yet. Listing an unknown kind gives
 // an empty list.
 type missingKindsClient struct{ client.WithWatch }
 
-func (b missingKindsClient) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
-	if err := b.WithWatch.List(ctx, list, options...); !meta.IsNoMatchError(err) {
+func (c missingKindsClient) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
+	if err := c.WithWatch.List(ctx, list, options...); !meta.IsNoMatchError(err) {
 		return err
 	}
 	return nil
@@ -31,10 +34,10 @@ func (b missingKindsClient) List(ctx context.Context, list client.ObjectList, op
 
 // assessMigration reads the cluster or the files, finds the ingress-nginx controller, and returns the report on
 // replacing it.
-func assessMigration(command *cobra.Command, from *source, options migrate.Options) (report migrate.Report, err error) {
+func assessMigration(command *cobra.Command, objectSource *source, options migrate.Options) (report migrate.Report, err error) {
 	var pods []*corev1.Pod
 	var api client.Client // It stays nil if the objects come from files.
-	from.readSnapshot = func(ctx context.Context, cluster client.WithWatch, namespace string) (*snapshot.Snapshot, error) {
+	objectSource.readSnapshot = func(ctx context.Context, cluster client.WithWatch, namespace string) (*snapshot.Snapshot, error) {
 		api = cluster
 		objects, err := cache.Read(ctx, missingKindsClient{cluster}, namespace)
 		if err == nil {
@@ -42,7 +45,7 @@ func assessMigration(command *cobra.Command, from *source, options migrate.Optio
 		}
 		return objects, err
 	}
-	read, err := from.read(command)
+	read, err := objectSource.read(command)
 	if err != nil {
 		return report, err
 	}
@@ -52,13 +55,13 @@ func assessMigration(command *cobra.Command, from *source, options migrate.Optio
 		EndpointSlices: read.EndpointSlices,
 		Secrets:        read.Secrets,
 		ConfigMaps:     read.RouteConfigMaps,
-		Network:        resolve.ReadNetwork(read.Snapshot, from.berthNamespace),
+		Network:        resolve.ReadNetwork(read.Snapshot, objectSource.berthNamespace),
 	}}
 	in.Routes.Limits.Namespaces = resolve.RouteLimits(read.Namespaces)
-	options.BerthNamespace = from.berthNamespace
+	options.BerthNamespace = objectSource.berthNamespace
 	// Files are assessed by the rules of a cluster, and not by those of `berth run`.
 	in.Plan.Standalone = false
-	in.Plan.Services = resolve.UsersServices(read.Services, from.berthNamespace)
+	in.Plan.Services = resolve.UsersServices(read.Services, objectSource.berthNamespace)
 	controller, err := migrate.Find(in, options)
 	if err != nil {
 		return report, failure{err}
@@ -67,7 +70,7 @@ func assessMigration(command *cobra.Command, from *source, options migrate.Optio
 	if api != nil {
 		configMaps, err = readControllerConfigMaps(command.Context(), api, controller)
 		if err != nil {
-			return report, failure{from.withRemedy(err, "this reads the controller's settings, so run it as an admin")}
+			return report, failure{objectSource.withRemedy(err, "this reads the controller's settings, so run it as an admin")}
 		}
 	}
 	// A ConfigMap that the user named must exist. Otherwise a mistyped name would hide the controller's access

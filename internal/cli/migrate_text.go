@@ -13,6 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/cli/migrate"
 )
 
+// This file prints the report of `berth migrate`. A finding here is one fact about the migration, and its outcome says
+// whether clients would see the same, see something different, or be blocked.
+
 // printMigration prints the report and the manifests. With -o yaml the report goes to standard error.
 func printMigration(command *cobra.Command, output format, report migrate.Report) error {
 	out := command.OutOrStdout()

@@ -58,7 +58,8 @@ func printJSON[T any](out io.Writer, value T) error {
 	return asFailure(encoder.Encode(value))
 }
 
-// printResult prints a value as JSON, or else calls printText. A result with problems makes the exit code 1.
+// printResult prints a value as JSON, or calls printText if the format is text. If hasProblems is true, it returns
+// errReported, which makes the exit code 1.
 func printResult[T any](out io.Writer, output format, value T, printText func(), hasProblems bool) error {
 	if output == asText {
 		printText()
@@ -106,7 +107,7 @@ type colour string
 
 const red, green, yellow colour = "31", "32", "33"
 
-// paint colours the text if out is a terminal and NO_COLOR is not set.
+// paint colours the text if the writer is a terminal and NO_COLOR is not set.
 func (c colour) paint(out io.Writer, text string) string {
 	if c == "" || !isTerminal(out) || os.Getenv("NO_COLOR") != "" {
 		return text
@@ -125,12 +126,12 @@ func printable(text string) string {
 	}, text)
 }
 
-// detail returns lead followed by text, or "" if text is empty.
-func detail(lead, text string) string {
+// detail returns an optional part of a line: the prefix and the text, or "" if the text is empty.
+func detail(prefix, text string) string {
 	if text == "" {
 		return ""
 	}
-	return lead + text
+	return prefix + text
 }
 
 // progress shows what a command is waiting for. On a terminal it rewrites one line. Elsewhere it prints a line for
@@ -158,6 +159,7 @@ func (p *progress) show(text string) {
 	if err == nil && width > 4 && len([]rune(text)) >= width {
 		text = string([]rune(text)[:width-4]) + "..."
 	}
+	// The escape code returns to the start of the line and erases the line.
 	fmt.Fprint(p.out, "\r\x1b[K", text)
 }
 

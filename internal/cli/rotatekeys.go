@@ -69,13 +69,13 @@ func rotateKeys(command *cobra.Command, c *cluster, run *rotation.Rotation, time
 	if err != nil {
 		return err
 	}
-	waiting := newProgress(command)
-	defer waiting.done()
+	progressLine := newProgress(command)
+	defer progressLine.done()
 	run.Ask = prober.Get
 	run.Namespace = c.berthNamespace
-	run.Progress = waiting.show
+	run.Progress = progressLine.show
 	run.Report = func(line string) {
-		waiting.done()
+		progressLine.done()
 		fmt.Fprintln(command.OutOrStdout(), printable(line))
 	}
 	// An interrupt ends the run as a timeout does, so the error still names the stage that was reached.
@@ -87,6 +87,7 @@ func rotateKeys(command *cobra.Command, c *cluster, run *rotation.Rotation, time
 	if err == nil {
 		return nil
 	}
+	// printable would replace the line breaks too, so it gets one line at a time.
 	var lines []string
 	for line := range strings.SplitSeq(err.Error(), "\n") {
 		lines = append(lines, printable(line))

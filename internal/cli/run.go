@@ -81,9 +81,9 @@ func addHostFlags(command *cobra.Command, options *standalone.Options) {
 	flags.BoolVar(&options.SharePorts, "share-ports", false, "let a TCP listener have the same port as a backend on this host")
 }
 
-// serveFiles runs serve for `berth run` and `berth demo`, with the dashboard if --dashboard is given. serve must
-// pass each new status to show. The first SIGINT or SIGTERM cancels serve's context, and a second one kills the
-// process.
+// serveFiles runs a server for `berth run` and `berth demo`, with the dashboard if --dashboard is given. The function
+// serve must pass each new status to its callback, which updates the dashboard. The first SIGINT or SIGTERM cancels the
+// context of serve, and a second signal kills the process.
 func serveFiles(command *cobra.Command, serve func(ctx context.Context, logger *slog.Logger, show func(standalone.Status)) error) error {
 	show := func(standalone.Status) {}
 	listen := command.Flag("dashboard").Value.String()
@@ -106,7 +106,7 @@ func serveFiles(command *cobra.Command, serve func(ctx context.Context, logger *
 	noticePrinted := make(chan struct{})
 	cancelNotice := context.AfterFunc(ctx, func() {
 		defer close(noticePrinted)
-		stop()
+		stop() // This restores the default handling of signals, so the next signal kills the process.
 		fmt.Fprintln(command.ErrOrStderr(), "stopping: requests under way may finish; interrupt again to stop at once")
 	})
 	logger := slog.New(slog.NewTextHandler(command.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))

@@ -36,8 +36,8 @@ func addSourceFlags(command *cobra.Command) *source {
 	return s
 }
 
-// read loads and resolves the objects. If a file has a problem, read prints it and fails, because an answer that
-// ignored the file would mislead.
+// read loads the objects, and computes their plan and route tables. If a file has a problem, it prints the problem and
+// fails, because an answer that ignored the file would mislead.
 func (s *source) read(command *cobra.Command) (resolved, error) {
 	if len(s.paths) == 0 {
 		read, err := s.resolve(command.Context())

@@ -82,8 +82,8 @@ that is shown is not ready.`,
 	return command
 }
 
-// narrowOverview removes the pools, and everything outside the namespace. If name is not empty, it keeps only the
-// load balancer of that claim or Gateway.
+// narrowOverview removes the pools, and everything outside the namespace. If a name is given, it keeps only the load
+// balancer of that claim or Gateway.
 func narrowOverview(view *overview.Overview, namespace, name string, isGateway bool) {
 	view.Pools = []overview.Pool{}
 	view.LoadBalancers = slices.DeleteFunc(view.LoadBalancers, func(b overview.LoadBalancer) bool {

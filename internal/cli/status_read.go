@@ -39,7 +39,9 @@ func readOverview(ctx context.Context, c *cluster, namespace string) (overview.O
 		read, err := c.resolve(ctx)
 		if err == nil {
 			view := overview.Build(read.Snapshot, read.Resolution, nil)
-			// The snapshot also has no GatewayClasses if the user may not list them. No Gateway can then be called classless.
+			// A Gateway is called classless if its GatewayClass does not exist. But the snapshot also has no
+			// GatewayClasses if the user may not list them. In that case nothing is known, and no Gateway is called
+			// classless.
 			mayLackClasses := len(view.ClasslessGateways) > 0 && len(read.GatewayAPI.Classes) == 0
 			if mayLackClasses && api.List(ctx, &gatewayv1.GatewayClassList{}, client.Limit(1)) != nil {
 				view.ClasslessGateways = []overview.ClasslessGateway{}
@@ -52,7 +54,7 @@ func readOverview(ctx context.Context, c *cluster, namespace string) (overview.O
 	return readTenantOverview(ctx, c, api, namespace)
 }
 
-// readTenantOverview builds an overview from the objects that the role view may list in the namespace.
+// readTenantOverview builds an overview from the objects that the ClusterRole "view" may list in the namespace.
 func readTenantOverview(ctx context.Context, c *cluster, api client.Reader, namespace string) (overview.Overview, error) {
 	var (
 		claims    berthv1.LoadBalancerClaimList
@@ -65,7 +67,7 @@ func readTenantOverview(ctx context.Context, c *cluster, api client.Reader, name
 			return overview.Overview{}, c.withRemedy(err, "name with -n a namespace in which you have the role view")
 		}
 	}
-	gateways, hidden, err := readOwnGateways(ctx, api, namespace)
+	gateways, anyForbidden, err := readOwnGateways(ctx, api, namespace)
 	if err != nil {
 		return overview.Overview{}, c.withRemedy(err, "")
 	}
@@ -76,15 +78,15 @@ func readTenantOverview(ctx context.Context, c *cluster, api client.Reader, name
 		Services:       pointersTo(services.Items),
 		EndpointSlices: pointersTo(endpoints.Items),
 	})
-	if hidden {
+	if anyForbidden {
 		view.NotShown = append(view.NotShown, "Gateways or routes that you may not list")
 	}
 	return view, nil
 }
 
-// readOwnGateways lists the namespace's Gateways and, if there are any, its routes. It skips a kind that is not
-// installed or that the user may not list. hidden reports whether a list was forbidden.
-func readOwnGateways(ctx context.Context, api client.Reader, namespace string) (objects gateway.Objects, hidden bool, err error) {
+// readOwnGateways lists the namespace's Gateways and, if there are any, the namespace's routes. It skips a kind that is
+// not installed or that the user may not list. anyForbidden reports whether a list was forbidden.
+func readOwnGateways(ctx context.Context, api client.Reader, namespace string) (objects gateway.Objects, anyForbidden bool, err error) {
 	var (
 		gateways gatewayv1.GatewayList
 		http     gatewayv1.HTTPRouteList
@@ -96,9 +98,9 @@ func readOwnGateways(ctx context.Context, api client.Reader, namespace string) (
 	for _, list := range []client.ObjectList{&gateways, &http, &grpc, &tls, &tcp, &udp} {
 		switch err := api.List(ctx, list, client.InNamespace(namespace)); {
 		case apierrors.IsForbidden(err):
-			hidden = true
+			anyForbidden = true
 		case err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err):
-			return objects, hidden, err
+			return objects, anyForbidden, err
 		}
 		if len(gateways.Items) == 0 {
 			break
@@ -111,7 +113,7 @@ func readOwnGateways(ctx context.Context, api client.Reader, namespace string) (
 		TLSRoutes:  pointersTo(tls.Items),
 		TCPRoutes:  pointersTo(tcp.Items),
 		UDPRoutes:  pointersTo(udp.Items),
-	}, hidden, nil
+	}, anyForbidden, nil
 }
 
 func pointersTo[T any](items []T) []*T {

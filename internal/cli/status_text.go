@@ -35,10 +35,10 @@ func (n *statusNode) addFaults(faults []overview.Fault) {
 	}
 }
 
-// print writes the node and its descendants. lead goes before the node's own line, and indent before the lines
-// below it.
-func (n *statusNode) print(out io.Writer, lead, indent string) {
-	line := lead + printable(n.text)
+// print writes the node and its descendants. It puts linePrefix before the node's own line, and childIndent before the
+// lines below.
+func (n *statusNode) print(out io.Writer, linePrefix, childIndent string) {
+	line := linePrefix + printable(n.text)
 	if n.state != "" {
 		colours := map[overview.Health]colour{overview.Healthy: green, overview.Degraded: yellow, overview.Down: red}
 		line += ": " + colours[n.health].paint(out, printable(n.state))
@@ -55,7 +55,7 @@ func (n *statusNode) print(out io.Writer, lead, indent string) {
 			branch = lastBranch
 			trunk = "    "
 		}
-		child.print(out, indent+branch, indent+trunk)
+		child.print(out, childIndent+branch, childIndent+trunk)
 	}
 }
 
@@ -195,7 +195,8 @@ func (n *statusNode) addEndpoints(backend overview.Backend) {
 	}
 }
 
-// addGateway adds a Gateway's faults, listeners and routes. addBackend is the function from statusTree.
+// addGateway adds a Gateway's faults, listeners and routes. The caller passes a function that adds the line of a backend,
+// and that lists each backend's endpoints only once in the whole tree.
 func (n *statusNode) addGateway(g overview.Gateway, addBackend func(parent *statusNode, text, backend string)) {
 	n.addFaults(g.Faults)
 	for _, l := range g.Listeners {
@@ -220,15 +221,15 @@ func (n *statusNode) addRule(rule overview.Rule, addBackend func(parent *statusN
 	if len(rule.Backends) == 0 {
 		n.add(rule.Match, "no backend", overview.Down)
 	}
-	for _, share := range rule.Backends {
+	for _, weighted := range rule.Backends {
 		text := rule.Match
 		if len(rule.Backends) > 1 {
-			text += fmt.Sprintf(", weight %d", share.Weight)
+			text += fmt.Sprintf(", weight %d", weighted.Weight)
 		}
-		if share.Backend == "" {
+		if weighted.Backend == "" {
 			n.add(text, "invalid backend", overview.Down)
 		} else {
-			addBackend(n, text, share.Backend)
+			addBackend(n, text, weighted.Backend)
 		}
 	}
 }

@@ -41,7 +41,7 @@ func (w *watchingReader) read(ctx context.Context, api client.WithWatch, namespa
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.current != nil && !w.current.idle.Reset(watchIdle) {
-		w.stopLocked() // The timer has fired, so the cache is out of date.
+		w.stopLocked() // The idle timer has fired and cancelled the watches, so the cache is out of date.
 	}
 	if w.current != nil && w.current.synced.Load() {
 		return w.current.cache.Snapshot(), nil
