@@ -21,6 +21,9 @@ import (
 
 // clearGateways is a step of Uninstall. It removes the status that the operator wrote on Gateway API objects. It also
 // deletes the Gateways' aliases, which are ExternalName Services that the operator created in the Gateways' namespaces.
+//
+// A failed write or deletion does not stop the others, and the first error is returned. In cmp.Or(err, call()), the call
+// runs even if err is already set.
 func (s *Session) clearGateways(ctx context.Context) error {
 	objects, err := cache.ReadGatewayAPI(ctx, s.api)
 	var services corev1.ServiceList
@@ -52,6 +55,7 @@ func (s *Session) clearGateways(ctx context.Context) error {
 			write(class)
 		}
 	}
+	// The types of Berth's own conditions on a Gateway have the same prefix as Berth's annotations.
 	hasBerthStatus := func(stored *gatewayv1.Gateway) bool {
 		return slices.ContainsFunc(stored.Status.Conditions, func(c metav1.Condition) bool {
 			return strings.HasPrefix(c.Type, berthv1.AnnotationPrefix)
@@ -61,6 +65,7 @@ func (s *Session) clearGateways(ctx context.Context) error {
 	// ListenerSet's Gateway shows that Berth served the ListenerSet, so a retry needs that status.
 	for _, set := range objects.ListenerSets {
 		parent := set.Spec.ParentRef
+		// A parentRef with no namespace refers to the ListenerSet's own namespace.
 		namespace := string(*cmp.Or(parent.Namespace, new(gatewayv1.Namespace(set.Namespace))))
 		if slices.ContainsFunc(objects.Gateways, func(g *gatewayv1.Gateway) bool {
 			return g.Namespace == namespace && g.Name == string(parent.Name) && hasBerthStatus(g)
@@ -78,7 +83,8 @@ func (s *Session) clearGateways(ctx context.Context) error {
 	return err
 }
 
-// pendingConditions returns conditions of the given types, as they are before any controller has seen the object.
+// pendingConditions returns conditions of the given types, with the status Unknown and the reason Pending, as on an object
+// that no controller has seen. Their message says that Berth has been removed.
 func pendingConditions(object metav1.Object, conditionTypes ...string) (conditions []metav1.Condition) {
 	for _, conditionType := range conditionTypes {
 		meta.SetStatusCondition(&conditions, metav1.Condition{

@@ -71,6 +71,7 @@ const (
 // Finding is one fact about the migration. A finding with the outcome Same is only a note: nothing changes for
 // clients.
 type Finding struct {
+	// The tag "verdict" is the outcome's wire name, which the JSON report uses.
 	Outcome Outcome `json:"verdict"`
 	Reason  string  `json:"reason"`
 	Message string  `json:"message"`
@@ -91,10 +92,11 @@ func joinNames(names []string) string {
 
 // Ingress is the report on one Ingress. Its outcome is the worst outcome of its findings.
 type Ingress struct {
-	Namespace string    `json:"namespace"`
-	Name      string    `json:"name"`
-	Outcome   Outcome   `json:"verdict"`
-	Findings  []Finding `json:"findings"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// The tag "verdict" is the outcome's wire name, which the JSON report uses.
+	Outcome  Outcome   `json:"verdict"`
+	Findings []Finding `json:"findings"`
 }
 
 // Totals counts the Ingresses with each outcome.

@@ -49,8 +49,9 @@ type Rotation struct {
 	// Report is called with each result. Progress is called with what the rotation is waiting for.
 	Report, Progress func(line string)
 
-	// stage is the last stage that was read or written. It is valid only if started is true.
-	stage   clusterkeys.Stage
+	// stage is the last stage that was read or written.
+	stage clusterkeys.Stage
+	// started is false until a stage has been recorded.
 	started bool
 	// graceEnds is zero until the new metrics token is published and accepted everywhere.
 	graceEnds time.Time
