@@ -150,8 +150,9 @@ func referencesOf(object client.Object) []reference {
 	return found.all
 }
 
-// referenceList collects the references of one object. Its namespace is the one in which that object's names are looked up.
+// referenceList collects the references of one object.
 type referenceList struct {
+	// namespace is where the names in that object's references are looked up.
 	namespace string
 	all       []reference
 }

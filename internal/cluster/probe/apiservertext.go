@@ -12,10 +12,10 @@ import (
 // When the API server cannot reach a pod or node, it reports that only as text, with no reason or type.
 // This file is the only place that parses that text.
 
-// pathError turns the error of a proxied request into an error about the network path from the API server to the target.
+// networkError turns the error of a proxied request into an error about the network path from the API server to the target.
 // It returns nil if the target answered, even with an error status.
 // If the API server itself refused the request, the result wraps ErrNotTried.
-func pathError(err error) error {
+func networkError(err error) error {
 	const (
 		unreachable = "error trying to reach service"
 		notDialled  = "error dialing backend"

@@ -51,20 +51,21 @@ func New(config *rest.Config) (*Prober, error) {
 // Kubelet returns nil if the API server can reach a node's kubelet, at the address in the Node's status.
 func (p *Prober) Kubelet(ctx context.Context, node string) error {
 	_, err := send(ctx, p.api.Get().Resource("nodes").Name(node).SubResource("proxy").Suffix("healthz"), hopTimeout)
-	return pathError(err)
+	return networkError(err)
 }
 
 // Pod returns nil if the API server gets any HTTP answer from a pod's port.
 // The path must be that of one of the pod's own health probes, so that the request is harmless.
 func (p *Prober) Pod(ctx context.Context, pod *corev1.Pod, port int32, path string) error {
 	_, err := send(ctx, p.podRequest(pod, port).Suffix(path), hopTimeout)
-	return pathError(err)
+	return networkError(err)
 }
 
 // DiscardPort is the port of the discard protocol. Pods leave it closed, and a server that did listen would ignore what it is sent.
 const DiscardPort = 9
 
-// PodWithoutProbe returns nil if the API server can reach a pod that has no health probe for Pod to use.
+// PodWithoutProbe is like Prober.Pod, for a pod that has no Kubernetes health probe whose port and path could be requested.
+// It returns nil if the API server can reach the pod.
 // It connects to DiscardPort, because a refused connection proves that packets travel in both directions.
 func (p *Prober) PodWithoutProbe(ctx context.Context, pod *corev1.Pod) error {
 	err := p.Pod(ctx, pod, DiscardPort, "")
@@ -99,7 +100,8 @@ func (p *Prober) Reach(ctx context.Context, proxy *corev1.Pod, endpoints []netip
 			request.Param(reachapi.Parameter, endpoint.String())
 		}
 		body, err := send(ctx, request, hopTimeout+reachapi.Timeout)
-		if failure := pathError(err); failure != nil {
+		// The first check is for a request that never reached the proxy. Any other error is an HTTP status from the proxy.
+		if failure := networkError(err); failure != nil {
 			return all, failure
 		}
 		if err != nil {
@@ -135,7 +137,8 @@ func explainProxyStatus(err, tokenErr error) error {
 	return fmt.Errorf("answered the request to test its endpoints with status %d; read the pod's log", code)
 }
 
-// metricsToken reads the metrics token from its Secret, and remembers the result.
+// metricsToken reads the metrics token from its Secret in Berth's namespace. Only the first call reads the Secret. Later
+// calls get the same token or the same error, even a timeout, whichever namespace they pass.
 // An error matters only if a proxy then asks for the token, which proxies of older releases do not.
 // The metrics token is the credential for the admin ports of Berth's pods.
 func (p *Prober) metricsToken(ctx context.Context, namespace string) (string, error) {
@@ -149,7 +152,8 @@ func (p *Prober) metricsToken(ctx context.Context, namespace string) (string, er
 	return p.token, p.tokenErr
 }
 
-// Get sends a GET with the metrics token to a pod, and returns the body of the response.
+// Get sends a GET to a pod, and returns the body of the response. It sends the caller's token as the metrics token, and does
+// not read the Secret itself.
 func (p *Prober) Get(ctx context.Context, pod *corev1.Pod, port int32, path, token string) ([]byte, error) {
 	return send(ctx, p.podRequest(pod, port).Suffix(path).SetHeader(adminauth.Header, token), hopTimeout)
 }
