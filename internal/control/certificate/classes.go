@@ -11,7 +11,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// Authorities finds the CA of each class. It checks each CA once, for the time in the field Now, and caches the result.
+// Authorities finds the CA of each class. It checks each CA only once, and caches the result.
 // So each reconcile needs a new Authorities, or it would miss a CA that has expired or changed.
 type Authorities struct {
 	// Own is Berth's own CA. If that CA cannot sign, Own is nil and OwnProblem tells why.
@@ -20,7 +20,8 @@ type Authorities struct {
 	// Namespace is Berth's namespace, and Secrets has its Secrets by name.
 	Namespace string
 	Secrets   map[string]*corev1.Secret
-	Now       time.Time
+	// Now is the time at which a CA must be valid.
+	Now time.Time
 
 	byClass map[string]cachedCA
 }

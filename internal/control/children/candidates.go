@@ -36,7 +36,7 @@ type Candidate struct {
 	// Addresses are where clients reach the node. They are set only for the exposures HostNetwork and NodePort.
 	Addresses []string
 	// Obstacle tells why the node cannot serve, and is nil if it can.
-	// Its field Waiting is set if the obstacle may be temporary.
+	// Obstacle.Waiting is set if the obstacle may be temporary.
 	Obstacle *fault.Fault
 }
 

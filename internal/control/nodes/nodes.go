@@ -40,7 +40,7 @@ type Record struct {
 	speakerapi.Host
 	// Reporting is true while the speaker is connected to an operator. If it is false, the other fields may be out of date.
 	Reporting bool `json:"reporting"`
-	// SilentPeers lists the nodes whose heartbeats the speaker does not receive.
+	// SilentPeers lists the nodes whose heartbeats the speaker does not receive. The tag "unheard" is the field's wire name.
 	SilentPeers []string `json:"unheard,omitempty"`
 	// MayAnswer covers the addresses that the speaker holds or may take. A speaker that loses its connection to the
 	// operator keeps answering for them, so they must not go to another load balancer. Nil means that the addresses are

@@ -22,8 +22,9 @@ import (
 
 // addressRequest describes the addresses that one load balancer wants from the pools.
 type addressRequest struct {
-	// balancer is the LoadBalancer's name, and namespace is its owner's namespace.
-	balancer  string
+	// balancer is the LoadBalancer's name.
+	balancer string
+	// namespace is the namespace of the LoadBalancer's owner.
 	namespace string
 	// current lists the addresses that the load balancer has now and may keep.
 	current []netip.Addr

@@ -75,8 +75,9 @@ type ceiling struct {
 	// annotation is the key of the total's annotation. It is empty for a quota.
 	annotation string
 
-	// quota is the ResourceQuota's name, and entry is the key in its spec.hard. Both are empty for a total.
+	// quota is the ResourceQuota's name. It is empty for a total.
 	quota string
+	// entry is the key in the ResourceQuota's spec.hard. It is empty for a total.
 	entry corev1.ResourceName
 	// usedByPods is how much of the quota the namespace's own pods use.
 	usedByPods float64

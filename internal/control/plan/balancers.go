@@ -248,7 +248,7 @@ func boundClaimKey(stored *berthv1.LoadBalancer) string {
 
 // boundGateway returns the Gateway that a LoadBalancer's status is bound to, if its owner is a Gateway.
 //
-// The claimRef is only a fallback, because an admin may have edited it since the binding. The field status.owner has no
+// The claimRef is only a fallback, because an admin may have edited it since the binding. The owner in the status has no
 // kind, so the accepted settings tell the kinds apart: a claim's settings always have listeners, and a Gateway's never do.
 func boundGateway(stored *berthv1.LoadBalancer) (_ types.NamespacedName, found bool) {
 	ref := stored.Spec.ClaimRef

@@ -16,7 +16,8 @@ const (
 
 // ParseDrainTimeout parses a claim's drainTimeout. It accepts the same values as the CRDs.
 func ParseDrainTimeout(text string) (time.Duration, error) {
-	// The form is one or more whole numbers with units, such as 1m30s. It and the length of 32 are the CRDs' rules.
+	// The text must be one or more whole numbers with units, such as 1m30s. It may have at most 32 characters, and may
+	// stand for at most an hour. The CRDs have the same three rules, and the same message for a wrong form or a longer time.
 	form := regexp.MustCompile(`^([0-9]{1,5}(ms|s|m|h))+$`)
 	timeout, err := time.ParseDuration(text)
 	if err != nil || len(text) > 32 || !form.MatchString(text) || timeout > time.Hour {

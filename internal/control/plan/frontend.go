@@ -11,8 +11,8 @@ import (
 )
 
 // This file checks a claim's listeners and trusted proxies, and converts them to the route table's Frontend: the
-// settings for accepting clients. A trusted proxy is another machine in front of the load balancer, whose word on a
-// client's IP address is believed.
+// settings for accepting clients. A trusted proxy is another machine in front of the load balancer. Only a trusted proxy
+// may give the client's IP address, in X-Forwarded-For or in a PROXY protocol header.
 
 // Transport returns the transport protocol of a listener's port: UDP for a UDP listener, and TCP for any other.
 func Transport(listener berthv1.Listener) corev1.Protocol {
@@ -82,6 +82,7 @@ func checkTrustedProxies(cidrs []string) *fault.Fault {
 // frontendOf converts accepted settings to the route table's Frontend, which has the listeners and the trusted proxies.
 // It also returns the backend of each TCP or UDP listener, by the listener's name.
 func frontendOf(s *berthv1.Settings) (routing.Frontend, map[string]*networkingv1.IngressServiceBackend) {
+	// IngressNginx is the only value of compatibility that the CRD allows.
 	frontend := routing.Frontend{AccessLog: ptr.Deref(s.AccessLog, false), IngressNginx: s.Compatibility != ""}
 	for _, cidr := range s.TrustedProxies {
 		if network, err := routing.ParseNetwork(cidr); err == nil {

@@ -46,7 +46,7 @@ type Input struct {
 	ServiceCIDRs []string
 	// Reserved has the network, broadcast and gateway addresses of the nodes' networks.
 	Reserved speakerapi.Reserved
-	// WaitingForNetworks is true if the field Reserved is not known yet, and a speaker is about to report it. No free
+	// WaitingForNetworks is true if the reserved addresses are not known yet, and a speaker is about to report them. No free
 	// address is picked for a speaker meanwhile, because the pick could be a gateway or broadcast address.
 	WaitingForNetworks bool
 	// NamespaceLabels has the labels of every namespace, by name.

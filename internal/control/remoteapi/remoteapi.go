@@ -40,9 +40,9 @@ type Owner struct {
 // Desired is what a provider should serve for one load balancer.
 type Desired struct {
 	Owner
-	// Addresses come from a pool. The list is empty for a provider that allocates addresses itself. Such a provider
-	// allocates an IPv4 address if the field IPv4 is true, and an IPv6 address if the field IPv6 is.
-	Addresses  []netip.Addr
+	// Addresses come from a pool. The list is empty for a provider that allocates addresses itself.
+	Addresses []netip.Addr
+	// IPv4 and IPv6 tell a provider that allocates addresses itself which families need an address.
 	IPv4, IPv6 bool
 	// Table has already been restricted to the provider's capabilities. Every certificate in it matches its key. The
 	// default certificate has the name routing.DefaultCertificate.

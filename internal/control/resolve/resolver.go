@@ -56,10 +56,10 @@ type Resolver struct {
 }
 
 // issuedTable caches one route table before and after its default certificate is added.
-// The field secret is the Secret that the certificate came from.
 type issuedTable struct {
 	withoutCertificate, withCertificate *routing.Table
-	secret                              *corev1.Secret
+	// secret is the Secret that the certificate came from.
+	secret *corev1.Secret
 }
 
 // NewResolver returns a Resolver for a cluster in which Berth runs in the given namespace.

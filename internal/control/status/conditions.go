@@ -42,8 +42,9 @@ const (
 	maxListed = 10
 )
 
-// conditions builds the next list of conditions of one object. The field earlier has the stored list.
+// conditions builds the next list of conditions of one object.
 type conditions struct {
+	// earlier is the list that is stored in the object's status.
 	earlier    []metav1.Condition
 	generation int64
 	now        time.Time

@@ -10,10 +10,12 @@ type tally struct {
 	total int64
 	// byClaim is the memory needed in the proxies of each load balancer.
 	byClaim map[types.NamespacedName]int64
-	// uses, hosts and aliases have the shared costs that are counted already.
-	uses    map[onClaim[Use]]bool
-	hosts   map[onClaim[string]]hostTotal
-	aliases map[onClaim[aliasList]]bool
+	// countedUses is the set of uses that are in the totals already, so that an equal use adds nothing.
+	countedUses map[onClaim[Use]]bool
+	// hosts has the combined demands for each host.
+	hosts map[onClaim[string]]hostTotal
+	// countedAliases is the set of alias lists that are in the totals already.
+	countedAliases map[onClaim[aliasList]]bool
 }
 
 // onClaim is a map key for an item on one load balancer.
@@ -25,11 +27,13 @@ type onClaim[T comparable] struct {
 // aliasList identifies one list of aliases of one host.
 type aliasList struct{ host, aliases string }
 
-// hostTotal combines the HostDemands for one host. Each number is the sum over the demands, except that perPath is the
-// largest. allRegex is true if any demand makes every path a regular expression, which adds regexBytes.
+// hostTotal combines the HostDemands for one host.
 type hostTotal struct {
-	paths, bytes, regexBytes, perPath, aliases int64
-	allRegex                                   bool
+	// Each number is the sum over the demands, except that perPath is the largest. bytesAsExpressions is the extra memory
+	// that the paths need as regular expressions.
+	paths, bytes, bytesAsExpressions, perPath, aliases int64
+	// makesExpressions is true if any demand turns every path of the host into a regular expression.
+	makesExpressions bool
 }
 
 // routes returns the number of routes for the host and its aliases.
@@ -38,19 +42,19 @@ func (h hostTotal) routes() int64 { return h.paths * (1 + h.aliases) }
 // proxyBytes returns the memory that those routes need in a proxy.
 func (h hostTotal) proxyBytes() int64 {
 	bytes := h.bytes + h.paths*h.perPath
-	if h.allRegex {
-		bytes += h.regexBytes
+	if h.makesExpressions {
+		bytes += h.bytesAsExpressions
 	}
 	return bytes * (1 + h.aliases)
 }
 
 func newTally(size Sizer) *tally {
 	return &tally{
-		size:    size,
-		byClaim: map[types.NamespacedName]int64{},
-		uses:    map[onClaim[Use]]bool{},
-		hosts:   map[onClaim[string]]hostTotal{},
-		aliases: map[onClaim[aliasList]]bool{},
+		size:           size,
+		byClaim:        map[types.NamespacedName]int64{},
+		countedUses:    map[onClaim[Use]]bool{},
+		hosts:          map[onClaim[string]]hostTotal{},
+		countedAliases: map[onClaim[aliasList]]bool{},
 	}
 }
 
@@ -58,14 +62,14 @@ func newTally(size Sizer) *tally {
 func (t *tally) hostTotals(claim types.NamespacedName, demand HostDemand) (before, after hostTotal) {
 	before = t.hosts[onClaim[string]{claim, demand.Host}]
 	after = hostTotal{
-		paths:      before.paths + demand.Paths,
-		bytes:      before.bytes + demand.Bytes,
-		regexBytes: before.regexBytes + demand.AsExpressions,
-		perPath:    max(before.perPath, demand.PerPath),
-		aliases:    before.aliases,
-		allRegex:   before.allRegex || demand.MakesExpressions,
+		paths:              before.paths + demand.Paths,
+		bytes:              before.bytes + demand.Bytes,
+		bytesAsExpressions: before.bytesAsExpressions + demand.AsExpressions,
+		perPath:            max(before.perPath, demand.PerPath),
+		aliases:            before.aliases,
+		makesExpressions:   before.makesExpressions || demand.MakesExpressions,
 	}
-	if !t.aliases[onClaim[aliasList]{claim, aliasList{demand.Host, demand.Aliases}}] {
+	if !t.countedAliases[onClaim[aliasList]{claim, aliasList{demand.Host, demand.Aliases}}] {
 		after.aliases += demand.AliasCount
 	}
 	return before, after
@@ -83,7 +87,7 @@ func (t *tally) priceOf(d *Demand) price {
 		added.operator += OperatorPerRoute * (after.routes() - before.routes())
 	}
 	for _, use := range d.Uses {
-		if !t.uses[onClaim[Use]{d.Claim, use}] {
+		if !t.countedUses[onClaim[Use]{d.Claim, use}] {
 			added.proxy += use.Copies * t.size(use.Reference)
 		}
 	}
@@ -98,11 +102,11 @@ func (t *tally) add(d *Demand, added price) {
 		_, after := t.hostTotals(d.Claim, host)
 		t.hosts[onClaim[string]{d.Claim, host.Host}] = after
 		if host.AliasCount > 0 {
-			t.aliases[onClaim[aliasList]{d.Claim, aliasList{host.Host, host.Aliases}}] = true
+			t.countedAliases[onClaim[aliasList]{d.Claim, aliasList{host.Host, host.Aliases}}] = true
 		}
 	}
 	for _, use := range d.Uses {
-		t.uses[onClaim[Use]{d.Claim, use}] = true
+		t.countedUses[onClaim[Use]{d.Claim, use}] = true
 	}
 }
 

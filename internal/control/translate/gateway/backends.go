@@ -28,6 +28,9 @@ func (r *ruleSet) addBackend(ref gatewayv1.BackendObjectReference) string {
 //
 // It starts from the backend that an Ingress would get for the same Service and port. A BackendTLSPolicy, the Gateway's
 // client certificate and gRPC each change that backend. Each adds a suffix with "@" to the name, so the variants do not collide.
+//
+// A returned fault means that there is no backend. If only some endpoints are refused, the method returns the backend, and
+// records the fault in r.unresolved itself.
 func (r *ruleSet) resolveBackend(ref gatewayv1.BackendObjectReference) (name string, backend routing.Backend, _ *fault.Fault) {
 	group := ptr.Deref(ref.Group, "")
 	kind := ptr.Deref(ref.Kind, objectref.Service)
@@ -48,11 +51,14 @@ func (r *ruleSet) resolveBackend(ref gatewayv1.BackendObjectReference) (name str
 	if err != nil {
 		return "", backend, fault.New(gatewayv1.RouteReasonBackendNotFound, "%w", err)
 	}
+	// The namespace lacks a grant to call some of the Service's endpoints. Those endpoints get no traffic, but the others
+	// still do, so the backend is kept.
 	if found.Refusal != nil {
 		r.unresolved = cmp.Or(r.unresolved, fault.New(gatewayv1.RouteReasonRefNotPermitted, "%w", found.Refusal))
 	}
 	name, backend = found.Name, found.Backend
-	// TLS settings do not apply to a route that is not served, or to a stream that the proxy forwards unchanged.
+	// TLS settings do not apply in two cases. One is a refused route, which has a nil listener because only its references
+	// are checked. The other is a stream that is not HTTP, on a listener that forwards it without terminating TLS.
 	if r.listener == nil || protocol != routing.HTTP && !r.listener.terminates() {
 		return name, backend, nil
 	}
@@ -64,6 +70,7 @@ func (r *ruleSet) resolveBackend(ref gatewayv1.BackendObjectReference) (name str
 				WithRemedy("read that policy's status, and correct the policy")
 		}
 		if protocol != routing.HTTP {
+			// The listener has decrypted a TLSRoute's stream, and Berth does not encrypt a stream again for the backend.
 			return "", backend, fault.New(unsupported, "%s asks for TLS to Service %s, which a TLSRoute's stream does not get",
 				policy.key, service).
 				WithRemedy("use a listener of mode Passthrough")

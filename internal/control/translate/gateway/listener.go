@@ -170,9 +170,10 @@ func findRefusal(l *listener, taken listenerIndex) *fault.Fault {
 // listenerIndex finds the listener that has taken a port, or a host on a port.
 type listenerIndex map[listenerKey]*listener
 
-// listenerKey identifies one host on a port. If wholePort is set, it identifies the port itself.
+// listenerKey identifies one host on a port, or a whole port.
 type listenerKey struct {
-	number         uint16
+	number uint16
+	// wholePort is true if the key stands for the port itself, and not for one host.
 	udp, wholePort bool
 	host           string
 }

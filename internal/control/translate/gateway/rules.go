@@ -34,7 +34,8 @@ type ruleSet struct {
 	entries []entry
 	// validEntries counts the entries whose rule and match are valid. An unresolved reference does not make an entry invalid.
 	validEntries int
-	// invalid is the first fault in a rule, and unresolved is the first reference that cannot be resolved.
+	// invalid is the first fault in a rule.
+	// unresolved is the first reference that cannot be resolved.
 	invalid, unresolved *fault.Fault
 }
 

@@ -152,11 +152,11 @@ func newPartialTable() *routing.Table {
 // mergeTables merges each load balancer's Gateway table into its Ingress table, and stores the results in the given map.
 // The provider drops what it cannot serve, and mergeTables records those refusals on the listeners and the attachments.
 func (t *translation) mergeTables(in Input, tables map[types.NamespacedName]*routing.Table) {
-	// source identifies a route or a listener on one load balancer. The field listener is empty for a route.
+	// source identifies a route or a listener on one load balancer.
 	type source struct {
 		target   types.NamespacedName
 		object   objectref.Ref
-		listener string
+		listener string // This is empty for a route.
 	}
 	refused := map[source]fault.Fault{}
 	// stillServes is true for a route that has at least one open table route left after the provider's refusals.

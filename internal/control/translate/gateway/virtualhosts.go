@@ -22,7 +22,7 @@ type listenerState struct {
 	// hasVirtualHost is true if routes can be added to the listener in the table. A listener with broken certificates still
 	// has a virtual host, so that requests for its hosts do not reach another listener.
 	hasVirtualHost bool
-	// refusal makes the condition Accepted false, and unresolved makes ResolvedRefs false.
+	// A fault in refusal makes the condition Accepted false. A fault in unresolved makes ResolvedRefs false.
 	refusal, unresolved *fault.Fault
 	// limitation names a setting that the provider cannot apply, though it serves the listener.
 	limitation *fault.Fault
@@ -36,19 +36,23 @@ type listenerState struct {
 
 func (s *listenerState) isUsable() bool { return s.refusal == nil && !s.lacksCertificate }
 
-// addListener adds a listener's virtual host and certificates to the Gateway's table, unless the listener is refused.
-// The index has the listeners that are on the load balancer already. addListener adds an accepted listener to the index.
-func (t *translation) addListener(g *gatewayState, l *listener, taken listenerIndex) *listenerState {
+// addListener adds a listener's virtual host and certificates to the Gateway's table. It adds nothing if the listener is
+// invalid, its port is closed, or it conflicts with one of the load balancer's existing listeners. A listener that passes
+// those checks joins the index of existing listeners.
+//
+// A listener with no usable CA for client certificates is refused too, but still gets its virtual host. That virtual host
+// admits no client, and keeps the requests for its hosts from reaching another listener.
+func (t *translation) addListener(g *gatewayState, l *listener, existing listenerIndex) *listenerState {
 	state := &listenerState{gateway: g, refusal: l.refusal}
 	if why, closed := g.ClosedPorts[l.balancerPort]; closed && state.refusal == nil {
 		state.refusal = fault.New(gatewayv1.ListenerReasonPortUnavailable, "listener %s: %w", l.Name, why)
 	}
 	if state.refusal == nil {
-		state.refusal = taken.conflict(l)
+		state.refusal = existing.conflict(l)
 	}
 	if state.refusal == nil {
 		state.hasVirtualHost = true
-		taken.add(l)
+		existing.add(l)
 		virtual := l.bareVirtualHost()
 		virtual.Passthrough = l.protocol() == routing.TLS && l.passesThrough()
 		if l.terminates() {
@@ -84,6 +88,7 @@ func (t *translation) markOverlaps(gateway *parent) {
 		index.add(l)
 	}
 	mark := func(l, other *listener) {
+		// Both listeners are still served. The remedy asks nothing of the user, and only says what clients will see.
 		overlap := fault.New(gatewayv1.ListenerReasonOverlappingHostnames, "its hostname overlaps %s", other.host).
 			WithRemedy("a request on a connection to the other listener gets a 421, and browsers then open a new one")
 		t.listenerStates[l].overlap = cmp.Or(t.listenerStates[l].overlap, overlap)

@@ -21,8 +21,8 @@ import (
 // claimTable is one target's route table, together with the Ingresses and groups that it is built from.
 type claimTable struct {
 	target Target
-	// requested is the route table with everything that the Ingresses ask for. served is the same table without the
-	// features that the provider lacks. They are the same pointer if the provider lacks none.
+	// requested is the route table with everything that the Ingresses ask for.
+	// served is the same table without the features that the provider lacks. If it lacks none, the two pointers are equal.
 	requested, served *routing.Table
 	// providerFaults explain the difference between requested and served.
 	providerFaults []fault.Fault
@@ -35,8 +35,9 @@ type claimTable struct {
 	// byHost has the members that name each host. byWildcard has the members that name a host directly under each wildcard.
 	byHost, byWildcard map[string][]*member
 
-	// outdated has the groups that must be translated again. ungrouped has the members that are waiting for a group.
-	outdated  map[*group]bool
+	// outdated has the groups that must be translated again.
+	outdated map[*group]bool
+	// ungrouped has the members that are waiting for a group.
 	ungrouped map[*member]bool
 	// withChangedEndpoints has the groups that use a Service whose endpoints may have changed in this translation.
 	withChangedEndpoints map[*group]bool
@@ -61,8 +62,9 @@ type member struct {
 	// uses lists the hosts and certificates that the member uses, from which package hosts picks the owners of a shared
 	// claim's hosts.
 	uses hostUses
-	// demand estimates the memory that the member needs. refusal is the zero value unless that demand exceeds a limit.
-	demand  *cost.Demand
+	// demand estimates the memory that the member needs.
+	demand *cost.Demand
+	// refusal is the zero value unless the member's demand exceeds a limit.
 	refusal cost.Refusal
 	// hostsToClose are the hosts that must be closed while the member exceeds a limit. It is empty if the member has no access rule.
 	hostsToClose []string

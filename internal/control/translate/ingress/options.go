@@ -20,8 +20,9 @@ type options struct {
 	// closed is true if an access rule cannot be applied. The Ingress's routes then get no backends.
 	closed      bool
 	idleTimeout time.Duration
-	// berth has the values of the berth.dev annotations, and nginx has those of ingress-nginx's annotations.
+	// berth has the values of the berth.dev annotations.
 	berth annotations.BerthSettings
+	// nginx has the values of ingress-nginx's annotations.
 	nginx annotations.Settings
 	// filterPool lets the Ingress's routes share one copy of each equal filter.
 	filterPool routing.FilterPool

@@ -54,9 +54,10 @@ type ownership struct {
 	// refusalsChanged is true if the set of members that exceed a limit has changed since the last decision.
 	refusalsChanged bool
 
-	// These fields are the other inputs of the last decision. recorded has the owners that the operator had stored.
+	// The next three fields are the other inputs of the last decision.
 	target   Target
 	gateways *GatewayHosts
+	// recorded has the owners that the operator had stored.
 	recorded hosts.Hosts
 }
 
