@@ -60,9 +60,10 @@ func (b trailerFilteringBody) Trailer() message.Header {
 // returns the blocks first, then the overflow piece, and then the rest of the source.
 type bufferedBody struct {
 	budget *budget.Budget
-	// blocks have the buffered bytes. A block is never reallocated, so cost is exactly their capacity.
+	// blocks have the buffered bytes. A block is never reallocated, so the budget is charged exactly the blocks' capacity.
 	blocks [][]byte
-	// size counts the buffered bytes, and cost is what they have taken from the budget.
+	// size counts the buffered bytes.
+	// cost is the memory that the blocks have taken from the budget.
 	size, cost int64
 	nextBlock  int
 	// overflow is the piece that was read but did not fit. It still points into the source's buffer.

@@ -70,9 +70,9 @@ type exchange struct {
 }
 
 // outcome is what the metrics and the access log say about a request.
-// host, path and query are the values from before any filter changed them.
 type outcome struct {
-	began                       time.Time
+	began time.Time
+	// The host, the path and the query are as they were before any filter changed them.
 	host, path, query, endpoint string
 	status                      int
 	sent                        int64

@@ -33,7 +33,7 @@ type goodPair struct {
 	expiry int64
 	// encoded is the feed's JSON for the certificate. It is nil if the table did not come from the feed.
 	encoded []byte
-	// alwaysParsed is set if encoded is nil, because there is then no text to parse again.
+	// alwaysParsed is set if there is no JSON from the feed, because the certificate then cannot be parsed again.
 	alwaysParsed *tls.Certificate
 
 	mu     sync.Mutex

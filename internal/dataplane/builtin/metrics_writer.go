@@ -12,7 +12,8 @@ import (
 // Its methods return no errors. The bufio.Writer keeps the first error, and returns it from Flush.
 type metricsWriter struct {
 	out *bufio.Writer
-	// name is the name of the current metric family. heading has the family's HELP and TYPE lines, until they are written.
+	// name is the name of the current metric family.
+	// heading has the family's HELP and TYPE lines, until they are written.
 	name, heading string
 }
 

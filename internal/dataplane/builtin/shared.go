@@ -19,10 +19,11 @@ type shared struct {
 	// table is the current route table.
 	table atomic.Pointer[compiledTable]
 
-	// budget is the memory that connections and requests may reserve, and buffers is their pool of buffers. monitor
-	// checks the watch of each connection and request, and ends those that have been idle for too long.
-	budget  *budget.Budget
+	// budget is the memory that connections and requests may reserve.
+	budget *budget.Budget
+	// buffers is the pool of buffers for connections and requests.
 	buffers *socket.Buffers
+	// monitor checks the watch of each connection and request, and ends those that have been idle for too long.
 	monitor *timeout.Monitor
 	// http2Window is the receive window of an HTTP/2 stream. It does not change when a large table shrinks the budget.
 	http2Window int

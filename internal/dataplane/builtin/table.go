@@ -24,7 +24,8 @@ type compiledTable struct {
 	backends     cowmap.Map[*upstream.Backend]
 	certificates certificates
 	udpListeners int
-	// compiledBytes is the memory of the routes and backends. encodedBytes is the size of the table as the feed's text.
+	// compiledBytes is the memory of the routes and backends.
+	// encodedBytes is the size of the table as the feed's text.
 	compiledBytes, encodedBytes int64
 }
 

@@ -44,11 +44,13 @@ type instance struct {
 	markExited context.CancelCauseFunc
 	goroutines sync.WaitGroup
 
-	// input holds the table that nginx serves, and served is that table's rendering. resolver is the DNS server of the
-	// workers that accept connections now. lastReload is zero if the next reload need not wait for minReloadInterval.
-	input      input
-	served     *config
-	resolver   *resolver
+	// input holds the table that nginx serves.
+	input input
+	// served is the rendering of that table.
+	served *config
+	// resolver is the DNS server of the workers that accept connections now.
+	resolver *resolver
+	// lastReload is zero if the next reload need not wait for minReloadInterval.
 	lastReload time.Time
 	// configUncertain is set after a change failed half-way, when nginx may run a configuration other than served.
 	configUncertain bool

@@ -14,7 +14,8 @@ import (
 // "users" is a password file.
 
 // writeFiles writes the files that a configuration names. Each host's certificate file is a symbolic link to a key
-// pair, and is replaced atomically. rotated reports whether a host's existing key pair was replaced.
+// pair, and is replaced atomically. The boolean result reports whether a host's existing key pair was replaced, and means
+// nothing if there is an error. An error speaks of certificates, even if the file that failed was a password file.
 func writeFiles(dir string, c *config) (rotated bool, err error) {
 	// A file is named after its content, so one that exists is already right.
 	write := func(name string, content []byte) error {
@@ -35,7 +36,9 @@ func writeFiles(dir string, c *config) (rotated bool, err error) {
 		target := "pair-" + digest(string(content))
 		link := filepath.Join(dir, name)
 		draft := filepath.Join(dir, "draft-link")
+		// A missing link gives an empty oldTarget. The err here is from the earlier writes: after a failure, no link changes.
 		if oldTarget, _ := os.Readlink(link); oldTarget != target && err == nil {
+			// All three calls run, in order, even if one fails. The host's own link changes only if all three succeed.
 			err = errors.Join(write(target, content), os.RemoveAll(draft), os.Symlink(target, draft))
 			if err == nil {
 				err = os.Rename(draft, link)

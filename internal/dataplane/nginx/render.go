@@ -62,14 +62,14 @@ func (c *config) String() string { return strings.Join(c.text, "\n") + "\n" }
 type renderer struct {
 	input
 	*config
-	// declared holds the declarations of the upstreams and rate limit zones that the HTTP routes use. variables and
-	// locations collect the routes' map blocks and location blocks. zones has the names of the declared rate limit
-	// zones.
-	declared             lines
-	capabilities         capability.Provider
+	// declared holds the declarations of the upstreams and rate limit zones that the HTTP routes use.
+	declared     lines
+	capabilities capability.Provider
+	// These two pools collect the routes' map blocks and location blocks, in that order.
 	variables, locations textPool
-	zones                map[string]bool
-	router               *match.Router
+	// zones has the names of the declared rate limit zones.
+	zones  map[string]bool
+	router *match.Router
 }
 
 // render turns a route table into an nginx configuration. It does no I/O.

@@ -168,13 +168,14 @@ func (r *renderer) responseHeaders(changes []*routing.HeaderChanges, settings []
 	return strings.Join(text, "\n")
 }
 
-// headerSetting sets or appends to a header. value is nginx text for use inside quotes. The setting applies only if
-// every variable in conditions is 1. A setting is needed where the result depends on the request; fixed changes use
-// applyHeaderChanges.
+// headerSetting sets or appends to a header. A setting is needed where the result depends on the request; fixed changes
+// use applyHeaderChanges.
 type headerSetting struct {
+	// The header's value is nginx text for use inside quotes.
 	name, value string
-	conditions  []string
-	appends     bool
+	// conditions lists nginx variables. The setting applies only if every one of them is 1.
+	conditions []string
+	appends    bool
 }
 
 // appendSettings returns a setting for each header that a filter adds.

@@ -58,10 +58,11 @@ type datagram struct {
 // record is the state of one upstream.
 type record struct {
 	endpoints []routing.Endpoint
-	// sent means that these endpoints were sent to nginx, in answer to the query sentID. confirmed means that nginx has
-	// queried again since.
+	// sent is true once these endpoints have been sent to nginx.
+	// confirmed is true once nginx has queried again after that.
 	sent, confirmed bool
-	sentID          uint16
+	// sentID is the ID of the query that was answered with these endpoints.
+	sentID uint16
 	// pending is nginx's latest query, if it has not been answered yet.
 	pending *question
 }

@@ -27,8 +27,9 @@ const maxOldGenerations = 8
 // generation is the workers of one configuration.
 type generation struct {
 	resolver *resolver
-	// size is how many workers the configuration asks for, and started is how many nginx has started so far.
-	size    int
+	// size is how many workers the configuration asks for.
+	size int
+	// started is how many workers nginx has started so far.
 	started int
 	// accepting holds the PID of each running worker, and whether that worker still accepts connections.
 	accepting map[int]bool
@@ -55,9 +56,10 @@ type workers struct {
 	requestPattern *regexp.Regexp
 
 	mu sync.Mutex
-	// generations lists the running generations, oldest first. next is the one that nginx is about to start, if any.
+	// generations lists the running generations, oldest first.
 	generations []*generation
-	next        *generation
+	// next is the generation that nginx is about to start, if any.
+	next *generation
 	// rejected is set if nginx has refused the configuration of next.
 	rejected *rejection
 	// unlogged counts the messages that the rate limit has dropped since the last one was logged.

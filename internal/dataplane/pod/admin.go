@@ -7,7 +7,7 @@ import (
 )
 
 // requireToken demands the metrics token for everything except the health checks. The kubelet and the speaker have no
-// token, and those checks reveal no names.
+// token. Unlike the metrics, the answers to those checks do not name any route, host or backend.
 func requireToken(policy func() adminauth.Policy, admin http.Handler) http.Handler {
 	protected := adminauth.Require(policy, admin)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -2,9 +2,9 @@ package supervisor
 
 // backlog watches the connections that wait for an engine to accept them on one socket.
 type backlog struct {
-	// length returns the queue's length, and is cheap. waiting lists the queued connections, and is costly because the
-	// kernel walks all its sockets.
-	length  func() int
+	// length returns the queue's length. It is cheap.
+	length func() int
+	// waiting lists the queued connections. It is costly, because the kernel walks all its sockets.
 	waiting func() map[string]bool
 
 	lastLength int

@@ -17,8 +17,9 @@ import (
 type clients struct {
 	mu    sync.Mutex
 	ports map[uint16]bool
-	// known holds the connections that the last call of arrivals saw, and counted is the total that arrivals returns.
-	known   map[string]bool
+	// known holds the connections that the method arrivals saw at its last call.
+	known map[string]bool
+	// counted is the total that the method arrivals returns.
 	counted uint64
 }
 

@@ -1,6 +1,7 @@
 package traefik
 
-// The types in this file follow the JSON schema of Traefik's dynamic configuration.
+// The types in this file follow the JSON schema of Traefik's dynamic configuration. Each JSON tag is the wire name that
+// Traefik expects, and many Go names are shorter.
 
 // dynamic is the part of Traefik's dynamic configuration that Berth uses.
 type dynamic struct {

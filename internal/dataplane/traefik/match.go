@@ -26,8 +26,9 @@ type decision struct {
 	host string
 	// path is exact, or a prefix with no final slash.
 	path routing.PathMatch
-	// route is the route's name. If found is false, no route matches and the request gets a 404.
+	// route is the route's name.
 	route string
+	// found is false if no route matches. The request then gets a 404.
 	found bool
 	// byPattern is true for a decision that comes from patternHostDecisions.
 	byPattern bool

@@ -26,7 +26,7 @@ type output struct {
 	lastError atomic.Pointer[string]
 }
 
-// logLine is one line of Traefik's log or access log.
+// logLine is one line of Traefik's log or access log. Each JSON tag is the wire name that Traefik writes.
 type logLine struct {
 	Level    string `json:"level"`
 	Message  string `json:"message"`

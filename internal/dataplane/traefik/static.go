@@ -26,7 +26,7 @@ type namedEntryPoint struct {
 	listener string
 }
 
-// static is what Traefik reads once, at its start.
+// static is what Traefik reads once, at its start. In this file, each JSON tag is the wire name that Traefik expects.
 type static struct {
 	Global struct {
 		CheckNewVersion    bool `json:"checkNewVersion"`

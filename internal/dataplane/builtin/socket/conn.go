@@ -21,7 +21,7 @@ import (
 type Conn struct {
 	// plain is the connection underneath any TLS.
 	plain net.Conn
-	// raw gives non-blocking access to the socket. If raw is nil, reads and writes block in package net.
+	// raw gives non-blocking access to the socket. If it is nil, reads and writes block in package net.
 	raw syscall.RawConn
 	// tlsConn is nil until StartTLS succeeds.
 	tlsConn *tls.Conn

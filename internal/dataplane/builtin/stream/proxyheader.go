@@ -55,14 +55,17 @@ func proxyHeaderLength(received []byte) (int, error) {
 		maxV1Length = 107
 		// The fixed part of a version 2 header ends with two bytes that give the length of the rest.
 		fixedV2Length = 16
-		maxV2Length   = 4 << 10
+		// This limit is Berth's own. The protocol allows about 64 KiB, all of which would have to be buffered.
+		maxV2Length = 4 << 10
 	)
 	mayStartWith := func(signature []byte) bool {
 		return bytes.HasPrefix(signature, received[:min(len(received), len(signature))])
 	}
 	switch {
 	case mayStartWith(proxyproto.SIGV1):
+		// A version 1 header ends at the first newline. The length is zero if no newline has arrived.
 		length := bytes.IndexByte(received[:min(len(received), maxV1Length)], '\n') + 1
+		// Return the length, or zero if there is still room for a newline. Otherwise the header is too long.
 		if length > 0 || len(received) < maxV1Length {
 			return length, nil
 		}

@@ -61,8 +61,9 @@ type workUsage struct {
 
 // teamUsage is the memory that one team uses.
 type teamUsage struct {
-	// total is all of the team's memory, and largestRoute is the memory of its largest route. streams is the part of
-	// total that WebSockets and TCP connections use.
+	// total is all of the team's memory.
+	// streams is the part of that memory that WebSockets and TCP connections use.
+	// largestRoute is the memory of the team's largest route.
 	total, streams, largestRoute int64
 }
 

@@ -79,9 +79,10 @@ type Watch struct {
 	client  Client
 	// index is the watch's position in monitor.watches. monitor.mu protects it.
 	index int32
-	// chargedKiB is the memory that is charged to account. account is nil unless the work has a route.
+	// chargedKiB is the memory that is charged to the work's account.
 	chargedKiB atomic.Int32
-	account    atomic.Pointer[Account]
+	// account is nil unless the work has a route.
+	account atomic.Pointer[Account]
 
 	// lastProgress is a time on the monitor's clock.
 	lastProgress atomic.Int64

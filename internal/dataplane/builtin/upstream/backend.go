@@ -38,7 +38,7 @@ type Backend struct {
 	// removed is true once the backend has left the route table.
 	removed bool
 	// suspects has the endpoints that are being tested, including those already ejected as outliers.
-	suspects map[*endpoint]*testState
+	suspects map[*endpoint]*suspectState
 }
 
 // endpointSet is a backend's endpoints at one moment, with the settings that a request needs to use them.

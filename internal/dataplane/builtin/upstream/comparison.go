@@ -12,6 +12,8 @@ import (
 // A comparison is one of the tests of outlier detection (outlier.go). For a short time, clients' requests go to random
 // endpoints, and each of those requests is a sample. An endpoint that fails clearly more samples than its siblings, the
 // backend's other endpoints, is ejected as an outlier.
+//
+// A point in time is a time.Duration here: the time since the registry was created, as Registry.now returns it.
 
 const (
 	// A comparison ends when it has samplesPerEndpoint samples for each endpoint or maxSamples in all, or after
@@ -47,7 +49,8 @@ const (
 // A client cannot know where its request will go, so requests that would fail anywhere are spread evenly.
 // Its methods read no clock and do no I/O.
 type comparison struct {
-	began time.Duration
+	// startTime is when the comparison started.
+	startTime time.Duration
 	// participants are the endpoints that were in use at the start.
 	// An endpoint that joins later sees a different mix of requests, so it is not compared.
 	participants map[*endpoint]bool
@@ -59,8 +62,8 @@ type comparison struct {
 // sample is one client request whose endpoint was chosen by outlier detection, for a comparison or a trial.
 type sample struct {
 	endpoint *endpoint
-	// at is when the sample was created.
-	at time.Duration
+	// createdAt is when the sample was created.
+	createdAt time.Duration
 	// result is an outcome.
 	result atomic.Uint32
 }
@@ -75,7 +78,7 @@ func (s *sample) record(result outcome) {
 func (s *sample) outcome() outcome { return outcome(s.result.Load()) }
 
 func newComparison(ready []*endpoint, now time.Duration) *comparison {
-	c := &comparison{began: now, participants: map[*endpoint]bool{}}
+	c := &comparison{startTime: now, participants: map[*endpoint]bool{}}
 	for _, e := range ready {
 		if e.state() == inUse {
 			c.participants[e] = true
@@ -97,7 +100,7 @@ func (c *comparison) pickAtRandom(ready []*endpoint, now time.Duration) *sample 
 	if c.isFull() || e.state() != inUse {
 		return nil
 	}
-	drawn := &sample{endpoint: e, at: now}
+	drawn := &sample{endpoint: e, createdAt: now}
 	// An endpoint that joined later still gets its share of requests, but its samples are not kept.
 	if c.participants[e] {
 		c.samples = append(c.samples, drawn)
@@ -141,7 +144,7 @@ func (c *comparison) evaluate(now time.Duration) (worse map[*endpoint]error, fin
 		switch result := s.outcome(); {
 		case result == outcomeIgnored || s.endpoint.state() != inUse || s.endpoint.removed.Load():
 			// The sample does not count.
-		case result == outcomePending && now-s.at < sampleTimeout:
+		case result == outcomePending && now-s.createdAt < sampleTimeout:
 			pending = true
 		default:
 			own := scores[s.endpoint]
@@ -163,7 +166,7 @@ func (c *comparison) evaluate(now time.Duration) (worse map[*endpoint]error, fin
 		}
 	}
 	complete := c.isFull() && !pending
-	return worse, len(worse) > 0 || complete || now-c.began >= maxComparisonTime
+	return worse, len(worse) > 0 || complete || now-c.startTime >= maxComparisonTime
 }
 
 // concludeComparison ejects the outliers that the running comparison has found, and drops the comparison if it is finished.
@@ -175,7 +178,8 @@ func (b *Backend) concludeComparison(now time.Duration) {
 	}
 	worse, finished := running.evaluate(now)
 	for e, cause := range worse {
-		b.ejectOutlier(e, &testState{due: now + trialInterval}, cause)
+		// The outlier's first trial, which is one client request that tests its recovery, comes after trialInterval.
+		b.ejectOutlier(e, &suspectState{nextTestAt: now + trialInterval}, cause)
 	}
 	if finished {
 		b.comparison.Store(nil)

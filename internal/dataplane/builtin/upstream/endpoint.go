@@ -31,8 +31,9 @@ const (
 type endpoint struct {
 	backend *Backend
 	address netip.AddrPort
-	// name is the address as text. seed is the hash of name, which consistent hashing mixes with a request's key.
-	name     string
+	// name is the address as text.
+	name string
+	// seed is the hash of the endpoint's name. Consistent hashing mixes it with a request's key.
 	seed     uint64
 	protocol *backendProtocol
 

@@ -33,10 +33,12 @@ type http2Pool struct {
 	dial *http2Dial
 }
 
-// http2Dial is a dial that other requests can wait for. err is valid once done is closed.
+// http2Dial is a dial that other requests can wait for.
 type http2Dial struct {
+	// done is closed when the dial ends.
 	done chan struct{}
-	err  error
+	// err may be read only after the dial has ended.
+	err error
 }
 
 // reserveStream reserves a stream on one of the endpoint's connections, and dials if none has a free stream.

@@ -47,11 +47,11 @@ type outlierState struct {
 	ejected   atomic.Bool
 }
 
-// testState is the state of the tests of one suspect, before and after its ejection. The registry's lock protects it.
-type testState struct {
-	// due is the time of the next test.
-	due     time.Duration
-	probing bool
+// suspectState is the state of the tests of one suspect, before and after its ejection. The registry's lock protects it.
+type suspectState struct {
+	// nextTestAt is the time of the next test.
+	nextTestAt time.Duration
+	probing    bool
 	// failedProbe is true if a probe ejected the endpoint. Probes then test its recovery, and otherwise trials do.
 	failedProbe bool
 	// trial is the current trial, or nil.
@@ -165,15 +165,15 @@ func (b *Backend) reviewOutliers(now time.Duration) (again bool) {
 		case i >= set.readyCount || !set.canCompare():
 			delete(b.suspects, e)
 		case s == nil && e.outlier.failuresInARow.Load() == failuresToSuspect && e.state() == inUse:
-			b.setSuspect(e, &testState{due: now + firstTestDelay})
+			b.setSuspect(e, &suspectState{nextTestAt: now + firstTestDelay})
 		case s == nil || s.probing: // There is nothing to do yet.
 		case e.outlier.ejected.Load():
 			b.retestOutlier(e, s, now)
-		case now >= s.due:
+		case now >= s.nextTestAt:
 			b.startTests(e, s, now)
 		}
 	}
-	maps.DeleteFunc(b.suspects, func(e *endpoint, _ *testState) bool { return e.removed.Load() })
+	maps.DeleteFunc(b.suspects, func(e *endpoint, _ *suspectState) bool { return e.removed.Load() })
 	// Drop a waiting trial whose endpoint is back in use, or gone.
 	if trial := b.pendingTrial.Load(); trial != nil && b.suspects[trial.endpoint] == nil {
 		b.pendingTrial.Store(nil)
@@ -184,16 +184,16 @@ func (b *Backend) reviewOutliers(now time.Duration) (again bool) {
 	return b.suspects != nil || b.comparison.Load() != nil
 }
 
-func (b *Backend) setSuspect(e *endpoint, s *testState) {
+func (b *Backend) setSuspect(e *endpoint, s *suspectState) {
 	if b.suspects == nil {
-		b.suspects = map[*endpoint]*testState{}
+		b.suspects = map[*endpoint]*suspectState{}
 	}
 	b.suspects[e] = s
 }
 
 // startTests begins a probe of a suspect, and a comparison if the balancing algorithm allows one.
 // If the endpoint has stopped failing, it clears the suspicion instead.
-func (b *Backend) startTests(e *endpoint, s *testState, now time.Duration) {
+func (b *Backend) startTests(e *endpoint, s *suspectState, now time.Duration) {
 	if e.outlier.failuresInARow.Load() < failuresToSuspect || e.state() != inUse {
 		delete(b.suspects, e)
 		return
@@ -209,39 +209,39 @@ func (b *Backend) startTests(e *endpoint, s *testState, now time.Duration) {
 
 // retestOutlier collects the result of an outlier's trial. It then readmits the outlier, or starts the next probe or trial.
 // Requests from before the ejection do not count.
-func (b *Backend) retestOutlier(e *endpoint, s *testState, now time.Duration) {
+func (b *Backend) retestOutlier(e *endpoint, s *suspectState, now time.Duration) {
 	// A trial stays in b.pendingTrial until a request takes it.
 	switch trial := s.trial; {
 	case trial == nil:
-	case b.pendingTrial.Load() == trial && now-trial.at >= trialWait: // No request came in time.
+	case b.pendingTrial.Load() == trial && now-trial.createdAt >= trialWait: // No request came in time.
 		s.trial = nil
 		s.passes = passesToReturn
 	case b.pendingTrial.Load() == trial: // No request has come yet.
-		s.due = now + trialInterval
+		s.nextTestAt = now + trialInterval
 	case trial.outcome() == outcomeSuccess:
 		s.trial = nil
 		s.passes++
-		s.due = now
-	case now >= s.due: // The request failed, or is still unanswered.
+		s.nextTestAt = now
+	case now >= s.nextTestAt: // The request failed, or is still unanswered.
 		s.trial = nil
 		s.passes = 0
 	}
 	switch {
 	case s.passes >= passesToReturn:
 		b.readmitOutlier(e)
-	case now < s.due: // The next test is not due yet.
+	case now < s.nextTestAt: // The next test is not due yet.
 	case s.failedProbe:
 		b.beginSuspectProbe(e, s)
 	case b.pendingTrial.Load() == nil: // A backend has one waiting trial at a time.
-		s.trial = &sample{endpoint: e, at: now}
-		s.due = now + trialInterval
+		s.trial = &sample{endpoint: e, createdAt: now}
+		s.nextTestAt = now + trialInterval
 		b.pendingTrial.Store(s.trial)
 	}
 }
 
 // ejectOutlier ejects an endpoint, and reports whether it did. It does nothing if the backend already has as many
 // outliers as it may, or if the endpoint is already ejected or removed.
-func (b *Backend) ejectOutlier(e *endpoint, s *testState, cause error) bool {
+func (b *Backend) ejectOutlier(e *endpoint, s *suspectState, cause error) bool {
 	set := b.endpoints.Load()
 	outliers := 0
 	for _, other := range set.all {

@@ -37,7 +37,7 @@ func (s *simulation) run(span time.Duration, perSecond int, answer func(port uin
 		if drawn == nil {
 			drawn = &sample{endpoint: s.choose(s.endpoints.Load(), Pin{}, nil, netip.Addr{}, nil)}
 		}
-		drawn.at = s.now
+		drawn.createdAt = s.now
 		result := answer(drawn.endpoint.address.Port(), request)
 		drawn.record(result)
 		if result == outcomeSuccess {
@@ -117,7 +117,7 @@ func TestAnEndpointThatFailsMostRequestsIsEjected(t *testing.T) {
 func TestAtMostHalfOfTheEndpointsAreOutliers(t *testing.T) {
 	s := simulate(t, 5)
 	for _, e := range s.endpoints.Load().all {
-		s.ejectOutlier(e, &testState{due: time.Hour}, errors.New("it failed"))
+		s.ejectOutlier(e, &suspectState{nextTestAt: time.Hour}, errors.New("it failed"))
 	}
 	if got := s.outliers(); !slices.Equal(got, []uint16{1, 2}) {
 		t.Fatalf("%v are ejected", got)
@@ -133,7 +133,7 @@ func TestAtMostHalfOfTheEndpointsAreOutliers(t *testing.T) {
 
 func TestAnOutlierThatGetsNoTrialComesBack(t *testing.T) {
 	s := simulate(t, 2)
-	s.ejectOutlier(s.endpoints.Load().all[0], &testState{}, errors.New("it failed"))
+	s.ejectOutlier(s.endpoints.Load().all[0], &suspectState{}, errors.New("it failed"))
 	s.advance(trialWait / 2)
 	early := s.outliers()
 	s.advance(trialWait)

@@ -22,7 +22,8 @@ func (p Pipe) Endpoint() string { return p.endpoint.name }
 // IsEndpointRemoved reports whether the endpoint has left the route table.
 func (p Pipe) IsEndpointRemoved() bool { return p.endpoint.removed.Load() }
 
-// Finish closes the connection and frees its memory.
+// Finish closes the connection and frees its memory. It also takes the pipe out of the endpoint's active count, to which
+// nextEndpoint added it.
 func (p Pipe) Finish() {
 	p.endpoint.active.Add(-1)
 	p.endpoint.streams.remove(p.backendConn)
@@ -33,7 +34,7 @@ func (p Pipe) Finish() {
 func (b *Backend) ConnectTCP(addrs stream.ConnAddrs) (Pipe, error) {
 	var attempts attemptTracker
 	for {
-		e, err := attempts.nextEndpoint(b, nil, addrs.Client.Addr())
+		e, err := attempts.nextEndpoint(b, nil, addrs.Client.Addr()) // A pipe has no HTTP request.
 		if err != nil {
 			return Pipe{}, err
 		}
@@ -54,21 +55,22 @@ func (b *Backend) ConnectTCP(addrs stream.ConnAddrs) (Pipe, error) {
 func (b *Backend) ConnectUDP(addrs stream.ConnAddrs) (Pipe, error) {
 	var attempts attemptTracker
 	for {
-		e, err := attempts.nextEndpoint(b, nil, addrs.Client.Addr())
+		e, err := attempts.nextEndpoint(b, nil, addrs.Client.Addr()) // A pipe has no HTTP request.
 		if err != nil {
 			return Pipe{}, err
 		}
 		e.usesUDP.Store(true)
 		conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(e.address))
 		if err == nil {
-			return Pipe{e.wrapConn(socket.New(conn, b.registry.Buffers), false)}, nil
+			return Pipe{e.wrapConn(socket.New(conn, b.registry.Buffers), false)}, nil // The proxy adds no TLS to a pipe.
 		}
 		attempts.recordFailure(e, &ConnectError{err})
 	}
 }
 
-// RecordDatagramResult updates the endpoint's health from the result of reading or writing a datagram.
-// It returns err, wrapped in a *ConnectError if the endpoint's port is closed or its machine is unreachable.
+// RecordDatagramResult updates the endpoint's health from the result of a read, or from a failed write. Do not call it for
+// a successful write, because a UDP write succeeds even if the endpoint is dead.
+// It returns the given error, wrapped in a *ConnectError if the endpoint's port is closed or its machine is unreachable.
 func (p Pipe) RecordDatagramResult(err error) error {
 	if err == nil {
 		p.endpoint.recordReached()

@@ -36,7 +36,7 @@ const (
 
 // beginSuspectProbe starts a goroutine that probes a suspect or an outlier. If too many probes are under way, it does
 // nothing, and the registry's next background round tries again. The caller must have locked the registry.
-func (b *Backend) beginSuspectProbe(e *endpoint, s *testState) {
+func (b *Backend) beginSuspectProbe(e *endpoint, s *suspectState) {
 	r := b.registry
 	backendProbes := 0
 	for _, other := range b.suspects {
@@ -67,9 +67,9 @@ func (b *Backend) beginSuspectProbe(e *endpoint, s *testState) {
 }
 
 // endSuspectProbe acts on the result of probeAgainst. The caller must have locked the registry.
-func (b *Backend) endSuspectProbe(e *endpoint, s *testState, failure error) {
+func (b *Backend) endSuspectProbe(e *endpoint, s *suspectState, failure error) {
 	s.probing = false
-	s.due = b.registry.now() + retestAfter
+	s.nextTestAt = b.registry.now() + retestAfter
 	switch {
 	case b.suspects[e] != s || b.registry.lifetime.Err() != nil || isLocalError(failure):
 		// The result is out of date, or says nothing about the endpoint.
@@ -79,7 +79,7 @@ func (b *Backend) endSuspectProbe(e *endpoint, s *testState, failure error) {
 		// The outlier did no worse than its sibling. That includes having no sibling in use, or a sibling that fails
 		// too. retestOutlier puts the outlier back in use once it has enough passes.
 		s.passes++
-		s.due = 0 // The next probe is due at once.
+		s.nextTestAt = 0 // The next probe is due at once.
 	// This case ejects the suspect, unless a client's request has succeeded there meanwhile. ejectOutlier returns false
 	// if the backend may have no more outliers.
 	case failure != nil && e.outlier.failuresInARow.Load() > 0 && b.ejectOutlier(e, s, failure):

@@ -30,9 +30,9 @@ type replayBody struct {
 	changed sync.Cond
 	// current is the reader of the attempt under way, or nil. Reads from any other reader fail.
 	current *replayReader
-	// kept has all bytes that net/http has read. incomplete is true once that is no longer so, or soon will not be. The
-	// request then cannot be sent again.
-	kept       []byte
+	// kept has the bytes that net/http has read.
+	kept []byte
+	// incomplete is true once some of those bytes are not kept, or soon will not be. The request then cannot be sent again.
 	incomplete bool
 	// readerBufferSize is the size of the buffer that net/http reads into. That much is reserved in the memory budget.
 	// The backend's HTTP/2 settings decide the size, so it is known only from the calls of Read.

@@ -19,9 +19,10 @@ type upload struct {
 	done  chan struct{}
 	// stopping is true once stop has aborted the reading of the body.
 	stopping atomic.Bool
-	// complete and bodyErr are valid once done is closed. bodyErr is set if reading the client's body failed.
+	// The next two fields may be read only after the channel u.done is closed.
 	complete bool
-	bodyErr  error
+	// bodyErr is set if reading the client's body failed.
+	bodyErr error
 }
 
 func startUpload(body message.Body, to message.Sink, w *timeout.Watch) *upload {
