@@ -19,7 +19,7 @@ func EncodeConfig(config speakerapi.Config) (*Edition, error) {
 	}
 	edition := &Edition{}
 	return edition, errors.Join(
-		encode(edition, "cluster", config.Cluster, true),
+		encode(edition, "cluster", config.Cluster, true), // True means that the entry is present. False would delete it.
 		encodeAll(edition, "node/", config.Nodes),
 		encodeAll(edition, "address/", addresses),
 	)

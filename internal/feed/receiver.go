@@ -67,7 +67,7 @@ type Receiver struct {
 
 	// latest is the last document that was received or restored.
 	latest state
-	// applied is true once options.Apply has accepted the document in the field latest.
+	// applied is true once options.Apply has accepted the latest document.
 	applied bool
 	// refusingSince is when the receiver began to refuse older snapshots, or zero.
 	refusingSince time.Time
@@ -158,6 +158,8 @@ func (r *Receiver) RunOnce(ctx context.Context) error {
 	ctx, end := context.WithCancel(ctx)
 	defer end()
 	group, ctx := errgroup.WithContext(ctx)
+	// The group's context ends when the caller's context does, or when either goroutine below fails. A blocked read or
+	// write does not watch that context, so close the connection to interrupt it.
 	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
 
 	tlsConfig := &tls.Config{RootCAs: source.CA, ServerName: ServerName, MinVersion: tls.VersionTLS13}
@@ -207,7 +209,7 @@ func (r *Receiver) sendReports(ctx context.Context, w *wire) error {
 // receiveUpdates reads and applies the server's messages until the session fails.
 func (r *Receiver) receiveUpdates(w *wire) error {
 	for {
-		w.bytesLeft = unlimited
+		w.bytesLeft = unlimited // This is only a very large number, which each read counts down.
 		message, err := readUpdate(w.decoder, r.latestEdition())
 		if err != nil {
 			return err
@@ -227,8 +229,10 @@ func (r *Receiver) receiveUpdates(w *wire) error {
 	}
 }
 
-// acceptUpdate merges an update into r.latest. It refuses a snapshot from a replica that lags behind, and an update
-// whose result has the wrong digest.
+// acceptUpdate merges an update into r.latest. It refuses an update whose result has the wrong digest.
+//
+// It also refuses a snapshot that is older than the pod's document, because the replica probably lags behind. After
+// RefuseOlderFor with nothing newer, it accepts the older snapshot, because the cluster's revisions have then gone back.
 func (r *Receiver) acceptUpdate(message update) error {
 	if message.Snapshot && message.Revision < r.latest.revision {
 		if r.refusingSince.IsZero() {
@@ -270,7 +274,7 @@ func (r *Receiver) applyLatest() {
 	r.updateReport(func(report *Report) {
 		report.Digest = r.latest.Digest()
 		report.Error = ""
-		r.lastGood = r.latest
+		r.lastGood = r.latest // This is not part of the report, but needs r.mu, which updateReport has locked.
 	})
 	r.stateChanged.Raise()
 }

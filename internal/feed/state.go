@@ -25,9 +25,9 @@ const (
 	minDocumentToJournalRatio = 8
 )
 
-// state is a document and its revision, which says how recent the operator's view of the cluster was. Edition is nil
-// until a document has been received or restored.
+// state is a document and its revision, which says how recent the operator's view of the cluster was.
 type state struct {
+	// Edition is nil until a document has been received or restored.
 	*Edition
 	revision uint64
 }

@@ -6,12 +6,17 @@
 // address.
 //
 // Terms:
-//   - A node's peers are the nodes that may hold one of its addresses. A peer is silent if its heartbeats have stopped.
-//   - A takeover is a node's taking of an address. The address's term is a number that grows with each takeover.
+//   - A node's peers are the other nodes that may hold one of its addresses. A peer is silent if its heartbeats have
+//     stopped arriving.
+//   - A takeover happens when a node becomes the holder of an address. An address's term is a number that grows with
+//     each takeover.
 //   - An obstacle is why a node cannot serve an address.
-//   - A decision is the operator's choice between two holders. A node yields when it releases the address for that
-//     reason.
-//   - "The rules" are kube-proxy's rules on a node, which forward an address's traffic to pods.
+//   - A decision is the operator's choice between two nodes that both hold an address, because they cannot exchange
+//     heartbeats. The Arbiter is the part of the operator that decides. The node that is not chosen yields: it releases
+//     the address.
+//   - A round is a number that changes each time that the operator renews a decision, about once a second.
+//   - "The rules" are kube-proxy's rules on a node, which forward an address's traffic to pods. They have nothing to do
+//     with the JSON name "ruling", which stands for a decision.
 package speakerapi
 
 import (
@@ -20,6 +25,10 @@ import (
 	"github.com/berth-lb/berth/internal/base/secret"
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 )
+
+// This file has the two messages. The operator sends the same Config to every speaker, and the speakers then choose each
+// address's holder among themselves. Each speaker sends back a Report, from which the operator writes status and metrics.
+// Both messages travel as JSON.
 
 // HeartbeatPort is the UDP port on which speakers exchange heartbeats.
 const HeartbeatPort = 7947
@@ -31,12 +40,14 @@ type Config struct {
 	Addresses map[netip.Addr]Address
 }
 
-// Cluster has the ID and the keys that distinguish this cluster's heartbeats from those of another cluster on the LAN.
+// Cluster has the ID and the keys with which a speaker tells its own cluster's heartbeats from those of another cluster
+// on the LAN.
 type Cluster struct {
 	ID string `json:"id"`
 	// Key authenticates heartbeats.
 	Key secret.Bytes `json:"key"`
-	// OtherKey is set during a key rotation. Heartbeats that are signed with it are accepted too.
+	// OtherKey is set only during a key rotation. A speaker accepts heartbeats that are signed with either key, because the
+	// speakers do not all change keys at the same moment.
 	OtherKey secret.Bytes `json:"otherKey,omitempty"`
 }
 
@@ -48,21 +59,23 @@ type Node struct {
 
 // Address says which nodes may hold an address, and what must work on a node before it does.
 type Address struct {
-	// Owner is the LoadBalancer's name, for logs.
-	Owner   string  `json:"owner"`
+	// Owner is the name of the LoadBalancer that has the address. It is for logs.
+	Owner string `json:"owner"`
+	// Network selects the interface on which a node announces the address. A node with no such interface cannot hold it.
 	Network Network `json:"network,omitzero"`
 	// Nodes lists the nodes that may hold the address.
 	Nodes []string `json:"nodes,omitempty"`
 	// Proxies lists the load balancer's proxies on all nodes.
 	Proxies []Proxy `json:"proxies,omitempty"`
-	// NeedsProxy is true if a node is eligible only while one of the proxies on that node answers.
+	// NeedsProxy is true if a node may serve the address only while a proxy on that node answers the speaker's checks.
 	NeedsProxy bool `json:"needsProxy,omitempty"`
-	// HealthCheckPort is the Service's healthCheckNodePort, or zero if it has none. A node is not eligible while
-	// kube-proxy counts no local endpoint on that port.
+	// HealthCheckPort is the Service's healthCheckNodePort, or zero if the Service has none. On that port, kube-proxy
+	// reports how many of the Service's pods are on the node. A node is not eligible while that number is zero.
 	HealthCheckPort uint16 `json:"healthCheckPort,omitempty"`
-	// Decision is set while nodes that cannot exchange heartbeats compete for the address.
+	// Decision says which node keeps the address. It is set only while nodes that cannot exchange heartbeats compete for
+	// the address. The tag "ruling" is the field's wire name.
 	Decision Decision `json:"ruling,omitzero"`
-	// Forwarding is what kube-proxy's rules on an eligible node must do with the address.
+	// Forwarding says where kube-proxy should forward the address's traffic. Each speaker checks its node's rules against it.
 	Forwarding Forwarding `json:"forwarding,omitzero"`
 }
 
@@ -71,14 +84,14 @@ type Proxy struct {
 	Node string `json:"node"`
 	// Admin is the pod's IP and admin port, at which the speaker checks that the proxy is alive.
 	Admin netip.AddrPort `json:"admin"`
-	// Draining is true once the proxy has been told to stop. A draining proxy does not count as an endpoint that
-	// kube-proxy should lead to. The holder still keeps the address for as long as the proxy is alive, so that open
+	// Draining is true once the proxy has been told to stop. The speaker then no longer expects kube-proxy to forward new
+	// connections to this proxy. The holder still keeps the address for as long as the proxy is alive, so that open
 	// connections can finish.
 	Draining bool `json:"draining,omitempty"`
 }
 
-// Report is one speaker's view of its addresses and peers. It is sent whenever it changes, so it has no timestamps and
-// no packet counters.
+// Report is one speaker's view of its addresses and peers. A speaker sends the report whenever it changes. So the report
+// has no timestamps and no packet counters, which would change all the time.
 type Report struct {
 	// Addresses has an entry for each address that this node may hold or does hold.
 	Addresses map[netip.Addr]AddressState `json:"addresses,omitempty"`
@@ -86,18 +99,21 @@ type Report struct {
 	Interfaces []Interface `json:"interfaces,omitempty"`
 	// Silent lists the peers whose heartbeats have stopped arriving, sorted.
 	Silent []string `json:"silent,omitempty"`
-	// Peers counts the nodes that share an address with this one, the silent ones included.
+	// Peers is the number of this node's peers, including the silent peers.
 	Peers int `json:"peers,omitempty"`
-	// Takeovers counts the addresses that this speaker has taken since it started.
+	// Takeovers has a count for each cause of a takeover: how often this speaker has taken an address for that cause since
+	// the speaker started.
 	Takeovers map[Takeover]uint64 `json:"takeovers,omitempty"`
 }
 
 // AddressState is what one node reports about one address.
 type AddressState struct {
+	// Holding is true if this node is the address's holder.
 	Holding bool `json:"holding,omitempty"`
-	// Term grows with each takeover. If two nodes report that they hold the address, the one with the higher term took
-	// it later.
-	Term      uint64 `json:"term,omitempty"`
+	// Term is a number that grows each time that any node takes the address. If two nodes report that they hold the
+	// address, the node with the higher term took it later.
+	Term uint64 `json:"term,omitempty"`
+	// Interface names the node's network interface for the address.
 	Interface string `json:"interface,omitempty"`
 	// Cause is why this node took the address, such as "node2 went silent".
 	Cause string `json:"cause,omitempty"`
@@ -105,23 +121,25 @@ type AddressState struct {
 	Obstacle Obstacle `json:"obstacle,omitempty"`
 	// Detail explains the obstacle to a person.
 	Detail string `json:"detail,omitempty"`
-	// ForeignMAC is the MAC of the other machine that answers for the address. It is set with ObstacleForeign.
+	// ForeignMAC is the MAC of another machine that answers for the address. It is set if Obstacle is ObstacleForeign.
 	ForeignMAC string `json:"foreignMAC,omitempty"`
-	// AwaitsRules is true if this node took the address before the operator gave the address to kube-proxy, and has not
-	// found kube-proxy's rules for the address yet.
+	// AwaitsRules is true if this node holds a new address, but has not yet found kube-proxy's rules for it. The rules come
+	// last: kube-proxy learns of an address from the Service's status, and the operator writes the address there only once
+	// a node holds it. The load balancer is not ready until the rules exist.
 	AwaitsRules bool `json:"awaitsRules,omitempty"`
-	// RulesBehind is true while kube-proxy has not caught up with a change of this node's proxies. The node may still
-	// serve through an old proxy.
+	// RulesBehind is true while kube-proxy still forwards to a stopping proxy on this node, or does not yet count a new
+	// proxy there. The node may still serve clients through the old proxy.
 	RulesBehind bool `json:"rulesBehind,omitempty"`
 	// CutOff is true if no backend answers the clients that enter through this node.
 	CutOff bool `json:"cutOff,omitempty"`
-	// Reach says how many of the backends this node reaches. It changes often and only the Arbiter needs it, so it is
-	// set only while a peer is silent.
+	// Reach says how many of the backends this node can connect to. The operator needs it only to choose between two
+	// holders (see Arbiter). It is set only while a peer is silent, because it changes often and each change sends a report.
 	Reach reachapi.Score `json:"reach,omitzero"`
-	// DecisionRound repeats the Round of the latest Decision that chose this node. A changing value shows the operator
-	// that the node is alive.
+	// DecisionRound is set if the operator has chosen this node as the holder. The operator puts a new number in
+	// Decision.Round about once a second, and the node copies that number here. While the copy keeps changing, the operator
+	// knows that the node is alive. The tag "rulingRound" is the field's wire name.
 	DecisionRound int64 `json:"rulingRound,omitempty"`
-	// YieldsTo is the node that the operator has chosen as the holder instead of this node.
+	// YieldsTo is set if this node has released the address because of a Decision. It names the node that the operator chose.
 	YieldsTo string `json:"yieldsTo,omitempty"`
 }
 
