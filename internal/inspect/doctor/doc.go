@@ -23,6 +23,6 @@
 //   - A virtual host is one listener of a Gateway, as the route table has it.
 //   - A virtual IP is a load balancer's address. The doctor says so where "address" could mean a node's own IP.
 //
-// The doctor computes the plan itself. In the plan, the field Stored has an object as it was read from the cluster, and
-// the field Object has a LoadBalancer as the operator would write it.
+// The doctor computes the plan itself. In the plan's types, x.Stored is an object as it was read from the cluster, and
+// x.Object is a LoadBalancer as the operator would write it.
 package doctor

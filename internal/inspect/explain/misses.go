@@ -10,9 +10,18 @@ import (
 	"github.com/berth-lb/berth/internal/routing/match"
 )
 
-// This file finds near misses among the Ingresses' routes in a route table: rules that almost took the request. The
-// winner is the route that did take it. Functions here return a CamelCase reason, and a "why" that says the same in
-// words. A route of type PathFallback is a default backend, and a route with a VirtualHost is a Gateway's.
+// This file tells the user of `berth explain` why a request did not go to an Ingress rule that looks as if it fits.
+// gatewaymisses.go does the same for the routes of Gateways.
+//
+// Terms:
+//   - The winner is the route that gets the request.
+//   - A near miss is any other route that almost got the request. It is either a loser, which matches the request but
+//     ranks below the winner, or a route that fails to match by one detail, such as a final slash.
+//   - A near miss has a reason, which is one CamelCase word, and a "why", which says the same in a sentence.
+//
+// A route table has the routes of both Ingresses and Gateways. Only a Gateway's route has a VirtualHost. A route of type
+// PathFallback is an Ingress's default backend. A route of type PathPassthrough takes whole TLS connections by their
+// server name, so it has no path.
 
 func routeNames(table *routing.Table) []string { return slices.Sorted(maps.Keys(table.Routes)) }
 
@@ -21,15 +30,15 @@ func matchesPath(route routing.Route, path string) bool {
 	return matchesWith(route, routing.Conditions{}, match.Request{Path: path})
 }
 
-// isWrongWildcardDepth reports whether a host is in a wildcard's domain, but has too few or too many labels to match.
-// For *.example.com, that is true of example.com and of a.b.example.com.
+// isWrongWildcardDepth reports whether a host is in the domain of a wildcard, but has too few or too many labels to match.
+// An Ingress's wildcard stands for exactly one label. So *.example.com matches neither example.com nor a.b.example.com.
 func isWrongWildcardDepth(pattern, host string) bool {
 	domain, isWildcard := strings.CutPrefix(pattern, "*.")
 	return isWildcard && !ingressHostCovers(pattern, host) && strings.HasSuffix("."+host, "."+domain)
 }
 
-// ingressMisses lists the Ingresses' routes that match the request but lose to the winner, and those that fail to match by one detail.
-// The winner is nil if no route matched. The result is never nil.
+// ingressMisses lists the near misses among the Ingresses' routes in the table that gets the request.
+// The winner is nil if no route matched. The result may be empty, but is never nil.
 func ingressMisses(table *routing.Table, winner *routing.Route, request Request) []NearMiss {
 	misses := []NearMiss{}
 	host, path := request.host(), request.ingressPath(table)
@@ -47,8 +56,10 @@ func ingressMisses(table *routing.Table, winner *routing.Route, request Request)
 			reason = "WildcardDepth"
 			why = "a wildcard stands for exactly one label"
 		case route.Host != "" && !ingressHostCovers(route.Host, host):
-			continue
+			continue // The route is for an unrelated host. A route with no host is for every host.
 		case isPassthrough:
+			// The host fits, but the route did not get the connection. A passthrough route gets only HTTPS connections. If
+			// its host is a wildcard, it also gets no server name that has rules of its own.
 			reason = "Passthrough"
 			why = "passthrough takes only HTTPS with this server name, and a wildcard only names with no rules of their own"
 		case matchesPath(route, path):
@@ -63,8 +74,11 @@ func ingressMisses(table *routing.Table, winner *routing.Route, request Request)
 	return misses
 }
 
-// explainIngressPrecedence says why an Ingress's route did not get a request that it matches. The winner is nil if no route got it.
+// explainIngressPrecedence says why an Ingress's route did not get a request, although its host and path both match.
+// The winner is nil if no route got the request.
 func explainIngressPrecedence(loser routing.Route, winner *routing.Route) (reason, why string) {
+	// On a shared claim, a host belongs to one namespace. Requests for that host never fall through to another namespace's
+	// wider rules, such as a rule for a wildcard or for every host. That is how a route can match when there is no winner.
 	otherTeam := "another namespace routes this host, which keeps its requests from the wider rules of namespace " + loser.Owner
 	if winner == nil {
 		return "OtherTeam", otherTeam
@@ -77,8 +91,8 @@ func explainIngressPrecedence(loser routing.Route, winner *routing.Route) (reaso
 	case loserIsDefault && !winnerIsDefault:
 		return "DefaultBackend", "a default backend gets only what no rule matches"
 	case routing.HostBreadth(loser.Host) < routing.HostBreadth(winner.Host), winnerIsDefault && !loserIsDefault:
-		// The loser has the narrower host, or is a real rule that lost to a default backend. By precedence it would have
-		// won, so only the ownership of the host can have excluded it.
+		// The loser has the more specific host, or is a rule that lost to a default backend. The loser ranks higher in both
+		// cases, so it can have lost only because the host belongs to another namespace.
 		return "OtherTeam", otherTeam
 	case loser.Host != winner.Host:
 		return "CloserHost", "the rules of host " + winner.Host + " come first"
@@ -86,14 +100,16 @@ func explainIngressPrecedence(loser routing.Route, winner *routing.Route) (reaso
 		return "ExactPath", "an Exact path wins"
 	case winner.Path.Type == routing.PathPrefix && loser.Path.Type == routing.PathPrefix:
 		return "LongerPath", "the longer prefix " + winner.Path.Value + " wins"
-	case (isPattern(*winner) || isPattern(loser)) && len(winner.Path.Value) > len(loser.Path.Value):
+	case (hasIngressPattern(*winner) || hasIngressPattern(loser)) && len(winner.Path.Value) > len(loser.Path.Value):
+		// Patterns are ranked by their length as written in the Ingress, and not by how much of the request's path they match.
 		return "LongerPath", "the longer text " + winner.Path.Value + " wins, however much of the path each matches"
 	}
 	return "Precedence", winner.Key() + " comes first"
 }
 
-// isPattern reports whether a route's path is a regular expression, or a prefix that need not end at a slash.
-func isPattern(route routing.Route) bool {
+// hasIngressPattern reports whether a route's path is one of the two kinds of pattern that an Ingress can have: a regular
+// expression, or a prefix that need not end at a slash. PathWholeRegex is left out, because only a Gateway's route has it.
+func hasIngressPattern(route routing.Route) bool {
 	return route.Path.Type == routing.PathRegex || route.Path.Type == routing.PathBegins
 }
 
@@ -103,18 +119,22 @@ func matchesUnanchored(route routing.Route, path string) bool {
 	return matchesPath(route, path)
 }
 
-// explainPathMismatch names the detail that keeps a route from matching a path. The reason is "" if the two are not close.
-// A route for a longer path counts as close only if no rule matched the request.
+// explainPathMismatch names the one detail that keeps a route from matching a request's path. The reason is "" if the
+// route is not a near miss. The route may be an Ingress's or a Gateway's. The first case that fits gives the answer.
+//
+// A rule for a longer path, such as /a/b for the request /a, is a near miss only if no rule matched the request.
 func explainPathMismatch(route routing.Route, path string, noRuleMatched bool) (reason, why string) {
 	rulePath := route.Path.Value
 	lowerCaseRoute := route
 	lowerCaseRoute.Path.Value = strings.ToLower(rulePath)
 	isRegex := route.Path.Type == routing.PathRegex || route.Path.Type == routing.PathWholeRegex
 	switch {
+	// An expression that would match with a final slash added is left to the next case, which names that smaller difference.
 	case route.Path.Type == routing.PathRegex && !matchesPath(route, path+"/") && matchesUnanchored(route, path):
 		return "RegexStart", "an expression must match from the start of the path"
 	case matchesPath(route, path+"/"), matchesPath(route, strings.TrimSuffix(path, "/")):
 		return "TrailingSlash", "the paths differ by a final slash"
+	// A regular expression is not tried in lower case, because that could change its meaning, as from \D to \d.
 	case !isRegex && matchesPath(lowerCaseRoute, strings.ToLower(path)):
 		return "Case", "paths are case-sensitive"
 	case route.Path.Type == routing.PathPrefix && strings.HasPrefix(path, rulePath):
@@ -132,7 +152,8 @@ func isBelow(path, parent string) bool {
 	return strings.HasPrefix(path, strings.TrimSuffix(parent, "/")+"/")
 }
 
-// otherBalancerMisses lists the near misses in the route table of a load balancer that the request does not go to.
+// otherBalancerMisses lists the near misses on a load balancer that the request does not go to. They are the routes that
+// would match if the request went there, and the Ingresses' routes that would fail only by the depth of a wildcard.
 func otherBalancerMisses(claim *plan.Claim, table *routing.Table, request Request) []NearMiss {
 	var misses []NearMiss
 	host, path := request.host(), request.ingressPath(table)
@@ -141,6 +162,7 @@ func otherBalancerMisses(claim *plan.Claim, table *routing.Table, request Reques
 		servedThere := NearMiss{ruleOf(route), "OtherLoadBalancer", "it is served by " + claim.Title()}
 		switch {
 		case route.VirtualHost != "":
+			// One rule of a Gateway's route can become several routes in the table, and is listed only once.
 			if gatewayHostCovers(route.Host, host) && matchesPath(route, path) && !slices.Contains(misses, servedThere) {
 				misses = append(misses, servedThere)
 			}
