@@ -14,7 +14,10 @@ import (
 
 // This file decides who may read the operator's metrics port and the proxies' admin ports. A client needs the metrics
 // token, which is derived from the feed's private key. An admin can also open the ports to ranges of client IPs, with
-// an annotation on Berth's namespace.
+// an annotation on Berth's namespace. The file also has the report on keys that the metrics port serves to
+// `berth rotate-keys`.
+//
+// The ring (clusterkeys.Ring) is the cluster's keys: the set in use and, during a rotation, a second set.
 
 // cachedPolicy is a result of adminPolicy, with the inputs that it was made from.
 type cachedPolicy struct {
@@ -63,6 +66,7 @@ func (r *reconciliation) ensureMetricsSecret(ctx context.Context) error {
 }
 
 // serveKeyReport tells `berth rotate-keys` which keys this replica and the pods connected to it have loaded.
+// The credentials are never nil here, because adminPolicy admits no request until they are loaded.
 func (o *Operator) serveKeyReport(w http.ResponseWriter, _ *http.Request) {
 	report := clusterkeys.Report{Own: o.credentials.Load().ring.Fingerprints(), Pods: map[string]feed.Keys{}}
 	// The heartbeat key is taken from the published config, because that is what a speaker gets. The credentials may be newer.

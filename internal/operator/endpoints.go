@@ -50,7 +50,7 @@ func (o *Operator) translateAndPublish(
 			}
 			if next := o.withEndpoints(published, takeSnapshot()); next != published {
 				published = next
-				o.publish(published)
+				o.publishTables(published)
 			}
 		}
 	}
@@ -72,7 +72,7 @@ func (o *Operator) translateAndPublish(
 			next = o.withEndpoints(next, published.endpointsFrom)
 		}
 		published = next
-		o.publish(published)
+		o.publishTables(published)
 		onPublished(began)
 
 		pause, endPause := context.WithTimeout(ctx, pauseAfterTranslation(time.Since(began)))

@@ -27,7 +27,8 @@ type fingerprint [sha256.Size]byte
 // The API server may add defaults to what is sent, and so may a webhook. ensure therefore also compares a stored object with what
 // the API server returned. That way it undoes a hand edit, but does not keep undoing a default or a webhook's addition.
 type childRecord struct {
-	// sent is the desired state at the last write, and returned is the object in the API server's response.
+	// sent is the desired state at the last write.
+	// returned is the object in the API server's response to that write.
 	sent, returned fingerprint
 	// matchedVersion is the last resource version that needed no write, and matchedDesired is the desired state at that time.
 	// While both are unchanged, ensure does not hash the stored object again.

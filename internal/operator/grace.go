@@ -46,7 +46,7 @@ func (r *reconciliation) inReportGrace() bool {
 // cacheAge returns how long this replica has been publishing from its current cache. It returns zero while the view may be stale.
 func (o *Operator) cacheAge() time.Duration {
 	if synced := o.syncedCache.Load(); synced != nil {
-		return time.Since(synced.since)
+		return time.Since(synced.firstSnapshotTime)
 	}
 	return 0
 }

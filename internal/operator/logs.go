@@ -13,8 +13,9 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
-// A tenant has no rights in Berth's namespace, where its proxies run. This file gives it a Role that names only those
-// pods.
+// A tenant has no rights in Berth's namespace, where its proxies run. This file gives the tenant a Role there, which allows
+// only reading the logs of those proxies. The Role names each pod, and is bound to a ServiceAccount of the tenant's
+// namespace.
 
 // logAccessTimeout is the longest that one reconcile spends in grantLogAccess, so that the next reconcile is not delayed.
 const logAccessTimeout = 2 * time.Second
@@ -55,10 +56,11 @@ func (r *reconciliation) grantLogAccessFor(ctx context.Context, balancer *plan.B
 	if balancer.Serving == nil && r.existing[refOf(role)] == nil {
 		return nil
 	}
-	// A RoleBinding with other subjects, such as a former owner, is deleted before the Role names this team's pods.
+	// A RoleBinding with other subjects, such as a former owner, is deleted before the Role names this tenant's pods.
 	// A RoleBinding with another roleRef is deleted too, because a roleRef cannot be edited.
 	live, _ := r.existing[refOf(binding)].(*rbacv1.RoleBinding)
 	if live != nil && (live.RoleRef != binding.RoleRef || !slices.Equal(live.Subjects, binding.Subjects)) {
+		// After a successful deletion, errStale makes the caller retry soon. The retry writes the Role and a new RoleBinding.
 		return cmp.Or(r.writer.delete(ctx, live.DeepCopy()), errStale)
 	}
 	if err := ensureChild(ctx, r, role, func(from, to *rbacv1.Role) { to.Rules = from.Rules }); err != nil {

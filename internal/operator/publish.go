@@ -13,20 +13,31 @@ import (
 	"github.com/berth-lb/berth/internal/feed"
 )
 
-// This file is the path from the cache to the feed, which every replica runs. Each snapshot of the cache becomes a
-// view, which adds the plan and the route tables. Each route table is then encoded as an edition, and published under
-// its load balancer's topic, which is the name by which the feed finds the table for a proxy.
+// This file sends configuration to the speakers and proxies. Every replica does so, whether or not it is the leader.
+// After each change in the cluster, translateAndPublish (endpoints.go) takes a snapshot of the cache and runs these steps:
+//
+//  1. viewBuilder.build makes a view: the snapshot, with the plan and the route tables that follow from it.
+//  2. publishSpeakers sends the view's nodes and addresses to the speakers.
+//  3. encode turns each route table into an edition, which is the form that the feed sends. The view and its editions
+//     together are a publication.
+//  4. publishTables gives each edition to the feed, which sends it to the proxies. An edition is stored under a topic,
+//     the name by which the feed finds the table for one load balancer's proxies.
+//
+// Steps 1 to 3 can take long. Meanwhile, translateAndPublish puts changed endpoints into the previous publication, and
+// runs only step 4 for it.
 
-// syncedCache is a cache that has listed every kind. The field since is when its first published snapshot was taken.
+// syncedCache is a cache that has listed every kind of object, and whose content has been published at least once.
 type syncedCache struct {
 	*cache.Cache
-	since time.Time
+	// firstSnapshotTime is when the first published snapshot of this cache was taken. The grace period in which pods may
+	// reconnect and report starts at that time; see cacheAge.
+	firstSnapshotTime time.Time
 }
 
 // runCaches runs a cache and publishes from it while the API server is reachable. After each outage it starts a new cache.
 //
-// The old cache's watches would resume seconds apart, so it could mix old and new objects.
-// For example, it could show a node's pods as not ready before it shows the node as unreachable.
+// If the old cache were reused, its watches would resume seconds apart, and the cache could mix old and new objects.
+// For example, the cache could show a node's pods as not ready before it shows the node as unreachable.
 func (o *Operator) runCaches(ctx context.Context) {
 	for waitFor(ctx, o.apiReachable.Load) {
 		whileReachable, cancel := context.WithCancel(ctx)
@@ -41,7 +52,8 @@ func (o *Operator) runCaches(ctx context.Context) {
 		if source.WaitForSync(whileReachable) {
 			o.runPublisher(whileReachable, source)
 		}
-		// The view may now be stale. Disconnected pods move to another replica, or keep the configuration that they have.
+		// The API server is unreachable or the operator is stopping, so the view may be stale. End the pods' sessions. Each pod
+		// then connects to another replica, or keeps the configuration that it has.
 		o.syncedCache.Store(nil)
 		o.server.Disconnect()
 		parts.Wait()
@@ -53,21 +65,25 @@ func (o *Operator) runCaches(ctx context.Context) {
 func (o *Operator) runPublisher(ctx context.Context, source *cache.Cache) {
 	builder := newViewBuilder(o.namespace())
 	encoders := map[string]*feed.TableEncoder{}
-	translate := func(snap *snapshot.Snapshot, now time.Time) *publication {
+	// This function is steps 1 to 3. translateAndPublish passes its result to publishTables.
+	buildAndSendToSpeakers := func(snap *snapshot.Snapshot, now time.Time) *publication {
 		v := builder.build(snap, now)
 		o.publishSpeakers(v)
 		return o.encode(v, encoders)
 	}
-	onPublished := func(began time.Time) {
-		o.syncedCache.CompareAndSwap(nil, &syncedCache{Cache: source, since: began})
+	onPublished := func(snapshotTime time.Time) {
+		// Only the first call for this cache stores anything, so the time stays that of the first snapshot.
+		o.syncedCache.CompareAndSwap(nil, &syncedCache{Cache: source, firstSnapshotTime: snapshotTime})
 		o.reconcileDue.Raise()
 		o.checkQuotas(source) // A quota may have changed while the view was being built.
 	}
-	o.translateAndPublish(ctx, source.Snapshot, translate, onPublished)
+	o.translateAndPublish(ctx, source.Snapshot, buildAndSendToSpeakers, onPublished)
 }
 
-// encode encodes the route tables of a view for the feed. encoders has one encoder for each topic, and encode adds and removes
-// its entries. The caller passes the same map each time, so that an encoder can reuse what has not changed.
+// encode encodes a view's route tables for the feed, and sends nothing.
+//
+// The map has one encoder for each topic, and encode adds and removes entries as load balancers come and go. The caller
+// passes the same map each time, so that an encoder can reuse the parts of a table that have not changed.
 func (o *Operator) encode(v *view, encoders map[string]*feed.TableEncoder) *publication {
 	editions := make(map[string]*feed.Edition, len(encoders))
 	for _, balancer := range v.Plan.Balancers {
@@ -81,12 +97,15 @@ func (o *Operator) encode(v *view, encoders map[string]*feed.TableEncoder) *publ
 		claim := balancer.Claim.Key()
 		edition, err := encoders[topic].Encode(v.Routes.Tables[claim], v.Routes.Edits[claim])
 		if err != nil {
+			// The topic gets no edition, so publishTables withdraws it. Running proxies keep the table that they have. A new
+			// proxy gets no table until a later view encodes.
 			o.Logger.Error("cannot encode a route table, so its proxies keep their old routes", "topic", topic, "error", err)
 			continue
 		}
 		editions[topic] = edition
 	}
 	maps.DeleteFunc(encoders, func(topic string, _ *feed.TableEncoder) bool { return editions[topic] == nil })
+	// For now, the endpoints are those of the view's own snapshot. withEndpoints may later put in a newer snapshot's.
 	return &publication{view: v, editions: editions, endpointsFrom: v.Snapshot}
 }
 
@@ -97,9 +116,10 @@ func (o *Operator) publishSpeakers(v *view) {
 	o.speakers.setConfig(v.speakerConfig(cluster), v.Revision)
 }
 
-// publish sends the route tables to the proxies, and withdraws the topics that no longer have a route table.
-// It also replaces o.view with a copy of the publication's view that has the tables' digests.
-func (o *Operator) publish(next *publication) {
+// publishTables sends a publication's route tables to the proxies, and withdraws the topics that no longer have a table.
+// It also makes the publication's view the operator's current view. The stored view is a copy with each table's digest
+// added, so that the operator can tell from a proxy's report whether the proxy has applied the table.
+func (o *Operator) publishTables(next *publication) {
 	v := *next.view
 	v.digests = make(map[string]string, len(next.editions))
 	for topic, edition := range next.editions {
