@@ -17,7 +17,8 @@ const schemaMinor = 47
 const applicationName = "lb"
 
 // item is a member of an AS3 application, such as a pool or a virtual server. The types in this file follow AS3's
-// schema. A field has no omitempty where AS3's default differs from Go's zero value.
+// schema: each JSON tag is the wire name that the device sees, and the Go name is often a plainer word. A field has no
+// omitempty where AS3's default differs from Go's zero value.
 type item interface{ isItem() }
 
 // class is embedded in every item, and names the item's AS3 class.

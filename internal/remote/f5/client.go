@@ -40,11 +40,11 @@ type client struct {
 	renewAt time.Time
 }
 
-// reply is a response from the device. Its body is secret, because the device may echo private keys that were sent to
-// it.
+// reply is a response from the device.
 type reply struct {
 	status int
-	body   secret.Bytes
+	// body is secret, because the device may echo private keys that were sent to it.
+	body secret.Bytes
 }
 
 // baseURL validates the class's f5.url and returns its scheme and host. The error does not quote the URL, which may

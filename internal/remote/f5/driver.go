@@ -148,7 +148,7 @@ func (d *Driver) checkTenant(ctx context.Context, t tenant) (bool, error) {
 	}
 	stored, exists := declaration[t.name]
 	var found struct {
-		Mark ownerMark `json:"constants"`
+		Mark ownerMark `json:"constants"` // The tag is the wire name: AS3 keeps the mark in the tenant's constants.
 	}
 	if exists && (json.Unmarshal(stored, &found) != nil || found.Mark != t.mark()) {
 		return false, d.client.errorf(remoteapi.ReasonConflict,

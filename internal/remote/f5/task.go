@@ -123,6 +123,8 @@ func (d *Driver) awaitTask(ctx context.Context, id string) (outcome, error) {
 			return outcome{}, err
 		}
 		if got.status == http.StatusNotFound {
+			// The device answers 404 if it has dropped the task's record, and also if AS3 is not running. Only the first
+			// case is a lost task. In the second, checkAS3 returns an error.
 			return lostTask(), d.checkAS3(ctx)
 		}
 		var task outcome
@@ -135,8 +137,9 @@ func (d *Driver) awaitTask(ctx context.Context, id string) (outcome, error) {
 	}
 }
 
-// awaitRunningTasks waits for all tasks that are running now, since a task's record does not name its tenant. Only the
-// list of tasks proves that a task has ended: a request for one task can get a 404 for other reasons.
+// awaitRunningTasks waits for all tasks that are running now. The caller cares only about the tasks of one tenant, but a
+// task's record does not name its tenant. Only the list of tasks proves that a task has ended: a request for one task can
+// get a 404 for other reasons.
 func (d *Driver) awaitRunningTasks(ctx context.Context) error {
 	awaited, err := d.runningTasks(ctx)
 	for err == nil && len(awaited) > 0 {

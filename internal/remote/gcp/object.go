@@ -67,9 +67,10 @@ type object struct {
 	members []member
 }
 
-// member is an endpoint in a network endpoint group. instance names the endpoint's VM. It is empty if the class sets a
-// hybrid zone, whose endpoints are bare IP addresses.
+// member is an endpoint in a network endpoint group.
 type member struct {
+	// instance is the name of the endpoint's VM. It is empty if the class sets a hybrid zone, whose endpoints are bare IP
+	// addresses.
 	instance, address string
 	port              int64
 }

@@ -26,8 +26,8 @@ const loadBalancingScheme = "EXTERNAL_MANAGED"
 type renderer struct {
 	settings berthv1.GCP
 	remoteapi.Desired
-	// prefix starts the name of every resource. mark is every resource's description, which proves that Berth created
-	// it.
+	// prefix starts the name of every resource.
+	// mark is every resource's description, which proves that Berth created the resource.
 	prefix, mark string
 	objects      inventory
 	capability.Refusals
