@@ -30,10 +30,11 @@ type BufferRequest struct {
 
 func (b *BufferRequest) String() string { return "bufferRequest" }
 
-// Throttle limits the speed of each response. The field After is the number of bytes that are first sent at full speed.
+// Throttle limits the speed of each response.
 type Throttle struct {
 	BytesPerSecond int64 `json:"bytesPerSecond"`
-	After          int64 `json:"after,omitempty"`
+	// After is the number of bytes that are sent at full speed before the limit applies.
+	After int64 `json:"after,omitempty"`
 }
 
 func (t *Throttle) String() string { return fmt.Sprintf("throttle[%d bytes/s]", t.BytesPerSecond) }
@@ -188,7 +189,7 @@ type Mirror struct {
 	// Caller is the namespace on whose behalf the proxy connects, if the backend is a DNS name; see Cluster.
 	Caller string `json:"caller,omitempty"`
 	// Unchanged, if true, gives the copy the same host, path and query that the route's backend gets.
-	// The fields Host and Target are then ignored.
+	// Mirror.Host and Mirror.Target are then ignored.
 	Unchanged bool `json:"unchanged,omitempty"`
 	// Share is the fraction of requests to copy. Nil means all requests.
 	Share *Fraction `json:"share,omitempty"`

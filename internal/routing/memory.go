@@ -14,7 +14,9 @@ const (
 )
 
 // CompiledBytes estimates the memory that the builtin proxy uses for a route.
-// It leaves out the settings of large filters. Routes share one copy of those, which Delta.EncodedBytes accounts for.
+//
+// A filter counts as FilterBytes, however large its settings are. The feed sends a filter with 200 bytes of JSON or more
+// only once, and all routes share one decoded copy. That copy is counted once for the table, in Delta.EncodedBytes.
 func (r *Route) CompiledBytes() int64 {
 	bytes := int64(RouteBytes + FilterBytes*len(r.Filters))
 	for _, backend := range r.Backends {
@@ -33,7 +35,9 @@ func (r *Route) CompiledBytes() int64 {
 	for _, filter := range r.Filters {
 		switch {
 		case filter.Rewrite != nil && filter.Rewrite.Pattern != "":
-			bytes += 2 * PatternBytes(filter.Rewrite.Pattern) // The route's path is compiled a second time, for captures.
+			// A Rewrite's pattern is the route's own PathRegex. Besides the router's copy, which is counted above, the
+			// filters compile that expression twice: for the Rewrite, and for the captures of templates.
+			bytes += 2 * PatternBytes(filter.Rewrite.Pattern)
 		case filter.Canary != nil && filter.Canary.HeaderPattern != "":
 			bytes += PatternBytes(filter.Canary.HeaderPattern)
 		}

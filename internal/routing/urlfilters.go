@@ -104,7 +104,7 @@ type Rewrite struct {
 	// Pattern is a regular expression that ignores case and may match anywhere in the path.
 	// It is matched against the result of PathKey. An empty pattern matches every path.
 	Pattern string `json:"pattern,omitempty"`
-	// The field To is the new path. If the new path has a query, the request's query is appended to that query.
+	// To is the new path. If the new path has a query, the request's query is appended to that query.
 	// If the new path ends with "?", the request's query is dropped.
 	To Template `json:"to"`
 }
@@ -170,11 +170,12 @@ func (r *ResponseRewrite) references() (used references) {
 	return used
 }
 
-// Replacement changes one header value or cookie attribute. The field From is the text to find, and the field To is the
-// new text. If Pattern is set, a value that matches it is replaced as a whole, and the field From is ignored. The new
-// text may then use the pattern's captures.
+// Replacement changes one header value or cookie attribute.
 type Replacement struct {
-	From    Template `json:"from,omitempty"`
-	Pattern string   `json:"pattern,omitempty"`
-	To      Template `json:"to"`
+	// From is the text to find. It is ignored if there is a pattern.
+	From Template `json:"from,omitempty"`
+	// Pattern, if set, is a regular expression. A value that matches it is replaced as a whole.
+	Pattern string `json:"pattern,omitempty"`
+	// To is the new text. It may use the pattern's captures.
+	To Template `json:"to"`
 }

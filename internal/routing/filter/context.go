@@ -37,9 +37,9 @@ type State struct {
 	originalHost, originalPath, originalQuery string
 	// savedHeader is a copy of the request's original header. It is nil unless a template needs it.
 	savedHeader message.Header
-	// pattern is the route's PathRegex, and captures has the groups that it, or a Rewrite's pattern, has matched.
-	// The route's pattern is run only when a template first needs a capture.
-	pattern  *regexp.Regexp
+	// pattern is the route's PathRegex. It is run only when a template first needs a capture.
+	pattern *regexp.Regexp
+	// captures has the groups that the route's pattern, or a Rewrite's pattern, has matched.
 	captures []string
 	// passed is true if every filter has run and none answered the request.
 	passed bool

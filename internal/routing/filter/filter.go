@@ -120,6 +120,8 @@ func CompileWith(route routing.Route, store *Store) (Chain, error) {
 		}
 	}
 	if c.pattern != nil {
+		// Every Rewrite runs its own pattern, so those costs were added up. The route's pattern runs only if a template needs
+		// a capture and no Rewrite has supplied the captures. Only the larger of the two costs is counted.
 		c.captureCost = max(c.captureCost, routing.StepsPerCharacter(route.Path.Value))
 	}
 	return c, nil
@@ -147,7 +149,8 @@ func compileFilter(route routing.Route, spec routing.Filter, store *Store) *comp
 		f.request, f.response, f.err = compileCORS(spec.CORS)
 	case spec.RateLimit != nil:
 		f.request = compileRateLimit(spec.RateLimit, store)
-	// Authentication settings that this release does not know have another role, and reach the default case.
+	// If the settings come from a later release and cannot be understood, their role is routing.Unknown. The filter then
+	// reaches the default case, which closes the route.
 	case spec.Authentication != nil && spec.Role() == routing.Login:
 		f.request, f.response, f.err = compileAuthentication(route, spec.Authentication, store)
 	case spec.Rewrite != nil:
@@ -174,8 +177,9 @@ func compileFilter(route routing.Route, spec routing.Filter, store *Store) *comp
 // Admits checks neither of these.
 func (c *Chain) NeedsLogin() bool { return c.needsLogin }
 
-// IsIdentityHeader reports whether a field is one in which the chain's logins tell the backend who the client is.
-// The backend trusts such a field, so a client's own copy must never reach it.
+// IsIdentityHeader reports whether a header tells the backend who the client is. The proxy sets those headers itself, from
+// a client certificate or from an auth service's reply. The backend trusts them, so a client's own copy must never reach
+// the backend. The result is always false for a chain with no authentication and no check of client certificates.
 func (c *Chain) IsIdentityHeader(field message.Field) bool {
 	if !c.needsLogin {
 		return false

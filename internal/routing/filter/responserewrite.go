@@ -9,8 +9,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// This file rewrites the backend's own host or path in a response's redirects and cookies. Each replacement has the
-// text to find in its field From, or a regular expression in Pattern, and has the new text in its field To.
+// This file rewrites the backend's own host or path in a response's redirects and cookies. Each replacement looks for a
+// text or a regular expression, and puts new text in its place.
 
 // replacement is a compiled routing.Replacement. If the embedded pointer is nil, its methods return values unchanged.
 type replacement struct {

@@ -43,7 +43,8 @@ func compileRewrite(spec *routing.Rewrite) (requestStep, error) {
 	}
 	var pattern *regexp.Regexp
 	if spec.Pattern != "" {
-		// The pattern is validated as the tenant wrote it, and then compiled to ignore case.
+		// The pattern is validated as the tenant wrote it, and then compiled with two flags. Flag i ignores case, as a route's
+		// PathRegex does. Flag s lets a dot match a newline, which the path contains if the request had %0A.
 		_, err := routing.CompilePattern(spec.Pattern)
 		if err == nil {
 			pattern, err = regexp.Compile("(?is)" + spec.Pattern)
@@ -52,6 +53,7 @@ func compileRewrite(spec *routing.Rewrite) (requestStep, error) {
 			return nil, fmt.Errorf("the pattern of its rewrite is unusable: %w", err)
 		}
 	}
+	// As in nginx, a target that ends with a literal "?" means that the request's query is dropped.
 	last := spec.To[len(spec.To)-1]
 	dropsQuery := last.Variable == "" && strings.HasSuffix(last.Text, "?")
 	// A target such as "$1" needs a leading slash. If the capture starts with a slash too, ExpandURL merges the two.
@@ -97,6 +99,9 @@ func mayEscapeDirectory(target string) bool {
 
 // compileReplacePrefix returns a step that replaces the prefix that the route matched. The step skips segments and not
 // bytes, because the request may spell the prefix with different escapes than the route does.
+//
+// Counting literal slashes is enough. If the router matched only after it merged slashes or read %2F as a slash, the
+// request already has the path in that form; see MatchRequest in package match.
 func compileReplacePrefix(routePath, newPrefix string) (requestStep, error) {
 	prefix, err := normalizePath("prefix", newPrefix)
 	if err != nil {

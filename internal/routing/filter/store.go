@@ -74,7 +74,8 @@ func digestOf(parts ...string) digest {
 // lruCache is a map of limited size that evicts roughly the least recently used entries. It has two generations.
 // When the current generation is full, the previous generation is dropped and the current one takes its place.
 type lruCache[K comparable, V any] struct {
-	// limit is the total cost that both generations may have. used is the cost of the current generation.
+	// limit is the total cost that both generations may have.
+	// used is the cost of the current generation.
 	limit, used       int64
 	current, previous map[K]cacheEntry[V]
 }

@@ -33,10 +33,11 @@ type Route struct {
 	rewrites, replacesPrefix bool
 }
 
-// valueTest is a compiled condition on a header or a query parameter. If pattern is nil, the value must be equal.
+// valueTest is a compiled condition on a header or a query parameter.
 type valueTest struct {
 	name, value string
-	pattern     *Expression
+	// pattern is nil if the condition asks for an exact value.
+	pattern *Expression
 }
 
 // loginDigest is the hash of a login filter's settings.

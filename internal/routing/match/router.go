@@ -71,9 +71,9 @@ type port struct {
 }
 
 // Change adds, replaces or removes a route.
-// The field Before is nil for a new route, and the field After is nil for a removed route.
 type Change struct {
-	Name          string
+	Name string
+	// Before is the old route, or nil if the route is added. After is the new route, or nil if the route is removed.
 	Before, After *routing.Route
 	// Closed is true if the filters of the new route could not be compiled.
 	Closed bool

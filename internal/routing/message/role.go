@@ -57,6 +57,7 @@ func RoleOf(name string) Role {
 // IsForwarding reports whether a header tells the backend who the client is or how it connected, as X-Forwarded-For
 // does. An underscore counts as a dash, because CGI-style backends do not tell them apart.
 // The header Proxy is included because those backends turn it into the environment variable HTTP_PROXY.
+// The name must not be empty.
 func IsForwarding(name string) bool {
 	// The first letter, in lower case, rules out most names cheaply.
 	if first := name[0] | 0x20; first != 'x' && first != 'f' && first != 'p' {
