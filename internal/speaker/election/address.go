@@ -53,9 +53,9 @@ type addressState struct {
 	lastHolderReason Reason
 	lastHolderReach  reachapi.Score
 
-	// reach says how many of the backends this node can connect to, and forwarding is what the peers' checks say about
-	// this node. updateReach sets both.
-	reach      reachapi.Score
+	// reach says how many of the backends this node can connect to. It is set by updateReach.
+	reach reachapi.Score
+	// forwarding is what the peers' checks say about this node. It is set by updateReach.
 	forwarding Forwarding
 	// betterPeerSince is when another node began to reach clearly more backends. It is zero if no node does.
 	betterPeerSince time.Duration

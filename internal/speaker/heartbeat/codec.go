@@ -198,10 +198,10 @@ func decodeRecord(b []byte) (record election.Record, ok bool) {
 	return record, ok && !r.short
 }
 
-// reader reads fields from a byte slice. If the bytes run out, it returns zeros and sets the field short. So the caller
-// needs only one check, at the end.
+// reader reads fields from a byte slice. If the bytes run out, it returns zeros.
 type reader struct {
-	rest  []byte
+	rest []byte
+	// short is true once the bytes have run out. The caller needs to check it only once, after the last read.
 	short bool
 }
 
