@@ -34,10 +34,12 @@ type announcer struct {
 	// changed gets a signal when report, peerViews or failure has changed.
 	changed chan struct{}
 
-	// speaker is nil while none has been started. cancel stops the speaker, and done is closed when it has stopped.
+	// speaker is nil while none has been started.
 	speaker *speaker.Speaker
-	cancel  context.CancelFunc
-	done    chan struct{}
+	// cancel stops the speaker.
+	cancel context.CancelFunc
+	// done is closed when the speaker has stopped.
+	done chan struct{}
 	// afterHandover is called when a stopping speaker has handed its addresses over. The method stop sets it.
 	afterHandover func()
 

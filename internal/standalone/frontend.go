@@ -62,7 +62,7 @@ type frontend struct {
 	loopedListeners []routing.Listener
 
 	// listenErrors maps the name of each listener that the last apply did not open to the reason.
-	// It includes the entries of the field conflicts.
+	// It includes the listeners that stay closed because of a conflict.
 	listenErrors map[string]error
 	// applyError is what the proxy returned for the last table.
 	applyError error

@@ -75,7 +75,7 @@ func resolveFiles(set *manifest.Set, stored *store, now time.Time) *resolution {
 		r.positions[object.Key] = object.At
 	}
 	// Forget the DNS names that are no longer used. A file that has never been read could use any of them.
-	if !hasUnreadFile(set) {
+	if !hasNeverParsedFile(set) {
 		maps.DeleteFunc(stored.Names, func(name string, _ []netip.Addr) bool { return r.endpointNames[name] == nil })
 	}
 	r.objects = &snapshot.Snapshot{

@@ -19,7 +19,7 @@ import (
 
 // This file stands in for the API server and for the operator's repeated reconciles. It keeps the load balancers and
 // the ledger, and feeds them back into the planner. A LoadBalancer is declared if a file defines it. Otherwise the plan
-// created it. A file is unread if it has been broken ever since it was found, so that its objects are unknown.
+// created it. A never-parsed file is one that has been broken ever since it was found, so that its objects are unknown.
 
 // maxPlanRounds limits how often planUntilStable builds the plan. The longest change takes far fewer rounds: a load
 // balancer is deleted, its address is released, another claim gets the address, and that claim is served.
@@ -82,7 +82,8 @@ func (s *store) newDraft() *store {
 }
 
 // planUntilStable builds the plan and stores its load balancers and ledger, again and again until they stop changing.
-// Each round does what one reconcile of the operator does. It returns the last plan.
+// Each round does what one reconcile of the operator does. It returns the last plan, even if that plan is still changing
+// after maxPlanRounds.
 func (s *store) planUntilStable(r *resolution, in *plan.Input) (built plan.Plan) {
 	for key := range r.positions {
 		switch key.Kind {
@@ -90,8 +91,8 @@ func (s *store) planUntilStable(r *resolution, in *plan.Input) (built plan.Plan)
 			s.seen[key] = true
 		}
 	}
-	someFileIsUnread := hasUnreadFile(r.set)
-	mayBeInUnreadFile := func(key objectref.Ref) bool { return someFileIsUnread && !s.seen[key] }
+	someFileWasNeverParsed := hasNeverParsedFile(r.set)
+	mayBeInNeverParsedFile := func(key objectref.Ref) bool { return someFileWasNeverParsed && !s.seen[key] }
 	in.OnlyNamedAddresses = s.onlyNamedAddresses
 	in.Reserved = s.reservedAddresses
 	in.CannotSave = s.cannotSave
@@ -105,7 +106,7 @@ func (s *store) planUntilStable(r *resolution, in *plan.Input) (built plan.Plan)
 			key := objectref.Ref{Kind: berthv1.KindLoadBalancer, Name: name}
 			_, isInFiles := r.positions[key]
 			_, isBound := boundClaim(s.LoadBalancers[name])
-			if !isInFiles && !mayBeInUnreadFile(key) && !isBound {
+			if !isInFiles && !mayBeInNeverParsedFile(key) && !isBound {
 				delete(s.LoadBalancers, name)
 				delete(s.Declared, name)
 			}
@@ -115,9 +116,9 @@ func (s *store) planUntilStable(r *resolution, in *plan.Input) (built plan.Plan)
 		in.Ledger = s.Ledger
 		in.LoadBalancers = nil
 		for name, balancer := range s.LoadBalancers {
-			// The plan would give up a load balancer whose claim is missing. If the claim may be in an unread file,
-			// keep the stored object unchanged and show the plan a copy that waits for the claim.
-			if claim, isBound := boundClaim(balancer); isBound && mayBeInUnreadFile(claim) {
+			// The plan would give up a load balancer whose claim is missing. If the claim may be in a file that was never
+			// parsed, keep the stored object unchanged and show the plan a copy that waits for the claim.
+			if claim, isBound := boundClaim(balancer); isBound && mayBeInNeverParsedFile(claim) {
 				next[name] = balancer
 				balancer = copyWaitingForClaim(claim, balancer)
 			}
@@ -143,8 +144,9 @@ func (s *store) planUntilStable(r *resolution, in *plan.Input) (built plan.Plan)
 	return built
 }
 
-// hasUnreadFile reports whether some file has been broken ever since it was found, so that its objects are unknown.
-func hasUnreadFile(set *manifest.Set) bool {
+// hasNeverParsedFile reports whether some file has been broken ever since it was found, so that its objects are unknown.
+func hasNeverParsedFile(set *manifest.Set) bool {
+	// A file's Revision counts the versions of it that were parsed without error.
 	return slices.ContainsFunc(set.Files, func(file manifest.File) bool { return file.Revision == 0 })
 }
 
@@ -169,6 +171,8 @@ func boundClaim(balancer *berthv1.LoadBalancer) (claim objectref.Ref, isBound bo
 	if balancer == nil || balancer.Status.Phase != berthv1.PhaseBound {
 		return objectref.Ref{}, false
 	}
+	// status.owner is "namespace/name" with no kind, so only the claimRef shows that the owner is a Gateway. For a claim,
+	// the status is used, because it records the actual binding even if the claimRef has been edited since.
 	if ref := balancer.Spec.ClaimRef; ref != nil && ref.Kind == berthv1.KindGateway {
 		return objectref.Ref{Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name}, true
 	}
