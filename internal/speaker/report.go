@@ -117,7 +117,7 @@ func (r *reporter) addressState(address netip.Addr, status election.Status, e el
 	case status.YieldsTo != "":
 		state.Obstacle = speakerapi.ObstacleBlocked
 		state.Detail = fmt.Sprintf("%s and %s get no heartbeats from each other, so the operator chose %[1]s to hold %[3]s; "+
-			"mend the network between the nodes, and allow UDP port %d",
+			"repair the network between the nodes, and allow UDP port %d",
 			status.YieldsTo, r.options.Node, address, r.options.Port)
 	case status.CannotReceive:
 		state.Obstacle = speakerapi.ObstacleBlocked

@@ -20,8 +20,10 @@ func TestTheGuides(t *testing.T) {
 	if len(names) == 0 {
 		t.Fatal("docs/guides has no page")
 	}
-	// A guide does not wait for its namespaces to go, and they would disturb the next test.
+	// Earlier tests have released some of the guides' addresses, and Berth keeps those reserved. An uninstall frees them.
 	admin := connect(t)
+	admin.berth(0, "uninstall", "--force")
+	// A guide does not wait for its namespaces to go, and they would disturb the next test.
 	deleteNamespaces := []string{"delete", "namespace", "--ignore-not-found"}
 	t.Cleanup(func() { admin.kubectl(deleteNamespaces...) })
 	for _, name := range names {

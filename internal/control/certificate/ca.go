@@ -116,7 +116,7 @@ func selfSign(name string, key crypto.Signer, now time.Time) (Bundle, error) {
 }
 
 // ReadCA parses a stored CA, and checks that it can sign certificates now.
-// A fault begins with the argument location, such as "Secret a/b". Its remedy is to mend the CA, or else otherRemedy.
+// A fault begins with the argument location, such as "Secret a/b". Its remedy is to fix the CA, or else otherRemedy.
 // Faults omit the parsers' own messages, because those can quote a key.
 func ReadCA(stored Bundle, location, otherRemedy string, now time.Time) (*CA, *fault.Fault) {
 	refuse := func(reason, cause, remedy string) (*CA, *fault.Fault) {

@@ -131,7 +131,7 @@ func checkHeartbeats(addresses []plan.Address, speakers map[string]speakerapi.Re
 }
 
 func heartbeatRemedy() string {
-	return fmt.Sprintf("mend the network between the nodes, and allow UDP port %d", speakerapi.HeartbeatPort)
+	return fmt.Sprintf("repair the network between the nodes, and allow UDP port %d", speakerapi.HeartbeatPort)
 }
 
 // canStandBy reports whether a node could serve an address if the holder failed. It is also true of a healthy holder.

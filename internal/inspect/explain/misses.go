@@ -61,7 +61,8 @@ func ingressMisses(table *routing.Table, winner *routing.Route, request Request)
 			// The host fits, but the route did not get the connection. A passthrough route gets only HTTPS connections. If
 			// its host is a wildcard, it also gets no server name that has rules of its own.
 			reason = "Passthrough"
-			why = "passthrough takes only HTTPS with this server name, and a wildcard only names with no rules of their own"
+			why = "passthrough takes only HTTPS connections with this server name; " +
+				"a wildcard passthrough does not take a name that has its own rules"
 		case matchesPath(route, path):
 			reason, why = explainIngressPrecedence(route, winner)
 		default:
@@ -79,7 +80,8 @@ func ingressMisses(table *routing.Table, winner *routing.Route, request Request)
 func explainIngressPrecedence(loser routing.Route, winner *routing.Route) (reason, why string) {
 	// On a shared claim, a host belongs to one namespace. Requests for that host never fall through to another namespace's
 	// wider rules, such as a rule for a wildcard or for every host. That is how a route can match when there is no winner.
-	otherTeam := "another namespace routes this host, which keeps its requests from the wider rules of namespace " + loser.Owner
+	otherTeam := "another namespace routes this host, so its requests never reach the wildcard or hostless rules of namespace " +
+		loser.Owner
 	if winner == nil {
 		return "OtherTeam", otherTeam
 	}
@@ -102,7 +104,7 @@ func explainIngressPrecedence(loser routing.Route, winner *routing.Route) (reaso
 		return "LongerPath", "the longer prefix " + winner.Path.Value + " wins"
 	case (hasIngressPattern(*winner) || hasIngressPattern(loser)) && len(winner.Path.Value) > len(loser.Path.Value):
 		// Patterns are ranked by their length as written in the Ingress, and not by how much of the request's path they match.
-		return "LongerPath", "the longer text " + winner.Path.Value + " wins, however much of the path each matches"
+		return "LongerPath", "the path " + winner.Path.Value + " wins because it is longer as written; the length of the match does not count"
 	}
 	return "Precedence", winner.Key() + " comes first"
 }

@@ -83,7 +83,7 @@ func (d *Driver) deploy(ctx context.Context, t tenant, content application) erro
 		}
 	}
 	return d.client.busyFault("was busy with another change, or dropped this one, %d times", maxAttempts).
-		WithRemedy("if it lasts, see what else uses AS3 there")
+		WithRemedy("if the device stays busy, look for another AS3 client that uses the device")
 }
 
 // post sends a declaration and waits for its task. Unless it fails, it returns at least one result.

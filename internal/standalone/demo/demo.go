@@ -104,7 +104,7 @@ func serve(ctx context.Context, options Options, folder string, teams []team, po
 		}
 		wasInterrupted := ctx.Err() != nil
 		if !wasInterrupted && (!allSucceeded || status.ProblemCount() > 0) {
-			demoError = errors.New("the demo did not serve as it should; mend the problems above, or start afresh without --dir")
+			demoError = errors.New("the demo did not serve as it should; fix the problems above, or start afresh without --dir")
 		}
 		cancel()
 		fmt.Fprintln(out, "\nDone. Without --once the demo keeps serving, and you could try:")

@@ -12,7 +12,7 @@ import (
 func startEcho(t team, ports reservations) (stop func(), err error) {
 	if !t.Backend.IsValid() {
 		return nil, errors.New("its file is broken or has no EndpointSlice echo on a loopback address; " +
-			"mend or delete it, and start the demo again")
+			"fix or delete it, and start the demo again")
 	}
 	listener, err := ports.take(t.Backend)
 	if err != nil {

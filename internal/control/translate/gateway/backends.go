@@ -71,7 +71,7 @@ func (r *ruleSet) resolveBackend(ref gatewayv1.BackendObjectReference) (name str
 		}
 		if protocol != routing.HTTP {
 			// The listener has decrypted a TLSRoute's stream, and Berth does not encrypt a stream again for the backend.
-			return "", backend, fault.New(unsupported, "%s asks for TLS to Service %s, which a TLSRoute's stream does not get",
+			return "", backend, fault.New(unsupported, "%s asks for TLS to Service %s, but Berth does not re-encrypt a TLSRoute's stream",
 				policy.key, service).
 				WithRemedy("use a listener of mode Passthrough")
 		}

@@ -183,7 +183,7 @@ func (r *Reading) request(p *parent, class *gatewayv1.GatewayClass) Request {
 			WithRemedy("ask an admin to create it, or correct spec.gatewayClassName"))
 	case r.classes[class.Name] != nil:
 		refuse(fault.New(gatewayv1.GatewayReasonInvalidParameters, "GatewayClass %s is not accepted", class.Name).
-			WithRemedy("ask an admin to mend it: %s", r.classes[class.Name].Message()))
+			WithRemedy("ask an admin to fix it: %s", r.classes[class.Name].Message()))
 	case class.Spec.ParametersRef != nil:
 		request.ClassName = class.Spec.ParametersRef.Name
 	}

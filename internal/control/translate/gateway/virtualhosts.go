@@ -189,7 +189,7 @@ func (t *translation) clientValidation(state *listenerState, l *listener) *routi
 	if len(clients.CA) == 0 {
 		state.refusal = fault.New(gatewayv1.ListenerReasonNoValidCACertificate,
 			"listener %s has no usable CA to check clients with, so it admits none", l.Name).
-			WithRemedy("mend caCertificateRefs in the Gateway's spec.tls.frontend")
+			WithRemedy("fix caCertificateRefs in the Gateway's spec.tls.frontend")
 		return clients
 	}
 	clients.Optional = spec.Mode == gatewayv1.AllowInsecureFallback
