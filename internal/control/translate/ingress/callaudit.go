@@ -204,6 +204,10 @@ func GrantCommands(in Input, berthNamespace string, calls []Call) (commands map[
 			continue
 		}
 		value := extendGrant(service.Annotations[berthv1.AnnotationAllowCallsFrom], newEntries[grant]...)
+		// A Service's entries past maxCallers are ignored, so only a grant to every namespace covers that many callers.
+		if len(splitGrant(value)) > maxCallers {
+			value = routing.AnyCaller
+		}
 		in.Services[i] = service.DeepCopy()
 		metav1.SetMetaDataAnnotation(&in.Services[i].ObjectMeta, berthv1.AnnotationAllowCallsFrom, value)
 		object := fmt.Sprintf("-n %s service %s", service.Namespace, service.Name)
@@ -212,16 +216,11 @@ func GrantCommands(in Input, berthNamespace string, calls []Call) (commands map[
 	return commands, in
 }
 
-// extendGrant adds entries to the value of a grant's annotation. If the list would exceed maxCallers, the result is *,
-// which grants every namespace. A Service's entries past maxCallers would be ignored.
+// extendGrant adds entries to the value of a grant's annotation.
 func extendGrant(value string, entries ...string) string {
 	all := append(splitGrant(value), entries...)
 	slices.Sort(all)
-	all = slices.Compact(all)
-	if len(all) > maxCallers {
-		return routing.AnyCaller
-	}
-	return strings.Join(all, ",")
+	return strings.Join(slices.Compact(all), ",")
 }
 
 // UnverifiedCommand returns the kubectl command that makes the call accept any certificate.

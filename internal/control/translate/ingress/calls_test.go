@@ -494,3 +494,15 @@ func TestThePrintedCommandsGrantExactlyTheRefusedCalls(t *testing.T) {
 		t.Errorf("after the commands: %v", got.faults)
 	}
 }
+
+func TestALongGrantOfNodeCallsOpensNoOtherPort(t *testing.T) {
+	calls := make([]Call, maxCallers+1)
+	for i := range calls {
+		calls[i] = Call{Port: 9000, Refused: true, Needs: Grant{Node: true}}
+		calls[i].Object.Namespace = fmt.Sprint("team", i)
+	}
+	_, granted := GrantCommands(Input{}, "berth-system", calls)
+	if entries := splitGrant(granted.Network.NodeCallers); len(entries) != len(calls) {
+		t.Errorf("the grant is %.40q, want one entry for each of %d callers", granted.Network.NodeCallers, len(calls))
+	}
+}
