@@ -75,6 +75,8 @@ conformance-images: image
 	bin/tools/image -name registry.k8s.io/gateway-api/echo-basic:v1.5.1 -arch $(ARCH) -o dist/conformance/echo-basic.tar bin/linux-$(ARCH)/echo-basic
 	test/engine-images coredns
 
+# The linter's cache holds absolute paths. If checkouts shared it, one would get findings about another's files.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint:
 	lint=$(GOLANGCI_LINT) && $(AS_BUILT) "$$lint" run --allow-serial-runners ./...
 	lint=$(GOLANGCI_LINT) && cd tools && $(AS_BUILT) "$$lint" run --allow-serial-runners ./...
