@@ -81,9 +81,10 @@ func CheckHeader(name, value string) error {
 	case !httpguts.ValidHeaderFieldName(name):
 		return fault.Errorf("%.64q is not a header name", name).WithRemedy("use letters, digits and dashes")
 	case slices.Contains(connectionHeaders, lower):
-		return fault.Errorf("header %s belongs to the connection, and the proxy writes it", name).WithRemedy("leave it out")
+		return fault.Errorf("header %s controls the connection, so only the proxy may set it", name).
+			WithRemedy("remove the change to that header")
 	case !httpguts.ValidHeaderFieldValue(value):
-		return fault.Errorf("the value of header %s contains a control character", name).WithRemedy("remove it")
+		return fault.Errorf("the value of header %s contains a control character", name).WithRemedy("remove the character")
 	case lower == "host" && !httpguts.ValidHostHeader(value):
 		return fault.Errorf("%.64q is not a host", value).WithRemedy("write one such as shop.example.com")
 	}

@@ -26,7 +26,7 @@ func CheckAnchored(value string) error {
 	// A \Q without an \E would also quote the closing parenthesis that CompilePath and CompileWhole add.
 	if strings.Contains(value, `\Q`) {
 		if _, err := syntax.Parse("(?:"+value+")", syntax.Perl); err != nil {
-			return fault.Errorf("the expression has a \\Q with no \\E").WithRemedy("end the quotation")
+			return fault.Errorf("the expression has a \\Q with no \\E").WithRemedy("add \\E after the quoted text")
 		}
 	}
 	return nil
@@ -35,7 +35,7 @@ func CheckAnchored(value string) error {
 // parsePattern parses an expression, and checks it against maxPatternBytes and maxPatternSteps.
 func parsePattern(pattern string) (*syntax.Regexp, error) {
 	if len(pattern) > maxPatternBytes {
-		return nil, fault.Errorf("the expression has %d bytes", len(pattern)).WithRemedy("write at most %d", maxPatternBytes)
+		return nil, fault.Errorf("the expression has %d bytes", len(pattern)).WithRemedy("write at most %d bytes", maxPatternBytes)
 	}
 	parsed, err := syntax.Parse(pattern, syntax.Perl)
 	if failure, failed := errors.AsType[*syntax.Error](err); failed {

@@ -52,7 +52,7 @@ func (r *Redirect) Check() error {
 	}
 	hasValidOrigin := (r.Scheme == "http" || r.Scheme == "https") && IsPlain(r.Host, "-.")
 	if len(r.Location) == 0 && !hasValidOrigin {
-		return fmt.Errorf("its redirect has scheme %.16q and host %.64q; give http or https, and a DNS name", r.Scheme, r.Host)
+		return fmt.Errorf("its redirect has scheme %.16q and host %.64q; use scheme http or https, and a DNS name as the host", r.Scheme, r.Host)
 	}
 	return nil
 }

@@ -32,10 +32,10 @@ const (
 	maxPasswordBytes = 256
 )
 
-const rehashRemedy = "make a new one with `htpasswd -nB USER`"
+const rehashRemedy = "make a new hash with `htpasswd -nB USER`"
 
 var (
-	errUnknownScheme = fault.Errorf("the hash is none of bcrypt, apr1, md5-crypt, sha256-crypt, sha512-crypt, {SHA}, {SSHA} and {PLAIN}").
+	errUnknownScheme = fault.Errorf("the hash is not bcrypt, apr1, md5-crypt, sha256-crypt, sha512-crypt, {SHA}, {SSHA} or {PLAIN}").
 				WithRemedy("%s", rehashRemedy)
 	errMalformed = fault.Errorf("the hash is cut short or malformed").WithRemedy("%s", rehashRemedy)
 )

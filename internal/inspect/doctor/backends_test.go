@@ -50,7 +50,7 @@ func TestHiddenSecretsHideNoOtherFault(t *testing.T) {
 	c := healthyCluster(t)
 	c.Secrets, c.SecretsHidden = nil, true
 	c.annotate("auth-url", "http://auth.example.com/", "auth-proxy-set-headers", "gone")
-	c.expect(RouteFault, "no ConfigMap of that name")
+	c.expect(RouteFault, "that ConfigMap does not exist")
 }
 
 func TestAGatewaysHiddenSecretsAreNoFault(t *testing.T) {

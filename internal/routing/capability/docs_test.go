@@ -18,11 +18,11 @@ func capabilityTable() string {
 	headings := map[features.Feature]string{
 		// Each key is the first feature of a table.
 		features.All()[0]:       "Feature",
-		features.BeginsPaths:    "Annotations: the route is closed without",
-		features.BodyLimit:      "Annotations: the route is served without",
-		features.Conditions:     "Gateways: the route or listener is closed without",
-		features.CORSPolicies:   "Gateways: the route or listener is served without",
-		features.RedirectStatus: "Gateways: the response differs without",
+		features.BeginsPaths:    "Required feature for annotations",
+		features.BodyLimit:      "Optional feature for annotations",
+		features.Conditions:     "Required feature for Gateways",
+		features.CORSPolicies:   "Optional feature for Gateways",
+		features.RedirectStatus: "Response detail for Gateways",
 	}
 	for _, feature := range features.All() {
 		if heading, starts := headings[feature]; starts {

@@ -18,7 +18,7 @@ func nginx() Provider {
 		features.Passthrough:          "one nginx listener cannot both terminate TLS and pass it through",
 		features.ProxyProtocolIn:      "nginx accepts a PROXY header from any peer, and cannot combine it with X-Forwarded-For",
 		features.ProxyProtocolToHTTP:  "nginx sends a PROXY header only on TCP streams",
-		features.ProxyProtocol2Stream: "nginx sends only version 1",
+		features.ProxyProtocol2Stream: "nginx sends only version 1 of the PROXY protocol",
 		features.ExternalName:         "nginx would connect to any address that the name resolves to, even the node's own",
 		features.HealthCheckHTTP:      noHealthChecks,
 		features.HealthCheckStream:    noHealthChecks,

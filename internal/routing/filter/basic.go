@@ -68,7 +68,7 @@ type decoy struct {
 
 // chooseDecoy picks the first usable hash, in the order of the users' names.
 func chooseDecoy(users map[string]secret.Bytes) *decoy {
-	err := errors.New("its password file has no user; add one")
+	err := errors.New("its password file has no users; add a user")
 	for _, user := range slices.Sorted(maps.Keys(users)) {
 		err = htpasswd.Check(users[user])
 		if err == nil {

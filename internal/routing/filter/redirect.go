@@ -39,7 +39,8 @@ func compileRedirect(routePath string, spec *routing.Redirect) (requestStep, err
 // compileRedirectFromRequest returns a step that redirects to the request's own URL, with some parts replaced.
 func compileRedirectFromRequest(routePath string, spec *routing.Redirect) (step requestStep, err error) {
 	if spec.Scheme != "http" && spec.Scheme != "https" || !httpguts.ValidHostHeader(spec.Host) {
-		return nil, fmt.Errorf("its redirect has scheme %.16q and host %.64q; give http or https, and a DNS name", spec.Scheme, spec.Host)
+		return nil, fmt.Errorf("its redirect has scheme %.16q and host %.64q; use scheme http or https, and a DNS name as the host",
+			spec.Scheme, spec.Host)
 	}
 	changePath := func(*RequestContext) Answer { return Answer{} }
 	if spec.Path != nil {

@@ -26,8 +26,8 @@ func (r *reader) readAccess() {
 	case "basic":
 		r.readBasicAuth()
 	case "digest":
-		r.reportUnsupported("auth-type", true, fault.Errorf("Berth refuses digest authentication, because it relies on MD5").
-			WithRemedy("use basic over HTTPS, or auth-url"))
+		r.reportUnsupported("auth-type", closeRoutes, fault.Errorf("Berth refuses digest authentication, because it relies on MD5").
+			WithRemedy("use auth-type basic over HTTPS, or use auth-url"))
 	}
 	r.dropAuthDefaults()
 	r.readExternalAuth()
@@ -51,7 +51,8 @@ func (r *reader) readRateLimit() {
 
 func (r *reader) readBasicAuth() {
 	if !r.has("auth-secret") {
-		r.reportInvalid("auth-type", fault.Errorf("it needs auth-secret").WithRemedy("name a Secret of password hashes there"))
+		r.reportInvalid("auth-type", fault.Errorf("annotation auth-secret is missing").
+			WithRemedy("set auth-secret to the name of a Secret with password hashes"))
 	}
 	keyPerUser := r.readChoice("auth-secret-type", "auth-file", "auth-map") == "auth-map"
 	realm := readValue(r, "auth-realm", parseHeaderValue)
@@ -78,7 +79,7 @@ func (r *reader) loadUsers(secretName string, keyPerUser bool) (map[string]secre
 	}
 	if len(file) == 0 {
 		return nil, fault.Errorf("that Secret has no users").
-			WithRemedy("put an htpasswd file in its key auth, or with auth-map a hash in each user's key")
+			WithRemedy("put an htpasswd file in the Secret's key auth, or set auth-secret-type to auth-map and add a key for each user")
 	}
 	return htpasswd.Parse(file)
 }
@@ -103,7 +104,7 @@ func (r *reader) checkHashes(users map[string]secret.Bytes) {
 	}
 	subject := fmt.Sprintf("the password of %d of the %d users in %s", unusable, len(users), r.describe("auth-secret"))
 	// The other users can still log in, so this fault closes no route.
-	r.report(ReasonInvalid, false, subject, firstErr)
+	r.report(ReasonInvalid, keepServing, subject, firstErr)
 }
 
 // dropAuthDefaults removes the claim's defaults for external auth where they do not apply to this Ingress.

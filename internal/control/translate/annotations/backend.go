@@ -82,7 +82,7 @@ func (r *reader) readBackend() {
 	}
 	s.protocol = r.readChoice("backend-protocol", "", "HTTP", "HTTPS", "GRPC", "GRPCS", "AUTO_HTTP", "FCGI")
 	if s.protocol == "FCGI" {
-		r.reportUnsupported("backend-protocol", true, fault.Errorf("the proxy does not speak FastCGI").
+		r.reportUnsupported("backend-protocol", closeRoutes, fault.Errorf("the proxy does not speak FastCGI").
 			WithRemedy("put a web server in the pod"))
 	}
 	if r.settings.Passthrough {
@@ -144,7 +144,8 @@ func (r *reader) loadBackendSecret(config *routing.BackendTLS, secretText string
 		return err
 	}
 	if !hidden && len(data["ca.crt"])+len(data["tls.key"]) == 0 {
-		return fault.Errorf("that Secret has neither ca.crt nor tls.key").WithRemedy("put a CA there, or a client's tls.crt and tls.key")
+		return fault.Errorf("that Secret has neither ca.crt nor tls.key").
+			WithRemedy("add a CA certificate as ca.crt, or a client certificate as tls.crt and tls.key")
 	}
 	name, _ := r.parseObjectName(secretText) // findSecret has checked the name.
 	if verify {

@@ -25,7 +25,7 @@ type Status string
 // The statuses. Their values appear in the manual's table.
 const (
 	Supported Status = "supported"
-	NoEffect  Status = "no effect needed"
+	NoEffect  Status = "safely ignored"
 	Refused   Status = "refused"
 )
 

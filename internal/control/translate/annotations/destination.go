@@ -49,7 +49,7 @@ func (r *reader) readDestination(name string) (d *Destination, hostHeader, targe
 // A client must not be able to choose where the proxy calls, so $host is the only request variable that the URL's host may have.
 func parseDestination(text string, known variables) (d *Destination, hostHeader, target routing.Template, err error) {
 	malformed := fault.Remedyf("write a URL such as http://auth.shop.svc:8080/check, " +
-		"with no login or space, and with no variable in its host other than $host")
+		"with no user name, password or space, and with no variable in its host other than $host")
 	template, err := parseTemplate(text, known)
 	if err != nil {
 		return nil, nil, nil, err

@@ -22,7 +22,7 @@ func catalogueTable() string {
 		}
 		fmt.Fprintf(&rows, "| `%s` | %s | %s |\n", a.Name, a.Status, a.Note)
 	}
-	return fmt.Sprintf("Of %d annotations, **%d are supported**, %d need no effect and %d are refused. "+
+	return fmt.Sprintf("Of %d annotations, **%d are supported**, %d are safely ignored and %d are refused. "+
 		"The %d older names in the table are not counted.\n\n"+
 		"| Annotation | Status | Note |\n|---|---|---|\n%s",
 		counts[Supported]+counts[NoEffect]+counts[Refused], counts[Supported], counts[NoEffect], counts[Refused], older, &rows)

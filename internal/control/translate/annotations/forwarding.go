@@ -113,7 +113,7 @@ func parseRetries(text string) (*routing.Retries, error) {
 			status, _ := strconv.Atoi(word[len("http_"):])
 			retries.OnStatus = append(retries.OnStatus, status)
 		default:
-			return nil, fault.Remedyf("write off, or some of error, timeout, invalid_header, non_idempotent and statuses such as http_502")
+			return nil, fault.Remedyf("write off, or one or more of error, timeout, invalid_header, non_idempotent and statuses such as http_502")
 		}
 	}
 	return retries, nil

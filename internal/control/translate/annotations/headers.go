@@ -54,8 +54,9 @@ func (r *reader) readConfigMapHeaders(annotation string) []routing.TemplatedHead
 		}
 		data, presence := r.Objects.ConfigMap(name)
 		if len(data) == 0 && presence != Hidden {
-			return nil, fault.Errorf("no ConfigMap of that name with one-line values is in namespace %s", r.Namespace).
-				WithRemedy("create it, or correct the name")
+			return nil, fault.Errorf("that ConfigMap does not exist in namespace %s, or is empty, is over 16 KiB or has a multi-line value",
+				r.Namespace).
+				WithRemedy("correct the name, or give the ConfigMap one single-line value for each header")
 		}
 		known := r.ingressVariables()
 		var headers []routing.TemplatedHeader
@@ -98,9 +99,11 @@ func (r *reader) readLocationReplacement() *routing.Replacement {
 		}
 		return replacement
 	case hasTo:
-		r.reportInvalid("proxy-redirect-to", fault.Errorf("it needs proxy-redirect-from").WithRemedy("write the text to replace there"))
+		r.reportInvalid("proxy-redirect-to", fault.Errorf("annotation proxy-redirect-from is missing").
+			WithRemedy("set proxy-redirect-from to the text to replace"))
 	case hasFrom:
-		r.reportInvalid("proxy-redirect-from", fault.Errorf("it needs proxy-redirect-to").WithRemedy("write the replacement there"))
+		r.reportInvalid("proxy-redirect-from", fault.Errorf("annotation proxy-redirect-to is missing").
+			WithRemedy("set proxy-redirect-to to the replacement"))
 	}
 	return nil
 }
@@ -176,7 +179,7 @@ func (r *reader) readOrigins() (origins []string) {
 			continue
 		}
 		subject := fmt.Sprintf("origin %d of %s", i+1, r.describe("cors-allow-origin"))
-		r.report(ReasonInvalid, false, subject, fault.Remedyf("write * or one such as https://shop.example.com, with no path"))
+		r.report(ReasonInvalid, keepServing, subject, fault.Remedyf("write * or an origin such as https://shop.example.com, with no path"))
 	}
 	if slices.Contains(origins, "*") {
 		return []string{"*"}

@@ -30,8 +30,8 @@ func (r *reader) readClientCertificate() {
 	secretText, hasSecret := r.readText("auth-tls-secret")
 	if !hasSecret {
 		if mode != "off" && r.has("auth-tls-verify-client") {
-			r.reportInvalid("auth-tls-verify-client", fault.Errorf("it needs auth-tls-secret").
-				WithRemedy("name a Secret with the CA's certificate there"))
+			r.reportInvalid("auth-tls-verify-client", fault.Errorf("annotation auth-tls-secret is missing").
+				WithRemedy("set auth-tls-secret to the name of a Secret with the CA's certificate"))
 		}
 		return
 	}
@@ -46,7 +46,8 @@ func (r *reader) readClientCertificate() {
 	if mode == "off" {
 		// The author expects clients to be checked by name, but no certificate would be asked for.
 		if rule.Subject != "" {
-			r.reportInvalid("auth-tls-match-cn", fault.Errorf("auth-tls-verify-client is off").WithRemedy("remove one of the two"))
+			r.reportInvalid("auth-tls-match-cn", fault.Errorf("auth-tls-verify-client is off").
+				WithRemedy("set auth-tls-verify-client to on, or remove auth-tls-match-cn"))
 		}
 		return
 	}

@@ -63,7 +63,7 @@ func (r *reader) collect(annotations map[string]string) {
 			r.values[canonicalName(name)] = value{text: strings.TrimSpace(r.Defaults[name])}
 		} else if closesOnFault(name) {
 			subject := fmt.Sprintf("the claim's annotationDefaults key %.100q", name)
-			r.report(ReasonAccess, true, subject, fault.Errorf("it may be meant as an access rule, and %w", CheckDefault(name)))
+			r.report(ReasonAccess, closeRoutes, subject, fault.Errorf("it may be meant as an access rule, and %w", CheckDefault(name)))
 		}
 	}
 	keys := keysInReverse(annotations)
@@ -98,6 +98,12 @@ func (r *reader) collectAnnotation(key, name, text string) {
 		r.values[canonicalName(name)] = value{key: key, text: text}
 	}
 }
+
+// These are the values for the argument closes of report and reportUnsupported.
+const (
+	closeRoutes = true
+	keepServing = false
+)
 
 // report adds a fault to the settings. The subject names what is at fault, and the error has the cause and the remedy.
 // If closes is true, the fault closes the Ingress's routes. Otherwise the message says that the subject is ignored.
@@ -170,7 +176,8 @@ func (r *reader) reportUnused() {
 			cause, remedy := entry.splitNote()
 			r.reportUnsupported(name, entry.closesOnFault, fault.Errorf("%s", cause).WithRemedy("%s", remedy))
 		case r.settings.Passthrough && (v.isOnIngress() || bypassed):
-			r.reportInvalid(name, fault.Errorf("with passthrough the proxy sees no requests").WithRemedy("remove one of the two"))
+			r.reportInvalid(name, fault.Errorf("with TLS passthrough the proxy cannot read requests").
+				WithRemedy("remove this setting, or turn off passthrough"))
 		case v.isOnIngress():
 			r.reportInvalid(name, r.missingPrerequisiteError(name))
 			if entry.closesOnFault && resemblesHostAccessRule(name) {
@@ -190,7 +197,7 @@ func (r *reader) missingPrerequisiteError(name string) error {
 		return fault.Errorf("it does nothing while %s is off or cannot be applied", needed).
 			WithRemedy("correct %s, or remove this annotation", needed)
 	}
-	return fault.Errorf("it does nothing without %s", needed).WithRemedy("set that too, or remove it")
+	return fault.Errorf("it does nothing without %s", needed).WithRemedy("add what is missing, or remove this annotation")
 }
 
 // prerequisiteOf names what an annotation needs in order to have any effect. That is usually another annotation.

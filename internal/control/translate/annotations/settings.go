@@ -172,8 +172,8 @@ func (s *Settings) CheckCanary(main *Settings) []*fault.Fault {
 			continue
 		}
 		if own := s.values[name]; own.isOnIngress() && own.text != main.values[name].text {
-			r.reportInvalid(name, fault.Errorf("a canary takes the annotations of the Ingress that it joins").
-				WithRemedy("set it on that Ingress, or remove it"))
+			r.reportInvalid(name, fault.Errorf("a canary uses the annotations of its main Ingress").
+				WithRemedy("set the annotation on the main Ingress, or remove it"))
 		}
 	}
 	return r.settings.Problems

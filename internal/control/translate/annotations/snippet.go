@@ -28,8 +28,8 @@ func (r *reader) readSnippet(name string) routing.TemplatedHeaders {
 	}
 	headers, err := parser.parse(text)
 	if err != nil {
-		r.reportUnsupported(name, true, err.WithRemedy("Berth translates only snippets that set headers, "+
-			"so use annotations or move the rest to the backend"))
+		r.reportUnsupported(name, closeRoutes, err.WithRemedy("Berth translates only snippets that set headers, "+
+			"so replace other directives with annotations or move them to the backend"))
 	}
 	return headers
 }
@@ -59,7 +59,7 @@ func (p *snippetParser) parse(text string) (routing.TemplatedHeaders, *fault.Fau
 		}
 		if p.forAuthRequest && len(p.headers.Response) > 0 {
 			return routing.TemplatedHeaders{}, fault.Errorf("%s changes the response, which an auth-snippet cannot do", d).
-				WithRemedy("use only proxy_set_header there")
+				WithRemedy("use only proxy_set_header in an auth-snippet")
 		}
 	}
 	return p.headers, nil

@@ -77,8 +77,8 @@ func parseTemplate(text string, known variables) (routing.Template, error) {
 		} else if part, isSupported := requestVariable(name); isSupported {
 			template = append(template, part)
 		} else {
-			return nil, fault.Errorf("it has a variable that Berth lacks").
-				WithRemedy("use those in docs/reference/ingress-nginx.md, such as $host or $request_uri")
+			return nil, fault.Errorf("it has a variable that Berth does not support").
+				WithRemedy("use the variables listed in docs/reference/ingress-nginx.md, such as $host or $request_uri")
 		}
 	}
 	return template, nil

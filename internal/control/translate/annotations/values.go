@@ -114,7 +114,7 @@ func splitList(text string) []string {
 func parseRanges(text string) ([]netip.Prefix, error) {
 	items := splitList(text)
 	if len(items) == 0 || len(items) > 1000 {
-		return nil, fault.Errorf("it lists %d ranges", len(items)).WithRemedy("list 1 to 1000, such as 10.20.0.0/24")
+		return nil, fault.Errorf("it lists %d ranges", len(items)).WithRemedy("list 1 to 1000 ranges, such as 10.20.0.0/24")
 	}
 	var ranges []netip.Prefix
 	for _, item := range items {
@@ -138,7 +138,7 @@ func (r *reader) parseObjectName(text string) (string, error) {
 		return text, nil
 	}
 	if namespace != r.Namespace {
-		return "", fault.Errorf("it names another namespace").WithRemedy("copy the object to %s, and name it there", r.Namespace)
+		return "", fault.Errorf("it names another namespace").WithRemedy("copy the object to namespace %s, and name the copy", r.Namespace)
 	}
 	return name, nil
 }
@@ -151,7 +151,7 @@ func (r *reader) findSecret(text string) (data map[string][]byte, hidden bool, _
 	}
 	data, presence := r.Objects.Secret(name)
 	if presence == Missing {
-		return nil, false, fault.Errorf("no such Secret is in namespace %s", r.Namespace).WithRemedy("create it, or correct the name")
+		return nil, false, fault.Errorf("that Secret does not exist in namespace %s", r.Namespace).WithRemedy("create it, or correct the name")
 	}
 	return data, presence == Hidden, nil
 }

@@ -34,9 +34,9 @@ func (r Refusal) Fault(effect, namespace string) *fault.Fault {
 	if r.ProxyLimit != 0 {
 		return fault.New(Reason, "%s: the load balancer's routes would not fit in its proxies' memory limit of %s",
 			effect, FormatBytes(r.ProxyLimit)).
-			WithRemedy("raise resources.limits.memory on its claim, or move routes to another claim")
+			WithRemedy("raise resources.limits.memory on the load balancer's claim, or move routes to another claim")
 	}
-	return fault.New(Reason, "%s: the routes of namespace %s would need more memory than its limit of %s",
+	return fault.New(Reason, "%s: the routes of namespace %s would need more memory than the namespace's limit of %s",
 		effect, namespace, FormatBytes(r.NamespaceLimit)).
 		WithRemedy("delete or simplify routes, or ask an admin to raise the namespace's annotation %s", berthv1.AnnotationRouteMemory)
 }

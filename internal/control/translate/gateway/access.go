@@ -147,7 +147,7 @@ func acceptedMessage(r *route, a *attachment) string {
 	delete(ignored, berthv1.AnnotationShareHostsWith)
 	if len(ignored) > 0 {
 		named, more := firstFew(slices.Sorted(maps.Keys(ignored)))
-		message += "; these annotations have no effect on it: " + strings.Join(named, ", ") + more
+		message += "; these annotations have no effect on the route: " + strings.Join(named, ", ") + more
 	}
 	return message
 }

@@ -71,10 +71,10 @@ HTTPRoute shop/store {metadata: {annotations: {%s}},
 	for annotations, want := range map[string]string{
 		`berth.dev/source-ranges: 10.1.0.0/16, nginx.ingress.kubernetes.io/limit-rps: "1", example.com/other: a`: "True: " +
 			"the route is attached; it admits only the clients in annotation berth.dev/source-ranges of the HTTPRoute and of the ListenerSet; " +
-			"these annotations have no effect on it: nginx.ingress.kubernetes.io/limit-rps",
+			"these annotations have no effect on the route: nginx.ingress.kubernetes.io/limit-rps",
 		`berth.dev/source-range: 10.1.0.0/16`: `False: the HTTPRoute's annotation "berth.dev/source-range" cannot be applied, ` +
-			"so no traffic is let through: it looks like an access rule, and Berth has none of that name; " +
-			"write berth.dev/source-ranges, or remove it",
+			"so no traffic is let through: the key looks like an access rule, but Berth has no annotation of that name; " +
+			"use berth.dev/source-ranges instead, or remove the annotation",
 	} {
 		result, _ := translated(t, fmt.Sprintf(objects, "", "", annotations))
 		got := ""

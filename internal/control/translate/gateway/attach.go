@@ -67,7 +67,7 @@ func (t *translation) attach(r *route) {
 		}
 		if a.refusal == nil && countEntries(r, a.listeners) > maxEntries {
 			a.refusal = fault.New(gatewayv1.RouteReasonUnsupportedValue,
-				"its listeners, hostnames and matches make more than %d combinations", maxEntries).
+				"the route has more than %d combinations of listener, hostname and match", maxEntries).
 				WithRemedy("split the route, or name a listener in sectionName")
 			// The route is left out, so its requests could otherwise reach a route that lacks its access rule.
 			if sizeOf(r).hasAccessRule {
@@ -163,7 +163,7 @@ func (r *Reading) listenersFor(child *route, ref gatewayv1.ParentReference, p *p
 
 	listeners = slices.DeleteFunc(listeners, func(l *listener) bool { return !slices.Contains(l.kinds, child.key.Kind) })
 	if len(listeners) == 0 {
-		return nil, fault.New(gatewayv1.RouteReasonNotAllowedByListeners, "no listener of %s that the route names takes kind %s",
+		return nil, fault.New(gatewayv1.RouteReasonNotAllowedByListeners, "the route names no listener of %s that allows kind %s",
 			p.key, child.key.Kind).
 			WithRemedy("name a listener whose protocol fits that kind, or add the kind to the listener's allowedRoutes")
 	}
@@ -174,17 +174,18 @@ func (r *Reading) listenersFor(child *route, ref gatewayv1.ParentReference, p *p
 		return !r.allowsNamespace(from, allowed.Selector, p.key.Namespace, child.key.Namespace)
 	})
 	if len(listeners) == 0 {
-		return nil, fault.New(gatewayv1.RouteReasonNotAllowedByListeners, "%s takes no routes from namespace %s", p.key, child.key.Namespace).
-			WithRemedy("ask its owner to allow it in a listener's allowedRoutes")
+		return nil, fault.New(gatewayv1.RouteReasonNotAllowedByListeners,
+			"%s does not allow routes from namespace %s", p.key, child.key.Namespace).
+			WithRemedy("ask the owner of the listeners to allow this namespace in a listener's allowedRoutes")
 	}
 
 	example := listeners[0].host
 	listeners = slices.DeleteFunc(listeners, func(l *listener) bool { return len(l.commonHosts(child.hostnames)) == 0 })
 	if len(listeners) == 0 {
 		named, more := firstFew(child.hostnames)
-		return nil, fault.New(gatewayv1.RouteReasonNoMatchingListenerHostname, "no listener of %s takes any of the hostnames %q%s",
+		return nil, fault.New(gatewayv1.RouteReasonNoMatchingListenerHostname, "no listener of %s matches any of the route's hostnames %q%s",
 			p.key, named, more).
-			WithRemedy("use one that fits %q, or add a listener", example)
+			WithRemedy("use a hostname that matches %q, or add a listener", example)
 	}
 	return listeners, nil
 }

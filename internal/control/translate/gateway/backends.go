@@ -44,7 +44,7 @@ func (r *ruleSet) resolveBackend(ref gatewayv1.BackendObjectReference) (name str
 	}
 	if ref.Port == nil {
 		return "", backend, fault.New(gatewayv1.RouteReasonBackendNotFound, "the reference to Service %s has no port", service).
-			WithRemedy("add one")
+			WithRemedy("set port in the backendRef")
 	}
 	protocol := protocolOf(r.route)
 	found, err := r.resolver.Backend(r.gateway.target, service, *ref.Port, protocol)
@@ -66,7 +66,7 @@ func (r *ruleSet) resolveBackend(ref gatewayv1.BackendObjectReference) (name str
 	const unsupported = gatewayv1.RouteReasonUnsupportedProtocol
 	if policy := r.policyFor(found, r.gateway.name()); policy != nil {
 		if policy.refusal != nil {
-			return "", backend, fault.New(unsupported, "Service %s gets no traffic, since %s is at fault", service, policy.key).
+			return "", backend, fault.New(unsupported, "Service %s gets no traffic, since %s is not accepted", service, policy.key).
 				WithRemedy("read that policy's status, and correct the policy")
 		}
 		if protocol != routing.HTTP {
@@ -87,7 +87,7 @@ func (r *ruleSet) resolveBackend(ref gatewayv1.BackendObjectReference) (name str
 	// gRPC needs HTTP/2, whatever the appProtocol of the Service's port says.
 	if r.route.key.Kind == objectref.GRPCRoute && !backend.HTTP2 {
 		if backend.ProxyProtocol != 0 {
-			return "", backend, fault.New(unsupported, "Service %s takes the PROXY protocol, which gRPC's shared connections cannot carry",
+			return "", backend, fault.New(unsupported, "Service %s asks for the PROXY protocol, which cannot be used with gRPC",
 				service).
 				WithRemedy("remove the Service's annotation %s", berthv1.AnnotationProxyProtocol)
 		}

@@ -54,13 +54,14 @@ func (r *ruleSet) readFilter(spec gatewayv1.HTTPRouteFilter) ([]routing.Filter, 
 		return cors(spec.CORS)
 	case kind == gatewayv1.HTTPRouteFilterExtensionRef && spec.ExtensionRef != nil:
 		unsupported := fault.New(gatewayv1.RouteReasonInvalidKind,
-			"the filter %q is of kind %q, and Berth has no extensions, so its rule's requests get an error",
+			"the filter %q is of kind %q, but Berth supports no ExtensionRef filters, so the rule's requests get an error",
 			spec.ExtensionRef.Name, spec.ExtensionRef.Kind).
-			WithRemedy("remove it")
+			WithRemedy("remove the filter")
 		r.unresolved = cmp.Or(r.unresolved, unsupported)
 		return nil, errUnresolved
 	}
-	return nil, fault.Errorf("a filter of type %.64q is not supported, or lacks its settings", spec.Type).WithRemedy("remove it")
+	return nil, fault.Errorf("a filter of type %.64q is not supported, or lacks its settings", spec.Type).
+		WithRemedy("add the filter's settings, or remove the filter")
 }
 
 // headerChanges checks and converts a filter that changes the headers of a request or a response.
@@ -114,7 +115,7 @@ func (r *ruleSet) redirect(spec *gatewayv1.HTTPRequestRedirectFilter) ([]routing
 	case redirect.Scheme != "http" && redirect.Scheme != "https":
 		err = fault.Errorf("the redirect has scheme %.64q", redirect.Scheme).WithRemedy("write http or https")
 	case port < 1 || port > math.MaxUint16:
-		err = fault.Errorf("the redirect has port %d", port).WithRemedy("write one from 1 to 65535")
+		err = fault.Errorf("the redirect has port %d", port).WithRemedy("write a port from 1 to 65535")
 	default:
 		redirect.Port = uint16(port)
 		err = cmp.Or(err, checkHostname(redirect.Host))

@@ -158,29 +158,29 @@ func (b *statusBuilder) updateListenerSet(p *parent, gatewayRefusal, gatewayUnpr
 	case p.refusal != nil:
 		refusal = p.refusal
 	case !hasUsableListener:
-		refusal = cmp.Or(listenerFault, fault.New(notValid, "spec.listeners is empty").WithRemedy("add one"))
+		refusal = cmp.Or(listenerFault, fault.New(notValid, "spec.listeners is empty").WithRemedy("add a listener"))
 	case gatewayRefusal != nil:
 		refusal = fault.New(gatewayv1.ListenerSetReasonParentNotAccepted, "Gateway %s is not accepted", nameOf(p.gateway)).
-			WithRemedy("its status says why")
+			WithRemedy("read the Gateway's status for the cause")
 	}
 	if gatewayUnprogrammed != nil {
 		unprogrammed = fault.New(gatewayv1.ListenerSetReasonPending, "Gateway %s is not programmed", nameOf(p.gateway)).
-			WithRemedy("its status says why")
+			WithRemedy("read the Gateway's status for the cause")
 	}
 
 	c := b.newConditions(stored, stored.Status.Conditions)
 	if refusal == nil && listenerFault != nil {
 		c.set(accepted, true, listenerFault.Reason, listenerFault.Message())
 	} else {
-		c.setTrueUnless(accepted, refusal, "its listeners are attached")
+		c.setTrueUnless(accepted, refusal, "the ListenerSet's listeners are attached")
 	}
 	notServing := cmp.Or(refusal, unprogrammed)
-	c.setTrueUnless(programmed, notServing, "its listeners serve")
+	c.setTrueUnless(programmed, notServing, "the ListenerSet's listeners are serving traffic")
 	// A ListenerSet's status names no controller. This condition lets releaseListenerSets recognize a status that Berth wrote.
 	if notServing != nil {
 		c.set(berthv1.ConditionServiceReady, false, notServing.Reason, notServing.Message())
 	} else {
-		c.set(berthv1.ConditionServiceReady, true, programmed, "its listeners serve")
+		c.set(berthv1.ConditionServiceReady, true, programmed, "the ListenerSet's listeners are serving traffic")
 	}
 
 	// A ListenerEntryStatus has the same fields as a Gateway's ListenerStatus.
@@ -255,7 +255,7 @@ func (b *statusBuilder) listenerStatuses(
 			message = state.limitation.Message()
 		}
 		c.setTrueUnless(accepted, state.refusal, message)
-		c.setTrueUnless(programmed, unprogrammed, "the listener serves")
+		c.setTrueUnless(programmed, unprogrammed, "the listener is serving traffic")
 		c.setTrueUnless(resolvedRefs, state.unresolved, "every reference is resolved")
 		c.setIfPresent(conflicted, conflict)
 		c.setIfPresent(overlapping, state.overlap)

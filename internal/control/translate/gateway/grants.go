@@ -46,5 +46,6 @@ func (g grants) check(from objectref.Ref, kind string, to types.NamespacedName) 
 		return nil
 	}
 	return fault.New(gatewayv1.RouteReasonRefNotPermitted, "%s %s is in another namespace", kind, to).
-		WithRemedy("ask its owner for a ReferenceGrant from kind %s in namespace %s", from.Kind, from.Namespace)
+		WithRemedy("ask that namespace's owner for a ReferenceGrant that allows references from kind %s in namespace %s",
+			from.Kind, from.Namespace)
 }

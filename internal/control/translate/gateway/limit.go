@@ -121,7 +121,7 @@ func (t *translation) closeHosts() {
 		for _, a := range r.attachments {
 			if host, found := firstClosedHost[source{a.gateway.table, r.key}]; found && a.refusal == nil {
 				closed := fault.New(gatewayv1.RouteReasonUnsupportedValue, "Dropped Rule for hostname %q, whose requests get an error: "+
-					"another route of this namespace has an access rule for it and exceeds a limit", host).
+					"another route of this namespace has an access rule for that hostname and exceeds a memory limit", host).
 					WithRemedy("bring that route within the limit that its status names, or delete it")
 				a.markInvalid(closed, false)
 			}

@@ -116,7 +116,7 @@ func refuseDuplicateNames(p *parent) {
 	for _, l := range p.listeners {
 		if other := first[l.Name]; other != nil {
 			other.refusal = fault.New(gatewayv1.ListenerReasonUnsupportedValue, "several listeners are named %q", l.Name).
-				WithRemedy("give each a name of its own")
+				WithRemedy("give each listener a different name")
 		} else {
 			first[l.Name] = l
 		}
@@ -212,11 +212,11 @@ func conflictOf(l, other *listener) *fault.Fault {
 	case port != otherPort:
 		return nil
 	case l.balancerPort.Protocol != other.balancerPort.Protocol:
-		return fault.New(gatewayv1.ListenerReasonProtocolConflict, "listener %s wants port %d for %s, and listener %s of %s for %s",
-			l.Name, l.Port, l.Protocol, other.Name, other.parent.key, other.Protocol).WithRemedy("move one of the two to another port")
+		return fault.New(gatewayv1.ListenerReasonProtocolConflict, "listener %s uses port %d for %s, but listener %s of %s uses that port for %s",
+			l.Name, l.Port, l.Protocol, other.Name, other.parent.key, other.Protocol).WithRemedy("move one of the listeners to another port")
 	case l.host == other.host:
-		return fault.New(gatewayv1.ListenerReasonHostnameConflict, "listener %s has the port and hostname of listener %s of %s",
-			l.Name, other.Name, other.parent.key).WithRemedy("change one of the two")
+		return fault.New(gatewayv1.ListenerReasonHostnameConflict, "listener %s has the same port and hostname as listener %s of %s",
+			l.Name, other.Name, other.parent.key).WithRemedy("change one listener's port or hostname")
 	}
 	return nil
 }

@@ -83,7 +83,7 @@ func (t *translation) policyFor(backend ingress.ResolvedBackend, gateway types.N
 		case older != nil && older != each.policy:
 			refusal = fault.New(gatewayv1.PolicyReasonConflicted, "the older %s has the same target, Service %s",
 				older.key, backend.Service.Name).
-				WithRemedy("remove one of the two")
+				WithRemedy("remove the Service from the targetRefs of one policy")
 		case each.section != "" && !hasPort(each.section):
 			refusal = fault.New(gatewayv1.PolicyReasonTargetNotFound, "Service %s has no port named %q", backend.Service.Name, each.section).
 				WithRemedy("correct sectionName")

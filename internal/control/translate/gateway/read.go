@@ -113,7 +113,7 @@ func (r *Reading) checkClass(class *gatewayv1.GatewayClass) *fault.Fault {
 		return fault.New(reason, "spec.parametersRef is of group %q and kind %q", ref.Group, ref.Kind).
 			WithRemedy("write group %s, kind %s and no namespace", berthv1.Group, berthv1.KindLoadBalancerClass)
 	case ref.Namespace != nil:
-		return fault.New(reason, "spec.parametersRef has namespace %q, but a LoadBalancerClass is in no namespace", *ref.Namespace).
+		return fault.New(reason, "spec.parametersRef has namespace %q, but a LoadBalancerClass is cluster-scoped", *ref.Namespace).
 			WithRemedy("remove the namespace")
 	case !slices.ContainsFunc(r.source.BalancerClasses, func(each *berthv1.LoadBalancerClass) bool { return each.Name == ref.Name }):
 		return fault.New(reason, "spec.parametersRef names LoadBalancerClass %q, which does not exist", ref.Name).
@@ -145,8 +145,9 @@ func (r *Reading) readListenerSet(set *gatewayv1.ListenerSet) {
 	allowedListeners := ptr.Deref(owner.gateway.Spec.AllowedListeners, gatewayv1.AllowedListeners{})
 	allowed := ptr.Deref(allowedListeners.Namespaces, gatewayv1.ListenerNamespaces{})
 	if !r.allowsNamespace(ptr.Deref(allowed.From, gatewayv1.NamespacesFromNone), allowed.Selector, owner.key.Namespace, set.Namespace) {
-		p.refusal = fault.New(gatewayv1.ListenerSetReasonNotAllowed, "%s takes no ListenerSets from namespace %s", owner.key, set.Namespace).
-			WithRemedy("ask its owner to allow it in spec.allowedListeners")
+		p.refusal = fault.New(gatewayv1.ListenerSetReasonNotAllowed,
+			"%s does not allow ListenerSets from namespace %s", owner.key, set.Namespace).
+			WithRemedy("ask the Gateway's owner to allow this namespace in spec.allowedListeners")
 		return
 	}
 	for _, entry := range set.Spec.Listeners {
@@ -200,12 +201,12 @@ func (r *Reading) request(p *parent, class *gatewayv1.GatewayClass) Request {
 		kind := ptr.Deref(address.Type, gatewayv1.IPAddressType)
 		switch {
 		case kind != gatewayv1.IPAddressType:
-			refuse(fault.New(gatewayv1.GatewayReasonUnsupportedAddress, "spec.addresses has one of type %q", kind).
+			refuse(fault.New(gatewayv1.GatewayReasonUnsupportedAddress, "spec.addresses has an entry of type %q", kind).
 				WithRemedy("use type IPAddress"))
 		case address.Value == "":
 			// An empty value asks for any address.
 		case request.Claim != "":
-			refuse(fault.New(gatewayv1.GatewayReasonUnsupportedAddress, "spec.addresses has %q, but the address is that of claim %s",
+			refuse(fault.New(gatewayv1.GatewayReasonUnsupportedAddress, "spec.addresses has %q, but the Gateway shares the address of claim %s",
 				address.Value, request.Claim).
 				WithRemedy("remove spec.addresses, and ask for the address in the claim"))
 		default:
@@ -220,7 +221,7 @@ func (r *Reading) request(p *parent, class *gatewayv1.GatewayClass) Request {
 		}
 	}
 	if len(request.Ports) == 0 {
-		cause := cmp.Or(firstRefusal, fault.Errorf("spec.listeners is empty").WithRemedy("add one"))
+		cause := cmp.Or(firstRefusal, fault.Errorf("spec.listeners is empty").WithRemedy("add a listener"))
 		refuse(fault.New(gatewayv1.GatewayReasonListenersNotValid, "no listener is usable: %w", cause))
 	}
 	return request

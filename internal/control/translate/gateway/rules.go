@@ -96,11 +96,11 @@ func (r *ruleSet) addRule(index int, rule gatewayv1.HTTPRouteRule) {
 		switch {
 		case matchErr != nil && r.hasAccessRule:
 			// If the match were left out, its requests would reach a broader route that lacks the access rule.
-			markInvalid(matchErr, fmt.Sprintf("so every request that matches[%d] may be meant for gets an error", i))
+			markInvalid(matchErr, fmt.Sprintf("so requests that might fit its matches[%d] get an error", i))
 			each.Route = routing.Route{}
 			each.Path, each.When = widenMatch(match)
 		case matchErr != nil:
-			markInvalid(matchErr, fmt.Sprintf("but only its matches[%d]", i))
+			markInvalid(matchErr, fmt.Sprintf("but only its matches[%d] is dropped", i))
 			continue
 		case each.Path.Type != routing.PathPrefix && replacesPrefix(each.Route):
 			cause := fault.Errorf("ReplacePrefixMatch needs a match of type PathPrefix").

@@ -170,7 +170,7 @@ func (b *statusBuilder) ancestorStatus(p *policy, gateway types.NamespacedName) 
 	if i := slices.IndexFunc(earlier, func(other gatewayv1.PolicyAncestorStatus) bool { return sameAncestor(other, entry) }); i >= 0 {
 		c.earlier = earlier[i].Conditions
 	}
-	c.setTrueUnless(accepted, p.ancestors[gateway], "requests to its Services are encrypted")
+	c.setTrueUnless(accepted, p.ancestors[gateway], "requests to the policy's Services are encrypted")
 	c.setTrueUnless(resolvedRefs, p.unresolved, "every reference is resolved")
 	entry.Conditions = c.finish()
 	return entry

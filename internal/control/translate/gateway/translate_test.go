@@ -259,7 +259,7 @@ func describe(t *testing.T, w *testObjects) string {
 func TestAClassWhoseParametersHaveANamespaceIsToldToRemoveIt(t *testing.T) {
 	result, _ := translated(t, `GatewayClass odd {spec: {controllerName: berth.dev/gateway,
   parametersRef: {group: berth.dev, kind: LoadBalancerClass, name: builtin, namespace: shop}}}`)
-	const want = `spec.parametersRef has namespace "shop", but a LoadBalancerClass is in no namespace; remove the namespace`
+	const want = `spec.parametersRef has namespace "shop", but a LoadBalancerClass is cluster-scoped; remove the namespace`
 	if len(result.Faults) != 1 || result.Faults[0].Message() != want {
 		t.Errorf("the faults are %v, want %s", result.Faults, want)
 	}

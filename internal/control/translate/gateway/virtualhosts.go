@@ -89,8 +89,9 @@ func (t *translation) markOverlaps(gateway *parent) {
 	}
 	mark := func(l, other *listener) {
 		// Both listeners are still served. The remedy asks nothing of the user, and only says what clients will see.
-		overlap := fault.New(gatewayv1.ListenerReasonOverlappingHostnames, "its hostname overlaps %s", other.host).
-			WithRemedy("a request on a connection to the other listener gets a 421, and browsers then open a new one")
+		overlap := fault.New(gatewayv1.ListenerReasonOverlappingHostnames,
+			"the listener's hostname overlaps another listener's hostname, %s", other.host).
+			WithRemedy("a client that reuses a connection to the other listener gets status 421, and browsers then reconnect")
 		t.listenerStates[l].overlap = cmp.Or(t.listenerStates[l].overlap, overlap)
 	}
 	for _, l := range named {
@@ -188,7 +189,7 @@ func (t *translation) clientValidation(state *listenerState, l *listener) *routi
 	}
 	if len(clients.CA) == 0 {
 		state.refusal = fault.New(gatewayv1.ListenerReasonNoValidCACertificate,
-			"listener %s has no usable CA to check clients with, so it admits none", l.Name).
+			"listener %s has no usable CA to verify client certificates, so it refuses every client", l.Name).
 			WithRemedy("fix caCertificateRefs in the Gateway's spec.tls.frontend")
 		return clients
 	}

@@ -198,8 +198,8 @@ func NotGranted(key Key) *fault.Fault {
 		subject = "host " + key.Host + ", or a name that it covers, belongs to"
 	}
 	return fault.New(ReasonNotGranted, "%s another namespace on this load balancer", subject).
-		WithRemedy("use another host, or ask its owner (annotation %s) or an admin (the class's hostGrants) to grant it to namespace %s. "+
-			"A host stays its owner's for %.0f minutes after its last route is deleted",
+		WithRemedy("use another host, or ask the host's owner (with annotation %s) or an admin (with the class's hostGrants) "+
+			"to grant the host to namespace %s. The owner keeps a host for %.0f minutes after its last route is deleted",
 			berthv1.AnnotationShareHostsWith, key.Namespace, ReservationPeriod.Minutes())
 }
 

@@ -26,7 +26,7 @@ func SharedWith(annotations map[string]string) (namespaces []string, err error) 
 			return namespaces, fault.Errorf("it lists more than %d namespaces, and the rest get no grant", maxSharedWith).
 				WithRemedy("ask an admin to list them in the class's hostGrants")
 		case len(validation.IsDNS1123Label(name)) > 0:
-			err = fault.Errorf("%.100q is not the name of a namespace", name).WithRemedy("list names between commas, such as blog,docs")
+			err = fault.Errorf("%.100q is not the name of a namespace", name).WithRemedy("separate the names with commas, such as blog,docs")
 		default:
 			namespaces = append(namespaces, name)
 		}

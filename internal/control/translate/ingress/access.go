@@ -22,8 +22,8 @@ import (
 const ReasonMisspeltAccessRule = "MisspeltAccessRule"
 
 func misspeltAccessRuleError() error {
-	return fault.Errorf("it looks like an access rule, and Berth has none of that name").
-		WithRemedy("write %s, or remove it", berthv1.AnnotationSourceRanges)
+	return fault.Errorf("the key looks like an access rule, but Berth has no annotation of that name").
+		WithRemedy("use %s instead, or remove the annotation", berthv1.AnnotationSourceRanges)
 }
 
 // accessRuleFault returns the fault for an access annotation that cannot be applied. The fault closes the routes.
@@ -59,9 +59,9 @@ func ReadAccess(values map[string]string) Access {
 			why = misspeltAccessRuleError()
 		case isNginx && annotations.KeepsClientsOut(name, values[key]):
 			why = fault.Errorf("Berth applies ingress-nginx's annotations only to Ingresses").
-				WithRemedy("write %s for an allowlist, use an Ingress, or remove it", berthv1.AnnotationSourceRanges)
+				WithRemedy("use %s for an allowlist, use an Ingress, or remove the annotation", berthv1.AnnotationSourceRanges)
 		case key == corev1.AnnotationLoadBalancerSourceRangesKey:
-			why = fault.Errorf("Berth does not enforce it").WithRemedy("write %s, or remove it", berthv1.AnnotationSourceRanges)
+			why = fault.Errorf("Berth does not enforce it").WithRemedy("use %s instead, or remove the annotation", berthv1.AnnotationSourceRanges)
 		default:
 			continue
 		}
@@ -162,7 +162,7 @@ func (b *builder) applyClaimAccess(ingresses []*networkingv1.Ingress, withClaim 
 		for _, ingress := range ingresses {
 			b.report(ingress, fault.New(ReasonInvalidAccessRule,
 				"no traffic is let through, since the claim has an access annotation that cannot be applied").
-				WithRemedy("ask its owner to correct it").Closing())
+				WithRemedy("ask the claim's owner to correct the annotation").Closing())
 		}
 	}
 	if !withClaim {

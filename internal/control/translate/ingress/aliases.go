@@ -50,7 +50,7 @@ func (b *builder) addAliases(ingress *networkingv1.Ingress, o *options) (added [
 	}
 	if len(unassigned) > 0 {
 		b.report(ingress, fault.New(ReasonInvalidAnnotation, "server-alias is ignored, since the Ingress serves no named host").
-			WithRemedy("give a rule a host, or remove it"))
+			WithRemedy("give a rule a host, or remove server-alias"))
 	}
 	return added
 }
@@ -108,7 +108,8 @@ func (b *builder) reserveAlias(ingress *networkingv1.Ingress, written, annotatio
 	// If the Ingress routes the name itself, the alias is not needed, and that is not a fault.
 	if first != ingress {
 		b.report(ingress, fault.New(ReasonHostConflict, "%s is ignored for host %s, which %s already routes",
-			annotation, name, describeIngressTo(ingress.Namespace, first.Namespace, sourceOf(first))).WithRemedy("remove one of the two"))
+			annotation, name, describeIngressTo(ingress.Namespace, first.Namespace, sourceOf(first))).
+			WithRemedy("remove the host from this annotation, or from the Ingress that routes it"))
 	}
 	return "", false
 }

@@ -82,7 +82,8 @@ func readHashKey(a *annotationReader, balance routing.Balance) routing.HashKey {
 	case !valid:
 		a.reportIgnored(berthv1.AnnotationHashBy, fault.Remedyf("write client, path, header:NAME or cookie:NAME"))
 	case balance != routing.ConsistentHash:
-		a.reportIgnored(berthv1.AnnotationHashBy, fault.Remedyf("set %s to consistent-hash, or remove it", berthv1.AnnotationBalance))
+		a.reportIgnored(berthv1.AnnotationHashBy,
+			fault.Remedyf("set %s to consistent-hash, or remove this annotation", berthv1.AnnotationBalance))
 	default:
 		return key
 	}
@@ -116,8 +117,8 @@ func readProxyProtocol(a *annotationReader, http2 bool) uint8 {
 	switch {
 	case http2:
 		a.reportClosed(ReasonInvalidBackendSetting, berthv1.AnnotationProxyProtocol,
-			fault.Errorf("the port's appProtocol is HTTP/2, whose connections carry many clients' requests").
-				WithRemedy("remove one of the two"))
+			fault.Errorf("the PROXY protocol cannot be used on a port whose appProtocol is HTTP/2").
+				WithRemedy("remove the annotation, or change the port's appProtocol"))
 	case value == "v1":
 		return 1
 	case value == "v2":
@@ -178,7 +179,8 @@ func readHealthCheck(a *annotationReader, service *corev1.Service, secrets *secr
 	value, set := a.get(berthv1.AnnotationHealthCheck)
 	if !set {
 		if a.has(berthv1.AnnotationHealthCheckInterval) {
-			a.reportIgnored(berthv1.AnnotationHealthCheckInterval, fault.Remedyf("set %s too, or remove it", berthv1.AnnotationHealthCheck))
+			a.reportIgnored(berthv1.AnnotationHealthCheckInterval,
+				fault.Remedyf("set %s too, or remove this annotation", berthv1.AnnotationHealthCheck))
 		}
 		return nil
 	}

@@ -37,8 +37,8 @@ func namespaceNotAllowed(class, namespace string) *fault.Fault {
 		subject = fmt.Sprintf("the load balancer of IngressClass %q", class)
 	}
 	return fault.New(ReasonNamespaceNotAllowed, "%s does not accept Ingresses from namespace %s", subject, namespace).
-		WithRemedy("set spec.ingressClassName to that of a claim in this namespace, " +
-			"or ask its owner to select this namespace in the claim's spec.ingressNamespaces").Closing()
+		WithRemedy("set spec.ingressClassName to the IngressClass of a claim in this namespace, " +
+			"or ask the load balancer's owner to select this namespace in the claim's spec.ingressNamespaces").Closing()
 }
 
 // builder translates one group of a target's Ingresses into a route table and a list of faults.

@@ -42,8 +42,8 @@ func (b *builder) resolveURL(ingress *networkingv1.Ingress, route routing.Route,
 	// The URL's host is $host, and the rule has no host or a wildcard. The client's Host header would then pick the
 	// server.
 	if call.Host == "" || call.Host[0] == '*' {
-		problem := fault.New(ReasonInvalidAnnotation, "$host would let a client choose where the proxy calls").
-			WithRemedy("give the rule an exact host, or name one in the URL")
+		problem := fault.New(ReasonInvalidAnnotation, "$host would let a client choose which server the proxy calls").
+			WithRemedy("give the rule an exact host, or replace $host in the URL with a name")
 		return attributeProblems(unusable(problem), d.Subject, required)
 	}
 	found := b.backendForCall(call)
@@ -154,7 +154,7 @@ func (x *serviceIndex) checkCall(call Call) *fault.Fault {
 		}
 		x.observe(call)
 		return fault.New(ReasonCallNotGranted, "namespace %s may not call %s", caller, call.Host).
-			WithRemedy("correct the name, or ask its owner to add %s to the annotation %s on that Service",
+			WithRemedy("correct the name, or ask the Service's owner to add %s to the annotation %s on that Service",
 				caller, berthv1.AnnotationAllowCallsFrom)
 	}
 	// The remaining checks are for a call that goes through the Service's cluster IP.
@@ -168,16 +168,18 @@ func (x *serviceIndex) checkCall(call Call) *fault.Fault {
 	if !x.isContained(named.service) {
 		x.observeRefusedEndpoints(named.service)
 		return fault.New(ReasonCallNotGranted,
-			"namespace %s may not call %s, since that Service has endpoints in the cluster that are not its own", caller, call.Host).
-			WithRemedy("ask its owner to remove them")
+			"namespace %s may not call %s, since that Service has endpoints in the cluster that are not pods of its own namespace",
+			caller, call.Host).
+			WithRemedy("ask the Service's owner to remove those endpoints")
 	}
 	return nil
 }
 
 // remedyForAddress names both kinds of grant, so that the message does not reveal whether the address is a pod's or a node's.
 func remedyForAddress(caller string) string {
-	return fmt.Sprintf("ask its owner to add %s to the annotation %s on its Service, or for a node ask an admin to add %s to %s "+
-		"on Berth's namespace", caller, berthv1.AnnotationAllowCallsFrom, caller, berthv1.AnnotationAllowNodeCallsFrom)
+	return fmt.Sprintf("ask the destination's owner to add %s to the annotation %s on its Service, "+
+		"or, if it is a node, ask an admin to add %s to %s on Berth's namespace",
+		caller, berthv1.AnnotationAllowCallsFrom, caller, berthv1.AnnotationAllowNodeCallsFrom)
 }
 
 // allowedEndpoints removes from the list the endpoints that the Service's namespace may not call, and returns a fault for the first.
@@ -193,8 +195,9 @@ func (x *serviceIndex) allowedEndpoints(service *corev1.Service, all []routing.E
 		}
 		x.observeRefusal(endpointCall(service, endpoint.Address, udp), endpoint.Address)
 		if refusal == nil {
-			refusal = fault.New(ReasonCallNotGranted, "Service %s has the endpoint %s, which namespace %s may not call, so it gets no traffic",
-				nameOf(service), endpoint.Address, service.Namespace).WithRemedy("remove it, or %s", remedyForAddress(service.Namespace))
+			refusal = fault.New(ReasonCallNotGranted,
+				"Service %s has the endpoint %s, which namespace %s may not call, so that endpoint gets no traffic",
+				nameOf(service), endpoint.Address, service.Namespace).WithRemedy("remove the endpoint, or %s", remedyForAddress(service.Namespace))
 		}
 		return true
 	})

@@ -49,7 +49,7 @@ func readVerify(a *annotationReader, key, caKey string, byDefault bool) bool {
 	case !set:
 		return byDefault
 	case value == "false" && a.has(caKey):
-		a.reportIgnored(key, fault.Errorf("%s asks for verification", caKey).WithRemedy("remove one of the two"))
+		a.reportIgnored(key, fault.Errorf("%s asks for verification", caKey).WithRemedy("remove either annotation"))
 	case value == "false":
 		return false
 	case value != "true":
@@ -69,7 +69,7 @@ func (b *builder) applyURLTLS(found namedBackend, call Call, isHTTPS bool, owner
 	if !isHTTPS {
 		if hasCA {
 			a.reportClosed(ReasonInvalidBackendSetting, caKey, fault.Errorf("the URL is not encrypted").
-				WithRemedy("write https, or remove the annotation"))
+				WithRemedy("begin the URL with https://, or remove this annotation"))
 			return unusable(a.problems...)
 		}
 		return found

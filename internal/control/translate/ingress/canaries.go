@@ -40,13 +40,13 @@ func (b *builder) addCanary(ingress *networkingv1.Ingress, o *options, host stri
 	if !found {
 		b.report(ingress, fault.New(ReasonOrphanCanary,
 			"no Ingress in namespace %s serves path %.300q on host %q, so its canary gets no traffic", ingress.Namespace, path.Path, host).
-			WithRemedy("give both the same host, path and path type"))
+			WithRemedy("give the canary the same host, path and path type as its main Ingress"))
 		return
 	}
 	route := b.table.Routes[main.key]
 	if i := slices.IndexFunc(route.Filters, func(f routing.Filter) bool { return f.Canary != nil }); i >= 0 {
-		b.report(ingress, fault.New(ReasonPathConflict, "path %.300q on host %q has the older canary %s",
-			path.Path, host, route.Filters[i].Canary.Source).WithRemedy("remove one of the two"))
+		b.report(ingress, fault.New(ReasonPathConflict, "path %.300q on host %q already has the older canary %s",
+			path.Path, host, route.Filters[i].Canary.Source).WithRemedy("remove one of the canaries"))
 		return
 	}
 	mayServe := b.checkCanaryAnnotations(ingress, o, main)
@@ -107,8 +107,9 @@ func (b *builder) checkCanaryAnnotations(canary *networkingv1.Ingress, o *option
 		if mustMatch && text != main.ingress.Annotations[key] {
 			mayServe = false
 			b.report(canary, fault.New(ReasonInvalidAnnotation,
-				"annotation %.100q differs from that of %s, whose annotations a canary takes, so the canary gets no traffic",
-				key, b.table.Routes[main.key].Source).WithRemedy("set it there, or remove it").Closing())
+				"annotation %.100q has another value on the main %s, so this canary gets no traffic",
+				key, b.table.Routes[main.key].Source).
+				WithRemedy("set the same value on the main Ingress, or remove the annotation from the canary").Closing())
 		}
 	}
 	return mayServe

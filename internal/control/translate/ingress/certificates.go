@@ -45,8 +45,8 @@ func (b *builder) assignCertificates(ingress *networkingv1.Ingress) {
 		hosts := ruleHosts(ingress)
 		if len(hosts) == 0 && entry.SecretName != "" {
 			b.report(ingress, fault.New(ReasonHostRequired,
-				"TLS Secret %.253q is served for no host, since neither its entry nor any rule names one", entry.SecretName).
-				WithRemedy("list them in spec.tls[].hosts"))
+				"TLS Secret %.253q is not served, since neither its entry in spec.tls nor any rule names a host", entry.SecretName).
+				WithRemedy("list the hosts in spec.tls[].hosts"))
 		}
 		for _, host := range hosts {
 			if !listed[host] {
@@ -109,7 +109,7 @@ func (b *builder) assignCertificate(ingress *networkingv1.Ingress, host, secretN
 	case passedThrough:
 		older := describeIngressTo(ingress.Namespace, passthrough.Owner, passthrough.Source)
 		b.report(ingress, fault.New(ReasonCertificateConflict,
-			"host %s is passed through by the older %s, so Secret %.253q is not served for it", host, older, secretName).
+			"host %s has TLS passthrough in the older %s, so Secret %.253q is not served for it", host, older, secretName).
 			WithRemedy("remove the host from spec.tls"))
 		return
 	case taken && winner.secret == secret:
@@ -121,8 +121,8 @@ func (b *builder) assignCertificate(ingress *networkingv1.Ingress, host, secretN
 	case taken:
 		older := describeIngressTo(ingress.Namespace, winner.ingress.Namespace, sourceOf(winner.ingress))
 		b.report(ingress, fault.New(ReasonCertificateConflict,
-			"the certificate for host %s is that of the older %s, so Secret %.253q is not served for it", host, older, secretName).
-			WithRemedy("remove the host from spec.tls in one of the two"))
+			"the certificate for host %s comes from the older %s, so Secret %.253q is not served for it", host, older, secretName).
+			WithRemedy("remove the host from spec.tls in one of the Ingresses"))
 		return
 	default:
 		b.hostCertificates[host] = choice
@@ -134,7 +134,7 @@ func (b *builder) assignCertificate(ingress *networkingv1.Ingress, host, secretN
 	} else if pair.leaf != nil && pair.leaf.VerifyHostname(host) != nil {
 		b.report(ingress, fault.New(ReasonCertificateHostMismatch,
 			"the certificate in Secret %s does not cover host %s, so clients will distrust it", secret, host).
-			WithRemedy("reissue it with that subject alternative name, or correct the host"))
+			WithRemedy("reissue the certificate with the host as a subject alternative name, or correct the host"))
 	}
 }
 

@@ -106,14 +106,14 @@ func (b *builder) useNodePorts(resolved namedBackend) namedBackend {
 	if resolved.nodePort == 0 && !allocatesNodePorts(service) {
 		return unusable(fault.New(ReasonNoNodePort,
 			"Service %s has no node port, and the claim's class sends traffic to node ports", nameOf(service)).
-			WithRemedy("set the Service's type to NodePort, or use a class whose members are Pods"))
+			WithRemedy("set the Service's type to NodePort, or use a class with members: Pods"))
 	}
 	// kube-proxy would forward the node port to endpoints that the Service's namespace has no grant for.
 	if !b.services.isContained(service) {
 		b.services.observeRefusedEndpoints(service)
 		return unusable(fault.New(ReasonCallNotGranted,
-			"Service %s has endpoints in the cluster that are not its own, and its node port would reach them", nameOf(service)).
-			WithRemedy("remove them, or use a class whose members are Pods"))
+			"Service %s has endpoints in the cluster that are not pods of its own namespace, and its node port would reach them", nameOf(service)).
+			WithRemedy("remove those endpoints, or use a class with members: Pods"))
 	}
 	hasPods := len(resolved.backend.Endpoints) > 0
 	resolved.backend.Endpoints = nil
@@ -133,7 +133,7 @@ func (b *builder) useNodePorts(resolved namedBackend) namedBackend {
 	slices.SortFunc(resolved.backend.Endpoints, compareEndpoints)
 	if len(resolved.backend.Endpoints) == 0 {
 		problem := fault.New(ReasonNoNodePort, "no node can take the traffic of Service %s", nameOf(service)).
-			WithRemedy("widen the claim's nodeSelector or the class's network, or with externalTrafficPolicy Local run a pod on a selected node")
+			WithRemedy("widen the claim's nodeSelector or the class's network, or run a pod on a selected node if externalTrafficPolicy is Local")
 		resolved.problems = append(slices.Clip(resolved.problems), problem)
 	}
 	return resolved

@@ -27,7 +27,7 @@ func parseSourceRanges(text string) (*routing.SourceRanges, error) {
 	items := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 	if len(items) == 0 || len(items) > maxSourceRanges {
 		return nil, fault.Errorf("it lists %d ranges", len(items)).
-			WithRemedy("list 1 to %d, such as 10.20.0.0/24, or remove it to admit every client", maxSourceRanges)
+			WithRemedy("list 1 to %d ranges, such as 10.20.0.0/24, or remove the annotation to admit every client", maxSourceRanges)
 	}
 	ranges := &routing.SourceRanges{}
 	for _, item := range items {
@@ -103,7 +103,7 @@ func addHeaderChange(changes *routing.HeaderChanges, line string) error {
 	}
 	switch {
 	case strings.EqualFold(name, "Host") && value == "":
-		return fault.Errorf("a request needs a Host").WithRemedy("set it to one such as shop.example.com, or leave it out")
+		return fault.Errorf("a request needs a Host header").WithRemedy("set Host to a name such as shop.example.com, or remove the line")
 	case removes:
 		changes.Remove = append(changes.Remove, name)
 	case slices.ContainsFunc(changes.Set, func(header routing.Header) bool { return strings.EqualFold(header.Name, name) }):

@@ -120,8 +120,8 @@ func (b *builder) readAnnotations(ingress *networkingv1.Ingress) *options {
 	if o.nginx.Regex && o.berth.ReplacePrefix != nil {
 		o.nginx.Regex = false
 		o.nginx.RegexIntent = annotations.RegexUnclear
-		b.report(ingress, fault.New(ReasonInvalidAnnotation, "annotation use-regex is ignored: %s needs plain paths",
-			berthv1.AnnotationReplacePrefix).WithRemedy("remove one of the two"))
+		b.report(ingress, fault.New(ReasonInvalidAnnotation, "annotation use-regex is ignored: %s does not work with regular expressions",
+			berthv1.AnnotationReplacePrefix).WithRemedy("remove either annotation"))
 	}
 	o.closed = o.closed || o.nginx.Closed
 	return &o

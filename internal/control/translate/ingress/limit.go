@@ -188,9 +188,9 @@ func (b *builder) markHostClosed(host string, overLimit *networkingv1.Ingress) {
 			}
 			reported[origin.ingress] = true
 			b.report(origin.ingress, fault.New(ReasonInvalidAccessRule,
-				"no traffic is let through on %s, since %s has an access rule for it and is past a limit",
+				"no traffic is let through on %s, since %s has an access rule for that host and exceeds a memory limit",
 				describeHost(host), describeIngressTo(namespace, overLimit.Namespace, sourceOf(overLimit))).
-				WithRemedy("bring that Ingress within the limit as its event says, or delete it").Closing())
+				WithRemedy("bring that Ingress within the limit that its event names, or delete it").Closing())
 		}
 	}
 	catchAll := routing.Route{Host: host, Path: rootPrefix(), Source: sourceOf(overLimit), Owner: overLimit.Namespace}

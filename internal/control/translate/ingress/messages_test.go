@@ -39,7 +39,7 @@ func TestARefusedSnippetNamesItsDirectiveAndNoValue(t *testing.T) {
 		{"configuration-snippet", "add_header A SECRET", "line 1: directive add_header does not end with a semicolon"},
 		{"configuration-snippet", "more_clear_headers SECRET-*;", "line 1: directive more_clear_headers has an option or a wildcard"},
 		{"configuration-snippet", "add_header A $SECRET;",
-			"line 1: directive add_header cannot be translated: it has a variable that Berth lacks"},
+			"line 1: directive add_header cannot be translated: it has a variable that Berth does not support"},
 		{"auth-snippet", "add_header A SECRET;", "line 1: directive add_header changes the response, which an auth-snippet cannot do"},
 		// An unquoted semicolon makes the rest of a value look like a directive.
 		{"configuration-snippet", "proxy_set_header Cookie a=b; SECRET;", "line 1: an unknown directive is not supported"},
@@ -66,7 +66,7 @@ func TestAFaultNamesTheAnnotationThatCausesIt(t *testing.T) {
 		`NGINX/canary: "false", NGINX/canary-weight: "5"`:            "it does nothing while canary is off or cannot be applied",
 		`NGINX/auth-type: digest, NGINX/auth-realm: Staff`:           "it does nothing while auth-type is off or cannot be applied",
 		`NGINX/ssl-passthrough: "true"`:                              "since with ssl-passthrough the proxy sees no paths",
-		`NGINX/ssl-passthrough: "true", berth.dev/replace-prefix: /`: "with ssl-passthrough the proxy sees no requests",
+		`NGINX/ssl-passthrough: "true", berth.dev/replace-prefix: /`: "with ssl-passthrough the proxy cannot read requests",
 	} {
 		var messages []string
 		for _, f := range Translate(shopInput(t, annotations, "/twin")).Faults {

@@ -97,7 +97,8 @@ func (o *options) readRequestOptions(a *annotationReader, httpsPort uint16) {
 }
 
 func noHTTPSListenerError() error {
-	return fault.Errorf("the claim has no HTTPS listener").WithRemedy("add one to its spec.listeners, or remove the annotation")
+	return fault.Errorf("the claim has no HTTPS listener").
+		WithRemedy("add an HTTPS listener to the claim's spec.listeners, or remove the annotation")
 }
 
 // readHeaders parses an annotation that lists header changes. Its faults never quote the annotation, since a header may be secret.
@@ -114,15 +115,15 @@ func readHeaders(a *annotationReader, key string) *routing.HeaderChanges {
 func checkPassthroughOptions(a *annotationReader, httpsPort uint16) {
 	passthrough := passthroughAnnotation(a.values)
 	if httpsPort == 0 {
-		a.report(fault.New(ReasonInvalidAnnotation, "annotation %s serves nothing: %w", passthrough, noHTTPSListenerError()))
+		a.report(fault.New(ReasonInvalidAnnotation, "annotation %s cannot be applied: %w", passthrough, noHTTPSListenerError()))
 	}
 	needRequests := []string{
 		berthv1.AnnotationHTTPSRedirect, berthv1.AnnotationReplacePrefix, berthv1.AnnotationRequestHeaders, berthv1.AnnotationResponseHeaders,
 	}
 	for _, key := range needRequests {
 		if value, set := a.get(key); set && value != "false" {
-			a.report(fault.New(ReasonInvalidAnnotation, "annotation %s is ignored: with %s the proxy sees no requests", key, passthrough).
-				WithRemedy("remove one of the two"))
+			a.report(fault.New(ReasonInvalidAnnotation, "annotation %s is ignored: with %s the proxy cannot read requests", key, passthrough).
+				WithRemedy("remove either annotation"))
 		}
 	}
 }

@@ -367,7 +367,7 @@ func (b *builder) checkOwner(ingress *networkingv1.Ingress, host string) *fault.
 func (b *builder) reportIfTakenByGateway(ingress *networkingv1.Ingress, host string) {
 	if rightsToHost(b.owners, ingress.Namespace, host).takenByGateway {
 		b.report(ingress, fault.New(ReasonHostConflict,
-			"another namespace routes %s on a Gateway, which gets all of the host's requests on its ports", describeHost(host)).
+			"another namespace routes %s on a Gateway, so the Gateway gets all requests for the host on the Gateway's ports", describeHost(host)).
 			WithRemedy("move these paths to an HTTPRoute on that Gateway, or have the other namespace's grant withdrawn").Closing())
 	}
 }

@@ -58,8 +58,8 @@ func (b *builder) passthroughBackends(ingress *networkingv1.Ingress, rule networ
 	case len(backends) == 0 && ingress.Spec.DefaultBackend != nil:
 		backends = append(backends, *ingress.Spec.DefaultBackend)
 	case len(paths) == 0:
-		b.report(ingress, fault.New(ReasonNoRules, "host %s has no backend to be passed through to", rule.Host).
-			WithRemedy("give it the path /, or add a spec.defaultBackend"))
+		b.report(ingress, fault.New(ReasonNoRules, "host %s has no backend for TLS passthrough", rule.Host).
+			WithRemedy("give the host the path /, or add a spec.defaultBackend"))
 	}
 	return backends
 }
@@ -78,8 +78,10 @@ func (b *builder) checkPassthroughHost(ingress *networkingv1.Ingress, written st
 		return host, nil // addRoute reports the conflict with the older passthrough.
 	}
 	if older := b.firstWithTLS[host]; older != nil {
-		return "", fault.New(ReasonPassthroughConflict, "host %s is not passed through, since that would take TLS connections from the older %s",
-			host, describeIngressTo(ingress.Namespace, older.Namespace, sourceOf(older))).WithRemedy("change the host, or remove it there")
+		return "", fault.New(ReasonPassthroughConflict,
+			"host %s cannot have TLS passthrough, since that would take TLS connections from the older %s",
+			host, describeIngressTo(ingress.Namespace, older.Namespace, sourceOf(older))).
+			WithRemedy("change the host, or remove the host from the older Ingress")
 	}
 	return host, nil
 }

@@ -75,7 +75,7 @@ func (b *builder) closeInvalidPath(
 		reason = problem.Reason // The author clearly asked for a regular expression, and only its syntax is wrong.
 	}
 	return fault.New(reason, "%w", problem).
-		WithRemedy("since it has an access rule, paths that begin with %q are closed meanwhile", LiteralPrefix(path.Path)).Closing()
+		WithRemedy("until then, paths that begin with %q are closed, because this path has an access rule", LiteralPrefix(path.Path)).Closing()
 }
 
 // addClosedRegex adds a route that answers 503 for a regular expression. If the host already has a route for
@@ -107,7 +107,7 @@ func (b *builder) closeUnprotectedDuplicate(ingress *networkingv1.Ingress, route
 	olderOrigin := origins[slices.IndexFunc(origins, func(origin routeOrigin) bool { return origin.key == key })]
 	problem := fault.New(ReasonGuardedPathClosed,
 		"path %.300q on host %q is closed, since %s gives it an access rule and the older %s gives it none",
-		route.Path.Value, route.Host, route.Source, older.Source).WithRemedy("remove the path from one of the two").Closing()
+		route.Path.Value, route.Host, route.Source, older.Source).WithRemedy("remove the path from one of the Ingresses").Closing()
 	b.report(ingress, problem)
 	b.report(olderOrigin.ingress, problem)
 }

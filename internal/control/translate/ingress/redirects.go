@@ -141,7 +141,7 @@ func (b *builder) addAppRoot(host string, origin routeOrigin) {
 	if taken && root.Source != sourceOf(origin.ingress) && slices.ContainsFunc(root.Filters, redirectsElsewhere) {
 		b.report(origin.ingress, fault.New(ReasonPathConflict, "app-root is ignored on host %q, whose path / is served by %s",
 			host, describeIngressTo(origin.ingress.Namespace, root.Owner, root.Source)).
-			WithRemedy("remove one of the two").InPart(annotations.AppRoot))
+			WithRemedy("remove app-root, or remove the path / from that Ingress").InPart(annotations.AppRoot))
 		return
 	}
 	path := routing.PathMatch{Type: routing.PathExact, Value: "/"}

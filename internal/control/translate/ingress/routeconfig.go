@@ -63,7 +63,7 @@ func (b *builder) configureRoute(
 		if closedBy != nil && closedBy != ingress && !isPassthrough && !context.IsACMESolver {
 			closed = true
 			b.report(ingress, fault.New(ReasonInvalidAccessRule,
-				"no traffic is let through on host %q, since %s has a server-snippet or client certificate for it that cannot be applied",
+				"no traffic is let through on host %q, since %s has a server-snippet or auth-tls annotation for that host that cannot be applied",
 				route.Host, sourceOf(closedBy)).WithRemedy("correct that Ingress as its event says").Closing())
 		}
 	}
@@ -99,7 +99,8 @@ func (b *builder) checkCiphersAllowed(ingress *networkingv1.Ingress, route routi
 		return true
 	}
 	b.report(ingress, fault.New(ReasonHostConflict, "ssl-ciphers is ignored for host %q, which the older %s routes",
-		route.Host, describeIngressTo(route.Owner, first.Namespace, sourceOf(first))).WithRemedy("set it there, or remove it"))
+		route.Host, describeIngressTo(route.Owner, first.Namespace, sourceOf(first))).
+		WithRemedy("set ssl-ciphers on the older Ingress, or remove the annotation"))
 	return false
 }
 
@@ -200,7 +201,7 @@ func (b *builder) applyBackendSettings(
 	case backend.HTTP2 && backend.ProxyProtocol != 0:
 		return unusable(fault.New(ReasonInvalidBackendSetting,
 			"backend-protocol asks for HTTP/2, which cannot carry the PROXY header that Service %s asks for", nameOf(service)).
-			WithRemedy("remove one of the two"))
+			WithRemedy("change backend-protocol, or remove the Service's annotation berth.dev/proxy-protocol"))
 	case backend.TLS == nil && settings.NeedsTLS:
 		return unusable(fault.New(ReasonInvalidBackendSetting,
 			"the proxy-ssl annotations need TLS, but the proxy connects to Service %s without TLS", nameOf(service)).
@@ -212,7 +213,7 @@ func (b *builder) applyBackendSettings(
 	if backend.TLS == nil && settings.HasTLSAnnotation {
 		problem := fault.New(ReasonInvalidAnnotation,
 			"the proxy-ssl annotations do nothing, since the proxy connects to Service %s without TLS", nameOf(service)).
-			WithRemedy("set backend-protocol to HTTPS or GRPCS, or remove them")
+			WithRemedy("set backend-protocol to HTTPS or GRPCS, or remove the proxy-ssl annotations")
 		resolved.problems = append(slices.Clip(resolved.problems), problem)
 	}
 	return resolved

@@ -112,24 +112,25 @@ func (b *builder) conflictFault(loser, winner routing.Route) *fault.Fault {
 	older := describeIngressTo(loser.Owner, winner.Owner, winner.Source)
 	switch {
 	case loser.Path.Type == routing.PathPassthrough && winner.Source == loser.Source:
-		return fault.New(ReasonPassthroughConflict, "%s is passed through twice, and the first is served", where).
-			WithRemedy("remove the other")
+		return fault.New(ReasonPassthroughConflict, "%s has TLS passthrough in two rules, and only the first rule is served", where).
+			WithRemedy("remove the second rule")
 	case loser.Path.Type == routing.PathPassthrough:
-		return fault.New(ReasonPassthroughConflict, "%s is passed through by the older %s", where, older).
-			WithRemedy("change the host, or remove it there")
+		return fault.New(ReasonPassthroughConflict, "%s has TLS passthrough in the older %s", where, older).
+			WithRemedy("change the host, or remove the host from the older Ingress")
 	case winner.Source == b.target.claimRef():
-		return fault.New(ReasonDefaultBackendConflict, "unknown hosts go to the spec.defaultBackend of %s, not to this Ingress's", winner.Source).
-			WithRemedy("remove one of the two")
+		return fault.New(ReasonDefaultBackendConflict,
+			"this Ingress's default backend is ignored, since unknown hosts go to the spec.defaultBackend of %s", winner.Source).
+			WithRemedy("remove the default backend from the Ingress or from the claim")
 	case loser.Path.Type == routing.PathFallback:
-		return fault.New(ReasonDefaultBackendConflict, "the default backend for %s is that of the older %s", where, older).
-			WithRemedy("remove spec.defaultBackend from one of the two")
+		return fault.New(ReasonDefaultBackendConflict, "the default backend for %s comes from the older %s", where, older).
+			WithRemedy("remove spec.defaultBackend from one of the Ingresses")
 	}
 	what := fmt.Sprintf("%s path %q on %s", loser.Path.Type, loser.Path.Value, where)
 	if winner.Source == loser.Source {
-		return fault.New(ReasonPathConflict, "%s is listed twice, and the first is served", what).WithRemedy("remove the other")
+		return fault.New(ReasonPathConflict, "%s is listed twice, and only the first entry is served", what).WithRemedy("remove the second entry")
 	}
 	return fault.New(ReasonPathConflict, "%s is served by the older %s", what, older).
-		WithRemedy("change the host or path, or remove it there")
+		WithRemedy("change the host or path, or remove the path from the older Ingress")
 }
 
 // checkRuleHost returns a rule's host in its normal form. It returns a fault if the host is invalid, or the Ingress may not route it.

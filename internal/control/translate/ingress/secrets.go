@@ -109,7 +109,7 @@ func caOfAbsentObject(kind string, name types.NamespacedName, hidden bool) ([]by
 	if hidden {
 		return []byte(placeholderPEM), nil
 	}
-	return nil, fault.Errorf("no such %s is in namespace %s", kind, name.Namespace).
+	return nil, fault.Errorf("that %s does not exist in namespace %s", kind, name.Namespace).
 		WithRemedy("create it with the CA's certificate in %s, or correct the name", berthv1.CAKey)
 }
 

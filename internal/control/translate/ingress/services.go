@@ -220,7 +220,7 @@ func findPort(service *corev1.Service, want networkingv1.ServiceBackendPort, pro
 	if byName == byNumber {
 		return corev1.ServicePort{}, fault.New(ReasonInvalidBackend,
 			"the backend for Service %s must have exactly one of port.name and port.number", nameOf(service)).
-			WithRemedy("set one of them (the Service has %s)", describePorts(service))
+			WithRemedy("set only one of the fields (the Service has %s)", describePorts(service))
 	}
 	for _, port := range service.Spec.Ports {
 		matches := byName && port.Name == want.Name || byNumber && port.Port == want.Number
