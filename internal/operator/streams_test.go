@@ -39,7 +39,7 @@ kind: Service
 metadata: {namespace: dns, name: app, annotations: {berth.dev/tls-ca-secret: ca}}
 spec: {ports: [{name: web, port: 80, appProtocol: https}, {name: tcp, port: 53}, {name: udp, port: 53, protocol: UDP}]}`)
 	c.applyIngress(t, "dns", "docs", "dns.web", "a.test")
-	c.awaitEvent(t, "dns", "docs", "InvalidBackendSetting", "no such Secret")
+	c.awaitEvent(t, "dns", "docs", "InvalidBackendSetting", "that Secret does not exist")
 	authority, _ := certtest.New(t, "app.dns.svc")
 	c.apply(t, "apiVersion: v1\nkind: Secret\nmetadata: {namespace: dns, name: ca}\nstringData: {ca.crt: %q}", authority)
 	await(t, c, "dns", "web", func(claim *berthv1.LoadBalancerClaim) bool {
