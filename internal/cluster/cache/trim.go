@@ -47,12 +47,7 @@ func (c *Cache) trim(object client.Object) {
 			maps.DeleteFunc(typed.Labels, func(key, _ string) bool { return key != discoveryv1.LabelServiceName })
 		}
 	case *corev1.Secret:
-		// Berth's own Secrets keep their metadata, because the operator finds them by label and writes them back.
-		if typed.Labels[berthv1.LabelManagedBy] != berthv1.ManagedByBerth {
-			dropMetadata(typed)
-		}
-		delete(typed.Annotations, corev1.LastAppliedConfigAnnotation)
-		maps.DeleteFunc(typed.Data, func(key string, value []byte) bool { return !c.needsSecretKey(typed.Namespace, key, value) })
+		c.trimSecret(typed)
 	case *corev1.ConfigMap:
 		if typed.Namespace != c.namespace {
 			trimConfigMap(typed)
@@ -79,6 +74,26 @@ func dropMetadata(object metav1.Object) {
 	object.SetAnnotations(nil)
 	object.SetLabels(nil)
 	object.SetOwnerReferences(nil)
+}
+
+// trimSecret removes the values that Berth does not need from a Secret.
+func (c *Cache) trimSecret(secret *corev1.Secret) {
+	// Berth's own Secrets keep their metadata, because the operator finds them by label and writes them back.
+	isBerths := secret.Labels[berthv1.LabelManagedBy] == berthv1.ManagedByBerth
+	if !isBerths {
+		dropMetadata(secret)
+	}
+	delete(secret.Annotations, corev1.LastAppliedConfigAnnotation)
+	for key, value := range secret.Data {
+		switch {
+		case c.needsSecretKey(secret.Namespace, key, value):
+		case isBerths:
+			delete(secret.Data, key)
+		default:
+			// The key stays, because it may be a user of an auth-map Secret whose unsupported hash must be reported.
+			secret.Data[key] = nil
+		}
+	}
 }
 
 // trimConfigMap trims a ConfigMap outside Berth's namespace.

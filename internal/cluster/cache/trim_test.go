@@ -1,8 +1,8 @@
 package cache
 
 import (
+	"bytes"
 	"maps"
-	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,8 +13,10 @@ func TestTrimKeepsWhatAccessRulesNeed(t *testing.T) {
 		"auth": []byte("a:b"), "ca.crl": []byte("unreadable"), "padded": []byte(" {SHA}x\n"), "token": []byte("other"),
 	}}
 	(&Cache{namespace: "berth"}).trim(secret)
-	if got, want := slices.Sorted(maps.Keys(secret.Data)), []string{"auth", "ca.crl", "padded"}; !slices.Equal(got, want) {
-		t.Errorf("kept %v, want %v", got, want)
+	// The key "token" stays with no value. It may be a user of an auth-map Secret, whose unsupported hash must be reported.
+	want := map[string][]byte{"auth": []byte("a:b"), "ca.crl": []byte("unreadable"), "padded": []byte(" {SHA}x\n"), "token": nil}
+	if !maps.EqualFunc(secret.Data, want, bytes.Equal) {
+		t.Errorf("kept %q, want %q", secret.Data, want)
 	}
 }
 

@@ -59,8 +59,10 @@ func (r *reader) readBasicAuth() {
 	users := readValue(r, "auth-secret", func(text string) (map[string]secret.Bytes, error) {
 		return r.loadUsers(text, keyPerUser)
 	})
-	r.settings.basicAuth = &routing.BasicAuth{Realm: realm, Users: users}
 	r.checkHashes(users)
+	// An empty hash has now been reported, and must not reach an engine's password file.
+	maps.DeleteFunc(users, func(_ string, hash secret.Bytes) bool { return len(hash) == 0 })
+	r.settings.basicAuth = &routing.BasicAuth{Realm: realm, Users: users}
 }
 
 // loadUsers returns each user's password hash from a Secret.
@@ -70,18 +72,28 @@ func (r *reader) loadUsers(secretName string, keyPerUser bool) (map[string]secre
 	if err != nil || hidden {
 		return nil, err
 	}
-	file := data["auth"]
-	if keyPerUser {
-		file = nil
-		for _, user := range slices.Sorted(maps.Keys(data)) {
-			file = fmt.Appendf(file, "%s:%s\n", user, strings.TrimSpace(string(data[user])))
-		}
+	switch {
+	case keyPerUser && len(data) > 0:
+		return usersByKey(data), nil
+	case len(data["auth"]) > 0:
+		return htpasswd.Parse(data["auth"])
 	}
-	if len(file) == 0 {
-		return nil, fault.Errorf("that Secret has no users").
-			WithRemedy("put an htpasswd file in the Secret's key auth, or set auth-secret-type to auth-map and add a key for each user")
+	return nil, fault.Errorf("that Secret has no users").
+		WithRemedy("put an htpasswd file in the Secret's key auth, or set auth-secret-type to auth-map and add a key for each user")
+}
+
+// usersByKey returns the hashes of an auth-map Secret, in which each key is a user's name.
+// A hash may be empty, because the operator's cache empties every value that is not a supported hash.
+func usersByKey(data map[string][]byte) map[string]secret.Bytes {
+	users := map[string]secret.Bytes{}
+	for user, value := range data {
+		// As in an htpasswd file, a colon starts a comment.
+		hash, _, _ := strings.Cut(strings.TrimSpace(string(value)), ":")
+		// Only the first line counts, so that a value cannot add lines to an engine's password file.
+		hash, _, _ = strings.Cut(hash, "\n")
+		users[user] = secret.Bytes(strings.TrimSpace(hash))
 	}
-	return htpasswd.Parse(file)
+	return users
 }
 
 // checkHashes reports how many users cannot log in because their hashes are unusable. If no user can log in, the routes are closed.

@@ -3,6 +3,9 @@ package ingress
 import (
 	"strings"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func TestAnUnusableAnnotationDefaultIsToldItsRealCause(t *testing.T) {
@@ -61,8 +64,8 @@ func TestARefusedSnippetNamesItsDirectiveAndNoValue(t *testing.T) {
 
 func TestAFaultNamesTheAnnotationThatCausesIt(t *testing.T) {
 	for annotations, want := range map[string]string{
-		`NGINX/canary: "true", NGINX/canary-by-header-value: v2`:     "it does nothing without canary-by-header; set that too",
-		`NGINX/canary-by-header: A, NGINX/canary-by-header-value: b`: "value is ignored: it does nothing without canary; set that too",
+		`NGINX/canary: "true", NGINX/canary-by-header-value: v2`:     "it does nothing without canary-by-header; add what is missing",
+		`NGINX/canary-by-header: A, NGINX/canary-by-header-value: b`: "value is ignored: it does nothing without canary; add what is missing",
 		`NGINX/canary: "false", NGINX/canary-weight: "5"`:            "it does nothing while canary is off or cannot be applied",
 		`NGINX/auth-type: digest, NGINX/auth-realm: Staff`:           "it does nothing while auth-type is off or cannot be applied",
 		`NGINX/ssl-passthrough: "true"`:                              "since with ssl-passthrough the proxy sees no paths",
@@ -74,6 +77,22 @@ func TestAFaultNamesTheAnnotationThatCausesIt(t *testing.T) {
 		}
 		if !strings.Contains(strings.Join(messages, "\n"), want) {
 			t.Errorf("%s: got %q, want %q", annotations, messages, want)
+		}
+	}
+}
+
+// The operator's cache empties a Secret's value if it is not a supported hash.
+func TestAnAuthMapUserWithAnUnsupportedHashIsReported(t *testing.T) {
+	for _, hash := range []string{"", "abJnggxhB/yWI"} {
+		in := shopInput(t, "NGINX/auth-type: basic, NGINX/auth-secret: users, NGINX/auth-secret-type: auth-map", "/admin")
+		in.Secrets = append(in.Secrets, &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Namespace: in.Ingresses[1].Namespace, Name: "users"},
+			Data:       map[string][]byte{"ann": []byte("{PLAIN}word\n"), "bob": []byte(hash)},
+		})
+		faults := Translate(in).Faults
+		if len(faults) != 1 || faults[0].Closes ||
+			!strings.Contains(faults[0].Cause, "1 of the 2 users") || !strings.Contains(faults[0].Cause, "the hash is not bcrypt") {
+			t.Errorf("hash %q: got %v, want one fault about the hash that closes no route", hash, faults)
 		}
 	}
 }
