@@ -31,7 +31,7 @@ func TestHashesOfOtherPrograms(t *testing.T) {
 
 func TestUnusableHashes(t *testing.T) {
 	for hash, want := range map[string]string{
-		"": "is not bcrypt", "rl0uE2cVqOQ2k": "none of", "$y$j9T$a$b": "none of",
+		"": "is not bcrypt", "rl0uE2cVqOQ2k": "is not bcrypt", "$y$j9T$a$b": "is not bcrypt",
 		"$apr1$saltsalt$HIDX": "malformed", "$5$rounds=1000": "malformed", "{SHA}AAAA": "malformed", "$2y$04$short": "malformed",
 		"$2y$31$abcdefghijklmnopqrstuu/LVz6MZlItEy42I2juLihZ66HnQx/cy":        "cost 31",
 		"$5$rounds=999999999$abc$YfUpbOb1DthsfsHxCQrfwTuwysfDsVaL9/g52LvETD8": "999999999 rounds",
