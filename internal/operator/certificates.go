@@ -93,7 +93,7 @@ func (r *reconciliation) faultForSecretWrite(err error) *fault.Fault {
 	}
 	r.requeueAfter(refusalRetryDelay)
 	return fault.New(status.ReasonChildRefused, "the API server refuses a Secret that the certificate needs").
-		WithRemedy("ask an admin to allow it: %s", err.Error())
+		WithRemedy("ask an admin to fix this error: %s", err.Error())
 }
 
 // ensureCertificate issues or renews a load balancer's default certificate, and stores it in a Secret.

@@ -35,7 +35,7 @@ func TestAClaimWaitsForQuotaAndItsMissingProxyBlocksNoDrain(t *testing.T) {
 	// The refusal of a second claim shows that the operator has seen the new usage. That usage must not stall the first claim.
 	patchStatus(quota, `{"used": {"cpu": "200m"}}`)
 	c.applyClaim(t, "shop", "more", "{replicas: 1}")
-	c.awaitEvent(t, "shop", "more", plan.ReasonLimitExceeded, "more than its own pods leave")
+	c.awaitEvent(t, "shop", "more", plan.ReasonLimitExceeded, "together with the namespace's own pods is above")
 	c.applyClaim(t, "shop", "web", "{accessLog: true}")
 	c.awaitReason(t, "shop", "web", provisioned)
 

@@ -99,7 +99,7 @@ func (o *Operator) followReplica(ctx context.Context, address string) {
 		}).RunOnce(ctx)
 		o.relayOutages.begin(address)
 		o.reports.Relay(address, nil)
-		o.Logger.Debug("lost another replica's reports", "address", address, "error", err)
+		o.Logger.Debug("lost the connection that brings another replica's reports", "address", address, "error", err)
 		if !wait.For(ctx, time.Second) {
 			return
 		}

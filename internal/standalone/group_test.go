@@ -64,7 +64,7 @@ func TestWithPeersAClaimMustNameItsAddress(t *testing.T) {
 	}
 	r.write("a.yaml", poolYAML("127.0.1.1-127.0.1.9")+claimYAML("named", "addresses: [127.0.1.5]")+claimYAML("vague", "poolName: lan"))
 	r.start()
-	r.expect("claim vague/web: it names no IPv4 address, and each host might pick a different one; name one in spec.addresses",
+	r.expect("claim vague/web: no IPv4 address is named, and each machine might pick a different one; name one in spec.addresses",
 		"problem: --peer: this host has none of the addresses",
 		"claim named/web: serving 0 routes on http://127.0.1.5:80", "claim vague/web: stalled")
 }

@@ -24,7 +24,8 @@ func TestHostNetworkBesideAProcess(t *testing.T) {
 	})
 	s := m.startWebApp(class, berthv1.Settings{Listeners: httpOn(reply.FirstPort), NodeAffinity: onNodes("node1", "node3")})
 	s.awaitMessage(s.web, berthv1.ConditionReady,
-		fmt.Sprintf("serving node3. Left out: on node node1, port %d/TCP is taken by a process on the host", reply.FirstPort))
+		fmt.Sprintf("serving node3. Nodes that do not serve: on node node1, port %d/TCP is taken by a process on the host",
+			reply.FirstPort))
 	s.awaitAddresses("node3")
 	must(t, m.Delete(t.Context(), process))
 	s.awaitAddresses("node1", "node3")

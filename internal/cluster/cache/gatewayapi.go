@@ -132,7 +132,7 @@ func addOptionalKind[T any, P Object[T]](c *Cache, plural string, emptyList clie
 				unreadable.Store(true)
 				if c.servesGateways() {
 					utilruntime.HandleErrorWithContext(ctx, err,
-						"cannot read a kind of Gateway API; check its CRD and the ClusterRole berth-operator", "kind", plural)
+						"cannot read the Gateway API objects of one kind; check that kind's CRD and the ClusterRole berth-operator", "kind", plural)
 					interval = min(interval, crdServingGrace)
 				}
 			case !notServed:

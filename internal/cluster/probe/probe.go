@@ -81,7 +81,7 @@ func Describe(outcome reachapi.Outcome) string {
 	case reachapi.Silent:
 		return "no answer"
 	case reachapi.NoRoute:
-		return "no route to it"
+		return "no route to host"
 	case reachapi.Refused:
 		return "connection refused"
 	default:

@@ -142,7 +142,7 @@ func ReadCA(stored Bundle, location, otherRemedy string, now time.Time) (*CA, *f
 	for _, each := range chain {
 		if now.After(each.NotAfter) {
 			cause := fmt.Sprintf("has CA %.200q, which expired at %s", each.Subject, timestamp(each.NotAfter))
-			return refuse(ReasonCAExpired, cause, "renew it")
+			return refuse(ReasonCAExpired, cause, "renew the CA")
 		}
 		if now.Before(each.NotBefore) {
 			cause := fmt.Sprintf("has CA %.200q, which is not valid until %s", each.Subject, timestamp(each.NotBefore))
@@ -155,8 +155,8 @@ func ReadCA(stored Bundle, location, otherRemedy string, now time.Time) (*CA, *f
 	}
 	path, err := verify(certificate, chain[1:], roots, now)
 	if err != nil {
-		return refuse(ReasonInvalidCA, fmt.Sprintf("has CA %.200q, which does not lead to its root (%v)", name, err),
-			"list its issuers after it in tls.crt, with the root last or in ca.crt")
+		return refuse(ReasonInvalidCA, fmt.Sprintf("has CA %.200q, whose chain does not lead to a root (%v)", name, err),
+			"list the CA's issuers after the CA in tls.crt, with the root last or in ca.crt")
 	}
 	return &CA{
 		location:    location,

@@ -212,8 +212,8 @@ func TestABadCAIsExplained(t *testing.T) {
 		{bundleOf(underExpired, expired), ReasonCAExpired, `"CN=Corp", which expired`},
 		{Bundle{underExpired.Certificate, underExpired.Key, expired.Certificate}, ReasonInvalidCA, "has expired"},
 		{bundleOf(with(func(c *x509.Certificate) { c.NotBefore = now.Add(day) })), ReasonInvalidCA, "check the clock"},
-		{Bundle{good.Certificate, good.Key, underExpired.Certificate}, ReasonInvalidCA, "does not lead to its root"},
-		{Bundle{good.Certificate, good.Key, []byte("junk")}, ReasonInvalidCA, "does not lead to its root"},
+		{Bundle{good.Certificate, good.Key, underExpired.Certificate}, ReasonInvalidCA, "whose chain does not lead to a root"},
+		{Bundle{good.Certificate, good.Key, []byte("junk")}, ReasonInvalidCA, "whose chain does not lead to a root"},
 	} {
 		_, problem := ReadCA(each.stored, "Secret a/b", "ask", now)
 		if problem == nil || problem.Reason != each.reason || !strings.HasPrefix(problem.Message(), "Secret a/b ") ||

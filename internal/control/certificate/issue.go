@@ -55,7 +55,7 @@ func (ca *CA) Decide(stored Bundle, names []string, now time.Time) Decision {
 	decision.Reason = ReasonIssued
 	decision.Message = fmt.Sprintf("issued by %.200q until %s, for %s", ca.name(), timestamp(leaf.NotAfter), describeNames(names))
 	if ca.notAfter.Sub(now) < warningTime {
-		decision.Warning = fault.New(ReasonCAExpiring, "the CA in %s expires at %s, and the certificate with it",
+		decision.Warning = fault.New(ReasonCAExpiring, "the CA in %s expires at %s, and so does the default certificate",
 			ca.location, timestamp(ca.notAfter)).
 			WithRemedy("ask an admin to renew the CA")
 		decision.Reason, decision.Message = decision.Warning.Reason, decision.Warning.Message()

@@ -26,7 +26,7 @@ func verify(certificate *x509.Certificate, intermediates, roots []*x509.Certific
 	if err != nil {
 		// Go's own message has the current time in it, which would make the operator rewrite the condition on every reconcile.
 		if invalid, is := errors.AsType[x509.CertificateInvalidError](err); is && invalid.Reason == x509.Expired {
-			return nil, errors.New("a certificate on the way has expired, or is not yet valid")
+			return nil, errors.New("a certificate in the chain has expired, or is not yet valid")
 		}
 		return nil, err
 	}

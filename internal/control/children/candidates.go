@@ -86,7 +86,7 @@ func FindCandidates(
 		case len(last.Addresses) > 0 && !slices.ContainsFunc(last.Addresses, isHostName):
 			candidate.Addresses = last.Addresses
 		case serving.UsesNodeAddresses():
-			candidate.Obstacle = fault.Waitingf(ReasonNetworkUnknown, "node %s has no speaker that tells whether it is on %s",
+			candidate.Obstacle = fault.Waitingf(ReasonNetworkUnknown, "no speaker on node %s has reported whether the node is on %s",
 				node.Name, serving.Direct.ParsedNetwork)
 		}
 		switch {
@@ -107,7 +107,7 @@ func FindCandidates(
 // addresses there, one for each IP family. For a virtual IP it only checks, and returns no addresses.
 func addressesOnNetwork(serving *plan.Serving, node *corev1.Node, interfaces []speakerapi.Interface) ([]string, *fault.Fault) {
 	offNetwork := func(cause string) *fault.Fault {
-		return fault.New(ReasonOffNetwork, "node %s %s", node.Name, cause).WithRemedy("connect it, or leave it out with nodeSelector")
+		return fault.New(ReasonOffNetwork, "node %s %s", node.Name, cause).WithRemedy("connect the node to that network, or leave the node out with nodeSelector")
 	}
 	for _, address := range serving.Addresses {
 		if address.Network.CanAnnounce(interfaces, address.IP) {

@@ -103,7 +103,7 @@ func (h Host) Diagnose(podsOnNode []corev1.Pod, unopenedPorts map[string][]strin
 	}
 	for _, proxy := range h.Proxies {
 		if ports := unopenedPorts[proxy.Name]; len(ports) > 0 && proxy.DeletionTimestamp == nil {
-			return portTakenFault(h.Name, ports, "a process on the host (ss -lntup there names it)")
+			return portTakenFault(h.Name, ports, "a process on the host (run `ss -lntup` on the node to find it)")
 		}
 	}
 	if pending != nil {
@@ -145,5 +145,5 @@ func portTakenFault(node string, ports []string, takenBy string) *fault.Fault {
 		subject = "ports " + strings.Join(ports, ", ") + " are"
 	}
 	return fault.New(ReasonPortTaken, "on node %s, %s taken by %s", node, subject, takenBy).
-		WithRemedy("move that off the node, leave the node out with nodeSelector, or change listeners")
+		WithRemedy("free the port on that node, leave the node out with nodeSelector, or change the claim's listeners")
 }

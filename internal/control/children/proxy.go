@@ -135,13 +135,13 @@ func diagnosePod(pod *corev1.Pod, candidates []Candidate) *fault.Fault {
 		lastExit := status.LastTerminationState.Terminated
 		if waiting.Reason == "CrashLoopBackOff" && lastExit != nil && lastExit.Reason == "OOMKilled" {
 			limit := pod.Spec.Containers[0].Resources.Limits.Memory()
-			return fault.New(ReasonProxyFailing, "proxy %s runs out of memory at %s", pod.Name, limit).
+			return fault.New(ReasonProxyFailing, "proxy %s runs out of memory at its limit of %s", pod.Name, limit).
 				WithRemedy("raise resources.limits.memory")
 		}
 		switch waiting.Reason {
 		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName":
 			return fault.New(ReasonImage, "node %s cannot get image %s", pod.Spec.NodeName, status.Image).
-				WithRemedy("ask an admin to import it there, or to check the install's registry and pull secrets")
+				WithRemedy("ask an admin to import the image on that node, or to check the install's registry and pull secrets")
 		case "CrashLoopBackOff", "CreateContainerConfigError", "CreateContainerError":
 			return fault.New(ReasonProxyFailing, "proxy %s on node %s does not start (%s)", pod.Name, pod.Spec.NodeName, waiting.Reason).
 				WithRemedy("ask an admin to run: kubectl -n %s describe pod %s", pod.Namespace, pod.Name)

@@ -41,7 +41,7 @@ func ParseRange(text string) (netipx.IPRange, error) {
 		return netipx.IPRange{}, fault.Errorf("%q is not an address, CIDR or range", text).
 			WithRemedy("write 192.0.2.10, 192.0.2.64/28 or 192.0.2.100-192.0.2.199")
 	case first.Is4() != last.Is4():
-		return netipx.IPRange{}, fault.Errorf("range %q mixes IPv4 and IPv6", text).WithRemedy("write one range for each")
+		return netipx.IPRange{}, fault.Errorf("range %q mixes IPv4 and IPv6", text).WithRemedy("write one range for each IP family")
 	case last.Less(first):
 		return netipx.IPRange{}, fault.Errorf("range %q ends before it starts", text).WithRemedy("write %s-%s", last, first)
 	}

@@ -45,7 +45,7 @@ func parseAddresses(field string, texts []string) ([]netip.Addr, *fault.Fault) {
 		if other := firstOfFamily(addresses, address.Is4()); other.IsValid() {
 			family := familyName(address.Is4())
 			return nil, fault.New(ReasonAddressInvalid, "%s has two %s addresses, %s and %s", field, family, other, address).
-				WithRemedy("keep one")
+				WithRemedy("keep one address of each IP family")
 		}
 		addresses = append(addresses, address)
 	}

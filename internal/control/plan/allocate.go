@@ -167,14 +167,14 @@ func (b *builder) chooseAddress(request addressRequest, ipv4 bool, otherFamily [
 	switch {
 	case b.OnlyNamedAddresses && !named.IsValid():
 		return netip.Addr{}, fault.New(ReasonInvalidValue,
-			"it names no %s address, and each host might pick a different one", familyName(ipv4)).
+			"no %s address is named, and each machine might pick a different one", familyName(ipv4)).
 			WithRemedy("name one in %s", request.addressSource)
 	case unchanged.IsValid():
 		return unchanged, nil
 	case b.CannotSave:
 		return netip.Addr{}, cannotSaveFault()
 	case b.Paused:
-		return netip.Addr{}, fault.Waitingf(ReasonPaused, "allocation is paused").
+		return netip.Addr{}, fault.Waitingf(ReasonPaused, "address allocation is paused").
 			WithRemedy("when the restore is complete, an admin removes the annotation %s from Berth's namespace",
 				berthv1.AnnotationPauseAllocation)
 	case !b.clusterHasFamily(ipv4):
@@ -188,7 +188,7 @@ func (b *builder) chooseAddress(request addressRequest, ipv4 bool, otherFamily [
 	candidates := b.candidatePools(request, ipv4)
 	if b.WaitingForNetworks && !request.remote && len(candidates) > 0 {
 		return netip.Addr{}, fault.Waitingf(ReasonNetworksUnknown,
-			"no speaker has reported the nodes' networks yet, so it is not known which addresses they reserve").
+			"no speaker has reported the nodes' networks yet, so Berth cannot tell which addresses are safe to assign").
 			WithRemedy("if this lasts, ask an admin to run `berth doctor`")
 	}
 	// An operator may have stored the ledger, and then stopped before it stored the LoadBalancer. Reuse the address
@@ -246,7 +246,7 @@ func cannotSaveFault() *fault.Fault {
 
 func lingeringFault(address netip.Addr) *fault.Fault {
 	return fault.Waitingf(ReasonAddressLingering,
-		"address %s was released, and is assigned as soon as its last holder stops answering for it", address)
+		"address %s was released, and will be assigned as soon as the node that held it stops answering for it", address)
 }
 
 // candidatePools lists the pools from which the request may take a free address of one family, sorted by name.
@@ -328,10 +328,10 @@ func (b *builder) checkNamedAddress(request addressRequest, address netip.Addr, 
 		return nil
 	case !p.usable.Contains(address):
 		return fault.New(ReasonAddressInvalid, "address %s cannot be handed out", address).
-			WithRemedy("choose another, or ask an admin to fix pool %s: %s", p.Name, p.problem.Message())
+			WithRemedy("choose another address, or ask an admin to fix pool %s: %s", p.Name, p.problem.Message())
 	case request.requirePool && p.Name != request.poolName:
 		return fault.New(ReasonAddressOutsidePools, "address %s is in pool %s, not in pool %s", address, p.Name, request.poolName).
-			WithRemedy("remove the pool's name or %s", request.addressSource)
+			WithRemedy("stop naming a pool, or remove %s", request.addressSource)
 	case slices.Contains(p.keptByNamespace[request.namespace], address):
 		// The namespace takes back an address that it released, so its released addresses do not count against it.
 		return b.checkAddressLimit(request, p, otherFamily, 0)
@@ -387,13 +387,13 @@ func (b *builder) explainTaken(request addressRequest, address netip.Addr, p *po
 	owner := b.describeOwner(b.allocator.Owner(address), request.namespace)
 	problem := owner.attachTo(fault.New(ReasonAddressTaken, "address %s is held by %s", address, owner.text))
 	if p == nil {
-		return problem.WithRemedy("choose another in %s", request.addressSource)
+		return problem.WithRemedy("choose another address in %s", request.addressSource)
 	}
 	free := b.countFreeFor(p, request.namespace)
 	if free <= 0 {
 		return problem.WithRemedy("choose an address in another pool, or ask an admin to widen pool %s, which has no free address", p.Name)
 	}
-	return problem.WithRemedy("remove %s or choose one of the %d free in pool %s", request.addressSource, free, p.Name)
+	return problem.WithRemedy("remove %s or choose one of the %d free addresses in pool %s", request.addressSource, free, p.Name)
 }
 
 // checkPoolOpen checks that a pool selects the request's namespace.
@@ -405,7 +405,8 @@ func (b *builder) checkPoolOpen(p *pool, request addressRequest) *fault.Fault {
 			WithRemedy("use another pool, or ask an admin to widen its namespaceSelector")
 	case request.classless && !p.Spec.DefaultForServices:
 		return fault.New(ReasonNotAllowed, "pool %s does not serve Services with no loadBalancerClass", p.Name).
-			WithRemedy("create the Service with loadBalancerClass %s, or ask an admin to set defaultForServices", berthv1.ServiceClass)
+			WithRemedy("create the Service with loadBalancerClass %s, or ask an admin to set the pool's defaultForServices",
+				berthv1.ServiceClass)
 	}
 	return nil
 }

@@ -161,12 +161,12 @@ func quotaAppliesToProxies(spec corev1.ResourceQuotaSpec) bool {
 	return true
 }
 
-// title names the ceiling and its value for a message, such as "cpu 2 in ResourceQuota compute" or "its total of 20".
+// title names the ceiling and its value for a message, such as "the namespace's limit of 20".
 func (c ceiling) title() string {
 	if c.quota != "" {
-		return fmt.Sprintf("%s %s in ResourceQuota %s", c.entry, c.dimension.format(c.limit), c.quota)
+		return fmt.Sprintf("the limit of %s on %s in ResourceQuota %s", c.dimension.format(c.limit), c.entry, c.quota)
 	}
-	return "its total of " + c.dimension.format(c.limit)
+	return "the namespace's limit of " + c.dimension.format(c.limit)
 }
 
 // remedy says what the team, or else an admin, can do about a claim that exceeds the ceiling.

@@ -95,7 +95,7 @@ func TestATeamCannotReserveMoreThanItsQuota(t *testing.T) {
 	for _, class := range []string{"builtin", "nginx", "traefik"} {
 		s.apply("claim shop/web {className: " + class + ", resources: {requests: {cpu: 900m}}}")
 		s.expectInPlan("claim shop/web stalled LimitExceeded: namespace shop would have cpu requests of 1800m, " +
-			"which is above requests.cpu 100m in ResourceQuota compute; ask for fewer replicas or smaller requests")
+			"which is above the limit of 100m on requests.cpu in ResourceQuota compute; ask for fewer replicas or smaller requests")
 	}
 	s.apply("claim shop/web {}")
 	s.expectAdmitted("shop/web")
@@ -145,7 +145,7 @@ func TestAQuotaOnLimitsStallsRunningProxiesThatHaveNone(t *testing.T) {
 	s.apply("claim shop/web {className: open}")
 	s.expectAdmitted("shop/web")
 	s.setQuota("{hard: {limits.memory: 100Gi}}", "{}")
-	s.expectInPlan("has proxies with no memory limits, which is above limits.memory 100Gi ... ; set lower resources.limits")
+	s.expectInPlan("has proxies with no memory limits, which is above the limit of 100Gi on limits.memory ... ; set lower resources.limits")
 	s.apply("claim shop/web {className: open, resources: {limits: {memory: 1Gi}}}")
 	s.expectAdmitted("shop/web")
 }
@@ -154,7 +154,8 @@ func TestWhatATeamsPodsUseRefusesOnlyGrowth(t *testing.T) {
 	s := newShippedStore(t)
 	s.setQuota("{hard: {cpu: 1}}", "{cpu: 950m}")
 	s.apply("claim shop/web {}")
-	s.expectInPlan("claim shop/web stalled LimitExceeded ... more than its own pods leave of cpu 1 in ResourceQuota compute")
+	s.expectInPlan("claim shop/web stalled LimitExceeded ... " +
+		"together with the namespace's own pods is above the limit of 1 on cpu in ResourceQuota compute")
 
 	staysValid := func(spec, used string) bool {
 		s.converge()
@@ -191,8 +192,8 @@ func TestALoweredTotalStallsTheNewestClaimsAndStopsNone(t *testing.T) {
 	s.expectAdmitted("shop/new")
 	s.setAnnotations()
 	s.expectAdmitted("shop/old")
-	s.expectInPlan("claim shop/new serves ... x4 ... stalled LimitExceeded: with these proxies namespace shop has cpu requests of 5, " +
-		"which is above its total of 2 ... berth.dev/max-proxy-cpu")
+	s.expectInPlan("claim shop/new serves ... x4 ... stalled LimitExceeded: with this load balancer, namespace shop has cpu requests of 5, " +
+		"which is above the namespace's limit of 2 ... berth.dev/max-proxy-cpu")
 	grant := s.claim("shop/new").Excess.Annotations
 	if !maps.Equal(grant, map[string]string{berthv1.AnnotationMaxProxyCPU: "5"}) {
 		t.Errorf("the grant is %v", grant)
@@ -216,11 +217,12 @@ func TestTheDefaultTotalsCountEveryClassAndGateways(t *testing.T) {
 	s.apply("claim blog/more {replicas: 1}")
 	s.expectAdmitted("shop/web-3")
 	s.expectAdmitted("blog/web")
-	s.expectInPlan("claim shop/gateway.edge stalled LimitExceeded: namespace shop would have 22 proxies, which is above its total of 20")
+	s.expectInPlan("claim shop/gateway.edge stalled LimitExceeded: with this load balancer, namespace shop would have 22 proxies, " +
+		"which is above the namespace's limit of 20")
 	s.expectInPlan("claim blog/more stalled LimitExceeded: namespace blog would have memory requests of 4146Mi, " +
-		"which is above its total of 4Gi")
+		"which is above the namespace's limit of 4Gi")
 	s.setAnnotations("max-proxies=many")
-	s.expectInPlan("its total of 20")
+	s.expectInPlan("the namespace's limit of 20")
 	s.setAnnotations("max-proxies=22")
 	s.expectAdmitted("shop/gateway.edge")
 	s.Standalone = true
@@ -288,7 +290,7 @@ func TestANamespaceCannotTakeTheClustersLoadBalancers(t *testing.T) {
 	s.converge()
 	s.apply("claim shop/web {}")
 	s.apply("claim blog/web {}")
-	const refusal = " stalled LimitExceeded: namespace shop has reached its total of 32 load balancers"
+	const refusal = " stalled LimitExceeded: namespace shop has reached its limit of 32 load balancers"
 	s.expectInPlan("service shop/s-32 has [] status=0" + refusal)
 	s.expectInPlan("claim shop/web" + refusal)
 	s.expectAdmitted("blog/web")
@@ -403,7 +405,7 @@ func TestANamespaceCannotTakeAWholePool(t *testing.T) {
 	s.converge()
 	for _, spec := range []string{"{}", "{addresses: [192.0.2.4]}"} {
 		s.apply("claim shop/c " + spec)
-		s.expectInPlan("claim shop/c stalled LimitExceeded: namespace shop has its share of pool lan, which is 2 IPv4 addresses")
+		s.expectInPlan("claim shop/c stalled LimitExceeded: namespace shop has used up its share of pool lan, which is 2 IPv4 addresses")
 	}
 	// An address that the namespace releases is kept for it, and so still counts.
 	s.apply("delete claim shop/a")
@@ -452,7 +454,7 @@ func TestServicesThatStopSharingCannotExceedTheirNamespacesTotal(t *testing.T) {
 			s.expectInPlan("service shop/second has [198.18.0.1] status=1;")
 
 			s.apply(sharingService(name, "198.18.0.2", port))
-			s.expectInPlan("service shop/" + name + " has [198.18.0.1] status=1 stalled LimitExceeded: namespace shop has reached its total of 1")
+			s.expectInPlan("service shop/" + name + " has [198.18.0.1] status=1 stalled LimitExceeded: namespace shop has reached its limit of 1")
 			s.expectInPlan("pool lan used=1 ")
 			s.setAnnotations("max-load-balancers=2")
 			s.expectInPlan("service shop/" + name + " has [198.18.0.2] status=1;")

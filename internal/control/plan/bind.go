@@ -49,7 +49,7 @@ func (b *builder) findBalancer(claim *Claim, request claimRequest) (*Balancer, *
 	}
 	if name := BalancerName(owner); b.balancers[name] != nil {
 		kind := kindInMessages(owner)
-		return nil, fault.New(ReasonBalancerTaken, "LoadBalancer %s exists and is not for this %s", name, kind).
+		return nil, fault.New(ReasonBalancerTaken, "LoadBalancer %s already exists and is not reserved for this %s", name, kind).
 			WithRemedy("ask an admin to delete it or to set its claimRef, or rename the %s", kind)
 	}
 	return newBalancer(owner), b.checkClusterBalancerLimit()
@@ -80,7 +80,7 @@ func (b *builder) checkAvailableTo(balancer *Balancer, claim *Claim, request cla
 	name := balancer.Object.Name
 	spec := balancer.Object.Spec
 	namespace := claim.Stored.Namespace
-	takenRemedy := "name another, or remove spec.loadBalancerName"
+	takenRemedy := "name another LoadBalancer, or remove spec.loadBalancerName"
 	if request.LoadBalancerName == "" {
 		takenRemedy = "wait until that owner is deleted, or ask an admin to change the LoadBalancer's claimRef"
 	}
@@ -100,7 +100,7 @@ func (b *builder) checkAvailableTo(balancer *Balancer, claim *Claim, request cla
 	case balancer.Object.DeletionTimestamp != nil || boundClaimKey(balancer.Stored) != "":
 		// The LoadBalancer is being deleted, or is still stored as bound to a previous claim. That claim's proxies have
 		// its private keys, so they must be gone before this claim's proxies start.
-		return fault.Waitingf(ReasonRecycling, "LoadBalancer %s is being recycled", name)
+		return fault.Waitingf(ReasonRecycling, "LoadBalancer %s is being deleted", name)
 	case b.CannotSave && spec.ClaimRef == nil:
 		return cannotSaveFault()
 	}

@@ -111,11 +111,11 @@ func (b *builder) checkCertificateName(name, namespace string, class *berthv1.Lo
 			WithRemedy("remove it, or ask an admin to add it to allowedCertificateNames")
 	case !slices.ContainsFunc(patterns, matchesName):
 		return fault.New(ReasonNotAllowed, "certificateNames has %s, but class %s allows only %s", name, class.Name, formatList(patterns)).
-			WithRemedy("use such a name, or ask an admin to add it to allowedCertificateNames")
+			WithRemedy("use a name that matches, or ask an admin to add yours to allowedCertificateNames")
 	case b.certificateNames.isTaken(name, namespace):
 		return fault.New(ReasonCertificateNameTaken,
 			"certificateNames has %s, but a claim in another namespace has that name, or one that overlaps it", name).
-			WithRemedy("choose another, or ask an admin whose it is")
+			WithRemedy("choose another name, or ask an admin which claim has this one")
 	}
 	return nil
 }
@@ -131,7 +131,7 @@ func checkIssuable(names ...string) *fault.Fault {
 		lastLabel := name[strings.LastIndex(name, ".")+1:]
 		isNumeric := strings.Trim(lastLabel, "0123456789") == ""
 		if isNumeric || strings.Contains(name, ":") {
-			return fault.New(ReasonInvalidValue, "certificateNames has %s, which reads as an address", name).
+			return fault.New(ReasonInvalidValue, "certificateNames has %s, which looks like an IP address", name).
 				WithRemedy("remove it, since the certificate names the load balancer's own addresses and no others")
 		}
 		if coversAPIServer(name) || lastLabel == "svc" || strings.HasSuffix(name, ".cluster.local") {

@@ -123,7 +123,7 @@ func (b *builder) admitClaim(claim *Claim, defaultClass string, accepted accepte
 	case chosen.IsProvisioned():
 		problem = b.provision(chosen, request, settings, class)
 	case settings.Exposure != berthv1.ExposureVirtualIP:
-		problem = fault.New(ReasonBalancerMismatch, "LoadBalancer %s is a virtual IP, not exposure %s",
+		problem = fault.New(ReasonBalancerMismatch, "LoadBalancer %s has exposure VirtualIP, but the claim asks for exposure %s",
 			chosen.Object.Name, settings.Exposure).WithRemedy("remove spec.exposure")
 	default:
 		problem = checkBalancerValid(chosen)
@@ -195,7 +195,7 @@ func (b *builder) checkClaimCount(claim *Claim, class *berthv1.LoadBalancerClass
 	problem := fault.New(ReasonLimitExceeded, "namespace %s has reached its limit of %d claims of class %s",
 		namespace, *limit, class.Name)
 	if claim.Gateway != nil {
-		problem.Cause += ", among which Gateways count"
+		problem.Cause += ", and each Gateway counts as a claim"
 	}
 	return problem.WithRemedy("delete one, or ask an admin to raise limits.claimsPerNamespace")
 }

@@ -89,10 +89,10 @@ func (b *builder) findUsableClass(name string, claim *Claim) (*berthv1.LoadBalan
 		return nil, missing.WithRemedy("ask an admin to create it, or set spec.className to one of: %s", formatList(open))
 	case class.Problem != nil:
 		return nil, fault.New(class.Problem.Reason, "class %s cannot be used", name).
-			WithRemedy("choose another, or ask an admin to fix it: %s", class.Problem.Message())
+			WithRemedy("choose another class, or ask an admin to fix this one: %s", class.Problem.Message())
 	case !b.selects(class.Stored.Spec.NamespaceSelector, namespace):
 		return nil, fault.New(ReasonNotAllowed, "class %s is not open to namespace %s", name, namespace).
-			WithRemedy("choose another, or ask an admin to widen its namespaceSelector")
+			WithRemedy("choose another class, or ask an admin to widen this class's namespaceSelector")
 	}
 	return class.Stored, nil
 }

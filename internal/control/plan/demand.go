@@ -143,14 +143,15 @@ func (c *Claim) checkGrowth(allowance Allowance) *fault.Fault {
 	growing := filter(ceilings, func(each ceiling) bool { return d.wanted[each.dimension] > d.acceptedBefore[each.dimension] })
 	for _, each := range growing {
 		if amount := planned[each.dimension]; amount > each.limit {
-			return fault.New(ReasonLimitExceeded, "namespace %s would have %s, which is above %s",
+			return fault.New(ReasonLimitExceeded, "with this load balancer, namespace %s would have %s, which is above %s",
 				namespace, each.dimension.describe(amount), each.title()).WithRemedy("%s", each.remedy(c))
 		}
 	}
 	// The proxies fit each ceiling by themselves. But a quota also counts the pods that run in the namespace itself.
 	for _, each := range growing {
 		if amount := planned[each.dimension]; amount+each.usedByPods > each.limit {
-			return fault.New(ReasonLimitExceeded, "namespace %s would have %s, which is more than its own pods leave of %s",
+			return fault.New(ReasonLimitExceeded,
+				"with this load balancer, namespace %s would have %s, which together with the namespace's own pods is above %s",
 				namespace, each.dimension.describe(amount), each.title()).WithRemedy("%s", each.remedy(c))
 		}
 	}
@@ -164,8 +165,9 @@ func (c *Claim) checkGrowth(allowance Allowance) *fault.Fault {
 		return occupied[each.dimension]+each.usedByPods > each.limit
 	})
 	if tooManyStopping || blockedByOldProxies {
-		return fault.Waitingf(ReasonLimitExceeded, "old proxies of namespace %s still take up its quota or its total", namespace).
-			WithRemedy("wait until they have stopped, or fix the claim whose rollout is stuck")
+		return fault.Waitingf(ReasonLimitExceeded,
+			"old proxies of namespace %s are still running, and leave no room within the namespace's limits or ResourceQuotas", namespace).
+			WithRemedy("wait until those proxies have stopped, or fix the claim whose rollout is stuck")
 	}
 	return nil
 }
@@ -226,7 +228,7 @@ func (b *builder) stallClaimsOverAllowance(claims []*Claim) {
 			if !claim.demand.overAllowance {
 				exceeded := ceilings[i]
 				amount := exceeded.dimension.describe(sum[exceeded.dimension])
-				claim.recordExcess(fault.New(ReasonLimitExceeded, "with these proxies namespace %s has %s, which is above %s",
+				claim.recordExcess(fault.New(ReasonLimitExceeded, "with this load balancer, namespace %s has %s, which is above %s",
 					namespace, amount, exceeded.title()).WithRemedy("%s", exceeded.remedy(claim)))
 				claim.demand.overAllowance = true
 			}

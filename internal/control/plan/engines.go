@@ -74,7 +74,7 @@ func checkProviderSupports(s berthv1.Settings, class *berthv1.LoadBalancerClass)
 				listener.Name, provider.Explain(features.ProxyProtocolIn))
 		case hasDashboard && listener.Port == dashboardPort:
 			return fault.New(ReasonInvalidValue, "listener %s has port %d, which class %s uses for Traefik's dashboard",
-				listener.Name, listener.Port, class.Name).WithRemedy("choose another")
+				listener.Name, listener.Port, class.Name).WithRemedy("choose another port")
 		}
 	}
 	if s.Resources == nil || providerOf(class) != berthv1.ProviderTraefik {

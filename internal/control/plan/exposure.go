@@ -66,7 +66,7 @@ func (b *builder) exposeDirectly(
 ) *fault.Fault {
 	if len(request.addresses) > 0 {
 		return fault.New(ReasonInvalidValue, "%s asks for %s, but exposure %s takes no address from a pool",
-			request.addressSource, request.addresses[0], settings.Exposure).WithRemedy("remove it, or use exposure VirtualIP")
+			request.addressSource, request.addresses[0], settings.Exposure).WithRemedy("remove the address, or use exposure VirtualIP")
 	}
 	object := balancer.Object
 	access := &berthv1.Access{Network: class.Spec.Network, AddressTypes: class.Spec.AddressTypes}
@@ -174,10 +174,10 @@ func checkExposedPorts(s berthv1.Settings) *fault.Fault {
 		switch {
 		case listener.NodePort != 0 && s.Exposure != berthv1.ExposureNodePort:
 			return fault.New(ReasonInvalidValue, "listener %s has nodePort %d, but the exposure is %s",
-				listener.Name, listener.NodePort, s.Exposure).WithRemedy("remove it, or use exposure NodePort")
+				listener.Name, listener.NodePort, s.Exposure).WithRemedy("remove nodePort, or use exposure NodePort")
 		case isHeartbeatPort && s.Exposure == berthv1.ExposureHostNetwork:
 			return fault.New(ReasonInvalidValue, "listener %s has UDP port %d, which the speakers use on every node",
-				listener.Name, listener.Port).WithRemedy("choose another")
+				listener.Name, listener.Port).WithRemedy("choose another port")
 		}
 	}
 	return nil

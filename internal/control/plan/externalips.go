@@ -80,7 +80,7 @@ func (b *builder) findExternalIPConflicts() {
 		other := b.describeRef(serviceRef(first.Service), balancer.onlyNamespace())
 		problem := fault.New(ReasonExternalIPInUse, "address %s is in spec.externalIPs of %s, which can take its traffic",
 			first.Address, other.text).
-			WithRemedy("have an admin remove the address from that Service, which `berth doctor` names")
+			WithRemedy("ask an admin to find that Service with `berth doctor`, and to remove the address from it")
 		balancer.ExternalIPFault = other.attachTo(problem)
 	}
 }

@@ -36,7 +36,7 @@ func checkListeners(s berthv1.Settings) *fault.Fault {
 		for _, earlier := range s.Listeners[:i] {
 			if earlier.Name == listener.Name || useSamePort(earlier, listener) {
 				return fault.New(ReasonInvalidValue, "listeners %s:%d and %s:%d have the same name or port",
-					earlier.Name, earlier.Port, listener.Name, listener.Port).WithRemedy("give each its own")
+					earlier.Name, earlier.Port, listener.Name, listener.Port).WithRemedy("give each listener its own name and port")
 			}
 		}
 	}
@@ -65,7 +65,7 @@ func checkListener(listener berthv1.Listener, trustedProxies []string) *fault.Fa
 			WithRemedy("remove its proxyProtocol")
 	case listener.ProxyProtocol && len(trustedProxies) == 0:
 		return fault.New(ReasonInvalidValue, "listener %s has proxyProtocol, but no peer is trusted to send the header", name).
-			WithRemedy("list the proxies in front of it in trustedProxies")
+			WithRemedy("set trustedProxies to the addresses of the proxies in front of this load balancer")
 	}
 	return nil
 }

@@ -80,12 +80,13 @@ func (b *builder) checkGatewayPort(claim *Claim, serving *Serving, listener bert
 	hasSameName := func(other berthv1.Listener) bool { return other.Name == listener.Name }
 	switch {
 	case listener.Port == routing.AdminPort || isHostAdminPort:
-		return fault.New(ReasonInvalidValue, "port %d is the proxy's admin port", listener.Port).WithRemedy("choose another")
+		return fault.New(ReasonInvalidValue, "port %d is the proxy's admin port", listener.Port).WithRemedy("choose another port")
 	case len(serving.Settings.Listeners) >= maxListeners:
 		return fault.New(ReasonLimitExceeded, "%s already has %d ports, which is the limit", claim.Title(), maxListeners).
-			WithRemedy("use one of those, or another Gateway")
+			WithRemedy("use one of the existing ports, or move the listener to another Gateway")
 	case slices.ContainsFunc(serving.Settings.Listeners, hasSameName):
-		return fault.New(ReasonInvalidValue, "%s has a listener named %s, which port %d needs", claim.Title(), listener.Name, listener.Port).
+		return fault.New(ReasonInvalidValue,
+			"%s already has a listener named %s, which is the name that Berth needs for port %d", claim.Title(), listener.Name, listener.Port).
 			WithRemedy("rename that listener")
 	}
 	// Run the checks for a claim's own listeners on settings that have only this listener.

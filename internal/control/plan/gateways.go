@@ -83,7 +83,7 @@ func (b *builder) chooseGatewayClaim(g *Gateway, liveClaims map[types.Namespaced
 	for _, reserved := range b.reservedBalancers[syntheticKey] {
 		if reserved.isUninstalling() {
 			g.Placement.Obstacle = fault.New(gatewayv1.GatewayReasonPending, "Berth is being removed").
-				WithRemedy("to keep it, ask an admin to take annotation %s off LoadBalancer %s",
+				WithRemedy("to keep this Gateway, ask an admin to remove the annotation %s from LoadBalancer %s",
 					berthv1.AnnotationUninstalling, reserved.Object.Name)
 			return nil
 		}

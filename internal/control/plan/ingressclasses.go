@@ -84,7 +84,7 @@ func (o ingressClassOwners) grant(name string, claim *Claim, class *Class) bool 
 			granted = "the default IngressClass"
 		}
 		problem := fault.New(ReasonIngressClassTaken, "the grant of %s to claim %s has no effect, since claim %s serves it",
-			granted, claim.Key(), owner.Key()).WithRemedy("remove one of the two")
+			granted, claim.Key(), owner.Key()).WithRemedy("remove one of the two grants")
 		class.Problem = cmp.Or(class.Problem, problem)
 	}
 	return false

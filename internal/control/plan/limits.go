@@ -39,7 +39,7 @@ func (b *builder) checkNamespaceBalancerLimit(namespace string) *fault.Fault {
 	if allowance.Exempt || b.countProvisioned(namespace) < limit {
 		return nil
 	}
-	return fault.New(ReasonLimitExceeded, "namespace %s has reached its total of %d load balancers", namespace, limit).
+	return fault.New(ReasonLimitExceeded, "namespace %s has reached its limit of %d load balancers", namespace, limit).
 		WithRemedy("share or delete one, or ask an admin to raise the namespace's annotation %s", berthv1.AnnotationMaxLoadBalancers)
 }
 
@@ -145,9 +145,9 @@ func (b *builder) checkDefaultShare(request addressRequest, p *pool, ipv4 bool) 
 		return nil
 	}
 	return fault.New(ReasonLimitExceeded,
-		"namespace %s has its share of pool %s, which is %d %s addresses, retained and just released ones included",
+		"namespace %s has used up its share of pool %s, which is %d %s addresses, counting retained and recently released ones",
 		request.namespace, p.Name, share, familyName(ipv4)).
-		WithRemedy("share or reuse one, or ask an admin to set the pool's addressesPerNamespace")
+		WithRemedy("share or reuse an address, or ask an admin to set the pool's addressesPerNamespace")
 }
 
 // countBeingReleased counts the namespace's addresses in a pool whose LoadBalancer has just been deleted.

@@ -53,7 +53,7 @@ func TestAMessageGivesTheRealCauseAndARemedyThatWorks(t *testing.T) {
 		},
 		"a Gateway, which cannot set its replicas or requests": {
 			[]string{pool + "}", "class builtin {defaults: {replicas: 21}}", "gateway shop/web" + listeners},
-			"above its total of 20; share a claim by naming it in spec.infrastructure.parametersRef, or ask an admin to raise",
+			"above the namespace's limit of 20; share a claim by naming it in spec.infrastructure.parametersRef, or ask an admin to raise",
 		},
 		"a Gateway, which has no spec.className": {
 			[]string{

@@ -111,7 +111,7 @@ func (p *pool) removeClashes(forbidden []forbiddenRange) {
 	}
 	if len(clashes) > 0 {
 		p.problem = cmp.Or(p.problem, fault.New(ReasonRangeClash, "pool %s shares %s", p.Name, formatList(clashes)).
-			WithRemedy("those addresses are not handed out, so narrow spec.addresses"))
+			WithRemedy("remove those addresses from spec.addresses, since Berth does not hand them out"))
 	}
 }
 
@@ -224,7 +224,7 @@ func (b *builder) findOutsidePools() {
 			balancer.OutsidePools = fault.New(ReasonAddressOutsidePools,
 				"no pool lists %s any more, so another machine may be given an address that is still in use",
 				strings.Join(outside, " and ")).
-				WithRemedy("ask an admin to put it back in a pool, or name another address in %s", addressField(balancer))
+				WithRemedy("ask an admin to put the address back in a pool, or name another address in %s", addressField(balancer))
 		}
 	}
 }
@@ -236,5 +236,5 @@ func (p *pool) droppedAddressesFault() *fault.Fault {
 	}
 	addresses := FormatAddresses(slices.SortedFunc(slices.Values(p.dropped), netip.Addr.Compare))
 	return fault.New(ReasonAddressOutsidePools, "load balancers still use %s, which pool %s no longer lists", formatList(addresses), p.Name).
-		WithRemedy("put them back in spec.addresses, or keep them from other machines until those load balancers have moved")
+		WithRemedy("put the addresses back in spec.addresses, or give them to no other machine until those load balancers have moved")
 }

@@ -91,7 +91,7 @@ func (b *builder) checkReleased(request addressRequest, address netip.Addr) *fau
 		return fault.Waitingf(ReasonAddressLingering,
 			"address %s was released, but the speaker on node %s is cut off from the operator and may still answer for it",
 			address, b.DisconnectedHolders[address]).
-			WithRemedy("ask an admin to bring that node back, or to delete the Node if it is off")
+			WithRemedy("ask an admin to bring that node back, or to delete the Node object if the machine is powered off")
 	case b.allocator.IsLingering(address):
 		return lingeringFault(address)
 	}
@@ -136,7 +136,7 @@ func (b *builder) explainWithheld(request addressRequest, ipv4 bool, p *pool) *f
 		}
 		if b.isKeptForOtherNamespace(address, request.namespace) {
 			return fault.Waitingf(ReasonAddressKept, "pool %s has no free %s address", p.Name, familyName(ipv4)).
-				WithRemedy("one is kept for the namespace that released it until %s, so wait until then, or ask an admin to widen the pool",
+				WithRemedy("wait until %s, when a released address stops being kept for its former namespace, or ask an admin to widen the pool",
 					formatTime(b.keptUntil[address]))
 		}
 		return b.checkReleased(request, address)

@@ -97,7 +97,7 @@ func checkGCP(gcp *berthv1.GCP, policy berthv1.ReclaimPolicy) *fault.Fault {
 			WithRemedy("set one, and leave out the other")
 	case policy == berthv1.ReclaimRetain:
 		return fault.New(ReasonUnsupported, "spec.reclaimPolicy is Retain, but provider gcp releases its address with the claim").
-			WithRemedy("write Delete")
+			WithRemedy("set spec.reclaimPolicy to Delete")
 	case gcp.Endpoint != "":
 		return checkAPIURL("spec.gcp.endpoint", gcp.Endpoint, "https://compute.googleapis.com/compute/v1/")
 	}
@@ -112,7 +112,7 @@ func checkAPIURL(field, text, example string) *fault.Fault {
 	}
 	parsed, err := url.Parse(text)
 	if err != nil || parsed.Scheme != "https" || parsed.Hostname() == "" || parsed.RawQuery != "" || parsed.Fragment != "" {
-		return fault.New(ReasonInvalidValue, "%s is %q, which is not an https URL with no query", field, text).
+		return fault.New(ReasonInvalidValue, "%s is %q, but must be an https URL without a query", field, text).
 			WithRemedy("write one such as %s", example)
 	}
 	if port, err := strconv.ParseUint(cmp.Or(parsed.Port(), "443"), 10, 16); err != nil || port == 0 {

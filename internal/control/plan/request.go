@@ -62,7 +62,7 @@ func readClaimRequest(plannedClaim *Claim) (claimRequest, *fault.Fault) {
 	}
 	for _, address := range r.addresses {
 		if len(r.IPFamilies) > 0 && !hasFamilyOf(r.IPFamilies, address) {
-			return r, fault.New(ReasonAddressInvalid, "address %s is %s, which spec.ipFamilies leaves out",
+			return r, fault.New(ReasonAddressInvalid, "address %s is %s, which spec.ipFamilies does not list",
 				address, familyName(address.Is4())).WithRemedy("add the family or remove the address")
 		}
 	}
@@ -129,7 +129,7 @@ func readServiceRequest(service *corev1.Service) (serviceRequest, *fault.Fault) 
 	}
 	for _, address := range r.addresses {
 		if !hasFamilyOf(service.Spec.IPFamilies, address) {
-			return r, fault.New(ReasonAddressInvalid, "address %s is %s, which the Service's spec.ipFamilies leaves out",
+			return r, fault.New(ReasonAddressInvalid, "address %s is %s, which the Service's spec.ipFamilies does not list",
 				address, familyName(address.Is4())).WithRemedy("add the family or change %s", r.addressSource)
 		}
 	}

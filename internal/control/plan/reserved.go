@@ -101,9 +101,10 @@ func (b *builder) findForbiddenRanges() {
 	}
 	forbid("the link-local range", "169.254.0.0/16", "fe80::/10")
 	forbid("the multicast range", "224.0.0.0/4", "ff00::/8")
-	// The message says "reserved" in IANA's sense. To this package these are forbidden: the unspecified addresses, the
-	// all-hosts broadcast address, and IPv4 addresses that are written as IPv6.
-	forbid("a reserved range", "0.0.0.0/8", "255.255.255.255/32", "::/128", "::ffff:0:0/96")
+	forbid("the special-purpose range 0.0.0.0/8", "0.0.0.0/8")
+	forbid("the broadcast address", "255.255.255.255/32")
+	forbid("the unspecified IPv6 address", "::/128")
+	forbid("the IPv4-mapped range ::ffff:0:0/96", "::ffff:0:0/96")
 	for _, cidr := range slices.Sorted(slices.Values(b.ServiceCIDRs)) {
 		forbid("the Service CIDR "+cidr, cidr)
 	}
@@ -121,12 +122,12 @@ func (b *builder) findForbiddenRanges() {
 func (b *builder) checkNotForbidden(address netip.Addr) *fault.Fault {
 	if address.IsLoopback() && !b.Standalone {
 		return fault.New(ReasonAddressInvalid, "address %s is a loopback address, which no client can reach on a cluster", address).
-			WithRemedy("remove it to get one from a pool, or serve it on one machine with `berth run`")
+			WithRemedy("remove the address to get one from a pool, or serve the address on one machine with `berth run`")
 	}
 	for _, forbidden := range b.forbidden {
 		if forbidden.set.Contains(address) {
 			return fault.New(ReasonAddressInvalid, "address %s clashes with %s", address, forbidden.description).
-				WithRemedy("choose another")
+				WithRemedy("choose another address")
 		}
 	}
 	return nil

@@ -168,8 +168,7 @@ func (b *builder) admitService(service *Service, own *Balancer) (*Balancer, *fau
 	wanted, addressSource := request.addresses, request.addressSource
 	if len(wanted) == 0 && own == nil {
 		wanted = b.adoptableAddresses(stored)
-		// Remedies have the form "remove SOURCE or choose another address", so this reads "remove it from the...".
-		addressSource = "it from the Service's status"
+		addressSource = "the address in the Service's status"
 	}
 	shared, problem := b.findSharedBalancer(service, own, wanted)
 	if shared != nil || problem != nil {
@@ -212,7 +211,7 @@ func (b *builder) newServiceBalancer(service *Service, wanted []netip.Addr) (*Ba
 	// The name is taken, usually by an earlier LoadBalancer that is being deleted. The reason Recycling stands for that
 	// wait.
 	if name := balancer.Object.Name; b.balancers[name] != nil {
-		return nil, fault.Waitingf(ReasonRecycling, "LoadBalancer %s exists and is not this Service's", name).
+		return nil, fault.Waitingf(ReasonRecycling, "LoadBalancer %s already exists and does not belong to this Service", name).
 			WithRemedy("if it is not being deleted, ask an admin to delete it")
 	}
 	balancer.Object.Spec.ReclaimPolicy = berthv1.ReclaimDelete

@@ -72,7 +72,7 @@ func resolveSettings(
 			WithRemedy("ask for fewer, or ask an admin to raise limits.replicas")
 	case s.IngressNamespaces != nil && !class.Spec.AllowSharing:
 		return s, fault.New(ReasonNotAllowed, "class %s does not allow ingressNamespaces", class.Name).
-			WithRemedy("remove it, or ask an admin to set allowSharing")
+			WithRemedy("remove ingressNamespaces, or ask an admin to set allowSharing in the class")
 	}
 	return s, cmp.Or(
 		resourceProblem,
@@ -131,7 +131,7 @@ func checkNodeAffinity(affinity *corev1.NodeAffinity) *fault.Fault {
 	}
 	if len(required.NodeSelectorTerms) == 0 || slices.ContainsFunc(required.NodeSelectorTerms, isUnsupported) {
 		return fault.New(ReasonInvalidValue, "nodeAffinity has no nodeSelectorTerms, an empty one, or one with matchFields").
-			WithRemedy("give each term matchExpressions alone, and pick nodes by name with the label %s", corev1.LabelHostname)
+			WithRemedy("use only matchExpressions in each term. To pick nodes by name, match the label %s", corev1.LabelHostname)
 	}
 	if _, err := nodeaffinity.NewNodeSelector(required); err != nil {
 		return malformed(err)

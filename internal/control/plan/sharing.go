@@ -39,7 +39,7 @@ func (b *builder) findSharedBalancer(service *Service, own *Balancer, wanted []n
 		if !shared.specLists(address) {
 			owner := b.describeRef(serviceRef(shared.Services[0].Stored), service.Stored.Namespace)
 			return nil, owner.attachTo(fault.New(ReasonSharingRefused, "%s has address %s but not %s", owner.text, wanted[0], address).
-				WithRemedy("Services that share must ask for the same addresses"))
+				WithRemedy("ask for the same addresses in every Service that shares them"))
 		}
 	}
 	members := shared.Services
@@ -123,7 +123,7 @@ func (b *builder) checkSharingWith(service *Service, shared *Balancer, member *S
 	key := service.request.sharingKey
 	if member.request.sharingKey != key {
 		return fault.New(ReasonAddressTaken, "%v is held by %s, whose sharing key is not %q", addresses, memberName, key).
-			WithRemedy("give both the same key, or choose another address")
+			WithRemedy("give both Services the same sharing key, or choose another address")
 	}
 	if member.Stored.Namespace != service.Stored.Namespace {
 		if problem := b.checkSharingAcrossNamespaces(service.Stored, shared, memberName); problem != nil {
@@ -132,8 +132,8 @@ func (b *builder) checkSharingWith(service *Service, shared *Balancer, member *S
 	}
 	if !canUseOneHolder(service.Stored, member.Stored) {
 		return fault.New(ReasonSharingRefused,
-			"%v cannot be shared with %s, because the two differ in externalTrafficPolicy or in their pods", addresses, memberName).
-			WithRemedy("give both externalTrafficPolicy Cluster, or both Local and the same pods")
+			"%v cannot be shared with %s, because the two Services differ in externalTrafficPolicy or in their pods", addresses, memberName).
+			WithRemedy("set externalTrafficPolicy to Cluster in both Services, or set it to Local in both and select the same pods")
 	}
 	for _, port := range service.Stored.Spec.Ports {
 		isSamePort := func(other corev1.ServicePort) bool { return other.Port == port.Port && other.Protocol == port.Protocol }

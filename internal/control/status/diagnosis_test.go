@@ -138,7 +138,7 @@ func TestAListOfNodesEndsWithACount(t *testing.T) {
 		states[fmt.Sprint("n", i)] = speakerapi.AddressState{}
 	}
 	health := EvaluateService([]plan.Address{{IP: ip}}, policyCluster, reportsOn(ip, states))
-	if !matches(health.Problem, "waits NoHolder~about to take it and 495 more)") {
+	if !matches(health.Problem, "waits NoHolder~about to take the address and 495 more)") {
 		t.Errorf("the problem is %.300s", health.Problem.Message())
 	}
 }

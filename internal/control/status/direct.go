@@ -80,7 +80,7 @@ func relevance(problem *fault.Fault) int {
 func (o Observation) explainNoHostServes(nodes []berthv1.Node, mostRelevant *fault.Fault) *fault.Fault {
 	if mostRelevant == nil {
 		return fault.New(children.ReasonUnschedulable, "no node matches nodeSelector %v and nodeAffinity", o.Serving.Settings.NodeSelector).
-			WithRemedy("label a node, or change them")
+			WithRemedy("label a node, or change nodeSelector or nodeAffinity")
 	}
 	reason := mostRelevant.Reason
 	if reason == children.ReasonOffNetwork {
@@ -92,7 +92,7 @@ func (o Observation) explainNoHostServes(nodes []berthv1.Node, mostRelevant *fau
 // explainIdleNode returns why a node with no obstacle does not serve. The argument proxies has that node's proxies.
 func (o Observation) explainIdleNode(node string, proxies []children.Proxy) *fault.Fault {
 	if o.NotReporting[node] {
-		return fault.Waitingf(ReasonNodeSilent, "node %s is unreachable", node).WithRemedy("check that it is up")
+		return fault.Waitingf(ReasonNodeSilent, "node %s is unreachable", node).WithRemedy("check that the node is up")
 	}
 	return cmp.Or(children.Diagnose(nil, proxies), fault.Waitingf(ReasonProxyStarting, "the proxy on node %s is starting", node))
 }
@@ -138,7 +138,7 @@ func (o Observation) evaluateClusterBalancer(health *Health) {
 	health.Problem = checkServiceConditions(o.Service)
 	for _, address := range health.Addresses {
 		if health.Problem == nil && !slices.Contains(o.Serving.Reachable, address) {
-			health.Problem = fault.Waitingf(ReasonProvisioning, "the default certificate has yet to name %s", address)
+			health.Problem = fault.Waitingf(ReasonProvisioning, "the default certificate does not include address %s yet", address)
 		}
 	}
 	if health.Problem == nil && len(health.Addresses) == 0 {

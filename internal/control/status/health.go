@@ -247,7 +247,7 @@ func (o Observation) explainNoStandby(health Health, servingNode string) *fault.
 	other := slices.Min(others)
 	if o.isUnreachable(other) {
 		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, since node %s is unreachable", servingNode, other).
-			WithRemedy("check that it is up")
+			WithRemedy("check that node %s is up", other)
 	}
 	return fault.Waitingf(ReasonSinglePoint, "only node %s serves, since the proxy on node %s is not ready", servingNode, other)
 }

@@ -83,19 +83,19 @@ func explainNoHolder(speakers map[string]speakerapi.Report, ip netip.Addr) *faul
 		}
 		if state.Obstacle == speakerapi.ObstacleForeign {
 			return fault.New(ReasonForeign, "the machine with MAC %s already answers for address %s", state.ForeignMAC, ip).
-				WithRemedy("Berth takes the address when that machine stops, so stop it or choose another address")
+				WithRemedy("remove the address from that machine, or choose another address")
 		}
 		allOffNetwork = allOffNetwork && state.Obstacle == speakerapi.ObstacleOffNetwork
-		obstacles = append(obstacles, node+": "+cmp.Or(state.Detail, "about to take it"))
+		obstacles = append(obstacles, node+": "+cmp.Or(state.Detail, "about to take the address"))
 	}
 	const maxDescribed = 5
 	described := joinFirst(obstacles, maxDescribed, "; ")
 	switch {
 	case len(obstacles) == 0:
 		return fault.Waitingf(ReasonNoHolder, "no node offers to hold address %s", ip).
-			WithRemedy("it needs a node with a speaker and, for a Service with externalTrafficPolicy Local, one of its pods")
+			WithRemedy("check that a node runs a speaker. With externalTrafficPolicy Local, that node must also run one of the Service's pods")
 	case allOffNetwork:
-		return fault.New(ReasonOffNetwork, "no node that could serve address %s is on its network", ip).
+		return fault.New(ReasonOffNetwork, "no node that could serve address %s is on that address's network", ip).
 			WithRemedy("ask an admin to check the pool's addresses, network and nodeSelector (%s)", described)
 	}
 	return fault.Waitingf(ReasonNoHolder, "no node holds address %s yet (%s)", ip, described)
@@ -106,7 +106,7 @@ func checkHeartbeats(addresses []plan.Address, speakers map[string]speakerapi.Re
 	for _, address := range addresses {
 		holders := holdersOf(speakers, address.IP)
 		if len(holders) > 1 {
-			return fault.Waitingf(ReasonSeveralHolders, "nodes %s each hold address %s, because they do not hear each other",
+			return fault.Waitingf(ReasonSeveralHolders, "nodes %s each hold address %s, because they miss each other's heartbeats",
 				joinFirst(holders, maxListed, " and "), address.IP).WithRemedy("%s", heartbeatRemedy())
 		}
 	}

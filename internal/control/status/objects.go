@@ -48,7 +48,7 @@ func OfClaim(claim *plan.Claim, health *Health, routes Routes, now time.Time) be
 	}
 	if stored.DeletionTimestamp != nil {
 		status.ClassName = stored.Status.ClassName
-		problem = fault.Waitingf(ReasonDeleting, "the load balancer is being recycled")
+		problem = fault.Waitingf(ReasonDeleting, "the load balancer is being deleted or released")
 		if health != nil {
 			// For a deleted claim, the argument health only says what the deletion waits for.
 			problem = health.Problem
@@ -188,7 +188,7 @@ func (c *conditions) setHealth(health Health, problem *fault.Fault) {
 		c.set(berthv1.ConditionHighlyAvailable, false, health.SinglePoint.Reason, health.SinglePoint.Message())
 		return
 	}
-	c.set(berthv1.ConditionHighlyAvailable, true, "Redundant", "it can be served from "+joinFirst(health.servingNodes, maxListed, ", "))
+	c.set(berthv1.ConditionHighlyAvailable, true, "Redundant", "the load balancer can be served from "+joinFirst(health.servingNodes, maxListed, ", "))
 }
 
 // setRoutesAccepted sets the condition RoutesAccepted. Its message repeats the first few of the Ingresses' events, because events expire.
@@ -208,7 +208,7 @@ func DescribeFaults(faults []fault.Fault) string {
 		described = append(described, each.String())
 	}
 	if more := len(faults) - maxDescribed; more > 0 {
-		described = append(described, fmt.Sprintf("The Ingresses' events have %d more", more))
+		described = append(described, fmt.Sprintf("See the Ingresses' events for %d more", more))
 	}
 	return strings.Join(described, ". ")
 }
@@ -224,7 +224,7 @@ func servingMessage(placement berthv1.Placement, addresses []string) string {
 		message += fmt.Sprintf("; %s on port %d", port.Listener, port.Port)
 	}
 	if causes := describeIdleNodes(placement.Nodes); causes != "" {
-		message += ". Left out: " + causes
+		message += ". Nodes that do not serve: " + causes
 	}
 	return message
 }

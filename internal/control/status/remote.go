@@ -55,7 +55,7 @@ func EvaluateRemote(o RemoteObservation) Health {
 // Paused returns the fault that explains why nothing is sent to a provider during a restore.
 func Paused(provider berthv1.Provider) *fault.Fault {
 	return fault.Waitingf(plan.ReasonPaused, "nothing is sent to provider %s while Berth's namespace has the annotation %s",
-		provider, berthv1.AnnotationPauseAllocation).WithRemedy("remove it once the restore is complete")
+		provider, berthv1.AnnotationPauseAllocation).WithRemedy("remove the annotation once the restore is complete")
 }
 
 // CleaningUp returns the fault of a load balancer whose objects at a remote provider are not removed yet.
@@ -63,10 +63,11 @@ func Paused(provider berthv1.Provider) *fault.Fault {
 // them, and may be nil.
 func CleaningUp(balancer string, leftover berthv1.RemoteTarget, err error) *fault.Fault {
 	if err == nil {
-		return fault.Waitingf(ReasonCleaningUp, "its objects at provider %s are being removed", leftover.Provider)
+		return fault.Waitingf(ReasonCleaningUp, "the load balancer's objects at provider %s are being removed", leftover.Provider)
 	}
 	problem := remoteFault(err)
-	problem.Cause = fmt.Sprintf("its objects at provider %s cannot be removed yet: %.600s", leftover.Provider, problem.Message())
+	problem.Cause = fmt.Sprintf("the load balancer's objects at provider %s cannot be removed yet: %.600s",
+		leftover.Provider, problem.Message())
 	problem.Remedy = fmt.Sprintf("to leave them there, an admin can run: kubectl annotate loadbalancer %s %s=true",
 		balancer, berthv1.AnnotationAbandon)
 	return problem

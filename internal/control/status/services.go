@@ -53,15 +53,15 @@ func checkServiceRedundancy(
 	case len(eligible) == 0 && obstacles != "":
 		return noneEligible(obstacles)
 	case len(eligible) == 0:
-		return fault.Waitingf(ReasonNotServing, "no node can serve it")
+		return fault.Waitingf(ReasonNotServing, "no node can serve this Service")
 	case obstacles != "":
 		return onlyOneEligible(eligible[0], obstacles)
 	case policy == corev1.ServiceExternalTrafficPolicyLocal:
-		return fault.Waitingf(ReasonSinglePoint, "only node %s can serve it", eligible[0]).
+		return fault.Waitingf(ReasonSinglePoint, "only node %s can serve this Service", eligible[0]).
 			WithRemedy("with externalTrafficPolicy Local, run pods on more nodes")
 	}
-	return fault.Waitingf(ReasonSinglePoint, "only node %s can serve it", eligible[0]).
-		WithRemedy("add a node, or check that another runs a speaker, matches the pool's nodeSelector, "+
+	return fault.Waitingf(ReasonSinglePoint, "only node %s can serve this Service", eligible[0]).
+		WithRemedy("add a node, or check that another node runs a speaker, matches the pool's nodeSelector, "+
 			"is not cordoned, and lacks the label %s", corev1.LabelNodeExcludeBalancers)
 }
 

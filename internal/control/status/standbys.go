@@ -68,7 +68,7 @@ func (o Observation) checkRollout() *fault.Fault {
 	if !children.IsRolloutBlocked(o.Deployment) || node == "" {
 		return nil
 	}
-	const blocked = "the rollout waits and keeps an old proxy"
+	const blocked = "the rollout is waiting and keeps an old proxy running"
 	for _, address := range o.Serving.Addresses {
 		state, reported := o.Speakers[node].Addresses[address.IP]
 		switch {

@@ -142,8 +142,8 @@ func (c *client) login(ctx context.Context, timeout time.Duration) error {
 	}
 	switch {
 	case got.status != http.StatusOK && bytes.Contains(got.body, []byte("maximum active login tokens")):
-		return c.errorf(remoteapi.ReasonQuota, "has given the account all of its 100 tokens").
-			WithRemedy("tokens expire after 20 minutes; give Berth an account of its own")
+		return c.errorf(remoteapi.ReasonQuota, "has reached its limit of 100 login tokens for the account").
+			WithRemedy("wait 20 minutes for tokens to expire, or give Berth an account of its own")
 	case got.status == http.StatusUnauthorized, got.status == http.StatusForbidden, got.status == http.StatusBadRequest:
 		return c.errorf(remoteapi.ReasonCredentials, "refused the login").
 			WithRemedy("check username and password in the class's Secret, and f5.loginProvider")

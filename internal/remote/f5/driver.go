@@ -115,7 +115,7 @@ func (d *Driver) withLock(ctx context.Context, work func(context.Context) error)
 	case d.lock <- struct{}{}:
 		defer func() { <-d.lock }()
 	case <-ctx.Done():
-		return d.client.busyFault("is taking other load balancers' changes")
+		return d.client.busyFault("is busy with other load balancers' changes")
 	}
 	ctx, cancel := context.WithTimeout(ctx, d.Pace.Call)
 	defer cancel()
@@ -152,7 +152,7 @@ func (d *Driver) checkTenant(ctx context.Context, t tenant) (bool, error) {
 	}
 	if exists && (json.Unmarshal(stored, &found) != nil || found.Mark != t.mark()) {
 		return false, d.client.errorf(remoteapi.ReasonConflict,
-			"has a tenant %s without this load balancer's mark, which Berth leaves alone", t.name).
+			"already has a tenant %s that is not marked as this load balancer's, so Berth leaves it alone", t.name).
 			WithRemedy("remove that tenant from the BIG-IP, or use another clusterName")
 	}
 	return exists, nil

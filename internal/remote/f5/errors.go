@@ -33,7 +33,7 @@ func (c *client) busyFault(format string, values ...any) *fault.Fault {
 func (c *client) connectionFault(err error) error {
 	if _, unverified := errors.AsType[*tls.CertificateVerificationError](err); unverified {
 		return c.errorf(remoteapi.ReasonCredentials, "has a certificate that cannot be verified").
-			WithRemedy("put its CA in ca.crt of the class's Secret, and check its dates and that it names the host of f5.url")
+			WithRemedy("put the CA in ca.crt of the class's Secret, and check that the certificate is current and names the host of f5.url")
 	}
 	cause := "the connection failed"
 	if _, isDNS := errors.AsType[*net.DNSError](err); isDNS {
@@ -54,7 +54,7 @@ func (c *client) replyFault(got reply) error {
 		return c.busyFault("is busy or starting (HTTP %d)", got.status)
 	case got.status == http.StatusNotFound:
 		return c.errorf(remoteapi.ReasonUnreachable, "has no AS3 running (HTTP 404)").
-			WithRemedy("unless it is starting, install AS3 3.%d or later", schemaMinor)
+			WithRemedy("unless the BIG-IP is still starting, install AS3 3.%d or later", schemaMinor)
 	case got.status >= http.StatusMultipleChoices && got.status < http.StatusBadRequest:
 		return c.errorf(remoteapi.ReasonRefused, "answered with a redirect (HTTP %d), which Berth does not follow", got.status).
 			WithRemedy("set f5.url to the management interface itself")
@@ -83,21 +83,21 @@ func (c *client) declarationFault(t tenant, content application, failed outcome)
 	const seeLog = "the device's /var/log/restnoded/restnoded.log has the cause"
 	switch {
 	case contains("conflicts with bigip node"):
-		return c.errorf(remoteapi.ReasonConflict, "refused %s: a member's address is a node of another partition", subject).
-			WithRemedy("move that node to /Common")
+		return c.errorf(remoteapi.ReasonConflict, "refused %s: a pool member's address is already an LTM node in another partition", subject).
+			WithRemedy("move that LTM node to /Common")
 	case contains("illegally shares", "already exists"):
 		return c.errorf(remoteapi.ReasonConflict,
-			"refused %s: its address, or a member's, is in use in another partition", subject).
-			WithRemedy("free the address in that partition, or take it out of the pool")
+			"refused %s: the load balancer's address or a pool member's address is in use in another partition", subject).
+			WithRemedy("free the address in that partition, or take it out of the AddressPool")
 	case len(failed.Errors) > 0 && strings.HasPrefix(failed.Errors[0], "/schemaVersion"):
-		return c.errorf(remoteapi.ReasonRefused, "has too old an AS3").WithRemedy("install 3.%d or later", schemaMinor)
+		return c.errorf(remoteapi.ReasonRefused, "has an AS3 version that is too old").WithRemedy("install AS3 3.%d or later", schemaMinor)
 	case len(failed.Errors) > 0:
 		return c.errorf(remoteapi.ReasonRefused, "found %s invalid", subject).
-			WithRemedy("check that it has AS3 3.%d or later; %s", schemaMinor, seeLog)
+			WithRemedy("check that the BIG-IP has AS3 3.%d or later; %s", schemaMinor, seeLog)
 	case failed.Code >= http.StatusInternalServerError:
 		return c.errorf(remoteapi.ReasonUnreachable, "failed while applying %s (code %d)", subject, failed.Code).
 			WithRemedy("Berth will try again; %s", seeLog)
 	}
 	return c.errorf(remoteapi.ReasonRefused, "could not apply %s (code %d)", subject, failed.Code).
-		WithRemedy("%s, and berth dry-run shows what was sent", seeLog)
+		WithRemedy("%s, and `berth dry-run` shows what was sent", seeLog)
 }

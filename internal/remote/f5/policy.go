@@ -45,7 +45,7 @@ func (r *renderer) addPolicy(listener routing.Listener) string {
 			// Only the host needs a check here. The operator has already removed the paths that a BIG-IP cannot take;
 			// see package capability.
 			if !isSafeHost(entry.Host) {
-				r.Refuse(r.table.Routes[each.Route].Source, fault.Errorf("host %.80q is left out", entry.Host).
+				r.Refuse(r.table.Routes[each.Route].Source, fault.Errorf("host %.80q is left out because it is not a DNS name", entry.Host).
 					WithRemedy("give a DNS name"))
 				continue
 			}
@@ -169,11 +169,11 @@ func (r *renderer) closeRoute(route routing.Route, cause error) []action {
 func checkHeaderValue(value string) error {
 	words := strings.Split(value, " ")
 	if value == "" {
-		return fault.Errorf("to nothing").WithRemedy("give it a value, or remove the header")
+		return fault.Errorf("to an empty value").WithRemedy("give it a value, or remove the header")
 	}
 	if isKeyword(value) {
 		return fault.Errorf("to %q, which is a keyword to a BIG-IP", value).
-			WithRemedy("write it with a capital, or give another value")
+			WithRemedy("capitalise the value, or give another value")
 	}
 	// AS3's quoting protects only the first and last words. The words between them could spell an action, such as a
 	// forward to another team's pool.

@@ -223,7 +223,7 @@ func (r *renderer) addMonitor(backend string, source objectref.Ref) pointer {
 	// AS3 expands backquotes in what a monitor sends, and the device expands backslashes.
 	if !routing.IsPlain(check.Path, "/._~-?=&%") {
 		r.Record(source, fault.Errorf(
-			"the health check of backend %q only connects: its path %.80q has characters that mean something to a BIG-IP",
+			"the health check of backend %q only opens a connection: its path %.80q has characters that are special to a BIG-IP",
 			backend, check.Path).WithRemedy("use letters, digits and /._~-?=&%%"))
 	} else if check.Path != "" {
 		rendered.Type = "http"

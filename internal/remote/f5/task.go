@@ -82,7 +82,7 @@ func (d *Driver) deploy(ctx context.Context, t tenant, content application) erro
 			return d.client.declarationFault(t, content, failed)
 		}
 	}
-	return d.client.busyFault("was busy with another change, or dropped this one, %d times", maxAttempts).
+	return d.client.busyFault("did not apply the change in %d attempts, because it was busy or cancelled the task", maxAttempts).
 		WithRemedy("if the device stays busy, look for another AS3 client that uses the device")
 }
 

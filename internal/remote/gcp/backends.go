@@ -147,7 +147,7 @@ func (r *renderer) membersByZone(name string) map[string][]member {
 			problem.Remedy = "check the node's providerID, or set the class's hybridZone"
 		case len(zones[zone]) == maxMembers || zones[zone] == nil && len(zones) == maxGroups:
 			problem = fault.Fault{
-				Cause:  "Google Cloud takes 10,000 endpoints in a zone, and 50 zones",
+				Cause:  "Google Cloud allows at most 10,000 endpoints in a zone, and at most 50 zones",
 				Remedy: "use fewer endpoints or zones",
 			}
 		default:

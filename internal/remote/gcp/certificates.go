@@ -34,7 +34,8 @@ func (r *renderer) addCertificates() (links []string) {
 			r.Record(objectref.Ref{}, fault.Errorf("certificate %s is left out: %w", name, problem))
 		} else if len(links) == maxCertificates {
 			r.Record(objectref.Ref{}, fault.Errorf(
-				"certificate %s is left out: Google Cloud takes %d for a load balancer, with the default one", name, maxCertificates).
+				"certificate %s is left out: Google Cloud allows %d certificates on a load balancer, including the default one",
+				name, maxCertificates).
 				WithRemedy("put several hosts in one certificate, or use another claim"))
 		} else {
 			links = append(links, r.add(at, &compute.SslCertificate{
@@ -66,7 +67,7 @@ func interleaveByNamespace(certificates map[string]routing.Certificate) []string
 func checkCertificate(pair routing.Certificate) error {
 	parsed, err := tls.X509KeyPair(pair.Chain, pair.Key)
 	if err != nil {
-		return fault.Errorf("it and its key are not a pair").WithRemedy("issue it again")
+		return fault.Errorf("the certificate does not match its key").WithRemedy("reissue the certificate")
 	}
 	if len(parsed.Certificate) > maxChain {
 		return fault.Errorf("Google Cloud takes a chain of at most 5 certificates").WithRemedy("shorten the chain")

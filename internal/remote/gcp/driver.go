@@ -157,7 +157,7 @@ func (d *Driver) Remove(ctx context.Context, owner remoteapi.Owner) error {
 				return err
 			}
 		}
-		return fault.New(remoteapi.ReasonConflict, "the resources of %s come back as they are deleted", owner.LoadBalancer).
+		return fault.New(remoteapi.ReasonConflict, "the resources of %s reappear after Berth deletes them", owner.LoadBalancer).
 			WithRemedy("check that no other cluster has the clusterName %s", owner.Cluster)
 	})
 }

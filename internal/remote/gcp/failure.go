@@ -67,7 +67,7 @@ func classify(action string, err error) *failure {
 		return newFailure(resend, action, fault.New(remoteapi.ReasonUnreachable, "%w", err).
 			WithRemedy("if that lasts, check the class's gcp.endpoint and Google's status page"))
 	case errors.Is(err, errNoToken):
-		return newFailure(giveUp, action, fault.New(remoteapi.ReasonCredentials, "the credentials get no access token").
+		return newFailure(giveUp, action, fault.New(remoteapi.ReasonCredentials, "Google gave no access token for the credentials").
 			WithRemedy("check that the service account and its key or workload identity are enabled, and that the clock is right"))
 	case errors.As(err, &unverified):
 		return newFailure(giveUp, action, fault.New(remoteapi.ReasonCredentials, "the API's certificate cannot be verified").
@@ -127,31 +127,31 @@ func classifyAPIError(action string, status int, code, text string) (failed *fai
 		failed = newFailure(replan, action, fault.New(remoteapi.ReasonBusy, "an earlier change is still under way").
 			WithRemedy("Berth will try again"))
 	case codeHas("resourceinuse"):
-		failed = newFailure(replan, action, fault.New(remoteapi.ReasonConflict, "%s uses it",
+		failed = newFailure(replan, action, fault.New(remoteapi.ReasonConflict, "%s still uses that resource",
 			extract(`being used by '(?:[^' ]*/)?([a-zA-Z]{1,40}/[-a-z0-9]{1,63})'`, "another resource")).
 			WithRemedy("remove that reference"))
 	case status == http.StatusPreconditionFailed && strings.Contains(text, "Constraint") && strings.Contains(text, "violated"):
 		failed = newFailure(skipResource, action, fault.New(remoteapi.ReasonRefused, "the organisation's policy forbids it (%s)",
 			extract(`(constraints/[\w.]{1,80})`, "a constraint")).WithRemedy("ask for an exception for the project"))
 	case status == http.StatusPreconditionFailed || status == http.StatusConflict:
-		failed = newFailure(replan, action, fault.New(remoteapi.ReasonBusy, "it was changed meanwhile").
+		failed = newFailure(replan, action, fault.New(remoteapi.ReasonBusy, "something else changed the resource at the same time").
 			WithRemedy("if that lasts, check that no other cluster has this clusterName"))
 	case status == http.StatusNotFound:
 		failed = newFailure(replan, action, fault.New(remoteapi.ReasonRefused, "%s is not found",
-			extract(`^The resource '(?:[^' ]*/)?([a-zA-Z]{1,40}/[-a-z0-9]{1,63})'`, "it, or something that it needs,")).
+			extract(`^The resource '(?:[^' ]*/)?([a-zA-Z]{1,40}/[-a-z0-9]{1,63})'`, "the resource, or one that it refers to,")).
 			WithRemedy("check the class's project, network and zone"))
 	case status == http.StatusUnauthorized:
 		failed = newFailure(resend, action, fault.New(remoteapi.ReasonCredentials, "the access token is refused").
 			WithRemedy("check that the service account is enabled"))
 	case codeHas("accessnotconfigured"):
-		failed = newFailure(giveUp, action, fault.New(remoteapi.ReasonCredentials, "the Compute Engine API is off").
+		failed = newFailure(giveUp, action, fault.New(remoteapi.ReasonCredentials, "the Compute Engine API is disabled").
 			WithRemedy("enable it in the project"))
 	case status == http.StatusForbidden:
 		failed = newFailure(skipResource, action, fault.New(remoteapi.ReasonCredentials, "the service account lacks %s",
 			extract(`^Required '(compute\.\w{1,40}\.\w{1,40})'`, "a permission")).
 			WithRemedy("grant the permissions listed in docs/reference/gcp.md"))
 	case status == http.StatusRequestEntityTooLarge:
-		failed = newFailure(skipResource, action, fault.New(remoteapi.ReasonRefused, "it is too large").
+		failed = newFailure(skipResource, action, fault.New(remoteapi.ReasonRefused, "the request is too large").
 			WithRemedy("move some routes to another claim"))
 	case status >= http.StatusInternalServerError || codeHas("internalerror"):
 		failed = newFailure(resend, action, fault.New(remoteapi.ReasonUnreachable, "the API failed with status %d", status).

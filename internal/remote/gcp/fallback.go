@@ -32,7 +32,7 @@ func (r *renderer) dropFailedServices(notCreated func(link string) bool) {
 			if notCreated(r.link(r.globalRef(services, digest(weighted.Name)))) {
 				r.Refuse(route.Source, fault.Errorf(
 					"backend %s gets no requests: Google Cloud has not made its backend service", weighted.Name).
-					WithRemedy("see the claim's status"))
+					WithRemedy("read the claim's Ready condition for the cause"))
 			}
 		}
 	}

@@ -89,7 +89,7 @@ func (r *renderer) checkRoute(route routing.Route) error {
 		return c.unsupported
 	}
 	if len(c.host) > 255 {
-		return fault.Errorf("Google Cloud sets a Host of at most 255 bytes").WithRemedy("shorten the Host header's value")
+		return fault.Errorf("Google Cloud cannot set a Host header of more than 255 bytes").WithRemedy("shorten the Host header's value")
 	}
 	for _, headers := range []map[string]*routing.Header{c.request, c.response} {
 		for _, name := range slices.Sorted(maps.Keys(headers)) {
@@ -97,7 +97,7 @@ func (r *renderer) checkRoute(route routing.Route) error {
 				return fault.Errorf("Google Cloud reserves header %.64q", name).WithRemedy("do not set or remove that header")
 			}
 			if header := headers[name]; header != nil && strings.TrimSpace(header.Value) == "" {
-				return fault.Errorf("Google Cloud sets no blank header").WithRemedy("give %.64q a value, or remove it", name)
+				return fault.Errorf("Google Cloud cannot set a header to a blank value").WithRemedy("give %.64q a value, or remove it", name)
 			}
 		}
 	}
@@ -108,8 +108,8 @@ func (r *renderer) checkRoute(route routing.Route) error {
 			return fault.Errorf("provider gcp does not support health checks over TLS").
 				WithRemedy("check backend %s without TLS", weighted.Name)
 		case len(check.Path) > maxPathLength || strings.ContainsFunc(check.Path, isInvalidInCheckPath):
-			return fault.Errorf("Google Cloud checks health at a plain path with no query").
-				WithRemedy("give backend %s such a path", weighted.Name)
+			return fault.Errorf("Google Cloud needs a plain health check path with no query").
+				WithRemedy("change the health check path of backend %s", weighted.Name)
 		}
 	}
 	return nil

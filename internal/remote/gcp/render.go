@@ -41,7 +41,7 @@ type renderer struct {
 func render(settings berthv1.GCP, desired remoteapi.Desired) (*renderer, error) {
 	if len(desired.Addresses) > 0 {
 		return nil, fault.New(remoteapi.ReasonRefused,
-			"Google Cloud gives its own addresses, and cannot take %v", desired.Addresses).
+			"Google Cloud assigns its own addresses, and cannot use %v", desired.Addresses).
 			WithRemedy("request no address or pool in the claim or its class")
 	}
 	if desired.Table == nil || !desired.IPv4 && !desired.IPv6 {

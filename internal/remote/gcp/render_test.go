@@ -121,7 +121,7 @@ func TestRoutesPastLimits(t *testing.T) {
 	for host, words := range map[string]string{
 		"reserved": "reserves header", "blank": "blank header", "host": "255 bytes", "query": "no query", "tls": "over TLS",
 		"long":    "1,024 bytes",
-		"rewrite": "rewrites to at most",
+		"rewrite": "limits a rewritten path to",
 		"many":    "1,000 paths",
 		"heavy0":  "475 kB",
 		"heavy2":  "host heavy2.test is left out",

@@ -43,7 +43,7 @@ func newSigner(workloadIdentity bool, credentials remoteapi.Credentials) (*signe
 		s.base.TLSClientConfig.RootCAs = x509.NewCertPool()
 		if !s.base.TLSClientConfig.RootCAs.AppendCertsFromPEM(credentials.CA) {
 			return nil, fault.New(remoteapi.ReasonCredentials, "ca.crt in the class's Secret holds no certificate").
-				WithRemedy("give PEM, or remove the entry")
+				WithRemedy("store the CA there as PEM, or remove ca.crt")
 		}
 	}
 	if workloadIdentity && len(credentials.ServiceAccountKey) == 0 {
@@ -56,7 +56,7 @@ func newSigner(workloadIdentity bool, credentials remoteapi.Credentials) (*signe
 	if err != nil || config.Email == "" || !isRSA(config.PrivateKey) || !isHTTPS(config.TokenURL) {
 		return nil, fault.New(remoteapi.ReasonCredentials,
 			"credentials.json in the class's Secret is not a key of type service_account, with an RSA key and an https token_uri").
-			WithRemedy("store the file that gcloud iam service-accounts keys create writes")
+			WithRemedy("store the file that `gcloud iam service-accounts keys create` writes")
 	}
 	s.fetch = func(ctx context.Context) (*oauth2.Token, error) { return config.TokenSource(ctx).Token() }
 	return s, nil

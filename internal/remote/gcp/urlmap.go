@@ -64,7 +64,7 @@ func (r *renderer) addURLMap(group portGroup, plainHTTP bool) string {
 			for _, rule := range h.source.Rules {
 				if route, found := r.Table.Routes[rule.Route]; found && route.Host == h.source.Host {
 					r.Refuse(route.Source, fault.Errorf(
-						"host %s is left out: a URL map takes 1,000 hosts, 2,500 backends and 1 MB", route.Host).
+						"host %s is left out: a Google Cloud URL map holds at most 1,000 hosts, 2,500 backends and 1 MB", route.Host).
 						WithRemedy("move it to another claim"))
 				}
 			}
@@ -151,7 +151,7 @@ func (r *renderer) renderHost(hostRules remoteapi.HostRules, ports []uint16, pla
 		}
 		if len(rule.Path) >= maxPathLength || paths+morePaths > maxPaths || h.bytes+moreBytes > maxMapBytes/2 {
 			r.Refuse(r.Table.Routes[rule.Route].Source, fault.Errorf(
-				"path %.80q of host %s is left out: a host takes 1,000 paths (a prefix counts twice) of under "+
+				"path %.80q of host %s is left out: Google Cloud allows a host 1,000 paths (a prefix counts twice), each under "+
 					"1,024 bytes, and 475 kB of rules", rule.Path, h.rule.Hosts[0]).
 				WithRemedy("use fewer or shorter paths"))
 			continue
@@ -218,7 +218,7 @@ func (r *renderer) routeRules(hostRules remoteapi.HostRules, rule remoteapi.Rule
 		path := rewrittenPrefix(route.Path, match.FullPathMatch+match.PrefixMatch, changes.prefix)
 		if len(path) > maxPathLength {
 			r.Refuse(route.Source, fault.Errorf(
-				"the route %.120q is closed: Google Cloud rewrites to at most 1,024 bytes", route.Host+route.Path.Value).
+				"the route %.120q is closed: Google Cloud limits a rewritten path to 1,024 bytes", route.Host+route.Path.Value).
 				WithRemedy("shorten the replacement"))
 			return closed
 		}

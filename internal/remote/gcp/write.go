@@ -38,7 +38,7 @@ func (d *Driver) write(ctx context.Context, s step) error {
 		// Google may answer a wait at once, before the operation ends. Pause after the first two waits to avoid a busy
 		// loop.
 		if time.Now().After(deadline) || waits > 1 && !d.pause(ctx, time.Second) {
-			return newFailure(giveUp, action, fault.New(remoteapi.ReasonBusy, "its operation has not finished").
+			return newFailure(giveUp, action, fault.New(remoteapi.ReasonBusy, "Google's background operation has not finished").
 				WithRemedy("Berth will try again"))
 		}
 		if err := d.call(ctx, action, waitTimeout, func(ctx context.Context) (err error) {

@@ -6,7 +6,7 @@ claim shop/web {addresses: [192.0.2.100]}
 = claim shop/web serves [192.0.2.100]
 = claim blog/any serves [192.0.2.101]
 claim blog/web {addresses: [192.0.2.100]}
-= claim blog/web stalled AddressTaken: address 192.0.2.100 is held by another load balancer; remove spec.addresses or choose one of the 78 free in pool lan;
+= claim blog/web stalled AddressTaken: address 192.0.2.100 is held by another load balancer; remove spec.addresses or choose one of the 78 free addresses in pool lan;
 claim blog/web {addresses: [192.0.2.50]}
 = claim blog/web stalled AddressOutsidePools: address 192.0.2.50 is in no pool; ... lan (192.0.2.100-192.0.2.179)
 claim blog/web {addresses: [192.0.2.300]}

@@ -48,7 +48,7 @@ delete class builtin
 # No class can allow an IP address, or a name in the cluster's own DNS.
 class builtin {allowedCertificateNames: ["*"]}
 claim shop/web {certificateNames: [192.0.2.2]}
-= stalled InvalidValue: certificateNames has 192.0.2.2, which reads as an address
+= stalled InvalidValue: certificateNames has 192.0.2.2, which looks like an IP address
 claim shop/web {certificateNames: [kubernetes]}
 = stalled NotAllowed: certificateNames has kubernetes, which belongs to the cluster
 claim shop/web {certificateNames: [kubernetes.default]}

@@ -24,4 +24,4 @@ pool lan {addresses: [192.0.2.1-192.0.2.9, 2001:db8::1], defaultForServices: tru
 service blog/s {metadata: {annotations: {berth.dev/sharing-key: k}}, spec: {loadBalancerIP: 192.0.2.2, externalTrafficPolicy: Local}}
 = service blog/s has [] status=0 stalled SharingRefused ... externalTrafficPolicy
 service blog/s {metadata: {annotations: {berth.dev/sharing-key: k, berth.dev/addresses: "192.0.2.2,2001:db8::1"}}, spec: {ipFamilies: [IPv4, IPv6]}}
-= service blog/s has [] status=0 stalled SharingRefused ... must ask for the same addresses
+= service blog/s has [] status=0 stalled SharingRefused ... ask for the same addresses in every Service that shares them

@@ -23,7 +23,7 @@ delete claim shop/web
 claim shop/first {}
 = claim shop/first serves [192.0.2.2]
 service blog/dns {loadBalancerClass: berth.dev/berth}
-= service blog/dns has [] status=0 waits AddressKept: pool lan has no free IPv4 address; one is kept for the namespace that released it until
+= service blog/dns has [] status=0 waits AddressKept: pool lan has no free IPv4 address; wait until ... when a released address stops being kept for its former namespace
 claim shop/second {}
 = claim shop/second serves [192.0.2.1]
 delete service blog/dns
