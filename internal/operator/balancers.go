@@ -21,7 +21,7 @@ import (
 func (r *reconciliation) storeBalancer(ctx context.Context, balancer *plan.Balancer) error {
 	if balancer.Recycle {
 		if balancer.Stored.DeletionTimestamp != nil {
-			return r.writer.setFinalizer(ctx, balancer.Stored.DeepCopy(), false)
+			return r.writer.removeFinalizer(ctx, balancer.Stored.DeepCopy())
 		}
 		return r.writer.delete(ctx, balancer.Stored.DeepCopy())
 	}
@@ -30,7 +30,7 @@ func (r *reconciliation) storeBalancer(ctx context.Context, balancer *plan.Balan
 	// A Gateway's claim is made up by the plan and never stored, so it gets no finalizer.
 	if claim != nil && claim.Gateway == nil && !slices.Contains(claim.Stored.Finalizers, berthv1.Finalizer) {
 		withFinalizer := claim.Stored.DeepCopy()
-		if err := r.writer.setFinalizer(ctx, withFinalizer, true); err != nil {
+		if err := r.writer.addFinalizer(ctx, withFinalizer); err != nil {
 			return err
 		}
 		claim.Stored = withFinalizer
@@ -64,7 +64,7 @@ func (r *reconciliation) storeBalancer(ctx context.Context, balancer *plan.Balan
 	// The finalizer stays while a remote provider may still have objects of the load balancer, so that they get
 	// removed.
 	if !balancer.IsBound() && len(balancer.PendingCleanups) == 0 {
-		return r.writer.setFinalizer(ctx, object, false)
+		return r.writer.removeFinalizer(ctx, object)
 	}
 	return nil
 }
@@ -87,7 +87,7 @@ func (r *reconciliation) storeSpec(ctx context.Context, balancer *plan.Balancer)
 		}
 	}
 	if balancer.IsBound() && object.DeletionTimestamp == nil {
-		return object, r.writer.setFinalizer(ctx, object, true)
+		return object, r.writer.addFinalizer(ctx, object)
 	}
 	return object, nil
 }

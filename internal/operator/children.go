@@ -182,7 +182,10 @@ func (r *reconciliation) ensureService(ctx context.Context, desired *corev1.Serv
 	// creates it again. A dual-stack Service keeps its order of families, which makes no difference to Berth.
 	if live != nil && len(live.Spec.IPFamilies) > 0 && live.Spec.IPFamilies[0] != desired.Spec.IPFamilies[0] {
 		if len(desired.Spec.IPFamilies) == 1 {
-			return cmp.Or(r.writer.delete(ctx, live.DeepCopy()), errStale)
+			if err := r.writer.delete(ctx, live.DeepCopy()); err != nil {
+				return err
+			}
+			return errStale
 		}
 		slices.Reverse(desired.Spec.IPFamilies)
 	}

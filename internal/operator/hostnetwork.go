@@ -73,7 +73,7 @@ func (r *reconciliation) syncHostNetwork(ctx context.Context, balancer *plan.Bal
 			podsOnNode = r.podsOn(ctx, node.Name)
 		}
 		problem := node.Diagnose(podsOnNode, r.reports.takenPorts)
-		observation.Hosts = append(observation.Hosts, status.Host{Host: node, Problem: problem})
+		observation.Hosts = append(observation.Hosts, status.HostNetworkNode{NodePlan: node, Problem: problem})
 	}
 	for _, live := range r.hostDeploymentsByChild[plan.ChildName(balancer.Object.Name)] {
 		if !kept[live.Name] && live.DeletionTimestamp == nil {

@@ -1,7 +1,6 @@
 package operator
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -61,7 +60,10 @@ func (r *reconciliation) grantLogAccessFor(ctx context.Context, balancer *plan.B
 	live, _ := r.existing[refOf(binding)].(*rbacv1.RoleBinding)
 	if live != nil && (live.RoleRef != binding.RoleRef || !slices.Equal(live.Subjects, binding.Subjects)) {
 		// After a successful deletion, errStale makes the caller retry soon. The retry writes the Role and a new RoleBinding.
-		return cmp.Or(r.writer.delete(ctx, live.DeepCopy()), errStale)
+		if err := r.writer.delete(ctx, live.DeepCopy()); err != nil {
+			return err
+		}
+		return errStale
 	}
 	if err := ensureChild(ctx, r, role, func(from, to *rbacv1.Role) { to.Rules = from.Rules }); err != nil {
 		return err

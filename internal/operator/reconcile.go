@@ -215,7 +215,7 @@ func (r *reconciliation) apply(ctx context.Context) {
 			// A deleted claim stays until Berth has removed its addresses from the status of the Ingresses that it no
 			// longer serves. Otherwise an Ingress could show an address after its claim is gone.
 			if oldIngressAddressesRemoved {
-				r.noteResult(r.writer.setFinalizer(ctx, claim.Stored.DeepCopy(), false))
+				r.noteResult(r.writer.removeFinalizer(ctx, claim.Stored.DeepCopy()))
 			}
 		case ledgerStored:
 			r.noteResult(r.writeClaimStatus(ctx, claim, routes[claim.Key()]))
@@ -243,7 +243,8 @@ func (r *reconciliation) syncBalancer(ctx context.Context, balancer *plan.Balanc
 		health = new(r.syncRemote(ctx, balancer))
 	case balancer.Serving != nil:
 		observation := r.syncChildren(ctx, balancer)
-		observation.ChildProblem = cmp.Or(observation.ChildProblem, r.ensureCertificate(ctx, balancer))
+		certificateProblem := r.ensureCertificate(ctx, balancer)
+		observation.ChildProblem = cmp.Or(observation.ChildProblem, certificateProblem)
 		health = new(status.Evaluate(observation))
 	case len(balancer.Services) > 0 && len(balancer.Announced) > 0:
 		// Services that share an address have the same policy.
@@ -285,13 +286,11 @@ func (r *reconciliation) makePlan(ctx context.Context) error {
 	var classes berthv1.LoadBalancerClassList
 	var services corev1.ServiceList
 	// A LoadBalancer is created after its owner. Listing the LoadBalancers first ensures that none is seen without its owner.
-	err := errors.Join(
-		r.api.List(ctx, &balancers),
-		r.api.List(ctx, &claims),
-		r.api.List(ctx, &classes),
-		r.api.List(ctx, &services, client.MatchingFields{"spec.type": string(corev1.ServiceTypeLoadBalancer)}),
-	)
-	if err != nil {
+	balancersErr := r.api.List(ctx, &balancers)
+	claimsErr := r.api.List(ctx, &claims)
+	classesErr := r.api.List(ctx, &classes)
+	servicesErr := r.api.List(ctx, &services, client.MatchingFields{"spec.type": string(corev1.ServiceTypeLoadBalancer)})
+	if err := errors.Join(balancersErr, claimsErr, classesErr, servicesErr); err != nil {
 		return fmt.Errorf("list LoadBalancers and their owners to confirm a deletion: %w", err)
 	}
 	input.LoadBalancers = pointersTo(balancers.Items)

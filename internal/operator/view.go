@@ -28,7 +28,7 @@ type view struct {
 	// endpointSliceIPs has the IPs that the EndpointSlices of Berth's namespace list for each pod, by the pod's name.
 	endpointSliceIPs map[string][]string
 	// digests has the hash of each published route table, by its topic on the feed (see proxyTopic). A proxy that
-	// reports this hash is up to date. Operator.publish fills the map, so it is nil in the result of build.
+	// reports this hash is up to date. publishTables fills the map, so it is nil in the result of build.
 	digests map[string]string
 }
 

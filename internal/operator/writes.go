@@ -144,16 +144,26 @@ func (w *writer) delete(ctx context.Context, object client.Object) error {
 	return nil
 }
 
-// setFinalizer adds or removes Berth's finalizer. The API server's response overwrites object, so pass a copy and not the cache's object.
-func (w *writer) setFinalizer(ctx context.Context, object client.Object, present bool) error {
+// addFinalizer adds Berth's finalizer. The API server's response overwrites object, so pass a copy and not the cache's object.
+func (w *writer) addFinalizer(ctx context.Context, object client.Object) error {
 	finalizers := object.GetFinalizers()
-	if slices.Contains(finalizers, berthv1.Finalizer) == present {
+	if slices.Contains(finalizers, berthv1.Finalizer) {
 		return nil
 	}
-	finalizers = slices.DeleteFunc(slices.Clone(finalizers), func(name string) bool { return name == berthv1.Finalizer })
-	if present {
-		finalizers = append(finalizers, berthv1.Finalizer)
+	return w.setFinalizers(ctx, object, append(slices.Clone(finalizers), berthv1.Finalizer))
+}
+
+// removeFinalizer removes Berth's finalizer. Like addFinalizer, it overwrites object.
+func (w *writer) removeFinalizer(ctx context.Context, object client.Object) error {
+	finalizers := object.GetFinalizers()
+	if !slices.Contains(finalizers, berthv1.Finalizer) {
+		return nil
 	}
+	others := slices.DeleteFunc(slices.Clone(finalizers), func(name string) bool { return name == berthv1.Finalizer })
+	return w.setFinalizers(ctx, object, others)
+}
+
+func (w *writer) setFinalizers(ctx context.Context, object client.Object, finalizers []string) error {
 	patch, err := newFieldPatch(object, "/metadata/finalizers", finalizers)
 	if err != nil {
 		return err

@@ -7,8 +7,6 @@
 //   - A live object is the one that is stored in the cluster now, and a desired object is the one to store.
 //   - A candidate is a node that a load balancer selects for its proxies. An obstacle is why a candidate cannot serve.
 //   - A node is off the network if it is not connected to the load balancer's network.
-//   - A Host is a node of a load balancer with exposure HostNetwork. It is not the glossary's host, which is a DNS
-//     name.
 //   - A proxy is active if it takes requests and has not been told to stop.
 //   - A revision is one version of a Deployment's pod template.
 //   - An alias is a Service in a Gateway's namespace that points to the proxies.

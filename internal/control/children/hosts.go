@@ -23,8 +23,8 @@ import (
 // proxy is replaced until this node serves again. So settings that cannot run take down only one node.
 const annotationReplacing = berthv1.AnnotationPrefix + "replacing"
 
-// Host is the plan for one node of a load balancer with exposure HostNetwork.
-type Host struct {
+// NodePlan is the plan for one node of a load balancer with exposure HostNetwork.
+type NodePlan struct {
 	Candidate
 	// Live is the node's current Deployment, or nil.
 	Live *appsv1.Deployment
@@ -40,11 +40,11 @@ type Host struct {
 }
 
 // Serves reports whether a proxy takes requests on at least one of the node's addresses, and is not about to stop.
-func (h Host) Serves() bool { return len(h.ServedAddresses()) > 0 }
+func (h NodePlan) Serves() bool { return len(h.ServedAddresses()) > 0 }
 
 // ServedAddresses returns the node's addresses on which a proxy takes requests.
 // If one of the node's addresses has changed, the new address is missing until the proxy is replaced.
-func (h Host) ServedAddresses() []string {
+func (h NodePlan) ServedAddresses() []string {
 	if h.Remove || h.isLinkDown() {
 		return nil
 	}
@@ -55,18 +55,18 @@ func (h Host) ServedAddresses() []string {
 
 // DelaysRollout reports whether the rollout is waiting for this node's new proxy to serve.
 // A rollout does not wait for an unreachable node.
-func (h Host) DelaysRollout() bool {
+func (h NodePlan) DelaysRollout() bool {
 	return h.Live != nil && !h.Remove && h.isBeingReplaced() && !plan.IsNodeUnreachable(h.Node)
 }
 
 // isBeingReplaced reports whether a rollout has changed the node's Deployment, and the new proxy does not serve yet.
 // Live must not be nil.
-func (h Host) isBeingReplaced() bool {
+func (h NodePlan) isBeingReplaced() bool {
 	return h.Live.Annotations[annotationReplacing] != "" && !h.runsRevisionOf(h.Live)
 }
 
 // runsRevisionOf reports whether the node has an active proxy that was made from the Deployment's pod template.
-func (h Host) runsRevisionOf(deployment *appsv1.Deployment) bool {
+func (h NodePlan) runsRevisionOf(deployment *appsv1.Deployment) bool {
 	return slices.ContainsFunc(h.Proxies, func(proxy Proxy) bool {
 		return proxy.isActive() && proxy.Annotations[annotationRevision] == revisionOf(deployment)
 	})
@@ -80,12 +80,12 @@ func revisionOf(deployment *appsv1.Deployment) string {
 // The map existing has the host Deployments of all load balancers, by node.
 func PlanHosts(
 	options Options, balancer *plan.Balancer, candidates []Candidate, proxies []Proxy, existing map[string][]*appsv1.Deployment,
-) []Host {
+) []NodePlan {
 	serving := balancer.Serving
 	meta := childMeta(options, balancer)
-	hosts := make([]Host, len(candidates))
+	hosts := make([]NodePlan, len(candidates))
 	for i, candidate := range candidates {
-		host := Host{Candidate: candidate, Desired: hostDeployment(options, meta, serving, candidate)}
+		host := NodePlan{Candidate: candidate, Desired: hostDeployment(options, meta, serving, candidate)}
 		onNode := existing[candidate.Name]
 		if at := slices.IndexFunc(onNode, func(live *appsv1.Deployment) bool { return live.Name == host.Desired.Name }); at >= 0 {
 			host.Live = onNode[at]
@@ -105,7 +105,7 @@ func PlanHosts(
 
 // checkNode checks that the node can run the desired proxy. If not, it clears Desired and makes sure that Obstacle tells why.
 // It also sets Outdated and LacksPorts. The list onNode has the node's host Deployments of all load balancers.
-func (h *Host) checkNode(serving *plan.Serving, onNode []*appsv1.Deployment) {
+func (h *NodePlan) checkNode(serving *plan.Serving, onNode []*appsv1.Deployment) {
 	runsProxy := slices.ContainsFunc(h.Proxies, func(proxy Proxy) bool { return proxy.Spec.NodeName != "" && proxy.DeletionTimestamp == nil })
 	taint := firstUntoleratedTaint(serving.Settings.Tolerations, h.Node)
 	if taint != nil && !runsProxy {
@@ -152,7 +152,7 @@ func (h *Host) checkNode(serving *plan.Serving, onNode []*appsv1.Deployment) {
 // winsPortsFrom reports whether the node's live Deployment already conflicts with another Deployment, and is the older of
 // the two, so that it keeps the ports.
 // A Deployment with no creation time is not stored yet, so it counts as the newer.
-func (h *Host) winsPortsFrom(other *appsv1.Deployment) bool {
+func (h *NodePlan) winsPortsFrom(other *appsv1.Deployment) bool {
 	if h.Live == nil {
 		return false
 	}
@@ -163,11 +163,11 @@ func (h *Host) winsPortsFrom(other *appsv1.Deployment) bool {
 // limitHosts removes the proxies beyond a limit on the number of nodes. A limit of 0 means no limit.
 // It keeps the nodes that serve first, then those whose proxy is starting, and then those that have no Deployment yet.
 // An unschedulable proxy does not count towards the limit, unless it is about to be replaced or a rollout waits for it.
-func limitHosts(hosts []Host, limit int) {
+func limitHosts(hosts []NodePlan, limit int) {
 	if limit == 0 {
 		return
 	}
-	var serving, starting, wanted []*Host
+	var serving, starting, wanted []*NodePlan
 	for i := range hosts {
 		host := &hosts[i]
 		switch {
@@ -192,8 +192,8 @@ func limitHosts(hosts []Host, limit int) {
 
 // limitRollout lets only one serving proxy be replaced at a time. It clears Desired on the nodes that must wait.
 // A proxy that does not serve is replaced at once, because replacing it interrupts no traffic.
-func limitRollout(hosts []Host) {
-	wait := slices.ContainsFunc(hosts, Host.DelaysRollout)
+func limitRollout(hosts []NodePlan) {
+	wait := slices.ContainsFunc(hosts, NodePlan.DelaysRollout)
 	for i := range hosts {
 		host := &hosts[i]
 		if host.Desired == nil || host.Live == nil {

@@ -36,7 +36,7 @@ func newFakeCluster(name string, stored map[string][]*appsv1.Deployment, nodes .
 }
 
 // reconcile runs PlanHosts and stores its Deployments. It returns the plan, and the joined names of the nodes whose pod changed.
-func (f *fakeCluster) reconcile() (hosts []Host, changed string) {
+func (f *fakeCluster) reconcile() (hosts []NodePlan, changed string) {
 	var proxies []Proxy
 	for _, proxy := range f.running {
 		proxies = append(proxies, proxy)
@@ -67,7 +67,7 @@ func (f *fakeCluster) start(serving bool, nodes ...string) {
 }
 
 // expect reconciles once, and checks which nodes' pods changed.
-func (f *fakeCluster) expect(t *testing.T, when, want string) []Host {
+func (f *fakeCluster) expect(t *testing.T, when, want string) []NodePlan {
 	t.Helper()
 	hosts, changed := f.reconcile()
 	if changed != want {

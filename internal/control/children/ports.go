@@ -12,7 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 )
 
-// This file finds port conflicts for exposure HostNetwork, and explains why one node cannot run its proxy. A Host is
+// This file finds port conflicts for exposure HostNetwork, and explains why one node cannot run its proxy. A NodePlan is
 // the plan for that node.
 
 // hostPorts returns the ports that a pod takes on its node, as the scheduler counts them.
@@ -75,7 +75,7 @@ func listensOn(spec corev1.PodSpec, address string) bool {
 }
 
 // UnschedulablePod returns the node's proxy pod if the scheduler has refused it, and otherwise nil.
-func (h Host) UnschedulablePod() *corev1.Pod {
+func (h NodePlan) UnschedulablePod() *corev1.Pod {
 	for _, proxy := range h.Proxies {
 		if _, unschedulable := schedulerMessage(proxy.Pod); unschedulable && proxy.DeletionTimestamp == nil {
 			return proxy.Pod
@@ -87,7 +87,7 @@ func (h Host) UnschedulablePod() *corev1.Pod {
 // Diagnose returns why the node cannot run the desired proxy, or nil if no cause is known.
 // The list podsOnNode is needed only if UnschedulablePod is not nil.
 // The map unopenedPorts has the ports that each proxy could not open, by pod name.
-func (h Host) Diagnose(podsOnNode []corev1.Pod, unopenedPorts map[string][]string) *fault.Fault {
+func (h NodePlan) Diagnose(podsOnNode []corev1.Pod, unopenedPorts map[string][]string) *fault.Fault {
 	if h.Obstacle != nil || h.Serves() {
 		return h.Obstacle
 	}

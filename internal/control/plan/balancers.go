@@ -94,7 +94,7 @@ func (b *builder) assignStoredAddresses(balancer *Balancer) {
 		}
 	}
 	// Berth undoes a bad edit of a LoadBalancer that Berth created. If an admin created it, Berth only reports the fault.
-	if balancer.IsProvisioned() && len(balancer.storedAddresses) > 0 {
+	if balancer.IsCreatedByBerth() && len(balancer.storedAddresses) > 0 {
 		spec.Addresses = FormatAddresses(balancer.storedAddresses)
 		return
 	}
@@ -204,9 +204,8 @@ func (b *Balancer) specLists(address netip.Addr) bool {
 	return slices.Contains(b.Object.Spec.Addresses, address.String())
 }
 
-// IsProvisioned reports whether Berth created the LoadBalancer. If not, an admin did, and Berth must not edit its spec.
-// The result says nothing about whether the load balancer is ready.
-func (b *Balancer) IsProvisioned() bool {
+// IsCreatedByBerth reports whether Berth created the LoadBalancer. If not, an admin did, and Berth must not edit its spec.
+func (b *Balancer) IsCreatedByBerth() bool {
 	ref := b.Object.Spec.ClaimRef
 	hasBerthLabel := b.Object.Labels[berthv1.LabelManagedBy] == berthv1.ManagedByBerth
 	return hasBerthLabel && ref != nil && b.Object.Name == BalancerName(*ref)
@@ -215,7 +214,7 @@ func (b *Balancer) IsProvisioned() bool {
 // HasNamedAddresses reports whether a person chose the addresses, rather than Berth picking them from a pool.
 // The load balancer must be bound to a claim.
 func (b *Balancer) HasNamedAddresses() bool {
-	return !b.IsProvisioned() || b.Claim.namesAddressOrBalancer()
+	return !b.IsCreatedByBerth() || b.Claim.namesAddressOrBalancer()
 }
 
 // Addresses returns the load balancer's stored addresses, sorted. It leaves out any that this plan has only just chosen.
@@ -225,7 +224,7 @@ func (b *Balancer) Addresses() []netip.Addr {
 
 // IsRenumbering reports whether this plan gives the load balancer other addresses than it serves now.
 func (b *Balancer) IsRenumbering() bool {
-	if !b.IsProvisioned() || !b.HasVirtualIP() || b.Problem != nil {
+	if !b.IsCreatedByBerth() || !b.HasVirtualIP() || b.Problem != nil {
 		return false
 	}
 	return !slices.Equal(FormatAddresses(b.storedAddresses), b.Object.Spec.Addresses)

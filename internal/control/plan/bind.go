@@ -62,7 +62,7 @@ func (b *builder) checkBindable(balancer *Balancer, claim *Claim, request claimR
 			return problem
 		}
 	}
-	if balancer.IsProvisioned() {
+	if balancer.IsCreatedByBerth() {
 		return nil
 	}
 	// Berth does not edit a LoadBalancer that an admin created, so the claim must agree with its spec.

@@ -120,7 +120,7 @@ func (b *builder) admitClaim(claim *Claim, defaultClass string, accepted accepte
 
 	// Give the claim its addresses. A LoadBalancer that an admin created has them already.
 	switch {
-	case chosen.IsProvisioned():
+	case chosen.IsCreatedByBerth():
 		problem = b.provision(chosen, request, settings, class)
 	case settings.Exposure != berthv1.ExposureVirtualIP:
 		problem = fault.New(ReasonBalancerMismatch, "LoadBalancer %s has exposure VirtualIP, but the claim asks for exposure %s",

@@ -38,7 +38,7 @@ type Direct struct {
 // HasVirtualIP reports whether the load balancer has exposure VirtualIP, and so has its addresses in its spec.
 // A LoadBalancer that an admin created always does.
 func (b *Balancer) HasVirtualIP() bool {
-	return !b.IsProvisioned() || exposureOf(b.Object.Spec) == berthv1.ExposureVirtualIP
+	return !b.IsCreatedByBerth() || exposureOf(b.Object.Spec) == berthv1.ExposureVirtualIP
 }
 
 func exposureOf(spec berthv1.LoadBalancerSpec) berthv1.Exposure {
@@ -49,7 +49,7 @@ func exposureOf(spec berthv1.LoadBalancerSpec) berthv1.Exposure {
 // a new default in the class must not take the claim's address away. It returns "" if the class's default applies: the
 // claim is new, has changed class, or has a provider that does not support the current exposure.
 func exposureToKeep(balancer *Balancer, class *berthv1.LoadBalancerClass) berthv1.Exposure {
-	if !balancer.IsProvisioned() {
+	if !balancer.IsCreatedByBerth() {
 		return berthv1.ExposureVirtualIP
 	}
 	current := exposureOf(balancer.Object.Spec)

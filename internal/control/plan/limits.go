@@ -87,7 +87,7 @@ func (a Allowance) maxBalancers() int64 {
 
 // countProvisioned counts the load balancers that Berth has created for a namespace, including retained ones.
 func (b *builder) countProvisioned(namespace string) int64 {
-	return countIf(b.balancerNamesByNamespace[namespace], func(name string) bool { return b.balancers[name].IsProvisioned() })
+	return countIf(b.balancerNamesByNamespace[namespace], func(name string) bool { return b.balancers[name].IsCreatedByBerth() })
 }
 
 // checkMayTakeNewAddress checks that the namespace may take one more address from a pool.
@@ -224,7 +224,7 @@ func FindSurpluses(in Input, planned Plan) []Surplus {
 	provisioned := map[string]int64{}
 	addresses := map[string][]netip.Addr{}
 	for _, balancer := range planned.Balancers {
-		if balancer.IsProvisioned() && !balancer.Recycle {
+		if balancer.IsCreatedByBerth() && !balancer.Recycle {
 			namespace := balancer.Object.Spec.ClaimRef.Namespace
 			provisioned[namespace]++
 			addresses[namespace] = append(addresses[namespace], balancer.storedAddresses...)

@@ -195,7 +195,7 @@ func (b *builder) findOutsidePools() {
 		status := &balancer.Object.Status
 		lastPools := status.Pools
 		status.Pools = nil
-		if !balancer.IsProvisioned() || !balancer.HasVirtualIP() {
+		if !balancer.IsCreatedByBerth() || !balancer.HasVirtualIP() {
 			continue
 		}
 		pools := map[string]string{}

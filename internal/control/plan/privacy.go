@@ -46,7 +46,7 @@ func (b *builder) describeOwner(balancerName, readerNamespace string) objectDesc
 		ref = balancer.Object.Spec.ClaimRef
 	}
 	name := "LoadBalancer " + balancerName
-	if balancer != nil && balancer.IsProvisioned() {
+	if balancer != nil && balancer.IsCreatedByBerth() {
 		if balancer.Object.Status.Phase == berthv1.PhaseReserved {
 			name += ", which is reserved for " + ref.Namespace + "/" + ref.Name
 		} else {

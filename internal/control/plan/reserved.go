@@ -60,7 +60,7 @@ func (b *builder) findReservedInUse() {
 			problem := fault.New(ReasonAddressReserved, "address %s is %s, so clients cannot rely on it", address, role)
 			// The owner can change the address of a LoadBalancer that Berth created. Only an admin can change any
 			// other.
-			if balancer.IsProvisioned() {
+			if balancer.IsCreatedByBerth() {
 				balancer.ReservedAddressFault = problem.WithRemedy("name another address in %s", addressField(balancer))
 			} else {
 				balancer.ReservedAddressFault = problem.WithRemedy("ask an admin to give LoadBalancer %s another address", balancer.Object.Name)

@@ -111,7 +111,7 @@ func (b *builder) shouldServe(service *corev1.Service, inStatus []netip.Addr) bo
 	if own := b.ownBalancer(service); own != nil {
 		// The Service is Berth's if an admin created the LoadBalancer for it, or if the LoadBalancer has no usable
 		// address and so no pool to ask. Otherwise one of the LoadBalancer's addresses must suit a classless Service.
-		return !own.IsProvisioned() || len(own.storedAddresses) == 0 || slices.ContainsFunc(own.storedAddresses, suitsClasslessService)
+		return !own.IsCreatedByBerth() || len(own.storedAddresses) == 0 || slices.ContainsFunc(own.storedAddresses, suitsClasslessService)
 	}
 	if len(service.Status.LoadBalancer.Ingress) > 0 {
 		return slices.ContainsFunc(inStatus, suitsClasslessService)
@@ -162,7 +162,7 @@ func (b *builder) planServices(services ...[]*Service) {
 // The argument own is the result of ownBalancer. If there is a fault, the caller must not use the load balancer.
 func (b *builder) admitService(service *Service, own *Balancer) (*Balancer, *fault.Fault) {
 	stored, request := service.Stored, service.request
-	if own != nil && !own.IsProvisioned() {
+	if own != nil && !own.IsCreatedByBerth() {
 		return own, cmp.Or(checkBalancerValid(own), checkHasAddresses(own, request.addresses, request.addressSource))
 	}
 	wanted, addressSource := request.addresses, request.addressSource

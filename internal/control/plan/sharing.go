@@ -213,7 +213,7 @@ func (b *builder) takeOverSharedAddresses(service *Service, successor *Balancer,
 // isGivingUp reports whether a load balancer that Berth created for a Service is about to release an address.
 // Either the Service has moved to another address, or the Service has left and the LoadBalancer will be deleted.
 func (b *Balancer) isGivingUp(address netip.Addr) bool {
-	if !b.IsForServices() || !b.IsProvisioned() {
+	if !b.IsForServices() || !b.IsCreatedByBerth() {
 		return false
 	}
 	if len(b.Services) > 0 {

@@ -9,8 +9,6 @@
 //   - An obstacle is why a node cannot run a proxy or serve an address.
 //   - A node is silent to a speaker that misses the node's heartbeats.
 //   - The placement is the part of a status that says where a load balancer runs: its holders, proxies and nodes.
-//   - A Host is a node of a load balancer with exposure HostNetwork. It is not the glossary's host, which is a DNS
-//     name.
 //   - A fault with Waiting set should clear by itself. Any other fault makes its object stalled.
 //
 // Start with Evaluate in health.go, which turns an Observation into a Health. Then read OfClaim in objects.go,

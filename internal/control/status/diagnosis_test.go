@@ -107,7 +107,7 @@ func TestAnUnschedulableProxyNamesItsCauseAndTaints(t *testing.T) {
 func TestAnotherProgramsMessageIsShownAsTheCause(t *testing.T) {
 	t.Run("the scheduler's, on the host network", func(t *testing.T) {
 		const scheduler = "0/2 nodes are available: 1 Insufficient cpu"
-		host := children.Host{
+		host := children.NodePlan{
 			Candidate: nodeWithTaints("a"),
 			Proxies:   []children.Proxy{pendingProxy(scheduler + ". no new claims to deallocate, preemption: none")},
 		}

@@ -18,10 +18,10 @@ import (
 // Evaluate calls it through findAddresses. A candidate is a node that the load balancer selects, and an idle node is a
 // candidate that does not serve. The placement is the part of the status that lists the nodes.
 
-// Host is one node of a load balancer with exposure HostNetwork.
-type Host struct {
-	children.Host
-	// Problem is the result of children.Host.Diagnose.
+// HostNetworkNode is one node of a load balancer with exposure HostNetwork.
+type HostNetworkNode struct {
+	children.NodePlan
+	// Problem is the result of children.NodePlan.Diagnose.
 	Problem *fault.Fault
 }
 

@@ -45,7 +45,7 @@ type Observation struct {
 	Proxies    []children.Proxy
 	Candidates []children.Candidate
 	// Hosts replaces Deployment and Service for exposure HostNetwork.
-	Hosts []Host
+	Hosts []HostNetworkNode
 	// NotReporting has the nodes from which neither a proxy nor a speaker reports to the operator.
 	// It is empty for a virtual IP, because the speakers' heartbeats are better evidence there.
 	NotReporting map[string]bool

@@ -139,7 +139,7 @@ func (r *renderer) addFrontend(protocol routing.Protocol, group portGroup) {
 	var target string
 	if protocol == routing.HTTP {
 		at := r.globalRef(httpProxies, group.role)
-		target = r.add(at, &compute.TargetHttpProxy{Name: at.name(), Description: r.mark, UrlMap: r.addURLMap(group, true)})
+		target = r.add(at, &compute.TargetHttpProxy{Name: at.name(), Description: r.mark, UrlMap: r.addURLMap(group, protocol)})
 	} else {
 		if r.certificateLinks == nil {
 			r.certificateLinks = r.addCertificates()
@@ -154,7 +154,7 @@ func (r *renderer) addFrontend(protocol routing.Protocol, group portGroup) {
 		target = r.add(at, &compute.TargetHttpsProxy{
 			Name:            at.name(),
 			Description:     r.mark,
-			UrlMap:          r.addURLMap(group, false),
+			UrlMap:          r.addURLMap(group, protocol),
 			SslCertificates: r.certificateLinks,
 			SslPolicy: r.add(policy, &compute.SslPolicy{
 				Name:            policy.name(),

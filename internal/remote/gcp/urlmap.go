@@ -38,7 +38,8 @@ type renderedHost struct {
 
 // addURLMap adds a port group's URL map and the backend services that it uses, and returns the map's URL. Hosts that
 // do not fit in Google's limits are left out, with a fault on their routes.
-func (r *renderer) addURLMap(group portGroup, plainHTTP bool) string {
+func (r *renderer) addURLMap(group portGroup, protocol routing.Protocol) string {
+	plainHTTP := protocol == routing.HTTP
 	at := r.globalRef(urlMaps, group.role)
 	m := &compute.UrlMap{
 		Name:               at.name(),

@@ -56,8 +56,8 @@ type HostDemand struct {
 	Paths int64
 	// Bytes is the memory for those paths as they are written.
 	Bytes int64
-	// AsExpressions is the extra memory that the paths need if they become regular expressions.
-	AsExpressions int64
+	// ExtraRegexBytes is the extra memory that the paths need if they become regular expressions.
+	ExtraRegexBytes int64
 	// MakesExpressions is true if the Ingress turns every path of the host into a regular expression.
 	MakesExpressions bool
 	// PerPath is the memory for the filters that the Ingress adds to every path of the host.

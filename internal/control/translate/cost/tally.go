@@ -29,9 +29,9 @@ type aliasList struct{ host, aliases string }
 
 // hostTotal combines the HostDemands for one host.
 type hostTotal struct {
-	// Each number is the sum over the demands, except that perPath is the largest. bytesAsExpressions is the extra memory
+	// Each number is the sum over the demands, except that perPath is the largest. extraRegexBytes is the extra memory
 	// that the paths need as regular expressions.
-	paths, bytes, bytesAsExpressions, perPath, aliases int64
+	paths, bytes, extraRegexBytes, perPath, aliases int64
 	// makesExpressions is true if any demand turns every path of the host into a regular expression.
 	makesExpressions bool
 }
@@ -43,7 +43,7 @@ func (h hostTotal) routes() int64 { return h.paths * (1 + h.aliases) }
 func (h hostTotal) proxyBytes() int64 {
 	bytes := h.bytes + h.paths*h.perPath
 	if h.makesExpressions {
-		bytes += h.bytesAsExpressions
+		bytes += h.extraRegexBytes
 	}
 	return bytes * (1 + h.aliases)
 }
@@ -62,12 +62,12 @@ func newTally(size Sizer) *tally {
 func (t *tally) hostTotals(claim types.NamespacedName, demand HostDemand) (before, after hostTotal) {
 	before = t.hosts[onClaim[string]{claim, demand.Host}]
 	after = hostTotal{
-		paths:              before.paths + demand.Paths,
-		bytes:              before.bytes + demand.Bytes,
-		bytesAsExpressions: before.bytesAsExpressions + demand.AsExpressions,
-		perPath:            max(before.perPath, demand.PerPath),
-		aliases:            before.aliases,
-		makesExpressions:   before.makesExpressions || demand.MakesExpressions,
+		paths:            before.paths + demand.Paths,
+		bytes:            before.bytes + demand.Bytes,
+		extraRegexBytes:  before.extraRegexBytes + demand.ExtraRegexBytes,
+		perPath:          max(before.perPath, demand.PerPath),
+		aliases:          before.aliases,
+		makesExpressions: before.makesExpressions || demand.MakesExpressions,
 	}
 	if !t.countedAliases[onClaim[aliasList]{claim, aliasList{demand.Host, demand.Aliases}}] {
 		after.aliases += demand.AliasCount

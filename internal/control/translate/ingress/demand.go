@@ -241,7 +241,7 @@ func (e *estimator) countPath(onHost *cost.HostDemand, path networkingv1.HTTPIng
 		onHost.Bytes += regexBytes
 	default:
 		// The path is literal, unless an annotation makes regular expressions of all paths on the host.
-		onHost.AsExpressions += regexBytes
+		onHost.ExtraRegexBytes += regexBytes
 	}
 }
 
