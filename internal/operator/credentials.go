@@ -5,6 +5,7 @@ import (
 	"crypto/subtle"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -34,6 +35,9 @@ const (
 	maxAPIOutage = 10 * time.Second
 )
 
+// errDamagedSecret means that the API server returned the Secret berth-feed, but its content cannot be parsed.
+var errDamagedSecret = errors.New("is damaged")
+
 // credentials is the parsed content of the Secret berth-feed, which all replicas share.
 type credentials struct {
 	// data is the Secret's data, from which the other fields are derived.
@@ -52,6 +56,7 @@ type credentials struct {
 // These reads also serve as the check that the API server is reachable, so pollCredentials sets apiReachable.
 func (o *Operator) pollCredentials(ctx context.Context) {
 	lastContact := time.Now()
+	var damageLoggedAt time.Time
 	for {
 		err := o.loadCredentials(ctx)
 		switch {
@@ -60,8 +65,17 @@ func (o *Operator) pollCredentials(ctx context.Context) {
 		case err == nil:
 			lastContact = time.Now()
 			o.apiReachable.Store(true)
+		case errors.Is(err, errDamagedSecret):
+			// The API server has answered. A replica that loaded the keys earlier goes on serving with them.
+			lastContact = time.Now()
+			hasKeys := o.credentials.Load() != nil
+			o.apiReachable.Store(hasKeys)
+			if time.Since(damageLoggedAt) > time.Minute {
+				damageLoggedAt = time.Now()
+				o.Logger.Error("cannot load the feed's keys", "usingEarlierKeys", hasKeys, "error", err)
+			}
 		default:
-			o.Logger.Warn("cannot read the feed's credentials; trying again", "error", err)
+			o.Logger.Warn("cannot read or create the Secret berth-feed through the API server; trying again", "error", err)
 			if time.Since(lastContact) > maxAPIOutage {
 				o.apiReachable.Store(false)
 			}
@@ -103,8 +117,8 @@ func (o *Operator) loadCredentials(ctx context.Context) error {
 	}
 	parsed, err := parseCredentials(stored.Data)
 	if err != nil {
-		return fmt.Errorf("the Secret %s/%s is damaged: %w; delete it, and the operator creates it again",
-			stored.Namespace, stored.Name, err)
+		return fmt.Errorf("the Secret %s/%s %w: %w; delete it, and the operator creates it again",
+			stored.Namespace, stored.Name, errDamagedSecret, err)
 	}
 	// A token is checked only when a session starts. Sessions are ended before the keys change, so that a deleted pod is never sent
 	// the new keys. They are ended again afterwards, so that no session outlives the certificate or the token that it began with.

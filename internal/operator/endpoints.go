@@ -20,6 +20,7 @@ import (
 type publication struct {
 	*view
 	// editions has the encoded route tables, by their topic on the feed (see proxyTopic).
+	// A nil edition means that the table could not be encoded, and that the topic keeps the table that it has.
 	editions map[string]*feed.Edition
 	// endpointsFrom is the snapshot that the endpoints in editions come from. It may be newer than the view.
 	endpointsFrom *snapshot.Snapshot

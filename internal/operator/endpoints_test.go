@@ -74,7 +74,7 @@ func TestEndpointsArePublishedWhileATranslationRuns(t *testing.T) {
 		defer running.Wait()
 		defer close(finish)
 		defer stop()
-		builder, encoders := newViewBuilder("berth-system"), map[string]*feed.TableEncoder{}
+		builder, encoders := newViewBuilder("berth-system"), map[string]tableEncoder{}
 		translate := func(snap *snapshot.Snapshot, now time.Time) *publication {
 			<-finish
 			return o.encode(builder.build(snap, now), encoders)

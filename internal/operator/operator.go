@@ -61,7 +61,7 @@ type Operator struct {
 	view atomic.Pointer[view]
 	// lastPolicy is the last result of adminPolicy.
 	lastPolicy atomic.Pointer[cachedPolicy]
-	// apiReachable is true while pollCredentials has recently been able to load the Secret berth-feed.
+	// apiReachable is true while this replica has keys, and the API server has recently answered pollCredentials.
 	apiReachable atomic.Bool
 	leading      atomic.Bool
 	// syncedCache is the cache that the view comes from. It is nil while the view may be stale.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 // This file sends configuration to the speakers and proxies. Every replica does so, whether or not it is the leader.
@@ -64,7 +66,7 @@ func (o *Operator) runCaches(ctx context.Context) {
 // It runs on every replica, so changed endpoints still reach the proxies while there is no leader.
 func (o *Operator) runPublisher(ctx context.Context, source *cache.Cache) {
 	builder := newViewBuilder(o.namespace())
-	encoders := map[string]*feed.TableEncoder{}
+	encoders := map[string]tableEncoder{}
 	// This function is steps 1 to 3. translateAndPublish passes its result to publishTables.
 	buildAndSendToSpeakers := func(snap *snapshot.Snapshot, now time.Time) *publication {
 		v := builder.build(snap, now)
@@ -80,11 +82,16 @@ func (o *Operator) runPublisher(ctx context.Context, source *cache.Cache) {
 	o.translateAndPublish(ctx, source.Snapshot, buildAndSendToSpeakers, onPublished)
 }
 
+// tableEncoder encodes the successive route tables of one load balancer. It is a [feed.TableEncoder], except in tests.
+type tableEncoder interface {
+	Encode(*routing.Table, routing.Edits) (*feed.Edition, error)
+}
+
 // encode encodes a view's route tables for the feed, and sends nothing.
 //
 // The map has one encoder for each topic, and encode adds and removes entries as load balancers come and go. The caller
 // passes the same map each time, so that an encoder can reuse the parts of a table that have not changed.
-func (o *Operator) encode(v *view, encoders map[string]*feed.TableEncoder) *publication {
+func (o *Operator) encode(v *view, encoders map[string]tableEncoder) *publication {
 	editions := make(map[string]*feed.Edition, len(encoders))
 	for _, balancer := range v.Plan.Balancers {
 		if balancer.Serving == nil {
@@ -97,16 +104,25 @@ func (o *Operator) encode(v *view, encoders map[string]*feed.TableEncoder) *publ
 		claim := balancer.Claim.Key()
 		edition, err := encoders[topic].Encode(v.Routes.Tables[claim], v.Routes.Edits[claim])
 		if err != nil {
-			// The topic gets no edition, so publishTables withdraws it. Running proxies keep the table that they have. A new
-			// proxy gets no table until a later view encodes.
 			o.Logger.Error("cannot encode a route table, so its proxies keep their old routes", "topic", topic, "error", err)
+			// The last good table stays published for new proxies, unless it has the routes and keys of a former owner.
+			if o.view.Load().servesSameClaim(balancer) {
+				editions[topic] = nil
+			}
 			continue
 		}
 		editions[topic] = edition
 	}
-	maps.DeleteFunc(encoders, func(topic string, _ *feed.TableEncoder) bool { return editions[topic] == nil })
+	maps.DeleteFunc(encoders, func(topic string, _ tableEncoder) bool { return editions[topic] == nil })
 	// For now, the endpoints are those of the view's own snapshot. withEndpoints may later put in a newer snapshot's.
 	return &publication{view: v, editions: editions, endpointsFrom: v.Snapshot}
+}
+
+// servesSameClaim reports whether a load balancer of a newer plan also serves its claim in this view, which may be nil.
+func (v *view) servesSameClaim(newer *plan.Balancer) bool {
+	return v != nil && slices.ContainsFunc(v.Plan.Balancers, func(own *plan.Balancer) bool {
+		return own.Object.Name == newer.Object.Name && own.Serving != nil && own.Claim.Key() == newer.Claim.Key()
+	})
 }
 
 // publishSpeakers sends a view's addresses and nodes to the speakers.
@@ -123,6 +139,10 @@ func (o *Operator) publishTables(next *publication) {
 	v := *next.view
 	v.digests = make(map[string]string, len(next.editions))
 	for topic, edition := range next.editions {
+		if edition == nil {
+			v.digests[topic] = "" // The topic keeps its old table, and no proxy counts as up to date.
+			continue
+		}
 		o.server.Publish(topic, edition, v.Revision)
 		v.digests[topic] = edition.Digest()
 	}

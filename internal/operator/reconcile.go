@@ -253,8 +253,8 @@ func (r *reconciliation) syncBalancer(ctx context.Context, balancer *plan.Balanc
 	}
 	if len(balancer.PendingCleanups) > 0 {
 		health = cmp.Or(health, &status.Health{})
-		// The cleanup's progress replaces any problem that was found above.
-		health.Problem = r.cleanUpOldProvider(balancer)
+		progress := r.cleanUpOldProvider(balancer)
+		health.AddCleanup(progress)
 	}
 	return health
 }

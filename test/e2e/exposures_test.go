@@ -100,7 +100,8 @@ func TestANamedNetworkHoldsTheProxies(t *testing.T) {
 	for _, address := range s.web.Status.Addresses {
 		must(t, s.at(address).servesOn(port))
 	}
-	s.awaitMessage(s.web, berthv1.ConditionReady, "Left out: node node3 has no [IPv4 IPv6] address on network 198.19.0.0/24 or fd19::/64")
+	s.awaitMessage(s.web, berthv1.ConditionReady,
+		"Nodes that do not serve: node node3 has no [IPv4 IPv6] address on network 198.19.0.0/24 or fd19::/64")
 	if s.at("198.18.0.11").servesOn(port) == nil {
 		t.Error("the proxy listens on the first LAN too")
 	}
@@ -139,7 +140,8 @@ func TestANamedNetworkHoldsTheProxies(t *testing.T) {
 	must(t, c.Patch(t.Context(), pool, client.RawPatch("application/merge-patch+json", useEth1)))
 	virtual := c.newTeam("second-vip", "edit").newWebApp(berthv1.Settings{PoolName: pool.Name, Replicas: new(int32(3))})
 	virtual.awaitCondition(virtual.web, berthv1.ConditionHighlyAvailable, metav1.ConditionTrue)
-	virtual.awaitMessage(virtual.web, berthv1.ConditionReady, "serving 198.19.0.100", "Left out: node node3 is not on interface eth1")
+	virtual.awaitMessage(virtual.web, berthv1.ConditionReady, "serving 198.19.0.100",
+		"Nodes that do not serve: node node3 is not on interface eth1")
 	proxies := c.proxies(virtual.web)
 	if len(proxies) != 2 || slices.ContainsFunc(proxies, func(pod corev1.Pod) bool { return pod.Spec.NodeName == "node3" }) {
 		t.Errorf("the proxies are %+v, want one on each of node1 and node2", virtual.web.Status.Proxies)

@@ -51,7 +51,8 @@ func TestHostNetworkBesideAnotherController(t *testing.T) {
 		s.expectForwarded(get(netip.MustParseAddr(address), "http://"+appHost+"/"), "http", "80")
 	}
 	must(t, webApp{team: other}.at("198.18.0.11").serves())
-	s.awaitMessage(s.web, berthv1.ConditionReady, "Left out: on node node1, ports 80/TCP, 443/TCP are taken by a pod of another namespace")
+	s.awaitMessage(s.web, berthv1.ConditionReady,
+		"Nodes that do not serve: on node node1, ports 80/TCP, 443/TCP are taken by a pod of another namespace")
 	s.awaitCondition(s.web, berthv1.ConditionHighlyAvailable, metav1.ConditionTrue)
 	c.expectOnlyBindsPorts(c.podOn("node2", c.proxies(s.web)))
 

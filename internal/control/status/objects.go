@@ -19,7 +19,11 @@ import (
 
 // noteStillServing returns a copy of a problem whose message adds that the earlier settings keep serving.
 func noteStillServing(problem *fault.Fault) *fault.Fault {
-	const note = ". The earlier settings keep serving"
+	return withNote(problem, ". The earlier settings keep serving")
+}
+
+// withNote returns a copy of a problem whose message ends with the note.
+func withNote(problem *fault.Fault, note string) *fault.Fault {
 	noted := *problem
 	if noted.Remedy == "" {
 		noted.Cause += note

@@ -73,6 +73,21 @@ func CleaningUp(balancer string, leftover berthv1.RemoteTarget, err error) *faul
 	return problem
 }
 
+// AddCleanup adds the progress of a pending cleanup to the load balancer's problem. The message describes both.
+// The load balancer's own problem comes first and gives the reason, unless only the cleanup needs a person.
+func (h *Health) AddCleanup(cleanup *fault.Fault) {
+	// A remote provider is not set up until the cleanup has ended, so Provisioning would add nothing.
+	if h.Problem == nil || h.Provider != "" && h.Problem.Reason == ReasonProvisioning {
+		h.Problem = cleanup
+		return
+	}
+	first, second := h.Problem, cleanup
+	if first.Waiting && !second.Waiting {
+		first, second = second, first
+	}
+	h.Problem = withNote(first, ". Also, "+second.Message())
+}
+
 // remoteFault converts a driver's error to a new fault that the caller may modify. Waiting is set if a retry may succeed.
 func remoteFault(err error) *fault.Fault {
 	if failure, known := errors.AsType[*fault.Fault](err); known {

@@ -101,6 +101,9 @@ func (d *Driver) post(ctx context.Context, path string, body []byte) ([]outcome,
 		if err != nil {
 			return nil, err
 		}
+		if len(task.Results) == 0 && task.Code < http.StatusBadRequest {
+			return nil, d.client.busyFault("accepted the change, but its AS3 task reported no result")
+		}
 	}
 	switch {
 	case len(task.Results) > 0 && !task.isRunning():

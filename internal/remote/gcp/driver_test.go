@@ -145,7 +145,7 @@ func TestOthersAreLeftAlone(t *testing.T) {
 	f.sync(desired)
 
 	f.Edit("global/targetHttpProxies/theirs", func(r gce.Resource) { r["urlMap"] = linkTo(blocking) })
-	checkFault(t, f.driver.Remove(t.Context(), owner()), remoteapi.ReasonConflict, "targetHttpProxies/theirs uses it")
+	checkFault(t, f.driver.Remove(t.Context(), owner()), remoteapi.ReasonConflict, "targetHttpProxies/theirs still uses that resource")
 	f.Delete("global/targetHttpProxies/theirs")
 	must(t, f.driver.Remove(t.Context(), owner()))
 	left := f.Resources()

@@ -125,7 +125,7 @@ func expectedFaults() map[gce.Failure][2]string {
 		gce.RateLimited403:   {remoteapi.ReasonBusy, "rate limit"},
 		gce.QuotaExceeded:    {remoteapi.ReasonQuota, "BACKEND_SERVICES"},
 		gce.NotReady:         {remoteapi.ReasonBusy, "under way"},
-		gce.InUse:            {remoteapi.ReasonConflict, "uses it"},
+		gce.InUse:            {remoteapi.ReasonConflict, "still uses that resource"},
 		gce.StaleFingerprint: {remoteapi.ReasonBusy, "changed meanwhile"},
 		gce.PolicyViolated:   {remoteapi.ReasonRefused, "constraints/compute.restrictLoadBalancerCreationForTypes"},
 		gce.TooLarge:         {remoteapi.ReasonRefused, "too large"},
