@@ -107,7 +107,8 @@ func FindCandidates(
 // addresses there, one for each IP family. For a virtual IP it only checks, and returns no addresses.
 func addressesOnNetwork(serving *plan.Serving, node *corev1.Node, interfaces []speakerapi.Interface) ([]string, *fault.Fault) {
 	offNetwork := func(cause string) *fault.Fault {
-		return fault.New(ReasonOffNetwork, "node %s %s", node.Name, cause).WithRemedy("connect the node to that network, or leave the node out with nodeSelector")
+		return fault.New(ReasonOffNetwork, "node %s %s", node.Name, cause).
+			WithRemedy("connect the node to that network, or leave the node out with nodeSelector")
 	}
 	for _, address := range serving.Addresses {
 		if address.Network.CanAnnounce(interfaces, address.IP) {

@@ -94,13 +94,15 @@ func TestATeamCannotReserveMoreThanItsQuota(t *testing.T) {
 	s.setQuota("{hard: {requests.cpu: 100m}}", "{}")
 	for _, class := range []string{"builtin", "nginx", "traefik"} {
 		s.apply("claim shop/web {className: " + class + ", resources: {requests: {cpu: 900m}}}")
-		s.expectInPlan("claim shop/web stalled LimitExceeded: namespace shop would have cpu requests of 1800m, " +
+		s.expectInPlan("claim shop/web stalled LimitExceeded: with this load balancer, " +
+			"namespace shop would have cpu requests of 1800m, " +
 			"which is above the limit of 100m on requests.cpu in ResourceQuota compute; ask for fewer replicas or smaller requests")
 	}
 	s.apply("claim shop/web {}")
 	s.expectAdmitted("shop/web")
 	s.apply("claim shop/more {className: nginx, replicas: 1}")
-	s.expectInPlan("claim shop/more stalled LimitExceeded: namespace shop would have cpu requests of 150m")
+	s.expectInPlan("claim shop/more stalled LimitExceeded: with this load balancer, " +
+		"namespace shop would have cpu requests of 150m")
 	s.setAnnotations("ignore-resource-quota=true")
 	s.expectAdmitted("shop/more")
 }
@@ -219,7 +221,8 @@ func TestTheDefaultTotalsCountEveryClassAndGateways(t *testing.T) {
 	s.expectAdmitted("blog/web")
 	s.expectInPlan("claim shop/gateway.edge stalled LimitExceeded: with this load balancer, namespace shop would have 22 proxies, " +
 		"which is above the namespace's limit of 20")
-	s.expectInPlan("claim blog/more stalled LimitExceeded: namespace blog would have memory requests of 4146Mi, " +
+	s.expectInPlan("claim blog/more stalled LimitExceeded: with this load balancer, " +
+		"namespace blog would have memory requests of 4146Mi, " +
 		"which is above the namespace's limit of 4Gi")
 	s.setAnnotations("max-proxies=many")
 	s.expectInPlan("the namespace's limit of 20")

@@ -192,7 +192,8 @@ func (c *conditions) setHealth(health Health, problem *fault.Fault) {
 		c.set(berthv1.ConditionHighlyAvailable, false, health.SinglePoint.Reason, health.SinglePoint.Message())
 		return
 	}
-	c.set(berthv1.ConditionHighlyAvailable, true, "Redundant", "the load balancer can be served from "+joinFirst(health.servingNodes, maxListed, ", "))
+	c.set(berthv1.ConditionHighlyAvailable, true, "Redundant",
+		"the load balancer can be served from "+joinFirst(health.servingNodes, maxListed, ", "))
 }
 
 // setRoutesAccepted sets the condition RoutesAccepted. Its message repeats the first few of the Ingresses' events, because events expire.

@@ -130,7 +130,7 @@ func testTokens(t *testing.T, r fixture) {
 	for range 99 {
 		must(t, connect(t, r.Device).checkAS3(t.Context()))
 	}
-	checkFault(t, syncTo(t.Context(), connect(t, r.Device), r.desired), remoteapi.ReasonQuota, "100 tokens")
+	checkFault(t, syncTo(t.Context(), connect(t, r.Device), r.desired), remoteapi.ReasonQuota, "100 login tokens")
 }
 
 func testOneWriterAtATime(t *testing.T, r fixture) {

@@ -126,7 +126,7 @@ func expectedFaults() map[gce.Failure][2]string {
 		gce.QuotaExceeded:    {remoteapi.ReasonQuota, "BACKEND_SERVICES"},
 		gce.NotReady:         {remoteapi.ReasonBusy, "under way"},
 		gce.InUse:            {remoteapi.ReasonConflict, "still uses that resource"},
-		gce.StaleFingerprint: {remoteapi.ReasonBusy, "changed meanwhile"},
+		gce.StaleFingerprint: {remoteapi.ReasonBusy, "changed the resource at the same time"},
 		gce.PolicyViolated:   {remoteapi.ReasonRefused, "constraints/compute.restrictLoadBalancerCreationForTypes"},
 		gce.TooLarge:         {remoteapi.ReasonRefused, "too large"},
 		gce.Forbidden:        {remoteapi.ReasonCredentials, "compute.urlMaps.create"},

@@ -82,7 +82,7 @@ func TestCertificatesPastLimits(t *testing.T) {
 	pairs["shop/edwards"] = routing.Certificate{Chain: chain, Key: key}
 	pairs["shop/same"] = pairs["default"]
 	result := f.sync(desired)
-	checkRefused(t, result, "", "shop/n14 is left out: Google Cloud takes 15")
+	checkRefused(t, result, "", "shop/n14 is left out: Google Cloud allows 15")
 	checkRefused(t, result, "", "shop/long is left out: Google Cloud takes a chain")
 	checkRefused(t, result, "", "shop/edwards is left out: Google Cloud takes only RSA-2048")
 	checkEqual(t, "the numbers of refusals and certificates", []int{len(result.Refusals), len(f.all(certificates))}, []int{3, 15})
@@ -119,7 +119,8 @@ func TestRoutesPastLimits(t *testing.T) {
 	}
 	result := f.sync(desired)
 	for host, words := range map[string]string{
-		"reserved": "reserves header", "blank": "blank header", "host": "255 bytes", "query": "no query", "tls": "over TLS",
+		"reserved": "reserves header", "blank": "header to a blank value",
+		"host": "255 bytes", "query": "no query", "tls": "over TLS",
 		"long":    "1,024 bytes",
 		"rewrite": "limits a rewritten path to",
 		"many":    "1,000 paths",

@@ -58,7 +58,7 @@ cleaned loadbalancerclaim.shop.web
 class cloud {provider: builtin}
 = claim shop/web serves [192.0.2.
 class bad {provider: f5, f5: {url: "http://a.test", clusterName: one, credentialsSecretName: login}}
-= class bad stalled InvalidValue: spec.f5.url is "http://a.test", which is not an https URL
+= class bad stalled InvalidValue: spec.f5.url is "http://a.test", but must be an https URL
 class bad {provider: f5, f5: {url: "https://admin:hunter2@a.test", clusterName: one, credentialsSecretName: login}}
 = class bad stalled InvalidValue: spec.f5.url has a user name
 ! hunter2
