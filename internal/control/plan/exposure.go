@@ -38,7 +38,7 @@ type Direct struct {
 // HasVirtualIP reports whether the load balancer has exposure VirtualIP, and so has its addresses in its spec.
 // A LoadBalancer that an admin created always does.
 func (b *Balancer) HasVirtualIP() bool {
-	return !b.IsProvisioned() || exposureOf(b.Object.Spec) == berthv1.ExposureVirtualIP
+	return !b.IsCreatedByBerth() || exposureOf(b.Object.Spec) == berthv1.ExposureVirtualIP
 }
 
 func exposureOf(spec berthv1.LoadBalancerSpec) berthv1.Exposure {
@@ -49,7 +49,7 @@ func exposureOf(spec berthv1.LoadBalancerSpec) berthv1.Exposure {
 // a new default in the class must not take the claim's address away. It returns "" if the class's default applies: the
 // claim is new, has changed class, or has a provider that does not support the current exposure.
 func exposureToKeep(balancer *Balancer, class *berthv1.LoadBalancerClass) berthv1.Exposure {
-	if !balancer.IsProvisioned() {
+	if !balancer.IsCreatedByBerth() {
 		return berthv1.ExposureVirtualIP
 	}
 	current := exposureOf(balancer.Object.Spec)
@@ -66,7 +66,7 @@ func (b *builder) exposeDirectly(
 ) *fault.Fault {
 	if len(request.addresses) > 0 {
 		return fault.New(ReasonInvalidValue, "%s asks for %s, but exposure %s takes no address from a pool",
-			request.addressSource, request.addresses[0], settings.Exposure).WithRemedy("remove it, or use exposure VirtualIP")
+			request.addressSource, request.addresses[0], settings.Exposure).WithRemedy("remove the address, or use exposure VirtualIP")
 	}
 	object := balancer.Object
 	access := &berthv1.Access{Network: class.Spec.Network, AddressTypes: class.Spec.AddressTypes}
@@ -174,10 +174,10 @@ func checkExposedPorts(s berthv1.Settings) *fault.Fault {
 		switch {
 		case listener.NodePort != 0 && s.Exposure != berthv1.ExposureNodePort:
 			return fault.New(ReasonInvalidValue, "listener %s has nodePort %d, but the exposure is %s",
-				listener.Name, listener.NodePort, s.Exposure).WithRemedy("remove it, or use exposure NodePort")
+				listener.Name, listener.NodePort, s.Exposure).WithRemedy("remove nodePort, or use exposure NodePort")
 		case isHeartbeatPort && s.Exposure == berthv1.ExposureHostNetwork:
 			return fault.New(ReasonInvalidValue, "listener %s has UDP port %d, which the speakers use on every node",
-				listener.Name, listener.Port).WithRemedy("choose another")
+				listener.Name, listener.Port).WithRemedy("choose another port")
 		}
 	}
 	return nil

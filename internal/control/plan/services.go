@@ -111,7 +111,7 @@ func (b *builder) shouldServe(service *corev1.Service, inStatus []netip.Addr) bo
 	if own := b.ownBalancer(service); own != nil {
 		// The Service is Berth's if an admin created the LoadBalancer for it, or if the LoadBalancer has no usable
 		// address and so no pool to ask. Otherwise one of the LoadBalancer's addresses must suit a classless Service.
-		return !own.IsProvisioned() || len(own.storedAddresses) == 0 || slices.ContainsFunc(own.storedAddresses, suitsClasslessService)
+		return !own.IsCreatedByBerth() || len(own.storedAddresses) == 0 || slices.ContainsFunc(own.storedAddresses, suitsClasslessService)
 	}
 	if len(service.Status.LoadBalancer.Ingress) > 0 {
 		return slices.ContainsFunc(inStatus, suitsClasslessService)
@@ -162,14 +162,13 @@ func (b *builder) planServices(services ...[]*Service) {
 // The argument own is the result of ownBalancer. If there is a fault, the caller must not use the load balancer.
 func (b *builder) admitService(service *Service, own *Balancer) (*Balancer, *fault.Fault) {
 	stored, request := service.Stored, service.request
-	if own != nil && !own.IsProvisioned() {
+	if own != nil && !own.IsCreatedByBerth() {
 		return own, cmp.Or(checkBalancerValid(own), checkHasAddresses(own, request.addresses, request.addressSource))
 	}
 	wanted, addressSource := request.addresses, request.addressSource
 	if len(wanted) == 0 && own == nil {
 		wanted = b.adoptableAddresses(stored)
-		// Remedies have the form "remove SOURCE or choose another address", so this reads "remove it from the...".
-		addressSource = "it from the Service's status"
+		addressSource = "the address in the Service's status"
 	}
 	shared, problem := b.findSharedBalancer(service, own, wanted)
 	if shared != nil || problem != nil {
@@ -212,7 +211,7 @@ func (b *builder) newServiceBalancer(service *Service, wanted []netip.Addr) (*Ba
 	// The name is taken, usually by an earlier LoadBalancer that is being deleted. The reason Recycling stands for that
 	// wait.
 	if name := balancer.Object.Name; b.balancers[name] != nil {
-		return nil, fault.Waitingf(ReasonRecycling, "LoadBalancer %s exists and is not this Service's", name).
+		return nil, fault.Waitingf(ReasonRecycling, "LoadBalancer %s already exists and does not belong to this Service", name).
 			WithRemedy("if it is not being deleted, ask an admin to delete it")
 	}
 	balancer.Object.Spec.ReclaimPolicy = berthv1.ReclaimDelete

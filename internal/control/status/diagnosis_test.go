@@ -107,7 +107,7 @@ func TestAnUnschedulableProxyNamesItsCauseAndTaints(t *testing.T) {
 func TestAnotherProgramsMessageIsShownAsTheCause(t *testing.T) {
 	t.Run("the scheduler's, on the host network", func(t *testing.T) {
 		const scheduler = "0/2 nodes are available: 1 Insufficient cpu"
-		host := children.Host{
+		host := children.NodePlan{
 			Candidate: nodeWithTaints("a"),
 			Proxies:   []children.Proxy{pendingProxy(scheduler + ". no new claims to deallocate, preemption: none")},
 		}
@@ -138,7 +138,7 @@ func TestAListOfNodesEndsWithACount(t *testing.T) {
 		states[fmt.Sprint("n", i)] = speakerapi.AddressState{}
 	}
 	health := EvaluateService([]plan.Address{{IP: ip}}, policyCluster, reportsOn(ip, states))
-	if !matches(health.Problem, "waits NoHolder~about to take it and 495 more)") {
+	if !matches(health.Problem, "waits NoHolder~about to take the address and 495 more)") {
 		t.Errorf("the problem is %.300s", health.Problem.Message())
 	}
 }

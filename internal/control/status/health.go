@@ -45,7 +45,7 @@ type Observation struct {
 	Proxies    []children.Proxy
 	Candidates []children.Candidate
 	// Hosts replaces Deployment and Service for exposure HostNetwork.
-	Hosts []Host
+	Hosts []HostNetworkNode
 	// NotReporting has the nodes from which neither a proxy nor a speaker reports to the operator.
 	// It is empty for a virtual IP, because the speakers' heartbeats are better evidence there.
 	NotReporting map[string]bool
@@ -247,7 +247,7 @@ func (o Observation) explainNoStandby(health Health, servingNode string) *fault.
 	other := slices.Min(others)
 	if o.isUnreachable(other) {
 		return fault.Waitingf(ReasonSinglePoint, "only node %s serves, since node %s is unreachable", servingNode, other).
-			WithRemedy("check that it is up")
+			WithRemedy("check that node %s is up", other)
 	}
 	return fault.Waitingf(ReasonSinglePoint, "only node %s serves, since the proxy on node %s is not ready", servingNode, other)
 }

@@ -55,7 +55,7 @@ func EvaluateRemote(o RemoteObservation) Health {
 // Paused returns the fault that explains why nothing is sent to a provider during a restore.
 func Paused(provider berthv1.Provider) *fault.Fault {
 	return fault.Waitingf(plan.ReasonPaused, "nothing is sent to provider %s while Berth's namespace has the annotation %s",
-		provider, berthv1.AnnotationPauseAllocation).WithRemedy("remove it once the restore is complete")
+		provider, berthv1.AnnotationPauseAllocation).WithRemedy("remove the annotation once the restore is complete")
 }
 
 // CleaningUp returns the fault of a load balancer whose objects at a remote provider are not removed yet.
@@ -63,13 +63,29 @@ func Paused(provider berthv1.Provider) *fault.Fault {
 // them, and may be nil.
 func CleaningUp(balancer string, leftover berthv1.RemoteTarget, err error) *fault.Fault {
 	if err == nil {
-		return fault.Waitingf(ReasonCleaningUp, "its objects at provider %s are being removed", leftover.Provider)
+		return fault.Waitingf(ReasonCleaningUp, "the load balancer's objects at provider %s are being removed", leftover.Provider)
 	}
 	problem := remoteFault(err)
-	problem.Cause = fmt.Sprintf("its objects at provider %s cannot be removed yet: %.600s", leftover.Provider, problem.Message())
+	problem.Cause = fmt.Sprintf("the load balancer's objects at provider %s cannot be removed yet: %.600s",
+		leftover.Provider, problem.Message())
 	problem.Remedy = fmt.Sprintf("to leave them there, an admin can run: kubectl annotate loadbalancer %s %s=true",
 		balancer, berthv1.AnnotationAbandon)
 	return problem
+}
+
+// AddCleanup adds the progress of a pending cleanup to the load balancer's problem. The message describes both.
+// The load balancer's own problem comes first and gives the reason, unless only the cleanup needs a person.
+func (h *Health) AddCleanup(cleanup *fault.Fault) {
+	// A remote provider is not set up until the cleanup has ended, so Provisioning would add nothing.
+	if h.Problem == nil || h.Provider != "" && h.Problem.Reason == ReasonProvisioning {
+		h.Problem = cleanup
+		return
+	}
+	first, second := h.Problem, cleanup
+	if first.Waiting && !second.Waiting {
+		first, second = second, first
+	}
+	h.Problem = withNote(first, ". Also, "+second.Message())
 }
 
 // remoteFault converts a driver's error to a new fault that the caller may modify. Waiting is set if a retry may succeed.
