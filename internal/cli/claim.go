@@ -95,7 +95,7 @@ With --wait it exits with 1 as soon as the claim is Stalled, and prints the reme
 		case err != nil:
 			// A quota or a terminating namespace also gives Forbidden, so the remedy is conditional.
 			remedy := "if you lack the rights, ask an admin to bind ClusterRole berth-claims-edit to you in namespace "
-			return failure{target.withRemedy(err, remedy+key.Namespace)}
+			return failure{target.explainFailure("create or update claim "+key.String()+" in", err, remedy+key.Namespace)}
 		}
 		if options.wait {
 			claim, err = awaitClaim(command, api, claim, options.timeout)
@@ -249,7 +249,10 @@ func (o claimOptions) print(command *cobra.Command, output format, claim *berthv
 		waitErr = failure{errors.New(printable(result.Problem))}
 	}
 	if output == asJSON {
-		return cmp.Or(printJSON(out, result), waitErr)
+		if err := printJSON(out, result); err != nil {
+			return err
+		}
+		return waitErr
 	}
 	if o.dryRun {
 		action += " (dry run)"

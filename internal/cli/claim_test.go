@@ -60,9 +60,9 @@ func TestClaimAsATenant(t *testing.T) {
 	relay := httputil.NewSingleHostReverseProxy(upstream)
 	relay.Transport, err = rest.TransportFor(tenant)
 	must(t, err)
-	var down atomic.Bool
+	var down, writesFail atomic.Bool
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if down.Load() {
+		if down.Load() || (writesFail.Load() && r.Method != http.MethodGet) {
 			w.WriteHeader(http.StatusServiceUnavailable)
 			return
 		}
@@ -86,6 +86,9 @@ func TestClaimAsATenant(t *testing.T) {
 	expectBerth(t, 0, `created \(dry run\)`, args("--dry-run")...)
 	expectBerth(t, 1, "Unsupported value.*VirtualIP", args("--exposure", "Magic")...)
 	expectBerth(t, 2, "not an address", args("--address", "here")...)
+	writesFail.Store(true)
+	expectBerth(t, 1, "cannot create or update claim shop/web in the cluster at http", args()...)
+	writesFail.Store(false)
 	expectBerth(t, 0, "created\ningressClassName: shop.web", args("--replicas", "3")...)
 	expectBerth(t, 1, "unchanged.*not ready after 1ms: the operator has not seen it", args("--wait", "--timeout", "1ms")...)
 	report(berthv1.ConditionStalled)

@@ -149,8 +149,14 @@ func (c *cluster) completeClaims(command *cobra.Command, args []string, _ string
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
-// withRemedy rewords an error from the API server for the user. It adds forbiddenRemedy only to a Forbidden error.
+// withRemedy is explainFailure for a failed read.
 func (c *cluster) withRemedy(err error, forbiddenRemedy string) error {
+	return c.explainFailure("read", err, forbiddenRemedy)
+}
+
+// explainFailure rewords an error from the API server for the user. action stands between "cannot" and "the cluster"
+// in the message. forbiddenRemedy is added only to a Forbidden error.
+func (c *cluster) explainFailure(action string, err error, forbiddenRemedy string) error {
 	host := "the cluster"
 	if config, err := c.config(); err == nil {
 		host += " at " + config.Host
@@ -161,5 +167,5 @@ func (c *cluster) withRemedy(err error, forbiddenRemedy string) error {
 	case apierrors.IsForbidden(err):
 		return fmt.Errorf("%w; %s", err, forbiddenRemedy)
 	}
-	return fmt.Errorf("cannot read %s: %w", host, err)
+	return fmt.Errorf("cannot %s %s: %w", action, host, err)
 }

@@ -86,7 +86,8 @@ func dryRun(out io.Writer, read resolved, key types.NamespacedName, title string
 	requests, refusals, err := remote.DryRun(claim.Balancer.Serving.Remote.Engine, desired)
 	for _, request := range requests {
 		var body bytes.Buffer
-		err = errors.Join(err, json.Indent(&body, bytes.TrimSpace(request.Body), "", "  "))
+		indentErr := json.Indent(&body, bytes.TrimSpace(request.Body), "", "  ")
+		err = errors.Join(err, indentErr)
 		fmt.Fprintf(out, "%s %s\n%s\n\n", request.Method, request.URL, &body)
 	}
 	var faults []string

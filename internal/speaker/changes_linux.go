@@ -42,6 +42,7 @@ func (l *loop) applyChanges() error {
 		name:             l.speaker.options.Node,
 		assignsAddresses: l.speaker.options.AssignAddresses,
 		interfaces:       l.interfaces,
+		withoutIPv6:      l.leases.withoutIPv6,
 		checks:           l.monitor,
 	}
 	if setupChanged {

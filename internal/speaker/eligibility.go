@@ -55,6 +55,8 @@ type localNode struct {
 	assignsAddresses bool
 	interfaces       layer2.Interfaces
 	checks           healthResults
+	// withoutIPv6 has the names of the interfaces that refused an address because IPv6 is disabled on them.
+	withoutIPv6 map[string]bool
 	// services has the results of the checks of each Service's pods.
 	services map[netip.Addr]forwarding.Result
 }
@@ -73,6 +75,11 @@ func (n localNode) assess(address netip.Addr, spec speakerapi.Address, lastInter
 	e := eligibility{Evidence: election.Evidence{MAC: iface.MAC}, iface: iface}
 	if !iface.Up {
 		detail := fmt.Sprintf("interface %s of %s is down or has no carrier", iface.Name, n.name)
+		return e.withObstacle(election.LinkDown, detail)
+	}
+	if address.Is6() && n.withoutIPv6[iface.Name] {
+		detail := fmt.Sprintf("IPv6 is disabled on interface %s of %s; "+
+			"run `sysctl -w net/ipv6/conf/%[1]s/disable_ipv6=0` there, or use only IPv4 addresses", iface.Name, n.name)
 		return e.withObstacle(election.LinkDown, detail)
 	}
 	if !slices.Contains(spec.Nodes, n.name) {

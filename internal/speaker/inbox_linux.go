@@ -41,3 +41,9 @@ func (in *inbox) clearWake() {
 }
 
 func (in *inbox) close() { _ = unix.Close(in.eventFD) }
+
+// requestAssessment makes the loop assess every address again, because the result of a check has changed.
+func (in *inbox) requestAssessment() {
+	in.resultsChanged.Store(true)
+	in.wake()
+}

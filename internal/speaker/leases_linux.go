@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/berth-lb/berth/internal/speaker/layer2"
@@ -27,6 +28,8 @@ const (
 // a short lifetime, so the kernel removes it if the speaker dies.
 type leases struct {
 	interfaceByAddress map[netip.Addr]layer2.Interface
+	// withoutIPv6 has the names of the interfaces that refused an address because IPv6 is disabled on them.
+	withoutIPv6 map[string]bool
 	// renewAt is when all leases must be renewed, in the time of loop.now.
 	renewAt time.Duration
 	// leaving is true once the speaker is stopping. An address that is handed over then stays on its interface until
@@ -58,6 +61,16 @@ func (ls *leases) releaseAll(log *slog.Logger) {
 	}
 }
 
+// recheckIPv6 removes from withoutIPv6 the interfaces on which IPv6 has been enabled again.
+func (l *loop) recheckIPv6() {
+	for name := range l.leases.withoutIPv6 {
+		if layer2.IPv6Enabled(name) {
+			delete(l.leases.withoutIPv6, name)
+			l.in.requestAssessment()
+		}
+	}
+}
+
 // syncLeases adds the held addresses to their interfaces, renews them when that is due, and removes all others.
 // heldMayHaveChanged says whether the set of held addresses may have changed. syncLeases returns an error only if the
 // speaker is not permitted to add addresses.
@@ -71,6 +84,7 @@ func (l *loop) syncLeases(heldMayHaveChanged bool) error {
 	renew := l.now() >= ls.renewAt
 	if renew {
 		ls.renewAt = l.now() + lifetime/renewalsPerLease
+		l.recheckIPv6()
 	}
 	l.next = min(l.next, ls.renewAt)
 	if !renew && !heldMayHaveChanged {
@@ -102,6 +116,12 @@ func (l *loop) syncLeases(heldMayHaveChanged bool) error {
 			continue
 		}
 		switch err := layer2.Assign(e.iface, address, lifetime); {
+		case errors.Is(err, syscall.EACCES) && address.Is6() && !layer2.IPv6Enabled(e.iface.Name):
+			// The other addresses still work. This one gets an obstacle, so that a peer can take it.
+			if !ls.withoutIPv6[e.iface.Name] {
+				ls.withoutIPv6[e.iface.Name] = true
+				l.in.requestAssessment()
+			}
 		case errors.Is(err, os.ErrPermission):
 			return err
 		case err != nil:

@@ -90,10 +90,6 @@ type addressRequest struct {
 }
 
 func newLoop(s *Speaker, in *inbox) *loop {
-	changed := func() {
-		in.resultsChanged.Store(true)
-		in.wake()
-	}
 	// The election needs a random ID for this process that is not zero, so the lowest bit is set.
 	return &loop{
 		speaker:  s,
@@ -101,11 +97,11 @@ func newLoop(s *Speaker, in *inbox) *loop {
 		in:       in,
 		machine:  election.New(s.options.Node, rand.Uint64()|1),
 		sweeper:  conntrack.NewSweeper(s.options.Logger),
-		monitor:  health.NewMonitor(s.options.Logger, changed),
-		checker:  forwarding.NewChecker(handshake.Try, changed),
+		monitor:  health.NewMonitor(s.options.Logger, in.requestAssessment),
+		checker:  forwarding.NewChecker(handshake.Try, in.requestAssessment),
 		began:    time.Now(),
 		ports:    map[portKey]*layer2.Port{},
-		leases:   leases{interfaceByAddress: map[netip.Addr]layer2.Interface{}},
+		leases:   leases{interfaceByAddress: map[netip.Addr]layer2.Interface{}, withoutIPv6: map[string]bool{}},
 		reporter: reporter{options: s.options},
 	}
 }

@@ -250,7 +250,8 @@ func (a *announcer) statusOf(address netip.Addr) addressStatus {
 // explainFailure returns the speaker's failure as the problem of one address. The caller must hold a.mu.
 //
 // Linux has two errors for a refusal. EPERM means that CAP_NET_ADMIN or CAP_NET_RAW is missing. EACCES has other
-// causes, such as an interface with IPv6 disabled, which refuses an IPv6 address even from root.
+// causes, such as a privileged port or a security policy. An interface with IPv6 disabled does not stop the speaker,
+// and is reported as an obstacle of its IPv6 addresses.
 func (a *announcer) explainFailure(address netip.Addr) error {
 	notAnnounced := fault.Errorf("address %s is not announced: %w", address, a.failure)
 	switch {
@@ -263,30 +264,10 @@ func (a *announcer) explainFailure(address netip.Addr) error {
 	case !errors.Is(a.failure, syscall.EACCES):
 		return notAnnounced
 	}
-	// The error does not say which of these causes it has, so name each one that is possible.
-	explained := notAnnounced
 	if a.group.hasPeers() && a.group.Port < firstUnprivilegedPort {
-		explained = explained.WithRemedy("a --heartbeat-port below %d needs root or CAP_NET_BIND_SERVICE", firstUnprivilegedPort)
+		return notAnnounced.WithRemedy("a --heartbeat-port below %d needs root or CAP_NET_BIND_SERVICE", firstUnprivilegedPort)
 	}
-	if a.hasIPv6Address() {
-		explained = explained.WithRemedy("IPv6 is probably disabled on that interface, " +
-			"so run `sysctl -w net.ipv6.conf.INTERFACE.disable_ipv6=0` or use only IPv4 addresses")
-	}
-	if explained.Remedy == "" {
-		explained = explained.WithRemedy("check the host's SELinux or AppArmor policy")
-	}
-	return explained
-}
-
-// hasIPv6Address reports whether any address to announce is IPv6. One refused address stops the whole speaker, so
-// it can be the reason why an IPv4 address is not announced.
-func (a *announcer) hasIPv6Address() bool {
-	for address := range a.config.Addresses {
-		if address.Is6() {
-			return true
-		}
-	}
-	return false
+	return notAnnounced.WithRemedy("check the host's SELinux or AppArmor policy")
 }
 
 func (a *announcer) heartbeatRemedy() string {

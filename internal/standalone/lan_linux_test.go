@@ -91,6 +91,33 @@ func TestAPoolAddressIsServedOnTheLAN(t *testing.T) {
 	}
 }
 
+func TestDisabledIPv6StopsNoIPv4Address(t *testing.T) {
+	if !inOwnNetwork(t) {
+		return
+	}
+	inClient := newClientNamespace(t)
+	runShell(t, "echo 1 >/proc/sys/net/ipv6/conf/lan0/disable_ipv6")
+	r := newRig(t)
+	r.listen = Listen
+	r.write("pool.yaml", `{apiVersion: berth.dev/v1, kind: AddressPool, metadata: {name: lan},
+  spec: {addresses: [198.18.0.100, '2001:db8::100'], network: {interface: lan0}}}`)
+	r.write("blog.yaml", claimYAML("blog", "addresses: ['2001:db8::100']"))
+	r.write("shop.yaml", claimYAML("shop", "addresses: [198.18.0.100]")+ingressYAML("shop", "a.test", startTextBackend(t, "shop")))
+	r.start()
+	r.expect("claim shop/web: serving 1 route on http://198.18.0.100:80")
+	r.matched = 0
+	r.expect("claim blog/web: address 2001:db8::100 is not announced: IPv6 is disabled on interface lan0 of this host; " +
+		"run `sysctl -w net/ipv6/conf/lan0/disable_ipv6=0`")
+	if got := runShell(t, inClient+"curl -sS --max-time 30 --noproxy '*' -H 'Host: a.test' http://198.18.0.100"); got != "shop" {
+		t.Errorf("the IPv4 address answered %q", got)
+	}
+
+	runShell(t, "echo 0 >/proc/sys/net/ipv6/conf/lan0/disable_ipv6")
+	r.expect("claim blog/web: serving 0 routes on http://[2001:db8::100]:80")
+	eventually(t, func() bool { return strings.Contains(runShell(t, "ip address"), "2001:db8::100") },
+		func() string { return "the IPv6 address was not added after IPv6 was enabled" })
+}
+
 func TestWithoutPrivileges(t *testing.T) {
 	if !inOwnNetwork(t, "setpriv", "--bounding-set=-all", "--inh-caps=-all") {
 		return

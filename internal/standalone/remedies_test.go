@@ -14,7 +14,6 @@ import (
 // No speaker runs in this test. Each case has the kind of error that a speaker returns.
 func TestEachRefusalOfTheSpeakerGetsItsOwnRemedy(t *testing.T) {
 	const ipv4, ipv6 = "192.0.2.100", "2001:db8::100"
-	ipv6Disabled := fmt.Errorf("add %s to lan0: %w", ipv6, syscall.EACCES)
 	for name, c := range map[string]struct {
 		// announced lists the speaker's addresses. The test reads the problem of the first.
 		announced      []string
@@ -28,16 +27,10 @@ func TestEachRefusalOfTheSpeakerGetsItsOwnRemedy(t *testing.T) {
 			want:      "run as root or with CAP_NET_ADMIN and CAP_NET_RAW",
 			unwanted:  "disable_ipv6",
 		},
-		"IPv6 is disabled": {
+		"an IPv6 address is refused though IPv6 is enabled": {
 			announced: []string{ipv6},
-			failure:   ipv6Disabled,
-			want:      "to lan0: permission denied; IPv6 is probably disabled on that interface",
-			unwanted:  "root",
-		},
-		"IPv6 is disabled, which stops an IPv4 address too": {
-			announced: []string{ipv4, ipv6},
-			failure:   ipv6Disabled,
-			want:      "address 192.0.2.100 is not announced: add 2001:db8::100 to lan0: permission denied; IPv6 is probably disabled",
+			failure:   fmt.Errorf("add %s to lan0: %w", ipv6, syscall.EACCES),
+			want:      "to lan0: permission denied; check the host's SELinux or AppArmor policy",
 			unwanted:  "root",
 		},
 		"the heartbeat port is privileged": {

@@ -22,22 +22,26 @@ import (
 // clearGateways is a step of Uninstall. It removes the status that the operator wrote on Gateway API objects. It also
 // deletes the Gateways' aliases, which are ExternalName Services that the operator created in the Gateways' namespaces.
 //
-// A failed write or deletion does not stop the others, and the first error is returned. In cmp.Or(err, call()), the call
-// runs even if err is already set.
+// A failed write or deletion does not stop the others, and the first error is returned.
 func (s *Session) clearGateways(ctx context.Context) error {
 	objects, err := cache.ReadGatewayAPI(ctx, s.api)
+	if err != nil {
+		return err
+	}
 	var services corev1.ServiceList
-	err = cmp.Or(err, s.api.List(ctx, &services, client.MatchingLabels{berthv1.LabelManagedBy: berthv1.ManagedByBerth}))
+	err = s.api.List(ctx, &services, client.MatchingLabels{berthv1.LabelManagedBy: berthv1.ManagedByBerth})
 	if err != nil {
 		return err
 	}
 	for _, service := range services.Items {
 		if children.IsAlias(&service) {
-			err = cmp.Or(err, s.delete(ctx, &service))
+			deleteErr := s.delete(ctx, &service)
+			err = cmp.Or(err, deleteErr)
 		}
 	}
 	write := func(object client.Object) {
-		err = cmp.Or(err, client.IgnoreNotFound(s.api.Status().Update(ctx, object)))
+		writeErr := client.IgnoreNotFound(s.api.Status().Update(ctx, object))
+		err = cmp.Or(err, writeErr)
 	}
 
 	// Translating with no classes and no Gateways yields the updates that remove Berth's status from routes and policies.

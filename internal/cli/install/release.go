@@ -1,7 +1,6 @@
 package install
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -40,7 +39,10 @@ func (r *balancerRemoval) deleteAll(
 ) (all []client.Object, _ []berthv1.LoadBalancer, _ error) {
 	var claims berthv1.LoadBalancerClaimList
 	var balancers berthv1.LoadBalancerList
-	if err := cmp.Or(r.list(ctx, &claims), r.list(ctx, &balancers)); err != nil {
+	if err := r.list(ctx, &claims); err != nil {
+		return nil, nil, err
+	}
+	if err := r.list(ctx, &balancers); err != nil {
 		return nil, nil, err
 	}
 	for i := range claims.Items {

@@ -58,7 +58,10 @@ func (s *Session) stopOperator(ctx context.Context) error {
 func (s *Session) clearStatuses(ctx context.Context) error {
 	var services corev1.ServiceList
 	var ingresses networkingv1.IngressList
-	if err := cmp.Or(s.api.List(ctx, &services), s.api.List(ctx, &ingresses)); err != nil {
+	if err := s.api.List(ctx, &services); err != nil {
+		return err
+	}
+	if err := s.api.List(ctx, &ingresses); err != nil {
 		return err
 	}
 	var err error
@@ -69,13 +72,15 @@ func (s *Session) clearStatuses(ctx context.Context) error {
 			changed = true
 		}
 		if changed {
-			err = cmp.Or(err, client.IgnoreNotFound(s.api.Status().Update(ctx, &service)))
+			writeErr := client.IgnoreNotFound(s.api.Status().Update(ctx, &service))
+			err = cmp.Or(err, writeErr)
 		}
 	}
 	for _, ingress := range ingresses.Items {
 		if cache.WroteStatus(&ingress) {
 			ingress.Status.LoadBalancer.Ingress = nil
-			err = cmp.Or(err, client.IgnoreNotFound(s.api.Status().Update(ctx, &ingress)))
+			writeErr := client.IgnoreNotFound(s.api.Status().Update(ctx, &ingress))
+			err = cmp.Or(err, writeErr)
 		}
 	}
 	return err

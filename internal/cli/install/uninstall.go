@@ -33,7 +33,10 @@ func (s *Session) Uninstall(ctx context.Context, force bool) error {
 		}
 		stored = slices.DeleteFunc(stored, func(object *unstructured.Unstructured) bool { return object == nil })
 		present = len(stored) > 0
-		return cmp.Or(checkRemoval(stored), s.list(ctx, &balancers))
+		if err := checkRemoval(stored); err != nil {
+			return err
+		}
+		return s.list(ctx, &balancers)
 	})
 	if err != nil {
 		return err

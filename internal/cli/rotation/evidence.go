@@ -47,7 +47,10 @@ func (r *Rotation) isPublished(ctx context.Context, ring clusterkeys.Ring) (bool
 func (r *Rotation) gatherEvidence(ctx context.Context, ring clusterkeys.Ring) (clusterkeys.Observation, error) {
 	var nodes corev1.NodeList
 	var berthPods corev1.PodList
-	if err := cmp.Or(r.API.List(ctx, &nodes), r.API.List(ctx, &berthPods, client.InNamespace(r.Namespace))); err != nil {
+	if err := r.API.List(ctx, &nodes); err != nil {
+		return clusterkeys.Observation{}, err
+	}
+	if err := r.API.List(ctx, &berthPods, client.InNamespace(r.Namespace)); err != nil {
 		return clusterkeys.Observation{}, err
 	}
 	evidence := clusterkeys.Observation{

@@ -17,11 +17,17 @@ const (
 // ParseDrainTimeout parses a claim's drainTimeout. It accepts the same values as the CRDs.
 func ParseDrainTimeout(text string) (time.Duration, error) {
 	// The text must be one or more whole numbers with units, such as 1m30s. It may have at most 32 characters, and may
-	// stand for at most an hour. The CRDs have the same three rules, and the same message for a wrong form or a longer time.
+	// stand for at most an hour. The CRDs have the same three rules.
 	form := regexp.MustCompile(`^([0-9]{1,5}(ms|s|m|h))+$`)
 	timeout, err := time.ParseDuration(text)
-	if err != nil || len(text) > 32 || !form.MatchString(text) || timeout > time.Hour {
-		return 0, fault.Errorf("not a time from 0s to 1h").WithRemedy("write whole numbers with units, such as 90s or 1m30s")
+	invalid := fault.Errorf("not a time from 0s to 1h")
+	switch {
+	case err != nil || !form.MatchString(text):
+		return 0, invalid.WithRemedy("write whole numbers with units, such as 90s or 1m30s")
+	case timeout > time.Hour:
+		return 0, invalid.WithRemedy("write 1h or less")
+	case len(text) > 32:
+		return 0, fault.Errorf("longer than 32 characters").WithRemedy("write each unit once, as in 1m30s")
 	}
 	return timeout, nil
 }

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -203,7 +204,7 @@ func (n *instance) apply(ctx context.Context, in input) error {
 				route := in.table.Routes[name]
 				// nginx's own message is left out, since it may quote a header's value.
 				n.launch.Logger.Error("route is closed", "route", clip(route.Key()), "source", route.Source,
-					"error", "nginx rejects its "+rejected.directive+"; a value may be at most 4,000 bytes long")
+					"error", "nginx rejects a line of the route's configuration ("+rejected.what+"); keep each value within 4,000 bytes")
 			}
 		}
 		// With no further route to close, another try would fail too. Go back to the earlier endpoints and files.
@@ -220,8 +221,19 @@ func (n *instance) apply(ctx context.Context, in input) error {
 // routeRejection is nginx's rejection of a configuration line that belongs to known routes.
 type routeRejection struct {
 	error
-	directive string
-	routes    []string
+	// what describes the rejected line, and has none of its values.
+	what   string
+	routes []string
+}
+
+// describeLine names a line of the configuration for the log. A line inside a map block starts with a key and not with
+// a directive. The key may hold a tenant's text, which must not be logged.
+func describeLine(line string) string {
+	first, _, _ := strings.Cut(line, " ")
+	if first == "default" || !regexp.MustCompile(`^[a-z][a-z0-9_]*$`).MatchString(first) {
+		return "map entry"
+	}
+	return first + " directive"
 }
 
 // serve makes nginx serve a configuration. New endpoints and certificates need no reload, so serve reloads only if the
@@ -318,13 +330,7 @@ func (n *instance) load(ctx context.Context, c *config) error {
 	if !isRejection {
 		n.configUncertain = true
 	} else if line := rejected.line - 1; line >= 0 && line < len(c.routes) {
-		directive, _, _ := strings.Cut(c.text[line], " ")
-		// A line inside a map block starts with a key and not with a directive. The key may hold a tenant's text, which
-		// must not be logged, so a fixed description takes its place.
-		if strings.Contains(directive, `"`) || directive == "default" {
-			directive = "new prefix"
-		}
-		return &routeRejection{err, directive, c.routes[line]}
+		return &routeRejection{err, describeLine(c.text[line]), c.routes[line]}
 	}
 	if err != nil {
 		return err

@@ -15,7 +15,7 @@ import (
 
 // writeFiles writes the files that a configuration names. Each host's certificate file is a symbolic link to a key
 // pair, and is replaced atomically. The boolean result reports whether a host's existing key pair was replaced, and means
-// nothing if there is an error. An error speaks of certificates, even if the file that failed was a password file.
+// nothing if there is an error.
 func writeFiles(dir string, c *config) (rotated bool, err error) {
 	// A file is named after its content, so one that exists is already right.
 	write := func(name string, content []byte) error {

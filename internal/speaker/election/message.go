@@ -33,7 +33,7 @@ const (
 	Unlisted
 	// OffNetwork means that no interface is on the address's network.
 	OffNetwork
-	// LinkDown means that the interface is down or has no carrier.
+	// LinkDown means that the interface is down or has no carrier, or refuses an IPv6 address because IPv6 is disabled.
 	LinkDown
 	// NoProxy means that none of the load balancer's proxies on the node is serving.
 	NoProxy

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -30,6 +32,13 @@ func Assign(iface Interface, address netip.Addr, lease time.Duration) error {
 		return fmt.Errorf("add %s to %s: %w", address, iface.Name, withCapabilityHint(err, "NET_ADMIN"))
 	}
 	return nil
+}
+
+// IPv6Enabled reports whether the kernel's setting for an interface allows IPv6 addresses. It reports false if the
+// setting cannot be read.
+func IPv6Enabled(interfaceName string) bool {
+	disabled, err := os.ReadFile("/proc/sys/net/ipv6/conf/" + interfaceName + "/disable_ipv6")
+	return err == nil && strings.TrimSpace(string(disabled)) == "0"
 }
 
 // Unassign removes an address from an interface. It is not an error if the address or the interface has already gone.

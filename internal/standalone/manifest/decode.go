@@ -169,7 +169,7 @@ func copyWithKubectlType(node *yaml.Node) *yaml.Node {
 // the output of `kubectl get` can be served.
 func (d *decoder) isWrittenByCluster(path string) bool {
 	// Berth reads a Node only for status.addresses, so that part of the status is kept.
-	if d.kind.name == kindNode && strings.HasPrefix(path, "status") {
+	if d.kind.name == kindNode && (path == "status" || strings.HasPrefix(path, "status.")) {
 		return path != "status" && !strings.HasPrefix(path, "status.addresses")
 	}
 	switch path {

@@ -198,6 +198,20 @@ func TestFieldOfALaterKubernetesIsANotice(t *testing.T) {
 	}
 }
 
+func TestAMisspeltStatusOfANodeIsReported(t *testing.T) {
+	const node = "apiVersion: v1\nkind: Node\nmetadata: {name: a}\n"
+	for content, want := range map[string]string{
+		"statuss: {}":              "statuss: unknown field; did you mean status?",
+		"status: {addressess: []}": "status.addressess: unknown field; did you mean addresses?",
+	} {
+		_, findings, ok := parseFile("f", []byte(node+content))
+		if !ok || len(findings) != 1 || !strings.Contains(findings[0].Message(), want) {
+			t.Errorf("%s: got %v, want a notice with %q", content, findings, want)
+		}
+	}
+	parseToJSON(t, "f", []byte(node+"status: {phase: Running, fieldOfALaterKubernetes: 1}"))
+}
+
 func TestValuesAreReadAsKubectlReadsThem(t *testing.T) {
 	const head = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, `
 	for name, c := range map[string]struct{ content, want string }{
