@@ -68,7 +68,7 @@ func main() {
 // run runs the replica, its metrics port and its health port, until the process is told to stop or a port fails.
 func run(options operator.Options) error {
 	if options.Name == "" {
-		return errors.New("the replica has no name; set --name or POD_NAME")
+		return errors.New("the operator does not know its pod's name; set --name or POD_NAME")
 	}
 	options.Logger.Info("starting", "version", version.Release)
 	restConfig, err := config.GetConfig()

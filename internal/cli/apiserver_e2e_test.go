@@ -220,7 +220,7 @@ func TestKubectlThroughTheAddress(t *testing.T) {
 		h.powerOff()
 	}
 	holder.powerOn()
-	holder.startBerth().expect("this host has none of the addresses")
+	holder.startBerth().expect("this host has none of the --peer addresses")
 	holder.plugIn()
 	holder.takeAddress()
 	holder.berth().expect("serving on tcp://" + server)
@@ -239,7 +239,7 @@ func TestKubectlThroughTheAddress(t *testing.T) {
 	t.Log("port 6443 is refused beside an API server, also one that is yet to start")
 	for _, h := range c.hosts {
 		h.edit("etc/claim.yaml", "port: 8443", "port: 6443")
-		h.berth().expect(vip + ":6443 is not opened: its backend " + h.address + ":6443 is on this host")
+		h.berth().expect(vip + ":6443 is not opened: backend " + h.address + ":6443 uses the same port on this host")
 		h.berth().stop(syscall.SIGTERM)
 	}
 

@@ -116,9 +116,9 @@ func (o claimOptions) check(command *cobra.Command, key types.NamespacedName) er
 	case len(validation.IsDNS1123Label(key.Name)) > 0:
 		return fmt.Errorf("%q cannot name a claim; use at most 63 lower-case letters, digits and dashes", key.Name)
 	case command.Flags().Changed("replicas") && o.replicas < 1:
-		return fmt.Errorf("--replicas %d leaves no proxy; write 1 or more", o.replicas)
+		return fmt.Errorf("--replicas %d is too low; write 1 or more", o.replicas)
 	case o.timeout <= 0:
-		return fmt.Errorf("--timeout %s leaves no time; write one such as 2m", o.timeout)
+		return fmt.Errorf("--timeout %s is not positive; write a duration such as 2m", o.timeout)
 	}
 	return nil
 }
@@ -143,7 +143,7 @@ func (o claimOptions) applyFlags(command *cobra.Command, spec *berthv1.LoadBalan
 	}
 }
 
-var errClaimDeleted = errors.New("it is being deleted; claim it again once it is gone")
+var errClaimDeleted = errors.New("the claim is being deleted; run this command again once it is gone")
 
 // store creates the claim, or patches it if it exists. It returns the claim and the action that it took:
 // "created", "configured" or "unchanged".
@@ -207,7 +207,7 @@ func awaitClaim(
 		isGone := apierrors.IsNotFound(readErr) && !apierrors.IsUnexpectedServerError(readErr)
 		switch {
 		case claim.DeletionTimestamp != nil, isGone:
-			return claim, errors.New("was deleted during the wait; claim it again")
+			return claim, errors.New("was deleted during the wait; run this command again to create it")
 		case meta.IsStatusConditionTrue(conditions, berthv1.ConditionStalled):
 			stalled := meta.FindStatusCondition(conditions, berthv1.ConditionStalled)
 			return claim, fmt.Errorf("is stalled: %s: %s", stalled.Reason, stalled.Message)

@@ -128,7 +128,7 @@ func (c *cluster) resolve(ctx context.Context) (resolved, error) {
 	defer cancel()
 	objects, err := c.readSnapshot(ctx, api, c.berthNamespace)
 	if err != nil {
-		return resolved{}, c.withRemedy(err, "this reads the whole cluster, so run it as an admin")
+		return resolved{}, c.withRemedy(err, "this command reads the whole cluster, so run it as an admin")
 	}
 	return resolved{objects, resolve.Cluster(objects, c.berthNamespace, nil, time.Now())}, nil
 }

@@ -65,7 +65,7 @@ It exits with 1 if two load balancers serve the same name.`,
 			}
 		}
 		if len(recordSet.Records) == 0 {
-			fmt.Fprintln(command.ErrOrStderr(), "no records: no host of a served rule and no certificateNames entry matches")
+			fmt.Fprintln(command.ErrOrStderr(), "no records: found no served host or certificateNames entry; check -n and --zone")
 		}
 		if printProblems(command.ErrOrStderr(), recordSet.Conflicts) {
 			err = errReported

@@ -84,7 +84,7 @@ It exits with 1 if it finds anything.`,
 		report, err := doctor.Examine(command.Context(), config, options)
 		progressLine.done()
 		if errors.Is(err, context.DeadlineExceeded) {
-			err = fmt.Errorf("%w; if it is up, raise --timeout", err)
+			err = fmt.Errorf("%w; if the API server is up, raise --timeout", err)
 		}
 		if err != nil {
 			return failure{target.withRemedy(err, "the doctor reads the whole cluster, so run it as an admin")}
@@ -102,7 +102,7 @@ func (f doctorFlags) fillOptions(options *doctor.Options) error {
 		}
 	}
 	if options.Timeout <= 0 {
-		return fmt.Errorf("--timeout %s leaves no time; write one such as 30s", options.Timeout)
+		return fmt.Errorf("--timeout %s is not positive; write a duration such as 30s", options.Timeout)
 	}
 	if f.dnsServer == "" {
 		return nil
@@ -120,7 +120,7 @@ func (f doctorFlags) layout() (layout doctor.Layout, err error) {
 	clusterRanges := len(f.services) + len(f.pods)
 	switch {
 	case !f.plan && clusterRanges+len(f.lans)+len(f.dns) > 0:
-		return layout, errors.New("--lan, --service-cidr, --pod-cidr and --dns need --plan; without it they are read from the cluster")
+		return layout, errors.New("--lan, --service-cidr, --pod-cidr and --dns need --plan; add it, or remove them to use the cluster's values")
 	case f.plan && clusterRanges+len(f.pools) == 0:
 		return layout, errors.New("--plan has nothing to check; give --lan, and --service-cidr, --pod-cidr or --pool")
 	}

@@ -74,7 +74,7 @@ func dryRun(out io.Writer, read resolved, key types.NamespacedName, title string
 		return nil, fmt.Errorf("%s has no load balancer now, so nothing would be sent; try again once it has an address", title)
 	case claim.Balancer.Serving.Remote == nil:
 		return nil, fmt.Errorf(
-			"%s is of class %s, whose proxies run in the cluster, so nothing is sent; name a claim with provider f5 or gcp",
+			"%s has class %s, whose proxies run in the cluster, so there are no requests to print; name a claim with provider f5 or gcp",
 			title, claim.ClassName)
 	}
 	// A keyring gives every certificate of the table a usable key pair before the table is sent.

@@ -138,7 +138,7 @@ func (o explainOptions) parse(url string) (request explain.Request, server netip
 		return request, server, nil
 	}
 	if !o.probe {
-		return request, server, errors.New("--dns-server is for --probe; add that, or leave it out")
+		return request, server, errors.New("--dns-server needs --probe; add --probe, or remove --dns-server")
 	}
 	server, valid := parseDNSServer(o.dnsServer)
 	if !valid {

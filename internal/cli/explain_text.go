@@ -44,7 +44,7 @@ func printExplanation(out io.Writer, report explain.Report) {
 // printRequestPath prints what the request meets in one load balancer, in order, from the listener to the answer.
 func (p explainPrinter) printRequestPath(b explain.Balancer) {
 	if b.Provider != "" && b.Provider != "builtin" {
-		p.line("provider", b.Provider+"; the answer is the built-in proxy's, and may differ in detail")
+		p.line("provider", b.Provider+"; this explanation follows the built-in proxy, so details may differ")
 	}
 	if l := b.Listener; l != nil {
 		text := fmt.Sprintf("%s, %s on port %d", l.Name, l.Protocol, l.Port) + detail(", for ", l.Host)

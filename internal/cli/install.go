@@ -36,7 +36,7 @@ refuses to take over a Helm release.`,
 	flags.StringSliceVar(&options.Pool, "pool", nil, "`RANGE`, CIDR or address for the first pool; may be repeated")
 	flags.BoolVar(&options.Wait, "wait", true, "wait until the operator and the speakers run")
 	flags.BoolVar(&options.ForceConflicts, "force-conflicts", false,
-		"overwrite edits to the installed objects; a change of version or registry always does")
+		"overwrite edits to the installed objects; a change of version or registry always overwrites them")
 	dryRun := flags.Bool("dry-run", false, "print the manifests, and contact no cluster")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if err := cmp.Or(run.check(), options.Check()); err != nil {
@@ -72,7 +72,7 @@ func addInstallFlags(command *cobra.Command) *installRun {
 
 func (r *installRun) check() error {
 	if r.timeout <= 0 {
-		return fmt.Errorf("--timeout %s leaves no time; write one such as 10m", r.timeout)
+		return fmt.Errorf("--timeout %s is not positive; write a duration such as 10m", r.timeout)
 	}
 	return nil
 }
@@ -82,7 +82,8 @@ func (r *installRun) check() error {
 func (r *installRun) runSession(command *cobra.Command, work func(context.Context, *install.Session) error) error {
 	for _, name := range []string{"namespace", "berth-namespace"} {
 		if flag := command.Flag(name); flag.Changed && flag.Value.String() != install.Namespace {
-			return fmt.Errorf("--%s %s: this works on namespace %s only; for another, use the Helm chart", name, flag.Value, install.Namespace)
+			return fmt.Errorf("--%s %s: this command supports only namespace %s; for others, use the Helm chart",
+				name, flag.Value, install.Namespace)
 		}
 	}
 	ctx, cancel := context.WithTimeout(command.Context(), r.timeout)

@@ -212,7 +212,8 @@ func TestInstallFromBootToRemoval(t *testing.T) {
 
 	removal := r.start("uninstall --force --timeout 2m").says("waiting for the operator to remove LoadBalancer far")
 	r.kubectl("delete -n berth-system deployment berth-operator")
-	removal.says("Left at Google Cloud project my-project").says("Service guest in it is not Berth's").exits(0)
+	removal.says("Google Cloud project my-project (clusterName lab) still has the objects of LoadBalancer far").
+		says("Service guest in it is not Berth's").exits(0)
 	r.equal(r.kubectl("get --ignore-not-found -o name "+manifests)+r.kubectl("get ingressclasses -o name"), "namespace/berth-system\n")
 	r.equal(r.kubectl("get -n berth-system service guest -o jsonpath={.status.loadBalancer}"), "{}")
 

@@ -123,7 +123,7 @@ func (o *migrateOptions) parseNames(command *cobra.Command) error {
 // parseAddresses parses --address and --trusted-proxies.
 func (o *migrateOptions) parseAddresses() error {
 	if o.NewAddress && len(o.addresses) > 0 {
-		return errors.New("--address names an address, and --new-address takes any; give one of the two")
+		return errors.New("--address and --new-address cannot be used together; give only one of them")
 	}
 	for _, text := range o.addresses {
 		address, err := ipam.ParseAddress(text)
@@ -131,7 +131,7 @@ func (o *migrateOptions) parseAddresses() error {
 			return fmt.Errorf("--address %q is not an address; write one such as 10.20.0.80", text)
 		}
 		if slices.ContainsFunc(o.Addresses, func(other netip.Addr) bool { return other.Is4() == address.Is4() }) {
-			return fmt.Errorf("--address %s is the second of its family; give at most one IPv4 and one IPv6 address", address)
+			return fmt.Errorf("--address %s is a second address of the same IP family; give at most one IPv4 and one IPv6 address", address)
 		}
 		o.Addresses = append(o.Addresses, address)
 	}

@@ -70,7 +70,7 @@ func assessMigration(command *cobra.Command, objectSource *source, options migra
 	if api != nil {
 		configMaps, err = readControllerConfigMaps(command.Context(), api, controller)
 		if err != nil {
-			return report, failure{objectSource.withRemedy(err, "this reads the controller's settings, so run it as an admin")}
+			return report, failure{objectSource.withRemedy(err, "this command reads the controller's settings, so run it as an admin")}
 		}
 	}
 	// A ConfigMap that the user named must exist. Otherwise a mistyped name would hide the controller's access

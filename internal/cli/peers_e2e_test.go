@@ -132,8 +132,8 @@ func TestHostsThatDisagree(t *testing.T) {
 
 	t.Log("a host with a different key takes no address")
 	second.write("etc/key", "not "+key)
-	second.startBerth().expect("a peer whose heartbeats do not arrive answers for address " + vip +
-		"; check that berth runs there with the same key")
+	second.startBerth().expect("another host answers for address " + vip + ", but its heartbeats do not arrive here" +
+		"; check that berth runs on that host with the same key")
 	s.awaitHolder(second)
 	second.berth().stop(syscall.SIGTERM)
 	second.write("etc/key", key)

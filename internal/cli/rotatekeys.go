@@ -44,9 +44,9 @@ It is safe to interrupt. Run it again to continue.`,
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		switch {
 		case command.Flag("namespace").Changed:
-			return errors.New("the keys are in Berth's namespace; name that with --berth-namespace, and drop --namespace")
+			return errors.New("--namespace does not apply, because the keys are in Berth's namespace; use --berth-namespace")
 		case *timeout <= 0:
-			return fmt.Errorf("--timeout %s leaves no time; write one such as 5m", *timeout)
+			return fmt.Errorf("--timeout %s is not positive; write a duration such as 5m", *timeout)
 		case run.ScraperGrace < 0:
 			return fmt.Errorf("--scraper-grace %s is negative; write 0s to drop the old token at once", run.ScraperGrace)
 		}

@@ -36,7 +36,7 @@ that is shown is not ready.`,
 		var isGateway bool
 		switch {
 		case len(args) == 1 && *everywhere:
-			return errors.New("a claim is named, and -A asks for all; write NAMESPACE/CLAIM, or leave the claim out")
+			return errors.New("-A cannot be used with a claim's name; write NAMESPACE/CLAIM without -A, or leave the claim out")
 		case len(args) == 1:
 			var key types.NamespacedName
 			key, isGateway = c.ownerKey(args[0])
@@ -75,7 +75,7 @@ that is shown is not ready.`,
 				fmt.Fprintln(command.ErrOrStderr(), "note:", printable(each.Message))
 			}
 			if len(view.LoadBalancers) == 0 {
-				fmt.Fprintln(command.ErrOrStderr(), "no load balancer here; look elsewhere with -n or -A, or make one with `berth claim NAME`")
+				fmt.Fprintln(command.ErrOrStderr(), "no load balancer found; try -n NAMESPACE or -A, or create one with `berth claim NAME`")
 			}
 		}, notReady)
 	}

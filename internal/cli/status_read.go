@@ -64,7 +64,7 @@ func readTenantOverview(ctx context.Context, c *cluster, api client.Reader, name
 	)
 	for _, list := range []client.ObjectList{&claims, &ingresses, &services, &endpoints} {
 		if err := api.List(ctx, list, client.InNamespace(namespace)); err != nil {
-			return overview.Overview{}, c.withRemedy(err, "name with -n a namespace in which you have the role view")
+			return overview.Overview{}, c.withRemedy(err, "use -n to name a namespace in which you have the role view")
 		}
 	}
 	gateways, anyForbidden, err := readOwnGateways(ctx, api, namespace)

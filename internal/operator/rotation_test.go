@@ -173,7 +173,7 @@ func TestKeysRotateOnlyOnceEveryPodHasLoadedThem(t *testing.T) {
 		return nil
 	})
 	told, _ = c.rotateKeys(t, replicas, says("waiting: pod speaker on node node1 waits for its kubelet"), "node3")
-	expectTold(told, "warning: node node3 is not waited for", "stopped at \"stage 1 of 3", "waits for its kubelet")
+	expectTold(told, "warning: not waiting for node node3", "stopped at \"stage 1 of 3", "waits for its kubelet")
 	if ring := c.readKeyRing(t); ring.Stage != clusterkeys.Trust || string(speaker.keys.Load().Key) != string(old.InUse.Heartbeat) {
 		t.Fatalf("at stage %q the speaker already signs with another key", ring.Stage)
 	}

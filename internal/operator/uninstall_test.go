@@ -59,7 +59,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 54
 	ingress := await[networkingv1.Ingress](t, c.cluster, "shop", "device", nil)
 	got := fmt.Sprint(tenants, len(c.device.Tenants()),
 		len(service.Status.Conditions), len(service.Status.LoadBalancer.Ingress), len(ingress.Status.LoadBalancer.Ingress))
-	if got != "1 0 0 0 0" || strings.Contains(said.String(), "Left at") {
+	if got != "1 0 0 0 0" || strings.Contains(said.String(), "still has the objects") {
 		t.Errorf("tenants before and after, the Service's conditions and addresses, and the Ingress's: got %s\n%s", got, &said)
 	}
 	must(t, c.Delete(ctx, await[corev1.Secret](t, c.cluster, berthSystem, "f5", nil)))

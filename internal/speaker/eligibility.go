@@ -123,9 +123,9 @@ func (n localNode) assess(address netip.Addr, spec speakerapi.Address, lastInter
 func (n localNode) offNetworkMessage(address netip.Addr, network speakerapi.Network) string {
 	switch {
 	case network.Interface != "":
-		return fmt.Sprintf("%s has no Ethernet interface named %s; correct network.interface", n.name, network.Interface)
+		return fmt.Sprintf("%s has no Ethernet interface named %s; correct network.interface in the pool or class", n.name, network.Interface)
 	case len(network.CIDRs) > 0:
-		return fmt.Sprintf("%s has no interface with an address in %v; correct network.cidrs", n.name, network.CIDRs)
+		return fmt.Sprintf("%s has no interface with an address in %v; correct network.cidrs in the pool or class", n.name, network.CIDRs)
 	}
 	return fmt.Sprintf("%s has no interface whose subnet holds %s; "+
 		"set the pool's network.interface, or use addresses of the nodes' network", n.name, address)

@@ -125,7 +125,7 @@ func (l *loop) syncLeases(heldMayHaveChanged bool) error {
 		case errors.Is(err, os.ErrPermission):
 			return err
 		case err != nil:
-			l.log.Error("cannot serve an address; trying again", "error", err)
+			l.log.Error("cannot add an address to its interface; trying again", "error", err)
 		default:
 			ls.interfaceByAddress[address] = e.iface
 		}

@@ -103,7 +103,7 @@ func (r *reporter) addressState(address netip.Addr, status election.Status, e el
 	case status.Foreign != election.MAC{}:
 		state.Obstacle = speakerapi.ObstacleForeign
 		state.ForeignMAC = status.Foreign.String()
-		state.Detail = fmt.Sprintf("the machine with MAC %s answers for %s; stop it doing so, or choose another address",
+		state.Detail = fmt.Sprintf("the machine with MAC %s answers for %s; remove the address from that machine, or choose another address",
 			status.Foreign, address)
 	case e.Pending && status.Holding:
 		// A check that has no result yet is not an obstacle for a holder.

@@ -49,7 +49,7 @@ type announcer struct {
 	// peerViews has what the peers' heartbeats say about each address.
 	peerViews map[netip.Addr]election.PeerView
 	// failure is the error with which the last speaker stopped. It stays set until a new speaker knows the holder of
-	// some address. Otherwise the problem would be shown as mended at every restart of the speaker.
+	// some address. Otherwise the problem would be shown as fixed at every restart of the speaker.
 	failure error
 }
 
@@ -237,7 +237,7 @@ func (a *announcer) statusOf(address netip.Addr) addressStatus {
 	case a.failure != nil:
 		status.problem = a.explainFailure(address)
 	case state.Obstacle == speakerapi.ObstacleBlocked:
-		status.problem = fault.Errorf("a peer whose heartbeats do not arrive answers for address %s", address).
+		status.problem = fault.Errorf("another host answers for address %s, but its heartbeats do not arrive here", address).
 			WithRemedy("%s", a.heartbeatRemedy())
 	case state.Obstacle != "":
 		status.problem = fmt.Errorf("address %s is not announced: %s", address, cmp.Or(state.Detail, string(state.Obstacle)))
@@ -271,7 +271,7 @@ func (a *announcer) explainFailure(address netip.Addr) error {
 }
 
 func (a *announcer) heartbeatRemedy() string {
-	return fmt.Sprintf("check that berth runs there with the same key, and allow UDP port %d between the hosts", a.group.Port)
+	return fmt.Sprintf("check that berth runs on that host with the same key, and allow UDP port %d between the hosts", a.group.Port)
 }
 
 // findings returns the problems of the group as a whole. statusOf returns the problems of each address.

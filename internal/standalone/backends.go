@@ -64,15 +64,15 @@ func whyEmpty(
 	}
 	if len(quotedNames) > 0 && !slices.Contains(quotedNames, strconv.Quote(port.Name)) {
 		names := joinFirst(quotedNames, " ")
-		why := fault.Errorf("port %d is named %q, and its EndpointSlices have only [%s]", port.Port, port.Name, names).
+		why := fault.Errorf("port %d is named %q, but the ports of the Service's EndpointSlices are named [%s]", port.Port, port.Name, names).
 			WithRemedy("give both ports the same name")
 		return why, asProblem
 	}
-	effect := "its clients are turned away"
+	effect := "its clients are refused"
 	if hasHTTPRoute {
 		effect = "its routes answer 503"
 	}
 	why := fault.Errorf("%s port %d has no ready endpoint in these files, so %s", port.Protocol, port.Port, effect).
-		WithRemedy("list one in an EndpointSlice labelled %s: %s", discoveryv1.LabelServiceName, service.Name)
+		WithRemedy("list an endpoint in an EndpointSlice labelled %s: %s", discoveryv1.LabelServiceName, service.Name)
 	return why, asNotice
 }

@@ -123,7 +123,7 @@ func (i *issuer) syncCA(now time.Time) (*certificate.CA, *fault.Fault) {
 	if i.caError == nil && i.folder != "" && ca != nil {
 		if err := i.saveCA(ca.Root()); err != nil {
 			i.caError = fault.Errorf("cannot save the CA: %v", err).
-				WithRemedy("free some space or fix the folder's permissions, or a restart may make a new CA that no client trusts")
+				WithRemedy("free some space or fix the folder's permissions (until then, a restart may make a new CA that no client trusts)")
 		}
 	}
 	return ca, problem

@@ -117,7 +117,7 @@ func TestADamagedCAIsLeftAloneAndClaimsStillServe(t *testing.T) {
 		t.Fatalf("it was overwritten with %d bytes", len(got))
 	}
 	r.remove("state/" + caFileName)
-	r.expect("mended")
+	r.expect("fixed")
 	r.awaitVerified("127.0.0.1", "127.0.0.1", r.stateFile(rootFileName))
 
 	other := certtest.NewCA(t, "The other host's", nil, nil)

@@ -145,7 +145,7 @@ func (r *dnsResolver) query(ctx context.Context, name string) dnsAnswer {
 		}
 	}
 	if len(addresses) == 0 {
-		return dnsAnswer{name: name, failure: "it has only link-local, multicast or unspecified addresses"}
+		return dnsAnswer{name: name, failure: "the name has only link-local, multicast or unspecified addresses"}
 	}
 	slices.SortFunc(addresses, netip.Addr.Compare)
 	return dnsAnswer{name: name, addresses: slices.Compact(addresses)}

@@ -49,10 +49,10 @@ func TestEndpointNamesFollowDNSAndSurviveItsOutage(t *testing.T) {
 
 	// Nothing listens on the first address.
 	record.Store("127.0.0.77")
-	r.expect("mended: api.yaml:7: EndpointSlice default/api",
+	r.expect("fixed: api.yaml:7: EndpointSlice default/api",
 		fmt.Sprintf("endpoint 127.0.0.77:%d of default/api:1/TCP fails its health check", port))
 	record.Store("127.0.0.1")
-	r.expect("mended: api.yaml:2: claim default/api")
+	r.expect("fixed: api.yaml:2: claim default/api")
 	r.wantAnswer("127.0.0.9:80", "a.test", "200 api")
 	r.stop()
 
@@ -79,7 +79,7 @@ func TestALookupGivesUsableAddressesOrAFailure(t *testing.T) {
 		want  string
 	}{
 		{found: []string{"192.0.2.2", "::ffff:192.0.2.1", "fe80::1%eth0", "192.0.2.2"}, want: "192.0.2.1, 192.0.2.2"},
-		{found: []string{"0.0.0.0", "224.0.0.1"}, want: "it has only link-local, multicast or unspecified addresses"},
+		{found: []string{"0.0.0.0", "224.0.0.1"}, want: "the name has only link-local, multicast or unspecified addresses"},
 		{err: &net.DNSError{IsNotFound: true}, want: "DNS has no such name"},
 		{err: errors.New("read udp 192.0.2.1:40123: timeout"), want: "DNS does not answer"},
 	} {

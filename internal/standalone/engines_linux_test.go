@@ -97,7 +97,7 @@ func TestAProgramThatIsInstalledLaterIsFound(t *testing.T) {
 	r.wantAnswer("127.0.0.2:80", "a.test", "200 blog")
 
 	install("nginx")
-	r.expect("mended: shop.yaml:2: claim shop/web", "claim shop/web: serving")
+	r.expect("fixed: shop.yaml:2: claim shop/web", "claim shop/web: serving")
 	r.wantAnswer("127.0.0.1:80", "a.test", "200 shop")
 	r.wantAnswer("127.0.0.1:80", "other.test", nginxNotFound)
 }

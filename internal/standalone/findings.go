@@ -84,10 +84,10 @@ func (r *resolution) claimStatus(planned *plan.Claim) (Claim, []Finding) {
 func whyClusterIsNeeded(serving *plan.Serving) *fault.Fault {
 	switch {
 	case serving.Remote != nil:
-		return fault.Errorf("provider %s is driven from a cluster, so `berth run` does nothing for it", serving.Remote.Provider).
-			WithRemedy("`berth dry-run` shows what would be sent")
+		return fault.Errorf("provider %s needs a cluster, so `berth run` does not serve this load balancer", serving.Remote.Provider).
+			WithRemedy("apply the files to a cluster, or run `berth dry-run` to see the requests to the provider")
 	case serving.Direct != nil:
-		return fault.Errorf("exposure %s needs a cluster, so `berth run` opens no port for it", serving.Settings.Exposure).
+		return fault.Errorf("exposure %s needs a cluster, so `berth run` opens no port for this load balancer", serving.Settings.Exposure).
 			WithRemedy("to serve it from files, use exposure VirtualIP")
 	}
 	return nil
@@ -202,7 +202,7 @@ func (r *resolution) unservedIngressFindings() []Finding {
 func whyUnserved(namespace, class string, claimClasses []string) *fault.Fault {
 	why := fault.Errorf("no claim serves class %q", class)
 	if class == "" {
-		why = fault.Errorf("it names no class, so no claim serves it")
+		why = fault.Errorf("the Ingress names no class, so no claim serves it")
 	}
 	var suggestions []string
 	for _, claimClass := range claimClasses {

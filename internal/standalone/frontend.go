@@ -260,7 +260,7 @@ func (f *frontend) findings(claim Claim) []Finding {
 	for _, port := range slices.Sorted(maps.Keys(f.deniedPorts)) {
 		denied := netip.AddrPortFrom(f.address, port)
 		why := fault.Errorf("this user may not bind %s, so port %d is used instead", denied, fallbackPort(port)).
-			WithRemedy("set spec.listeners to choose another")
+			WithRemedy("to choose another port, set spec.listeners")
 		findings = append(findings, claim.finding(why, asNotice))
 	}
 	for _, listener := range f.table.Listeners {
@@ -271,8 +271,8 @@ func (f *frontend) findings(claim Claim) []Finding {
 	}
 	for _, listener := range f.loopedListeners {
 		endpoint := f.addressOf(listener)
-		why := fault.Errorf("endpoint %s of %s is listener %s itself, and is left out", endpoint, listener.Backend, listener.Name).
-			WithRemedy("list the servers' own names or addresses")
+		why := fault.Errorf("endpoint %s of %s is left out, because it points back at listener %s", endpoint, listener.Backend, listener.Name).
+			WithRemedy("list the backend servers' own names or addresses, not the load balancer's")
 		findings = append(findings, claim.finding(why, asProblem))
 	}
 	for _, backend := range slices.Sorted(maps.Keys(f.failingEndpoints)) {

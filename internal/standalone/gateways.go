@@ -151,8 +151,8 @@ func (r *resolution) whyClassIsNotServed(className string) (*fault.Fault, severi
 	for _, class := range r.objects.GatewayAPI.Classes {
 		controller := class.Spec.ControllerName
 		if class.Name == className {
-			why := fault.Errorf("GatewayClass %s belongs to controller %s, so Berth does not serve it", className, controller).
-				WithRemedy("if it should, use a class with controllerName: %s", berthv1.GatewayController)
+			why := fault.Errorf("GatewayClass %s belongs to controller %s, so Berth ignores this Gateway", className, controller).
+				WithRemedy("to have Berth serve the Gateway, use a class with controllerName: %s", berthv1.GatewayController)
 			return why, asNotice
 		}
 		if controller == berthv1.GatewayController {
@@ -172,7 +172,7 @@ func (r *resolution) whyClassIsNotServed(className string) (*fault.Fault, severi
 func (r *resolution) missingParentFaults(object manifest.Object) []error {
 	parents, needsParent := parentsOf(object.Value)
 	if needsParent && len(parents) == 0 {
-		return []error{fault.Errorf("it has no parent, so nothing serves it").WithRemedy("name a Gateway in spec.parentRefs")}
+		return []error{fault.Errorf("no parent is named, so no Gateway serves this route").WithRemedy("name a Gateway in spec.parentRefs")}
 	}
 	var faults []error
 	for _, parent := range parents {

@@ -52,7 +52,7 @@ func TestAGatewayIsServedAndFollowsEdits(t *testing.T) {
 	r.start()
 	r.expect(`problem: gateway.yaml:2: Gateway shop/web: GatewayClass "berth" is not in these files; add {`)
 	r.write("class.yaml", gatewayClassYAML)
-	r.expect("mended: gateway.yaml:2", "Gateway shop/web: serving 1 route on http://127.0.0.1:80")
+	r.expect("fixed: gateway.yaml:2", "Gateway shop/web: serving 1 route on http://127.0.0.1:80")
 	r.wantAnswer("127.0.0.1:80", "a.test", "200 store")
 	r.wantAnswer("127.0.0.1:80", "b.test", "404")
 
@@ -167,7 +167,7 @@ func TestEachGatewayProblemIsReportedOnce(t *testing.T) {
 		{strings.Replace(served, "berth.dev/gateway", "example.com/other", 1),
 			"notice: <stdin>:4: Gateway shop/web: GatewayClass berth belongs to"},
 		{strings.Replace(served, "ClassName: berth", "ClassName: breth", 1), "set spec.gatewayClassName to berth"},
-		{served + strings.Replace(route, "parentRefs: [{name: web}],", "", 1), "it has no parent"},
+		{served + strings.Replace(route, "parentRefs: [{name: web}],", "", 1), "no parent is named"},
 		{served + strings.Replace(route, "store, port", "stor, port", 1), "problem: <stdin>:6: HTTPRoute shop/store: "},
 		{served + strings.Replace(route, "[{addresses: [127.0.0.1]}]", "[]", 1), "Service shop/store: TCP port 80 has no ready endpoint"},
 	} {

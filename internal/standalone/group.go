@@ -36,7 +36,7 @@ func (g Group) hasPeers() bool { return len(g.Peers) > 0 }
 func (g Group) Validate() error {
 	if !g.hasPeers() {
 		if g.KeyFile != "" {
-			return errors.New("--key-file has no use on one host; name every host with --peer, or remove it")
+			return errors.New("--key-file needs --peer; name every host with --peer, or remove --key-file")
 		}
 		return nil
 	}
@@ -50,7 +50,7 @@ func (g Group) Validate() error {
 	}
 	switch {
 	case len(g.Peers) == 1:
-		return fmt.Errorf("--peer names only %s; name every host, this one included, or none", g.Peers[0])
+		return fmt.Errorf("--peer names only %s; name every host, including this one, or remove --peer", g.Peers[0])
 	case g.KeyFile == "":
 		return fmt.Errorf("--peer needs --key-file; %s", keyRemedy("FILE"))
 	case g.Port == 0 || g.Port == speakerapi.HeartbeatPort:
@@ -68,7 +68,7 @@ func (g Group) readKey() ([]byte, error) {
 	}
 	key := bytes.TrimSpace(content)
 	if len(key) < minKeyBytes {
-		return nil, fmt.Errorf("the key in %s has %d bytes, and needs %d; %s", g.KeyFile, len(key), minKeyBytes, keyRemedy(g.KeyFile))
+		return nil, fmt.Errorf("the key in %s has %d bytes, but needs at least %d; %s", g.KeyFile, len(key), minKeyBytes, keyRemedy(g.KeyFile))
 	}
 	return key, nil
 }
@@ -87,8 +87,8 @@ func (g Group) findSelf(hostAddresses []netip.Addr) (netip.Addr, error) {
 	}
 	switch len(matches) {
 	case 0:
-		return netip.Addr{}, fault.Errorf("this host has none of the addresses %s", joinAddresses(g.Peers)).
-			WithRemedy("bring up the interface that has one (Berth keeps waiting), or add this host's address with --peer")
+		return netip.Addr{}, fault.Errorf("this host has none of the --peer addresses %s", joinAddresses(g.Peers)).
+			WithRemedy("bring up the interface that has one of them (Berth keeps waiting), or add this host's address with --peer")
 	case 1:
 		return matches[0], nil
 	}

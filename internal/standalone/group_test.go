@@ -28,7 +28,7 @@ func keyFile(t *testing.T, key string) string {
 func TestAHostFindsItselfAmongThePeers(t *testing.T) {
 	group := Group{Peers: addresses("192.0.2.11", "192.0.2.12")}
 	for own, want := range map[string]string{
-		"":                      "this host has none of the addresses 192.0.2.11, 192.0.2.12",
+		"":                      "this host has none of the --peer addresses 192.0.2.11, 192.0.2.12",
 		"192.0.2.1 192.0.2.12":  "",
 		"192.0.2.11 192.0.2.12": "192.0.2.11, 192.0.2.12 are all addresses of this host",
 	} {
@@ -65,7 +65,7 @@ func TestWithPeersAClaimMustNameItsAddress(t *testing.T) {
 	r.write("a.yaml", poolYAML("127.0.1.1-127.0.1.9")+claimYAML("named", "addresses: [127.0.1.5]")+claimYAML("vague", "poolName: lan"))
 	r.start()
 	r.expect("claim vague/web: it names no IPv4 address, and each host might pick a different one; name one in spec.addresses",
-		"problem: --peer: this host has none of the addresses",
+		"problem: --peer: this host has none of the --peer addresses",
 		"claim named/web: serving 0 routes on http://127.0.1.5:80", "claim vague/web: stalled")
 }
 
@@ -75,8 +75,8 @@ func TestAListenerWithALocalBackendsPortStaysClosed(t *testing.T) {
 		protocol       routing.Protocol
 		endpoint, want string
 	}{
-		{routing.TCP, "192.0.2.11:6443", "its backend 192.0.2.11:6443 is on this host"},
-		{routing.TCP, "127.0.1.1:6443", "its backend 127.0.1.1:6443 is on this host"},
+		{routing.TCP, "192.0.2.11:6443", "backend 192.0.2.11:6443 uses the same port on this host"},
+		{routing.TCP, "127.0.1.1:6443", "backend 127.0.1.1:6443 uses the same port on this host"},
 		{routing.TCP, "192.0.2.12:6443", errHostUnknown.Error()},
 		{routing.TCP, "192.0.2.11:6444", "<nil>"},
 		{routing.TCP, "192.0.2.13:6443", "<nil>"},
@@ -101,6 +101,6 @@ func TestAListenerIsNotItsOwnEndpoint(t *testing.T) {
 	r.write("api.yaml", tcpClaimYAML(port, port, "IPv4", "127.0.0.9", "127.0.0.1"))
 	r.listen = Listen
 	r.start()
-	r.expect(fmt.Sprintf("endpoint 127.0.0.9:%d of default/api:1/TCP is listener api itself, and is left out", port), "serving on")
+	r.expect(fmt.Sprintf("endpoint 127.0.0.9:%d of default/api:1/TCP is left out, because it points back at listener api", port), "serving on")
 	r.wantAnswer(fmt.Sprint("127.0.0.9:", port), "a.test", "200 api")
 }

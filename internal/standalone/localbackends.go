@@ -53,7 +53,7 @@ func isHostNameLoopback(ip netip.Addr) bool {
 }
 
 func portConflictFault(endpoint netip.AddrPort) error {
-	return fault.Errorf("its backend %s is on this host and has the same port, which it may need on every address", endpoint).
+	return fault.Errorf("backend %s uses the same port on this host, and may need that port on every address", endpoint).
 		WithRemedy("give the listener another port, or pass --share-ports if the backend binds only its own address " +
 			"or allows sharing, as kube-apiserver does with --permit-port-sharing")
 }

@@ -33,7 +33,7 @@ func (p *Printer) Print(status Status) {
 	p.printFileChanges(status)
 	withNewProblems := p.printNewFindings(status)
 	p.printBrokenFiles(status, withNewProblems)
-	p.printMended(status, withNewProblems)
+	p.printFixed(status, withNewProblems)
 	p.printClaimChanges(status)
 	p.last = status
 	p.started = true
@@ -138,7 +138,7 @@ func (p *Printer) printBrokenFiles(status Status, withNewProblems map[string]boo
 		if hasGoodVersion(file, status.Files) {
 			lines = append(lines, "keeping the last good version of "+file.Path)
 		} else {
-			lines = append(lines, "leaving out "+file.Path+" until it is mended")
+			lines = append(lines, "leaving out "+file.Path+" until it is fixed")
 		}
 	}
 	PrintLines(p.out, lines, "broken file")
@@ -155,22 +155,22 @@ func hasGoodVersion(broken manifest.File, all []manifest.File) bool {
 	})
 }
 
-// printMended prints the problems that have gone.
-// A problem does not count as mended if the same object or file has a new problem.
-func (p *Printer) printMended(status Status, withNewProblems map[string]bool) {
+// printFixed prints the problems that have gone.
+// A problem does not count as fixed if the same object or file has a new problem.
+func (p *Printer) printFixed(status Status, withNewProblems map[string]bool) {
 	current := identitiesOf(status.Findings)
-	var mended []Finding
+	var fixed []Finding
 	for _, finding := range p.last.Findings {
 		if !finding.Notice && !current[finding.identity()] && !withNewProblems[finding.subjectOrFile()] {
-			mended = append(mended, finding)
+			fixed = append(fixed, finding)
 		}
 	}
-	shown, omitted := cutOff(withoutRepeats(mended))
+	shown, omitted := cutOff(withoutRepeats(fixed))
 	for _, finding := range shown {
-		p.printLine("mended: %s (was: %s)", finding.location(), finding.Cause)
+		p.printLine("fixed: %s (the problem was: %s)", finding.location(), finding.Cause)
 	}
 	if len(omitted) > 0 {
-		p.printLine("and %d more mended", len(omitted))
+		p.printLine("and %d more fixed", len(omitted))
 	}
 }
 

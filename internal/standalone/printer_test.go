@@ -49,8 +49,8 @@ func TestRunCutsOffALongListOfProblems(t *testing.T) {
 	expect(Status{Findings: findings}, 1, "problem: a.yaml:30001: ")
 
 	// Once the first problems are fixed, the next ones are printed.
-	expect(Status{Findings: findings[20:]}, 41, "problem: a.yaml:21: ", "and 29960 more problems; ", "mended: a.yaml:20 ")
-	expect(Status{}, 22, "mended: b.yaml:1 ", "and 29961 more mended\n")
+	expect(Status{Findings: findings[20:]}, 41, "problem: a.yaml:21: ", "and 29960 more problems; ", "fixed: a.yaml:20 ")
+	expect(Status{}, 22, "fixed: b.yaml:1 ", "and 29961 more fixed\n")
 }
 
 func TestRunCutsOffALongListOfBrokenFiles(t *testing.T) {

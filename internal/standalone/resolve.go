@@ -51,7 +51,7 @@ func Check(set *manifest.Set) Status {
 	status.Findings = append(status.Findings, inMemory.findings...)
 
 	for _, name := range slices.Sorted(maps.Keys(r.endpointNames)) {
-		why := fault.Errorf("endpoint %s is not shown, since only berth run looks names up", name)
+		why := fault.Errorf("endpoint %s is not shown, because only `berth run` resolves DNS names", name)
 		status.Findings = append(status.Findings, r.endpointFinding(name, why, asNotice))
 	}
 	return status

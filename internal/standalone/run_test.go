@@ -30,7 +30,7 @@ func TestEditsAreFollowed(t *testing.T) {
 	r.wantAnswer("127.0.0.1:80", "a.test", "200 shop")
 
 	r.write("shop.yaml", claimYAML("shop", "addresses: [127.0.0.3]")+ingressYAML("shop", "b.test", startTextBackend(t, "moved")))
-	r.expect("read shop.yaml", "mended: shop.yaml:2", "claim shop/web: serving 1 route on http://127.0.0.3:80")
+	r.expect("read shop.yaml", "fixed: shop.yaml:2", "claim shop/web: serving 1 route on http://127.0.0.3:80")
 	r.wantAnswer("127.0.0.3:80", "b.test", "200 moved")
 
 	r.remove("shop.yaml")
@@ -64,7 +64,7 @@ func TestABusyPortHarmsNoOtherClaimAndIsRetried(t *testing.T) {
 		"claim blog/web: serving", "claim shop/web: stalled")
 	r.wantAnswer("127.0.0.2:80", "a.test", "200 blog")
 	check(t, otherProgram.Close())
-	r.expect("mended: shop.yaml:2: claim shop/web", "claim shop/web: serving")
+	r.expect("fixed: shop.yaml:2: claim shop/web", "claim shop/web: serving")
 	r.wantAnswer(busy.String(), "a.test", "200 shop")
 
 	// One edit hands the address and the port to another claim.

@@ -110,7 +110,7 @@ func (r *runner) drainFrontend(key frontendKey) {
 		ctx, cancel := context.WithTimeout(context.Background(), front.drainTimeout)
 		defer cancel()
 		if err := front.proxy.Shutdown(ctx); err != nil {
-			front.logger.Warn("cut the connections that outlasted the drain", "after", front.drainTimeout)
+			front.logger.Warn("closed the connections that were still open at the drain timeout", "after", front.drainTimeout)
 		}
 	})
 }

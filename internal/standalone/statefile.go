@@ -53,8 +53,8 @@ func openState(folder string) (*stateFile, records, error) {
 		return nil, records{}, fmt.Errorf("cannot lock the state folder: %w; name one that you may write to with --state-dir", err)
 	}
 	if !locked {
-		const remedy = "stop that one, or give this one another --state-dir"
-		return nil, records{}, fmt.Errorf("state folder %s is in use by another berth; %s", folder, remedy)
+		const remedy = "stop that process, or choose another --state-dir"
+		return nil, records{}, fmt.Errorf("state folder %s is in use by another berth process; %s", folder, remedy)
 	}
 	data, err := os.ReadFile(file.path)
 	if errors.Is(err, fs.ErrNotExist) {

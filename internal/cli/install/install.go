@@ -54,7 +54,7 @@ func (s *Session) apply(ctx context.Context, options Options, changed *bool) err
 		return err
 	}
 	if newer := newerVersion(present); newer != "" {
-		s.Report(fmt.Sprintf("Berth %s is installed, which is newer than this berth (%s); it is left as it is", newer, version.Release))
+		s.Report(fmt.Sprintf("Berth %s is installed, which is newer than this program (%s), so nothing is changed", newer, version.Release))
 		return nil
 	}
 	currentRegistry, err := installedRegistry(present)

@@ -114,7 +114,7 @@ func (r *balancerRemoval) deleteByForce(ctx context.Context) error {
 	// Report the objects left at remote providers first, because the LoadBalancer is the only record of them.
 	for _, balancer := range balancers {
 		for _, footprint := range balancer.Status.Footprints {
-			line := fmt.Sprintf("Left at %s: the objects of LoadBalancer %s, which no operator removed; delete them there",
+			line := fmt.Sprintf("%s still has the objects of LoadBalancer %s, because no operator removed them; delete them there",
 				describeRemote(footprint), balancer.Name)
 			if !r.reportedLines[line] {
 				r.reportedLines[line] = true
@@ -122,7 +122,7 @@ func (r *balancerRemoval) deleteByForce(ctx context.Context) error {
 			}
 		}
 	}
-	waitingFor := "the claims and LoadBalancers to go"
+	waitingFor := "the claims and LoadBalancers to be deleted"
 	for _, object := range all {
 		before := object.DeepCopyObject().(client.Object)
 		object.SetFinalizers(slices.DeleteFunc(object.GetFinalizers(), func(name string) bool { return name == berthv1.Finalizer }))

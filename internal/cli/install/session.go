@@ -61,7 +61,7 @@ func (s *Session) retry(ctx context.Context, step func(context.Context) error) e
 		case isPending:
 			waitingFor = string(pending)
 		case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err):
-			waitingFor = "another writer of the same objects"
+			waitingFor = "another client to finish changing the same objects"
 		case (apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)) && time.Since(s.unavailableAt) < startGrace:
 			waitingFor = "the API server to admit this user: " + err.Error()
 		case isUnavailable(err):

@@ -53,7 +53,7 @@ func (t *takeover) backendFor(purpose string, s stream, protocol corev1.Protocol
 		if target.Spec.ClusterIP == corev1.ClusterIPNone {
 			number = cmp.Or(port.TargetPort.IntVal, number)
 			if port.TargetPort.StrVal != "" {
-				return nil, fmt.Sprintf("Service %s is headless, and its targetPort is a name; write the number there", s.service)
+				return nil, fmt.Sprintf("Service %s is headless, and its targetPort is a name; change targetPort to the port's number", s.service)
 			}
 		}
 	}
@@ -85,7 +85,7 @@ func (t *takeover) addDefaults() {
 		t.claim.DefaultCertificate = &berthv1.CertificateRef{SecretName: secret.Name}
 		if namespace := t.Manifests.Claim.Namespace; secret.Namespace != namespace {
 			t.addFinding(Different, "DefaultCertificate",
-				"the default certificate is Secret %s, but a claim reads only its own namespace; have it issued or copied into %s",
+				"the default certificate is Secret %s, but a claim reads only its own namespace; issue or copy the Secret into namespace %s",
 				secret, namespace)
 		}
 	}
@@ -93,7 +93,7 @@ func (t *takeover) addDefaults() {
 	if !named {
 		return
 	}
-	whyNot := "it was not found, or has no port; create it, or add its manifest"
+	whyNot := "the Service was not found, or has no port; create it, or add its manifest"
 	if service := t.findService(name); service != nil && len(service.Spec.Ports) > 0 {
 		first := stream{service: name, servicePort: berthv1.ServicePort{Number: service.Spec.Ports[0].Port}}
 		t.claim.DefaultBackend, whyNot = t.backendFor("default", first, corev1.ProtocolTCP)

@@ -26,13 +26,13 @@ func (t *takeover) oneSidedDifferences(each *networkingv1.Ingress) []Finding {
 	switch {
 	case class == "" && !c.isEnabled(ArgWithoutClass):
 		findings = append(findings, findingf(Blocked, "NewlyServed",
-			"it names no class, so the controller ignores it, "+
-				"but the claim takes the default class's place and would publish it; delete it, or accept that with --%s",
+			"this Ingress names no class, so the controller ignores it, "+
+				"but the claim would serve it as the default class; delete the Ingress, or accept that with --%s",
 			ArgWithoutClass))
 	case class != "" && each.Spec.IngressClassName == nil && class != c.annotatedClass():
 		findings = append(findings, findingf(Blocked, "NewlyServed",
-			"it is annotated with class %s, but the controller's --ingress-class is %s, so only the claim would publish it; "+
-				"delete it, or give it ingressClassName", class, c.annotatedClass()))
+			"it is annotated with class %s, but the controller's --ingress-class is %s, so only the claim would serve it; "+
+				"delete the Ingress, or set its ingressClassName", class, c.annotatedClass()))
 	}
 	prefix := strings.TrimSuffix(cmp.Or(c.Arguments[ArgPrefix], annotations.Prefix), "/") + "/"
 	for _, key := range slices.Sorted(maps.Keys(each.Annotations)) {
@@ -48,18 +48,18 @@ func (t *takeover) oneSidedDifferences(each *networkingv1.Ingress) []Finding {
 			_, name, _ = strings.Cut(key, "/")
 			if each.Annotations[prefix+name] != each.Annotations[key] {
 				findings = append(findings, findingf(Different, "AnnotationWasOff",
-					"the controller ignores %s, since it reads only %s, but Berth does not; remove it to keep things as they are",
+					"the controller ignores %s, since it reads only %s, but Berth applies it; remove the annotation to keep the old behaviour",
 					key, prefix))
 			}
 		case !controllerReads: // Neither reads the annotation. In the cases below, both do.
 		case name == "ssl-passthrough" && isTrue(each.Annotations[key]) && !c.isEnabled(ArgPassthrough):
 			findings = append(findings, findingf(Different, "PassthroughWasOff",
-				"the controller terminates TLS itself, since it lacks --%s, but Berth passes it through; "+
-					"remove %s to keep things as they are", ArgPassthrough, key))
+				"the controller terminates TLS itself, since it lacks --%s, but Berth would pass TLS through; "+
+					"remove %s to keep the old behaviour", ArgPassthrough, key))
 		case strings.HasSuffix(name, "-snippet") && !isTrue(t.setting("allow-snippet-annotations")):
 			findings = append(findings, findingf(Different, "AnnotationWasOff",
 				"without allow-snippet-annotations, a controller of release 1.9 or later does not run %s, but Berth reads it; "+
-					"remove it to keep things as they are", key))
+					"remove the annotation to keep the old behaviour", key))
 		}
 	}
 	return findings
@@ -113,7 +113,7 @@ func (h hostIndex) differences(each *networkingv1.Ingress) []Finding {
 			if servesWithoutCertificate && other.Annotations[annotations.Prefix+"auth-tls-secret"] != "" {
 				findings = append(findings, findingf(Blocked, "SharedHost",
 					"the controller asks all clients of %s for a certificate, because of Ingress %s, "+
-						"but Berth applies that only in the other Ingress's namespace; add auth-tls-secret here",
+						"but Berth applies that only in the other Ingress's namespace; add auth-tls-secret to this Ingress",
 					rule.Host, nameOf(other)))
 			}
 			for _, name := range []string{"server-alias", "server-snippet", "ssl-ciphers"} {
@@ -135,13 +135,13 @@ func (h hostIndex) differences(each *networkingv1.Ingress) []Finding {
 			if hasLiteralPath && otherUsesRegex {
 				findings = append(findings, findingf(Different, "SharedHost",
 					"the controller treats every path of %s as a regular expression, because of Ingress %s, "+
-						"but Berth applies that only in the other Ingress's namespace; add use-regex here to keep it",
+						"but Berth applies that only in the other Ingress's namespace; add use-regex to this Ingress",
 					rule.Host, nameOf(other)))
 			}
 		}
 		if source := h.fallsThroughTo(rule.Host); source != "" {
 			findings = append(findings, findingf(Different, "FallsThrough",
-				"a request for %s that matches none of its paths may go to %s, where the controller uses the default backend; "+
+				"a request for %s that matches none of this Ingress's paths may go to %s, whereas the controller uses the default backend; "+
 					"add the path / to prevent that", rule.Host, source))
 		}
 	}

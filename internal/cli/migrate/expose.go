@@ -26,7 +26,7 @@ func (t *takeover) chooseExposure() {
 	if hasSourceRanges {
 		t.reportLostAccessRule("loadBalancerSourceRanges", "Service "+t.Controller.Service,
 			"put the ranges in a firewall, or in whitelist-source-range, "+
-				"which covers no stream and yields to an Ingress's own list")
+				"which does not cover TCP or UDP ports and is overridden by an Ingress's own list")
 	}
 	addresses, hostname := t.addresses()
 	switch {
@@ -50,16 +50,16 @@ func (t *takeover) chooseExposure() {
 		t.addFinding(Same, "HostPorts",
 			"the controller listens on host ports; "+
 				"a proxy starts on each node of the claim's nodeSelector once those ports are free there. "+
-				"If keepalived holds an address in front, give it with --address")
+				"If clients connect to a keepalived address, give that address with --address")
 	case service != nil && service.Spec.Type == corev1.ServiceTypeNodePort:
 		t.exposeAs(berthv1.ExposureNodePort)
 		t.addFinding(Different, "NewAddress",
-			"Service %s holds its node ports, so the claim gets others, on the nodes that have a proxy; "+
+			"Service %s holds its node ports, so the claim gets other node ports, on the nodes that have a proxy; "+
 				"once that Service is deleted, set each listener's nodePort", t.Controller.Service)
 	case service != nil && !isExposed(service):
 		t.addFinding(Blocked, "NewlyExposed",
 			"only the cluster reaches Service %s, but the claim would take an address on the LAN; "+
-				"if that is meant, give --address or --new-address", t.Controller.Service)
+				"if you want that, give --address or --new-address", t.Controller.Service)
 	default:
 		t.addFinding(Different, "NewAddress",
 			"the controller's address is unknown, so the claim takes a free one; to keep the old one, give --address")
@@ -92,8 +92,8 @@ func (t *takeover) addresses() (addresses []netip.Addr, hostname string) {
 		case err != nil || slices.Contains(addresses, address):
 		case slices.ContainsFunc(addresses, func(other netip.Addr) bool { return other.Is4() == address.Is4() }):
 			t.addFinding(Different, "AddressDropped",
-				"Service %s also has address %s, but a claim has one of each family; "+
-					"move its clients, or choose it with --address", t.Controller.Service, address)
+				"Service %s also has address %s, but a claim has only one address of each IP family; "+
+					"move that address's clients, or choose it with --address", t.Controller.Service, address)
 		default:
 			addresses = append(addresses, address)
 		}

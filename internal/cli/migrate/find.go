@@ -83,7 +83,7 @@ func (c *Controller) findClass(in Input) (string, error) {
 		return cmp.Or(ingress.ClassOf(each), stockClass) == c.IngressClass
 	}) {
 		return "", fmt.Errorf(
-			"there is no IngressClass %q, and no Ingress names it; give the controller's with --ingress-class",
+			"there is no IngressClass %q, and no Ingress names it; give the controller's class with --ingress-class",
 			c.IngressClass)
 	}
 	return "", nil
@@ -150,7 +150,7 @@ func (c *Controller) findService(services []*corev1.Service, options Options) er
 	case byName[named] != nil:
 		c.Service = named
 	case options.Arguments[ArgService] != "":
-		return fmt.Errorf("there is no Service %s; give --%s the one in front of the controller", named, ArgService)
+		return fmt.Errorf("there is no Service %s; name the controller's Service with --%s", named, ArgService)
 	case len(found) > 1:
 		return fmt.Errorf("the controller may be behind any of the Services %s; choose one with --%s", joinNames(found), ArgService)
 	case len(found) == 1:
@@ -186,7 +186,7 @@ func (c *Controller) isInFront(service *corev1.Service) bool {
 // ingress-nginx's chart and documentation use.
 func (c *Controller) guessConfigMaps(in Input) {
 	c.findings = append(c.findings, findingf(Same, "NoController",
-		"no controller pod was read, so its arguments are unknown; give here those that it has, such as --%s and --%s",
+		"no controller pod was read, so its arguments are unknown; pass the controller's arguments to this command, such as --%s and --%s",
 		ArgConfigMap, ArgPassthrough))
 	namespace, name := c.namespace(), stockName
 	if c.service != nil {

@@ -102,7 +102,7 @@ func (t *takeover) addStreams(argument string, protocol corev1.Protocol) {
 			case outcome != Blocked:
 			case slices.Contains(t.options.Without, name):
 				outcome = Different
-				why = "it is given up, as asked"
+				why = "you gave it up with --without"
 			default:
 				why += fmt.Sprintf(", or give it up with --without %.24s", name)
 			}
@@ -146,7 +146,7 @@ func (t *takeover) addStream(s stream, port int32, protocol corev1.Protocol) str
 	case len(t.claim.Listeners) == maxListeners:
 		return fmt.Sprintf("a claim has at most %d listeners; put this port in another claim", maxListeners)
 	case s.acceptsProxy && len(t.claim.TrustedProxies) == 0:
-		return "it takes a PROXY header from anyone; name the proxies in front with --trusted-proxies"
+		return "the port accepts a PROXY header from any client; name the proxies in front with --trusted-proxies"
 	}
 	name := fmt.Sprintf("%s-%d", strings.ToLower(string(protocol)), port)
 	backend, why := t.backendFor(name, s, protocol)

@@ -106,7 +106,7 @@ func (t *takeover) findLeftBehind() {
 	slices.Sort(names)
 	if len(names) > 0 {
 		t.addFinding(Different, "LeftBehind",
-			"the controller also serves what is annotated with class %s, and the claim does not: %s; give those ingressClassName: %s",
+			"the controller also serves Ingresses annotated with class %s, and the claim does not: %s; set their ingressClassName to %s",
 			c.annotatedClass(), joinNames(names), c.IngressClass)
 	}
 }

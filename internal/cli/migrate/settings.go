@@ -61,7 +61,7 @@ func (t *takeover) carrySettings() {
 			t.claim.AnnotationDefaults[annotation] = value
 			t.Carried = append(t.Carried, key)
 		case key == "forwarded-for-header" && !strings.EqualFold(value, "X-Forwarded-For") && t.trustsForwardedHeaders():
-			t.reportLostAccessRule(key, sourceTitle, "Berth takes the client's address from X-Forwarded-For, so have the proxies in front set that")
+			t.reportLostAccessRule(key, sourceTitle, "Berth takes the client's address from X-Forwarded-For, so have the proxies in front set it")
 		case mayRestrictAccess(key) && value != "false":
 			t.reportLostAccessRule(key, sourceTitle, "protect the Ingresses in another way")
 		case onlyTunesNginx(key):
@@ -122,7 +122,7 @@ func hasPrefix(text string, prefixes ...string) bool {
 // migration unless the user named the key with --without.
 func (t *takeover) reportLostAccessRule(key, sourceTitle, remedy string) {
 	if slices.Contains(t.options.Without, key) {
-		t.addFinding(Different, "GuardGivenUp", "%s of %s is given up, as asked", key, sourceTitle)
+		t.addFinding(Different, "GuardGivenUp", "%s of %s is given up, as you asked with --without", key, sourceTitle)
 		return
 	}
 	t.addFinding(Blocked, "GuardNotCarried",
@@ -156,7 +156,7 @@ func (t *takeover) setTrustedProxies() {
 	switch {
 	case len(networks) == 0 && isTrue(t.setting("use-proxy-protocol")):
 		t.addFinding(Blocked, "TrustedProxies",
-			"use-proxy-protocol takes a PROXY header from anyone, "+
+			"use-proxy-protocol accepts a PROXY header from any client, "+
 				"but Berth also accepts forwarded headers from every proxy that it trusts; "+
 				"name the proxies in front with --trusted-proxies")
 	case len(networks) > 0 && !forwarded:

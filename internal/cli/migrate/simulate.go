@@ -128,6 +128,6 @@ func (t *takeover) allowExternalNames() {
 	if refused && t.class.AllowExternalName {
 		t.addFinding(Different, "ExternalName",
 			"the claim's own backends need allowExternalName, which lets Ingresses use ExternalName Services too; "+
-				"the controller refused those")
+				"the controller did not allow ExternalName Services")
 	}
 }

@@ -28,11 +28,11 @@ func parseStream(key, value string) (stream, error) {
 	var valid bool
 	s.port, valid = parsePort(key)
 	if !valid {
-		return s, errors.New("its key is not a port; write one from 1 to 65535")
+		return s, errors.New("the entry's key is not a port; write a number from 1 to 65535")
 	}
 	fields := strings.Split(strings.TrimSpace(value), ":")
 	if len(fields) < 2 || len(fields) > 4 {
-		return s, errors.New("write NAMESPACE/SERVICE:PORT, and at most :PROXY:PROXY after it")
+		return s, errors.New("the entry is malformed; write NAMESPACE/SERVICE:PORT, optionally followed by :PROXY or :PROXY:PROXY")
 	}
 	s.service, valid = ParseName(fields[0])
 	if !valid || len(validation.IsDNS1123Label(s.service.Name)) > 0 {
@@ -43,7 +43,7 @@ func parseStream(key, value string) (stream, error) {
 		s.servicePort.Name = fields[1]
 		isAllDigits := strings.Trim(fields[1], "0123456789") == ""
 		if isAllDigits || len(validation.IsDNS1123Label(fields[1])) > 0 {
-			return s, fmt.Errorf("%.60q is not a port; write the number or name of one of the Service's", fields[1])
+			return s, fmt.Errorf("%.60q is not a port; write the number or name of a port of the Service", fields[1])
 		}
 	}
 	flags := []*bool{&s.acceptsProxy, &s.sendsProxy}

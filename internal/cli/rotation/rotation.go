@@ -70,7 +70,7 @@ type fatalError struct{ error }
 // context ends first.
 func (r *Rotation) Run(ctx context.Context) error {
 	for _, node := range r.WithoutNodes {
-		r.Report(fmt.Sprintf("warning: node %s is not waited for. If it is running but cut off, it keeps the old heartbeat key, "+
+		r.Report(fmt.Sprintf("warning: not waiting for node %s. If it is running but cut off, it keeps the old heartbeat key, "+
 			"and may answer for addresses that other nodes hold when it is reconnected. Power it off, or reboot it before you reconnect it.", node))
 	}
 	for {

@@ -90,7 +90,7 @@ func (p Proxy) whenReady(next http.HandlerFunc) http.HandlerFunc {
 		default:
 		}
 		if !p.Ready() {
-			http.Error(w, "waiting for a route table whose listeners all open", http.StatusServiceUnavailable)
+			http.Error(w, "the proxy has no route table yet, or cannot open all of its listeners", http.StatusServiceUnavailable)
 			return
 		}
 		next(w, r)

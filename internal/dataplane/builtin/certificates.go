@@ -66,7 +66,7 @@ func (p *Proxy) loadCertificates(delta routing.Delta, previous *compiledTable) c
 			continue
 		}
 		if !pair.load(source, delta.EncodedCertificates[name]) {
-			p.log.Warn("certificate and key are not a usable pair; serving the last good one, or the default", "certificate", name)
+			p.log.Warn("certificate and key are not a usable pair; serving the last good pair, or else the default certificate", "certificate", name)
 		}
 		next.bytes += pair.cost()
 		next.byName.Set(name, &pair)

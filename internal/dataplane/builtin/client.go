@@ -119,10 +119,10 @@ func (c *client) reserveMemory(cost int64) bool {
 // readProxyHeader replaces the connection's addresses with those in its PROXY header. Only a trusted proxy may send one.
 func (c *client) readProxyHeader() error {
 	if !filter.Within(c.shared.table.Load().TrustedProxies, c.info.addrs.Client.Addr()) {
-		return fmt.Errorf("the listener takes the PROXY protocol, and %s is not in trustedProxies", c.info.addrs.Client.Addr())
+		return fmt.Errorf("the listener expects a PROXY header, but the sender %s is not in trustedProxies", c.info.addrs.Client.Addr())
 	}
 	if err := stream.ReadProxyHeader(c.conn, &c.info.addrs); err != nil {
-		return fmt.Errorf("the listener takes the PROXY protocol: %w", err)
+		return fmt.Errorf("the listener expects a PROXY header: %w", err)
 	}
 	return nil
 }

@@ -261,7 +261,7 @@ func TestBadResponses(t *testing.T) {
 	for response, want := range map[string]string{
 		"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n": "both Transfer-Encoding and Content-Length",
 		"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n":             "did not ask for",
-		"HTTP/1.1 200 OK\r\nX: " + strings.Repeat("x", 70<<10) + "\r\n\r\n":          "head is over 65536 bytes",
+		"HTTP/1.1 200 OK\r\nX: " + strings.Repeat("x", 70<<10) + "\r\n\r\n":          "headers are over 65536 bytes",
 		strings.Repeat("HTTP/1.1 100 Continue\r\n\r\n", 100):                         "too many 1xx",
 	} {
 		r := newRig(t, tableTo(cannedEndpoint(t, response)))

@@ -125,7 +125,7 @@ func convertHTTP2Request(from *http.Request, to *message.Request) error {
 	to.AcceptsTrailers = from.Header["Te"] != nil
 	to.Header.AddMap(from.Header)
 	if len(to.Header) > http1.MaxFields {
-		return &message.Refusal{Status: http.StatusRequestHeaderFieldsTooLarge, Why: "the head has too many fields"}
+		return &message.Refusal{Status: http.StatusRequestHeaderFieldsTooLarge, Why: "the request has too many headers"}
 	}
 	if len(from.Trailer) > 0 && to.Length != 0 {
 		to.Header.Add("Trailer", strings.Join(slices.Sorted(maps.Keys(from.Trailer)), ", "))

@@ -47,7 +47,7 @@ func writeFiles(dir string, c *config) (rotated bool, err error) {
 		}
 	}
 	if err != nil {
-		return rotated, fmt.Errorf("write nginx's certificates: %w", err)
+		return rotated, fmt.Errorf("write nginx's certificate, CA and password files: %w", err)
 	}
 	return rotated, nil
 }

@@ -66,7 +66,7 @@ func checkSettings(f routing.Filter) error {
 		}
 	}
 	if slices.ContainsFunc(text, hasControl) {
-		return errors.New("one of its filters holds a control character, or a user name with a colon; remove that character")
+		return errors.New("a filter of the route has a control character, or a user name with a colon; remove that character")
 	}
 	return nil
 }

@@ -49,7 +49,7 @@ func pathKey(path routing.PathMatch) (string, error) {
 		whole = len(quote(key)) <= maxWord
 	}
 	if !whole {
-		return "", errors.New("its path is too long for nginx; keep it under 200 characters")
+		return "", errors.New("the route's path is too long for nginx; keep it under 200 characters")
 	}
 	return quote(key), nil
 }

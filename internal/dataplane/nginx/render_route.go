@@ -84,7 +84,7 @@ func (r *renderer) checkRoute(name string, route routing.Route) error {
 		return err
 	}
 	if route.Host != "" && !validHost(route.Host) {
-		return fmt.Errorf("its host is not a DNS name; write one such as shop.example.com in place of %.80q", route.Host)
+		return fmt.Errorf("the route's host %.80q is not a DNS name; write one such as shop.example.com", route.Host)
 	}
 	if _, err := pathKey(route.Path); err != nil {
 		return err

@@ -83,7 +83,7 @@ func newResolver(upstreams map[string][]routing.Endpoint) (*resolver, error) {
 	for tries := 0; r.datagrams == nil; tries++ { // The port must be free in both protocols.
 		streams, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 		if err != nil {
-			return nil, fmt.Errorf("open a loopback port for nginx's endpoints: %w", err)
+			return nil, fmt.Errorf("open a loopback port for the DNS server that gives nginx its endpoints: %w", err)
 		}
 		r.streams = streams
 		address := net.UDPAddrFromAddrPort(netip.MustParseAddrPort(streams.Addr().String()))
@@ -91,7 +91,7 @@ func newResolver(upstreams map[string][]routing.Endpoint) (*resolver, error) {
 		if err != nil {
 			_ = streams.Close()
 			if tries > 20 {
-				return nil, fmt.Errorf("open a loopback port for nginx's endpoints: %w", err)
+				return nil, fmt.Errorf("open a loopback port for the DNS server that gives nginx its endpoints: %w", err)
 			}
 		}
 	}

@@ -208,7 +208,8 @@ func (w *workers) stopOldest(master *supervisor.Process) {
 	defer w.mu.Unlock()
 	for _, each := range w.generations[:max(0, len(w.generations)-1-maxOldGenerations)] {
 		for pid := range each.accepting {
-			w.log.Warn("too many old nginx workers hold connections; cutting those of the oldest", "pid", pid)
+			w.log.Warn("too many nginx workers from earlier reloads still have connections; stopping the oldest, which closes its connections",
+				"pid", pid)
 			master.SignalChild(pid, syscall.SIGTERM)
 		}
 	}

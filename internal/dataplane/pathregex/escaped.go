@@ -137,7 +137,7 @@ func (d Dialect) write(node *syntax.Regexp) (string, error) {
 		}
 		return repeat(fmt.Sprintf("{%d,%d}", node.Min, node.Max))
 	default:
-		return "", fmt.Errorf("its expression has %.40q, which cannot be restated for this engine; write a simpler one", node)
+		return "", fmt.Errorf("the path's regular expression has %.40q, which this provider cannot use; write a simpler expression", node)
 	}
 }
 

@@ -28,7 +28,7 @@ const (
 // stop shuts the proxy down without failing a request. Shutdown ends the liveness stream, the address then moves, and
 // the move cuts every connection to the address. So stop drains the connections first.
 func stop(ctx context.Context, proxy server, listeners *listenerSet, stopFeed func(), options Options) {
-	options.Logger.Info("stopping: serving until replaced, or until the requests under way have ended")
+	options.Logger.Info("stopping: serving until another proxy replaces this one, or until the requests under way have ended")
 	proxy.Retire()
 	awaitQuiet(proxy)
 	release := awaitDrain(ctx, proxy, listeners, options)
@@ -110,6 +110,6 @@ func shutDown(ctx context.Context, proxy server, options Options) {
 	defer cancel()
 	err := proxy.Shutdown(grace)
 	if err != nil {
-		options.Logger.Warn("closed the connections that outlasted the drain", "error", err)
+		options.Logger.Warn("closed the connections that were still open at the drain timeout", "error", err)
 	}
 }

@@ -18,11 +18,11 @@ func CheckBackendTLS(settings *routing.BackendTLS) (authorities []string, err er
 		}
 	}
 	if len(settings.CA) > 0 && len(authorities) == 0 {
-		return nil, errors.New("its CA holds no certificate; put PEM in ca.crt")
+		return nil, errors.New("the backend's CA has no certificate; put a PEM certificate in ca.crt")
 	}
 	if len(settings.Chain)+len(settings.Key) > 0 {
 		if _, err := tls.X509KeyPair(settings.Chain, settings.Key); err != nil {
-			return nil, errors.New("its client certificate is invalid or does not match its key; put a PEM pair in tls.crt and tls.key")
+			return nil, errors.New("the backend's client certificate is invalid or does not match its key; correct tls.crt and tls.key")
 		}
 	}
 	return authorities, nil

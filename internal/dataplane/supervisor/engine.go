@@ -26,7 +26,7 @@ import (
 )
 
 // ErrRestart is what Update returns for a change that needs a new process.
-var ErrRestart = errors.New("the change takes a new process")
+var ErrRestart = errors.New("the change needs a restart of the engine")
 
 // Driver starts an engine, and returns once the engine serves the table. If it fails, it leaves nothing running. The
 // context limits only the start.

@@ -20,8 +20,8 @@ const (
 )
 
 var (
-	errSilent       = errors.New("it answers no request")
-	errNotAccepting = errors.New("it accepts none of the clients that wait on a listener")
+	errSilent       = errors.New("the engine answers no request")
+	errNotAccepting = errors.New("the engine accepts none of the connections that wait on a listener")
 )
 
 // watchdog distinguishes an engine that has hung from one that is only busy.

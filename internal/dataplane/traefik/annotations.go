@@ -66,7 +66,7 @@ func basicAuthFor(auth *routing.BasicAuth) (*basicAuth, error) {
 	result := &basicAuth{Realm: strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(auth.Realm), RemoveHeader: true}
 	for _, user := range slices.Sorted(maps.Keys(auth.Users)) {
 		if strings.Contains(user+string(auth.Users[user]), ":") {
-			return nil, errors.New("a user's name or hash holds a colon; remove it")
+			return nil, errors.New("a basic auth user name or password hash contains a colon; remove the colon")
 		}
 		result.Users = append(result.Users, user+":"+string(auth.Users[user]))
 	}

@@ -170,7 +170,7 @@ func headerChanges(changes *routing.HeaderChanges, isResponse bool) (result []mi
 func replacement(with string) (string, error) {
 	target, err := url.ParseRequestURI(routing.ResolveDots(with))
 	if err != nil || !strings.HasPrefix(with, "/") || strings.ContainsAny(with, "?# ") {
-		return "", fmt.Errorf("its new prefix or path %.64q is not an escaped, absolute path; write one such as /v2", with)
+		return "", fmt.Errorf("the replacement prefix or path %.64q is not an escaped, absolute path; write one such as /v2", with)
 	}
 	return strings.ReplaceAll(target.EscapedPath(), "$", "$$"), nil
 }

@@ -135,7 +135,7 @@ func (in *instance) logNewFaults(faults []fault) {
 	current := map[fault]bool{}
 	for _, each := range faults {
 		if !in.faults[each] && !current[each] {
-			in.log.Warn("Traefik cannot serve a part of the table", "part", each.subject, "cause", each.cause)
+			in.log.Warn("Traefik cannot serve a part of the route table", "part", each.subject, "cause", each.cause)
 		}
 		current[each] = true
 	}
@@ -189,9 +189,9 @@ func (in *instance) call(ctx context.Context, method, path string, body []byte, 
 // exitError describes Traefik's exit, with the last error that it logged.
 func (in *instance) exitError() error {
 	if last := in.output.lastError.Load(); last != nil {
-		return fmt.Errorf("the program exited; its last error was: %s", *last)
+		return fmt.Errorf("Traefik exited; its last error was: %s", *last)
 	}
-	return errors.New("the program exited")
+	return errors.New("Traefik exited")
 }
 
 func (in *instance) Stop(ctx context.Context) {

@@ -46,7 +46,7 @@ func (g *gate) change(sockets []*os.File, delta int, log *slog.Logger) {
 		}
 		if err != nil && !g.warned {
 			g.warned = true
-			log.Warn("new clients are not held back while Traefik starts or stops, so a few may fail", "error", err)
+			log.Warn("cannot delay new connections while Traefik starts or stops, so a few may fail", "error", err)
 		}
 	}
 }

@@ -45,7 +45,7 @@ func (m *Monitor) watchPort(ctx context.Context, c *check, port uint16) {
 		case answered:
 			m.record(c, Result{Known: true, Diagnosis: NoEndpoint, Problem: "counts no endpoint on this node"})
 		case last.OK && slices.ContainsFunc(counted, isGone):
-			const problem = "has not answered since a pod that it counted was told to stop"
+			const problem = "has not answered since one of the Service's pods on this node began to stop"
 			m.record(c, Result{Known: true, Diagnosis: CountOutdated, Problem: problem})
 		case last.Known || time.Since(began) < unservedAfter:
 			// Keep the last result, or go on waiting for the first.

@@ -49,9 +49,9 @@ const (
 
 // Decode returns these errors.
 var (
-	ErrUnauthentic = errors.New("not signed with this cluster's ID and key")
-	ErrVersion     = errors.New("from a speaker with another heartbeat version")
-	ErrMalformed   = errors.New("correctly signed, but malformed")
+	ErrUnauthentic = errors.New("the heartbeat is not signed with this cluster's ID and key")
+	ErrVersion     = errors.New("the sender uses another version of the heartbeat protocol")
+	ErrMalformed   = errors.New("the heartbeat is correctly signed, but malformed")
 )
 
 // Codec signs and checks one cluster's heartbeats. It is not safe for concurrent use.

@@ -128,7 +128,7 @@ func printNextSteps(out io.Writer, requests []request, teams []team, folderIsTem
 		fmt.Fprintln(out, "   "+t.file)
 	}
 	if folderIsTemporary {
-		fmt.Fprintln(out, "   They are removed when the demo ends; use --dir to keep them.")
+		fmt.Fprintln(out, "   The files are removed when the demo ends; use --dir to keep them.")
 	}
 	fmt.Fprintln(out, "\nServing. Press Ctrl-C to stop.")
 }

@@ -11,12 +11,12 @@ import (
 // startEcho starts a team's backend. The backend answers every request with the team's name and a summary of the request.
 func startEcho(t team, ports reservations) (stop func(), err error) {
 	if !t.Backend.IsValid() {
-		return nil, errors.New("its file is broken or has no EndpointSlice echo on a loopback address; " +
+		return nil, errors.New("the team's file is broken, or has no EndpointSlice named echo with a loopback address; " +
 			"fix or delete it, and start the demo again")
 	}
 	listener, err := ports.take(t.Backend)
 	if err != nil {
-		return nil, fmt.Errorf("%w; if that is not a server of yours, change the port of EndpointSlice echo and start the demo again", err)
+		return nil, fmt.Errorf("%w; unless your own backend has that port, change it in EndpointSlice echo and restart the demo", err)
 	}
 	echo := func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")

@@ -59,7 +59,8 @@ func (d *decoder) admitEndpointSlice(slice *discoveryv1.EndpointSlice) {
 	}
 	d.checkOneOf("addressType", string(slice.AddressType), "IPv4", "IPv6", "FQDN")
 	if slice.Labels[discoveryv1.LabelServiceName] == "" {
-		d.notice("metadata.labels", "no Service uses this slice", "add the label "+discoveryv1.LabelServiceName+" with the Service's name")
+		d.notice("metadata.labels", "no Service uses this EndpointSlice",
+			"add the label "+discoveryv1.LabelServiceName+" with the Service's name")
 	}
 	for i, endpoint := range slice.Endpoints {
 		fieldPath := indexPath("endpoints", i) + ".addresses"
@@ -95,7 +96,7 @@ func (d *decoder) checkEndpointAddress(path, text string, addressType discoveryv
 		isPlainAddress := err == nil && address.Zone() == "" && !address.Is4In6()
 		wantsIPv6 := addressType == discoveryv1.AddressTypeIPv6
 		if !isPlainAddress || address.Is6() != wantsIPv6 {
-			d.refuseValue(path, text, fmt.Sprintf("not an %s address", addressType), "write the bare address, and its port under ports")
+			d.refuseValue(path, text, fmt.Sprintf("not an %s address", addressType), "write only the IP address here, and put the port under ports")
 		}
 	}
 }

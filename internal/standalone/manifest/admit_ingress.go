@@ -80,7 +80,8 @@ func (d *decoder) checkIngressPath(fieldPath string, path networkingv1.HTTPIngre
 	case !strings.HasPrefix(path.Path, "/") && (isLiteral || path.Path != ""):
 		d.refuseValue(fieldPath+".path", path.Path, "not an absolute path", "start it with /")
 	case isLiteral && (hasForbiddenPart || endsInDotSegment):
-		d.refuseValue(fieldPath+".path", path.Path, "has an empty segment, a dot segment or an escaped slash", "write the plain path")
+		d.refuseValue(fieldPath+".path", path.Path, "has an empty segment, a dot segment or an escaped slash",
+			"write the path without //, /./, /../ or %2F")
 	}
 }
 

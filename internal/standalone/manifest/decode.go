@@ -103,8 +103,8 @@ func (d *decoder) prepareField(path string, f field) *yaml.Node {
 	digits := strings.TrimLeft(f.node.Value, "+-")
 	hasLeadingZero := len(digits) > 1 && digits[0] == '0' && unicode.IsDigit(rune(digits[1]))
 	if hasLeadingZero && shapeOf(f.node) == shapeNumber {
-		d.refuseField(path, d.showValue(path)+" starts with 0, which makes it octal to some readers",
-			"remove the zero, or put text in quotes")
+		d.refuseField(path, d.showValue(path)+" has a leading zero, so some YAML parsers read it as an octal number",
+			"remove the zero, or quote the value if it is text")
 	}
 	prepared := copyWithKubectlType(f.node)
 	switch f.node.Kind {
@@ -112,7 +112,7 @@ func (d *decoder) prepareField(path string, f field) *yaml.Node {
 		for i, item := range f.node.Content {
 			prepared.Content = append(prepared.Content, d.prepareField(indexPath(path, i), field{line: item.Line, node: item}))
 			if item.ShortTag() == "!!null" {
-				d.refuseField(indexPath(path, i), "found nothing", "fill it in or remove it")
+				d.refuseField(indexPath(path, i), "this list item is empty", "fill it in or remove it")
 			}
 		}
 	case yaml.MappingNode:
@@ -144,7 +144,7 @@ func (d *decoder) prepareMap(path string, node *yaml.Node) (content []*yaml.Node
 	preparedMaps := &yaml.Node{Kind: yaml.SequenceNode}
 	for _, mergedMap := range mergedMaps(merged) {
 		if mergedMap.Kind != yaml.MappingNode {
-			d.refuseLine(mergeKey.Line, "<< merges maps only", "give it an anchor of one, as in <<: *common")
+			d.refuseLine(mergeKey.Line, "the value of the merge key << is not a map", "refer to a map's anchor, as in <<: *common")
 		}
 		preparedMaps.Content = append(preparedMaps.Content, d.prepareField(path, field{node: mergedMap}))
 	}

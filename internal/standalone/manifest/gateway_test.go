@@ -135,7 +135,7 @@ func gatewayRefusals() map[string]string {
 		{listeners("{name: a, protocol: HTTPS, port: 1, tls: {mode: Passthrough}}"), "must be Terminate for protocol HTTPS"},
 		{v1("ListenerSet", "{parentRef: {name: a}, listeners: [{name: a, protocol: TCP, port: 1, hostname: a}]}"),
 			"hostname must not be specified for protocols"},
-		{gateway("addresses: [{value: 10.0.0.1/8}]"), "write an IP address bare"},
+		{gateway("addresses: [{value: 10.0.0.1/8}]"), "write only the IP address"},
 		{gateway("addresses: [{value: 10.0.0.1}, {value: 10.0.0.1}]"), "IPAddress values must be unique"},
 		{gateway("infrastructure: {labels: {'a b': c}}"), "Label keys must be in the form"},
 		{v1("GatewayClass", "{controllerName: berth}"), "berth.dev/gateway"},

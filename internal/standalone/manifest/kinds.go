@@ -131,7 +131,7 @@ func explainUnknownKind(apiVersion, name string) *fault.Fault {
 		case k.apiVersion == apiVersion:
 			return fault.Errorf("%s has no kind %s", apiVersion, quote(name)).WithRemedy("did you mean %s?", k.name)
 		case k.name == objectref.Ingress && strings.HasSuffix(apiVersion, "/v1beta1") && couldBeTypoFor(group, k):
-			return fault.Errorf("an Ingress of %s has not been served since Kubernetes 1.22", apiVersion).
+			return fault.Errorf("apiVersion %s of Ingress was removed in Kubernetes 1.22", apiVersion).
 				WithRemedy("write apiVersion: %s, give each path a pathType, "+
 					"and write serviceName and servicePort as service.name and service.port", k.apiVersion)
 		case couldBeTypoFor(group, k):
@@ -141,7 +141,7 @@ func explainUnknownKind(apiVersion, name string) *fault.Fault {
 	}
 	if strings.ContainsFunc(apiVersion+name, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return fault.Errorf("apiVersion %s or kind %s has a space or a character that is not ASCII", quote(apiVersion), quote(name)).
-			WithRemedy("type it again")
+			WithRemedy("retype both values by hand")
 	}
 	if namesInGroup != nil {
 		return fault.Errorf("%s has no kind %s", group, quote(name)).WithRemedy("write one of %s", strings.Join(namesInGroup, ", "))

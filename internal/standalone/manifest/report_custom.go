@@ -54,7 +54,7 @@ func (d *decoder) reportSchemaError(root *structural.Structural, invalid *openap
 	case openapi.InvalidTypeCode:
 		if shapeOf(node) == shapeText && shapeFor(typeAt(d.kind.goType, path)) == shapeText {
 			// The type is right, so the text has the wrong format. The schemas use formats only for IP addresses.
-			d.refuseValue(path, node.Value, "not an IP address", "write an IP address bare, with no port or prefix length")
+			d.refuseValue(path, node.Value, "not an IP address", "write only the IP address, with no port or prefix length")
 		} else {
 			d.reportWrongType(path)
 		}

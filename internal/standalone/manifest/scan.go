@@ -119,7 +119,7 @@ func readContent(reader io.Reader) content {
 // unreadable turns the error of reading a file or a folder into a failure and its remedy.
 func unreadable(err error) content {
 	if errors.Is(err, fs.ErrNotExist) {
-		return content{failure: "does not exist, or links to something that does not", remedy: "put it back"}
+		return content{failure: "does not exist, or is a broken symbolic link", remedy: "restore the file"}
 	}
 	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathError.Err // The finding names the path already.

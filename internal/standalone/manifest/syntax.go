@@ -138,4 +138,4 @@ func guessYAMLRemedy(text string, lines []string, index int) string {
 	return general
 }
 
-const byteOrderMarkRemedy = "remove the byte order mark that joining files left here, or name the files one by one"
+const byteOrderMarkRemedy = "remove this byte order mark, which comes from joining files, or give each file its own -f"

@@ -25,7 +25,7 @@ const (
 	HolderStays   Rule = "2: an address moves only when its holder fails"
 	Recovers      Rule = "2: the cluster recovers"
 	ReadyIsTrue   Rule = "3: Ready means served, with the current routes"
-	NoReadyOutage Rule = "3: no claim stays Ready for more than 15 s while its address is dark"
+	NoReadyOutage Rule = "3: no claim stays Ready for more than 15 s while its address does not answer"
 	Closed        Rule = "4: a route with a bad access rule is closed"
 	AuthorIsTold  Rule = "4: a bad object's author is told"
 	NoDrop        Rule = "5: a change drops no request or connection"

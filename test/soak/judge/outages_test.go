@@ -44,29 +44,29 @@ func (s scene) live(stretches []stretch) {
 	}
 }
 
-func TestReadyAndDark(t *testing.T) {
-	lit := stretch{seconds: 10, owner: "web", answered: true}
-	dark := func(seconds float64) stretch { return stretch{seconds: seconds, owner: "web"} }
+func TestReadyButSilent(t *testing.T) {
+	answering := stretch{seconds: 10, owner: "web", answered: true}
+	silent := func(seconds float64) stretch { return stretch{seconds: seconds, owner: "web"} }
 	noAPI, noLeader := stretch{seconds: 60, noAPI: true}, stretch{seconds: 60, owner: "web", noLeader: true}
 	for _, test := range []struct {
 		name      string
 		breach    bool
 		stretches []stretch
 	}{
-		{"always answered", false, []stretch{lit, lit, lit}},
-		{"dark for 15 s", false, []stretch{lit, dark(15), lit}},
-		{"dark for longer", true, []stretch{lit, dark(15.5), lit}},
-		{"never answered since Ready", true, []stretch{{seconds: 10}, dark(16)}},
-		{"dark twice", false, []stretch{lit, dark(14), lit, dark(14)}},
-		{"no longer Ready", false, []stretch{lit, dark(14), {seconds: 60}}},
-		{"dark before Ready", false, []stretch{{seconds: 60}, dark(14), lit}},
-		{"a new owner", false, []stretch{dark(10), {seconds: 10, owner: "next"}}},
-		{"with no API server", false, []stretch{lit, noAPI, dark(10), lit}},
-		{"after the API server's return", true, []stretch{lit, noAPI, dark(16)}},
-		{"before and after its outage", true, []stretch{lit, dark(8), noAPI, dark(8)}},
-		{"answered during its outage", false, []stretch{lit, dark(10), {seconds: 10, noAPI: true, answered: true}, noAPI, dark(10)}},
-		{"with no leader", false, []stretch{lit, noLeader, dark(10), lit}},
-		{"before and after an election", true, []stretch{lit, dark(8), noLeader, dark(8)}},
+		{"always answered", false, []stretch{answering, answering, answering}},
+		{"silent for 15 s", false, []stretch{answering, silent(15), answering}},
+		{"silent for longer", true, []stretch{answering, silent(15.5), answering}},
+		{"never answered since Ready", true, []stretch{{seconds: 10}, silent(16)}},
+		{"silent twice", false, []stretch{answering, silent(14), answering, silent(14)}},
+		{"no longer Ready", false, []stretch{answering, silent(14), {seconds: 60}}},
+		{"silent before Ready", false, []stretch{{seconds: 60}, silent(14), answering}},
+		{"a new owner", false, []stretch{silent(10), {seconds: 10, owner: "next"}}},
+		{"with no API server", false, []stretch{answering, noAPI, silent(10), answering}},
+		{"after the API server's return", true, []stretch{answering, noAPI, silent(16)}},
+		{"before and after its outage", true, []stretch{answering, silent(8), noAPI, silent(8)}},
+		{"answered during its outage", false, []stretch{answering, silent(10), {seconds: 10, noAPI: true, answered: true}, noAPI, silent(10)}},
+		{"with no leader", false, []stretch{answering, noLeader, silent(10), answering}},
+		{"before and after an election", true, []stretch{answering, silent(8), noLeader, silent(8)}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			s := scene{New([]netip.Addr{address(1), address(2)})}

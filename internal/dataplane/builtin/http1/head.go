@@ -65,7 +65,7 @@ func readHead(source Source, limit int) (string, error) {
 		}
 		searched = len(buffered)
 		if searched == limit {
-			return "", headTooLarge("the head is over " + strconv.Itoa(limit) + " bytes")
+			return "", headTooLarge("the first line and headers are over " + strconv.Itoa(limit) + " bytes")
 		}
 		if err := source.Fill(); err != nil {
 			if searched > 0 {
@@ -141,7 +141,7 @@ func (l *headLines) parseFields(header *message.Header, hop *hopFields) error {
 		name, value := line[:colon], message.TrimSpace(line[colon+1:])
 		switch role := message.RoleOf(name); {
 		case count == MaxFields:
-			return headTooLarge("the head has over " + strconv.Itoa(MaxFields) + " fields")
+			return headTooLarge("there are over " + strconv.Itoa(MaxFields) + " headers")
 		case !httpguts.ValidHeaderFieldValue(value):
 			return message.Malformed("a header's value holds a control character")
 		case role == message.EndToEnd:
@@ -216,7 +216,7 @@ func (h *hopFields) checkFraming(version message.Version) error {
 	case h.lengthCount > 0:
 		return message.Malformed("both Transfer-Encoding and Content-Length are set")
 	case version == message.HTTP10:
-		return message.Malformed("HTTP/1.0 has no Transfer-Encoding")
+		return message.Malformed("Transfer-Encoding is not allowed in HTTP/1.0")
 	case h.encodingCount > 1 || !h.chunked:
 		return &message.Refusal{Status: http.StatusNotImplemented, Why: "Transfer-Encoding must be chunked, and must appear only once"}
 	}

@@ -13,7 +13,7 @@ import (
 // which can be refused but is never shed once it is open.
 
 // ErrShed means that work was refused or ended to leave memory for other routes.
-var ErrShed = errors.New("memory is short, and this route holds the most; " +
+var ErrShed = errors.New("the proxy is short of memory, and this route's requests use the most; " +
 	"find out why its requests last so long, or raise the claim's memory limit")
 
 // minSheddingDivisor stops a flood of connections that have no route from displacing requests.

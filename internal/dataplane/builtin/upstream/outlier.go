@@ -254,7 +254,7 @@ func (b *Backend) ejectOutlier(e *endpoint, s *suspectState, cause error) bool {
 	}
 	b.setSuspect(e, s)
 	b.queueUpkeep()
-	b.registry.Logger.Warn("endpoint ejected, since it does worse than its siblings",
+	b.registry.Logger.Warn("endpoint ejected, since it fails more requests than the backend's other endpoints",
 		"backend", b.Name, "endpoint", e.name, "cause", cause)
 	return true
 }
