@@ -55,6 +55,8 @@ type localNode struct {
 	assignsAddresses bool
 	interfaces       layer2.Interfaces
 	checks           healthResults
+	// withoutIPv6 has the names of the interfaces that refused an address because IPv6 is disabled on them.
+	withoutIPv6 map[string]bool
 	// services has the results of the checks of each Service's pods.
 	services map[netip.Addr]forwarding.Result
 }
@@ -73,6 +75,11 @@ func (n localNode) assess(address netip.Addr, spec speakerapi.Address, lastInter
 	e := eligibility{Evidence: election.Evidence{MAC: iface.MAC}, iface: iface}
 	if !iface.Up {
 		detail := fmt.Sprintf("interface %s of %s is down or has no carrier", iface.Name, n.name)
+		return e.withObstacle(election.LinkDown, detail)
+	}
+	if address.Is6() && n.withoutIPv6[iface.Name] {
+		detail := fmt.Sprintf("IPv6 is disabled on interface %s of %s; "+
+			"run `sysctl -w net/ipv6/conf/%[1]s/disable_ipv6=0` there, or use only IPv4 addresses", iface.Name, n.name)
 		return e.withObstacle(election.LinkDown, detail)
 	}
 	if !slices.Contains(spec.Nodes, n.name) {
@@ -116,9 +123,9 @@ func (n localNode) assess(address netip.Addr, spec speakerapi.Address, lastInter
 func (n localNode) offNetworkMessage(address netip.Addr, network speakerapi.Network) string {
 	switch {
 	case network.Interface != "":
-		return fmt.Sprintf("%s has no Ethernet interface named %s; correct network.interface", n.name, network.Interface)
+		return fmt.Sprintf("%s has no Ethernet interface named %s; correct network.interface in the pool or class", n.name, network.Interface)
 	case len(network.CIDRs) > 0:
-		return fmt.Sprintf("%s has no interface with an address in %v; correct network.cidrs", n.name, network.CIDRs)
+		return fmt.Sprintf("%s has no interface with an address in %v; correct network.cidrs in the pool or class", n.name, network.CIDRs)
 	}
 	return fmt.Sprintf("%s has no interface whose subnet holds %s; "+
 		"set the pool's network.interface, or use addresses of the nodes' network", n.name, address)

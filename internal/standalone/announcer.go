@@ -49,7 +49,7 @@ type announcer struct {
 	// peerViews has what the peers' heartbeats say about each address.
 	peerViews map[netip.Addr]election.PeerView
 	// failure is the error with which the last speaker stopped. It stays set until a new speaker knows the holder of
-	// some address. Otherwise the problem would be shown as mended at every restart of the speaker.
+	// some address. Otherwise the problem would be shown as fixed at every restart of the speaker.
 	failure error
 }
 
@@ -237,7 +237,7 @@ func (a *announcer) statusOf(address netip.Addr) addressStatus {
 	case a.failure != nil:
 		status.problem = a.explainFailure(address)
 	case state.Obstacle == speakerapi.ObstacleBlocked:
-		status.problem = fault.Errorf("a peer whose heartbeats do not arrive answers for address %s", address).
+		status.problem = fault.Errorf("another host answers for address %s, but its heartbeats do not arrive here", address).
 			WithRemedy("%s", a.heartbeatRemedy())
 	case state.Obstacle != "":
 		status.problem = fmt.Errorf("address %s is not announced: %s", address, cmp.Or(state.Detail, string(state.Obstacle)))
@@ -250,7 +250,8 @@ func (a *announcer) statusOf(address netip.Addr) addressStatus {
 // explainFailure returns the speaker's failure as the problem of one address. The caller must hold a.mu.
 //
 // Linux has two errors for a refusal. EPERM means that CAP_NET_ADMIN or CAP_NET_RAW is missing. EACCES has other
-// causes, such as an interface with IPv6 disabled, which refuses an IPv6 address even from root.
+// causes, such as a privileged port or a security policy. An interface with IPv6 disabled does not stop the speaker,
+// and is reported as an obstacle of its IPv6 addresses.
 func (a *announcer) explainFailure(address netip.Addr) error {
 	notAnnounced := fault.Errorf("address %s is not announced: %w", address, a.failure)
 	switch {
@@ -263,34 +264,14 @@ func (a *announcer) explainFailure(address netip.Addr) error {
 	case !errors.Is(a.failure, syscall.EACCES):
 		return notAnnounced
 	}
-	// The error does not say which of these causes it has, so name each one that is possible.
-	explained := notAnnounced
 	if a.group.hasPeers() && a.group.Port < firstUnprivilegedPort {
-		explained = explained.WithRemedy("a --heartbeat-port below %d needs root or CAP_NET_BIND_SERVICE", firstUnprivilegedPort)
+		return notAnnounced.WithRemedy("a --heartbeat-port below %d needs root or CAP_NET_BIND_SERVICE", firstUnprivilegedPort)
 	}
-	if a.hasIPv6Address() {
-		explained = explained.WithRemedy("IPv6 is probably disabled on that interface, " +
-			"so run `sysctl -w net.ipv6.conf.INTERFACE.disable_ipv6=0` or use only IPv4 addresses")
-	}
-	if explained.Remedy == "" {
-		explained = explained.WithRemedy("check the host's SELinux or AppArmor policy")
-	}
-	return explained
-}
-
-// hasIPv6Address reports whether any address to announce is IPv6. One refused address stops the whole speaker, so
-// it can be the reason why an IPv4 address is not announced.
-func (a *announcer) hasIPv6Address() bool {
-	for address := range a.config.Addresses {
-		if address.Is6() {
-			return true
-		}
-	}
-	return false
+	return notAnnounced.WithRemedy("check the host's SELinux or AppArmor policy")
 }
 
 func (a *announcer) heartbeatRemedy() string {
-	return fmt.Sprintf("check that berth runs there with the same key, and allow UDP port %d between the hosts", a.group.Port)
+	return fmt.Sprintf("check that berth runs on that host with the same key, and allow UDP port %d between the hosts", a.group.Port)
 }
 
 // findings returns the problems of the group as a whole. statusOf returns the problems of each address.

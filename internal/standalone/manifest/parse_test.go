@@ -88,13 +88,13 @@ func TestRefusals(t *testing.T) {
 		{claimHead + "spec:\nreplicas: 2\n", "f:5: LoadBalancerClaim default/web: replicas: unknown field; check its indentation"},
 		{claimHead + "spec:\n  replicas: two\n", `f:5: LoadBalancerClaim default/web: spec.replicas: expected a number, found "two"`},
 		{claimHead + "spec:\n  replicas: '2'\n", "remove the quotes"},
-		{claimHead + "spec:\n  replicas: 010\n", `"010" starts with 0`},
+		{claimHead + "spec:\n  replicas: 010\n", `"010" has a leading zero`},
 		{claimHead + "spec:\n  replicas: 4294967298\n", "4294967298 is out of range; write a number from 1 to 1000"},
 		{claimHead + "spec:\n  addresses: 127.0.0.1\n", `expected a list, found "127.0.0.1"`},
 		{claimHead + "spec:\n  addresses:\n  -\n",
-			"f:6: LoadBalancerClaim default/web: spec.addresses[0]: found nothing; fill it in or remove it"},
+			"f:6: LoadBalancerClaim default/web: spec.addresses[0]: this list item is empty; fill it in or remove it"},
 		{"apiVersion: networking.k8s.io/v1\nkind: Ingress\nmetadata: {name: a}\nspec:\n  rules:\n  -\n",
-			"f:6: Ingress default/a: spec.rules[0]: found nothing"},
+			"f:6: Ingress default/a: spec.rules[0]: this list item is empty"},
 		{claimHead + "spec:\n  poolName: no\n", `expected text, found "no"; put it in quotes`},
 		{claimHead + "spec:\n  poolName: !env POOL\n", `tag "!env" is not understood`},
 		{claimHead + "spec: {resources: {limits: {memory: 50MB}}}\n", `"50MB": not an amount`},
@@ -103,7 +103,7 @@ func TestRefusals(t *testing.T) {
 		{claimHead + "spec:\n  replicas: 1\n  replicas: 2\n", `f:6: key "replicas" is already set on line 5`},
 		{"apiVersion: v1\nkind: ConfigMap\n" + claimHead, "f:3: key \"apiVersion\" is already set on line 1; put a line with ---"},
 		{claimHead + "---\n" + claimHead, "f:5: LoadBalancerClaim default/web is already defined on line 1"},
-		{"apiVersion: extensions/v1beta1\nkind: Ingress\n", "f:1: an Ingress of extensions/v1beta1 has not been served"},
+		{"apiVersion: extensions/v1beta1\nkind: Ingress\n", "f:1: apiVersion extensions/v1beta1 of Ingress was removed"},
 		{"apiVersion: networking.k8s.io/v1beta1\nkind: Ingress\n", "write apiVersion: networking.k8s.io/v1"},
 		{"apiVersion: v1\nkind: Ingress\n", "write apiVersion: networking.k8s.io/v1"},
 		{"apiVersion: berth.dev/v1\nkind: LoadbalancerClam\n", "did you mean LoadBalancerClaim?"},
@@ -148,10 +148,10 @@ func TestRefusals(t *testing.T) {
 		{serviceHead + "spec:\n  selector:\n    app.example/on: off\n",
 			`f:6: Service default/a: spec.selector.app.example/on: expected text, found "off"`},
 		{serviceHead + "spec:\n  <<: {type: NodePort}\n  type: Port\n", `f:6: Service default/a: spec.type: "Port": not a known value`},
-		{serviceHead + "spec: {<<: text}\n", "f:4: << merges maps only"},
+		{serviceHead + "spec: {<<: text}\n", "f:4: the value of the merge key << is not a map"},
 		{serviceHead + "spec: {<<: {}, <<: {}}\n", "as in <<: [*a, *b]"},
 		{serviceHead + "---\n\ufeff" + claimHead,
-			"f:5: key \"\\ufeffapiVersion\" starts with an invisible character; remove the byte order mark"},
+			"f:5: key \"\\ufeffapiVersion\" starts with an invisible character; remove this byte order mark"},
 		{"a\x00p\x00i\x00", "f:1: not valid YAML: control characters are not allowed; save the file as UTF-8"},
 		{"%YAML 1.2\n---\n" + claimHead, "f:1: not valid YAML: found incompatible YAML document; remove the %YAML line"},
 		{"{}\n{}\n", "put it in a file whose name ends in .json"},
@@ -196,6 +196,20 @@ func TestFieldOfALaterKubernetesIsANotice(t *testing.T) {
 	if !ok || len(findings) != 1 || !findings[0].Notice || objects[0].Value.(*corev1.Service).Spec.Ports[0].Port != 80 {
 		t.Errorf("got %v, %v", objects, findings)
 	}
+}
+
+func TestAMisspeltStatusOfANodeIsReported(t *testing.T) {
+	const node = "apiVersion: v1\nkind: Node\nmetadata: {name: a}\n"
+	for content, want := range map[string]string{
+		"statuss: {}":              "statuss: unknown field; did you mean status?",
+		"status: {addressess: []}": "status.addressess: unknown field; did you mean addresses?",
+	} {
+		_, findings, ok := parseFile("f", []byte(node+content))
+		if !ok || len(findings) != 1 || !strings.Contains(findings[0].Message(), want) {
+			t.Errorf("%s: got %v, want a notice with %q", content, findings, want)
+		}
+	}
+	parseToJSON(t, "f", []byte(node+"status: {phase: Running, fieldOfALaterKubernetes: 1}"))
 }
 
 func TestValuesAreReadAsKubectlReadsThem(t *testing.T) {
