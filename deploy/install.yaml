@@ -4489,6 +4489,14 @@ rules:
     resources: [serviceaccounts]
     resourceNames: [berth-logs]
     verbs: [impersonate]
+  # The operator shows a namespace's routes to whoever has a token of one of its ServiceAccounts.
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames: [berth-viewer]
+    verbs: [create]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes, grpcroutes, tlsroutes, tcproutes, udproutes]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -4502,6 +4510,14 @@ metadata:
 rules:
   - apiGroups: [berth.dev]
     resources: [loadbalancerclaims]
+    verbs: [get, list, watch]
+  # This gives nothing until someone with the role edit creates the account berth-viewer in the namespace.
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames: [berth-viewer]
+    verbs: [create]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes, grpcroutes, tlsroutes, tcproutes, udproutes]
     verbs: [get, list, watch]
 
 ---
@@ -4583,6 +4599,22 @@ rules:
     resourceNames: [berth-operator]
     verbs: [get, update]
 ---
+# This Role only lets a request reach the operator. The operator answers only for the namespace of the request's token.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth-teams
+  namespace: berth-system
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  - apiGroups: [""]
+    resources: [services/proxy]
+    resourceNames: ["https:berth-teams:https"]
+    verbs: [get, create]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -4598,6 +4630,20 @@ subjects:
   - kind: ServiceAccount
     name: berth-operator
     namespace: berth-system
+
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth-teams
+  namespace: berth-system
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.2.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-teams}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 
 ---
 apiVersion: v1
@@ -4624,6 +4670,24 @@ spec:
   ports:
     - {name: feed, port: 9443, targetPort: 9443, protocol: TCP}
 
+---
+# A team's berth status, explain, doctor and logs reach the operator through the API server and this Service.
+apiVersion: v1
+kind: Service
+metadata:
+  name: berth-teams
+  namespace: berth-system
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/component: operator
+spec:
+  selector:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: operator
+  ports:
+    - {name: https, port: 443, targetPort: 8443, protocol: TCP}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -4778,6 +4842,7 @@ spec:
             - {name: feed, containerPort: 9443}
             - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8081}
+            - {name: teams, containerPort: 8443}
           readinessProbe:
             httpGet: {path: /readyz, port: health}
             periodSeconds: 2

@@ -17,12 +17,14 @@ import (
 
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
 	controllerlog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/berth-lb/berth/internal/base/version"
 	"github.com/berth-lb/berth/internal/feed"
+	"github.com/berth-lb/berth/internal/inspect/team"
 	"github.com/berth-lb/berth/internal/operator"
 )
 
@@ -65,7 +67,7 @@ func main() {
 	}
 }
 
-// run runs the replica, its metrics port and its health port, until the process is told to stop or a port fails.
+// run runs the replica, and its ports for metrics, health and teams, until the process is told to stop or a port fails.
 func run(options operator.Options) error {
 	if options.Name == "" {
 		return errors.New("the operator does not know its pod's name; set --name or POD_NAME")
@@ -83,11 +85,17 @@ func run(options operator.Options) error {
 	if err != nil {
 		return err
 	}
+	core, err := corev1client.NewForConfig(restConfig)
+	if err != nil {
+		return err
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return operator.Serve(ctx, ":8080", replica.MetricsHandler()) })
-	group.Go(func() error { return operator.Serve(ctx, ":8081", replica.HealthHandler()) })
+	group.Go(func() error { return operator.Serve(ctx, ":8080", replica.MetricsHandler(), nil) })
+	group.Go(func() error { return operator.Serve(ctx, ":8081", replica.HealthHandler(), nil) })
+	teams := team.Handler(replica, core.Pods(options.Proxies.Namespace))
+	group.Go(func() error { return operator.Serve(ctx, ":"+strconv.Itoa(team.Port), teams, replica.ServerTLS()) })
 	group.Go(func() error {
 		replica.Run(ctx)
 		return nil

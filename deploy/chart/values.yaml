@@ -41,6 +41,8 @@ tenantRoles:
   # Lets users with the role admin or edit in a namespace manage claims there, and users with the role view read them.
   # If this is off, bind the ClusterRoles berth-claims-edit and berth-claims-view yourself.
   aggregate: true
+  # These groups may ask the operator about their own namespaces, as berth status, explain, doctor and logs do.
+  groups: ["system:authenticated"]
 
 operator:
   replicas: 2

@@ -35,6 +35,8 @@ const (
 // that is not wrapped as a mistake on the command line, which gives exit code 2.
 type failure struct{ error }
 
+func (f failure) Unwrap() error { return f.error }
+
 // asFailure wraps an error in failure. It returns nil for nil.
 func asFailure(err error) error {
 	if err == nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -22,6 +23,7 @@ import (
 	"github.com/berth-lb/berth/internal/cluster/cache"
 	"github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/snapshot"
+	"github.com/berth-lb/berth/internal/inspect/team"
 )
 
 // cluster is the cluster that a command's kubeconfig flags select.
@@ -33,6 +35,10 @@ type cluster struct {
 	// readSnapshot reads all objects that the operator would read. Its last argument is Berth's namespace. It is
 	// cache.Read unless a command replaces it.
 	readSnapshot func(context.Context, client.WithWatch, string) (*snapshot.Snapshot, error)
+
+	// mu protects team, which is the last result of teamClient.
+	mu   sync.Mutex
+	team *team.Client
 }
 
 // addClusterFlags gives a command kubectl's flags, and returns the cluster that they will select.

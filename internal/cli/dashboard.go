@@ -47,7 +47,7 @@ If you have rights to only one namespace, name it with -n.`,
 		defer watching.stop()
 		link, stop, err := dashboard.Start(address, dashboard.Source{
 			Read: func(ctx context.Context) (dashboard.State, error) {
-				view, err := readOverview(ctx, c, namespace)
+				view, _, err := readOverview(ctx, c, namespace)
 				if err != nil {
 					// After an outage the watches would lag, and the page would show old data as current.
 					watching.stop()
@@ -55,7 +55,7 @@ If you have rights to only one namespace, name it with -n.`,
 				return dashboard.State{Name: config.Host, Overview: view}, err
 			},
 			Examine: func(ctx context.Context) (doctor.Report, error) {
-				return doctor.Examine(ctx, config, doctor.Options{BerthNamespace: c.berthNamespace})
+				return c.examine(ctx, doctor.Options{BerthNamespace: c.berthNamespace})
 			},
 		})
 		if err != nil {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -49,7 +50,8 @@ It exits with 1 if two load balancers serve the same name.`,
 		if err != nil {
 			return err
 		}
-		recordSet := explain.Records(explainInput(loaded), flags.Lookup("namespace").Value.String())
+		in := explain.NewInput(loaded.Snapshot, loaded.Resolution, nil, time.Now())
+		recordSet := explain.Records(in, flags.Lookup("namespace").Value.String())
 		if origin != "" {
 			recordSet = recordSet.InZone(origin)
 		}

@@ -1,28 +1,26 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
-	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/net/http/httpguts"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/berth-lb/berth/internal/cluster/probe"
-	"github.com/berth-lb/berth/internal/control/endpoints"
-	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/inspect/explain"
 	"github.com/berth-lb/berth/internal/inspect/explain/hops"
-	"github.com/berth-lb/berth/internal/routing/message"
 )
 
 // explainOptions holds the flags of `berth explain`.
 type explainOptions struct {
-	claim, method, from, dnsServer string
-	headers                        []string
-	probe                          bool
+	explain.Query
+	dnsServer string
+	probe     bool
 }
 
 func explainCommand() *cobra.Command {
@@ -34,7 +32,9 @@ func explainCommand() *cobra.Command {
 would meet, the answer to expect, and the rules that nearly matched. With --probe it tries each hop
 and names the first that fails.
 
-It exits with 1 if the request would reach neither a backend nor a redirect, or if a hop fails.`,
+With rights to only one namespace, it explains that namespace's routes, on whichever load balancer serves them.
+It exits with 1 if the request would reach neither a backend nor a redirect, if the proxies have seen that it
+fails, or if a hop fails.`,
 		Example: `  berth explain https://shop.example.com/cart --probe
   berth explain http://10.20.0.200/admin --header 'Host: shop.example.com' --from 10.30.0.7
   berth explain 'https://shop.example.com/api?v=2' -X POST -H 'X-Canary: yes'
@@ -45,137 +45,117 @@ It exits with 1 if the request would reach neither a backend nor a redirect, or 
 	objectSource := addSourceFlags(command)
 	output := addOutputFlag(command)
 	flags := command.Flags()
-	flags.StringVar(&options.claim, "claim", "", "ask only the load balancer of this `NAMESPACE/NAME`, or gateway/NAMESPACE/NAME")
-	flags.StringVarP(&options.method, "method", "X", http.MethodGet, "the request's `METHOD`")
-	flags.StringArrayVarP(&options.headers, "header", "H", nil,
+	flags.StringVar(&options.Claim, "claim", "", "ask only the load balancer of this `NAMESPACE/NAME`, or gateway/NAMESPACE/NAME")
+	flags.StringVarP(&options.Method, "method", "X", http.MethodGet, "the request's `METHOD`")
+	flags.StringArrayVarP(&options.Headers, "header", "H", nil,
 		"a `HEADER` of the request, as 'NAME: VALUE'; give Host if the URL has an IP address; may be repeated")
-	flags.StringVar(&options.from, "from", "", "the client's `ADDRESS`, for source ranges; default: an address that the ranges allow")
+	flags.StringVar(&options.From, "from", "", "the client's `ADDRESS`, for source ranges; default: an address that the ranges allow")
 	flags.BoolVar(&options.probe, "probe", false, "try each hop from this machine, and send one GET")
 	flags.StringVar(&options.dnsServer, "dns-server", "",
 		"have --probe ask the DNS server at `ADDRESS[:PORT]`; default: the system's resolver")
 	command.RunE = func(command *cobra.Command, args []string) error {
-		request, server, err := options.parse(args[0])
+		options.URL = args[0]
+		request, err := options.Request()
 		if err != nil {
 			return err
 		}
-		read, err := objectSource.read(command)
+		server, err := options.parseServer()
 		if err != nil {
 			return err
 		}
-		in := explainInput(read)
-		in.Files = len(objectSource.paths) > 0
-		var only *plan.Claim
-		if options.claim != "" {
-			owner, isGateway := objectSource.ownerKey(options.claim)
-			key := owner.String()
+		if options.Claim != "" {
+			owner, isGateway := objectSource.ownerKey(options.Claim)
+			options.Claim = owner.String()
 			if isGateway {
-				key = "gateway/" + key
-			}
-			only = in.FindClaim(key)
-			if only == nil {
-				return failure{fmt.Errorf("there is no claim %q; write --claim NAMESPACE/NAME, or gateway/NAMESPACE/NAME", key)}
+				options.Claim = "gateway/" + options.Claim
 			}
 		}
-		report := explain.Explain(in, request, only)
+		report, in, prober, err := explainFrom(command, objectSource, options.Query)
+		if err != nil {
+			return err
+		}
 		if options.probe {
-			if err := probeHops(command, objectSource, read, &report, request, server); err != nil {
-				return failure{err}
-			}
+			prober.Lookup = hops.LookupAt(server)
+			probeHops(command, prober, in, &report, request)
 		}
 		out := command.OutOrStdout()
-		return printResult(out, *output, report, func() { printExplanation(out, report) }, !report.OK)
+		return printResult(out, *output, report, func() {
+			printExplanation(out, report, in)
+			noteUnreadTraffic(command.ErrOrStderr(), report.TrafficUnread)
+		}, !report.OK)
 	}
 	return command
 }
 
-func explainInput(read resolved) explain.Input {
-	return explain.Input{
-		Plan:       read.Plan,
-		Routes:     read.Routes,
-		Gateways:   read.Gateways,
-		GatewayAPI: read.GatewayAPI,
-		Ingresses:  read.Ingresses,
-		Services:   read.Services,
-		Endpoints:  endpoints.NewIndex(read.EndpointSlices),
+// explainFrom explains a request from files or from the whole cluster. If the user may not read the cluster, it asks the
+// operator about the command's namespace, and the input is then empty. The prober can try the hops with the user's rights.
+func explainFrom(
+	command *cobra.Command, from *source, query explain.Query,
+) (report explain.Report, in explain.Input, prober hops.Prober, err error) {
+	ctx := command.Context()
+	read, err := from.read(command)
+	if apierrors.IsForbidden(err) {
+		report, err = explainForTeam(ctx, from.cluster, query)
+		return report, in, hops.Prober{ForTeam: true}, asFailure(err)
 	}
+	if err != nil {
+		return report, in, prober, err
+	}
+	in = explain.NewInput(read.Snapshot, read.Resolution, nil, time.Now())
+	in.Files = len(from.paths) > 0
+	prober.Pods = read.Pods
+	whyUnread := ""
+	if !in.Files {
+		in.Traffic, whyUnread = from.readTraffic(ctx, read)
+		config, err := from.config()
+		if err != nil {
+			return report, in, prober, failure{err}
+		}
+		apiProber, err := probe.New(config)
+		if err != nil {
+			return report, in, prober, failure{err}
+		}
+		prober.Reach = apiProber.Reach
+	}
+	report, err = query.Explain(in)
+	report.TrafficUnread = whyUnread
+	return report, in, prober, asFailure(err)
 }
 
-// parse builds the request to explain from the URL and the flags. It also returns the address of --dns-server, if
-// given.
-func (o explainOptions) parse(url string) (request explain.Request, server netip.AddrPort, err error) {
-	var host string
-	var header message.Header
-	for _, text := range o.headers {
-		name, value, found := strings.Cut(text, ":")
-		value = strings.TrimSpace(value)
-		switch isHost := strings.EqualFold(name, "Host"); {
-		case !found || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value):
-			return request, server, fmt.Errorf("--header %q is not a header; write one such as 'Accept: text/html'", text)
-		case isHost && (value == "" || host != ""):
-			return request, server, fmt.Errorf("--header %q: a request has one host; write 'Host: shop.example.com' once", text)
-		case isHost:
-			host = value
-		default:
-			header.Add(name, value)
-		}
-	}
-	request, err = explain.ParseRequest(url, host)
+func explainForTeam(ctx context.Context, c *cluster, query explain.Query) (explain.Report, error) {
+	teamClient, err := c.teamClient(c.namespace())
 	if err != nil {
-		return request, server, err
+		return explain.Report{}, err
 	}
-	request, err = request.WithMethodAndHeader(o.method, header)
-	if err != nil {
-		return request, server, err
-	}
-	if o.from != "" {
-		client, err := netip.ParseAddr(o.from)
-		if err != nil {
-			return request, server, fmt.Errorf("--from %q is not an address; write one such as 10.20.0.7", o.from)
-		}
-		request.Client = client.Unmap().WithZone("")
-	}
+	return teamClient.Explain(ctx, query)
+}
+
+// parseServer returns the address of --dns-server, or the zero value if it was not given.
+func (o explainOptions) parseServer() (server netip.AddrPort, err error) {
 	if o.dnsServer == "" {
-		return request, server, nil
+		return server, nil
 	}
 	if !o.probe {
-		return request, server, errors.New("--dns-server needs --probe; add --probe, or remove --dns-server")
+		return server, errors.New("--dns-server needs --probe; add --probe, or remove --dns-server")
 	}
 	server, valid := parseDNSServer(o.dnsServer)
 	if !valid {
-		return request, server, fmt.Errorf("--dns-server %q is not an address; write one such as 10.20.0.1:53", o.dnsServer)
+		return server, fmt.Errorf("--dns-server %q is not an address; write one such as 10.20.0.1:53", o.dnsServer)
 	}
-	return request, server, nil
+	return server, nil
 }
 
 // probeHops tries each hop of the request for every load balancer in the report, and adds the results to the report. A
 // hop is one step of the path, such as DNS or the TLS handshake.
-func probeHops(
-	command *cobra.Command, objectSource *source, read resolved, report *explain.Report, request explain.Request, server netip.AddrPort,
-) error {
+func probeHops(command *cobra.Command, prober hops.Prober, in explain.Input, report *explain.Report, request explain.Request) {
 	progress := newProgress(command)
 	defer progress.done()
-	hopProber := hops.Prober{
-		Lookup:   hops.LookupAt(server),
-		Pods:     read.Pods,
-		Progress: func(hop string) { progress.show("probing: " + hop) },
-	}
-	if len(objectSource.paths) == 0 {
-		config, err := objectSource.config()
-		if err != nil {
-			return err
-		}
-		apiProber, err := probe.New(config)
-		if err != nil {
-			return err
-		}
-		hopProber.Reach = apiProber.Reach
-	}
+	prober.Progress = func(hop string) { progress.show("probing: " + hop) }
 	for i := range report.LoadBalancers {
 		balancer := &report.LoadBalancers[i]
-		balancer.Hops = hopProber.Probe(command.Context(), explainInput(read).FindClaim(balancer.Claim), balancer, request)
+		balancer.Hops = prober.Probe(command.Context(), in.FindClaim(balancer.Claim), balancer, request)
 		report.OK = report.OK && balancer.FirstFailure() == nil
 	}
-	return nil
 }
 
 // parseDNSServer parses ADDRESS or ADDRESS:PORT. The default port is 53.

@@ -15,7 +15,11 @@ import (
 const maxNearMisses = 12
 
 // explainPrinter prints the text output of `berth explain`, as lines with a label and a value.
-type explainPrinter struct{ out io.Writer }
+type explainPrinter struct {
+	out io.Writer
+	// isOfFiles is true if the report is about manifest files, of which no proxy has seen anything.
+	isOfFiles bool
+}
 
 func (p explainPrinter) line(label, text string) { p.colouredLine("", label, text) }
 
@@ -23,8 +27,8 @@ func (p explainPrinter) colouredLine(c colour, label, text string) {
 	fmt.Fprintf(p.out, "  %-12s %s\n", label, c.paint(p.out, printable(text)))
 }
 
-func printExplanation(out io.Writer, report explain.Report) {
-	p := explainPrinter{out}
+func printExplanation(out io.Writer, report explain.Report, in explain.Input) {
+	p := explainPrinter{out: out, isOfFiles: in.Files}
 	fmt.Fprintln(out, report.Method, printable(report.URL))
 	if report.Problem != "" {
 		p.colouredLine(red, "answer", report.Problem)
@@ -82,17 +86,27 @@ func (p explainPrinter) printRequestPath(b explain.Balancer) {
 	for _, backend := range b.Backends {
 		p.printBackend(backend, len(b.Backends) > 1)
 	}
-	if b.Answer.OK() {
-		p.colouredLine(green, "answer", b.Answer.Summary)
-	} else {
-		p.colouredLine(red, "answer", b.Answer.Summary)
-	}
+	p.printAnswer(b)
 	for i, fault := range b.Faults {
 		if i == maxPrintedDetails {
 			p.line("fault", andMore(len(b.Faults)-i))
 			break
 		}
 		p.colouredLine(yellow, "fault", fault.Source+": "+fault.Reason+": "+fault.Message)
+	}
+}
+
+// printAnswer prints what the routes would do with the request, and then whether the proxies have seen that work.
+func (p explainPrinter) printAnswer(b explain.Balancer) {
+	p.colouredLine(colourOf(b.Health), "answer", b.Answer.Summary)
+	switch {
+	case b.Cause != nil:
+		p.colouredLine(colourOf(b.Health), "health", b.Health.Words()+": "+b.Cause.Message)
+	case b.Answer.OK() && !p.isOfFiles:
+		p.colouredLine(colourOf(b.Health), "health", b.Health.Words())
+	}
+	if b.Traffic != nil {
+		p.line("traffic", b.Traffic.String())
 	}
 }
 
@@ -110,7 +124,9 @@ func (p explainPrinter) printBackend(backend explain.Backend, showWeight bool) {
 			break
 		}
 		state := "not ready"
-		if endpoint.Ready {
+		if endpoint.Cause != "" {
+			state = "failing: " + endpoint.Cause
+		} else if endpoint.Ready {
 			state = "ready"
 		} else if endpoint.LastResort {
 			state = "last resort"

@@ -13,15 +13,19 @@ import (
 
 func logsCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "logs CLAIM | gateway/NAME",
-		Short: "Print the logs of a claim's or Gateway's proxies",
-		Long: `Logs prints the log of each of a claim's proxies, with the pod's name before each line.
-
+		Use:   "logs [CLAIM | gateway/NAME]",
+		Short: "Print the proxies' logs of a claim or Gateway, or of a namespace's routes",
+		Long: `Print the log of each of a claim's proxies, with the pod's name before each line.
 You need only the role edit or admin in the claim's namespace. If your own request is
-forbidden, it is sent again as that namespace's ServiceAccount berth-logs.`,
-		Example: `  berth logs web -n shop --tail 20
+forbidden, it is sent again as that namespace's ServiceAccount berth-logs.
+
+With no claim, print only the lines about the namespace's own Ingresses and routes,
+from every load balancer that serves them. Use this on a shared claim.`,
+		Example: `  berth logs -n blog -f
+  berth logs -n blog --route ingress/blog --tail 20
+  berth logs web -n shop --tail 20
   berth logs shop/web -f`,
-		Args: cobra.ExactArgs(1),
+		Args: cobra.MaximumNArgs(1),
 	}
 	var options logs.Options
 	c := addClusterFlags(command)
@@ -31,8 +35,25 @@ forbidden, it is sent again as that namespace's ServiceAccount berth-logs.`,
 	flags.Int64Var(&options.Tail, "tail", -1, "start with the last `N` lines of each proxy; -1 is all")
 	flags.DurationVar(&options.Since, "since", 0, "leave out lines older than `DURATION`, such as 10m")
 	flags.BoolVarP(&options.Previous, "previous", "p", false, "print the log from before each proxy's last restart")
+	route := flags.String("route", "", "print only the lines about the namespace's `KIND/NAME`, such as ingress/store")
 	command.RunE = func(command *cobra.Command, args []string) error {
-		options.Claim, options.Gateway = c.ownerKey(args[0])
+		if len(args) == 1 {
+			options.Claim, options.Gateway = c.ownerKey(args[0])
+		} else {
+			options.Claim.Namespace = c.namespace()
+			teamClient, err := c.teamClient(c.namespace())
+			if err != nil {
+				return failure{err}
+			}
+			options.Team = teamClient
+		}
+		if *route != "" {
+			var err error
+			options.Route, err = logs.ParseRoute(*route, c.namespace())
+			if err != nil {
+				return fmt.Errorf("--route %w", err)
+			}
+		}
 		options.BerthNamespace = c.berthNamespace
 		if err := options.Validate(); err != nil {
 			return err

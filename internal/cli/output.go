@@ -98,6 +98,9 @@ func printProblems[T any](out io.Writer, problems []T) bool {
 }
 
 func isTerminal(out io.Writer) bool {
+	if screen, isBuffered := out.(*screenBuffer); isBuffered {
+		out = screen.terminal
+	}
 	file, isFile := out.(*os.File)
 	return isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -40,8 +39,7 @@ func (n *statusNode) addFaults(faults []overview.Fault) {
 func (n *statusNode) print(out io.Writer, linePrefix, childIndent string) {
 	line := linePrefix + printable(n.text)
 	if n.state != "" {
-		colours := map[overview.Health]colour{overview.Healthy: green, overview.Degraded: yellow, overview.Down: red}
-		line += ": " + colours[n.health].paint(out, printable(n.state))
+		line += ": " + colourOf(n.health).paint(out, printable(n.state))
 	}
 	fmt.Fprintln(out, line)
 	branch, lastBranch := "|-- ", "`-- "
@@ -75,6 +73,14 @@ func printStatus(out io.Writer, view overview.Overview) {
 		}
 		statusTree(balancer).print(out, "", "")
 	}
+	for i, each := range view.Unserved {
+		if i+len(view.LoadBalancers)+len(view.Pools) > 0 {
+			fmt.Fprintln(out)
+		}
+		node := statusNode{text: each.Kind + " " + each.Namespace + "/" + each.Name, state: "not served", health: overview.Down}
+		node.addFaults(each.Faults)
+		node.print(out, "", "")
+	}
 }
 
 // statusTree builds the tree of one load balancer.
@@ -104,58 +110,24 @@ func statusTree(b overview.LoadBalancer) *statusNode {
 			node.state, node.health = "not serving", overview.Down
 		}
 	}
-	backends := map[string]overview.Backend{}
-	for _, backend := range b.Backends {
-		backends[backend.Name] = backend
-	}
-	// addBackend adds a line that leads to a backend. A backend's endpoints are listed only under the first such line.
-	listed := map[string]bool{}
-	addBackend := func(parent *statusNode, text, name string) {
-		if name == "" {
-			parent.add(text, "no backend, answers 503", overview.Down)
-			return
-		}
-		node := parent.add(text+" -> "+name, statusOfBackend(backends[name]), backends[name].Health)
-		if !listed[name] {
-			listed[name] = true
-			node.addEndpoints(backends[name])
-		}
-	}
+	routes := newRouteLines(b)
 	for _, l := range b.Listeners {
-		if b.Kind == berthv1.KindGateway {
-			break // addGateway lists the Gateway's listeners in more detail.
-		}
-		text := fmt.Sprintf("listener%s %s %d", detail(" ", l.Name), l.Protocol, l.Port)
-		if l.NodePort != 0 {
-			text += fmt.Sprintf(", node port %d", l.NodePort)
-		}
-		if l.Backend == "" {
-			root.add(text, "", "")
-		} else {
-			addBackend(root, text, l.Backend)
+		if b.Kind != berthv1.KindGateway { // addGateway lists a Gateway's listeners in more detail.
+			routes.addListener(root, l)
 		}
 	}
 	for _, ingress := range b.Ingresses {
-		node := root.add("Ingress "+ingress.Namespace+"/"+ingress.Name, string(ingress.Health), ingress.Health)
-		node.addFaults(ingress.Faults)
-		for _, route := range ingress.Routes {
-			text := cmp.Or(route.Host, "*") + route.Path + " (" + route.PathType + ")"
-			if route.Backend == "" && route.Health != overview.Down {
-				node.add(text, "redirects", route.Health)
-			} else {
-				addBackend(node, text, route.Backend)
-			}
-		}
+		routes.addIngress(root, ingress)
 	}
 	for _, g := range b.Gateways {
 		node := root
 		if b.Kind != berthv1.KindGateway {
-			node = root.add("Gateway "+g.Namespace+"/"+g.Name, string(g.Health), g.Health)
+			node = root.add("Gateway "+g.Namespace+"/"+g.Name, g.Health.Words(), g.Health)
 		}
-		node.addGateway(g, addBackend)
+		routes.addGateway(node, g)
 	}
 	if b.DefaultBackend != "" {
-		addBackend(root, "default backend", b.DefaultBackend)
+		routes.addBackend(root, "default backend", b.DefaultBackend)
 	}
 	if b.OtherIngresses > 0 {
 		root.add("Ingresses of other namespaces", fmt.Sprint(b.OtherIngresses), "")
@@ -163,73 +135,13 @@ func statusTree(b overview.LoadBalancer) *statusNode {
 	return root
 }
 
-func statusOfBackend(backend overview.Backend) string {
-	if backend.External != "" {
-		return "external name " + backend.External
-	}
-	if backend.Health == overview.Unknown {
-		return "in another namespace"
-	}
-	ready := 0
-	for _, endpoint := range backend.Endpoints {
-		if endpoint.State == overview.Ready {
-			ready++
-		}
-	}
-	return fmt.Sprintf("%d of %d ready", ready, len(backend.Endpoints))
+func colourOf(health overview.Health) colour {
+	return map[overview.Health]colour{overview.Healthy: green, overview.Degraded: yellow, overview.Down: red}[health]
 }
 
-func (n *statusNode) addEndpoints(backend overview.Backend) {
-	n.addFaults(backend.Faults)
-	for i, e := range backend.Endpoints {
-		if i == maxPrintedDetails {
-			n.add(andMore(len(backend.Endpoints)-i), "", "")
-			break
-		}
-		node := n.add(e.Address+detail(" pod ", e.Pod)+detail(" on ", e.Node), "ready", overview.Healthy)
-		if e.State == overview.LastResort {
-			node.state, node.health = "last resort", overview.Degraded
-		} else if e.State != overview.Ready {
-			node.state, node.health = "not ready", overview.Down
-		}
-	}
-}
-
-// addGateway adds a Gateway's faults, listeners and routes. The caller passes a function that adds the line of a backend,
-// and that lists each backend's endpoints only once in the whole tree.
-func (n *statusNode) addGateway(g overview.Gateway, addBackend func(parent *statusNode, text, backend string)) {
-	n.addFaults(g.Faults)
-	for _, l := range g.Listeners {
-		text := fmt.Sprintf("listener %s %s %d", l.Name, l.Protocol, l.Port)
-		n.add(text+detail(" for ", l.Host)+detail(", of ListenerSet ", l.ListenerSet), "", "")
-	}
-	for _, route := range g.Routes {
-		node := n.add(route.Kind+" "+route.Namespace+"/"+route.Name, string(route.Health), route.Health)
-		node.addFaults(route.Faults)
-		for _, rule := range route.Rules {
-			node.addRule(rule, addBackend)
-		}
-	}
-}
-
-// addRule adds a line for each backend of a route's rule, or one line if the rule redirects or has no backend.
-func (n *statusNode) addRule(rule overview.Rule, addBackend func(parent *statusNode, text, backend string)) {
-	if rule.Redirect {
-		n.add(rule.Match, "redirects", overview.Healthy)
-		return
-	}
-	if len(rule.Backends) == 0 {
-		n.add(rule.Match, "no backend", overview.Down)
-	}
-	for _, weighted := range rule.Backends {
-		text := rule.Match
-		if len(rule.Backends) > 1 {
-			text += fmt.Sprintf(", weight %d", weighted.Weight)
-		}
-		if weighted.Backend == "" {
-			n.add(text, "invalid backend", overview.Down)
-		} else {
-			addBackend(n, text, weighted.Backend)
-		}
+// noteUnreadTraffic says why the output has no traffic, unless the reason is empty.
+func noteUnreadTraffic(out io.Writer, why string) {
+	if why != "" {
+		fmt.Fprintln(out, "note: traffic is not checked:", printable(why))
 	}
 }

@@ -37,7 +37,7 @@ func TestLongListsAreCutOffWithACount(t *testing.T) {
 	expect("and 900 more\n", 101)
 
 	var node statusNode
-	node.addEndpoints(overview.Backend{Endpoints: make([]overview.Endpoint, 1000)})
+	newRouteLines(overview.LoadBalancer{Backends: []overview.Backend{{Endpoints: make([]overview.Endpoint, 1000)}}}).addEndpoints(&node, "")
 	node.print(&out, "", "")
 	expect("and 950 more; -o json lists all", 52)
 
@@ -46,7 +46,7 @@ func TestLongListsAreCutOffWithACount(t *testing.T) {
 	node.print(&out, "", "")
 	expect("and 950 more; -o json lists all", 52)
 
-	explainPrinter{&out}.printBackend(explain.Backend{Endpoints: make([]explain.Endpoint, 1000)}, false)
+	explainPrinter{out: &out}.printBackend(explain.Backend{Endpoints: make([]explain.Endpoint, 1000)}, false)
 	expect("and 950 more; -o json lists all", 52)
 
 	printDoctorText(&out, doctor.Report{Findings: make([]doctor.Finding, 1000)})

@@ -7,6 +7,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/secret"
 	"github.com/berth-lb/berth/internal/feed/adminauth"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 )
 
 // This file has the feed's three messages. A receiver (a speaker or proxy) sends a hello, and then Reports. The server
@@ -77,7 +78,7 @@ func (u update) estimatedBytes() int64 {
 	return int64(size)
 }
 
-// Report is a message from a receiver. A report with no stamp is only a ping.
+// Report is a message from a receiver. A report with no stamp is only a ping, or carries Traffic.
 type Report struct {
 	// Stamp grows with each change of the report. If one receiver's reports arrive through two operator replicas, the
 	// stamp shows which report is newer.
@@ -95,4 +96,6 @@ type Report struct {
 	Host    *speakerapi.Host   `json:"host,omitempty"`
 	// Keys says which certificates, heartbeat keys and tokens the pod has loaded.
 	Keys Keys `json:"keys,omitzero"`
+	// Traffic is a proxy's latest traffic. It comes in a message of its own with no stamp, so it changes no status.
+	Traffic *trafficapi.Report `json:"traffic,omitempty"`
 }

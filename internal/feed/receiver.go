@@ -17,6 +17,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/feed/adminauth"
 	"github.com/berth-lb/berth/internal/feed/speakerapi"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 )
 
 // This file has a pod's end of the feed. A receiver dials an operator replica, and merges each update into its
@@ -62,6 +63,8 @@ type Receiver struct {
 	reportChanged Signal
 	// stateChanged is raised when lastGood needs to be saved.
 	stateChanged Signal
+	// traffic has the traffic report that waits to be sent, if there is one.
+	traffic chan *trafficapi.Report
 
 	// The next three fields need no lock. Only Run and the session that it waits for use them.
 
@@ -81,7 +84,7 @@ type Receiver struct {
 
 // NewReceiver returns a receiver. Call Run to connect it.
 func NewReceiver(options ReceiverOptions) *Receiver {
-	return &Receiver{options: options, reportChanged: NewSignal(), stateChanged: NewSignal()}
+	return &Receiver{options: options, reportChanged: NewSignal(), stateChanged: NewSignal(), traffic: make(chan *trafficapi.Report, 1)}
 }
 
 // ReportSpeaker sends a speaker's report to the operator. It never blocks.
@@ -102,6 +105,16 @@ func (r *Receiver) ReportTakenPorts(ports []string) {
 // ReportPodIPs tells the operator a proxy's own IPs. It never blocks.
 func (r *Receiver) ReportPodIPs(ips []netip.Addr) {
 	r.updateReport(func(current *Report) { current.PodIPs = ips })
+}
+
+// ReportTraffic sends a proxy's traffic report to the operator. It never blocks. The report replaces one that has not
+// been sent, because after an outage the operator would take an old report for a new one. Only one goroutine may call it.
+func (r *Receiver) ReportTraffic(report trafficapi.Report) {
+	select {
+	case <-r.traffic:
+	default:
+	}
+	r.traffic <- &report
 }
 
 // updateReport runs the given function on the report, with r.mu locked. It then raises the report's Stamp, and queues
@@ -195,6 +208,7 @@ func (r *Receiver) sendReports(ctx context.Context, w *wire) error {
 			return ctx.Err()
 		case <-ticker.C:
 			r.reportCertificates()
+		case message.Traffic = <-r.traffic:
 		case <-r.reportChanged:
 			r.mu.Lock()
 			message = r.report

@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/base/secret"
 	"github.com/berth-lb/berth/internal/feed/adminauth"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 )
 
 // This file has the operator's end of the feed. The operator publishes one document for each topic, such as the
@@ -41,6 +42,8 @@ type ServerOptions struct {
 	// OnReport is called with each report of a session, and with a nil report when the session ends. The session
 	// pointer is the same in all calls for one session.
 	OnReport func(session *Identity, report *Report)
+	// OnTraffic, if set, is called with each traffic report of a session.
+	OnTraffic func(session Identity, report trafficapi.Report)
 	// AdminPolicy, if set, is called before each message. When its result changes, the message includes the new policy.
 	AdminPolicy func() adminauth.Policy
 }
@@ -186,6 +189,10 @@ func (s *Server) serveSession(ctx context.Context, conn net.Conn) error {
 			if err != nil {
 				return err
 			}
+			if report.Traffic != nil && s.options.OnTraffic != nil {
+				s.options.OnTraffic(identity, *report.Traffic)
+			}
+			report.Traffic = nil
 			if report.Stamp != 0 { // A report with no stamp is only a ping.
 				s.options.OnReport(&identity, &report)
 			}

@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/secret"
@@ -39,26 +41,20 @@ func (o *Operator) authenticate(ctx context.Context, token secret.Bytes) (feed.I
 	if o.credentials.Load().isReplicaToken(token) {
 		return feed.Identity{Topic: topicReports}, nil
 	}
+	replicaToken, wantsTraffic := bytes.CutSuffix(token, []byte(trafficTokenSuffix))
+	if wantsTraffic && o.credentials.Load().isReplicaToken(replicaToken) {
+		return feed.Identity{Topic: topicTraffic}, nil
+	}
 	synced := o.syncedCache.Load()
 	if synced == nil {
 		return feed.Identity{}, errNoView
 	}
-	if len(token) == 0 {
-		return feed.Identity{}, errors.New("the token is empty")
+	user, account, err := o.reviewToken(ctx, string(token), mount.Audience)
+	if err != nil {
+		return feed.Identity{}, err
 	}
-	review := &authenticationv1.TokenReview{
-		Spec: authenticationv1.TokenReviewSpec{Token: string(token), Audiences: []string{mount.Audience}},
-	}
-	if err := o.api.Create(ctx, review); err != nil {
-		o.Logger.Debug("cannot review a token", "error", err)
-		return feed.Identity{}, explainReviewFailure(err)
-	}
-	user := review.Status.User
-	account, inOwnNamespace := strings.CutPrefix(user.Username, "system:serviceaccount:"+o.namespace()+":")
-	isForFeed := slices.Contains(review.Status.Audiences, mount.Audience)
-	if !review.Status.Authenticated || !isForFeed || !inOwnNamespace {
-		return feed.Identity{}, fmt.Errorf("the token is not a valid ServiceAccount token of namespace %s for audience %s",
-			o.namespace(), mount.Audience)
+	if account.Namespace != o.namespace() {
+		return feed.Identity{}, fmt.Errorf("the token is not a valid ServiceAccount token of namespace %s", o.namespace())
 	}
 	names := user.Extra["authentication.kubernetes.io/pod-name"]
 	uids := user.Extra["authentication.kubernetes.io/pod-uid"]
@@ -71,14 +67,34 @@ func (o *Operator) authenticate(ctx context.Context, token secret.Bytes) (feed.I
 	}
 	identity := feed.Identity{Pod: pod.Name, Node: pod.Spec.NodeName}
 	switch child := pod.Labels[berthv1.LabelLoadBalancer]; {
-	case account == speakerAccount:
+	case account.Name == speakerAccount:
 		identity.Topic = topicSpeakers
-	case account == children.ServiceAccount && child != "":
+	case account.Name == children.ServiceAccount && child != "":
 		identity.Topic = proxyTopic(child)
 	default:
 		return feed.Identity{}, fmt.Errorf("pod %s is neither a speaker nor a proxy", pod.Name)
 	}
 	return identity, nil
+}
+
+// reviewToken has the API server check a ServiceAccount's token for an audience, and returns whose token it is.
+func (o *Operator) reviewToken(
+	ctx context.Context, token, audience string,
+) (user authenticationv1.UserInfo, account types.NamespacedName, err error) {
+	if token == "" {
+		return user, account, errors.New("the token is empty")
+	}
+	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: []string{audience}}}
+	if err := o.api.Create(ctx, review); err != nil {
+		o.Logger.Debug("cannot review a token", "error", err)
+		return user, account, explainReviewFailure(err)
+	}
+	qualified, isServiceAccount := strings.CutPrefix(review.Status.User.Username, "system:serviceaccount:")
+	if !review.Status.Authenticated || !slices.Contains(review.Status.Audiences, audience) || !isServiceAccount {
+		return user, account, fmt.Errorf("the token is not a valid ServiceAccount token for audience %s", audience)
+	}
+	account.Namespace, account.Name, _ = strings.Cut(qualified, ":")
+	return review.Status.User, account, nil
 }
 
 // explainReviewFailure tells a client why its token could not be checked.

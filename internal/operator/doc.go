@@ -11,6 +11,7 @@
 //   - speakers.go, forwarding.go, cordons.go and speakerfeed.go make the speakers' configuration.
 //   - authenticate.go checks the token of each pod that connects to the feed.
 //   - relay.go and storedreports.go share the pods' reports with the other replicas.
+//   - traffic.go keeps the proxies' traffic reports, and teams.go lets package inspect/team answer the teams.
 //   - http.go, metrics.go, speakermetrics.go and adminport.go serve the health checks and metrics.
 //
 // The leader also runs these parts:
@@ -22,6 +23,7 @@
 //   - remotes.go hands work to F5 and Google Cloud.
 //   - observe.go gathers what the pods report about a load balancer.
 //   - balancers.go, claims.go, services.go, ingresses.go, gateways.go and events.go write status and events.
+//   - routeevents.go writes an event when a route's traffic fails.
 //
 // The package uses these terms, besides those of docs/concepts/glossary.md:
 //

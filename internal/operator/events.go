@@ -3,6 +3,7 @@ package operator
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,10 +26,15 @@ import (
 func (r *reconciliation) emit(ctx context.Context, about client.Object, eventType, reason, message string) {
 	ctx, done := r.writer.beginRequest(ctx)
 	defer done()
-	ref, err := reference.GetReference(r.api.Scheme(), about)
+	writeEvent(ctx, r.api, r.options.Logger, about, eventType, reason, message)
+}
+
+// writeEvent is emit for code that runs outside a reconcile.
+func writeEvent(ctx context.Context, api client.Client, logger *slog.Logger, about client.Object, eventType, reason, message string) {
+	ref, err := reference.GetReference(api.Scheme(), about)
 	if err == nil {
 		now := metav1.Now()
-		err = r.api.Create(ctx, &corev1.Event{
+		err = api.Create(ctx, &corev1.Event{
 			ObjectMeta:     metav1.ObjectMeta{GenerateName: about.GetName() + "-", Namespace: about.GetNamespace()},
 			InvolvedObject: *ref,
 			Type:           eventType,
@@ -40,9 +46,9 @@ func (r *reconciliation) emit(ctx context.Context, about client.Object, eventTyp
 			Count:          1,
 		})
 	}
-	r.options.Logger.Info(message, "object", refOf(about).String(), "reason", reason)
+	logger.Info(message, "object", refOf(about).String(), "reason", reason)
 	if err != nil {
-		r.options.Logger.Debug("cannot write an event", "object", refOf(about).String(), "error", err)
+		logger.Debug("cannot write an event", "object", refOf(about).String(), "error", err)
 	}
 }
 

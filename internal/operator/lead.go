@@ -3,6 +3,7 @@ package operator
 import (
 	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -72,6 +73,12 @@ func (o *Operator) runLeader(ctx context.Context) {
 	defer o.Logger.Info("this replica is no longer the leader")
 	o.leading.Store(true)
 	defer o.leading.Store(false)
+	var events sync.WaitGroup
+	defer events.Wait()
+	ctx, endTerm := context.WithCancel(ctx)
+	defer endTerm()
+	events.Go(func() { o.emitRouteEvents(ctx) })
+
 	reconciler := newLeader(o)
 	defer reconciler.state.remotes.close()
 	runner, err := controller.NewUnmanaged("berth", controller.Options{

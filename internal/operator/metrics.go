@@ -11,16 +11,18 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/feed/adminauth"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/operator/clusterkeys"
 )
 
-// MetricsHandler serves controller-runtime's metrics, Berth's own metrics, and the report for `berth rotate-keys`.
+// MetricsHandler serves controller-runtime's metrics, Berth's own metrics, the proxies' traffic, and the report for `berth rotate-keys`.
 // A request needs the metrics token, unless an admin has opened the port to the client's address range.
 func (o *Operator) MetricsHandler() http.Handler {
 	own := prometheus.NewRegistry()
 	own.MustRegister(collector{o})
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{metrics.Registry, own}, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET "+trafficapi.Path, o.serveTraffic)
 	mux.HandleFunc("GET "+clusterkeys.ReportPath, o.serveKeyReport)
 	return adminauth.Require(o.adminPolicy, mux)
 }

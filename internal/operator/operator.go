@@ -49,6 +49,8 @@ type Operator struct {
 	api    client.WithWatch
 	// reports has the latest report of every speaker and proxy.
 	reports *reports.Tracker
+	// traffic has the recent traffic reports of every proxy.
+	traffic trafficStore
 	server  *feed.Server
 	// speakers publishes the part of the feed that goes to the speakers.
 	speakers *speakerFeed
@@ -106,6 +108,7 @@ func New(config *rest.Config, options Options) (*Operator, error) {
 		Logger:       o.Logger,
 		Authenticate: o.authenticate,
 		OnReport:     o.reports.Record,
+		OnTraffic:    o.traffic.addOwn,
 		AdminPolicy:  o.adminPolicy,
 	})
 	o.speakers = &speakerFeed{server: o.server, logger: o.Logger}
@@ -130,6 +133,7 @@ func (o *Operator) Run(ctx context.Context) {
 	certificate := func() *tls.Certificate { return &o.credentials.Load().certificate }
 	parts.Go(func() { o.server.Serve(ctx, tls.NewListener(o.FeedListener, feed.ServerTLS(certificate))) })
 	parts.Go(func() { o.runRelay(ctx) })
+	parts.Go(func() { o.shareTraffic(ctx) })
 	parts.Go(func() { o.syncStoredReports(ctx) })
 	parts.Go(func() { o.runArbiter(ctx) })
 	o.Lead(ctx, o.runLeader)

@@ -46,6 +46,7 @@ func (o *Operator) runRelay(ctx context.Context) {
 					followed, stop := context.WithCancel(ctx)
 					following[address] = stop
 					followers.Go(func() { o.followReplica(followed, address) })
+					followers.Go(func() { o.followTraffic(followed, address) })
 				}
 			}
 		}

@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -120,6 +121,14 @@ func (r Route) IsClosed() bool {
 	hasUnknownFilter := slices.ContainsFunc(r.Filters, func(f Filter) bool { return f.Role() == Unknown })
 	canServe := hasBackend || r.AlwaysRedirects()
 	return !canServe || hasUnknownFilter
+}
+
+// Title names the route in a message by its host and path, as in "shop.example.com/cart".
+func (r Route) Title() string {
+	if r.Path.Type == PathPrefix {
+		return cmp.Or(r.Host, "*") + cmp.Or(r.Path.Value, "/")
+	}
+	return cmp.Or(r.Host, "*") + r.Path.Value
 }
 
 // AlwaysRedirects reports whether the route answers every request with a redirect, so that no request reaches its backends.

@@ -23,7 +23,7 @@
 //     are kept in a store (store.go), which is saved to the state folder (statefile.go).
 //  2. Serve the plan (serve.go). Each address of a claim has its own proxy (frontend.go, listen.go), and one speaker
 //     announces the addresses on the LAN (announcer.go, group.go).
-//  3. Report the result as a [Status] (status.go, findings.go), which a [Printer] prints (printer.go, cutoff.go).
+//  3. Report the result as a [Status] (status.go, findings.go, traffic.go), which a [Printer] prints (printer.go, cutoff.go).
 //
 // The loop also looks up the endpoints that are DNS names (dns.go), and issues default certificates (certificates.go).
 package standalone

@@ -219,6 +219,7 @@ func whyUnserved(namespace, class string, claimClasses []string) *fault.Fault {
 // status returns the whole status: what follows from the files, and what the running parts report.
 func (r *runner) status() Status {
 	status := r.current.status()
+	status.traffic = r.traffic
 	status.Findings = slices.Concat(
 		status.Findings,
 		r.issuer.findings,
@@ -246,10 +247,13 @@ func (r *runner) addAddressStatus(claim *Claim, address netip.Addr) []Finding {
 	if claim.Holders == nil { // This is the claim's first address.
 		claim.Holders = map[netip.Addr]string{}
 		claim.Ports = map[string]uint16{}
-		claim.Failing = front.failingEndpoints
+		claim.ClosedListeners = map[string]*fault.Fault{}
 	}
 	for _, listener := range front.table.Listeners {
 		claim.Ports[listener.Name] = listener.Port
+		if err := front.listenErrors[listener.Name]; err != nil {
+			claim.ClosedListeners[listener.Name] = fault.New("ListenerClosed", "%w", explainListenError(front.addressOf(listener), err))
+		}
 	}
 	isInGroup := r.Group.hasPeers() && r.announcer.nodeName != ""
 	switch {

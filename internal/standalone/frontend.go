@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -16,8 +17,10 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/dataplane/builtin"
+	"github.com/berth-lb/berth/internal/dataplane/evidence"
 	"github.com/berth-lb/berth/internal/dataplane/stock"
 	"github.com/berth-lb/berth/internal/dataplane/supervisor"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -38,6 +41,7 @@ type frontendKey struct {
 type proxy interface {
 	Apply(table *routing.Table) error
 	Shutdown(ctx context.Context) error
+	Traffic(ctx context.Context) trafficapi.Report
 }
 
 // frontend serves one claim on one address. Each address has its own proxy, so that adding or removing one address
@@ -68,6 +72,11 @@ type frontend struct {
 	applyError error
 	// failingEndpoints maps each backend's name to its endpoints that failed their health checks at the last refresh.
 	failingEndpoints map[string][]string
+
+	// tcpEndpoints has the endpoints of the table that is served, for the goroutine that reports traffic.
+	tcpEndpoints atomic.Pointer[[]netip.AddrPort]
+	// stopReports ends that goroutine.
+	stopReports context.CancelFunc
 }
 
 // newFrontend returns a frontend that opens no port until serve is called.
@@ -151,6 +160,14 @@ func (f *frontend) apply() {
 	toOpen := *f.table
 	toOpen.Listeners = slices.DeleteFunc(slices.Clone(toOpen.Listeners), hasConflict)
 	f.applyError = f.proxy.Apply(&toOpen)
+
+	var endpoints []netip.AddrPort
+	for _, backend := range toOpen.Backends {
+		if !backend.Service.UDP {
+			endpoints = evidence.AppendCheckable(endpoints, backend.Endpoints)
+		}
+	}
+	f.tcpEndpoints.Store(&endpoints)
 }
 
 // withFallbackPorts returns a copy of a table whose listeners, virtual hosts and redirects use the fallback of each

@@ -10,6 +10,9 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
 
@@ -60,6 +63,7 @@ type runner struct {
 	current      *resolution
 	frontends    map[frontendKey]*frontend
 	closingPorts closingPorts
+	traffic      *trafficHistories
 	announcer    *announcer
 	issuer       issuer
 	dns          dnsResolver
@@ -137,6 +141,7 @@ func newRunner(options Options) (*runner, error) {
 		store:        newStore(records{}),
 		frontends:    map[frontendKey]*frontend{},
 		closingPorts: closingPorts{},
+		traffic:      &trafficHistories{byClaim: map[types.NamespacedName]*trafficapi.History{}},
 		announcer:    announcer,
 		dns:          dnsResolver{lookUp: options.LookUp, answers: make(chan dnsAnswer), lookups: map[string]*lookupState{}},
 	}, nil

@@ -42,6 +42,7 @@ func (r *runner) serveAddress(claim *plan.Claim, address netip.Addr) {
 	if front == nil {
 		front = newFrontend(address, claim.Balancer.Serving.Engine, r.closingPorts.withWait(r.Listen), r.loggerFor(claim))
 		r.frontends[key] = front
+		r.startReports(key, front)
 	}
 	// Only the default ports may fall back to 8080 and 8443. Ports that the user chose never move.
 	allowFallback := !r.current.hasExplicitListeners(claim)
@@ -104,6 +105,7 @@ func (r *runner) announce() {
 func (r *runner) drainFrontend(key frontendKey) {
 	front := r.frontends[key]
 	delete(r.frontends, key)
+	front.stopReports()
 	front.closePorts()
 	r.closingPorts.add(front)
 	r.background.Go(func() {
@@ -123,6 +125,7 @@ func (r *runner) cutAnnouncedConnections() {
 	for key, front := range r.frontends {
 		if !key.address.IsLoopback() {
 			delete(r.frontends, key)
+			front.stopReports()
 			_ = front.proxy.Shutdown(cancelled) // The error only says that connections were cut.
 		}
 	}

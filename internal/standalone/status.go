@@ -22,6 +22,7 @@ type Status struct {
 	Findings []Finding
 
 	resolution *resolution
+	traffic    *trafficHistories
 }
 
 // Objects returns the files' objects as a cluster would show them, and their plan and route tables.
@@ -63,8 +64,8 @@ type Claim struct {
 	Holders map[netip.Addr]string
 	// Ports maps each listener's name to the port in use. That is 8080 or 8443 if the user may not bind a default port.
 	Ports map[string]uint16
-	// Failing maps each backend's name to its endpoints that fail their health check.
-	Failing map[string][]string
+	// ClosedListeners says why each listener that this host could not open is closed, by the listener's name.
+	ClosedListeners map[string]*fault.Fault
 	// Waiting is true if the claim is expected to start serving without anyone's help.
 	Waiting bool
 }

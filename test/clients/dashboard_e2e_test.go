@@ -58,7 +58,7 @@ func exampleCluster(t *testing.T, manifests string) (*dashboard.State, doctor.Re
 		t.Fatal(set.Findings[0])
 	}
 	world, resolution := standalone.Resolve(set)
-	live := map[types.NamespacedName]overview.RunState{}
+	live := overview.Live{Now: time.Now(), Running: map[types.NamespacedName]overview.RunState{}}
 	for i, claim := range resolution.Plan.Claims {
 		address, node := claim.Balancer.Addresses()[0].String(), fmt.Sprint("node", i+1)
 		status := berthv1.LoadBalancerClaimStatus{ClassName: claim.ClassName, Addresses: []string{address}}
@@ -69,11 +69,11 @@ func exampleCluster(t *testing.T, manifests string) (*dashboard.State, doctor.Re
 			{Name: claim.Stored.Namespace + "-web-7d9c4-x2kfp", Node: node, Serving: true},
 			{Name: claim.Stored.Namespace + "-web-7d9c4-m8qzt", Node: "node3", Serving: true},
 		}
-		live[claim.Key()] = overview.RunState{Status: status}
+		live.Running[claim.Key()] = overview.RunState{Status: status}
 	}
 	view := overview.Build(world, resolution, live)
 	return &dashboard.State{Name: "https://cluster.example.com:6443", Overview: view},
-		doctor.Report{Findings: doctor.ExamineObjects(world, resolution, time.Now())}
+		doctor.Report{Findings: doctor.ExamineObjects(world, resolution, live)}
 }
 
 // openDashboard shows whatever current holds; nil is a cluster that cannot be reached.

@@ -81,6 +81,7 @@ spec:
             - {name: feed, containerPort: 9443}
             - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8081}
+            - {name: teams, containerPort: 8443}
           readinessProbe:
             httpGet: {path: /readyz, port: health}
             periodSeconds: 2

@@ -16,7 +16,7 @@
 //   - table.go, certificates.go and keypair.go: the compiled route table.
 //   - memory.go and shedding.go: what work costs, and what happens when memory runs out.
 //   - limits.go: timeouts and other limits.
-//   - stats.go, metrics.go, metrics_writer.go and accesslog.go: metrics and logs.
+//   - stats.go, traffic.go, metrics.go, metrics_writer.go and accesslog.go: traffic reports, metrics and logs.
 //   - retire.go: preparing to stop. shared.go: the state that all connections use.
 //
 // Terms:

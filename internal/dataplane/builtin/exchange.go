@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"net/netip"
 	"sync/atomic"
 	"time"
 
@@ -77,6 +78,10 @@ type outcome struct {
 	status                      int
 	sent                        int64
 	err                         error
+	endpointAddress             netip.AddrPort
+	// failed is true if the proxy could not serve the request, and the client is not to blame. failure then says why.
+	failed  bool
+	failure failureReason
 }
 
 // newExchange takes an exchange from the pool. The caller fills in the request and the responder, and must call recycle.
@@ -178,7 +183,7 @@ func (x *exchange) forward(backend *upstream.Backend, pin upstream.Pin) bool {
 	if err := call.Send(backend); err != nil {
 		return x.fail(err)
 	}
-	x.endpoint = call.Endpoint()
+	x.endpointAddress, x.endpoint = call.Endpoint()
 	x.watch.Touch()
 	if pages := x.errorPagesFor(call.Response.Status, false); pages != nil { // The response is the backend's.
 		return x.replaceWithErrorPage(pages)
@@ -231,6 +236,6 @@ func (x *exchange) reportCutShort() {
 	cause := x.watch.Cause()
 	x.err = cmp.Or(cause, x.err)
 	if reason, _ := classifyFailure(x.err, cause); readFailed && reason != reasonClient {
-		x.Route.stats.recordFailure(x.shared.log, reason, x.err, "host", x.host, "endpoint", x.endpoint, "bytesSent", x.sent)
+		x.recordFailure(reason, "host", x.host, "endpoint", x.endpoint, "bytesSent", x.sent)
 	}
 }

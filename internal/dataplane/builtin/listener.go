@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/dataplane/builtin/budget"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -103,7 +104,7 @@ func (p *Proxy) openListener(spec routing.Listener) error {
 func (l *listener) configure(spec routing.Listener) {
 	// A listener's own traffic belongs to no namespace, so its memory is counted as that of a team of its own.
 	name := "listener " + spec.Name
-	next := &listenerSettings{spec, &routeStats{route: name, account: timeout.Account{Team: name}}}
+	next := &listenerSettings{spec, &routeStats{route: name, id: trafficapi.IDOfListener(spec.Name), account: timeout.Account{Team: name}}}
 	if old := l.settings.Load(); old != nil && old.Name == spec.Name {
 		next.stats = old.stats
 	}

@@ -5,13 +5,13 @@ import (
 	"io"
 	"net/http"
 	"strconv"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/berth-lb/berth/internal/dataplane/admin"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 )
 
 // AdminHandler returns the handler of the admin port, which serves probes, Prometheus and the node's speaker.
@@ -51,19 +51,7 @@ func (p *Proxy) writeMetrics(to io.Writer) error {
 	w := &metricsWriter{out: bufio.NewWriterSize(to, 32<<10)}
 	table := p.table.Load()
 	listeners := p.listenersByName()
-	var used []*routeStats // A route that has had no traffic gets no series.
-	addIfUsed := func(stats *routeStats) {
-		if stats.counters.Load() != nil {
-			used = append(used, stats)
-		}
-	}
-	addIfUsed(p.unrouted)
-	for _, r := range table.Routes.All() {
-		addIfUsed(r.stats)
-	}
-	for _, l := range listeners {
-		addIfUsed(l.settings.Load().stats)
-	}
+	used := p.usedStats(table, listeners) // A route that has had no traffic gets no series.
 	writeCounts(w, used)
 	writeDurations(w, used)
 	writeTable(w, table)
@@ -148,15 +136,15 @@ func writeCounts(w *metricsWriter, used []*routeStats) {
 // writeDurations writes the histogram of request durations for each route that has had requests.
 func writeDurations(w *metricsWriter, used []*routeStats) {
 	w.beginFamily("request_duration_seconds", "histogram", "Time from a request's first byte to its response's last.")
-	bounds := [bucketCount + 1]string{bucketCount: "+Inf"}
-	for bucket := range bucketCount {
-		bounds[bucket] = strconv.FormatFloat(bucketBound(bucket).Seconds(), 'g', -1, 64)
+	bounds := [trafficapi.BucketCount + 1]string{trafficapi.BucketCount: "+Inf"}
+	for bucket := range trafficapi.BucketCount {
+		bounds[bucket] = strconv.FormatFloat(trafficapi.BucketBound(bucket).Seconds(), 'g', -1, 64)
 	}
 	for _, stats := range used {
-		var atMost [bucketCount + 1]uint64
+		atMost, seconds := stats.ensureCounters().meter.Histogram()
 		var count uint64
 		for bucket := range atMost {
-			count += stats.ensureCounters().durations[bucket].Load()
+			count += atMost[bucket]
 			atMost[bucket] = count
 		}
 		if count == 0 {
@@ -165,7 +153,6 @@ func writeDurations(w *metricsWriter, used []*routeStats) {
 		for bucket, bound := range bounds {
 			w.writeSeries("_bucket", float64(atMost[bucket]), "route", stats.route, "source", stats.source, "le", bound)
 		}
-		seconds := float64(stats.ensureCounters().totalMicroseconds.Load()) * time.Microsecond.Seconds()
 		w.writeSeries("_sum", seconds, "route", stats.route, "source", stats.source)
 		w.writeSeries("_count", float64(count), "route", stats.route, "source", stats.source)
 	}

@@ -228,4 +228,12 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 func (p *Proxy) isStopping() bool { return p.stopping.Err() != nil }
 
 // FailingChecks lists the endpoints that fail their health check, by backend.
-func (p *Proxy) FailingChecks() map[string][]string { return p.backends.Failing() }
+func (p *Proxy) FailingChecks() map[string][]string {
+	failing := map[string][]string{}
+	for _, endpoint := range p.backends.Unhealthy() {
+		if endpoint.FailsCheck {
+			failing[endpoint.Backend] = append(failing[endpoint.Backend], endpoint.Address.String())
+		}
+	}
+	return failing
+}

@@ -81,6 +81,12 @@ func (x *exchange) logFailure(reason failureReason, status int) {
 	if x.RequestID != "" {
 		details = append(details, "id", x.RequestID)
 	}
+	x.recordFailure(reason, details...)
+}
+
+// recordFailure counts and logs x.err. details are key-value pairs for slog.
+func (x *exchange) recordFailure(reason failureReason, details ...any) {
+	x.failed, x.failure = true, reason
 	x.stats().recordFailure(x.shared.log, reason, x.err, details...)
 }
 
@@ -175,7 +181,9 @@ func (x *exchange) stats() *routeStats {
 // record counts the finished request in the metrics, and writes its line to the access log.
 func (x *exchange) record() {
 	took := time.Since(x.began)
-	x.stats().countRequest(x.status, took)
+	counters := x.stats().ensureCounters()
+	counters.countRequest(x.status, took)
+	x.countOutcome(&counters.meter, took)
 	if x.table.ShouldLog(&x.Decision) {
 		x.logRequest(took)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/stream"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/routing/dispatch"
 )
 
@@ -33,7 +34,7 @@ func (c *client) serveStreamRoute(r *route) {
 	case dispatch.NotAdmitted:
 		c.listener.logStream(r.stats, c.info.addrs, streamRecord{began: time.Now(), err: errNotAdmitted})
 	case dispatch.RouteClosed:
-		r.stats.recordFailure(c.shared.log, reasonClosed, r.Closed)
+		r.stats.recordStreamFailure(c.shared.log, reasonClosed, r.Closed)
 	default:
 		c.forwardStream(r.stats, c.shared.table.Load().pickBackend(r), r.Spec.IdleTimeout)
 	}
@@ -49,7 +50,7 @@ func (c *client) forwardStream(stats *routeStats, backend *upstream.Backend, idl
 	// While memory is nearly full, the routes that use the most get no new streams. The argument true means a stream.
 	if c.shared.monitor.ShouldRefuse(&stats.account, true) {
 		record.err = timeout.ErrShed
-		stats.recordFailure(c.shared.log, reasonOverload, record.err)
+		stats.recordStreamFailure(c.shared.log, reasonOverload, record.err)
 		return
 	}
 	if !c.reserveMemory(goroutineCost) || !c.watch.EnterPhase(timeout.Streaming, cmp.Or(idleTimeout, c.shared.timeouts.Stream)) {
@@ -63,10 +64,11 @@ func (c *client) forwardStream(stats *routeStats, backend *upstream.Backend, idl
 	}
 	if record.err != nil {
 		reason, _ := classifyFailure(record.err, nil)
-		stats.recordFailure(c.shared.log, reason, record.err)
+		stats.recordStreamFailure(c.shared.log, reason, record.err)
 		return
 	}
 	defer pipe.Finish()
+	stats.ensureCounters().meter.Count(trafficapi.Forwarded)
 	c.watch.AttachBackend(pipe)
 	defer c.watch.DetachBackend()
 	record.endpoint = pipe.Endpoint()

@@ -92,7 +92,7 @@ func (set *sessions) forward(from netip.AddrPort, datagram []byte) {
 		backend = table.pickBackend(r)
 		stats = r.stats
 		if backend == nil {
-			stats.recordFailure(set.shared.log, reasonClosed, errNoBackend)
+			stats.recordStreamFailure(set.shared.log, reasonClosed, errNoBackend)
 			return
 		}
 		if s != nil && table.sendsTo(r, s.backend) {
@@ -121,14 +121,14 @@ func (set *sessions) forward(from netip.AddrPort, datagram []byte) {
 // start creates a session, with a goroutine that relays its replies. It returns nil on failure. The caller must have locked mu.
 func (set *sessions) start(from netip.AddrPort, backend *upstream.Backend, stats *routeStats) *session {
 	if backend == nil {
-		stats.recordFailure(set.shared.log, reasonClosed, errNoBackend)
+		stats.recordStreamFailure(set.shared.log, reasonClosed, errNoBackend)
 		return nil
 	}
 	if !set.ensureCapacity() {
 		// The metric of all sessions includes those that were refused.
 		set.listener.accepted.Add(1)
 		set.listener.shed.Add(1)
-		stats.recordFailure(set.shared.log, reasonOverload, budget.ErrExhausted)
+		stats.recordStreamFailure(set.shared.log, reasonOverload, budget.ErrExhausted)
 		return nil
 	}
 	if !set.listener.admit(sessionCost) {
@@ -139,7 +139,7 @@ func (set *sessions) start(from netip.AddrPort, backend *upstream.Backend, stats
 	if err != nil {
 		set.listener.release(sessionCost)
 		reason, _ := classifyFailure(err, nil)
-		stats.recordFailure(set.shared.log, reason, err)
+		stats.recordStreamFailure(set.shared.log, reason, err)
 		return nil
 	}
 	s := &session{pipe: pipe, backend: backend}
@@ -150,7 +150,7 @@ func (set *sessions) start(from netip.AddrPort, backend *upstream.Backend, stats
 		defer s.watch.Stop()
 		record := set.relayReplies(s, from)
 		if _, refused := errors.AsType[*upstream.ConnectError](record.err); refused {
-			stats.recordFailure(set.shared.log, reasonConnect, record.err, "endpoint", record.endpoint)
+			stats.recordStreamFailure(set.shared.log, reasonConnect, record.err, "endpoint", record.endpoint)
 		}
 		set.listener.logStream(stats, addrs, record)
 		set.end(s, from)

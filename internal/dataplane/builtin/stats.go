@@ -2,12 +2,14 @@ package builtin
 
 import (
 	"log/slog"
+	"net/http"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 )
 
 // failureReason says why the proxy failed a request or a stream. It is the "reason" label of the errors metric.
@@ -35,18 +37,12 @@ const (
 	logLineBurst      = 20
 )
 
-const bucketCount = 10
-
-// bucketBound returns the upper bound of a bucket of the duration histogram.
-// There are few buckets, because each is a series for every route.
-func bucketBound(index int) time.Duration {
-	return [bucketCount]time.Duration{1, 5, 25, 100, 250, 500, 1000, 2500, 10000, 60000}[index] * time.Millisecond
-}
-
 // routeStats has the metrics and the memory account of one route, or of one listener.
 type routeStats struct {
 	// route and source are the labels of the metrics.
 	route, source string
+	// id identifies the route in traffic reports.
+	id trafficapi.RouteID
 	// account is what the memory of the route's requests is counted under, to decide whose to end when memory runs out.
 	account timeout.Account
 	// counters is nil until first use, because most routes of a large table get no requests.
@@ -54,11 +50,11 @@ type routeStats struct {
 }
 
 type counters struct {
+	// meter has the outcomes and the durations.
+	meter trafficapi.Meter
 	// statusClasses counts requests by the first digit of their status. Index 0 is for requests that got no response.
-	statusClasses     [6]atomic.Uint64
-	durations         [bucketCount + 1]atomic.Uint64
-	totalMicroseconds atomic.Int64
-	errors            [reasonClient]atomic.Uint64
+	statusClasses [6]atomic.Uint64
+	errors        [reasonClient]atomic.Uint64
 
 	logLimiter *rate.Limiter
 	// unlogged counts the failures that logLimiter has suppressed since the last line.
@@ -70,22 +66,21 @@ func (s *routeStats) ensureCounters() *counters {
 	if c := s.counters.Load(); c != nil {
 		return c
 	}
-	s.counters.CompareAndSwap(nil, &counters{logLimiter: rate.NewLimiter(logLinesPerSecond, logLineBurst)})
+	s.counters.CompareAndSwap(nil, &counters{meter: trafficapi.Meter{ID: s.id}, logLimiter: rate.NewLimiter(logLinesPerSecond, logLineBurst)})
 	return s.counters.Load()
 }
 
-func (s *routeStats) countRequest(status int, took time.Duration) {
-	c := s.ensureCounters()
+func (c *counters) countRequest(status int, took time.Duration) {
 	c.statusClasses[min(status/100, 5)].Add(1)
-	if status == 101 {
-		return // The time that a WebSocket stayed open is not a latency.
+	if status != http.StatusSwitchingProtocols { // The time that a WebSocket stayed open is not a latency.
+		c.meter.Time(took)
 	}
-	bucket := 0
-	for bucket < bucketCount && took > bucketBound(bucket) {
-		bucket++
-	}
-	c.durations[bucket].Add(1)
-	c.totalMicroseconds.Add(took.Microseconds())
+}
+
+// recordStreamFailure counts and logs a TCP connection or a UDP session that could not be served.
+func (s *routeStats) recordStreamFailure(log *slog.Logger, reason failureReason, cause error, details ...any) {
+	s.ensureCounters().meter.CountFailure(describeFailure(reason, cause))
+	s.recordFailure(log, reason, cause, details...)
 }
 
 // recordFailure counts a failure and logs its cause. details are key-value pairs for slog.

@@ -9,6 +9,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/cowmap"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/dispatch"
 )
@@ -140,7 +141,10 @@ func (p *Proxy) newRoute(compiled dispatch.Route, earlier *route) *route {
 	if earlier != nil && earlier.Spec.Source == spec.Source && earlier.Spec.Owner == spec.Owner {
 		r.stats = earlier.stats
 	} else {
-		r.stats = &routeStats{route: r.Name, source: spec.Source.String(), account: timeout.Account{Team: spec.Owner}}
+		r.stats = &routeStats{
+			route: r.Name, source: spec.Source.String(), id: trafficapi.IDOfRoute(r.Name, spec.Source),
+			account: timeout.Account{Team: spec.Owner},
+		}
 	}
 	return r
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/berth-lb/berth/internal/dataplane/evidence"
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -26,8 +27,11 @@ type endpointIndex struct {
 	udpVirtualHosts map[string]bool
 	// streams are the backends of the claim's own TCP listeners.
 	streams []string
-	// cachedSample is nil when the table has changed since the last sample.
+	// udpListenerBackends are the backends of the claim's own UDP listeners.
+	udpListenerBackends []string
+	// cachedSample and cachedTCP are nil when the table has changed since they were made.
 	cachedSample sample
+	cachedTCP    []netip.AddrPort
 }
 
 // routeUse is the part of a route that the index needs.
@@ -46,11 +50,15 @@ func newEndpointIndex() *endpointIndex {
 func (x *endpointIndex) update(delta routing.Delta) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.cachedSample = nil
-	x.streams = nil
+	x.cachedSample, x.cachedTCP = nil, nil
+	x.streams, x.udpListenerBackends = nil, nil
 	for _, listener := range delta.Listeners {
-		if listener.Protocol == routing.TCP {
+		switch listener.Protocol {
+		case routing.TCP:
 			x.streams = append(x.streams, listener.Backend)
+		case routing.UDP:
+			x.udpListenerBackends = append(x.udpListenerBackends, listener.Backend)
+		default:
 		}
 	}
 	for name, backend := range delta.Backends {
@@ -96,6 +104,28 @@ func (x *endpointIndex) among(wanted map[netip.AddrPort]bool) map[string]netip.A
 		}
 	}
 	return known
+}
+
+// tcp returns the endpoints of all backends that take TCP. It returns the same slice until the table changes.
+func (x *endpointIndex) tcp() []netip.AddrPort {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.cachedTCP != nil {
+		return x.cachedTCP
+	}
+	udpBackends := slices.Clone(x.udpListenerBackends)
+	for _, use := range x.routes {
+		if x.udpVirtualHosts[use.virtualHost] {
+			udpBackends = append(udpBackends, use.backends...)
+		}
+	}
+	x.cachedTCP = []netip.AddrPort{}
+	for name, endpoints := range x.byBackend {
+		if !slices.Contains(udpBackends, name) {
+			x.cachedTCP = evidence.AppendCheckable(x.cachedTCP, endpoints)
+		}
+	}
+	return x.cachedTCP
 }
 
 // sample picks some ready TCP endpoints by hash, so every proxy with the same table picks the same ones. Each sampled

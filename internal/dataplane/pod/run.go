@@ -26,6 +26,7 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/dataplane/admin"
+	"github.com/berth-lb/berth/internal/dataplane/evidence"
 	"github.com/berth-lb/berth/internal/feed"
 	"github.com/berth-lb/berth/internal/feed/handshake"
 	"github.com/berth-lb/berth/internal/routing"
@@ -113,6 +114,11 @@ func Run(ctx context.Context, options Options) error {
 	feedCtx, stopFeed := context.WithCancel(context.WithoutCancel(ctx))
 	background.Go(func() { receiver.Run(feedCtx) })
 	background.Go(func() { monitor.run(feedCtx) })
+	background.Go(func() {
+		evidence.Run(feedCtx, evidence.Options{
+			Traffic: proxy.Traffic, Endpoints: endpoints.tcp, Try: handshake.Try, Send: receiver.ReportTraffic,
+		})
+	})
 
 	<-ctx.Done()
 	if len(options.HostPorts) > 0 {

@@ -12,6 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin"
 	"github.com/berth-lb/berth/internal/dataplane/stock"
 	"github.com/berth-lb/berth/internal/dataplane/supervisor"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
@@ -25,6 +26,8 @@ type server interface {
 	FollowRequests() func(now time.Time) []time.Time
 	Shutdown(ctx context.Context) error
 	AdminHandler() http.Handler
+	// Traffic returns what the server has counted since the last call.
+	Traffic(ctx context.Context) trafficapi.Report
 	// Accepted grows whenever clients have connected.
 	Accepted() uint64
 }

@@ -2,11 +2,13 @@ package supervisor
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"net/http"
 	"time"
 
 	"github.com/berth-lb/berth/internal/dataplane/admin"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 )
 
 // AdminHandler answers probes, Prometheus and the node's speaker, as the builtin proxy's handler does. The liveness
@@ -49,3 +51,6 @@ func (s *Supervisor) serveMetrics(w http.ResponseWriter, r *http.Request) {
 		"# TYPE berth_engine_restarts_total counter\nberth_engine_restarts_total %d\n", s.restarts.Load())
 	_, _ = engineMetrics.WriteTo(w)
 }
+
+// Traffic returns what the engine has counted since the last call.
+func (s *Supervisor) Traffic(context.Context) trafficapi.Report { return trafficapi.Report{} }

@@ -37,11 +37,11 @@ func (f *Files) read(context.Context) (State, error) {
 		return State{}, errStarting
 	}
 	objects, resolution := status.Objects()
-	running := map[types.NamespacedName]overview.RunState{}
+	live := overview.Live{Now: time.Now(), Traffic: status.Traffic(), Running: map[types.NamespacedName]overview.RunState{}}
 	for _, claim := range status.Claims {
-		running[claim.Key] = runStateOf(claim, status.Findings)
+		live.Running[claim.Key] = runStateOf(claim, status.Findings)
 	}
-	state := State{Name: "files on this machine", Overview: overview.Build(objects, resolution, running)}
+	state := State{Name: "files on this machine", Overview: overview.Build(objects, resolution, live)}
 	for _, each := range status.Findings {
 		finding := doctor.Finding{
 			Check: "Run", Severity: doctor.Problem, Object: each.Subject,
@@ -64,7 +64,8 @@ func (f *Files) examine(context.Context) (doctor.Report, error) {
 		return doctor.Report{}, errStarting
 	}
 	objects, resolution := status.Objects()
-	return doctor.Report{Findings: doctor.ExamineObjects(objects, resolution, time.Now())}, nil
+	live := overview.Live{Now: time.Now(), Traffic: status.Traffic()}
+	return doctor.Report{Findings: doctor.ExamineObjects(objects, resolution, live)}, nil
 }
 
 // runStateOf builds the status that an operator would write for a claim, from what `berth run` knows about the claim.
@@ -93,5 +94,5 @@ func runStateOf(claim standalone.Claim, findings []standalone.Finding) overview.
 		}
 	}
 	status.Conditions = []metav1.Condition{ready}
-	return overview.RunState{Status: status, Ports: claim.Ports, Failing: claim.Failing}
+	return overview.RunState{Status: status, Ports: claim.Ports, ClosedListeners: claim.ClosedListeners}
 }

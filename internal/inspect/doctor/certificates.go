@@ -15,14 +15,13 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/control/certificate"
 	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/operator/routehealth"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
 const (
-	day = 24 * time.Hour
-	// expiryNotice is how long before a certificate expires the doctor warns. Certificates are usually renewed 30 days
-	// before they expire, so with 14 days left the renewal is overdue.
-	expiryNotice = 14 * day
+	day          = 24 * time.Hour
+	expiryNotice = routehealth.ExpiryNotice
 	// caExpiryNotice is longer, because a CA takes longer to replace.
 	caExpiryNotice = 30 * day
 

@@ -41,6 +41,7 @@ const (
 	CertificateNotVerified  = "CertificateNotVerified"
 	AccessRuleNotApplied    = "AccessRuleNotApplied"
 	ScraperHasNoCredential  = "ScraperHasNoCredential"
+	RequestsFailing         = "RequestsFailing"
 )
 
 // Checks lists the names of all checks, in the order of a report. A finding may be the cause of the findings of later checks.
@@ -52,7 +53,7 @@ func Checks() []string {
 		ExternalIPInUse, ClaimOverLimit, RoutesOverLimit, HostNotGranted,
 		CallNotGranted, CertificateNotVerified, AccessRuleNotApplied, ScraperHasNoCredential,
 		PoolNotReady, ClassNotReady, ClaimNotReady, GatewayNotReady, ServiceNotReady,
-		IngressUnserved, RouteFault, WrongPort, NoReadyEndpoint,
+		IngressUnserved, RouteFault, WrongPort, NoReadyEndpoint, RequestsFailing,
 		CertificateNotIssued, CertificateExpiring, CertificateHostMismatch, HostNotResolving, NodeOnDHCP, SinglePointOfFailure,
 	}
 }
@@ -71,4 +72,5 @@ func (e *examination) runChecks(r *Report) {
 	for _, check := range checks {
 		check(e, r)
 	}
+	checkTraffic(e, r) // It reads the other checks' findings.
 }

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -50,16 +51,15 @@ func checkDNS(e *examination, r *Report) {
 		}
 		wrong := wrongByClaim[claim]
 		isDNSName := func(address string) bool { return !isIPAddress(address) }
-		isUnwanted := func(address netip.Addr) bool { return !slices.Contains(wanted, address.String()) }
 		switch answer := e.dnsAnswers[host]; {
 		case answer.err != nil:
 			failedLookups.add(host, "%v", answer.err)
-		case len(answer.addresses) == 0:
-			wrong.add(host, "%s has no address, and is served at %s", sampleName(host), shortList(wanted))
-		case slices.ContainsFunc(wanted, isDNSName):
+		case len(answer.addresses) > 0 && slices.ContainsFunc(wanted, isDNSName):
 			r.addNotChecked("DNS for the hosts of %s: the load balancer's own address is a DNS name", claim.Title())
-		case slices.ContainsFunc(answer.addresses, isUnwanted):
-			wrong.add(host, "%s resolves to %s, but is served at %s", sampleName(host), shortList(answer.addresses), shortList(wanted))
+		default:
+			if why := describeWrongAnswer(host, answer, wanted); why != "" {
+				wrong.add(host, "%s", why)
+			}
 		}
 	}
 	if len(failedLookups) > 0 {
@@ -76,4 +76,16 @@ func checkDNS(e *examination, r *Report) {
 			})
 		}
 	}
+}
+
+// describeWrongAnswer says how a host's addresses differ from those at which it is served. It returns "" if they do not.
+func describeWrongAnswer(host string, answer dnsAnswer, wanted []string) string {
+	isUnwanted := func(address netip.Addr) bool { return !slices.Contains(wanted, address.String()) }
+	switch {
+	case len(answer.addresses) == 0:
+		return fmt.Sprintf("%s has no address, and is served at %s", sampleName(host), shortList(wanted))
+	case slices.ContainsFunc(answer.addresses, isUnwanted):
+		return fmt.Sprintf("%s resolves to %s, but is served at %s", sampleName(host), shortList(answer.addresses), shortList(wanted))
+	}
+	return ""
 }

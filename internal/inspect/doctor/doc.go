@@ -2,7 +2,8 @@
 // `berth doctor` and the dashboard call it.
 //
 // Start in examine.go. Examine reads a cluster, sends the probes, and then runs every check. The other entry points are
-// ExamineObjects, for manifest files, and Advise, for the address ranges of a cluster that does not exist yet.
+// ExamineNamespace, for a team, ExamineObjects, for manifest files, and Advise, for the address ranges of a cluster
+// that does not exist yet.
 //
 //   - examination.go has the data that the checks read, and report.go has the findings that they write.
 //   - checks.go lists the checks.

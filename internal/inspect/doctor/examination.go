@@ -15,6 +15,8 @@ import (
 	"github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/feed/reachapi"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
+	"github.com/berth-lb/berth/internal/inspect/overview"
 )
 
 const (
@@ -60,6 +62,8 @@ type examination struct {
 	// outcomes has the result of each proxy's connection to each endpoint, by the proxy's name.
 	outcomes   map[string]map[netip.AddrPort]reachapi.Outcome
 	dnsAnswers map[string]dnsAnswer
+	// traffic has what each claim's proxies have seen.
+	traffic map[types.NamespacedName]trafficapi.Evidence
 }
 
 // unreachedPod is a pod that the API server did not reach.
@@ -84,8 +88,8 @@ type kubeProxyConfig struct {
 }
 
 // ExamineObjects runs only the checks that need no cluster. It is for objects that come from manifest files.
-func ExamineObjects(objects *snapshot.Snapshot, resolution resolve.Resolution, now time.Time) []Finding {
-	e := &examination{Snapshot: objects, Resolution: resolution, now: now, isInstalled: true}
+func ExamineObjects(objects *snapshot.Snapshot, resolution resolve.Resolution, live overview.Live) []Finding {
+	e := &examination{Snapshot: objects, Resolution: resolution, now: live.Now, traffic: live.Traffic, isInstalled: true}
 	e.backends = e.findBackends()
 	report := &Report{}
 	e.runChecks(report)

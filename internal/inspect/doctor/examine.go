@@ -70,7 +70,16 @@ func Examine(ctx context.Context, config *rest.Config, options Options) (Report,
 	if !e.isInstalled {
 		e.recordLocalNode(report)
 	}
+	var trafficErr error
+	var reading sync.WaitGroup
+	if len(e.Routes.Tables) > 0 && !slices.Contains(options.Skip, RequestsFailing) {
+		reading.Go(func() { e.traffic, trafficErr = prober.Traffic(ctx, e.Snapshot, e.namespace) })
+	}
 	e.sendProbes(ctx, prober, options, report)
+	reading.Wait()
+	if trafficErr != nil {
+		report.addNotChecked("the routes' traffic: %v", trafficErr)
+	}
 	e.runChecks(report)
 	return report.finalize(options.Skip), nil
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/inspect/doctor"
+	"github.com/berth-lb/berth/internal/inspect/overview"
 	"github.com/berth-lb/berth/internal/standalone"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
@@ -24,7 +25,7 @@ spec:
 			t.Fatal(err)
 		}
 		objects, resolution := standalone.Resolve(set)
-		findings, got := doctor.ExamineObjects(objects, resolution, time.Now()), ""
+		findings, got := doctor.ExamineObjects(objects, resolution, overview.Live{Now: time.Now()}), ""
 		for _, finding := range findings {
 			got += finding.Check
 		}

@@ -11,6 +11,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/berth-lb/berth/internal/control/snapshot"
+	"github.com/berth-lb/berth/internal/inspect/overview"
 	"github.com/berth-lb/berth/internal/standalone"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 )
@@ -62,7 +63,7 @@ func TestAListenersCertificatesMustCoverItsRoutes(t *testing.T) {
 		}
 		objects, resolution := standalone.Resolve(set)
 		var got, want []string
-		for _, finding := range ExamineObjects(objects, resolution, time.Now()) {
+		for _, finding := range ExamineObjects(objects, resolution, overview.Live{Now: time.Now()}) {
 			got = append(got, finding.Check+": "+finding.Object+": "+finding.Summary)
 		}
 		if !covered {

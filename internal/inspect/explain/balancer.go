@@ -12,6 +12,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
+	"github.com/berth-lb/berth/internal/operator/routehealth"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -22,7 +23,7 @@ import (
 // explainBalancer describes a request's path through one claim's load balancer, with the near misses and faults that concern it.
 func (in Input) explainBalancer(claim *plan.Claim, request Request) Balancer {
 	b := Balancer{
-		Claim: claimName(claim), Title: claim.Title(),
+		Claim: claimName(claim), Title: claim.Title(), Health: routehealth.Down,
 		Addresses: []string{}, Filters: []Filter{}, Backends: []Backend{}, Faults: []Fault{}, NearMisses: []NearMiss{}, Hops: []Hop{},
 	}
 	if problem := claim.Problem; problem != nil {
@@ -51,6 +52,12 @@ func (in Input) explainBalancer(claim *plan.Claim, request Request) Balancer {
 		return b
 	}
 
+	if in.isTakenByOtherTeam(claim, listener, request) {
+		b.Listener = describeListener(listener, prediction{}, request)
+		b.Answer = Answer{Outcome: Hidden, Summary: "a route of another namespace takes this request, and none of yours does"}
+		b.NearMisses = append(b.NearMisses, ingressMisses(table, nil, request)...)
+		return b
+	}
 	predicted := predict(table, listener, request)
 	b.Listener = describeListener(listener, predicted, request)
 	b.Answer = predicted.answer
@@ -62,6 +69,7 @@ func (in Input) explainBalancer(claim *plan.Claim, request Request) Balancer {
 	if predicted.route != nil {
 		b.Rule = new(ruleOf(*predicted.route))
 	}
+	in.observe(&b, claim, table, listener, predicted)
 	if predicted.gatewayOnly {
 		b.NearMisses = append(b.NearMisses, gatewayMisses(table, listener, predicted, request)...)
 		b.Faults = append(b.Faults, in.gatewayFaults(claim, predicted)...)

@@ -4,9 +4,10 @@
 //
 // Start in explain.go, which chooses the load balancers that would get the request.
 //
-//   - request.go parses the request, and report.go has the types of the output.
+//   - query.go and request.go parse the request, and report.go has the types of the output.
 //   - balancer.go describes the request's path through one load balancer.
 //   - predict.go, simulation.go and answer.go run the proxy's decision. describe.go says what each filter does.
+//   - observed.go adds what the proxies have really seen.
 //   - misses.go and gatewaymisses.go find near misses: rules in the route table that almost took the request.
 //   - ingresses.go and gateways.go find the near misses that never got into a route table.
 //   - records.go is for `berth dns`.

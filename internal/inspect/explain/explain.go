@@ -4,15 +4,21 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
+	"github.com/berth-lb/berth/internal/operator/routehealth"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/match"
 )
@@ -29,6 +35,35 @@ type Input struct {
 	Endpoints  endpoints.Index
 	// Files is true if the objects are manifest files for `berth run`. An endpoint may then be a DNS name instead of an address.
 	Files bool
+	// Traffic has what each claim's proxies have seen, and Now is the time that certificates are judged at.
+	Traffic map[types.NamespacedName]trafficapi.Evidence
+	Now     time.Time
+	// Team is set if the other fields have only what one namespace may see.
+	Team *Team
+}
+
+// Team is the namespace that a request is explained for.
+type Team struct {
+	Namespace string
+	// WholeTables have every team's routes, by claim. They only decide whether another team's route takes the request.
+	WholeTables map[types.NamespacedName]*routing.Table
+}
+
+// NewInput makes the input from a snapshot and its resolution.
+func NewInput(
+	objects *snapshot.Snapshot, resolved resolve.Resolution, traffic map[types.NamespacedName]trafficapi.Evidence, now time.Time,
+) Input {
+	return Input{
+		Plan:       resolved.Plan,
+		Routes:     resolved.Routes,
+		Gateways:   resolved.Gateways,
+		GatewayAPI: objects.GatewayAPI,
+		Ingresses:  objects.Ingresses,
+		Services:   objects.Services,
+		Endpoints:  endpoints.NewIndex(objects.EndpointSlices),
+		Traffic:    traffic,
+		Now:        now,
+	}
 }
 
 // FindClaim returns the claim NAMESPACE/NAME, or the claim that serves gateway/NAMESPACE/NAME. It returns nil if there is none.
@@ -59,7 +94,7 @@ func Explain(in Input, request Request, onlyClaim *plan.Claim) Report {
 	var anySucceeds, anyRefuses bool
 	for _, claim := range claims {
 		balancer := in.explainBalancer(claim, request)
-		if balancer.Answer.OK() {
+		if balancer.Health != routehealth.Down {
 			anySucceeds = true
 			// A load balancer that does not listen on the port does not count as refusing.
 		} else if balancer.Listener != nil {
@@ -142,6 +177,10 @@ func (in Input) explainNoBalancer(request Request, excluded []NearMiss) string {
 	if len(excluded) > 0 {
 		return fmt.Sprintf("no load balancer serves host %s, since %s is left out; its near miss gives the remedy",
 			request.Name, excluded[0].Source)
+	}
+	if in.Team != nil {
+		return fmt.Sprintf("no route of namespace %s serves %s; check -n, or see `berth status` for what its routes serve",
+			in.Team.Namespace, request.Name)
 	}
 	if !request.Address.IsValid() {
 		return fmt.Sprintf("no load balancer serves host %s; "+

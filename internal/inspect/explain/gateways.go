@@ -80,6 +80,10 @@ func (in Input) explainUnservedGateway(key types.NamespacedName) (reason, why st
 		}
 		return "GatewayNotServing", fmt.Sprintf("Gateway %s does not serve it: %s", key, cause)
 	}
+	if in.Team != nil && key.Namespace != in.Team.Namespace {
+		return "GatewayNotServing", fmt.Sprintf("Gateway %s does not serve it; check the route's spec.parentRefs, "+
+			"and ask the owners of namespace %s whether the Gateway is ready and allows your routes", key, key.Namespace)
+	}
 	for _, stored := range in.GatewayAPI.Gateways {
 		if stored.Namespace != key.Namespace || stored.Name != key.Name {
 			continue

@@ -3,6 +3,8 @@ package explain
 import (
 	"net/netip"
 	"time"
+
+	"github.com/berth-lb/berth/internal/operator/routehealth"
 )
 
 // Report says what would happen to a request. It is the output of `berth explain`, and is printed as text or as JSON.
@@ -15,6 +17,8 @@ type Report struct {
 	LoadBalancers []Balancer `json:"loadBalancers"`
 	// Problem says why no load balancer gets the request. It is empty if one does.
 	Problem string `json:"problem,omitempty"`
+	// TrafficUnread says why the proxies' reports could not be read. It is empty if they were read.
+	TrafficUnread string `json:"trafficUnread,omitempty"`
 	// NearMisses has only the near misses that are on none of the listed load balancers.
 	NearMisses []NearMiss `json:"nearMisses"`
 }
@@ -33,8 +37,14 @@ type Balancer struct {
 	Filters     []Filter     `json:"filters"`
 	Backends    []Backend    `json:"backends"`
 	Answer      Answer       `json:"answer"`
-	Faults      []Fault      `json:"faults"`
-	NearMisses  []NearMiss   `json:"nearMisses"`
+	// Health says whether requests like this one really get the answer. It is down if the answer itself is an error.
+	Health routehealth.Health `json:"health"`
+	// Cause says why requests do not get the answer. It is nil if they do, or if the answer itself says why they fail.
+	Cause *Fault `json:"cause"`
+	// Traffic is that of the whole rule. It is nil if the requests are not counted, or the counts could not be read.
+	Traffic    *routehealth.Traffic `json:"traffic"`
+	Faults     []Fault              `json:"faults"`
+	NearMisses []NearMiss           `json:"nearMisses"`
 	// Hops is empty unless the path was probed.
 	Hops []Hop `json:"hops"`
 }
@@ -91,6 +101,8 @@ type Endpoint struct {
 	Node       string `json:"node,omitempty"`
 	Ready      bool   `json:"ready"`
 	LastResort bool   `json:"lastResort,omitempty"`
+	// Cause says why the proxies cannot use the endpoint, though it is ready.
+	Cause string `json:"cause,omitempty"`
 }
 
 // Outcome is the kind of an answer.
@@ -109,6 +121,8 @@ const (
 	Closed Outcome = "Closed"
 	// Answered means that the proxy itself answers with a success, as it does for a CORS preflight.
 	Answered Outcome = "Answered"
+	// Hidden means that the request goes to a route that the user may not see.
+	Hidden Outcome = "Hidden"
 )
 
 // Answer is what the client should expect.
@@ -128,7 +142,7 @@ type Answer struct {
 
 // OK reports whether the request succeeds, which means that it reaches a backend or the proxy answers with no error.
 func (a Answer) OK() bool {
-	return a.Outcome != Refused && a.Outcome != Closed
+	return a.Outcome != Refused && a.Outcome != Closed && a.Outcome != Hidden
 }
 
 // Fault is a fault that may affect the request. Source is the object that has the fault.

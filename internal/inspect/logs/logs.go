@@ -1,17 +1,20 @@
-// Package logs reads the logs of the proxies of a claim or a Gateway, for `berth logs`. It works for admins and for tenants.
+// Package logs reads the logs of the proxies of a claim or a Gateway, or their lines about one namespace's routes, for
+// `berth logs`. It works for admins and for tenants.
 //
 // Start in logs.go, which finds the proxy pods and follows them as they come and go. stream.go reads the log of one pod.
-// access.go gets a tenant access to the logs, and gateway.go finds the pods of a Gateway.
+// access.go gets a tenant access to the logs, and gateway.go finds the pods of a Gateway. source.go finds a line's route.
 package logs
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
@@ -19,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/base/wait"
 )
 
@@ -27,12 +31,23 @@ const (
 	pollInterval = time.Second
 )
 
+// Team reads the proxies' logs through the operator, which leaves out the lines about other namespaces' routes.
+type Team interface {
+	Proxies(ctx context.Context) ([]string, error)
+	OpenLog(ctx context.Context, pod string, options *corev1.PodLogOptions) (io.ReadCloser, error)
+}
+
 // Options say which lines to read. Follow, Previous, Tail and Since mean the same as the flags of `kubectl logs`.
 type Options struct {
-	// Claim is the key of the claim. If Gateway is true, it is the key of a Gateway instead.
-	Claim            types.NamespacedName
-	Gateway          bool
-	BerthNamespace   string
+	// Claim is the key of the claim. If Gateway is true, it is the key of a Gateway instead. If Team is set, only its
+	// namespace is used.
+	Claim   types.NamespacedName
+	Gateway bool
+	// Team, if set, supplies the lines about a namespace's routes, in place of the whole logs of a claim.
+	Team           Team
+	BerthNamespace string
+	// Route, if set, keeps only the lines about one Ingress or route.
+	Route            objectref.Ref
 	Follow, Previous bool
 	// Tail is the number of lines to read from the end of each log, or -1 for all lines.
 	Tail int64
@@ -43,7 +58,7 @@ type Options struct {
 // Validate returns an error if the options are incomplete or contradict each other.
 func (o Options) Validate() error {
 	switch {
-	case o.Claim.Namespace == "" || o.Claim.Name == "":
+	case o.Claim.Namespace == "" || o.Claim.Name == "" && o.Team == nil:
 		return fmt.Errorf("%q does not name a claim; write NAME or NAMESPACE/NAME", o.Claim)
 	case o.Tail < -1:
 		return fmt.Errorf("--tail %d is negative; write a number of lines, or -1 for all", o.Tail)
@@ -57,6 +72,9 @@ func (o Options) Validate() error {
 
 // title names the claim or the Gateway in a message.
 func (o Options) title() string {
+	if o.Team != nil {
+		return "namespace " + o.Claim.Namespace
+	}
 	if o.Gateway {
 		return "Gateway " + o.Claim.String()
 	}
@@ -90,6 +108,8 @@ func (r *Reader) Run(ctx context.Context) error {
 		return err
 	case r.Follow:
 		return r.followAll(ctx, pods)
+	case len(pods) == 0 && r.Team != nil:
+		return fmt.Errorf("no proxy serves a route of %s; check -n, and see berth status", r.title())
 	case len(pods) == 0:
 		return fmt.Errorf("%s has no proxy: it is not running yet, or its provider is outside the cluster; see berth status", r.title())
 	}
@@ -110,6 +130,9 @@ func (r *Reader) Run(ctx context.Context) error {
 func (r *Reader) listProxies(ctx context.Context) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	if r.Team != nil {
+		return r.Team.Proxies(ctx)
+	}
 	if r.Gateway {
 		return r.gatewayProxies(ctx)
 	}
@@ -123,7 +146,9 @@ func (r *Reader) claimProxies(ctx context.Context, key types.NamespacedName) ([]
 	switch {
 	case meta.IsNoMatchError(err):
 		return nil, errors.New("the cluster lacks Berth's kinds, so Berth is not installed there; check --context")
-	case apierrors.IsNotFound(err) || apierrors.IsForbidden(err):
+	case apierrors.IsForbidden(err):
+		return nil, fmt.Errorf("claim %s: %w; check --namespace, or leave the claim out to get the lines about your own routes", key, err)
+	case apierrors.IsNotFound(err):
 		return nil, fmt.Errorf("claim %s: %w; check its name and --namespace", key, err)
 	case err != nil:
 		return nil, fmt.Errorf("read claim %s: %w", key, err)

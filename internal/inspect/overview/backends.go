@@ -14,6 +14,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/control/snapshot"
+	"github.com/berth-lb/berth/internal/operator/routehealth"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -45,8 +46,20 @@ func newBackend(name string, health Health) Backend {
 }
 
 // describeBackend describes a backend of a route table. It lists the endpoints that the proxies were given, and also the
-// Service's endpoints that are not ready. failingAddresses lists the endpoints that fail their health check.
-func (x *index) describeBackend(name string, spec routing.Backend, failingAddresses []string) Backend {
+// Service's endpoints that are not ready.
+func (x *index) describeBackend(name string, spec routing.Backend, judge *routehealth.Judge) Backend {
+	backend := x.describeEndpoints(name, spec, judge)
+	// Ready endpoints do not make a backend healthy. Only what the proxies have seen does.
+	switch observed := judge.Backend(name); {
+	case backend.Health == Healthy:
+		backend.Health = observed.Health
+	case backend.Health == Degraded && observed.Health == Down:
+		backend.Health = Down
+	}
+	return backend
+}
+
+func (x *index) describeEndpoints(name string, spec routing.Backend, judge *routehealth.Judge) Backend {
 	if external := spec.External; external != nil {
 		backend := newBackend(name, Unknown)
 		backend.External = net.JoinHostPort(external.Host, strconv.Itoa(int(external.Port)))
@@ -72,11 +85,14 @@ func (x *index) describeBackend(name string, spec routing.Backend, failingAddres
 	for _, tableEndpoint := range spec.Endpoints {
 		endpoint := sliceEndpoints[tableEndpoint.Address]
 		endpoint.Address = tableEndpoint.Address.String()
+		observed := judge.Endpoint(name, tableEndpoint.Address)
 		switch {
 		case tableEndpoint.LastResort:
 			endpoint.State = LastResort
-		case slices.Contains(failingAddresses, endpoint.Address):
-			endpoint.State = FailingCheck
+		case judge.FailsHealthCheck(name, tableEndpoint.Address):
+			endpoint.State, endpoint.Cause = FailingCheck, faultOf(observed.Cause)
+		case observed.Health == Down:
+			endpoint.State, endpoint.Cause = Failing, faultOf(observed.Cause)
 		default:
 			endpoint.State = Ready
 		}
@@ -103,11 +119,15 @@ func (x *index) endpointsInSlices(service *corev1.Service, port corev1.ServicePo
 // backendWithEndpoints makes a backend from its endpoints. The backend is healthy if all of them are ready, and down if none is.
 func backendWithEndpoints(name string, service types.NamespacedName, byAddress map[netip.AddrPort]Endpoint) Backend {
 	backend := newBackend(name, Degraded)
-	ready := 0
+	ready, failing := 0, 0
 	for _, address := range slices.SortedFunc(maps.Keys(byAddress), netip.AddrPort.Compare) {
 		backend.Endpoints = append(backend.Endpoints, byAddress[address])
-		if byAddress[address].State == Ready {
+		switch byAddress[address].State {
+		case Ready:
 			ready++
+		case Failing:
+			failing++
+		default:
 		}
 	}
 	switch {
@@ -115,6 +135,8 @@ func backendWithEndpoints(name string, service types.NamespacedName, byAddress m
 		backend.Health = Down
 		backend.Faults = faultList(fault.New("NoEndpoint", "Service %s has no endpoint for this port", service).
 			WithRemedy("start its pods, or correct its selector, targetPort or EndpointSlices"))
+	case ready == 0 && failing > 0:
+		backend.Health = Down // Each endpoint has its own cause.
 	case ready == 0:
 		backend.Health = Down
 		backend.Faults = faultList(fault.New("NoReadyEndpoint", "no endpoint of Service %s is ready", service).

@@ -3,9 +3,11 @@ package overview
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -14,11 +16,12 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/ipam"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/snapshot"
-	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 )
 
 // This file builds the overview for a user who can read the whole cluster, and for `berth run`. Readiness, addresses and
@@ -29,12 +32,20 @@ type RunState struct {
 	Status berthv1.LoadBalancerClaimStatus
 	// Ports has the port that each listener really uses, by the listener's name. It may differ from the port in the claim.
 	Ports map[string]uint16
-	// Failing has the addresses of the endpoints that fail their health check, by the backend's name.
-	Failing map[string][]string
+	// ClosedListeners says why each listener that is not open is closed, by the listener's name.
+	ClosedListeners map[string]*fault.Fault
 }
 
-// Build makes the overview of a whole cluster, or of the files of `berth run`. For a cluster, running is nil.
-func Build(objects *snapshot.Snapshot, resolved resolve.Resolution, running map[types.NamespacedName]RunState) Overview {
+// Live is what the running parts of Berth know, and no object says. The maps are keyed by claim.
+type Live struct {
+	Now     time.Time
+	Traffic map[types.NamespacedName]trafficapi.Evidence
+	// Running is nil for a cluster.
+	Running map[types.NamespacedName]RunState
+}
+
+// Build makes the overview of a whole cluster, or of the files of `berth run`.
+func Build(objects *snapshot.Snapshot, resolved resolve.Resolution, live Live) Overview {
 	view := newOverview()
 	x := newIndex(objects)
 	for _, pool := range resolved.Plan.Pools {
@@ -47,7 +58,7 @@ func Build(objects *snapshot.Snapshot, resolved resolve.Resolution, running map[
 		})
 	}
 	for _, claim := range resolved.Plan.Claims {
-		state, isRunning := running[claim.Key()]
+		state, isRunning := live.Running[claim.Key()]
 		if !isRunning {
 			state.Status = claim.Stored.Status
 		}
@@ -58,10 +69,10 @@ func Build(objects *snapshot.Snapshot, resolved resolve.Resolution, running map[
 			b.Name = claim.Gateway.Name
 			b.IngressClass = ""
 		}
-		x.addRoutes(&b, claim.Key(), resolved.Routes, state)
-		table := cmp.Or(resolved.Routes.Tables[claim.Key()], &routing.Table{})
+		served := newServedTable(resolved.Routes.Tables[claim.Key()], live.Traffic[claim.Key()], state, live.Now)
+		x.addRoutes(&b, claim.Key(), resolved.Routes, served)
 		for _, each := range claim.Gateways {
-			b.Gateways = append(b.Gateways, x.describeGateway(each, resolved.Gateways, table))
+			b.Gateways = append(b.Gateways, x.describeGateway(each, resolved.Gateways, served))
 		}
 		view.LoadBalancers = append(view.LoadBalancers, b)
 	}
@@ -85,12 +96,46 @@ func Build(objects *snapshot.Snapshot, resolved resolve.Resolution, running map[
 			view.LoadBalancers = append(view.LoadBalancers, describeUnbound(each))
 		}
 	}
+	view.Unserved = findUnserved(view.RouteObjects(), slices.Concat(resolved.Routes.Faults, resolved.Gateways.Faults))
 	view.finalize()
 	return view
 }
 
 func newOverview() Overview {
-	return Overview{Pools: []Pool{}, LoadBalancers: []LoadBalancer{}, ClasslessGateways: []ClasslessGateway{}, NotShown: []string{}}
+	return Overview{
+		Pools: []Pool{}, LoadBalancers: []LoadBalancer{}, ClasslessGateways: []ClasslessGateway{}, Unserved: []Unserved{}, NotShown: []string{},
+	}
+}
+
+// RouteObjects returns the Ingresses and Gateway API routes that appear under some load balancer.
+func (o *Overview) RouteObjects() map[objectref.Ref]bool {
+	shown := map[objectref.Ref]bool{}
+	for _, b := range o.LoadBalancers {
+		for _, each := range b.Ingresses {
+			shown[objectref.Ref{Kind: objectref.Ingress, Namespace: each.Namespace, Name: each.Name}] = true
+		}
+		for _, g := range b.Gateways {
+			for _, each := range g.Routes {
+				shown[objectref.Ref{Kind: each.Kind, Namespace: each.Namespace, Name: each.Name}] = true
+			}
+		}
+	}
+	return shown
+}
+
+// findUnserved lists the Ingresses and routes that have faults, and are not among those that are shown.
+func findUnserved(shown map[objectref.Ref]bool, faults []fault.Fault) []Unserved {
+	byObject := map[objectref.Ref][]Fault{}
+	for _, each := range faults {
+		if isRoute := each.Object.Kind == objectref.Ingress || each.Object.IsGatewayRoute(); isRoute && !shown[each.Object] {
+			byObject[each.Object] = appendNewFault(byObject[each.Object], Fault{each.Reason, each.Message()})
+		}
+	}
+	unserved := []Unserved{}
+	for _, object := range slices.SortedFunc(maps.Keys(byObject), objectref.Compare) {
+		unserved = append(unserved, Unserved{object.Kind, object.Namespace, object.Name, byObject[object]})
+	}
+	return unserved
 }
 
 // faultList returns a list with one fault, or an empty list if the problem is nil.
@@ -186,10 +231,12 @@ func (x *index) describeService(service *corev1.Service, holders []berthv1.Holde
 	}
 	for _, port := range service.Spec.Ports {
 		backendName := fmt.Sprintf("%s:%d/%s", b.Title(), port.Port, port.Protocol)
+		backend := backendWithEndpoints(backendName, keyOf(service), x.endpointsInSlices(service, port))
+		b.Backends = append(b.Backends, backend)
 		b.Listeners = append(b.Listeners, Listener{
-			Name: port.Name, Protocol: string(port.Protocol), Port: port.Port, NodePort: port.NodePort, Backend: backendName,
+			Name: port.Name, Protocol: string(port.Protocol), Port: port.Port, NodePort: port.NodePort,
+			Backend: backendName, Health: backend.Health,
 		})
-		b.Backends = append(b.Backends, backendWithEndpoints(backendName, keyOf(service), x.endpointsInSlices(service, port)))
 	}
 	return b
 }
@@ -269,9 +316,10 @@ func (b *LoadBalancer) computeHealth() Health {
 		return Down
 	case len(b.Faults) > 0,
 		slices.ContainsFunc(b.Proxies, func(p Proxy) bool { return !p.Serving }),
-		slices.ContainsFunc(b.Ingresses, func(i Ingress) bool { return i.Health != Healthy }),
-		slices.ContainsFunc(b.Gateways, func(g Gateway) bool { return g.Health != Healthy }),
-		slices.ContainsFunc(b.Backends, func(e Backend) bool { return e.Health == Down || e.Health == Degraded }):
+		slices.ContainsFunc(b.Listeners, func(l Listener) bool { return isBad(l.Health) }),
+		slices.ContainsFunc(b.Ingresses, func(i Ingress) bool { return isBad(i.Health) }),
+		slices.ContainsFunc(b.Gateways, func(g Gateway) bool { return isBad(g.Health) }),
+		slices.ContainsFunc(b.Backends, func(e Backend) bool { return isBad(e.Health) }):
 		return Degraded
 	}
 	return Healthy
@@ -286,4 +334,15 @@ func (o *Overview) poolOf(text string) string {
 		}
 	}
 	return ""
+}
+
+// CountOtherIngresses fills in OtherIngresses for a namespace's own claims, in an overview that has only that namespace's routes.
+func (o *Overview) CountOtherIngresses(namespace string, claims []*berthv1.LoadBalancerClaim) {
+	for i, b := range o.LoadBalancers {
+		for _, claim := range claims {
+			if b.Kind == berthv1.KindLoadBalancerClaim && b.Namespace == namespace && b.Name == claim.Name {
+				o.LoadBalancers[i].OtherIngresses = max(0, int(claim.Status.Ingresses)-len(b.Ingresses))
+			}
+		}
+	}
 }

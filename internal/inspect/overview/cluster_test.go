@@ -75,7 +75,7 @@ func runOperator(t *testing.T, serviceAnnotations, more string) (*snapshot.Snaps
 }
 
 func asAdmin(objects *snapshot.Snapshot, resolution resolve.Resolution) overview.LoadBalancer {
-	return overview.Build(objects, resolution, nil).LoadBalancers[0]
+	return overview.Build(objects, resolution, allConnected(resolution)).LoadBalancers[0]
 }
 
 func asTenant(objects *snapshot.Snapshot, _ resolve.Resolution) overview.LoadBalancer {
@@ -113,6 +113,9 @@ func TestATenantSeesTheRoutesThatAnAdminSees(t *testing.T) {
 				t.Fatalf("the manifests do not work: %v", resolution.Routes.Faults)
 			}
 			admin, tenant := asAdmin(objects, resolution), asTenant(objects, resolution)
+			for _, ingress := range admin.Ingresses {
+				ingress.Routes[0].Ports = []int32{} // The class sets the ports, and a tenant cannot read it.
+			}
 			seesTheSame := reflect.DeepEqual(tenant.Ingresses, admin.Ingresses) && reflect.DeepEqual(tenant.Backends, admin.Backends)
 			if !seesTheSame || len(tenant.Faults) > 0 {
 				t.Errorf("the tenant sees\n%+v\nand the admin\n%+v", tenant, admin)
@@ -139,12 +142,11 @@ func TestATenantLearnsOfAMissingOrBrokenSecretFromTheOperator(t *testing.T) {
 
 func TestATenantIsNotToldThatAClosedIngressIsHealthy(t *testing.T) {
 	for name, use := range usesOfSecrets() {
-		for object, want := range map[string]overview.Health{"gone": overview.Unknown, use.object: overview.Healthy} {
-			objects, resolution := withSecret(t, use.service, use.ingress, object)
+		for _, redirect := range []string{"", `~permanent-redirect: "https://example.com/", `} {
+			objects, resolution := withSecret(t, use.service, redirect+use.ingress, "gone")
 			objects.EndpointSlices[0].Endpoints = objects.EndpointSlices[0].Endpoints[:1] // Only the ready pod.
-			closes := slices.ContainsFunc(resolution.Routes.Faults, func(f fault.Fault) bool { return f.Closes })
-			if got := asTenant(objects, resolution).Ingresses[1]; got.Health != want && (closes || object != "gone") {
-				t.Errorf("%s with %s: got %+v, want %s", name, object, got, want)
+			if got := asTenant(objects, resolution).Ingresses[1]; got.Health != overview.Unknown {
+				t.Errorf("%s: got %+v, want it not checked", name, got)
 			}
 		}
 	}
@@ -197,8 +199,12 @@ func TestARouteThatOnlyRedirectsIsHealthy(t *testing.T) {
 		objects, _ := runOperator(t, "", ingressAt("store", "/", annotations))
 		objects.EndpointSlices[0].Endpoints = objects.EndpointSlices[0].Endpoints[:1]
 		resolution := resolve.Cluster(objects, "berth-system", nil, time.Now())
-		for _, b := range []overview.LoadBalancer{asAdmin(objects, resolution), asTenant(objects, resolution)} {
-			if slices.ContainsFunc(b.Ingresses[0].Routes, func(r overview.Route) bool { return r.Health != overview.Healthy }) {
+		// A tenant that cannot ask the operator has no evidence, so its routes are not checked.
+		views := map[overview.Health]overview.LoadBalancer{
+			overview.Healthy: asAdmin(objects, resolution), overview.Unknown: asTenant(objects, resolution),
+		}
+		for want, b := range views {
+			if slices.ContainsFunc(b.Ingresses[0].Routes, func(r overview.Route) bool { return r.Health != want }) {
 				t.Errorf("%s: %+v", annotations, b.Ingresses[0])
 			}
 		}

@@ -1,9 +1,16 @@
 package overview_test
 
 import (
+	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth-lb/berth/internal/control/resolve"
+	"github.com/berth-lb/berth/internal/feed/reachapi"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/inspect/overview"
 	"github.com/berth-lb/berth/internal/standalone"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
@@ -42,7 +49,22 @@ func buildOverview(t *testing.T, class, ingressHost, routeHost, moreListeners st
 		t.Fatal(err, set)
 	}
 	objects, resolution := standalone.Resolve(set)
-	return overview.Build(objects, resolution, nil)
+	return overview.Build(objects, resolution, allConnected(resolution))
+}
+
+// allConnected returns the evidence of proxies that can connect to every endpoint, and that have had no request.
+func allConnected(resolution resolve.Resolution) overview.Live {
+	live := overview.Live{Now: time.Now(), Traffic: map[types.NamespacedName]trafficapi.Evidence{}}
+	for claim, table := range resolution.Routes.Tables {
+		checks := map[netip.AddrPort]trafficapi.Check{}
+		for _, backend := range table.Backends {
+			for _, endpoint := range backend.Endpoints {
+				checks[endpoint.Address] = trafficapi.Check{Outcome: reachapi.Connected}
+			}
+		}
+		live.Traffic[claim] = trafficapi.Evidence{Checks: checks}
+	}
+	return live
 }
 
 func TestARuleWhoseHostAGatewayTookIsNotHealthy(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
@@ -16,7 +17,8 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
-	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
+	"github.com/berth-lb/berth/internal/operator/routehealth"
 )
 
 // This file has the types for Gateways, and fills them in for an admin from the route tables. A route table has each
@@ -59,6 +61,17 @@ type Rule struct {
 	Redirect bool              `json:"redirect"`
 	Backends []WeightedBackend `json:"backends"`
 	Health   Health            `json:"health"`
+	// Host and Path are the parts of Match. Host is empty if the rule is for any host.
+	Host string `json:"host"`
+	Path string `json:"path"`
+	// Ports are the ports of the listeners that serve the rule.
+	Ports []int32 `json:"ports"`
+	// RedirectTo describes the redirect, if Redirect is true.
+	RedirectTo string `json:"redirectTo"`
+	Observed
+
+	// routeNames are the rule's keys in the route table, which repeats a rule for each listener.
+	routeNames []string
 }
 
 // WeightedBackend is one of the backends among which a rule divides its requests.
@@ -66,6 +79,10 @@ type WeightedBackend struct {
 	// Backend names an entry of the load balancer's Backends. It is empty if the backendRef is invalid.
 	Backend string `json:"backend"`
 	Weight  uint32 `json:"weight"`
+	// Percent is the backend's share of the requests that no header or cookie directs.
+	Percent float64 `json:"percent"`
+	// Canary is empty unless the backend is a canary's. It is then "canary", with the header or cookie that also selects it.
+	Canary string `json:"canary"`
 }
 
 // ClasslessGateway is a Gateway whose GatewayClass does not exist.
@@ -116,7 +133,8 @@ func (x *index) describeUnplacedGateway(planned *plan.Gateway, translated gatewa
 	if refusal := planned.Placement.Refusal; refusal != nil {
 		b.Reason = refusal.Reason
 	}
-	b.Gateways = append(b.Gateways, x.describeGateway(planned, translated, &routing.Table{}))
+	nothingServed := newServedTable(nil, trafficapi.Evidence{}, RunState{}, time.Time{})
+	b.Gateways = append(b.Gateways, x.describeGateway(planned, translated, nothingServed))
 	return b
 }
 
@@ -147,7 +165,8 @@ func describeClasslessGateway(stored *gatewayv1.Gateway) ClasslessGateway {
 
 // describeGateway describes a Gateway's listeners, routes and faults.
 // The table is that of the Gateway's load balancer, and may have other Gateways' routes too.
-func (x *index) describeGateway(planned *plan.Gateway, translated gateway.Result, table *routing.Table) Gateway {
+func (x *index) describeGateway(planned *plan.Gateway, translated gateway.Result, served *servedTable) Gateway {
+	table := served.Table
 	g := newGateway(planned.Gateway)
 	g.Faults = faultList(planned.Placement.Refusal)
 	key := planned.Key()
@@ -174,7 +193,12 @@ func (x *index) describeGateway(planned *plan.Gateway, translated gateway.Result
 	}
 	for _, name := range slices.Sorted(maps.Keys(table.Routes)) {
 		if route := table.Routes[name]; attachedRoutes[route.Source] && listenerSources[table.VirtualHosts[route.VirtualHost].Source] {
-			g.findOrAddRoute(route.Source).addRule(describeRule(route))
+			g.findOrAddRoute(route.Source).addRule(served.describeRule(name))
+		}
+	}
+	for _, route := range g.Routes {
+		for i, rule := range route.Rules {
+			route.Rules[i].Health, route.Rules[i].Observed = served.observeRoutes(rule.routeNames...)
 		}
 	}
 
@@ -203,17 +227,34 @@ func referenceKey(namespace *gatewayv1.Namespace, name gatewayv1.ObjectName, def
 	return types.NamespacedName{Namespace: cmp.Or(string(ptr.Deref(namespace, "")), defaultNamespace), Name: string(name)}
 }
 
-// addRule adds a rule unless the route already has it. The route table repeats a rule for each listener.
+// addRule adds a rule, or merges it with the same rule of another listener.
 func (r *GatewayRoute) addRule(rule Rule) {
-	isSame := func(other Rule) bool { return other.Match == rule.Match && slices.Equal(other.Backends, rule.Backends) }
-	if !slices.ContainsFunc(r.Rules, isSame) {
-		r.Rules = append(r.Rules, rule)
+	isSame := func(other Rule) bool {
+		return other.Match == rule.Match && other.Redirect == rule.Redirect && slices.Equal(other.Backends, rule.Backends)
 	}
+	i := slices.IndexFunc(r.Rules, isSame)
+	if i < 0 {
+		r.Rules = append(r.Rules, rule)
+		return
+	}
+	merged := &r.Rules[i]
+	merged.routeNames = append(merged.routeNames, rule.routeNames...)
+	merged.Ports = slices.Compact(slices.Sorted(slices.Values(append(merged.Ports, rule.Ports...))))
 }
 
 // describeRule describes one route of a route table. It leaves out the values of headers and query parameters, which may be secret.
-func describeRule(route routing.Route) Rule {
-	rule := Rule{Match: strings.TrimSpace(route.When.Method + " " + cmp.Or(route.Host, "*") + route.Path.Value), Backends: []WeightedBackend{}}
+func (t *servedTable) describeRule(name string) Rule {
+	route := t.Routes[name]
+	rule := Rule{
+		Match:      strings.TrimSpace(route.When.Method + " " + cmp.Or(route.Host, "*") + route.Path.Value),
+		Redirect:   route.AlwaysRedirects() && !route.IsClosed(),
+		Host:       route.Host,
+		Path:       route.Path.Value,
+		RedirectTo: describeRedirect(route),
+		Backends:   t.sharesOf(route),
+		Ports:      t.portsOf(route),
+		routeNames: []string{name},
+	}
 	if route.Path.Value != "" {
 		rule.Match += " (" + string(route.Path.Type) + ")"
 	}
@@ -222,12 +263,6 @@ func describeRule(route routing.Route) Rule {
 	}
 	for _, parameter := range route.When.Query {
 		rule.Match += ", query " + parameter.Name
-	}
-	rule.Health = healthWithoutBackend(route)
-	// healthWithoutBackend returns Healthy only for a route that redirects.
-	rule.Redirect = rule.Health == Healthy
-	for _, weighted := range route.Backends {
-		rule.Backends = append(rule.Backends, WeightedBackend{weighted.Name, weighted.Weight})
 	}
 	return rule
 }
@@ -250,7 +285,7 @@ func (b *LoadBalancer) finalizeGateways() {
 		switch {
 		case !b.Ready:
 			g.Health = Down
-		case len(g.Faults) > 0 || slices.ContainsFunc(g.Routes, func(r GatewayRoute) bool { return r.Health != Healthy }):
+		case len(g.Faults) > 0 || slices.ContainsFunc(g.Routes, func(r GatewayRoute) bool { return isBad(r.Health) }):
 			g.Health = Degraded
 		default:
 			g.Health = Healthy
@@ -267,7 +302,7 @@ func (b *LoadBalancer) healthByBackend() map[string]Health {
 	return health
 }
 
-// setHealth sets the health of the route and of its rules. A rule that does not depend on a backend keeps the health that it has.
+// setHealth sets the health of the route and of its rules. A rule that has no health yet gets that of its backends.
 func (r *GatewayRoute) setHealth(backendHealth map[string]Health) {
 	var ruleHealths []Health
 	for i, rule := range r.Rules {
@@ -277,24 +312,10 @@ func (r *GatewayRoute) setHealth(backendHealth map[string]Health) {
 				backendHealths = append(backendHealths, backendHealth[weighted.Backend])
 			}
 		}
-		r.Rules[i].Health = cmp.Or(rule.Health, combineHealth(backendHealths))
+		r.Rules[i].Health = cmp.Or(rule.Health, routehealth.Combine(backendHealths))
 		ruleHealths = append(ruleHealths, r.Rules[i].Health)
 	}
-	r.Health = combineHealth(ruleHealths)
-	if r.Health == Healthy && len(r.Faults) > 0 {
-		r.Health = Degraded
-	}
-}
-
-// combineHealth returns Down if all parts are down or there are no parts, and Degraded if some part is down or degraded.
-func combineHealth(parts []Health) Health {
-	switch {
-	case !slices.ContainsFunc(parts, func(h Health) bool { return h != Down }):
-		return Down
-	case slices.Contains(parts, Down) || slices.Contains(parts, Degraded):
-		return Degraded
-	}
-	return Healthy
+	r.Health = withFaults(routehealth.Combine(ruleHealths), r.Faults)
 }
 
 // SharedClaim returns the name of the claim whose load balancer a Gateway asks to share, or "" if it names no claim.

@@ -49,7 +49,7 @@ func TestAGatewayIsShownUnderItsOwnName(t *testing.T) {
 		Parent: objectref.To(objectref.Gateway, planned.Key()),
 		Reason: "NoMatchingParent",
 	}}
-	b := Build(&snapshot.Snapshot{}, in, nil).LoadBalancers[0]
+	b := Build(&snapshot.Snapshot{}, in, Live{}).LoadBalancers[0]
 	routes := b.Gateways[0].Routes
 	if b.Kind != "Gateway" || b.Name != "web" || b.DefaultBackend != "" || b.Health != Degraded ||
 		len(routes) != 2 || routes[0].Health != Degraded || routes[1].Health != Down {

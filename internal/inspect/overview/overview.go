@@ -2,8 +2,9 @@
 // `berth status` and the dashboard call it. It does no I/O.
 //
 // Start in overview.go, which has the types. They are printed as JSON, so none of them has a field for a private key,
-// the content of a Secret or the value of a header. build.go makes the overview for an admin, with routes.go, gateways.go and
-// backends.go. tenant.go and tenantgateways.go make it from the fewer objects that a tenant can read.
+// the content of a Secret or the value of a header. build.go makes the overview, with routes.go, gateways.go and
+// backends.go. observed.go adds what package routehealth makes of the proxies' reports. If a tenant cannot ask the
+// operator for its overview, tenant.go and tenantgateways.go make one from the few objects that the tenant can read.
 //
 // Terms:
 //   - To translate is to turn Ingresses or Gateway API objects into route tables, with the operator's own code.
@@ -12,29 +13,51 @@
 //   - An unbound load balancer is one that no claim, Gateway or Service uses.
 package overview
 
+import "github.com/berth-lb/berth/internal/operator/routehealth"
+
 // Overview is the state of all load balancers that the user may see. Its lists are sorted, and are never nil.
 type Overview struct {
 	Pools         []Pool         `json:"pools"`
 	LoadBalancers []LoadBalancer `json:"loadBalancers"`
 	// ClasslessGateways are listed apart from the load balancers, because they may be meant for another controller.
 	ClasslessGateways []ClasslessGateway `json:"classlessGateways"`
+	Unserved          []Unserved         `json:"unserved"`
+	// TrafficUnread says why the proxies' reports could not be read, with the remedy. It is empty if they were read.
+	TrafficUnread string `json:"trafficUnread"`
+	// UnseenRoutes counts the served Ingresses and routes that are missing because the operator could not be asked.
+	UnseenRoutes int `json:"unseenRoutes"`
 	// NotShown says what is missing because the user has no right to read it.
 	NotShown []string `json:"notShown"`
 }
 
 // Health is the state of one step of the path, together with all the steps behind it.
-type Health string
+type Health = routehealth.Health
 
+// The values of Health.
 const (
-	// Healthy means that nothing is wrong.
-	Healthy Health = "healthy"
-	// Degraded means that traffic is served, but something is wrong.
-	Degraded Health = "degraded"
-	// Down means that no traffic is served.
-	Down Health = "down"
-	// Unknown means that Berth or the user cannot tell, as for a backend outside the cluster.
-	Unknown Health = "unknown"
+	Healthy  = routehealth.Healthy
+	Degraded = routehealth.Degraded
+	Down     = routehealth.Down
+	Unknown  = routehealth.Unknown
 )
+
+// Observed is what the proxies have seen of a route, a rule or a TCP or UDP listener.
+type Observed struct {
+	// Cause says why the route is down or degraded. It is nil if the faults of its object or its backends say that already.
+	Cause *Fault `json:"cause"`
+	// Traffic is nil if the requests are not counted, or the counts could not be read.
+	Traffic *routehealth.Traffic `json:"traffic"`
+	// Certificate is nil unless the route's certificate is invalid, or expires within 14 days.
+	Certificate *routehealth.Certificate `json:"certificate"`
+}
+
+// Unserved is an Ingress or a Gateway API route that is meant for Berth, but that no load balancer serves.
+type Unserved struct {
+	Kind      string  `json:"kind"`
+	Namespace string  `json:"namespace"`
+	Name      string  `json:"name"`
+	Faults    []Fault `json:"faults"`
+}
 
 // Fault is one thing that is wrong with an object. Its message has the cause and the remedy.
 type Fault struct {
@@ -97,6 +120,9 @@ type Listener struct {
 	Port     int32  `json:"port"`
 	NodePort int32  `json:"nodePort"`
 	Backend  string `json:"backend"`
+	// Health is empty unless the listener is closed, or has a backend.
+	Health Health `json:"health"`
+	Observed
 }
 
 // Ingress is an Ingress that the load balancer serves. Routes has its paths that are in the route table, and Faults explains the rest.
@@ -116,6 +142,13 @@ type Route struct {
 	PathType string `json:"pathType"`
 	Backend  string `json:"backend"`
 	Health   Health `json:"health"`
+	// Ports are the ports on which the route is served.
+	Ports []int32 `json:"ports"`
+	// RedirectTo describes the redirect of a route that always redirects, as in "301 to https://example.com".
+	RedirectTo string `json:"redirectTo"`
+	// Backends has Backend and the backend of any canary, each with its share of the requests.
+	Backends []WeightedBackend `json:"backends"`
+	Observed
 }
 
 // Backend is a port of a Service, named as in shop/store:80.
@@ -134,6 +167,8 @@ type Endpoint struct {
 	Pod     string `json:"pod"`
 	Node    string `json:"node"`
 	State   State  `json:"state"`
+	// Cause says why the state is Failing or FailingCheck.
+	Cause *Fault `json:"cause"`
 }
 
 // State says whether an endpoint gets traffic.
@@ -146,7 +181,9 @@ const (
 	NotReady State = "notReady"
 	// LastResort means that the endpoint is terminating or its node is unreachable. It gets traffic only if no other endpoint can.
 	LastResort State = "lastResort"
-	// FailingCheck means that the endpoint fails the proxy's health check. Only `berth run` reports this state.
+	// Failing means that the endpoint is ready, but that the proxies cannot connect to it or have ejected it.
+	Failing State = "failing"
+	// FailingCheck means that the endpoint fails the proxy's health check.
 	FailingCheck State = "failingCheck"
 )
 

@@ -12,6 +12,7 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
+	"github.com/berth-lb/berth/internal/operator/routehealth"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/match"
 )
@@ -20,25 +21,27 @@ import (
 // for Gateways, whose routes are those with a VirtualHost.
 
 // addRoutes adds the listeners, backends and Ingresses of a claim's route table to its load balancer.
-func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, translated ingress.Result, state RunState) {
-	table := translated.Tables[claim]
-	if table == nil {
+func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, translated ingress.Result, served *servedTable) {
+	if translated.Tables[claim] == nil {
 		return
 	}
+	table, state := served.Table, served.state
+	used := table.UsedBackends()
+	for _, name := range slices.Sorted(maps.Keys(table.Backends)) {
+		if used[name] {
+			b.Backends = append(b.Backends, x.describeBackend(name, table.Backends[name], served.judge))
+		}
+	}
+	served.backendHealth = b.healthByBackend()
+
 	for _, l := range table.Listeners {
 		listener := Listener{Name: l.Name, Protocol: string(l.Protocol), Port: int32(cmp.Or(state.Ports[l.Name], l.Port)), Backend: l.Backend}
 		if i := slices.IndexFunc(state.Status.NodePorts, func(p berthv1.NodePort) bool { return p.Listener == l.Name }); i >= 0 {
 			listener.NodePort = state.Status.NodePorts[i].Port
 		}
+		listener.Health, listener.Observed = served.observeListener(l)
 		b.Listeners = append(b.Listeners, listener)
 	}
-	used := table.UsedBackends()
-	for _, name := range slices.Sorted(maps.Keys(table.Backends)) {
-		if used[name] {
-			b.Backends = append(b.Backends, x.describeBackend(name, table.Backends[name], state.Failing[name]))
-		}
-	}
-
 	ingresses := ingressSet{}
 	for name, boundTo := range translated.Bindings {
 		if boundTo == claim {
@@ -56,7 +59,7 @@ func (x *index) addRoutes(b *LoadBalancer, claim types.NamespacedName, translate
 			b.Faults = append(b.Faults, Fault{fault.Reason, fault.Message()})
 		}
 	}
-	b.assignRoutes(table, ingresses)
+	b.assignRoutes(served, ingresses)
 	for _, source := range slices.SortedFunc(maps.Keys(ingresses), objectref.Compare) {
 		entry := ingresses[source]
 		entry.Health = entry.computeHealth()
@@ -77,8 +80,8 @@ func (s ingressSet) findOrAdd(name types.NamespacedName) *Ingress {
 
 // assignRoutes adds each route of a table to the Ingress that it came from. It skips the routes of Gateways.
 // A route that came from no Ingress is the claim's default backend.
-func (b *LoadBalancer) assignRoutes(table *routing.Table, ingresses ingressSet) {
-	backendHealth := b.healthByBackend()
+func (b *LoadBalancer) assignRoutes(served *servedTable, ingresses ingressSet) {
+	table := served.Table
 	var router *match.Router
 	if len(table.VirtualHosts) > 0 {
 		router = match.Compile(table)
@@ -98,12 +101,15 @@ func (b *LoadBalancer) assignRoutes(table *routing.Table, ingresses ingressSet) 
 			continue
 		}
 		shown := Route{
-			Host:     route.Host,
-			Path:     route.Path.Value,
-			PathType: string(route.Path.Type),
-			Backend:  backend,
-			Health:   cmp.Or(healthWithoutBackend(route), backendHealth[backend]),
+			Host:       route.Host,
+			Path:       route.Path.Value,
+			PathType:   string(route.Path.Type),
+			Backend:    backend,
+			Ports:      served.portsOf(route),
+			RedirectTo: describeRedirect(route),
+			Backends:   served.sharesOf(route),
 		}
+		shown.Health, shown.Observed = served.observeRoutes(key)
 		if route.Path.Type == routing.PathPrefix {
 			shown.Path = cmp.Or(shown.Path, "/")
 		}
@@ -111,19 +117,13 @@ func (b *LoadBalancer) assignRoutes(table *routing.Table, ingresses ingressSet) 
 			source.checkHostTakenByGateway(&shown, table.Listeners, router)
 		}
 		source.Routes = append(source.Routes, shown)
+		// A canary Ingress has no route of its own, so it shows the route that it takes a share of.
+		for _, filter := range route.Filters {
+			if filter.Canary != nil && ingresses[filter.Canary.Source] != nil {
+				ingresses[filter.Canary.Source].Routes = append(ingresses[filter.Canary.Source].Routes, shown)
+			}
+		}
 	}
-}
-
-// healthWithoutBackend returns the health of a route that sends nothing to a backend: Down if it is closed, and Healthy if it redirects.
-// It returns "" for any other route, whose health is that of its backends.
-func healthWithoutBackend(route routing.Route) Health {
-	if route.IsClosed() {
-		return Down
-	}
-	if route.AlwaysRedirects() {
-		return Healthy
-	}
-	return ""
 }
 
 // isPassthroughRedirect reports whether a route is the one that ssl-passthrough adds to redirect plain HTTP to HTTPS.
@@ -169,15 +169,21 @@ func (i *Ingress) checkHostTakenByGateway(route *Route, listeners []routing.List
 	}
 }
 
-// computeHealth returns Healthy if nothing is wrong with an Ingress, Degraded if some route still works, and otherwise Down.
+// computeHealth combines the health of an Ingress's routes. A fault makes an Ingress degraded, even if its routes work.
 func (i *Ingress) computeHealth() Health {
-	hasBadRoute := slices.ContainsFunc(i.Routes, func(r Route) bool { return r.Health == Down || r.Health == Degraded })
-	hasWorkingRoute := slices.ContainsFunc(i.Routes, func(r Route) bool { return r.Health != Down })
-	switch {
-	case len(i.Faults) == 0 && !hasBadRoute:
-		return Healthy
-	case hasWorkingRoute:
+	if len(i.Routes) == 0 && len(i.Faults) == 0 {
+		return Healthy // The Ingress only supplies a certificate.
+	}
+	var healths []Health
+	for _, route := range i.Routes {
+		healths = append(healths, route.Health)
+	}
+	return withFaults(routehealth.Combine(healths), i.Faults)
+}
+
+func withFaults(health Health, faults []Fault) Health {
+	if health != Down && len(faults) > 0 {
 		return Degraded
 	}
-	return Down
+	return health
 }

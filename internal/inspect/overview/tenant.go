@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -11,17 +12,18 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
-	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// This file builds the overview for a tenant, who cannot read classes, pools or other namespaces, and may be unable to
-// read Secrets. To translate is to turn Ingresses into a route table, with the operator's own code.
+// This file builds the overview for a tenant who cannot ask the operator for it. A tenant cannot read classes, pools or
+// other namespaces, and may be unable to read Secrets. The overview has no traffic, so it calls no backend healthy.
+// To translate is to turn Ingresses into a route table, with the operator's own code.
 
 // ForTenant makes an overview from only the objects that a tenant can read: claims, Ingresses, Gateways, routes, Services and
 // EndpointSlices. It translates the Ingresses itself, and assumes that the Secrets and ConfigMaps which they name are valid.
@@ -65,7 +67,9 @@ func (x *index) describeTenantClaim(claim *berthv1.LoadBalancerClaim, in ingress
 	translated := ingress.Translate(in)
 
 	b := describeClaim(claim, claim.Status)
-	x.addRoutes(&b, keyOf(claim), translated, RunState{Status: claim.Status})
+	served := newServedTable(translated.Tables[keyOf(claim)], trafficapi.Evidence{}, RunState{Status: claim.Status}, time.Time{})
+	served.isGuess = true
+	x.addRoutes(&b, keyOf(claim), translated, served)
 	if len(claim.Spec.Listeners) == 0 {
 		b.Listeners = []Listener{} // The class sets the listeners, so guessTarget's listener is not shown.
 	}
@@ -76,7 +80,6 @@ func (x *index) describeTenantClaim(claim *berthv1.LoadBalancerClaim, in ingress
 	accepted := meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionRoutesAccepted)
 	if accepted != nil && accepted.Status == metav1.ConditionFalse && accepted.Message != status.DescribeFaults(translated.Faults) {
 		b.Faults = append(b.Faults, faultsOnlyInCondition(accepted, translated.Faults)...)
-		markPossiblyClosed(b.Ingresses, in)
 	}
 	return b
 }
@@ -117,26 +120,6 @@ func splitSentences(text string) (sentences []string) {
 		}
 	}
 	return append(sentences, text[start:])
-}
-
-// markPossiblyClosed changes the health of some Ingresses from Healthy to Unknown. It is called when the operator has found faults
-// that a tenant cannot find, so an Ingress may be closed by a Secret or ConfigMap that is missing or broken.
-// To learn which Ingresses could be closed that way, it translates them again as if no Secret or ConfigMap existed.
-func markPossiblyClosed(shown []Ingress, in ingress.Input) {
-	in.SecretsHidden = false
-	in.ConfigMapsHidden = false
-	mayBeClosed := map[objectref.Key]bool{}
-	for _, fault := range ingress.Translate(in).Faults {
-		if fault.Closes && fault.Object.Kind == objectref.Ingress {
-			mayBeClosed[fault.Object.Key()] = true
-		}
-	}
-	for i := range shown {
-		each := &shown[i]
-		if each.Health == Healthy && mayBeClosed[objectref.Key{Namespace: each.Namespace, Name: each.Name}] {
-			each.Health = Unknown
-		}
-	}
 }
 
 // guessTarget builds the translator's input for a claim without reading the claim's class.

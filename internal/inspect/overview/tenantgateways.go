@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +16,8 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
+	"github.com/berth-lb/berth/internal/operator/routehealth"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -93,15 +96,17 @@ func (x *index) fillTenantRoute(b *LoadBalancer, shown *GatewayRoute, route gate
 		hosts = append(hosts, string(host))
 	}
 	for i, spec := range route.Rules {
-		rule := Rule{Match: fmt.Sprintf("%s, rule %d", cmp.Or(strings.Join(hosts, " "), "*"), i+1), Backends: []WeightedBackend{}}
+		rule := Rule{Match: fmt.Sprintf("%s, rule %d", cmp.Or(strings.Join(hosts, " "), "*"), i+1), Ports: []int32{}}
 		if slices.ContainsFunc(spec.Filters, func(f gatewayv1.HTTPRouteFilter) bool { return f.RequestRedirect != nil }) {
 			rule.Redirect = true
 			rule.Health = Healthy
 		}
+		var weighted routing.Route
 		for _, ref := range spec.BackendRefs {
 			name := x.addTenantBackend(b, route, ref.BackendRef, resolver)
-			rule.Backends = append(rule.Backends, WeightedBackend{Backend: name, Weight: uint32(ptr.Deref(ref.Weight, 1))})
+			weighted.Backends = append(weighted.Backends, routing.WeightedBackend{Name: name, Weight: uint32(ptr.Deref(ref.Weight, 1))})
 		}
+		rule.Backends = (&servedTable{Table: &routing.Table{}}).sharesOf(weighted)
 		shown.addRule(rule)
 	}
 }
@@ -123,7 +128,8 @@ func (x *index) addTenantBackend(b *LoadBalancer, route gateway.StoredRoute, ref
 		if err != nil {
 			return ""
 		}
-		backend = x.describeBackend(backend.Name, resolved.Backend, nil)
+		table := &routing.Table{Backends: map[string]routing.Backend{backend.Name: resolved.Backend}}
+		backend = x.describeBackend(backend.Name, resolved.Backend, routehealth.NewJudge(table, trafficapi.Evidence{}, time.Time{}, nil))
 	}
 	if !slices.ContainsFunc(b.Backends, func(other Backend) bool { return other.Name == backend.Name }) {
 		b.Backends = append(b.Backends, backend)

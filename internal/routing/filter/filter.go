@@ -45,6 +45,8 @@ type Answer struct {
 	Header   message.Header
 	// Cause is set if the filter itself failed, and the client did nothing wrong. The proxy logs it.
 	Cause error
+	// Limited is true if a rate limit refused the request. The status is then 503, but nothing has failed.
+	Limited bool
 }
 
 type (

@@ -47,7 +47,7 @@ func compileRateLimit(spec *routing.RateLimit, store *Store) requestStep {
 		}
 		key := limitKey{spec.Zone, rc.Client}
 		if !store.admit(spec, key) {
-			return Answer{Status: http.StatusServiceUnavailable}
+			return Answer{Status: http.StatusServiceUnavailable, Limited: true}
 		}
 		if spec.Concurrent > 0 {
 			rc.inFlight = append(rc.inFlight, inFlightRequest{store, key})

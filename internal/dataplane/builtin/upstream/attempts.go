@@ -21,6 +21,20 @@ const (
 // ErrNoEndpoint means that the backend had no endpoint to try.
 var ErrNoEndpoint = errors.New("no ready endpoints")
 
+// AttemptError is the error of one attempt, with the endpoint that the attempt went to.
+type AttemptError struct {
+	Backend  string
+	Endpoint netip.AddrPort
+	Err      error
+}
+
+func (e *AttemptError) Error() string { return fmt.Sprintf("endpoint %s: %v", e.Endpoint, e.Err) }
+func (e *AttemptError) Unwrap() error { return e.Err }
+
+func (e *endpoint) attemptError(err error) error {
+	return &AttemptError{e.backend.Name, e.address, err}
+}
+
 // attemptTracker chooses the endpoint for each attempt of one request or stream, and remembers the attempts that failed.
 type attemptTracker struct {
 	pin Pin
@@ -68,7 +82,7 @@ func (a *attemptTracker) recordFailure(e *endpoint, err error) {
 	e.active.Add(-1)
 	e.ejectIfUnreachable(err)
 	a.tried = append(a.tried, e)
-	a.lastErr = fmt.Errorf("endpoint %s: %w", e.name, err)
+	a.lastErr = e.attemptError(err)
 	if isTimeout(err) {
 		a.timeouts++
 	}

@@ -190,7 +190,7 @@ func (c *Call) handleFailure(b *Backend, attempts *attemptTracker, e *endpoint, 
 	endedEarly := cause != nil && !errors.Is(cause, timeout.ErrIdleTimeout)
 	if nonRetryable || endedEarly || errors.Is(err, ErrRequestBody) || errors.Is(err, budget.ErrExhausted) {
 		e.active.Add(-1)
-		return nil, err
+		return nil, e.attemptError(err)
 	}
 	attempts.recordFailure(e, err)
 	_, unsent := errors.AsType[*ConnectError](err)
@@ -271,13 +271,8 @@ func (c *Call) readSmallBody() error {
 	return nil
 }
 
-// Endpoint returns the address of the endpoint that answered, or "" if none did.
-func (c *Call) Endpoint() string {
-	if c.endpoint == nil {
-		return ""
-	}
-	return c.endpoint.name
-}
+// Endpoint returns the address of the endpoint that answered, also as text. Send must have succeeded.
+func (c *Call) Endpoint() (netip.AddrPort, string) { return c.endpoint.address, c.endpoint.name }
 
 // Tunnel returns the connection to the backend after a 101. It cancels the attempt's deadline, which does not apply to a tunnel.
 func (c *Call) Tunnel() *socket.Conn {

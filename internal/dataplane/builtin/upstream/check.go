@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/dataplane/builtin/stream"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -225,17 +226,16 @@ func httpGet(conn net.Conn, host, path string) error {
 	}
 }
 
-// Failing lists the endpoints that fail their health check, by backend.
-func (r *Registry) Failing() map[string][]string {
+// Unhealthy lists the endpoints that fail their health check or are ejected as outliers, up to the limit of a traffic report.
+func (r *Registry) Unhealthy() (unhealthy []trafficapi.UnhealthyEndpoint) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	failing := map[string][]string{}
 	for name, backend := range r.backends.All() {
 		for _, e := range backend.endpoints.Load().all {
-			if e.checks.failing {
-				failing[name] = append(failing[name], e.name)
+			if (e.checks.failing || e.outlier.ejected.Load()) && len(unhealthy) < trafficapi.MaxUnhealthy {
+				unhealthy = append(unhealthy, trafficapi.UnhealthyEndpoint{Backend: name, Address: e.address, FailsCheck: e.checks.failing})
 			}
 		}
 	}
-	return failing
+	return unhealthy
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/builtin/budget"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/socket"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/stream"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 )
 
 // This file has the state of one endpoint, the ways to dial it, and its ejection when it cannot be reached. A
@@ -63,6 +64,24 @@ func (e *ConnectError) Error() string { return e.Err.Error() }
 
 func (e *ConnectError) Unwrap() error { return e.Err }
 
+var errHandshake = errors.New("TLS handshake")
+
+// Outcome says how the connection failed, for the traffic reports.
+func (e *ConnectError) Outcome() trafficapi.Outcome {
+	operation, isNetworkError := errors.AsType[*net.OpError](e.Err)
+	switch {
+	case isLocalError(e.Err):
+		return trafficapi.Overloaded
+	case errors.Is(e.Err, syscall.ECONNREFUSED):
+		return trafficapi.Refused
+	case errors.Is(e.Err, errHandshake):
+		return trafficapi.HandshakeFailed
+	case isNetworkError && operation.Op == "dial", isTimeout(e.Err):
+		return trafficapi.Unreachable
+	}
+	return trafficapi.BadResponse
+}
+
 func (e *endpoint) dialTCP(limit time.Duration) (net.Conn, error) {
 	dialer := net.Dialer{Timeout: limit}
 	// Dialer.DialTCP would bind a local port before it connects, so all endpoints would have to share one range of ports.
@@ -109,7 +128,7 @@ func (e *endpoint) dialHTTP1(addrs stream.ConnAddrs, limit dialLimits) (*socket.
 	defer slowTimer.Stop()
 	if _, err := conn.StartTLS(tls.Client, e.protocol.tls); err != nil {
 		conn.Free()
-		return nil, &ConnectError{fmt.Errorf("TLS handshake: %w", err)}
+		return nil, &ConnectError{fmt.Errorf("%w: %w", errHandshake, err)}
 	}
 	setDeadlines(time.Time{})
 	return conn, nil

@@ -34,6 +34,8 @@ type Prober struct {
 	Lookup func(ctx context.Context, name string) ([]netip.Addr, error)
 	// Reach asks a proxy pod to connect to some endpoints. It is nil for manifest files, whose proxy runs on this machine.
 	Reach func(ctx context.Context, proxy *corev1.Pod, endpoints []netip.AddrPort) (map[netip.AddrPort]reachapi.Outcome, error)
+	// ForTeam is true if the user may read neither the claim nor the proxies. Reach and Pods are then not used.
+	ForTeam bool
 	// Pods are the pods of Berth's namespace.
 	Pods []*corev1.Pod
 	// Progress is called with each hop's name before the hop is tried.
@@ -98,7 +100,7 @@ func (p Prober) Probe(ctx context.Context, claim *plan.Claim, balancer *explain.
 }
 
 // isLocal reports whether the load balancer comes from manifest files, so that `berth run` serves it on this machine.
-func (a *attempt) isLocal() bool { return a.Reach == nil }
+func (a *attempt) isLocal() bool { return a.Reach == nil && !a.ForTeam }
 
 func passed(evidence string) explain.Hop {
 	return explain.Hop{Result: explain.Passed, Evidence: evidence}
@@ -176,6 +178,9 @@ func formatAddresses(addresses []netip.Addr) string {
 
 // checkClaim checks that the claim or Gateway is ready, and that a node holds the address. It only reads status.
 func (a *attempt) checkClaim(context.Context) explain.Hop {
+	if a.ForTeam {
+		return notTried("see `berth status` for whether the load balancer is ready")
+	}
 	status := a.claim.Stored.Status
 	owner := a.claim.Owner()
 	noun := "the claim"
@@ -225,6 +230,8 @@ func (a *attempt) tryEndpoints(ctx context.Context) explain.Hop {
 		return failed("backend "+a.balancer.Backends[0].Name+" has no ready endpoint", "check its pods, and the Service's selector and port")
 	case a.isLocal():
 		return summarizeOutcomes("this machine", endpoints, dialAll(ctx, endpoints))
+	case a.ForTeam:
+		return a.readEndpointChecks()
 	}
 	var proxies []*corev1.Pod
 	for _, pod := range a.Pods {
@@ -243,6 +250,18 @@ func (a *attempt) tryEndpoints(ctx context.Context) explain.Hop {
 	}
 	asking.Wait()
 	return worstOf(results)
+}
+
+// readEndpointChecks reports what the proxies have last seen of the endpoints, for a user who may not ask a proxy to try them.
+func (a *attempt) readEndpointChecks() explain.Hop {
+	for _, backend := range a.balancer.Backends {
+		for _, endpoint := range backend.Endpoints {
+			if endpoint.Cause != "" {
+				return failed(endpoint.Cause, "see `berth status` for the remedy")
+			}
+		}
+	}
+	return notTried("only an admin can ask the proxies to try the endpoints; the proxies' own checks show no failure")
 }
 
 // askProxy asks one proxy, through the API server, to connect to the endpoints.
