@@ -149,13 +149,13 @@ func (c *cluster) completeClaims(command *cobra.Command, args []string, _ string
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
-// withRemedy is explainFailure for a failed read.
+// withRemedy rewords the error of a failed read for the user; see explainFailure.
 func (c *cluster) withRemedy(err error, forbiddenRemedy string) error {
 	return c.explainFailure("read", err, forbiddenRemedy)
 }
 
-// explainFailure rewords an error from the API server for the user. action stands between "cannot" and "the cluster"
-// in the message. forbiddenRemedy is added only to a Forbidden error.
+// explainFailure rewords an error from the API server for the user. action is a verb, such as "read" in "cannot read the
+// cluster". forbiddenRemedy is added only to a Forbidden error.
 func (c *cluster) explainFailure(action string, err error, forbiddenRemedy string) error {
 	host := "the cluster"
 	if config, err := c.config(); err == nil {

@@ -49,7 +49,8 @@ If you have rights to only one namespace, name it with -n.`,
 			Read: func(ctx context.Context) (dashboard.State, error) {
 				view, err := readOverview(ctx, c, namespace)
 				if err != nil {
-					// After an outage the watches would lag, and the page would show old data as current.
+					// Watches are slow to catch up after an outage, so the page would show old data as current.
+					// Stopping them makes the next read list the objects again.
 					watching.stop()
 				}
 				return dashboard.State{Name: config.Host, Overview: view}, err

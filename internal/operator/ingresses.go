@@ -24,7 +24,7 @@ const contestedStatusDelay = time.Minute
 
 // writeBudget returns how many route statuses, or how many events, one step of a reconcile may write.
 // The limit keeps thousands of new routes from delaying a claim or a failover.
-// It grows with the cost of a reconcile, because working off a backlog would otherwise take quadratic time.
+// It grows with the cluster, because a large cluster has slower reconciles and would also need more of them to finish its writes.
 func (r *reconciliation) writeBudget() int {
 	return 100 + len(r.view.Claims)/10 + len(r.view.Ingresses)/500
 }
@@ -39,8 +39,9 @@ type boundIngresses struct {
 // writeIngressStatuses writes the claim's addresses in the status of each bound Ingress.
 // From an Ingress that is not bound, it removes the addresses that Berth wrote earlier.
 //
-// allRemoved is false while such a removal is still to be tried, and deleted claims then keep their finalizers.
-// A removal that fails is retried, but does not make allRemoved false. So one broken Ingress cannot block a claim's deletion.
+// allRemoved is false if a removal was put off, because the write budget ran out or the cached Ingress was stale. Deleted claims
+// then keep their finalizers. Any other failure is retried but leaves allRemoved true, so that one broken Ingress cannot block
+// a claim's deletion.
 func (r *reconciliation) writeIngressStatuses(ctx context.Context) (byClaim map[types.NamespacedName]*boundIngresses, allRemoved bool) {
 	byClaim = make(map[types.NamespacedName]*boundIngresses, len(r.plan.Balancers))
 	for _, balancer := range r.plan.Balancers {

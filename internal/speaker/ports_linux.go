@@ -39,8 +39,8 @@ func (l *loop) syncPorts() error {
 	return nil
 }
 
-// wantedPorts returns the ports that are needed, each with its addresses. It includes every address that this node may
-// hold, so that a takeover need not wait for a switch to learn of a multicast group.
+// wantedPorts returns the ports that are needed, each with every address that this node may hold on it.
+// An NDP port joins a multicast group for each address. It joins before any takeover, because a switch takes time to learn of that.
 func (l *loop) wantedPorts() map[portKey][]netip.Addr {
 	wanted := map[portKey][]netip.Addr{}
 	if len(l.eligibility) == 0 {
@@ -53,7 +53,7 @@ func (l *loop) wantedPorts() map[portKey][]netip.Addr {
 			wanted[key] = append(wanted[key], address)
 		}
 	}
-	// Peers are probed at their own IPs, which may be of another IP family or on another interface.
+	// The speaker also sends ARP or NDP requests for its peers' own IPs, which may be of another IP family or on another interface.
 	for name, node := range l.config.Nodes {
 		if name == l.speaker.options.Node {
 			continue

@@ -78,9 +78,9 @@ func (s *Session) Uninstall(ctx context.Context, force bool) error {
 	return nil
 }
 
-// checkRemoval returns an error if Helm still manages Berth. A Deployment of a Helm release shows that the release is
-// still installed. Other objects of a release are allowed, because `helm uninstall` leaves some behind, but only if the
-// release was in Berth's usual namespace.
+// checkRemoval returns an error if Helm still manages Berth, which is so if a Deployment belongs to a Helm release.
+// Objects of other kinds may be leftovers of `helm uninstall`. They are an error only if their release was in a namespace
+// other than berth-system.
 func checkRemoval(present []*unstructured.Unstructured) error {
 	for _, object := range present {
 		release, namespace := helmRelease(object)

@@ -101,7 +101,7 @@ func (p *Proxy) openListener(spec routing.Listener) error {
 
 // configure replaces the listener's settings. The listener keeps its stats unless its name has changed.
 func (l *listener) configure(spec routing.Listener) {
-	// A listener's own traffic belongs to no namespace, so its memory is counted as that of a team of its own.
+	// Shedding compares the memory that teams use. The listener's own traffic belongs to no team, so it counts as a separate team.
 	name := "listener " + spec.Name
 	next := &listenerSettings{spec, &routeStats{route: name, account: timeout.Account{Team: name}}}
 	if old := l.settings.Load(); old != nil && old.Name == spec.Name {
@@ -166,7 +166,7 @@ func (l *listener) reserveMemory(cost int64) bool {
 		l.settings.Load().stats.recordFailure(l.shared.log, reasonOverload, budget.ErrExhausted)
 		return false
 	}
-	l.shared.budget.ForceForConnection(cost)
+	l.shared.budget.ForceForConnection(cost) // The ended work has not returned its memory yet, so this may overdraw the budget.
 	return true
 }
 

@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// Ping requests the status page, which a worker serves. A worker at its connection limit closes the connection, and
-// that also counts as an answer.
+// Ping requests the status page, which a worker serves. The supervisor checks only that Ping returns, to detect a hung nginx.
+// So an error does not matter: a worker at its connection limit closes the connection, but it has not hung.
 func (n *instance) Ping(ctx context.Context) { _, _ = n.fetchStatus(ctx) }
 
 // Metrics writes the figures of nginx's stub_status page, and Berth's own about nginx, in Prometheus's format.

@@ -167,8 +167,8 @@ func (r *renderer) refusal(checks bypassChecks, names []string) string {
 	return r.anyOf(slices.Compact(flags))
 }
 
-// lenientPathKey returns a key for a map of "$path $host $uri". The key matches a request whose path does not match the
-// route as it was sent, but could match as a lenient backend reads it.
+// lenientPathKey returns a key for an nginx map block whose input is "$path $host $uri". The key matches a request whose
+// path does not match the route as it was sent, but could match as a lenient backend reads it.
 func lenientPathKey(route routing.Route, path routing.PathMatch) string {
 	// separator matches a run of what a lenient backend skips between two segments: slashes, backslashes and ";"
 	// parameters.

@@ -168,8 +168,8 @@ func (r *resolver) queueAnswer(q question, upstream *record) {
 	}
 }
 
-// send writes the queued answers at a limited rate. A burst would overflow nginx's socket, and each lost answer costs 5
-// s.
+// send writes the queued answers at a limited rate. A burst would overflow nginx's socket, and nginx waits 5 s before it
+// repeats a query whose answer was lost.
 func (r *resolver) send(ctx context.Context) {
 	// Pause after each burst of bytes. overhead is added for each packet, since a packet takes more of a socket's
 	// buffer than its length.
@@ -185,7 +185,7 @@ func (r *resolver) send(ctx context.Context) {
 		r.outbox = nil
 		r.mu.Unlock()
 		for _, each := range waiting {
-			_, _ = r.datagrams.WriteToUDPAddrPort(each.packet, each.to) // nginx repeats the question.
+			_, _ = r.datagrams.WriteToUDPAddrPort(each.packet, each.to) // If the write fails, nginx repeats its query.
 			sent += overhead + len(each.packet)
 			if sent > burst {
 				sent = 0
@@ -331,7 +331,7 @@ func answer(q question, upstream *record, limit int) []byte {
 	case q.Type == dnsmessage.TypeAAAA && len(address) == 16:
 		add(86400, &dnsmessage.AAAAResource{AAAA: [16]byte(address)})
 	}
-	packet, _ := reply.Pack() // Only a name that nginx did not ask for can fail.
+	packet, _ := reply.Pack() // Pack fails only for a malformed name, and nginx asks for none.
 	if len(packet) > limit {
 		reply.Truncated = true
 		reply.Answers = nil

@@ -58,8 +58,8 @@ func validHost(host string) bool {
 	return name != "" && len(name) <= 253 && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-_.") == ""
 }
 
-// hostKey returns the key for a host in a map of "=$name". The equals sign stops nginx from reading a host as a
-// keyword, such as "include".
+// hostKey returns the key that matches a host in an nginx map block, such as `map "=$host" ...`. The key and the map's input both
+// start with an equals sign. Otherwise nginx would read a host such as "include" as a keyword.
 func hostKey(host string) string {
 	if parent, wild := strings.CutPrefix(host, "*."); wild {
 		return quote(`~*^=[^.]+\.` + escapeRegex(parent) + "$")
@@ -67,8 +67,8 @@ func hostKey(host string) string {
 	return quote("=" + host)
 }
 
-// lines is part of a configuration file, with the routes that each line belongs to. nginx names the line that it
-// rejects, so those routes can be closed.
+// lines is part of a configuration file, with the routes that each line belongs to. If nginx rejects the file, its error has a
+// line number. The driver then closes the routes of that line.
 type lines struct {
 	text   []string
 	routes [][]string

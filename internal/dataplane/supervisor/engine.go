@@ -68,7 +68,8 @@ type Instance interface {
 	Done() <-chan struct{}
 	// Kill makes the engine exit, even if it has hung. It does not wait.
 	Kill()
-	// Ping sends a request to the part of the engine that serves clients. It returns on any reaction, or when ctx ends.
+	// Ping sends a request to the part of the engine that serves clients. It returns on any answer or error, or when ctx ends.
+	// It has no result, because the supervisor checks only that it returns, to detect a hung engine.
 	Ping(ctx context.Context)
 	// Metrics writes the engine's metrics in Prometheus's text format. An error means that the engine does not answer.
 	Metrics(ctx context.Context, to io.Writer) error

@@ -33,7 +33,8 @@ const (
 type driver struct {
 	program  string
 	settings Settings
-	// An instance and its replacement run at the same time, so they share these fields. shared.go has the types.
+	// An instance and its replacement run at the same time, so they share these fields. gate pauses new clients, and
+	// replacements keeps them paused until the old instance stops accepting.
 	gate         gate
 	dashboard    sharedPort
 	replacements replacements
@@ -140,8 +141,7 @@ func (in *instance) openSockets(inherited []supervisor.Socket, table *routing.Ta
 	if port := in.settings.DashboardPort; port != 0 {
 		dashboard, err := in.driver.dashboard.acquire(port)
 		if err != nil {
-			// Claims of one class can share a node's network, and so want the same port. Serve traffic without the
-			// dashboard.
+			// On the host network, another program on the node may have the port. Serve traffic without the dashboard.
 			in.log.Warn("Traefik's dashboard is off; free its port, then restart the proxy", "port", port, "error", err)
 			in.settings.DashboardPort = 0
 		} else {

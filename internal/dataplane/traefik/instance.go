@@ -65,7 +65,8 @@ func (in *instance) Done() <-chan struct{} { return in.process.Done() }
 
 func (in *instance) Kill() { in.process.Kill() }
 
-// Ping sends a request that passes the access log and the router, as a client's request does. The answer is a 404.
+// Ping sends a request that passes the access log and the router, as a client's request does. The answer is a 404, which is
+// enough to show that Traefik has not hung.
 func (in *instance) Ping(ctx context.Context) { _ = in.call(ctx, http.MethodGet, "/", nil, nil) }
 
 func (in *instance) Update(ctx context.Context, table *routing.Table) error {

@@ -60,7 +60,7 @@ func (e *examination) checkUnboundIngress(r *Report, unbound *networkingv1.Ingre
 	}
 	object := objectref.Of(objectref.Ingress, unbound)
 	finding := Finding{Check: IngressUnserved, Severity: Problem, Object: object.String()}
-	claim := e.findIdleClaim(ingress.ClassOf(unbound))
+	claim := e.findClaimNotServing(ingress.ClassOf(unbound))
 	switch {
 	case claim == nil:
 		finding.Summary = "no controller serves it"
@@ -88,8 +88,8 @@ func routeFaultFinding(cause fault.Fault) Finding {
 	}
 }
 
-// findIdleClaim finds the claim that would serve an IngressClass name if it had a load balancer. It returns nil if there is none.
-func (e *examination) findIdleClaim(className string) *plan.Claim {
+// findClaimNotServing finds the claim that would serve an IngressClass name if it had a load balancer. It returns nil if there is none.
+func (e *examination) findClaimNotServing(className string) *plan.Claim {
 	if className == "" {
 		return nil
 	}

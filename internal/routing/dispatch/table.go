@@ -105,7 +105,8 @@ func (t *Table[R]) With(delta routing.Delta, wrap func(route Route, earlier R) R
 func (t *Table[R]) virtualHost(listener *routing.Listener, name string) *match.VirtualHost {
 	found := t.Router.Find(listener.Port, listener.Protocol, name)
 	if found.IsIngress() && listener.OnlyVirtualHosts {
-		// A Gateway's port has been removed from the table, but still has open connections. They must not reach the Ingresses.
+		// The router falls back to the Ingresses on a port that it does not know. That happens if a Gateway's port has been
+		// removed from the table, but still has open connections. Those connections must not reach the Ingresses.
 		return nil
 	}
 	return found
