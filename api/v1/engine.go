@@ -91,8 +91,8 @@ type Traefik struct {
 	LogLevel string `json:"logLevel,omitempty"`
 }
 
-// Engine has the provider of a load balancer that does not use the builtin proxy, and that provider's
-// settings. Berth copies them from the class, so that deleting the class changes nothing.
+// Engine names a provider other than builtin, which may be a remote one, and has that provider's settings.
+// Berth copies them from the class, so that the load balancer keeps them if the class is deleted.
 type Engine struct {
 	// Provider is nginx, traefik, f5 or gcp.
 	Provider Provider `json:"provider"`

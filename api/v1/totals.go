@@ -16,6 +16,7 @@ const (
 	AnnotationIgnoreQuota = "berth.dev/ignore-resource-quota"
 )
 
-// AnnotationOwnLimits, set to "true" on the class nginx or traefik, stops that class from taking the
-// lower limits of the class builtin. On the class builtin, it stops both of the others.
+// AnnotationOwnLimits turns off the sharing of limits. By default, a limit that an admin lowers in the class builtin also
+// applies to the classes nginx and traefik. Set to "true" on nginx or traefik, the annotation exempts that class.
+// On builtin, it exempts both.
 const AnnotationOwnLimits = "berth.dev/own-limits"
