@@ -846,8 +846,8 @@ spec:
                 x-kubernetes-list-type: atomic
               gatewayPorts:
                 description: |-
-                  GatewayPorts lists the ports that Gateways have opened, such as 8443/HTTPS. While the owner's
-                  current spec is refused, Berth opens no further port on the nodes.
+                  GatewayPorts lists the ports that Gateways have opened, such as 8443/HTTPS. With exposure HostNetwork
+                  or NodePort, Berth adds no port to this list while the owner's current spec is refused.
                 items:
                   type: string
                 type: array
