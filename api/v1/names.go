@@ -96,6 +96,11 @@ const (
 	// ConditionReady is the summary. It is true while a request to the address is answered with the
 	// current routes.
 	ConditionReady = "Ready"
+	// ConditionServing is true while a request to each address is answered, even with earlier settings or routes.
+	// It is Unknown while a new load balancer starts.
+	ConditionServing = "Serving"
+	// ConditionServiceServing is Serving as it appears in the status of a Service or a Gateway.
+	ConditionServiceServing = AnnotationPrefix + ConditionServing
 	// ConditionStalled is present, and true, only while a person must act.
 	ConditionStalled = "Stalled"
 	// ConditionReconciling is present, and true, only while proxies are being replaced.

@@ -19,6 +19,7 @@ import (
 
 func runCommand() *cobra.Command {
 	var options standalone.Options
+	var metricsFlags metricsOptions
 	command := &cobra.Command{
 		Use:   "run -f PATH",
 		Short: "Serve claims from files, with no cluster",
@@ -39,11 +40,18 @@ address. Each claim must then name its addresses.`,
 			if err := options.Group.Validate(); err != nil {
 				return err
 			}
+			metrics := standalone.NewMetrics()
+			stopMetrics, err := metricsFlags.serve(metrics, command.OutOrStdout())
+			if err != nil {
+				return err
+			}
+			defer stopMetrics()
 			return serveFiles(command, func(ctx context.Context, logger *slog.Logger, show func(standalone.Status)) error {
 				printer := standalone.NewPrinter(command.OutOrStdout())
 				options.Logger = logger
 				options.OnStatus = func(status standalone.Status) {
 					show(status)
+					metrics.SetStatus(status)
 					printer.Print(status)
 				}
 				return standalone.Run(ctx, options)
@@ -55,6 +63,7 @@ address. Each claim must then name its addresses.`,
 		"keep addresses and the CA across restarts in `DIR` (default: keep nothing)")
 	addHostFlags(command, &options)
 	addDashboardFlag(command)
+	metricsFlags.addFlags(command)
 	return command
 }
 

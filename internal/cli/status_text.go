@@ -94,6 +94,8 @@ func statusTree(b overview.LoadBalancer) *statusNode {
 	switch {
 	case b.Kind == berthv1.KindLoadBalancer:
 		root.state = b.Reason
+	case !b.Ready && b.Serving:
+		root.state = "not ready, but serving"
 	case !b.Ready:
 		root.state = "not ready"
 	case b.Health == overview.Degraded:

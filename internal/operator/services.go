@@ -48,10 +48,10 @@ func (r *reconciliation) writeServiceStatus(ctx context.Context, service *plan.S
 		return nil
 	}
 	readyBefore := meta.FindStatusCondition(earlier.Conditions, berthv1.ConditionServiceReady)
-	readyAfter := meta.FindStatusCondition(next.Conditions, berthv1.ConditionServiceReady)
 	sameAddresses := equality.Semantic.DeepEqual(next.LoadBalancer, earlier.LoadBalancer)
-	wasServing := readyBefore != nil && readyBefore.Reason == status.ReasonServing
-	if sameAddresses && wasServing && readyAfter.Reason == status.ReasonNoHolder && r.inReportGrace() {
+	lacksReports := losesHolder(berthv1.ConditionServiceReady, earlier.Conditions, next.Conditions) ||
+		losesHolder(berthv1.ConditionServiceServing, earlier.Conditions, next.Conditions)
+	if sameAddresses && lacksReports && r.inReportGrace() {
 		return nil // The holder's speaker may not have reconnected yet.
 	}
 	if err := setStatus(ctx, r.writer, service.Stored.DeepCopy(), "/status", next); err != nil {

@@ -220,6 +220,10 @@ func whyUnserved(namespace, class string, claimClasses []string) *fault.Fault {
 func (r *runner) status() Status {
 	status := r.current.status()
 	status.traffic = r.traffic
+	status.proxies = make(map[frontendKey]proxy, len(r.frontends))
+	for key, front := range r.frontends {
+		status.proxies[key] = front.proxy
+	}
 	status.Findings = slices.Concat(
 		status.Findings,
 		r.issuer.findings,

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"net/http"
 	"net/netip"
 	"slices"
 	"sync/atomic"
@@ -42,6 +43,7 @@ type proxy interface {
 	Apply(table *routing.Table) error
 	Shutdown(ctx context.Context) error
 	Traffic(ctx context.Context) trafficapi.Report
+	AdminHandler() http.Handler
 }
 
 // frontend serves one claim on one address. Each address has its own proxy, so that adding or removing one address

@@ -23,6 +23,8 @@ type Status struct {
 
 	resolution *resolution
 	traffic    *trafficHistories
+	// proxies has the proxies that were running when the status was made.
+	proxies map[frontendKey]proxy
 }
 
 // Objects returns the files' objects as a cluster would show them, and their plan and route tables.

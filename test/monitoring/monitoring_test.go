@@ -70,7 +70,7 @@ func samples(t *testing.T) (all []sample) {
 }
 
 func documented(t *testing.T) catalogue.Metrics {
-	return catalogue.Read(t, "Proxy", "Operator", "Speakers")
+	return catalogue.Read(t, "Routes and backends", "Proxy", "Operator", "Speakers")
 }
 
 // A documented metric is also exported. TestProxyExportsWhatTheDocsList and a similar test in package operator check that.

@@ -14,6 +14,7 @@
 // Start with Evaluate in health.go, which turns an Observation into a Health. Then read OfClaim in objects.go,
 // which turns the plan and the Health into conditions. The other files cover:
 //
+//   - serving.go: whether an address is answered at all
 //   - holders.go and standbys.go: what the speakers report about an address
 //   - direct.go: the exposures that have no address from a pool
 //   - services.go, gateways.go, remote.go and certificate.go: Services, Gateways, remote providers and default certificates
@@ -49,18 +50,24 @@ type conditions struct {
 	list       []metav1.Condition
 }
 
-// set appends a condition. The condition keeps its earlier transition time unless its status has changed.
+// set appends a condition that is true or false.
 func (c *conditions) set(conditionType string, isTrue bool, reason, message string) {
+	status := metav1.ConditionFalse
+	if isTrue {
+		status = metav1.ConditionTrue
+	}
+	c.put(conditionType, status, reason, message)
+}
+
+// put appends a condition. The condition keeps its earlier transition time unless its status has changed.
+func (c *conditions) put(conditionType string, status metav1.ConditionStatus, reason, message string) {
 	condition := metav1.Condition{
 		Type:               conditionType,
-		Status:             metav1.ConditionFalse,
+		Status:             status,
 		Reason:             reason,
 		Message:            Truncate(message),
 		ObservedGeneration: c.generation,
 		LastTransitionTime: metav1.NewTime(c.now.Truncate(time.Second)),
-	}
-	if isTrue {
-		condition.Status = metav1.ConditionTrue
 	}
 	if earlier := meta.FindStatusCondition(c.earlier, conditionType); earlier != nil && earlier.Status == condition.Status {
 		condition.LastTransitionTime = earlier.LastTransitionTime

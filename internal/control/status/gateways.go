@@ -25,7 +25,7 @@ func OfGateway(claim berthv1.LoadBalancerClaimStatus) gateway.BalancerStatus {
 	}
 	for _, condition := range claim.Conditions {
 		switch condition.Type {
-		case berthv1.ConditionStalled, berthv1.ConditionHighlyAvailable, berthv1.ConditionOutsidePools:
+		case berthv1.ConditionStalled, berthv1.ConditionServing, berthv1.ConditionHighlyAvailable, berthv1.ConditionOutsidePools:
 			condition.Type = berthv1.AnnotationPrefix + condition.Type
 			status.ExtraConditions = append(status.ExtraConditions, condition)
 		}

@@ -67,6 +67,8 @@ type Health struct {
 	Addresses []string
 	// Problem is nil if a request to each address is answered with the current routes.
 	Problem *fault.Fault
+	// Outage tells why an address is not answered at all. It is nil while earlier settings or routes still serve.
+	Outage *fault.Fault
 	// SinglePoint tells why the loss of one node would end the service. It is nil if the load balancer is redundant.
 	SinglePoint *fault.Fault
 	RollingOut  bool
@@ -112,6 +114,7 @@ func Evaluate(o Observation) Health {
 	default:
 		health.Problem = addressProblem
 	}
+	health.Outage = o.findOutage(health)
 	health.SinglePoint = cmp.Or(checkHeartbeats(o.Serving.Addresses, o.Speakers), o.checkRollout(), o.checkRedundancy(health, cannotRun))
 	return health
 }
@@ -122,6 +125,10 @@ func (o Observation) isUnreachable(node string) bool {
 
 func waitingForProxy() *fault.Fault {
 	return fault.Waitingf(ReasonProxyStarting, "waiting for a proxy to start")
+}
+
+func waitingForProxyOn(node, ip string) *fault.Fault {
+	return fault.Waitingf(ReasonProxyStarting, "waiting for a proxy on node %s, which holds address %s", node, ip)
 }
 
 // findAddresses records in the Health where clients reach the load balancer.
@@ -173,7 +180,7 @@ func (o Observation) checkProxies(node, ip string) *fault.Fault {
 		return proxy.Spec.NodeName != node || !proxy.Serving
 	})
 	if len(local) == 0 {
-		return fault.Waitingf(ReasonProxyStarting, "waiting for a proxy on node %s, which holds address %s", node, ip)
+		return waitingForProxyOn(node, ip)
 	}
 	// A stopping proxy gets new connections only while its node has no other proxy.
 	active := slices.DeleteFunc(slices.Clone(local), isStopping)

@@ -69,8 +69,11 @@ func OfClaim(claim *plan.Claim, health *Health, routes Routes, now time.Time) be
 	problem = cmp.Or(problem, runningProblem(claim.Balancer, health))
 	c.setReady(problem, ReasonServing, servingMessage(status.Placement, status.Addresses))
 	if health != nil && claim.Balancer.Serving != nil {
+		c.setServing(berthv1.ConditionServing, claim.Balancer, *health)
 		c.setHealth(*health, problem)
 		c.setRoutesAccepted(routes)
+	} else if stored.DeletionTimestamp == nil {
+		c.setStoppedServing(berthv1.ConditionServing, problem)
 	}
 	if claim.Balancer != nil {
 		c.setIfPresent(berthv1.ConditionOutsidePools, claim.Balancer.OutsidePools)
@@ -95,6 +98,9 @@ func OfBalancer(balancer *plan.Balancer, health *Health, generation int64, now t
 			message += "; its deletion waits for " + status.Owner + " to be deleted"
 		}
 		c.setReady(forAdmins(cmp.Or(balancer.Problem, runningProblem(balancer, health))), ReasonServing, message)
+		if health != nil && (balancer.Serving != nil || len(balancer.Announced) > 0) {
+			c.setServing(berthv1.ConditionServing, balancer, *health)
+		}
 		if health != nil && balancer.IsForServices() {
 			c.setHealth(*health, nil)
 		}

@@ -19,6 +19,7 @@ import (
 func EvaluateService(addresses []plan.Address, policy corev1.ServiceExternalTrafficPolicy, speakers map[string]speakerapi.Report) Health {
 	var health Health
 	health.Placement.Holders, health.Problem = findHolders(addresses, speakers)
+	health.Outage = health.Problem // A Service has no proxy that could answer in place of its pods.
 	health.servingNodes = slices.DeleteFunc(slices.Sorted(maps.Keys(speakers)), func(node string) bool {
 		return slices.ContainsFunc(addresses, func(address plan.Address) bool {
 			state, reported := speakers[node].Addresses[address.IP]
@@ -81,11 +82,20 @@ func OfService(service *plan.Service, health *Health, ownsAddresses bool, now ti
 		status.LoadBalancer.Ingress = append(status.LoadBalancer.Ingress, entry)
 	}
 
-	c := conditions{earlier: status.Conditions, generation: service.Stored.Generation, now: now}
-	if problem := cmp.Or(service.Problem, runningProblem(service.Balancer, health)); problem != nil {
+	c := conditions{earlier: service.Stored.Status.Conditions, generation: service.Stored.Generation, now: now}
+	problem := cmp.Or(service.Problem, runningProblem(service.Balancer, health))
+	if problem != nil {
 		c.set(berthv1.ConditionServiceReady, false, problem.Reason, problem.Message())
 	} else {
 		c.set(berthv1.ConditionServiceReady, true, ReasonServing, servingMessage(health.Placement, nil))
+	}
+	if health != nil && len(service.Addresses) > 0 {
+		c.setServing(berthv1.ConditionServiceServing, service.Balancer, *health)
+	} else {
+		c.setStoppedServing(berthv1.ConditionServiceServing, problem)
+	}
+	if meta.FindStatusCondition(c.list, berthv1.ConditionServiceServing) == nil {
+		meta.RemoveStatusCondition(&status.Conditions, berthv1.ConditionServiceServing)
 	}
 	if service.Balancer != nil && service.Balancer.OutsidePools != nil {
 		c.setIfPresent(berthv1.ConditionServiceOutsidePools, service.Balancer.OutsidePools)
@@ -102,5 +112,6 @@ func OfService(service *plan.Service, health *Health, ownsAddresses bool, now ti
 func ClearService(status *corev1.ServiceStatus) bool {
 	hadReady := meta.RemoveStatusCondition(&status.Conditions, berthv1.ConditionServiceReady)
 	hadWarning := meta.RemoveStatusCondition(&status.Conditions, berthv1.ConditionServiceOutsidePools)
-	return hadReady || hadWarning
+	hadServing := meta.RemoveStatusCondition(&status.Conditions, berthv1.ConditionServiceServing)
+	return hadReady || hadWarning || hadServing
 }

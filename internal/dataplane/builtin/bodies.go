@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth-lb/berth/internal/dataplane/builtin/budget"
@@ -16,7 +17,7 @@ import (
 	"github.com/berth-lb/berth/internal/routing/message"
 )
 
-// This file has the wrappers that limit, filter, buffer or throttle a body. delivery.go puts them around a request's
+// This file has the wrappers that count, limit, filter, buffer or throttle a body. delivery.go puts them around a request's
 // body, and exchange.go throttles a response's. A body is read in pieces, one for each call of Next.
 
 // maxMeasuredBody is how much of a chunked body is buffered to find its length for an HTTP/1.0 backend.
@@ -28,6 +29,18 @@ var errBodyTooLarge = errors.New("the request's body is larger than the route al
 // isEndOfBody reports whether a body ended normally.
 func isEndOfBody(err error) bool {
 	return err == io.EOF //nolint:errorlint // A wrapped EOF is a body that was cut short.
+}
+
+// countedBody adds the size of each piece to a route's count of received bytes.
+type countedBody struct {
+	message.Body
+	total *atomic.Uint64
+}
+
+func (b *countedBody) Next(wait bool) ([]byte, error) {
+	piece, err := b.Body.Next(wait)
+	b.total.Add(uint64(len(piece)))
+	return piece, err
 }
 
 // limitedBody enforces a route's limit on a body of unknown length. It fails instead of returning the piece that exceeds the limit.

@@ -143,6 +143,10 @@ func (x *exchange) prepareAndForward(backend *upstream.Backend, pin upstream.Pin
 	if x.BackendFilters != nil {
 		mirrors = append(slices.Clip(mirrors), d.backendMirrors[x.BackendIndex]...)
 	}
+	if x.body != nil {
+		x.counted = countedBody{Body: x.body, total: &x.byteCounts().Received}
+		x.body = &x.counted
+	}
 	if d.bodyLimit > 0 && request.Length < 0 { // The length is unknown, so deliver could not check it.
 		x.limited = limitedBody{Body: x.body, remaining: d.bodyLimit}
 		x.body = &x.limited

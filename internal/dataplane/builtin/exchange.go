@@ -56,8 +56,9 @@ type exchange struct {
 	request message.Request
 	// body is nil if the request has no body.
 	body message.Body
-	// These two only provide memory, to avoid allocations. x.body points to limited if the route limits the body's
-	// size, and x.responder points to http1 if the client uses HTTP/1.
+	// These three only provide memory, to avoid allocations. counted and limited wrap x.body, and x.responder points
+	// to http1 if the client uses HTTP/1.
+	counted countedBody
 	limited limitedBody
 	http1   http1Responder
 	call    upstream.Call
@@ -107,6 +108,7 @@ func (x *exchange) recycle() {
 	x.body = nil
 	x.table = nil
 	x.http1 = http1Responder{}
+	x.counted = countedBody{}
 	x.limited = limitedBody{}
 	x.Decision = dispatch.Decision[*route]{}
 	x.outcome = outcome{}
@@ -212,7 +214,7 @@ func (x *exchange) relayResponse() bool {
 		x.watch.EnterPhase(timeout.Busy, limit)
 	}
 	body := withThrottle(call.ResponseBody, x.Route.delivery.throttle, x.watch)
-	x.sent, x.err = stream.Relay(x.responder.BeginResponse(&call.Response, true), body, x.watch)
+	x.sent, x.err = stream.Relay(x.responder.BeginResponse(&call.Response, true), body, x.watch, &x.byteCounts().Sent)
 	if x.err != nil {
 		x.reportCutShort()
 	}

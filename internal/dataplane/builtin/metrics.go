@@ -53,6 +53,7 @@ func (p *Proxy) writeMetrics(to io.Writer) error {
 	listeners := p.listenersByName()
 	used := p.usedStats(table, listeners) // A route that has had no traffic gets no series.
 	writeCounts(w, used)
+	writeBytes(w, used)
 	writeDurations(w, used)
 	writeTable(w, table)
 
@@ -116,10 +117,16 @@ func writeTable(w *metricsWriter, table *compiledTable) {
 func writeCounts(w *metricsWriter, used []*routeStats) {
 	w.beginFamily("requests_total", "counter", "Requests, by the class of their status.")
 	for _, stats := range used {
-		for class, code := range [...]string{"none", "1xx", "2xx", "3xx", "4xx", "5xx"} {
-			if count := stats.ensureCounters().statusClasses[class].Load(); count > 0 {
-				w.writeSeries("", float64(count), "code", code, "route", stats.route, "source", stats.source)
+		for class, count := range stats.ensureCounters().statuses.byClass() {
+			if count > 0 {
+				w.writeSeries("", float64(count), "code", classLabel(class), "route", stats.route, "source", stats.source)
 			}
+		}
+	}
+	w.beginFamily("responses_total", "counter", "Responses, by their status.")
+	for _, stats := range used {
+		for code, count := range stats.ensureCounters().statuses.byCode {
+			w.writeSeries("", float64(count), "code", code, "route", stats.route, "source", stats.source)
 		}
 	}
 	w.beginFamily("errors_total", "counter", "Requests and streams that the proxy could not serve.")
@@ -130,6 +137,18 @@ func writeCounts(w *metricsWriter, used []*routeStats) {
 				w.writeSeries("", float64(count), "reason", reason.String(), "route", stats.route, "source", stats.source)
 			}
 		}
+	}
+}
+
+// writeBytes writes the bytes that each route has carried.
+func writeBytes(w *metricsWriter, used []*routeStats) {
+	w.beginFamily("received_bytes_total", "counter", "Bytes of request bodies, tunnels and streams that were read from clients.")
+	for _, stats := range used {
+		w.writeSeries("", float64(stats.ensureCounters().bytes.Received.Load()), "route", stats.route, "source", stats.source)
+	}
+	w.beginFamily("sent_bytes_total", "counter", "Bytes of response bodies, tunnels and streams that were sent to clients.")
+	for _, stats := range used {
+		w.writeSeries("", float64(stats.ensureCounters().bytes.Sent.Load()), "route", stats.route, "source", stats.source)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/dataplane/builtin/budget"
+	"github.com/berth-lb/berth/internal/dataplane/builtin/stream"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/upstream"
 	"github.com/berth-lb/berth/internal/routing/dispatch"
@@ -146,6 +147,7 @@ func (x *exchange) sendPlainResponse(status int, fields message.Header) bool {
 			return false
 		}
 		x.sent = response.Length
+		x.byteCounts().Sent.Add(uint64(x.sent))
 	}
 	return sink.End(nil) == nil
 }
@@ -177,6 +179,8 @@ func (x *exchange) stats() *routeStats {
 	}
 	return x.Route.stats
 }
+
+func (x *exchange) byteCounts() *stream.ByteCounts { return &x.stats().ensureCounters().bytes }
 
 // record counts the finished request in the metrics, and writes its line to the access log.
 func (x *exchange) record() {

@@ -171,5 +171,5 @@ func (r *http1Responder) BeginResponse(response *message.Response, hasBody bool)
 func (r *http1Responder) CloseAfterResponse() { r.exchange.request.Close = true }
 
 func (r *http1Responder) Tunnel(backend *socket.Conn) (sent int64, err error) {
-	return stream.RelayBothWays(r.client.conn, backend, r.client.watch)
+	return stream.RelayBothWays(r.client.conn, backend, r.client.watch, r.exchange.byteCounts())
 }

@@ -72,6 +72,6 @@ func (c *client) forwardStream(stats *routeStats, backend *upstream.Backend, idl
 	c.watch.AttachBackend(pipe)
 	defer c.watch.DetachBackend()
 	record.endpoint = pipe.Endpoint()
-	record.sent, record.err = stream.RelayBothWays(c.conn, pipe.Socket(), c.watch)
+	record.sent, record.err = stream.RelayBothWays(c.conn, pipe.Socket(), c.watch, &stats.ensureCounters().bytes)
 	record.err = cmp.Or(c.watch.Cause(), record.err)
 }

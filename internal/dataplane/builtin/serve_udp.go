@@ -44,6 +44,7 @@ type session struct {
 	pipe    upstream.Pipe
 	backend *upstream.Backend
 	watch   *timeout.Watch
+	bytes *stream.ByteCounts
 	// element is the session's entry in sessions.byUse. sessions.mu protects element and lastUsed.
 	element  *list.Element
 	lastUsed time.Time
@@ -113,6 +114,7 @@ func (set *sessions) forward(from netip.AddrPort, datagram []byte) {
 	s.watch.Touch()
 	s.lastUsed = time.Now()
 	set.byUse.MoveToBack(s.element)
+	s.bytes.Received.Add(uint64(len(datagram)))
 	if err := s.pipe.Socket().Send(datagram); err != nil {
 		s.watch.End(s.pipe.RecordDatagramResult(err))
 	}
@@ -142,7 +144,7 @@ func (set *sessions) start(from netip.AddrPort, backend *upstream.Backend, stats
 		stats.recordStreamFailure(set.shared.log, reason, err)
 		return nil
 	}
-	s := &session{pipe: pipe, backend: backend}
+	s := &session{pipe: pipe, backend: backend, bytes: &stats.ensureCounters().bytes}
 	s.watch = set.shared.monitor.StartWatch(&set.listener.group, s, timeout.IdleGraceful, set.shared.timeouts.Session)
 	set.byClient[from] = s
 	s.element = set.byUse.PushBack(s)
@@ -197,6 +199,7 @@ func (set *sessions) relayReplies(s *session, to netip.AddrPort) streamRecord {
 		s.answered.Store(true)
 		size, _ := set.socket.WriteToUDPAddrPort(datagram, to) // UDP may lose datagrams, so an error is ignored.
 		record.sent += int64(size)
+		s.bytes.Sent.Add(uint64(max(size, 0)))
 	}
 }
 

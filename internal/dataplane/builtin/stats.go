@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/berth-lb/berth/internal/dataplane/builtin/stream"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
 	"github.com/berth-lb/berth/internal/feed/trafficapi"
 )
@@ -52,9 +53,9 @@ type routeStats struct {
 type counters struct {
 	// meter has the outcomes and the durations.
 	meter trafficapi.Meter
-	// statusClasses counts requests by the first digit of their status. Index 0 is for requests that got no response.
-	statusClasses [6]atomic.Uint64
+	statuses statusCounts
 	errors        [reasonClient]atomic.Uint64
+	bytes stream.ByteCounts
 
 	logLimiter *rate.Limiter
 	// unlogged counts the failures that logLimiter has suppressed since the last line.
@@ -71,7 +72,7 @@ func (s *routeStats) ensureCounters() *counters {
 }
 
 func (c *counters) countRequest(status int, took time.Duration) {
-	c.statusClasses[min(status/100, 5)].Add(1)
+	c.statuses.add(status)
 	if status != http.StatusSwitchingProtocols { // The time that a WebSocket stayed open is not a latency.
 		c.meter.Time(took)
 	}

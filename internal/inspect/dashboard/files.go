@@ -93,6 +93,8 @@ func runStateOf(claim standalone.Claim, findings []standalone.Finding) overview.
 			ready.Message = findings[i].Message()
 		}
 	}
-	status.Conditions = []metav1.Condition{ready}
+	serving := ready
+	serving.Type = berthv1.ConditionServing
+	status.Conditions = []metav1.Condition{ready, serving}
 	return overview.RunState{Status: status, Ports: claim.Ports, ClosedListeners: claim.ClosedListeners}
 }

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/berth-lb/berth/internal/control/plan"
+	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/operator/routehealth"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -38,6 +39,10 @@ func (in Input) observe(b *Balancer, claim *plan.Claim, table *routing.Table, li
 		if cause := judge.CertificateFault(certificate.Name); cause != nil {
 			result = routehealth.Result{Health: routehealth.Down, Cause: cause}
 		}
+	}
+	// A status in a manifest file was saved from some cluster, and says nothing about `berth run`.
+	if outage := status.Outage(claim.Stored.Status.Conditions); outage != nil && !in.Files {
+		result = routehealth.Result{Health: routehealth.Down, Cause: outage}
 	}
 	b.Health = result.Health
 	if result.Cause != nil {

@@ -168,6 +168,7 @@ func describeClaim(claim *berthv1.LoadBalancerClaim, status berthv1.LoadBalancer
 	b.Class = status.ClassName
 	b.IngressClass = status.IngressClassName
 	b.setReady(withoutNodeFaults(meta.FindStatusCondition(status.Conditions, berthv1.ConditionReady), status.Nodes))
+	b.Serving = b.Ready || meta.IsStatusConditionTrue(status.Conditions, berthv1.ConditionServing)
 	if b.Ready && status.ObservedGeneration < claim.Generation {
 		b.Ready = false
 		b.Reason = "Pending"
@@ -225,6 +226,7 @@ func withoutNodeFaults(ready *metav1.Condition, nodes []berthv1.Node) *metav1.Co
 func (x *index) describeService(service *corev1.Service, holders []berthv1.Holder) LoadBalancer {
 	b := newLoadBalancer("Service", service)
 	b.setReady(meta.FindStatusCondition(service.Status.Conditions, berthv1.ConditionServiceReady))
+	b.Serving = b.Ready || meta.IsStatusConditionTrue(service.Status.Conditions, berthv1.ConditionServiceServing)
 	b.addFaultIfPresent(service.Status.Conditions, berthv1.ConditionServiceOutsidePools)
 	for _, entry := range service.Status.LoadBalancer.Ingress {
 		b.addAddress(cmp.Or(entry.IP, entry.Hostname), holders)
@@ -307,12 +309,12 @@ func (o *Overview) finalize() {
 	})
 }
 
-// computeHealth returns Down for a load balancer that is not ready, and Degraded for a ready one with anything wrong behind it.
+// computeHealth returns Down for a load balancer that does not serve, and Degraded for one that serves with anything wrong.
 func (b *LoadBalancer) computeHealth() Health {
 	switch {
 	case b.Kind == berthv1.KindLoadBalancer && len(b.Faults) == 0:
 		return Unknown // An unbound load balancer is not expected to serve.
-	case !b.Ready:
+	case !b.Ready && !b.Serving:
 		return Down
 	case len(b.Faults) > 0,
 		slices.ContainsFunc(b.Proxies, func(p Proxy) bool { return !p.Serving }),

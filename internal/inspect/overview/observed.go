@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/operator/routehealth"
 	"github.com/berth-lb/berth/internal/routing"
@@ -109,7 +110,8 @@ func (t *servedTable) withBackends(health Health, backends ...string) Health {
 	return Degraded
 }
 
-// withClosedListeners makes a result down if all of its listeners are closed, and degraded if some are.
+// withClosedListeners makes a result down if all of its listeners are closed or the load balancer does not serve.
+// It makes the result degraded if only some listeners are closed.
 func (t *servedTable) withClosedListeners(result routehealth.Result, listeners []routing.Listener) routehealth.Result {
 	var causes []*fault.Fault
 	for _, listener := range listeners {
@@ -117,9 +119,11 @@ func (t *servedTable) withClosedListeners(result routehealth.Result, listeners [
 			causes = append(causes, cause)
 		}
 	}
-	switch {
+	switch outage := status.Outage(t.state.Status.Conditions); {
 	case len(causes) > 0 && len(causes) == len(listeners):
 		return routehealth.Result{Health: Down, Cause: causes[0], IsObserved: true}
+	case outage != nil:
+		return routehealth.Result{Health: Down, Cause: outage, IsObserved: true}
 	case len(causes) > 0 && !isBad(result.Health):
 		return routehealth.Result{Health: Degraded, Cause: causes[0], IsObserved: true}
 	}

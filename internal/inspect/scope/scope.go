@@ -21,6 +21,7 @@ import (
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/snapshot"
+	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 	"github.com/berth-lb/berth/internal/routing"
@@ -204,7 +205,18 @@ func forGuest(claim *berthv1.LoadBalancerClaim) *berthv1.LoadBalancerClaim {
 	}
 	if ready := meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionReady); ready != nil {
 		message := "the load balancer is not ready; ask its owners, in namespace " + claim.Namespace
-		shown.Status.Conditions = []metav1.Condition{{Type: ready.Type, Status: ready.Status, Reason: ready.Reason, Message: message}}
+		shownReady := metav1.Condition{Type: ready.Type, Status: ready.Status, Reason: ready.Reason, Message: message}
+		// While the load balancer serves, only these two faults affect a guest. A refused edit concerns only the owners.
+		affectsGuests := ready.Reason == status.ReasonRoutesPending || ready.Reason == status.ReasonBackendsUnreachable
+		if meta.IsStatusConditionTrue(claim.Status.Conditions, berthv1.ConditionServing) && !affectsGuests {
+			shownReady = metav1.Condition{Type: ready.Type, Status: metav1.ConditionTrue, Reason: status.ReasonServing}
+		}
+		shown.Status.Conditions = []metav1.Condition{shownReady}
+	}
+	if serving := meta.FindStatusCondition(claim.Status.Conditions, berthv1.ConditionServing); serving != nil {
+		message := serving.Reason + "; ask its owners, in namespace " + claim.Namespace
+		shownServing := metav1.Condition{Type: serving.Type, Status: serving.Status, Reason: serving.Reason, Message: message}
+		shown.Status.Conditions = append(shown.Status.Conditions, shownServing)
 	}
 	return shown
 }

@@ -25,7 +25,41 @@ const (
 )
 
 // Sections lists every metric.
-func Sections() []Section { return []Section{proxy(), engines(), operator(), speakers()} }
+func Sections() []Section { 
+	return []Section{routes(), proxy(), engines(), operator(), speakers(), standalone()}
+}
+
+func routes() Section {
+	ofSource := []string{"claim_namespace", "claim", "source"}
+	return Section{
+		Heading: "Routes and backends",
+		Metrics: []Metric{
+			{"berth_route_requests_per_second", gauge, ofSource, "Requests, or a TCP route's connections."},
+			{"berth_route_errors_per_second", gauge, ofSource, "Requests that [failed](traffic.md#why-a-route-fails)."},
+			{"berth_route_limited_per_second", gauge, ofSource, "Requests that a rate limit refused. They are not errors."},
+			{"berth_route_mean_duration_seconds", gauge, ofSource, "The mean time from a request's first byte to its response's last byte."},
+			{
+				"berth_route_rejected", gauge, []string{"claim_namespace", "claim", "source", "reason"},
+				"1 while a fault closes some of the source's routes, or leaves them out. `reason` is a [status reason](status-reasons.md).",
+			},
+			{
+				"berth_route_certificate_expiry_timestamp_seconds", gauge, []string{"claim_namespace", "claim", "certificate"},
+				"When a route's certificate expires. It is present only for the last 14 days, and while the certificate is invalid.",
+			},
+			{
+				"berth_backend_down", gauge, []string{"claim_namespace", "claim", "backend"},
+				"1 if the backend has no working endpoint, or fails every request. Otherwise 0. It is absent if the backend is not checked.",
+			},
+		},
+		Notes: "The operators export these metrics for the builtin proxy, nginx and Traefik. The values are those of `berth status`,\n" +
+			"which [Route health and traffic](traffic.md) explains. Combine the replicas with `max`, and not with `sum`.\n" +
+			"\n" +
+			"- `source` is the object that defines the routes, such as `Ingress shop/store`. For a claim's TCP listener, it is `listener NAME`.\n" +
+			"- The first four metrics cover the last 30 seconds, and all of the claim's proxies. A source with no requests has none of them.\n" +
+			"- A Gateway with a load balancer of its own appears as the claim `gateway.NAME`.\n" +
+			"- `berth_route_rejected` has at most 100 series for the objects of one namespace.",
+	}
+}
 
 func proxy() Section {
 	return Section{
@@ -34,6 +68,18 @@ func proxy() Section {
 			{
 				"berth_proxy_requests_total", counter, []string{"route", "source", "code"},
 				"Requests. `code` is `1xx` to `5xx`, or `none` if the proxy sent no response.",
+			},
+			{
+				"berth_proxy_responses_total", counter, []string{"route", "source", "code"},
+				"Responses. `code` is the exact status, such as `404`. A rare status, such as 418, is counted under its class, `4xx`.",
+			},
+			{
+				"berth_proxy_received_bytes_total", counter, []string{"route", "source"},
+				"Bytes from clients, in forwarded request bodies, WebSockets, TCP connections and UDP datagrams.",
+			},
+			{
+				"berth_proxy_sent_bytes_total", counter, []string{"route", "source"},
+				"Bytes to clients, in response bodies, WebSockets, TCP connections and UDP datagrams.",
 			},
 			{
 				"berth_proxy_request_duration_seconds", histogram, []string{"route", "source"},
@@ -70,6 +116,7 @@ func proxy() Section {
 		},
 		Notes: "- `source` is the object that defines the route, such as `Ingress shop/store`.\n" +
 			"- `route` is `none` for a request that matches no route. For a TCP or UDP listener, it is `listener NAME`.\n" +
+			"- The counts of bytes grow while a transfer runs. They leave out HTTP headers, and the overhead of the TLS that the proxy ends.\n" +
 			"- A route's series appear after its first request. An error's series appears when that error first happens.",
 	}
 }
@@ -111,7 +158,20 @@ func operator() Section {
 			},
 			{
 				"berth_claim_condition", gauge, []string{"claim_namespace", "claim", "condition"},
-				"1 if true, else 0. Has `Ready` and `Stalled`. A claim with proxies also has `HighlyAvailable` and `RoutesAccepted`.",
+				"1 if true, else 0. Has `Ready` and `Stalled`. " +
+"A claim with proxies also has `Serving`, `HighlyAvailable` and `RoutesAccepted`.",
+			},
+			{
+				"berth_claim_edit_refused", gauge, []string{"claim_namespace", "claim"},
+				"1 while the claim keeps its earlier settings, because Berth refuses the current ones. Otherwise 0.",
+			},
+			{
+				"berth_claim_replicas", gauge, []string{"claim_namespace", "claim"},
+				"The proxies that the claim asks for. It is absent for exposure HostNetwork.",
+			},
+			{
+				"berth_service_condition", gauge, []string{"service_namespace", "service_name", "condition"},
+				"1 if true, else 0. Has `Serving` and `HighlyAvailable`, for each Service that has an address.",
 			},
 			{
 				"berth_service_ready", gauge, []string{"service_namespace", "service_name"},
@@ -124,7 +184,7 @@ func operator() Section {
 			},
 		},
 		Notes: "Every replica that can read the API server exports the metrics of all claims, Services, pools and speakers.\n" +
-			"Combine the replicas with `max`, and not with `sum`.",
+			"Combine the replicas with `max`, and not with `sum`. The condition `Serving` has no series while a new load balancer starts.",
 	}
 }
 
@@ -166,5 +226,19 @@ func speakers() Section {
 			"| `speaker_stopped` | The holder's speaker stopped. |\n" +
 			"| `unlisted` | The holder was no longer allowed to hold the address. |\n" +
 			"| `handed_over` | The holder handed the address over for another cause. |",
+	}
+}
+
+func standalone() Section {
+	return Section{
+		Heading: "Standalone mode",
+		Metrics: []Metric{
+			{"berth_run_problems", gauge, nil, "Problems that `berth run` reports now, such as a broken file or a busy port."},
+		},
+		Notes: "With [`--metrics`](../guides/monitoring.md#monitor-berth-run), `berth run` also exports these metrics from above:\n" +
+			"\n" +
+			"- The metrics of routes and backends.\n" +
+			"- Each proxy's metrics, with the further labels `claim_namespace`, `claim` and `address`. `process_*` and `go_*` appear once.\n" +
+			"- `berth_claim_edit_refused`, and `berth_claim_condition` for `Ready` and `Serving`.",
 	}
 }

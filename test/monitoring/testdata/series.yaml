@@ -47,3 +47,61 @@
 - {series: 'berth_proxy_log_lines_dropped_total{claim_namespace="shop", claim="web", job="berth-proxy", pod="p"}', sound: 1+0x90}
 - {series: 'process_resident_memory_bytes{claim_namespace="shop", claim="web", job="berth-proxy", pod="p"}', sound: 1+0x90}
 - {series: 'process_cpu_seconds_total{claim_namespace="shop", claim="web", job="berth-proxy", pod="p"}', sound: 0+1x90}
+# Each of these claims and Services has one fault in the failing cluster, which must fire one alert.
+- {series: 'berth_claim_condition{job="berth-operator", pod="a", claim_namespace="shop", claim="dark", condition="Serving"}', sound: 1+0x9 0 1+0x79, failing: 0+0x90}
+- {series: 'berth_claim_condition{job="berth-operator", pod="b", claim_namespace="shop", claim="dark", condition="Serving"}', sound: 1+0x9 0 1+0x79, failing: 0+0x90}
+- {series: 'berth_claim_condition{job="berth-operator", pod="a", claim_namespace="shop", claim="dark", condition="Ready"}', sound: 1+0x9 0 1+0x79, failing: 0+0x90}
+- {series: 'berth_claim_condition{job="berth-operator", pod="b", claim_namespace="shop", claim="dark", condition="Ready"}', sound: 1+0x9 0 1+0x79, failing: 0+0x90}
+- {series: 'berth_claim_condition{job="berth-operator", pod="a", claim_namespace="shop", claim="dark", condition="HighlyAvailable"}', sound: 1+0x9 0 1+0x79, failing: 0+0x90}
+- {series: 'berth_claim_condition{job="berth-operator", pod="b", claim_namespace="shop", claim="dark", condition="HighlyAvailable"}', sound: 1+0x9 0 1+0x79, failing: 0+0x90}
+- {series: 'berth_claim_condition{job="berth-operator", pod="a", claim_namespace="shop", claim="refused", condition="Serving"}', sound: 1+0x90}
+- {series: 'berth_claim_condition{job="berth-operator", pod="b", claim_namespace="shop", claim="refused", condition="Serving"}', sound: 1+0x90}
+- {series: 'berth_claim_condition{job="berth-operator", pod="a", claim_namespace="shop", claim="refused", condition="Ready"}', sound: 1+0x9 0+0x2 1+0x77, failing: 0+0x90}
+- {series: 'berth_claim_condition{job="berth-operator", pod="b", claim_namespace="shop", claim="refused", condition="Ready"}', sound: 1+0x9 0+0x2 1+0x77, failing: 0+0x90}
+- {series: 'berth_claim_edit_refused{job="berth-operator", pod="a", claim_namespace="shop", claim="refused"}', sound: 0+0x9 1+0x2 0+0x77, failing: 1+0x90}
+- {series: 'berth_claim_edit_refused{job="berth-operator", pod="b", claim_namespace="shop", claim="refused"}', sound: 0+0x9 1+0x2 0+0x77, failing: 1+0x90}
+- {series: 'berth_claim_condition{job="berth-operator", pod="a", claim_namespace="shop", claim="lone", condition="Serving"}', sound: 1+0x90}
+- {series: 'berth_claim_condition{job="berth-operator", pod="b", claim_namespace="shop", claim="lone", condition="Serving"}', sound: 1+0x90}
+- {series: 'berth_claim_condition{job="berth-operator", pod="a", claim_namespace="shop", claim="lone", condition="HighlyAvailable"}', sound: 1+0x9 0+0x2 1+0x77, failing: 0+0x90}
+- {series: 'berth_claim_condition{job="berth-operator", pod="b", claim_namespace="shop", claim="lone", condition="HighlyAvailable"}', sound: 1+0x9 0+0x2 1+0x77, failing: 0+0x90}
+- {series: 'berth_claim_replicas{job="berth-operator", pod="a", claim_namespace="shop", claim="lone"}', sound: 2+0x90}
+- {series: 'berth_claim_replicas{job="berth-operator", pod="b", claim_namespace="shop", claim="lone"}', sound: 2+0x90}
+- {series: 'berth_service_ready{job="berth-operator", pod="a", service_namespace="shop", service_name="dark"}', sound: 1+0x9 0 1+0x79, failing: 0+0x90}
+- {series: 'berth_service_ready{job="berth-operator", pod="b", service_namespace="shop", service_name="dark"}', sound: 1+0x9 0 1+0x79, failing: 0+0x90}
+- {series: 'berth_service_condition{job="berth-operator", pod="a", service_namespace="shop", service_name="dark", condition="Serving"}', sound: 1+0x9 0 1+0x79, failing: 0+0x90}
+- {series: 'berth_service_condition{job="berth-operator", pod="b", service_namespace="shop", service_name="dark", condition="Serving"}', sound: 1+0x9 0 1+0x79, failing: 0+0x90}
+- {series: 'berth_service_condition{job="berth-operator", pod="a", service_namespace="shop", service_name="dark", condition="HighlyAvailable"}', sound: 1+0x9 0 1+0x79, failing: 1 0+0x89}
+- {series: 'berth_service_condition{job="berth-operator", pod="b", service_namespace="shop", service_name="dark", condition="HighlyAvailable"}', sound: 1+0x9 0 1+0x79, failing: 1 0+0x89}
+- {series: 'berth_service_condition{job="berth-operator", pod="a", service_namespace="shop", service_name="lone", condition="Serving"}', sound: 1+0x90}
+- {series: 'berth_service_condition{job="berth-operator", pod="b", service_namespace="shop", service_name="lone", condition="Serving"}', sound: 1+0x90}
+- {series: 'berth_service_condition{job="berth-operator", pod="a", service_namespace="shop", service_name="lone", condition="HighlyAvailable"}', sound: 1+0x9 0+0x2 1+0x77, failing: 1 0+0x89}
+- {series: 'berth_service_condition{job="berth-operator", pod="b", service_namespace="shop", service_name="lone", condition="HighlyAvailable"}', sound: 1+0x9 0+0x2 1+0x77, failing: 1 0+0x89}
+# These two never had a standby, by choice.
+- {series: 'berth_claim_condition{job="berth-operator", pod="a", claim_namespace="shop", claim="small", condition="Serving"}', sound: 1+0x90}
+- {series: 'berth_claim_condition{job="berth-operator", pod="b", claim_namespace="shop", claim="small", condition="Serving"}', sound: 1+0x90}
+- {series: 'berth_claim_condition{job="berth-operator", pod="a", claim_namespace="shop", claim="small", condition="HighlyAvailable"}', sound: 0+0x90}
+- {series: 'berth_claim_condition{job="berth-operator", pod="b", claim_namespace="shop", claim="small", condition="HighlyAvailable"}', sound: 0+0x90}
+- {series: 'berth_claim_replicas{job="berth-operator", pod="a", claim_namespace="shop", claim="small"}', sound: 1+0x90}
+- {series: 'berth_claim_replicas{job="berth-operator", pod="b", claim_namespace="shop", claim="small"}', sound: 1+0x90}
+- {series: 'berth_service_condition{job="berth-operator", pod="a", service_namespace="shop", service_name="small", condition="Serving"}', sound: 1+0x90}
+- {series: 'berth_service_condition{job="berth-operator", pod="b", service_namespace="shop", service_name="small", condition="Serving"}', sound: 1+0x90}
+- {series: 'berth_service_condition{job="berth-operator", pod="a", service_namespace="shop", service_name="small", condition="HighlyAvailable"}', sound: 0+0x90}
+- {series: 'berth_service_condition{job="berth-operator", pod="b", service_namespace="shop", service_name="small", condition="HighlyAvailable"}', sound: 0+0x90}
+# Operator b hears only an idle standby, and operator a's view must win. A burst of errors and a rate limit fire nothing.
+- {series: 'berth_backend_down{job="berth-operator", pod="a", claim_namespace="shop", claim="web", backend="b"}', sound: 0+0x9 1+0x1 0+0x78, failing: 1+0x90}
+- {series: 'berth_backend_down{job="berth-operator", pod="b", claim_namespace="shop", claim="web", backend="b"}', sound: 0+0x90}
+- {series: 'berth_route_requests_per_second{job="berth-operator", pod="a", claim_namespace="shop", claim="web", source="Ingress shop/store"}', sound: 100+0x90}
+- {series: 'berth_route_requests_per_second{job="berth-operator", pod="b", claim_namespace="shop", claim="web", source="Ingress shop/store"}', sound: 100+0x90}
+- {series: 'berth_route_errors_per_second{job="berth-operator", pod="a", claim_namespace="shop", claim="web", source="Ingress shop/store"}', sound: 4+0x9 100 4+0x79, failing: 6+0x90}
+- {series: 'berth_route_errors_per_second{job="berth-operator", pod="b", claim_namespace="shop", claim="web", source="Ingress shop/store"}', sound: 4+0x9 100 4+0x79, failing: 6+0x90}
+- {series: 'berth_route_limited_per_second{job="berth-operator", pod="a", claim_namespace="shop", claim="web", source="Ingress shop/store"}', sound: 90+0x90}
+- {series: 'berth_route_limited_per_second{job="berth-operator", pod="b", claim_namespace="shop", claim="web", source="Ingress shop/store"}', sound: 90+0x90}
+- {series: 'berth_route_mean_duration_seconds{job="berth-operator", pod="a", claim_namespace="shop", claim="web", source="Ingress shop/store"}', sound: 1+0x90}
+- {series: 'berth_route_mean_duration_seconds{job="berth-operator", pod="b", claim_namespace="shop", claim="web", source="Ingress shop/store"}', sound: 1+0x90}
+- {series: 'berth_route_rejected{job="berth-operator", pod="a", claim_namespace="shop", claim="web", source="Ingress shop/typo", reason="ServiceNotFound"}', sound: _x9 1+0x2 stale, failing: 1+0x90}
+- {series: 'berth_route_rejected{job="berth-operator", pod="b", claim_namespace="shop", claim="web", source="Ingress shop/typo", reason="ServiceNotFound"}', sound: _x9 1+0x2 stale, failing: 1+0x90}
+- {series: 'berth_route_certificate_expiry_timestamp_seconds{job="berth-operator", pod="a", claim_namespace="shop", claim="web", certificate="shop/tls"}', sound: _x90, failing: 60+0x90}
+- {series: 'berth_route_certificate_expiry_timestamp_seconds{job="berth-operator", pod="b", claim_namespace="shop", claim="web", certificate="shop/tls"}', sound: _x90, failing: 60+0x90}
+- {series: 'berth_proxy_responses_total{claim_namespace="shop", claim="web", job="berth-proxy", pod="p", route="r", source="Ingress shop/store", code="502"}', sound: 0+4x90}
+- {series: 'berth_proxy_received_bytes_total{claim_namespace="shop", claim="web", job="berth-proxy", pod="p", route="r", source="Ingress shop/store"}', sound: 0+4x90}
+- {series: 'berth_proxy_sent_bytes_total{claim_namespace="shop", claim="web", job="berth-proxy", pod="p", route="r", source="Ingress shop/store"}', sound: 0+4x90}

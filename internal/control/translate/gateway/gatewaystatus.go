@@ -95,7 +95,8 @@ func (b *statusBuilder) gatewayStatus(g *gatewayState) gatewayv1.GatewayStatus {
 	} else if cause := cmp.Or(refusal, unprogrammed); cause != nil {
 		c.set(berthv1.ConditionServiceReady, false, cause.Reason, cause.Message())
 	}
-	for _, extra := range balancer.ExtraConditions {
+	// With every possible condition a Gateway would have one too many, and the API server would refuse its whole status.
+	for _, extra := range balancer.ExtraConditions[:min(len(balancer.ExtraConditions), maxConditions-len(c.list))] {
 		c.put(extra.Type, extra.Status, extra.Reason, extra.Message)
 	}
 

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"github.com/berth-lb/berth/internal/dataplane/builtin/socket"
 	"github.com/berth-lb/berth/internal/dataplane/builtin/timeout"
@@ -27,9 +28,14 @@ func (e *SourceError) Error() string { return e.Err.Error() }
 
 func (e *SourceError) Unwrap() error { return e.Err }
 
+// ByteCounts has the bytes that were received from clients and sent to them. The counts grow while a copy runs, so that
+// a long download or connection shows as a steady rate.
+type ByteCounts struct{ Received, Sent atomic.Uint64 }
+
 // Relay copies a body to a sink, reports progress to the watch, and returns the number of bytes copied.
 // It flushes the sink before it waits for more input. It calls the sink's End only if the whole body arrived.
-func Relay(to message.Sink, from message.Body, w *timeout.Watch) (count int64, err error) {
+// It adds the size of each piece to total, unless total is nil.
+func Relay(to message.Sink, from message.Body, w *timeout.Watch, total *atomic.Uint64) (count int64, err error) {
 	for wait := false; ; {
 		piece, readErr := from.Next(wait)
 		ended := readErr == io.EOF //nolint:errorlint // A wrapped EOF is a body that was cut short.
@@ -43,6 +49,9 @@ func Relay(to message.Sink, from message.Body, w *timeout.Watch) (count int64, e
 		}
 		if len(piece) > 0 {
 			w.Touch()
+			if total != nil {
+				total.Add(uint64(len(piece)))
+			}
 			err = to.Put(piece)
 		}
 		// If nothing had arrived, flush below, and let the next read block.
@@ -63,9 +72,9 @@ func Relay(to message.Sink, from message.Body, w *timeout.Watch) (count int64, e
 
 // RelayBothWays copies bytes between a client and a backend until both have finished sending, or one fails.
 // It returns the number of bytes sent to the client.
-func RelayBothWays(client, backend *socket.Conn, w *timeout.Watch) (sent int64, err error) {
-	relay := func(to, from *socket.Conn) (int64, error) {
-		count, err := Relay(tunnelEnd{to}, tunnelEnd{from}, w)
+func RelayBothWays(client, backend *socket.Conn, w *timeout.Watch, counts *ByteCounts) (sent int64, err error) {
+	relay := func(to, from *socket.Conn, total *atomic.Uint64) (int64, error) {
+		count, err := Relay(tunnelEnd{to}, tunnelEnd{from}, w, total)
 		// After a failed read, the reset tells the other peer that its data is incomplete. A failed write needs no reset:
 		// the opposite direction delivers what the broken peer had already sent, and then its read fails too.
 		if _, readFailed := errors.AsType[*SourceError](err); readFailed {
@@ -76,8 +85,8 @@ func RelayBothWays(client, backend *socket.Conn, w *timeout.Watch) (sent int64, 
 	}
 	var toBackend sync.WaitGroup
 	var toBackendErr error
-	toBackend.Go(func() { _, toBackendErr = relay(backend, client) })
-	sent, err = relay(client, backend)
+	toBackend.Go(func() { _, toBackendErr = relay(backend, client, &counts.Received) })
+	sent, err = relay(client, backend, &counts.Sent)
 	toBackend.Wait()
 	return sent, errors.Join(err, toBackendErr)
 }

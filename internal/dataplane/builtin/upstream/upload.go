@@ -29,7 +29,7 @@ func startUpload(body message.Body, to message.Sink, w *timeout.Watch) *upload {
 	u := &upload{body: body, to: to, watch: w, done: make(chan struct{})}
 	go func() {
 		defer close(u.done)
-		_, err := stream.Relay(u, body, w)
+		_, err := stream.Relay(u, body, w, nil) // The body counts its own bytes, because a retry may send it again.
 		u.complete = err == nil
 		w.SetWaitingForClient(false)
 		// A failed write is not reported, because the backend's response explains why the backend stopped reading. A

@@ -203,6 +203,8 @@ func (a *attempt) checkClaim(context.Context) explain.Hop {
 		return passed("the files give it " + explain.JoinFirst(a.balancer.Addresses, " and "))
 	case ready == nil:
 		return failed("the operator has not reported on "+noun, "check that the operator runs; "+remedy)
+	case a.claim.Problem != nil && meta.IsStatusConditionTrue(status.Conditions, berthv1.ConditionServing):
+		return passed("it serves with its earlier settings, because its last edit was refused: " + a.claim.Problem.Reason)
 	case !meta.IsStatusConditionTrue(status.Conditions, berthv1.ConditionReady):
 		return failed(noun+" is not Ready: "+ready.Reason+": "+ready.Message, remedy)
 	case len(a.claim.Balancer.Serving.Addresses) == 0:

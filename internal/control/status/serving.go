@@ -1,0 +1,102 @@
+package status
+
+import (
+	"cmp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/plan"
+)
+
+// This file decides whether a load balancer's addresses are answered at all, which becomes the condition Serving.
+// Ready cannot tell that, because Ready is also false after a refused edit, or while a proxy has old routes.
+
+// findOutage returns why an address is not answered, or nil if each one is. The Health must already have its Problem.
+func (o Observation) findOutage(health Health) *fault.Fault {
+	var symptom *fault.Fault
+	switch {
+	case o.Serving.Direct == nil:
+		symptom = o.findUnansweredAddress()
+	case len(health.servingNodes) == 0 || len(health.Addresses) == 0:
+		return cmp.Or(health.Problem, fault.Waitingf(ReasonNotServing, "no proxy serves"))
+	case o.Service != nil:
+		// The proxies' Service has this condition only if Berth is also the cluster's load balancer.
+		if c := meta.FindStatusCondition(o.Service.Status.Conditions, berthv1.ConditionServiceServing); c != nil && !isTrue(c) {
+			return fault.Waitingf(ReasonWaitingForAddress, "Service %s/%s: %s", o.Service.Namespace, o.Service.Name, c.Message)
+		}
+	}
+	// If no proxy serves, the Problem says why, which is more useful than the unanswered address.
+	if symptom != nil && len(health.servingNodes) == 0 {
+		return cmp.Or(health.Problem, symptom)
+	}
+	return symptom
+}
+
+// findUnansweredAddress returns the fault of the first address from a pool that does not lead to a proxy, or nil.
+func (o Observation) findUnansweredAddress() *fault.Fault {
+	for _, address := range o.Serving.Addresses {
+		nodes := holdersOf(o.Speakers, address.IP)
+		if len(nodes) == 0 {
+			return explainNoHolder(o.Speakers, address.IP)
+		}
+		for _, node := range nodes {
+			state := o.Speakers[node].Addresses[address.IP]
+			state.CutOff = false // A proxy that reaches no backend still answers, and each route's health shows that fault.
+			if problem := checkHolder(node, address.IP, state); problem != nil {
+				return problem
+			}
+			if !slices.ContainsFunc(o.Proxies, func(proxy children.Proxy) bool { return proxy.Spec.NodeName == node && proxy.Serving }) {
+				return waitingForProxyOn(node, address.IP.String())
+			}
+		}
+	}
+	return nil
+}
+
+// setServing sets the condition Serving of a load balancer that runs. The condition is Unknown while a new load balancer
+// starts, so that a slow start pages nobody.
+func (c *conditions) setServing(conditionType string, balancer *plan.Balancer, health Health) {
+	outage := cmp.Or(balancer.ReservedAddressFault, health.Outage)
+	switch {
+	case health.Provider != "" && health.Problem != nil:
+		// Berth cannot tell whether a device or a cloud still serves its earlier routes.
+	case health.Provider != "":
+		c.set(conditionType, true, ReasonServing, "provider "+string(health.Provider)+" has accepted the routes")
+	case outage == nil:
+		c.set(conditionType, true, ReasonServing, "each address is answered")
+	case outage.Waiting && !c.hasStarted(conditionType):
+		c.put(conditionType, metav1.ConditionUnknown, outage.Reason, outage.Message())
+	default:
+		c.set(conditionType, false, outage.Reason, outage.Message())
+	}
+}
+
+// setStoppedServing sets the condition Serving of a claim or Service for which nothing runs. The condition is false if
+// the object has lost its load balancer, and absent if it never had one.
+func (c *conditions) setStoppedServing(conditionType string, problem *fault.Fault) {
+	if problem != nil && c.hasStarted(conditionType) {
+		c.set(conditionType, false, problem.Reason, problem.Message())
+	}
+}
+
+// hasStarted reports whether the stored condition Serving shows that the load balancer's first start is over.
+func (c *conditions) hasStarted(conditionType string) bool {
+	earlier := meta.FindStatusCondition(c.earlier, conditionType)
+	return earlier != nil && earlier.Status != metav1.ConditionUnknown
+}
+
+// Outage returns why every route of a claim fails, if the claim's conditions say that it does not serve. Otherwise it returns nil.
+func Outage(conditions []metav1.Condition) *fault.Fault {
+	serving := meta.FindStatusCondition(conditions, berthv1.ConditionServing)
+	if serving == nil || isTrue(serving) {
+		return nil
+	}
+	return fault.New(ReasonNotServing, "the load balancer does not serve: %w", fault.FromCondition(serving.Reason, serving.Message))
+}
+
+func isTrue(condition *metav1.Condition) bool { return condition.Status == metav1.ConditionTrue }
