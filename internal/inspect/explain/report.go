@@ -40,9 +40,9 @@ type Balancer struct {
 	// Health says whether requests like this one really get the answer. It is down if the answer itself is an error.
 	Health routehealth.Health `json:"health"`
 	// Cause says why requests do not get the answer. It is nil if they do, or if the answer itself says why they fail.
-	Cause *Fault `json:"cause"`
+	Cause *Fault `json:"cause,omitempty"`
 	// Traffic is that of the whole rule. It is nil if the requests are not counted, or the counts could not be read.
-	Traffic    *routehealth.Traffic `json:"traffic"`
+	Traffic    *routehealth.Traffic `json:"traffic,omitempty"`
 	Faults     []Fault              `json:"faults"`
 	NearMisses []NearMiss           `json:"nearMisses"`
 	// Hops is empty unless the path was probed.

@@ -44,11 +44,11 @@ const (
 // Observed is what the proxies have seen of a route, a rule or a TCP or UDP listener.
 type Observed struct {
 	// Cause says why the route is down or degraded. It is nil if the faults of its object or its backends say that already.
-	Cause *Fault `json:"cause"`
+	Cause *Fault `json:"cause,omitempty"`
 	// Traffic is nil if the requests are not counted, or the counts could not be read.
-	Traffic *routehealth.Traffic `json:"traffic"`
+	Traffic *routehealth.Traffic `json:"traffic,omitempty"`
 	// Certificate is nil unless the route's certificate is invalid, or expires within 14 days.
-	Certificate *routehealth.Certificate `json:"certificate"`
+	Certificate *routehealth.Certificate `json:"certificate,omitempty"`
 }
 
 // Unserved is an Ingress or a Gateway API route that is meant for Berth, but that no load balancer serves.
@@ -168,7 +168,7 @@ type Endpoint struct {
 	Node    string `json:"node"`
 	State   State  `json:"state"`
 	// Cause says why the state is Failing or FailingCheck.
-	Cause *Fault `json:"cause"`
+	Cause *Fault `json:"cause,omitempty"`
 }
 
 // State says whether an endpoint gets traffic.
