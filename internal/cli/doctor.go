@@ -29,7 +29,7 @@ func doctorCommand() *cobra.Command {
 and certificates. Each finding has its evidence and a remedy, and likely causes
 come first. It changes nothing, and probes only the cluster's own nodes and pods.
 
-With rights to only one namespace, it checks that namespace's Ingresses and routes.
+With -n, or with rights to only one namespace, it checks that namespace's Ingresses and routes.
 Before Berth is installed it runs the checks that need no Berth. With --plan it
 needs no cluster: it compares the ranges given, and proposes ones that do not clash.
 
@@ -54,7 +54,7 @@ It exits with 1 if it finds anything.`,
 	flags.StringSliceVar(&rawFlags.services, "service-cidr", nil, "with --plan, `CIDR` of the Services; may be repeated")
 	flags.StringSliceVar(&rawFlags.pods, "pod-cidr", nil, "with --plan, `CIDR` of the pods; may be repeated")
 	flags.StringSliceVar(&rawFlags.dns, "dns", nil, "with --plan, `ADDRESS` of a DNS server; may be repeated")
-	flags.Lookup("namespace").Usage = "`NAME` of the namespace to examine, if you may not read the whole cluster; default: the context's"
+	flags.Lookup("namespace").Usage = "`NAME` of the only namespace to examine; default: the whole cluster if you may read it"
 	completeFlag(command, "skip", doctor.Checks()...)
 	command.MarkFlagsMutuallyExclusive("plan", "skip")
 	command.MarkFlagsMutuallyExclusive("plan", "dns-server")
@@ -81,7 +81,11 @@ It exits with 1 if it finds anything.`,
 		if isTerminal(command.ErrOrStderr()) {
 			progressLine.show("examining the cluster at " + config.Host)
 		}
-		report, err := target.examine(command.Context(), options)
+		examine := target.examine
+		if flags.Changed("namespace") {
+			examine = target.examineNamespace
+		}
+		report, err := examine(command.Context(), options)
 		progressLine.done()
 		if err != nil {
 			return failure{err}

@@ -90,9 +90,15 @@ func (c *cluster) examine(ctx context.Context, options doctor.Options) (doctor.R
 	case !apierrors.IsForbidden(err):
 		return report, c.withRemedy(err, "")
 	}
+	return c.examineNamespace(ctx, options)
+}
+
+// examineNamespace runs the doctor on the routes of the command's namespace.
+func (c *cluster) examineNamespace(ctx context.Context, options doctor.Options) (doctor.Report, error) {
 	view, err := c.readTeamOverview(ctx, c.namespace())
 	if err != nil {
-		return report, fmt.Errorf("you may not read the whole cluster, and the doctor cannot examine namespace %s either: %w", c.namespace(), err)
+		const format = "cannot examine namespace %s: %w (to examine the whole cluster, run it as an admin, without -n)"
+		return doctor.Report{}, fmt.Errorf(format, c.namespace(), err)
 	}
 	return doctor.ExamineNamespace(ctx, view, c.namespace(), options), nil
 }

@@ -12,8 +12,6 @@ import (
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/test/onlab"
@@ -79,16 +77,8 @@ func (c *cliFixture) claimAsATenant() {
 	program, err := filepath.Abs(filepath.Join(repoRoot, berthProgram))
 	must(c.t, errors.Join(err, os.Symlink(program, filepath.Join(folder, "kubectl-berth"))))
 	plugin := func(as *team, args ...string) (string, error) {
-		kubeconfig := filepath.Join(folder, as.namespace)
-		must(c.t, clientcmd.WriteToFile(clientcmdapi.Config{
-			Clusters: map[string]*clientcmdapi.Cluster{
-				"lab": {Server: c.config.Host, CertificateAuthority: c.config.CAFile, CertificateAuthorityData: c.config.CAData},
-			},
-			AuthInfos: map[string]*clientcmdapi.AuthInfo{"lab": {Token: as.token}},
-			Contexts:  map[string]*clientcmdapi.Context{"lab": {Cluster: "lab", AuthInfo: "lab", Namespace: as.namespace}}, CurrentContext: "lab",
-		}, kubeconfig))
 		return onlab.Run("env", append([]string{
-			"PATH=" + folder + ":" + os.Getenv("PATH"), "KUBECONFIG=" + kubeconfig, "kubectl", "berth",
+			"PATH=" + folder + ":" + os.Getenv("PATH"), "KUBECONFIG=" + c.kubeconfigOf(as), "kubectl", "berth",
 		}, args...)...)
 	}
 	succeeds := func(args ...string) string {

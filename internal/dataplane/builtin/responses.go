@@ -23,7 +23,7 @@ const serverHeader = "berth"
 
 var (
 	errRouteClosed = errors.New("the route is closed")
-	errNoBackend   = errors.New("there is no usable backend; see the faults reported on the route's source, or on the claim")
+	errNoBackend   = errors.New("the route is closed by a fault, or has no valid backend; run berth status to see the fault")
 )
 
 // classifyFailure returns the reason to count a failure under, and the status for the client. A status of zero means

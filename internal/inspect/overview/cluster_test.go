@@ -114,7 +114,8 @@ func TestATenantSeesTheRoutesThatAnAdminSees(t *testing.T) {
 			}
 			admin, tenant := asAdmin(objects, resolution), asTenant(objects, resolution)
 			for _, ingress := range admin.Ingresses {
-				ingress.Routes[0].Ports = []int32{} // The class sets the ports, and a tenant cannot read it.
+				// The ports come from the class and the certificate's dates from a Secret, and a tenant can read neither.
+				ingress.Routes[0].Ports, ingress.Routes[0].Certificate = []int32{}, nil
 			}
 			seesTheSame := reflect.DeepEqual(tenant.Ingresses, admin.Ingresses) && reflect.DeepEqual(tenant.Backends, admin.Backends)
 			if !seesTheSame || len(tenant.Faults) > 0 {

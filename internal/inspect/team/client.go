@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes/scheme"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
@@ -153,11 +152,15 @@ func (c *Client) Proxies(ctx context.Context) (pods []string, err error) {
 
 // OpenLog opens a proxy's log, with only the lines about the namespace's routes. The operator ignores the option TailLines.
 func (c *Client) OpenLog(ctx context.Context, pod string, options *corev1.PodLogOptions) (io.ReadCloser, error) {
-	request, err := c.newRequest(ctx, http.MethodGet, logsPath)
+	body, err := json.Marshal(options)
 	if err != nil {
 		return nil, err
 	}
-	stream, err := request.Param("pod", pod).VersionedParams(options, scheme.ParameterCodec).Stream(ctx)
+	request, err := c.newRequest(ctx, http.MethodPost, logsPath)
+	if err != nil {
+		return nil, err
+	}
+	stream, err := request.Param("pod", pod).Body(body).Stream(ctx)
 	if err != nil {
 		return nil, c.explainError(err)
 	}

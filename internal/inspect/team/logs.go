@@ -11,7 +11,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/inspect/logs"
@@ -22,8 +21,8 @@ import (
 // maxStreamTime is how long a log stays open. The CLI then opens it again, so a user who has lost its rights stops getting lines.
 const maxStreamTime = 10 * time.Minute
 
-// serveLog answers as the API server answers for a pod's log with timestamps. The query has the name of a proxy's pod,
-// and the options follow, previous, sinceSeconds and sinceTime.
+// serveLog answers as the API server answers for a pod's log with timestamps. The query names a proxy's pod, and the body
+// has PodLogOptions.
 func (s *server) serveLog(w http.ResponseWriter, r *http.Request) {
 	namespace, err := s.authenticate(r)
 	if err != nil {
@@ -31,7 +30,7 @@ func (s *server) serveLog(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	var asked corev1.PodLogOptions
-	if err := scheme.ParameterCodec.DecodeParameters(r.URL.Query(), corev1.SchemeGroupVersion, &asked); err != nil {
+	if err := decodeBody(w, r, &asked); err != nil {
 		refuse(w, err)
 		return
 	}

@@ -95,7 +95,7 @@ func Handler(operator Operator, pods corev1client.PodInterface) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET "+overviewPath, s.serveOverview)
 	mux.HandleFunc("POST "+explainPath, s.serveExplanation)
-	mux.HandleFunc("GET "+logsPath, s.serveLog)
+	mux.HandleFunc("POST "+logsPath, s.serveLog)
 	return mux
 }
 
@@ -151,6 +151,13 @@ func compute[T any](s *server, r *http.Request, namespace string, answer func(re
 	return answer(request{r, namespace, resolved, scope.Of(objects, resolved, namespace)})
 }
 
+func decodeBody[T any](w http.ResponseWriter, r *http.Request, into *T) error {
+	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxQueryBytes)).Decode(into); err != nil {
+		return fmt.Errorf("cannot read the request, which may have at most %d KiB: %w", maxQueryBytes>>10, err)
+	}
+	return nil
+}
+
 // serveJSON answers a request with the result of a function. The request's body, if it has one, is decoded as the query.
 // No lock is held while the body is read or the answer is sent, so a slow client delays nobody.
 func serveJSON[Query, Answer any](s *server, w http.ResponseWriter, r *http.Request, answer func(request, Query) (Answer, error)) {
@@ -161,8 +168,8 @@ func serveJSON[Query, Answer any](s *server, w http.ResponseWriter, r *http.Requ
 	}
 	var query Query
 	if r.Method == http.MethodPost {
-		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxQueryBytes)).Decode(&query); err != nil {
-			refuse(w, fmt.Errorf("cannot read the request, which may have at most %d KiB: %w", maxQueryBytes>>10, err))
+		if err := decodeBody(w, r, &query); err != nil {
+			refuse(w, err)
 			return
 		}
 	}
