@@ -145,14 +145,18 @@ func (p explainPrinter) printNearMisses(misses []explain.NearMiss) {
 	}
 }
 
-// printHops prints the result of each probed hop, and the remedy for the first hop that failed.
+// printHops prints the result of each probed hop, and the remedy for each hop that failed.
 func (p explainPrinter) printHops(b explain.Balancer) {
 	colours := map[explain.Result]colour{explain.Passed: green, explain.Failed: red, explain.NotTried: yellow}
 	for _, hop := range b.Hops {
 		p.colouredLine(colours[hop.Result], "hop", fmt.Sprintf("%s %s: %s", hop.Name, hop.Result, hop.Evidence))
 	}
-	if hop := b.FirstFailure(); hop != nil {
-		p.colouredLine(red, "fails at", hop.Name)
-		p.line("remedy", hop.Remedy)
+	label := "fails at"
+	for _, hop := range b.Hops {
+		if hop.Result == explain.Failed {
+			p.colouredLine(red, label, hop.Name)
+			p.line("remedy", hop.Remedy)
+			label = "and at"
+		}
 	}
 }

@@ -37,7 +37,7 @@ func (n localNode) checkRules(address netip.Addr, spec speakerapi.Address) healt
 	case trace == health.Result{}:
 		result.Problem = fmt.Sprintf("kube-proxy's rules for %s on %s have not been checked yet", address, n.name)
 	default:
-		result.Problem = fmt.Sprintf("address %s is not forwarded on %s: kube-proxy %s; if this lasts, restart kube-proxy there",
+		result.Problem = fmt.Sprintf("address %s is not forwarded on %s: kube-proxy %s; if this lasts a minute, restart kube-proxy there",
 			address, n.name, trace.Problem)
 	}
 	if !result.OK && draining {

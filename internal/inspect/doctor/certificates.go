@@ -59,7 +59,7 @@ func checkCertificates(e *examination, r *Report) {
 			}
 			e.checkExpiry(r, "Secret "+secret.String(), leaf, expiryNotice, object, renewSecretRemedy)
 			checkCoverage(r, object, "the certificate in Secret "+secret.String(), []*x509.Certificate{leaf}, hosts,
-				"Reissue it with those names, or correct spec.tls.")
+				"Reissue the certificate with the missing hosts, or correct spec.tls.")
 		}
 	}
 	for _, claim := range e.Plan.Claims {
@@ -189,7 +189,7 @@ func checkCoverage(r *Report, object, certificateTitle string, leaves []*x509.Ce
 	r.add(Finding{
 		Check: CertificateHostMismatch, Severity: Problem, Object: object,
 		Summary:  certificateTitle + " does not cover " + nounAndNames("host", missing),
-		Evidence: []string{"it covers " + covered},
+		Evidence: []string{"the certificate covers " + covered},
 		Remedy:   remedy,
 	})
 }

@@ -121,7 +121,7 @@ func checkListenerCertificates(e *examination, r *Report) {
 			})
 			slices.Sort(hosts)
 			checkCoverage(r, listener.Source.String(), "the certificate of listener "+listener.Section, leaves, hosts,
-				"Reissue it with those names, add a Secret that has them to the listener's certificateRefs, "+
+				"Reissue the certificate with the missing hosts, add a Secret that covers them to the listener's certificateRefs, "+
 					"or correct the routes' hostnames.")
 		}
 	}

@@ -65,7 +65,7 @@ func (e *examination) checkUnboundIngress(r *Report, unbound *networkingv1.Ingre
 	case claim == nil:
 		finding.Summary = "no controller serves it"
 		finding.Evidence = []string{cause}
-		finding.Remedy = e.ingressClassRemedy()
+		finding.Remedy = e.ingressClassRemedy(unbound.Namespace)
 	case claim.Problem == nil || claim.Problem.Waiting:
 		r.addNotChecked("%s: its %s has no load balancer yet", object, claim.Title())
 		return
@@ -137,14 +137,21 @@ func (e *examination) explainUnserved(unbound *networkingv1.Ingress) string {
 	return fmt.Sprintf("it names class %q, there is no such IngressClass, and its status has no address", name)
 }
 
-func (e *examination) ingressClassRemedy() string {
-	var names []string
+// ingressClassRemedy lists the classes that Berth serves. The list may be cut off, so the namespace's own come first.
+func (e *examination) ingressClassRemedy(namespace string) string {
+	var own, others []string
 	for _, target := range e.Plan.Targets() {
-		names = append(names, target.ClassNames...)
+		if target.Claim.Namespace == namespace {
+			own = append(own, target.ClassNames...)
+		} else {
+			others = append(others, target.ClassNames...)
+		}
 	}
+	slices.Sort(own)
+	slices.Sort(others)
+	names := slices.Concat(own, others)
 	if len(names) == 0 {
 		return "Create a claim (berth claim NAME), and set spec.ingressClassName to the class in its status."
 	}
-	slices.Sort(names)
 	return "Set spec.ingressClassName to the class of a claim. Berth serves " + nounAndNames("class name", names) + "."
 }

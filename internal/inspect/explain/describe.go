@@ -101,9 +101,9 @@ func describeFilter(spec routing.Filter, request Request) string {
 func describeClientCertificate(spec *routing.ClientCertificate) string {
 	text := "requires a certificate from the rule's CA"
 	if spec.Unverified {
-		text = "asks for a certificate, and takes none or any issuer's"
+		text = "asks for a certificate, but admits every client"
 	} else if spec.Optional {
-		text = "asks for a certificate, and takes none or one from the rule's CA"
+		text = "admits a client with no certificate, or with one from the rule's CA"
 	}
 	if len(spec.ErrorPage) > 0 {
 		text += "; otherwise redirects to " + spec.ErrorPage.String()
