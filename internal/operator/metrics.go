@@ -34,8 +34,8 @@ func (o *Operator) MetricsHandler() http.Handler {
 // collector computes Berth's metrics at each scrape, from the latest view of the cluster and the pods' reports. So no
 // series outlives its object.
 type collector struct {
-*Operator
-routes *routemetrics.Exporter
+	*Operator
+	routes *routemetrics.Exporter
 }
 
 // Describe sends no descriptions. Prometheus then allows the set of metrics to vary between scrapes.

@@ -44,7 +44,7 @@ type session struct {
 	pipe    upstream.Pipe
 	backend *upstream.Backend
 	watch   *timeout.Watch
-	bytes *stream.ByteCounts
+	bytes   *stream.ByteCounts
 	// element is the session's entry in sessions.byUse. sessions.mu protects element and lastUsed.
 	element  *list.Element
 	lastUsed time.Time

@@ -52,10 +52,10 @@ type routeStats struct {
 
 type counters struct {
 	// meter has the outcomes and the durations.
-	meter trafficapi.Meter
+	meter    trafficapi.Meter
 	statuses statusCounts
-	errors        [reasonClient]atomic.Uint64
-	bytes stream.ByteCounts
+	errors   [reasonClient]atomic.Uint64
+	bytes    stream.ByteCounts
 
 	logLimiter *rate.Limiter
 	// unlogged counts the failures that logLimiter has suppressed since the last line.

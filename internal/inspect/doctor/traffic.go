@@ -23,7 +23,7 @@ func checkTraffic(e *examination, r *Report) {
 		routehealth.ReasonRouteClosed:        hasFinding(RouteFault, WrongPort),
 		routehealth.ReasonConnectionRefused:  hasFinding(WrongPort, NetworkPolicyBlocks),
 		routehealth.ReasonEndpointSilent:     hasFinding(PodUnreachable, NetworkPolicyBlocks, NodeUnreachable),
-		status.ReasonNotServing: true, // The load balancer has a finding of its own.
+		status.ReasonNotServing:              true, // The load balancer has a finding of its own.
 	}
 	view := overview.Build(e.Snapshot, e.Resolution, overview.Live{Now: e.now, Traffic: e.traffic})
 	for path := range view.Paths() {

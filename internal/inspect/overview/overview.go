@@ -83,10 +83,10 @@ type LoadBalancer struct {
 	Class        string `json:"class"`
 	IngressClass string `json:"ingressClass"`
 	// Ready and Reason come from the Ready condition. A faulty route leaves a load balancer ready, but degraded.
-	Ready     bool       `json:"ready"`
-	Reason    string     `json:"reason"`
+	Ready  bool   `json:"ready"`
+	Reason string `json:"reason"`
 	// Serving is true while the addresses are answered. A load balancer whose last edit was refused serves, but is not ready.
-	Serving bool `json:"serving"`
+	Serving   bool       `json:"serving"`
 	Health    Health     `json:"health"`
 	Faults    []Fault    `json:"faults"`
 	Addresses []Address  `json:"addresses"`

@@ -25,7 +25,7 @@ const (
 )
 
 // Sections lists every metric.
-func Sections() []Section { 
+func Sections() []Section {
 	return []Section{routes(), proxy(), engines(), operator(), speakers(), standalone()}
 }
 
@@ -159,7 +159,7 @@ func operator() Section {
 			{
 				"berth_claim_condition", gauge, []string{"claim_namespace", "claim", "condition"},
 				"1 if true, else 0. Has `Ready` and `Stalled`. " +
-"A claim with proxies also has `Serving`, `HighlyAvailable` and `RoutesAccepted`.",
+					"A claim with proxies also has `Serving`, `HighlyAvailable` and `RoutesAccepted`.",
 			},
 			{
 				"berth_claim_edit_refused", gauge, []string{"claim_namespace", "claim"},
