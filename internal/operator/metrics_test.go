@@ -48,6 +48,8 @@ func TestMetricsFollowObjectsAndSpeakers(t *testing.T) {
 	follower := c.startOperator(t, operator.Options{Name: "follower", Lead: neverLead}, nil)
 	c.addTeam(t, "shop", "192.0.2.1-192.0.2.3")
 	c.applyClaim(t, "shop", "typo", "{poolName: nowhere}")
+	c.applyClaim(t, "shop", "web", "{}")
+	await(t, c, "shop", "web", func(claim *berthv1.LoadBalancerClaim) bool { return len(claim.Status.Addresses) > 0 })
 	c.apply(t, `
 apiVersion: v1
 kind: Service
@@ -63,7 +65,8 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 54
 		`berth_claim_condition{claim="typo",claim_namespace="shop",condition="Ready"} 0`,
 		`berth_claim_condition{claim="typo",claim_namespace="shop",condition="Stalled"} 1`,
 		`berth_service_ready{service_name="db",service_namespace="shop"} 0`,
-		`berth_pool_addresses{pool="shop",state="used"} 1`, `berth_pool_addresses{pool="shop",state="free"} 2`,
+		`berth_pool_addresses{pool="shop",state="used"} 2`, `berth_pool_addresses{pool="shop",state="free"} 1`,
+		`berth_claim_edit_refused{claim="web",claim_namespace="shop"} 0`, `berth_claim_replicas{claim="web",claim_namespace="shop"} 2`,
 		`berth_speaker_up{node="node1"} 0`, "berth_operator_in_touch 1",
 	}
 	leader.awaitSeries(t, token, append(objects, "berth_operator_leader 1")...)
@@ -71,7 +74,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 54
 
 	// Two speakers share the node, as in an upgrade.
 	addresses := map[netip.Addr]speakerapi.AddressState{
-		netip.MustParseAddr("192.0.2.1"): {Holding: true, Term: 1}, netip.MustParseAddr("192.0.2.9"): {Obstacle: speakerapi.ObstacleBlocked},
+		netip.MustParseAddr("192.0.2.2"): {Holding: true, Term: 1}, netip.MustParseAddr("192.0.2.9"): {Obstacle: speakerapi.ObstacleBlocked},
 	}
 	report := func(pod *corev1.Pod, takeovers map[speakerapi.Takeover]uint64) {
 		speaker := startReceiver(t, c.sourceFor(t, pod, mount.Audience, leader.feedAddress))
@@ -83,6 +86,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 54
 	})
 	scraped := leader.awaitSeries(t, token,
 		`berth_service_ready{service_name="db",service_namespace="shop"} 1`,
+		`berth_service_condition{condition="Serving",service_name="db",service_namespace="shop"} 1`,
 		`berth_feed_connections{kind="speaker"} 2`, `berth_feed_connections{kind="proxy"} 0`,
 		`berth_speaker_up{node="node1"} 1`, `berth_speaker_addresses_held{node="node1"} 1`,
 		`berth_speaker_addresses_obstructed{node="node1",obstacle="HeartbeatsBlocked"} 1`,

@@ -40,6 +40,7 @@ type rig struct {
 	listen        ListenFunc
 	lookUp        LookUpFunc
 	group         Group
+	metrics       *Metrics
 	stop          func()
 
 	mu     sync.Mutex
@@ -51,7 +52,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T) *rig {
-	r := &rig{t: t, folder: t.TempDir(), realAddresses: map[string]string{}}
+	r := &rig{t: t, folder: t.TempDir(), metrics: NewMetrics(), realAddresses: map[string]string{}}
 	r.listen = r.listenOnFreePort
 	return r
 }
@@ -92,6 +93,7 @@ func (r *rig) start() {
 		OnStatus: func(status Status) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
+			r.metrics.SetStatus(status)
 			printer.Print(status)
 		},
 	}
