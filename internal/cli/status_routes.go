@@ -47,6 +47,10 @@ func (r routeLines) add(parent *statusNode, route routeLine) {
 	case isSingle:
 		backend := r.backends[route.backends[0].Backend]
 		node = parent.add(route.text+" -> "+backend.Name, statusOfBackend(backend), route.health)
+		// Ready endpoints would read as good news, though the route has a cause of its own.
+		if route.Cause != nil && !slices.ContainsFunc(backend.Endpoints, func(e overview.Endpoint) bool { return e.Cause != nil }) {
+			node.state = route.health.Words() + ", " + node.state
+		}
 	default:
 		node = parent.add(route.text, route.health.Words(), route.health)
 	}

@@ -4,6 +4,8 @@ package e2e
 
 import (
 	"fmt"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -133,8 +135,39 @@ func TestATeamOnASharedClaimSeesWhatItsTrafficGets(t *testing.T) {
 	awaitEvent("wrong", "connection refused by")
 	awaitEvent("expired", "expired on")
 
+	// Commands that were started before the mend show it.
+	watched, followed := c.startBerthAs(blog, "status", "--watch"), c.startBerthAs(blog, "logs", "--follow", "--tail", "0")
+	awaitOutput := func(output func() string, pattern string) {
+		t.Helper()
+		eventually(t, "the output "+pattern, func() error {
+			sendRequests()
+			if !regexp.MustCompile(pattern).MatchString(output()) || strings.Contains(output(), appHost) {
+				return fmt.Errorf("got\n%s", output())
+			}
+			return nil
+		})
+	}
+	awaitOutput(watched, "/wrong: failing")
 	service := &corev1.Service{ObjectMeta: blog.named("wrong-port")}
 	blog.refresh(service)
 	blog.edit(service, func() { service.Spec.Ports[0].TargetPort = intstr.FromInt(reply.FirstPort) })
-	expect(blog, 0, "status", "/wrong: healthy")
+	awaitOutput(watched, "/wrong: healthy")
+	awaitOutput(followed, `"host":"wrong.blog.test".*"status":200`)
+}
+
+// startBerthAs runs the CLI with a team's rights until the test ends. The result returns what it has printed so far.
+func (c *cluster) startBerthAs(m *team, args ...string) (output func() string) {
+	c.t.Helper()
+	file, err := os.Create(filepath.Join(c.t.TempDir(), "output"))
+	must(c.t, err)
+	defer file.Close()
+	command := exec.CommandContext(c.t.Context(), filepath.Join(repoRoot, berthProgram), append(args, "--kubeconfig", c.kubeconfigOf(m))...)
+	command.Stdout, command.Stderr = file, file
+	must(c.t, command.Start())
+	c.t.Cleanup(func() { _ = command.Wait() }) // The end of the test has killed it.
+	return func() string {
+		text, err := os.ReadFile(file.Name())
+		must(c.t, err)
+		return string(text)
+	}
 }
