@@ -26,6 +26,10 @@ func TestIdleMinuteWritesNothing(t *testing.T) {
 	s.awaitCondition(stalled, berthv1.ConditionStalled, metav1.ConditionTrue)
 	s.awaitCondition(s.web, berthv1.ConditionRoutesAccepted, metav1.ConditionFalse)
 	s.awaitCondition(s.web, berthv1.ConditionHighlyAvailable, metav1.ConditionTrue)
+	// Neither does traffic, whether it succeeds or fails.
+	s.expose("wrong-port", "app", 9090, 1)
+	s.create(s.ingress("failing", "web", rule("failing.test", prefix("/", "wrong-port"))))
+	s.awaitRouteFailing("failing", "connection refused by")
 	eventually(t, "the cluster to settle", func() error {
 		var namespaces corev1.NamespaceList
 		must(t, c.List(t.Context(), &namespaces))
@@ -39,7 +43,11 @@ func TestIdleMinuteWritesNothing(t *testing.T) {
 	})
 
 	start := time.Now()
-	time.Sleep(time.Minute)
+	for ; time.Since(start) < time.Minute; time.Sleep(200 * time.Millisecond) {
+		must(t, s.serves())
+		_, err := get(s.address, "http://failing.test/").send()
+		must(t, err)
+	}
 	writes, renewals := c.writesByBerth(start)
 	if len(writes) > 0 {
 		t.Errorf("Berth wrote %d times: %v", len(writes), writes)

@@ -120,20 +120,8 @@ func TestATeamOnASharedClaimSeesWhatItsTrafficGets(t *testing.T) {
 	expect(viewer, 0, "status", status...)
 	expect(blog, 1, "logs -n "+owner.namespace, "you may not get a token")
 
-	awaitEvent := func(ingress, part string) {
-		t.Helper()
-		eventually(t, "an event on Ingress "+ingress, func() error {
-			var events corev1.EventList
-			must(t, blog.List(t.Context(), &events, client.InNamespace(blog.namespace),
-				client.MatchingFields{"involvedObject.name": ingress, "reason": "RouteFailing"}))
-			if len(events.Items) != 1 || !strings.Contains(events.Items[0].Message, part) {
-				return fmt.Errorf("got %+v", events.Items)
-			}
-			return nil
-		})
-	}
-	awaitEvent("wrong", "connection refused by")
-	awaitEvent("expired", "expired on")
+	blog.awaitRouteFailing("wrong", "connection refused by")
+	blog.awaitRouteFailing("expired", "expired on")
 
 	// Commands that were started before the mend show it.
 	watched, followed := c.startBerthAs(blog, "status", "--watch"), c.startBerthAs(blog, "logs", "--follow", "--tail", "0")
@@ -170,4 +158,18 @@ func (c *cluster) startBerthAs(m *team, args ...string) (output func() string) {
 		must(c.t, err)
 		return string(text)
 	}
+}
+
+// awaitRouteFailing waits until an Ingress has exactly one event RouteFailing, which has the cause.
+func (m *team) awaitRouteFailing(ingress, cause string) {
+	m.t.Helper()
+	eventually(m.t, "an event on Ingress "+ingress, func() error {
+		var events corev1.EventList
+		must(m.t, m.List(m.t.Context(), &events, client.InNamespace(m.namespace),
+			client.MatchingFields{"involvedObject.name": ingress, "reason": "RouteFailing"}))
+		if len(events.Items) != 1 || !strings.Contains(events.Items[0].Message, cause) {
+			return fmt.Errorf("got %+v", events.Items)
+		}
+		return nil
+	})
 }
