@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,6 @@ import (
 
 func runCommand() *cobra.Command {
 	var options standalone.Options
-	var metricsFlags metricsOptions
 	command := &cobra.Command{
 		Use:   "run -f PATH",
 		Short: "Serve claims from files, with no cluster",
@@ -37,21 +37,14 @@ address. Each claim must then name its addresses.`,
   sudo berth run -f /etc/berth --state-dir /var/lib/berth
   sudo berth run -f /etc/berth --peer 192.0.2.11,192.0.2.12 --key-file /etc/berth/key`,
 		RunE: func(command *cobra.Command, _ []string) error {
-			if err := options.Group.Validate(); err != nil {
+			if err := cmp.Or(options.Group.Validate(), options.Metrics.Validate()); err != nil {
 				return err
 			}
-			metrics := standalone.NewMetrics()
-			stopMetrics, err := metricsFlags.serve(metrics, command.OutOrStdout())
-			if err != nil {
-				return err
-			}
-			defer stopMetrics()
 			return serveFiles(command, func(ctx context.Context, logger *slog.Logger, show func(standalone.Status)) error {
 				printer := standalone.NewPrinter(command.OutOrStdout())
 				options.Logger = logger
 				options.OnStatus = func(status standalone.Status) {
 					show(status)
-					metrics.SetStatus(status)
 					printer.Print(status)
 				}
 				return standalone.Run(ctx, options)
@@ -63,12 +56,11 @@ address. Each claim must then name its addresses.`,
 		"keep addresses and the CA across restarts in `DIR` (default: keep nothing)")
 	addHostFlags(command, &options)
 	addDashboardFlag(command)
-	metricsFlags.addFlags(command)
 	return command
 }
 
-// addHostFlags adds the flags for sharing addresses with peer hosts and ports with local backends. `berth run` and
-// `berth generate` both take them.
+// addHostFlags adds the flags for sharing addresses with peer hosts and ports with local backends, and for serving
+// metrics. `berth run` and `berth generate` both take them.
 func addHostFlags(command *cobra.Command, options *standalone.Options) {
 	addPeers := func(value string) error {
 		for text := range strings.SplitSeq(value, ",") {
@@ -88,6 +80,16 @@ func addHostFlags(command *cobra.Command, options *standalone.Options) {
 	flags.Uint16Var(&options.Group.Port, "heartbeat-port", standalone.DefaultHeartbeatPort,
 		"UDP `PORT` on which the peers exchange heartbeats")
 	flags.BoolVar(&options.SharePorts, "share-ports", false, "let a TCP listener have the same port as a backend on this host")
+	setMetricsAddress := func(value string) error {
+		address, err := netip.ParseAddrPort(value)
+		if err != nil || address.Port() == 0 || address.Addr().Zone() != "" {
+			return errors.New("not an IP address and a port; write one such as 127.0.0.1:9254, or 0.0.0.0:9254 for every address")
+		}
+		options.Metrics.Address = address
+		return nil
+	}
+	flags.Func("metrics", "serve /metrics for Prometheus on `ADDRESS`, such as 127.0.0.1:9254 (default: off)", setMetricsAddress)
+	flags.StringVar(&options.Metrics.TokenFile, "metrics-token-file", "", "require the bearer token in `FILE` for /metrics")
 }
 
 // serveFiles runs a server for `berth run` and `berth demo`, with the dashboard if --dashboard is given. The function

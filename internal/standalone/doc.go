@@ -25,7 +25,7 @@
 //     announces the addresses on the LAN (announcer.go, group.go).
 //  3. Report the result as a [Status] (status.go, findings.go, traffic.go), which a [Printer] prints (printer.go, cutoff.go).
 //
-// [Metrics] serves the latest status to Prometheus (metrics.go).
+// Prometheus can scrape the latest status and the proxies (metrics.go, metricsport.go).
 //
 // The loop also looks up the endpoints that are DNS names (dns.go), and issues default certificates (certificates.go).
 package standalone

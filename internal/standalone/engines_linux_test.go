@@ -147,3 +147,24 @@ func TestAChangeOfProviderKeepsThePortAndRequestsUnderWay(t *testing.T) {
 		t.Errorf("Berth's own program was reported as being in the way:\n%s", r.printed())
 	}
 }
+
+func TestMetricsOfEveryProviderShareOnePage(t *testing.T) {
+	install := emptyPath(t)
+	install("nginx")
+	install("traefik")
+	r := newRigWithMetrics(t)
+	r.write("claims.yaml", claimYAMLAt("a", "builtin", freePort(t, "127.192.0.21"))+claimYAMLAt("b", "nginx", freePort(t, "127.192.0.22"))+
+		claimYAMLAt("c", "traefik", freePort(t, "127.192.0.23")))
+	r.start()
+	r.expect("claim c/web: serving")
+	scraped := r.awaitSeries(
+		`berth_proxy_routes{address="127.192.0.21",claim="web",claim_namespace="a"} 0`,
+		`nginx_connections_active{address="127.192.0.22",claim="web",claim_namespace="b"} `,
+		`berth_engine_up{address="127.192.0.22",claim="web",claim_namespace="b"} 1`,
+		`berth_engine_up{address="127.192.0.23",claim="web",claim_namespace="c"} 1`,
+		`traefik_config_reloads_total{address="127.192.0.23",claim="web",claim_namespace="c"} `,
+	)
+	if n := strings.Count(scraped, "\ngo_goroutines"); n != 1 {
+		t.Errorf("the page has go_goroutines %d times", n)
+	}
+}

@@ -22,28 +22,25 @@ import (
 	"github.com/berth-lb/berth/internal/operator/routemetrics"
 )
 
-// Metrics serves the metrics of `berth run`. They have the names that the operator and the proxies use on a cluster.
+// metrics serves the metrics of `berth run`. They have the names that the operator and the proxies use on a cluster.
 // It is safe for concurrent use.
-type Metrics struct {
+type metrics struct {
+	// status is the latest status. It is nil until the first one is made.
 	status   atomic.Pointer[Status]
 	routes   routemetrics.Exporter
 	registry *prometheus.Registry
 }
 
-// NewMetrics returns metrics that describe no claim until SetStatus is called.
-func NewMetrics() *Metrics {
-	m := &Metrics{registry: prometheus.NewRegistry()}
+func newMetrics() *metrics {
+	m := &metrics{registry: prometheus.NewRegistry()}
 	m.registry.MustRegister(
 		statusCollector{m}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
 	return m
 }
 
-// SetStatus takes each new status from Options.OnStatus.
-func (m *Metrics) SetStatus(status Status) { m.status.Store(&status) }
-
 // ServeHTTP answers a scrape. Prometheus's format allows each metric only once, so the proxies' metrics are merged.
-func (m *Metrics) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (m *metrics) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	gatherers := prometheus.Gatherers{m.registry}
 	if status := m.status.Load(); status != nil {
 		for key, running := range status.proxies {
@@ -56,7 +53,7 @@ func (m *Metrics) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // gatherProxy returns one proxy's metrics, with labels for its claim and its address. It leaves out the metrics of the
-// process, which Metrics exports once.
+// process, which the registry exports once.
 func gatherProxy(ctx context.Context, key frontendKey, running proxy) ([]*dto.MetricFamily, error) {
 	// A hung nginx or Traefik must not make the whole scrape time out, which Prometheus does after 10 s by default.
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
@@ -96,7 +93,7 @@ func (*bufferedResponse) Header() http.Header { return http.Header{} }
 func (*bufferedResponse) WriteHeader(int) {}
 
 // statusCollector exports what the operator would export on a cluster.
-type statusCollector struct{ *Metrics }
+type statusCollector struct{ *metrics }
 
 // Describe sends no descriptions. Prometheus then allows the set of metrics to vary between scrapes.
 func (statusCollector) Describe(chan<- *prometheus.Desc) {}

@@ -3,9 +3,12 @@ package standalone
 import (
 	"crypto/tls"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,12 +19,38 @@ import (
 	"github.com/berth-lb/berth/test/monitoring/catalogue"
 )
 
+const metricsAddress = "127.0.0.1:9254"
+
+func newRigWithMetrics(t *testing.T) *rig {
+	r := newRig(t)
+	r.metrics = MetricsPort{netip.MustParseAddrPort(metricsAddress), filepath.Join(t.TempDir(), "token")}
+	check(t, os.WriteFile(r.metrics.TokenFile, []byte("secret\n"), 0o600))
+	return r
+}
+
+// scrape requests /metrics with an Authorization header.
+func (r *rig) scrape(authorization string) (status int, page string) {
+	r.t.Helper()
+	r.mu.Lock()
+	address := r.realAddresses[metricsAddress]
+	r.mu.Unlock()
+	request, err := http.NewRequestWithContext(r.t.Context(), http.MethodGet, "http://"+address+"/metrics", nil)
+	check(r.t, err)
+	request.Header.Set("Authorization", authorization)
+	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	check(r.t, err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	check(r.t, err)
+	return response.StatusCode, string(body)
+}
+
 // awaitSeries waits until one scrape has all these lines, and returns that scrape.
 func (r *rig) awaitSeries(lines ...string) (scraped string) {
 	r.t.Helper()
 	var missing string
 	eventually(r.t, func() bool {
-		scraped = catalogue.Scrape(r.t, r.metrics)
+		_, scraped = r.scrape("Bearer secret")
 		for _, missing = range lines {
 			if !strings.Contains(scraped, "\n"+missing) {
 				return false
@@ -34,7 +63,7 @@ func (r *rig) awaitSeries(lines ...string) (scraped string) {
 
 func TestMetricsOfSeveralClaimsInOneProcess(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRigWithMetrics(t)
 	shop := ingressYAML("shop", "a.test", startTextBackend(t, "shop"))
 	r.write("shop.yaml", claimYAML("shop", "addresses: [127.0.0.1]")+shop)
 	broken := startBackend(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) })
@@ -94,15 +123,46 @@ func TestMetricsOfSeveralClaimsInOneProcess(t *testing.T) {
 
 func TestMetricsShowACertificateThatIsAboutToExpire(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newRigWithMetrics(t)
 	chain, key := certtest.New(t, "a.test")
 	secret := fmt.Sprintf("---\n{apiVersion: v1, kind: Secret, type: kubernetes.io/tls, metadata: {name: tls, namespace: shop}, "+
 		"stringData: {tls.crt: %q, tls.key: %q}}\n", []byte(chain), []byte(key))
 	withTLS := strings.Replace(ingressYAML("shop", "a.test", 1), "rules:", "tls: [{hosts: [a.test], secretName: tls}], rules:", 1)
 	r.write("shop.yaml", claimYAML("shop", "addresses: [127.0.0.1]")+withTLS+secret)
 	r.start()
+	r.expect("claim shop/web: serving")
 	pair, err := tls.X509KeyPair(chain, key)
 	check(t, err)
 	r.awaitSeries(fmt.Sprintf(`berth_route_certificate_expiry_timestamp_seconds{certificate="shop/tls",claim="web",claim_namespace="shop"} %g`,
 		float64(pair.Leaf.NotAfter.Unix())))
+}
+
+func TestMetricsNeedTheirToken(t *testing.T) {
+	t.Parallel()
+	r := newRigWithMetrics(t)
+	r.write("shop.yaml", claimYAML("shop", "addresses: [127.0.0.1]"))
+	r.start()
+	r.expect("claim shop/web: serving")
+	for header, want := range map[string]int{"": 401, "Bearer ": 401, "Bearer guess": 401, "Basic secret": 401, "Bearer secret": 200} {
+		if status, _ := r.scrape(header); status != want {
+			t.Errorf("%q got %d, want %d", header, status, want)
+		}
+	}
+}
+
+func TestABadMetricsPortStopsTheStart(t *testing.T) {
+	t.Parallel()
+	address := netip.MustParseAddrPort(metricsAddress)
+	isBusy := func(netip.AddrPort) (net.Listener, error) { return nil, syscall.EADDRINUSE }
+	for want, port := range map[string]MetricsPort{
+		"no effect without --metrics":      {TokenFile: "token"},
+		"cannot read --metrics-token-file": {address, filepath.Join(t.TempDir(), "missing")},
+		"is empty":                         {address, os.DevNull},
+		"address already in use":           {Address: address},
+	} {
+		err := Run(t.Context(), Options{Paths: []string{t.TempDir()}, Listen: isBusy, Metrics: port})
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%+v: got %v, want %q", port, err, want)
+		}
+	}
 }

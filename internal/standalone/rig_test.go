@@ -40,7 +40,7 @@ type rig struct {
 	listen        ListenFunc
 	lookUp        LookUpFunc
 	group         Group
-	metrics       *Metrics
+	metrics       MetricsPort
 	stop          func()
 
 	mu     sync.Mutex
@@ -52,7 +52,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T) *rig {
-	r := &rig{t: t, folder: t.TempDir(), metrics: NewMetrics(), realAddresses: map[string]string{}}
+	r := &rig{t: t, folder: t.TempDir(), realAddresses: map[string]string{}}
 	r.listen = r.listenOnFreePort
 	return r
 }
@@ -90,10 +90,10 @@ func (r *rig) start() {
 		Listen:   r.listen,
 		LookUp:   r.lookUp,
 		Group:    r.group,
+		Metrics:  r.metrics,
 		OnStatus: func(status Status) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			r.metrics.SetStatus(status)
 			printer.Print(status)
 		},
 	}

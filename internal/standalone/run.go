@@ -47,6 +47,8 @@ type Options struct {
 	Group Group
 	// SharePorts lets a TCP listener use the same port as one of its backends on this host.
 	SharePorts bool
+	// Metrics is where Prometheus can scrape the process.
+	Metrics MetricsPort
 }
 
 // runner is the state of one call of Run. Only Run's goroutine uses it, so it has no lock.
@@ -64,6 +66,7 @@ type runner struct {
 	frontends    map[frontendKey]*frontend
 	closingPorts closingPorts
 	traffic      *trafficHistories
+	metrics      *metrics
 	announcer    *announcer
 	issuer       issuer
 	dns          dnsResolver
@@ -101,6 +104,11 @@ func Run(ctx context.Context, options Options) error {
 		r.store = newStore(stored)
 		r.issuer.folder = r.StateDir
 	}
+	stopMetrics, err := r.Metrics.serve(r.Listen, r.metrics)
+	if err != nil {
+		return err
+	}
+	defer stopMetrics()
 	// Hosts in a group could choose different free addresses, so each claim must ask for specific ones.
 	r.store.onlyNamedAddresses = r.Group.hasPeers()
 	r.refreshReservedAddresses()
@@ -142,6 +150,7 @@ func newRunner(options Options) (*runner, error) {
 		frontends:    map[frontendKey]*frontend{},
 		closingPorts: closingPorts{},
 		traffic:      &trafficHistories{byClaim: map[types.NamespacedName]*trafficapi.History{}},
+		metrics:      newMetrics(),
 		announcer:    announcer,
 		dns:          dnsResolver{lookUp: options.LookUp, answers: make(chan dnsAnswer), lookups: map[string]*lookupState{}},
 	}, nil
@@ -154,7 +163,9 @@ func (r *runner) loop(ctx context.Context, sets <-chan *manifest.Set) {
 	statusMayDiffer := true
 	for {
 		if statusMayDiffer {
-			r.OnStatus(r.status())
+			status := r.status()
+			r.metrics.status.Store(&status)
+			r.OnStatus(status)
 		}
 		r.dns.startDueLookups(ctx, &r.background, r.current.endpointNames)
 		statusMayDiffer = true

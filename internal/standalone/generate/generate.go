@@ -3,6 +3,7 @@
 package generate
 
 import (
+	"cmp"
 	_ "embed"
 	"fmt"
 	"path"
@@ -65,7 +66,7 @@ func render(text, program string, options standalone.Options) (string, error) {
 
 // argsOf turns the options back into flags of `berth run`. It refuses any value that would need escaping in a unit or in YAML.
 func argsOf(options standalone.Options) ([]string, error) {
-	if err := options.Group.Validate(); err != nil {
+	if err := cmp.Or(options.Group.Validate(), options.Metrics.Validate()); err != nil {
 		return nil, err
 	}
 	type pathFlag struct{ name, value string }
@@ -76,6 +77,9 @@ func argsOf(options standalone.Options) ([]string, error) {
 	paths = append(paths, pathFlag{"--state-dir", options.StateDir})
 	if options.Group.KeyFile != "" {
 		paths = append(paths, pathFlag{"--key-file", options.Group.KeyFile})
+	}
+	if options.Metrics.TokenFile != "" {
+		paths = append(paths, pathFlag{"--metrics-token-file", options.Metrics.TokenFile})
 	}
 	var args []string
 	for _, flag := range paths {
@@ -92,6 +96,9 @@ func argsOf(options standalone.Options) ([]string, error) {
 	}
 	if options.SharePorts {
 		args = append(args, "--share-ports")
+	}
+	if options.Metrics.Address.IsValid() {
+		args = append(args, "--metrics="+options.Metrics.Address.String())
 	}
 	return args, nil
 }
@@ -121,7 +128,7 @@ type mount struct {
 	ReadOnly         bool
 }
 
-// mountsOf returns the volumes for the state folder, the manifests and the key. Only the state folder is writable.
+// mountsOf returns the volumes for the state folder, the manifests, the key and the token. Only the state folder is writable.
 // A path that is inside an earlier volume gets no volume of its own.
 func mountsOf(options standalone.Options) []mount {
 	mounts := []mount{{Name: "state", Path: path.Clean(options.StateDir), Type: "DirectoryOrCreate"}}
@@ -140,6 +147,9 @@ func mountsOf(options standalone.Options) []mount {
 	}
 	if key := options.Group.KeyFile; key != "" {
 		add("key", path.Clean(key), "File")
+	}
+	if token := options.Metrics.TokenFile; token != "" {
+		add("metrics-token", path.Clean(token), "File")
 	}
 	return mounts
 }

@@ -18,6 +18,7 @@ func TestThePodSeesEveryPath(t *testing.T) {
 		Paths:      []string{"/etc/berth/", "/etc/berth/more", "/srv/lb/api.yaml"},
 		StateDir:   "/var/lib/berth",
 		SharePorts: true,
+		Metrics:    standalone.MetricsPort{Address: netip.MustParseAddrPort("[::1]:9254"), TokenFile: "/etc/token"},
 		Group: standalone.Group{
 			Peers:   []netip.Addr{netip.MustParseAddr("2001:db8::"), netip.MustParseAddr("192.0.2.1")},
 			KeyFile: "/etc/berth.key",
@@ -33,7 +34,8 @@ func TestThePodSeesEveryPath(t *testing.T) {
 	}
 	container := pod.Spec.Containers[0]
 	const wantCommand = "/usr/bin/berth run --filename=/etc/berth --filename=/etc/berth/more --filename=/srv/lb/api.yaml " +
-		"--state-dir=/var/lib/berth --key-file=/etc/berth.key --peer=2001:db8:: --peer=192.0.2.1 --heartbeat-port=9000 --share-ports"
+		"--state-dir=/var/lib/berth --key-file=/etc/berth.key --metrics-token-file=/etc/token " +
+		"--peer=2001:db8:: --peer=192.0.2.1 --heartbeat-port=9000 --share-ports --metrics=[::1]:9254"
 	if got := strings.Join(container.Command, " "); got != wantCommand {
 		t.Error(got)
 	}
@@ -50,6 +52,7 @@ func TestThePodSeesEveryPath(t *testing.T) {
 		"/etc/berth Directory true",
 		"/srv/lb Directory true",
 		"/etc/berth.key File true",
+		"/etc/token File true",
 	}
 	if !slices.Equal(mounts, wantMounts) {
 		t.Errorf("the mounts are %q", mounts)

@@ -1,57 +1,52 @@
-package cli
+package standalone
 
 import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/spf13/cobra"
 )
 
-// metricsOptions has the flags of `berth run` that serve /metrics.
-type metricsOptions struct {
-	address, tokenFile string
+// MetricsPort says where Run serves /metrics for Prometheus. The zero value serves nothing.
+type MetricsPort struct {
+	Address netip.AddrPort
+	// TokenFile has the bearer token that a scrape must send. If it is empty, a scrape needs no token.
+	TokenFile string
 }
 
-func (o *metricsOptions) addFlags(command *cobra.Command) {
-	command.Flags().StringVar(&o.address, "metrics", "", "serve /metrics for Prometheus on `ADDRESS`, such as 127.0.0.1:9254 (default: off)")
-	command.Flags().StringVar(&o.tokenFile, "metrics-token-file", "", "require the bearer token in `FILE` for /metrics")
+// Validate checks the flags that the port comes from. It reads no file.
+func (p MetricsPort) Validate() error {
+	if !p.Address.IsValid() && p.TokenFile != "" {
+		return errors.New("--metrics-token-file has no effect without --metrics; add --metrics 127.0.0.1:9254")
+	}
+	return nil
 }
 
-// serve serves the metrics in the background until stop is called, and prints their URL. Without --metrics it does nothing.
-func (o *metricsOptions) serve(metrics http.Handler, out io.Writer) (stop func(), err error) {
-	if o.address == "" && o.tokenFile != "" {
-		return nil, errors.New("--metrics-token-file has no effect without --metrics; add --metrics 127.0.0.1:9254")
+// serve serves the handler at /metrics in the background, until stop is called.
+func (p MetricsPort) serve(listen ListenFunc, handler http.Handler) (stop func(), err error) {
+	if err := p.Validate(); err != nil || !p.Address.IsValid() {
+		return func() {}, err
 	}
-	if o.address == "" {
-		return func() {}, nil
-	}
-	if _, _, err := net.SplitHostPort(o.address); err != nil {
-		return nil, fmt.Errorf("--metrics %q is not an address and a port; write it like 127.0.0.1:9254, or :9254 for every address", o.address)
-	}
-	if o.tokenFile != "" {
-		metrics, err = requireToken(o.tokenFile, metrics)
+	if p.TokenFile != "" {
+		handler, err = requireToken(p.TokenFile, handler)
 		if err != nil {
-			return nil, failure{err}
+			return nil, err
 		}
 	}
-	listener, err := net.Listen("tcp", o.address)
+	listener, err := listen(p.Address)
 	if err != nil {
-		return nil, failure{fmt.Errorf("cannot serve the metrics: %w; give --metrics another address or port", err)}
+		return nil, fmt.Errorf("cannot serve the metrics: %w; give --metrics another address or port", err)
 	}
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", metrics)
+	mux.Handle("GET /metrics", handler)
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute}
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(listener) }) // Serve retries temporary errors, and otherwise returns only after Close.
-	fmt.Fprintf(out, "metrics: http://%s/metrics\n", listener.Addr())
 	return func() {
 		_ = server.Close()
 		serving.Wait()
