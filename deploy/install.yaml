@@ -333,9 +333,10 @@ spec:
                 description: |-
                   Conditions describe the object's state. Ready is the summary. Stalled appears only while a person
                   must act, and its message gives the remedy. AddressOutsidePools appears while an address is in use
-                  that its pool no longer lists. A claim has three more. HighlyAvailable is true while its proxies
-                  serve on at least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued
-                  is true once its default certificate is issued.
+                  that its pool no longer lists. A claim has four more. Serving is true while its addresses are
+                  answered, even if its last edit was refused. HighlyAvailable is true while its proxies serve on at
+                  least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued is true once
+                  its default certificate is issued.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1175,9 +1176,10 @@ spec:
                 description: |-
                   Conditions describe the object's state. Ready is the summary. Stalled appears only while a person
                   must act, and its message gives the remedy. AddressOutsidePools appears while an address is in use
-                  that its pool no longer lists. A claim has three more. HighlyAvailable is true while its proxies
-                  serve on at least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued
-                  is true once its default certificate is issued.
+                  that its pool no longer lists. A claim has four more. Serving is true while its addresses are
+                  answered, even if its last edit was refused. HighlyAvailable is true while its proxies serve on at
+                  least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued is true once
+                  its default certificate is issued.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -2647,9 +2649,10 @@ spec:
                 description: |-
                   Conditions describe the object's state. Ready is the summary. Stalled appears only while a person
                   must act, and its message gives the remedy. AddressOutsidePools appears while an address is in use
-                  that its pool no longer lists. A claim has three more. HighlyAvailable is true while its proxies
-                  serve on at least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued
-                  is true once its default certificate is issued.
+                  that its pool no longer lists. A claim has four more. Serving is true while its addresses are
+                  answered, even if its last edit was refused. HighlyAvailable is true while its proxies serve on at
+                  least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued is true once
+                  its default certificate is issued.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -3028,9 +3031,10 @@ spec:
                 description: |-
                   Conditions describe the object's state. Ready is the summary. Stalled appears only while a person
                   must act, and its message gives the remedy. AddressOutsidePools appears while an address is in use
-                  that its pool no longer lists. A claim has three more. HighlyAvailable is true while its proxies
-                  serve on at least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued
-                  is true once its default certificate is issued.
+                  that its pool no longer lists. A claim has four more. Serving is true while its addresses are
+                  answered, even if its last edit was refused. HighlyAvailable is true while its proxies serve on at
+                  least two nodes. RoutesAccepted is false while an Ingress has a fault. CertificateIssued is true once
+                  its default certificate is issued.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
