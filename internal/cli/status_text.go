@@ -98,6 +98,8 @@ func statusTree(b overview.LoadBalancer) *statusNode {
 		root.state = "not ready, but serving"
 	case !b.Ready:
 		root.state = "not ready"
+	case b.Health == overview.Down:
+		root.state = "ready, but not serving"
 	case b.Health == overview.Degraded:
 		root.state = "ready, degraded"
 	}

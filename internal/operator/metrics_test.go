@@ -86,7 +86,7 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 54
 	})
 	scraped := leader.awaitSeries(t, token,
 		`berth_service_ready{service_name="db",service_namespace="shop"} 1`,
-		`berth_service_condition{condition="Serving",service_name="db",service_namespace="shop"} 1`,
+		`berth_service_condition{condition="HighlyAvailable",service_name="db",service_namespace="shop"} 0`,
 		`berth_feed_connections{kind="speaker"} 2`, `berth_feed_connections{kind="proxy"} 0`,
 		`berth_speaker_up{node="node1"} 1`, `berth_speaker_addresses_held{node="node1"} 1`,
 		`berth_speaker_addresses_obstructed{node="node1",obstacle="HeartbeatsBlocked"} 1`,
@@ -100,6 +100,22 @@ spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth, ports: [{port: 54
 	}
 	for _, difference := range catalogue.Read(t, "Operator", "Speakers").Differences(scraped) {
 		t.Error(difference)
+	}
+
+	// A node holds the address throughout, but the Service serves only while it has a ready endpoint.
+	const serving = `berth_service_condition{condition="Serving",service_name="db",service_namespace="shop"} `
+	if strings.Contains(scraped, serving) {
+		t.Error("a Service that has never had an endpoint has a series that could page someone")
+	}
+	for _, step := range []struct{ ready, want string }{{"true", "1"}, {"false", "0"}} {
+		c.apply(t, `
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: {namespace: shop, name: db, labels: {kubernetes.io/service-name: db}}
+addressType: IPv4
+ports: [{port: 5432}]
+endpoints: [{addresses: [10.244.1.5], conditions: {ready: `+step.ready+`}}]`)
+		follower.awaitSeries(t, token, serving+step.want)
 	}
 
 	away.Store(true)

@@ -13,6 +13,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/cluster/cache"
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/status"
 )
@@ -21,9 +22,14 @@ import (
 // Service. Services get no finalizer. The LoadBalancer of a Service is deleted after the Service is gone.
 func (r *reconciliation) writeServiceStatuses(ctx context.Context) {
 	served := map[types.NamespacedName]bool{}
+	var endpointSlices endpoints.Index
+	if len(r.plan.Services) > 0 {
+		endpointSlices = endpoints.NewIndex(r.view.EndpointSlices)
+	}
 	for _, service := range r.plan.Services {
 		served[service.Key()] = true
-		r.noteResult(r.writeServiceStatus(ctx, service))
+		health := status.WithEndpoints(r.health[service.Balancer], endpointSlices[service.Key()])
+		r.noteResult(r.writeServiceStatus(ctx, service, health))
 	}
 	for _, stored := range r.view.Services {
 		hasBerthStatus := meta.FindStatusCondition(stored.Status.Conditions, berthv1.ConditionServiceReady) != nil
@@ -40,9 +46,8 @@ func (r *reconciliation) writeServiceStatuses(ctx context.Context) {
 }
 
 // writeServiceStatus writes a Service's status if it has changed, and emits events for the changes.
-func (r *reconciliation) writeServiceStatus(ctx context.Context, service *plan.Service) error {
+func (r *reconciliation) writeServiceStatus(ctx context.Context, service *plan.Service, health *status.Health) error {
 	earlier := service.Stored.Status
-	health := r.health[service.Balancer]
 	next := status.OfService(service, health, cache.WroteStatus(service.Stored), r.now)
 	if equality.Semantic.DeepEqual(next, earlier) {
 		return nil

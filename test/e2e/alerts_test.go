@@ -29,7 +29,7 @@ type alertLab struct {
 	prometheus prometheus
 	claims     map[string]*berthv1.LoadBalancerClaim
 	addresses  map[string]netip.Addr
-	// service is of type LoadBalancer, and is answered only by a node that has one of its pods.
+	// service is of type LoadBalancer.
 	service *corev1.Service
 }
 

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"slices"
 
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
 	"github.com/berth-lb/berth/internal/control/children"
+	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/control/plan"
 )
 
@@ -56,6 +58,27 @@ func (o Observation) findUnansweredAddress() *fault.Fault {
 		}
 	}
 	return nil
+}
+
+// ReasonNoReadyEndpoint means that a Service of type LoadBalancer has no pod to which kube-proxy could forward.
+const ReasonNoReadyEndpoint = "NoReadyEndpoint"
+
+// WithEndpoints returns the Health of one Service, given that of its load balancer, which may be nil. A holder keeps the
+// address of a Service that has no ready endpoint, but kube-proxy then drops or refuses every connection.
+func WithEndpoints(health *Health, endpointSlices []*discoveryv1.EndpointSlice) *Health {
+	for _, slice := range endpointSlices {
+		for i := range slice.Endpoints {
+			if endpoint := endpoints.Read(&slice.Endpoints[i]); endpoint.Ready || endpoint.Draining {
+				return health
+			}
+		}
+	}
+	if health == nil {
+		return nil
+	}
+	changed := *health
+	changed.Outage = fault.Waitingf(ReasonNoReadyEndpoint, "the Service has no ready endpoint").WithRemedy("check its pods and its selector")
+	return &changed
 }
 
 // setServing sets the condition Serving of a load balancer that runs. The condition is Unknown while a new load balancer

@@ -41,7 +41,8 @@ func TestBodiesAreCountedInBothVersionsOfHTTP(t *testing.T) {
 		r.do(http.MethodPost, url, strings.Repeat("x", 100_000))
 	}
 	r.awaitBytes("all", 200_010, 28)
-	r.awaitBytes("none", 0, len(r.get("http://other.test/").body))
+	r.get("http://other.test/")
+	r.awaitBytes("none", 0, len("404 Not Found\n"))
 }
 
 func TestStreamsAreCountedWhileTheyAreOpen(t *testing.T) {

@@ -168,7 +168,7 @@ func describeClaim(claim *berthv1.LoadBalancerClaim, status berthv1.LoadBalancer
 	b.Class = status.ClassName
 	b.IngressClass = status.IngressClassName
 	b.setReady(withoutNodeFaults(meta.FindStatusCondition(status.Conditions, berthv1.ConditionReady), status.Nodes))
-	b.Serving = b.Ready || meta.IsStatusConditionTrue(status.Conditions, berthv1.ConditionServing)
+	b.Serving = b.isServing(status.Conditions, berthv1.ConditionServing)
 	if b.Ready && status.ObservedGeneration < claim.Generation {
 		b.Ready = false
 		b.Reason = "Pending"
@@ -226,7 +226,7 @@ func withoutNodeFaults(ready *metav1.Condition, nodes []berthv1.Node) *metav1.Co
 func (x *index) describeService(service *corev1.Service, holders []berthv1.Holder) LoadBalancer {
 	b := newLoadBalancer("Service", service)
 	b.setReady(meta.FindStatusCondition(service.Status.Conditions, berthv1.ConditionServiceReady))
-	b.Serving = b.Ready || meta.IsStatusConditionTrue(service.Status.Conditions, berthv1.ConditionServiceServing)
+	b.Serving = b.isServing(service.Status.Conditions, berthv1.ConditionServiceServing)
 	b.addFaultIfPresent(service.Status.Conditions, berthv1.ConditionServiceOutsidePools)
 	for _, entry := range service.Status.LoadBalancer.Ingress {
 		b.addAddress(cmp.Or(entry.IP, entry.Hostname), holders)
@@ -265,6 +265,14 @@ func (b *LoadBalancer) setReady(ready *metav1.Condition) {
 	if !b.Ready {
 		b.Faults = append(b.Faults, Fault{ready.Reason, ready.Message})
 	}
+}
+
+// isServing reads the condition Serving. Without that condition, as from an older operator, a ready load balancer serves.
+func (b *LoadBalancer) isServing(conditions []metav1.Condition, conditionType string) bool {
+	if serving := meta.FindStatusCondition(conditions, conditionType); serving != nil {
+		return serving.Status == metav1.ConditionTrue
+	}
+	return b.Ready
 }
 
 // addFaultIfFalse shows a condition as a fault if its status is False.
@@ -314,7 +322,7 @@ func (b *LoadBalancer) computeHealth() Health {
 	switch {
 	case b.Kind == berthv1.KindLoadBalancer && len(b.Faults) == 0:
 		return Unknown // An unbound load balancer is not expected to serve.
-	case !b.Ready && !b.Serving:
+	case !b.Serving:
 		return Down
 	case len(b.Faults) > 0,
 		slices.ContainsFunc(b.Proxies, func(p Proxy) bool { return !p.Serving }),

@@ -283,7 +283,7 @@ func (b *LoadBalancer) finalizeGateways() {
 			g.Routes[j].setHealth(backendHealth)
 		}
 		switch {
-		case !b.Ready && !b.Serving:
+		case !b.Serving:
 			g.Health = Down
 		case len(g.Faults) > 0 || slices.ContainsFunc(g.Routes, func(r GatewayRoute) bool { return isBad(r.Health) }):
 			g.Health = Degraded

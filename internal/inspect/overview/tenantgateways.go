@@ -55,7 +55,7 @@ func (o *Overview) findOrAddLoadBalancer(stored *gatewayv1.Gateway) *LoadBalance
 	}
 	b := newLoadBalancer(berthv1.KindGateway, stored)
 	b.setReady(meta.FindStatusCondition(stored.Status.Conditions, berthv1.ConditionServiceReady))
-	b.Serving = b.Ready || meta.IsStatusConditionTrue(stored.Status.Conditions, berthv1.ConditionServiceServing)
+	b.Serving = b.isServing(stored.Status.Conditions, berthv1.ConditionServiceServing)
 	b.addFaultIfFalse(stored.Status.Conditions, berthv1.AnnotationPrefix+berthv1.ConditionHighlyAvailable)
 	b.addFaultIfPresent(stored.Status.Conditions, berthv1.ConditionServiceOutsidePools)
 	for _, address := range stored.Status.Addresses {
