@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	authorizationv1 "k8s.io/api/authorization/v1"
 
 	"github.com/berth-lb/berth/internal/inspect/dashboard"
 	"github.com/berth-lb/berth/internal/inspect/doctor"
@@ -21,10 +22,12 @@ func dashboardCommand() *cobra.Command {
 		Use:   "dashboard",
 		Short: "Serve a read-only page of pools, load balancers and findings",
 		Long: `Serve a page on this machine that draws each load balancer from address to pod,
-with the findings of 'berth doctor', until Ctrl-C. The cluster is watched only
-while the page is in view, and for a minute after.
-If you have rights to only one namespace, name it with -n.`,
+with each route's traffic and the findings of 'berth doctor', until Ctrl-C. The
+cluster is watched only while the page is in view, and for a minute after.
+If you have rights to only one namespace, name it with -n. The page then shows
+that namespace's routes, on whichever load balancer serves them.`,
 		Example: `  berth dashboard
+  berth dashboard -n shop
   berth dashboard --listen 127.0.0.1:8800`,
 		Args: cobra.NoArgs,
 	}
@@ -42,10 +45,12 @@ If you have rights to only one namespace, name it with -n.`,
 		ctx, release := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 		defer release()
 		namespace := c.namespace()
+		c.kubeconfig = boundedKubeconfig{c.kubeconfig, ctx}
 		watching := &watchingReader{}
 		c.readSnapshot = watching.read
 		defer watching.stop()
 		link, stop, err := dashboard.Start(address, dashboard.Source{
+			Name: "the cluster at " + config.Host,
 			Read: func(ctx context.Context) (dashboard.State, error) {
 				view, _, err := readOverview(ctx, c, namespace)
 				if err != nil {
@@ -55,9 +60,7 @@ If you have rights to only one namespace, name it with -n.`,
 				}
 				return dashboard.State{Name: config.Host, Overview: view}, err
 			},
-			Examine: func(ctx context.Context) (doctor.Report, error) {
-				return c.examine(ctx, doctor.Options{BerthNamespace: c.berthNamespace})
-			},
+			Examine: c.examineRepeatedly,
 		})
 		if err != nil {
 			return failure{err}
@@ -68,6 +71,27 @@ If you have rights to only one namespace, name it with -n.`,
 		return nil
 	}
 	return command
+}
+
+// examineRepeatedly is like examine, for a caller that runs the doctor again and again. It first asks whether the user
+// may list nodes, so that a team's open page does not fill the audit log with refused reads of the whole cluster.
+func (c *cluster) examineRepeatedly(ctx context.Context) (doctor.Report, error) {
+	options := doctor.Options{BerthNamespace: c.berthNamespace}
+	api, err := c.client(0)
+	if err != nil {
+		return doctor.Report{}, err
+	}
+	review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
+		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "list", Resource: "nodes"},
+	}}
+	if err := api.Create(ctx, review); err != nil || review.Status.Allowed {
+		return c.examine(ctx, options)
+	}
+	view, err := c.readTeamOverview(ctx, c.namespace())
+	if err != nil {
+		return doctor.Report{}, err
+	}
+	return doctor.ExamineNamespace(ctx, view, c.namespace(), options), nil
 }
 
 // addDashboardFlag adds --dashboard, which serveFiles reads. Call it after the command's Args is set.

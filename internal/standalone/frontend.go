@@ -21,6 +21,7 @@ import (
 	"github.com/berth-lb/berth/internal/dataplane/stock"
 	"github.com/berth-lb/berth/internal/dataplane/supervisor"
 	"github.com/berth-lb/berth/internal/feed/trafficapi"
+	"github.com/berth-lb/berth/internal/operator/routehealth"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -294,7 +295,7 @@ func (f *frontend) findings(claim Claim) []Finding {
 	}
 	for _, backend := range slices.Sorted(maps.Keys(f.failingEndpoints)) {
 		for _, endpoint := range f.failingEndpoints[backend] {
-			why := fault.Errorf("endpoint %s of %s fails its health check", endpoint, backend).
+			why := fault.New(routehealth.ReasonEndpointUnhealthy, "endpoint %s of %s fails its health check", endpoint, backend).
 				WithRemedy("see the log for the cause (the endpoint is used only if every endpoint fails)")
 			findings = append(findings, claim.finding(why, asProblem))
 		}

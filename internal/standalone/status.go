@@ -85,6 +85,8 @@ type Finding struct {
 	manifest.Finding
 	// Subject names the object, such as "claim shop/web". It is empty for a finding about a file, a folder or a flag.
 	Subject string
+	// Reason is the reason of the fault that the finding reports, if that fault has one.
+	Reason string
 }
 
 func (f Finding) String() string {
@@ -117,6 +119,7 @@ func newFinding(at manifest.Position, subject string, why error, level severity)
 	return Finding{
 		Finding: manifest.Finding{At: at, Cause: parts.Cause, Remedy: parts.Remedy, Notice: level == asNotice},
 		Subject: subject,
+		Reason:  parts.Reason,
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/routing"
+	"github.com/berth-lb/berth/test/browser"
 )
 
 // Over TLS the page comes by HTTP/2, and the browser must then find its own way to a WebSocket.
@@ -41,18 +42,18 @@ func TestWebSocketInChromium(t *testing.T) {
 // openInChromium lets the browser reach the proxy and nothing else.
 func openInChromium(t *testing.T, r *rig, certificate routing.Certificate, url string) (ended chan struct{}) {
 	key := sha256.Sum256(must(tls.X509KeyPair(certificate.Chain, certificate.Key)).Leaf.RawSubjectPublicKeyInfo)
-	browser := chromium(t, "--no-proxy-server",
+	chromium := browser.Command(timeoutContext(t), t, "--no-proxy-server",
 		"--ignore-certificate-errors-spki-list="+base64.StdEncoding.EncodeToString(key[:]),
 		"--host-resolver-rules=MAP "+host+":80 "+r.plain+", MAP "+host+":443 "+r.secure+", MAP * ~NOTFOUND",
 		// Chromium would try HTTPS first.
 		"--disable-features=HttpsUpgrades,HttpsFirstBalancedModeAutoEnable",
 		url)
 	var log strings.Builder
-	browser.Stderr, browser.WaitDelay = &log, 10*time.Second
-	check(t, browser.Start())
+	chromium.Stderr, chromium.WaitDelay = &log, 10*time.Second
+	check(t, chromium.Start())
 	ended = make(chan struct{})
 	go func() {
-		_ = browser.Wait()
+		_ = chromium.Wait()
 		close(ended)
 	}()
 	t.Cleanup(func() {

@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -23,6 +25,7 @@ import (
 	"github.com/berth-lb/berth/internal/inspect/overview"
 	"github.com/berth-lb/berth/internal/standalone"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
+	"github.com/berth-lb/berth/test/browser"
 )
 
 const examplePool = `{apiVersion: berth.dev/v1, kind: AddressPool, metadata: {name: lan}, spec: {addresses: [192.0.2.100-192.0.2.119]}}`
@@ -79,7 +82,7 @@ func exampleCluster(t *testing.T, manifests string) (*dashboard.State, doctor.Re
 // openDashboard shows whatever current holds; nil is a cluster that cannot be reached.
 func openDashboard(
 	t *testing.T, state *dashboard.State, report doctor.Report,
-) (b *tab, current *atomic.Pointer[dashboard.State], stop func()) {
+) (b *browser.Tab, current *atomic.Pointer[dashboard.State], stop func()) {
 	current = &atomic.Pointer[dashboard.State]{}
 	current.Store(state)
 	url, stop, err := dashboard.Start(netip.MustParseAddrPort("127.0.0.1:0"), dashboard.Source{
@@ -93,18 +96,7 @@ func openDashboard(
 	})
 	check(t, err)
 	t.Cleanup(stop)
-	b = openTab(t, url)
-	t.Cleanup(func() {
-		if len(b.requested) == 0 || len(b.complaints) > 0 {
-			t.Errorf("%d requests, and complaints: %s", len(b.requested), b.complaints)
-		}
-		for _, requested := range b.requested {
-			if !strings.HasPrefix(requested, url) {
-				t.Errorf("the page asked for %s", requested)
-			}
-		}
-	})
-	return b, current, stop
+	return browser.Open(t, url), current, stop
 }
 
 func TestDashboardDrawsThePathAndSaysWhenItIsStale(t *testing.T) {
@@ -114,26 +106,25 @@ func TestDashboardDrawsThePathAndSaysWhenItIsStale(t *testing.T) {
 		exampleApp("shop", "api", "api.example.com", "/v1", 3, true, true)+
 		exampleApp("wiki", "pages", "wiki.example.com", "/", 4, true, true))
 	b, current, stop := openDashboard(t, state, report)
-	b.awaitText("used in pool lan", "18 free", "192.0.2.100", "eth0", "shop-web-7d9c4-x2kfp", "shop.example.com/checkout",
+	b.AwaitText("used in pool lan", "18 free", "192.0.2.100", "eth0", "shop-web-7d9c4-x2kfp", "shop.example.com/checkout",
 		"0 of 2 ready", "checkout-1 on node2", "not ready", "Evidence", "Remedy")
-	b.await(`document.querySelectorAll('.wires path').length === 18 && document.querySelectorAll('.finding').length === 1`)
+	b.Await(`document.querySelectorAll('.wires path').length === 10 && document.querySelectorAll('.finding').length === 1`)
+	// No proxy has reported, so nothing may be called healthy.
+	b.Expect(browser.RouteIs("api.example.com/v1", "not checked", "traffic not checked"))
 	backgrounds := map[string]bool{}
 	for _, scheme := range []string{"dark", "light"} {
-		b.call("Emulation.setEmulatedMedia", fmt.Sprintf(`{"features":[{"name":"prefers-color-scheme","value":%q}]}`, scheme))
-		backgrounds[b.eval(`getComputedStyle(document.body).backgroundColor`)] = true
-		if folder := os.Getenv("SCREENSHOTS"); folder != "" {
-			check(t, os.WriteFile(filepath.Join(folder, scheme+".png"), b.call("Page.captureScreenshot", `{}`).Data, 0o644))
-		}
+		b.SetColorScheme(scheme)
+		backgrounds[b.Eval(`getComputedStyle(document.body).backgroundColor`)] = true
 	}
 	if len(backgrounds) != 2 {
 		t.Errorf("light and dark look alike: %v", backgrounds)
 	}
 	current.Store(nil)
-	b.awaitText("Stale", "cannot read the cluster", "shop.example.com/checkout")
+	b.AwaitText("Stale", "Cannot read the cluster", "shop.example.com/checkout")
 	current.Store(state)
-	b.await(`document.getElementById('stale').hidden`)
+	b.Await(`document.getElementById('stale').hidden`)
 	stop()
-	b.awaitText("does not answer", "shop.example.com/checkout")
+	b.AwaitText("does not answer", "shop.example.com/checkout")
 }
 
 func TestDashboardDrawsGateways(t *testing.T) {
@@ -158,18 +149,18 @@ spec:
   - {matches: [{path: {value: /v1}, method: POST}], backendRefs: [{name: store, port: 80, weight: 9}, {name: stroe, port: 80}]}
   - {filters: [{type: RequestRedirect, requestRedirect: {scheme: https}}]}`)
 	b, _, _ := openDashboard(t, state, report)
-	b.awaitText("shop/own", "POST api.example.com/v1", "HTTPRoute shop/api · Gateway own · weight 9", "Redirect",
-		"BackendNotFound", "TCPRoute shop/db · Gateway shared", "store-0 on node1", "Remedy")
-	b.await(`!/undefined|null/.test(document.body.innerText)`)
-	if folder := os.Getenv("SCREENSHOTS"); folder != "" {
-		check(t, os.WriteFile(filepath.Join(folder, "gateways.png"), b.call("Page.captureScreenshot", `{}`).Data, 0o644))
-	}
+	b.AwaitText("shop/own", "POST api.example.com/v1", "HTTPRoute shop/api · Gateway own", "90% shop/store:80", "10% No backend",
+		"Redirect 302 to https://api.example.com",
+		"BackendNotFound", "TCP 5432", "TCPRoute shop/db · Gateway shared", "store-0 on node1", "Remedy")
+	b.Await(`!/undefined|null/.test(document.body.innerText)`)
+	b.SaveScreenshot("gateways")
 }
 
 func TestDashboardKeepsNamesAsText(t *testing.T) {
 	const name = `"><img src=x class=planted><script>window.planted=1</script>`
 	faults := []overview.Fault{{Reason: name, Message: name}}
 	state := &dashboard.State{Name: name, Overview: overview.Overview{
+		TrafficUnread: name, UnseenRoutes: 2, Unserved: []overview.Unserved{{Kind: name, Namespace: name, Name: name, Faults: faults}},
 		NotShown: []string{name}, Pools: []overview.Pool{{Name: name, Ranges: []string{name}, Faults: faults}},
 		LoadBalancers: []overview.LoadBalancer{{
 			Kind: name, Namespace: name, Name: name, Class: name, Reason: name, Health: overview.Down, Faults: faults,
@@ -207,8 +198,9 @@ func TestDashboardKeepsNamesAsText(t *testing.T) {
 		NotChecked: []string{name},
 		Findings:   []doctor.Finding{{Check: name, Object: name, Summary: name, Evidence: []string{name}, Remedy: name}},
 	})
-	b.awaitText("Not checked: "+name, name+" on "+name, "used in pool "+name, "Gateway "+name+"/"+name)
-	b.await(`!window.planted && !document.querySelector('.planted') && document.scripts.length === 1`)
+	b.AwaitText("Not checked: "+name, name+" on "+name, "used in pool "+name, "Gateway "+name+"/"+name,
+		"Traffic is not checked: "+name, "leaves out 2 served Ingresses or routes", "Served by no load balancer")
+	b.Await(`!window.planted && !document.querySelector('.planted') && document.scripts.length === 1`)
 }
 
 func TestDashboardWithAThousandRoutes(t *testing.T) {
@@ -222,26 +214,77 @@ func TestDashboardWithAThousandRoutes(t *testing.T) {
 		return state
 	}
 	b, current, _ := openDashboard(t, build(true), doctor.Report{})
-	routes := func(n int) { b.await(fmt.Sprint(`document.querySelectorAll('.route').length === `, n)) }
-	b.awaitText("1,000 routes", "found nothing wrong")
+	routes := func(n int) { b.Await(fmt.Sprint(`document.querySelectorAll('.route').length === `, n)) }
+	b.AwaitText("1,000 routes", "found nothing wrong")
 	routes(8)
-	b.eval(`document.querySelectorAll('.balancer > summary')[1].focus()`)
-	b.press("Enter", "\r", 13)
-	b.await(`!document.querySelectorAll('.balancer')[1].open`)
-	b.press("/", "/", 191)
-	b.call("Input.insertText", `{"text":"app9"}`)
-	b.awaitText("100 of 1,000 routes")
-	b.eval(`document.querySelector('.path button').focus()`)
-	b.press("Enter", "\r", 13)
+	b.Eval(`document.querySelectorAll('.balancer > summary')[1].focus()`)
+	b.Press("Enter", "\r", 13)
+	b.Await(`!document.querySelectorAll('.balancer')[1].open`)
+	b.Press("/", "/", 191)
+	b.Paste("app9")
+	b.AwaitText("100 of 1,000 routes")
+	b.Eval(`document.querySelector('.body > button').focus()`)
+	b.Press("Enter", "\r", 13)
 	routes(100)
-	b.eval(`document.querySelector('.balancer > summary').focus(); scrollTo(0, 2000)`)
+	b.Eval(`document.querySelector('.balancer > summary').focus(); scrollTo(0, 2000)`)
 	current.Store(build(false))
-	b.await(`document.querySelector('.route').textContent === 'app999.example.com/'`)
+	b.Await(`document.querySelector('.route').textContent === 'app999.example.com/'`)
 	routes(100)
-	b.await(`scrollY === 2000 && document.getElementById('filter').value === 'app9' && document.activeElement.matches('.balancer > summary')`)
-	b.eval(`document.getElementById('filter').select(); document.getElementById('filter').focus()`)
-	b.press("Backspace", "", 8)
-	b.await(`document.querySelectorAll('.balancer')[1]?.open === false`)
-	b.eval(`document.getElementById('troubled').click()`)
+	b.Await(`scrollY === 2000 && document.getElementById('filter').value === 'app9' && document.activeElement.matches('.balancer > summary')`)
+	b.Eval(`document.getElementById('filter').select(); document.getElementById('filter').focus()`)
+	b.Press("Backspace", "", 8)
+	b.Await(`document.querySelectorAll('.balancer')[1]?.open === false`)
+	b.Eval(`document.getElementById('troubled').click()`)
 	routes(1)
+}
+
+// The doctor's report is cached, but must not outlive the fault that it is about.
+func TestDashboardDropsAClustersFindingWithItsFault(t *testing.T) {
+	build := func(isReady bool) (*dashboard.State, doctor.Report) {
+		return exampleCluster(t, exampleClaim("shop")+exampleApp("shop", "store", "shop.example.com", "/", 1, isReady))
+	}
+	broken, brokenReport := build(false)
+	mended, mendedReport := build(true)
+	var isMended atomic.Bool
+	finishRun := make(chan struct{})
+	link, stop, err := dashboard.Start(netip.MustParseAddrPort("127.0.0.1:0"), dashboard.Source{
+		Read: func(context.Context) (dashboard.State, error) {
+			if isMended.Load() {
+				return *mended, nil
+			}
+			return *broken, nil
+		},
+		Examine: func(ctx context.Context) (doctor.Report, error) {
+			if !isMended.Load() {
+				return brokenReport, nil
+			}
+			select {
+			case <-finishRun:
+			case <-ctx.Done():
+			}
+			return mendedReport, nil
+		},
+	})
+	check(t, err)
+	t.Cleanup(stop)
+	b := browser.Open(t, link)
+	b.Await(browser.RouteIs("shop.example.com/", "failing") + " && " + browser.Count(".finding.down", 1))
+	isMended.Store(true)
+	b.Await(browser.RouteIs("shop.example.com/", "not checked"))
+	b.Expect(browser.Count(".finding.down", 0) + " && " + browser.Shows("document.body", "the doctor is checking again"))
+	close(finishRun)
+	b.Await(browser.Count(".finding", 0) + " && " + browser.Shows("document.body", "found nothing wrong"))
+}
+
+func TestDashboardBlamesAClusterThatHangs(t *testing.T) {
+	t.Parallel()
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
+	t.Cleanup(server.Close)
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	check(t, os.WriteFile(kubeconfig, fmt.Appendf(nil, `{apiVersion: v1, kind: Config, current-context: c,
+  clusters: [{name: c, cluster: {server: %q}}], contexts: [{name: c, context: {cluster: c}}]}`, server.URL), 0o600))
+	b := browser.Open(t, startBerth(t, "dashboard", "--kubeconfig", kubeconfig))
+	const banner = `document.getElementById('stale')`
+	b.Await(`!` + banner + `.hidden`)
+	b.Expect(browser.Shows(banner, "cluster at "+server.URL) + " && !" + browser.Shows(banner, "start it again"))
 }

@@ -15,6 +15,12 @@ import (
 	"github.com/berth-lb/berth/internal/standalone/demo"
 )
 
+func newTestHandler(t *testing.T, source Source, now func() time.Time) http.Handler {
+	data := newCaches(source, now)
+	t.Cleanup(data.stop)
+	return newHandler(data)
+}
+
 func sendRequest(handler http.Handler, method, url, initiator string) *httptest.ResponseRecorder {
 	request, response := httptest.NewRequest(method, url, nil), httptest.NewRecorder()
 	request.Header.Set("Sec-Fetch-Site", initiator)
@@ -23,7 +29,7 @@ func sendRequest(handler http.Handler, method, url, initiator string) *httptest.
 }
 
 func TestOnlyLocalReadsAreAnswered(t *testing.T) {
-	handler := newHandler((&Files{}).Source(), time.Now)
+	handler := newTestHandler(t, (&Files{}).Source(), time.Now)
 	for _, c := range []struct {
 		method, url, initiator string
 		want                   int
@@ -67,7 +73,7 @@ func TestOnlyThePrintedLinkOpensThePage(t *testing.T) {
 
 func TestTheDoctorRunsOnDemandAndRarely(t *testing.T) {
 	now, runs := time.Now(), 0
-	handler := newHandler(Source{Examine: func(context.Context) (doctor.Report, error) {
+	handler := newTestHandler(t, Source{Examine: func(context.Context) (doctor.Report, error) {
 		runs++
 		if runs > 1 {
 			return doctor.Report{}, errors.New("unreachable")
@@ -101,7 +107,9 @@ func TestTheDemoIsShownLive(t *testing.T) {
 			t.Errorf("%+v", b)
 		}
 	}
-	if report, err := files.examine(t.Context()); err != nil || len(report.Findings) > 0 {
-		t.Errorf("%+v, %v", report, err)
+	for _, finding := range state.Findings {
+		if finding.Check != "Run" || finding.Severity == doctor.Problem {
+			t.Errorf("the demo has the finding %+v", finding)
+		}
 	}
 }

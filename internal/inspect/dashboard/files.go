@@ -14,6 +14,7 @@ import (
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/inspect/doctor"
 	"github.com/berth-lb/berth/internal/inspect/overview"
+	"github.com/berth-lb/berth/internal/operator/routehealth"
 	"github.com/berth-lb/berth/internal/standalone"
 )
 
@@ -28,9 +29,9 @@ type Files struct {
 func (f *Files) SetStatus(status standalone.Status) { f.status.Store(&status) }
 
 // Source returns a source that shows the status that was stored last.
-func (f *Files) Source() Source { return Source{Read: f.read, Examine: f.examine} }
+func (f *Files) Source() Source { return Source{Name: "berth run", Read: f.read} }
 
-// read makes the overview of the files, and lists the problems that `berth run` itself has found.
+// read makes the overview of the files, with the findings of `berth run` and of the doctor.
 func (f *Files) read(context.Context) (State, error) {
 	status := f.status.Load()
 	if status == nil {
@@ -41,31 +42,47 @@ func (f *Files) read(context.Context) (State, error) {
 	for _, claim := range status.Claims {
 		live.Running[claim.Key] = runStateOf(claim, status.Findings)
 	}
-	state := State{Name: "files on this machine", Overview: overview.Build(objects, resolution, live)}
-	for _, each := range status.Findings {
+	return State{
+		Name:     "files on this machine",
+		Overview: overview.Build(objects, resolution, live),
+		Findings: combineFindings(status.Findings, doctor.ExamineObjects(objects, resolution, live)),
+	}, nil
+}
+
+// combineFindings lists each fault once. Both `berth run` and the doctor report the faults of the files, and `berth run`
+// also knows their lines. So the doctor adds only the checks that `berth run` lacks.
+func combineFindings(ofRun []standalone.Finding, ofDoctor []doctor.Finding) []doctor.Finding {
+	var combined []doctor.Finding
+	hasProblem := map[string]bool{}
+	reportsTraffic := false
+	for _, finding := range mergeSharedRoutes(ofDoctor) {
+		switch finding.Check {
+		case doctor.RequestsFailing:
+			reportsTraffic = true
+			combined = append(combined, finding)
+		case doctor.CertificateExpiring, doctor.CertificateNotVerified, doctor.ExternalIPInUse:
+			combined = append(combined, finding)
+		default:
+			hasProblem[finding.Object] = hasProblem[finding.Object] || finding.Severity == doctor.Problem
+		}
+	}
+	for _, each := range ofRun {
+		if each.Reason == routehealth.ReasonEndpointUnhealthy && reportsTraffic {
+			continue // The doctor reports a failed health check, together with the routes that it affects.
+		}
 		finding := doctor.Finding{
 			Check: "Run", Severity: doctor.Problem, Object: each.Subject,
 			Summary:  each.Cause,
 			Evidence: []string{each.At.String()},
 			Remedy:   each.Remedy,
 		}
-		if each.Notice {
+		// A Service with no endpoint is only a notice to `berth run`, but its routes fail.
+		if each.Notice && !hasProblem[each.Subject] {
 			finding.Severity = doctor.Warning
 		}
-		state.Findings = append(state.Findings, finding)
+		combined = append(combined, finding)
 	}
-	return state, nil
-}
-
-// examine runs the doctor's checks that need no cluster.
-func (f *Files) examine(context.Context) (doctor.Report, error) {
-	status := f.status.Load()
-	if status == nil {
-		return doctor.Report{}, errStarting
-	}
-	objects, resolution := status.Objects()
-	live := overview.Live{Now: time.Now(), Traffic: status.Traffic()}
-	return doctor.Report{Findings: doctor.ExamineObjects(objects, resolution, live)}, nil
+	return combined
 }
 
 // runStateOf builds the status that an operator would write for a claim, from what `berth run` knows about the claim.

@@ -1,134 +1,65 @@
 // The dashboard's main script. It polls state.json and findings.json, and draws the page again when either changes.
-import {badge, collapsible, count, el, faultLine, isUnhealthy, mark, pagedList, worstFirst} from './dom.js';
-import {balancerCard, drawWires, filterBalancer} from './path.js';
+import {balancerCard} from './balancer.js';
+import {count, el, faultLine, handleClicks, keyed, pagedList, update} from './dom.js';
+import {applyFilter, parseFilter, scoreText} from './filter.js';
+import {findingsSection} from './findings.js';
+import {buildModel} from './model.js';
+import {routeList} from './route.js';
+import {summaryTiles} from './tiles.js';
+import {drawWires} from './wires.js';
 
 const pollInterval = 3000;
+// The page asks this often for a doctor's report while its last one is out of date.
+const urgentPollInterval = 500;
 
 const byId = id => document.getElementById(id);
 const formatTime = at => new Date(at).toLocaleTimeString();
+const asSentence = text => text[0].toUpperCase() + text.slice(1).replace(/\.?$/, '.');
 
-// The server's last response for each of the two JSON files. Each has the fields value, at and error.
+// The server's last response for each of the two JSON files. Each has the fields value, at, error and faults.
 const responses = {state: {}, findings: {}};
 
-// countTile shows how many things of one kind exist, and how many of them are in a bad state.
-function countTile(total, noun, badCount, badLabel) {
-  let status = '';
-  if (badCount) {
-    status = mark('degraded', `${badCount} ${badLabel}`);
-  } else if (total) {
-    status = mark('healthy', 'all healthy');
-  }
-  return el('div', 'card', el('b', '', total.toLocaleString('en')), noun, el('div', '', status));
-}
-
-function poolTile(pool) {
-  const usedBar = el('div', '');
-  usedBar.style.width = `${100 * pool.used / (pool.used + pool.free || 1)}%`;
-  const free = pool.free > 1e9 ? 'billions' : pool.free.toLocaleString('en');
-  return el('div', 'card pool',
-    el('b', '', String(pool.used)), `used in pool ${pool.name}`,
-    el('div', 'bar', usedBar),
-    el('small', '', `${free} free · ${pool.ranges.join(', ')}`),
-    pool.faults.map(fault => faultLine(fault)));
-}
-
-function summaryTiles(state) {
-  const balancers = state.loadBalancers;
-  const routes = balancers.flatMap(balancer => [
-    ...balancer.ingresses.flatMap(ingress => ingress.routes),
-    ...balancer.gateways.flatMap(gateway => gateway.routes).flatMap(route => route.rules),
-  ]);
-  // Several backends can have the same endpoint, which counts only once.
-  const allEndpoints = balancers.flatMap(balancer => balancer.backends).flatMap(backend => backend.endpoints);
-  const endpoints = [...new Map(allEndpoints.map(endpoint => [endpoint.address, endpoint])).values()];
-  const countUnhealthy = items => items.filter(item => isUnhealthy(item.health)).length;
+// notes says what the page cannot tell, and why.
+function notes({trafficUnread, unseenRoutes}) {
+  const unseen = `The page leaves out ${count(unseenRoutes ?? 0, 'served Ingress or route', 'served Ingresses or routes')}, ` +
+    'because the operator could not be asked.';
   return [
-    countTile(balancers.length, 'load balancers', countUnhealthy(balancers), 'degraded or down'),
-    countTile(routes.length, 'routes', countUnhealthy(routes), 'degraded or down'),
-    countTile(endpoints.length, 'endpoints', endpoints.filter(endpoint => endpoint.state !== 'ready').length, 'not ready'),
-    state.pools.map(poolTile),
+    trafficUnread && faultLine({reason: 'Traffic is not checked', message: trafficUnread}),
+    unseenRoutes && faultLine({reason: 'Routes are missing', message: unseen}),
   ];
 }
 
-// findingCard shows one of the doctor's findings. The first two cards start open.
-function findingCard(finding, position) {
-  const health = finding.severity === 'problem' ? 'down' : 'degraded';
-  const key = `finding ${finding.check} ${finding.object} ${finding.summary}`;
-  const title = [
-    badge(health, finding.severity), el('b', '', finding.object), el('span', '', finding.summary), el('code', 'soft', finding.check),
-  ];
-  return collapsible(key, `card finding ${health}`, position < 2, title, () => el('dl', '',
-    el('dt', '', 'Evidence'),
-    el('dd', '', (finding.evidence ?? []).map(line => el('div', '', line))),
-    finding.remedy && [
-      el('dt', '', 'Remedy'),
-      el('dd', '', el(finding.remedy.includes('\n') ? 'pre' : 'div', '', finding.remedy)),
-    ]));
+function emptyText(state, model) {
+  if (model.balancers.length || model.unserved.length) return 'Nothing matches the filter.';
+  if (state.unseenRoutes) return 'None can be shown.';
+  if (state.notShown.length) return 'Berth serves nothing in this namespace. Name your namespace with -n, or run: berth claim NAME';
+  return 'None yet. Make one with: berth claim NAME';
 }
 
-// findingsSection lists the findings that match the filter, with problems before warnings.
-function findingsSection(state, matches) {
-  const {value: report, error} = responses.findings;
-  const all = [...state.findings ?? [], ...report?.findings ?? []];
-  const shown = all.filter(finding => matches(finding.check, finding.object, finding.summary, ...finding.evidence ?? []));
-  shown.sort((a, b) => (b.severity === 'problem') - (a.severity === 'problem'));
+// balancersSection lists the part of the model that matches the filter.
+function balancersSection(state, model, shown, words) {
   return [
-    error && el('p', 'fault down', `The doctor could not run${report ? ', so its findings are old' : ''}: ${error}`),
-    !error && !report && el('p', 'soft', 'The doctor is running its checks…'),
-    !error && report && !all.length && badge('healthy', 'The doctor found nothing wrong'),
-    pagedList('findings', shown, 5, 'finding', findingCard),
-    shown.length < all.length && el('p', 'soft', `The filter hides ${count(all.length - shown.length, 'finding')}.`),
-    (report?.notChecked ?? []).map(text => el('small', '', `Not checked: ${text}`)),
-  ];
-}
-
-// balancersSection lists the load balancers that match the filter, with the least healthy first.
-function balancersSection(state, matches) {
-  const onlyUnhealthy = byId('troubled').checked;
-  const shown = state.loadBalancers.map(balancer => filterBalancer(balancer, matches, onlyUnhealthy)).filter(Boolean).sort(worstFirst);
-  const emptyText = state.loadBalancers.length ? 'Nothing matches the filter.' : 'None yet. Make one with: berth claim NAME';
-  return [
-    pagedList('balancers', shown, 50, 'load balancer', balancerCard),
-    !shown.length && el('p', 'soft', emptyText),
-    (state.classlessGateways ?? []).filter(gateway => matches(gateway.message)).map(gateway => el('p', 'soft', gateway.message)),
+    pagedList('balancers', shown.balancers, 50, 'load balancer', (balancer, position) => balancerCard(balancer, position, words)),
+    shown.unserved.length > 0 && keyed('unserved', el('div', 'card unserved',
+      el('h3', '', 'Served by no load balancer'), el('div', 'body', routeList('unserved', shown.unserved, words)))),
+    !shown.balancers.length && !shown.unserved.length && el('p', 'soft', emptyText(state, model)),
+    (state.classlessGateways ?? []).filter(({message}) => scoreText(words, [message])).map(({message}) => el('p', 'soft', message)),
     state.notShown.map(text => el('small', '', `Not shown, for lack of rights: ${text}`)),
   ];
 }
 
-// readFilter returns a function that reports whether some texts together contain every word in the filter box.
-function readFilter() {
-  const words = byId('filter').value.toLowerCase().split(/\s+/).filter(Boolean);
-  return (...texts) => {
-    if (!words.length) return true;
-    const text = texts.join(' ').toLowerCase();
-    return words.every(word => text.includes(word));
-  };
-}
-
-// draw builds the whole page again. It keeps the keyboard focus and the scroll position.
 function draw() {
   const state = responses.state.value;
   if (!state) return;
-  const focusable = () => [...document.querySelectorAll('[data-key]')];
-  const focusKey = document.activeElement?.dataset.key;
-  const focusIndex = focusable().indexOf(document.activeElement);
-  const scroll = {x: scrollX, y: scrollY};
-
-  const matches = readFilter();
-  const fill = (id, content) => byId(id).replaceChildren(...content.flat(Infinity).filter(Boolean));
+  const words = parseFilter(byId('filter').value);
+  const model = buildModel(state);
+  const shown = applyFilter(model, words, byId('troubled').checked);
   byId('source').textContent = state.name;
-  fill('summary', summaryTiles(state));
-  fill('findings', findingsSection(state, matches));
-  fill('balancers', balancersSection(state, matches));
+  update(byId('summary'), summaryTiles(model, state.pools));
+  update(byId('notes'), notes(state));
+  update(byId('findings'), findingsSection(responses, words, [...shown.balancers.flatMap(balancer => balancer.routes), ...shown.unserved]));
+  update(byId('balancers'), balancersSection(state, model, shown, words));
   drawWires();
-
-  if (focusKey) {
-    // If the focused element is gone, the focus moves to the element that is now in its place.
-    const elements = focusable();
-    const next = elements.find(element => element.dataset.key === focusKey) ?? elements[focusIndex] ?? elements.at(-1);
-    next?.focus({preventScroll: true});
-  }
-  scrollTo(scroll.x, scroll.y);
 }
 
 // showFreshness shows when the state was read, and a banner if the last attempt to read it failed.
@@ -137,36 +68,53 @@ function showFreshness() {
   byId('freshness').className = `badge ${error ? 'down' : 'healthy'}`;
   byId('freshness').textContent = error ? 'Stale' : `Live · ${formatTime(at)}`;
   const age = at ? `This is the state of ${formatTime(at)}.` : 'There is nothing to show yet.';
-  const text = error ? `${age} ${error}` : '';
+  const text = error ? `${asSentence(error)} ${age}` : '';
   // A screen reader announces the banner whenever its text is set.
   if (byId('stale').textContent !== text) byId('stale').textContent = text;
   byId('stale').hidden = !error;
   document.body.classList.toggle('stale', Boolean(error));
 }
 
-// poll fetches NAME.json again and again, and draws the page when its content changes. It calls onResponse after every attempt.
-// It pauses while the page is hidden, so that the cluster is not read or probed for a page that nobody sees.
-async function poll(name, timeout, onResponse) {
-  const contentOf = response => JSON.stringify([response.value, response.error]);
+// load fetches NAME.json, and draws the page if its content has changed.
+// It waits while the page is hidden, so that the cluster is not read or probed for a page that nobody sees.
+async function load(name, timeout) {
+  while (document.hidden) await new Promise(resolve => document.addEventListener('visibilitychange', resolve, {once: true}));
+  const previous = responses[name];
+  try {
+    const response = await fetch(`${name}.json`, {signal: AbortSignal.timeout(timeout)});
+    responses[name] = await response.json();
+  } catch {
+    // The command answers in time even while the cluster hangs, so this is the command's own failure.
+    responses[name] = {...previous, error: 'the berth command that served this page does not answer; start it again'};
+  }
+  const contentOf = ({value, error, faults}) => JSON.stringify([value, error, faults]);
+  if (contentOf(previous) !== contentOf(responses[name])) draw();
+}
+
+const sleep = milliseconds => new Promise(resolve => setTimeout(resolve, milliseconds));
+
+// In both loops, the timeout is longer than the server waits for its own data.
+async function pollState() {
   for (;;) {
-    if (document.hidden) {
-      await new Promise(resolve => document.addEventListener('visibilitychange', resolve, {once: true}));
-      continue;
-    }
-    const previous = responses[name];
-    try {
-      const response = await fetch(`${name}.json`, {signal: AbortSignal.timeout(timeout)});
-      responses[name] = await response.json();
-    } catch {
-      responses[name] = {...previous, error: 'The berth command that served this page does not answer; start it again.'};
-    }
-    onResponse?.();
-    if (contentOf(previous) !== contentOf(responses[name])) draw();
-    await new Promise(resolve => setTimeout(resolve, pollInterval));
+    await load('state', 20_000);
+    showFreshness();
+    await sleep(pollInterval);
   }
 }
 
-document.addEventListener('redraw', draw);
+// The doctor runs only after a state has been read, so that its report can be compared with that state's faults.
+async function pollFindings() {
+  for (let dueAt = 0; ; await sleep(urgentPollInterval)) {
+    const {state, findings} = responses;
+    const isOutdated = !findings.error && findings.faults !== state.faults;
+    if (state.value && !state.error && (isOutdated || performance.now() >= dueAt)) {
+      await load('findings', 70_000);
+      dueAt = performance.now() + pollInterval;
+    }
+  }
+}
+
+handleClicks(draw);
 byId('filter').addEventListener('input', draw);
 byId('troubled').addEventListener('change', draw);
 addEventListener('resize', drawWires);
@@ -176,6 +124,5 @@ addEventListener('keydown', event => {
     byId('filter').focus();
   }
 });
-// Each timeout is a little longer than the server's own timeout for that file.
-poll('state', 20_000, showFreshness);
-poll('findings', 70_000);
+pollState();
+pollFindings();
