@@ -1,6 +1,7 @@
 package standalone
 
 import (
+	"errors"
 	"net/netip"
 	"strings"
 
@@ -116,6 +117,9 @@ const (
 // newFinding makes a finding from an error. If the error is a fault, the finding keeps its cause and remedy apart.
 func newFinding(at manifest.Position, subject string, why error, level severity) Finding {
 	parts := fault.Errorf("%w", why)
+	if typed, isFault := errors.AsType[*fault.Fault](why); isFault {
+		parts.Reason = typed.Reason
+	}
 	return Finding{
 		Finding: manifest.Finding{At: at, Cause: parts.Cause, Remedy: parts.Remedy, Notice: level == asNotice},
 		Subject: subject,

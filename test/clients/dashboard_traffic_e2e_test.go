@@ -76,7 +76,7 @@ func TestDashboardShowsOneFindingForEachFault(t *testing.T) {
 	working := serviceAt("store", startServer(t, answering(200)))
 	ingress := ingressTo("store", "shop.test", "/", "store")
 	failsCheck := strings.Replace(serviceAt("store", startServer(t, answering(500))),
-		"namespace: shop}", "namespace: shop, annotations: {berth.dev/health-check-path: /healthz}}", 1)
+		"namespace: shop}", "namespace: shop, annotations: {berth.dev/health-check: /healthz}}", 1)
 	r := startBerthRun(t, ingress+working)
 	b := browser.Open(t, r.link)
 	for _, c := range []struct{ manifests, cause string }{
@@ -100,7 +100,7 @@ func TestDashboardCountsListenersAndBusyPorts(t *testing.T) {
 	defer busy.Close()
 	defer busyHTTP.Close()
 	dead := freePort()
-	const tcp = "{name: %s, protocol: TCP, port: %d, backend: {name: %s, port: {number: 80}}}"
+	const tcp = "{name: %s, protocol: TCP, port: %d, backend: {service: {name: %s, port: {number: 80}}}}"
 	r := startBerthRun(t,
 		ingressTo("store", "shop.test", "/", "store")+serviceAt("store", startServer(t, answering(200)))+serviceAt("db", freePort()),
 		fmt.Sprintf(tcp, "db", dead, "db"), fmt.Sprintf(tcp, "busy", portOf(busy), "store"),
