@@ -87,11 +87,7 @@ func (c *cluster) examineRepeatedly(ctx context.Context) (doctor.Report, error) 
 	if err := api.Create(ctx, review); err != nil || review.Status.Allowed {
 		return c.examine(ctx, options)
 	}
-	view, err := c.readTeamOverview(ctx, c.namespace())
-	if err != nil {
-		return doctor.Report{}, err
-	}
-	return doctor.ExamineNamespace(ctx, view, c.namespace(), options), nil
+	return c.examineNamespace(ctx, options)
 }
 
 // addDashboardFlag adds --dashboard, which serveFiles reads. Call it after the command's Args is set.

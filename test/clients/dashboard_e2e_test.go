@@ -23,6 +23,7 @@ import (
 	"github.com/berth-lb/berth/internal/inspect/dashboard"
 	"github.com/berth-lb/berth/internal/inspect/doctor"
 	"github.com/berth-lb/berth/internal/inspect/overview"
+	"github.com/berth-lb/berth/internal/operator/routehealth"
 	"github.com/berth-lb/berth/internal/standalone"
 	"github.com/berth-lb/berth/internal/standalone/manifest"
 	"github.com/berth-lb/berth/test/browser"
@@ -100,6 +101,7 @@ func openDashboard(
 }
 
 func TestDashboardDrawsThePathAndSaysWhenItIsStale(t *testing.T) {
+	t.Parallel()
 	state, report := exampleCluster(t, exampleClaim("shop")+exampleClaim("wiki")+
 		exampleApp("shop", "store", "shop.example.com", "/", 1, true, true, true)+
 		exampleApp("shop", "checkout", "shop.example.com", "/checkout", 2, false, false)+
@@ -128,6 +130,7 @@ func TestDashboardDrawsThePathAndSaysWhenItIsStale(t *testing.T) {
 }
 
 func TestDashboardDrawsGateways(t *testing.T) {
+	t.Parallel()
 	const kind = "\n---\napiVersion: gateway.networking.k8s.io/v1\nkind: "
 	state, report := exampleCluster(t, exampleClaim("shop")+exampleApp("shop", "store", "shop.example.com", "/", 1, true)+kind+`GatewayClass
 metadata: {name: berth}
@@ -157,6 +160,7 @@ spec:
 }
 
 func TestDashboardKeepsNamesAsText(t *testing.T) {
+	t.Parallel()
 	const name = `"><img src=x class=planted><script>window.planted=1</script>`
 	faults := []overview.Fault{{Reason: name, Message: name}}
 	state := &dashboard.State{Name: name, Overview: overview.Overview{
@@ -204,6 +208,7 @@ func TestDashboardKeepsNamesAsText(t *testing.T) {
 }
 
 func TestDashboardWithAThousandRoutes(t *testing.T) {
+	t.Parallel()
 	build := func(lastIsReady bool) *dashboard.State {
 		manifests := []string{exampleClaim("shop"), exampleClaim("wiki")}
 		for i := range 1000 {
@@ -240,6 +245,7 @@ func TestDashboardWithAThousandRoutes(t *testing.T) {
 
 // The doctor's report is cached, but must not outlive the fault that it is about.
 func TestDashboardDropsAClustersFindingWithItsFault(t *testing.T) {
+	t.Parallel()
 	build := func(isReady bool) (*dashboard.State, doctor.Report) {
 		return exampleCluster(t, exampleClaim("shop")+exampleApp("shop", "store", "shop.example.com", "/", 1, isReady))
 	}
@@ -287,4 +293,19 @@ func TestDashboardBlamesAClusterThatHangs(t *testing.T) {
 	const banner = `document.getElementById('stale')`
 	b.Await(`!` + banner + `.hidden`)
 	b.Expect(browser.Shows(banner, "cluster at "+server.URL) + " && !" + browser.Shows(banner, "start it again"))
+}
+
+func TestDashboardWarnsOfExpiryAndOfADarkAddress(t *testing.T) {
+	t.Parallel()
+	state, _ := exampleCluster(t, exampleClaim("shop")+exampleApp("shop", "store", "shop.example.com", "/", 1, true))
+	balancer := &state.LoadBalancers[0]
+	balancer.Ready, balancer.Health = false, overview.Down
+	route := &balancer.Ingresses[0].Routes[0]
+	route.Health = overview.Healthy
+	expiry := time.Now().UTC().AddDate(0, 0, 3)
+	route.Certificate = &routehealth.Certificate{Name: "shop/tls", NotAfter: expiry}
+	b, _, _ := openDashboard(t, state, doctor.Report{})
+	b.Await(browser.Shows(browser.Route("shop.example.com/"),
+		"clients may not reach this route", "certificate shop/tls expires on "+expiry.Format(time.DateOnly)))
+	b.Expect(browser.Shows(routesTile, "1 on a load balancer that is not ready") + " && !" + browser.Shows(routesTile, "all healthy"))
 }

@@ -76,7 +76,7 @@ func TestDashboardShowsOneFindingForEachFault(t *testing.T) {
 	working := serviceAt("store", startServer(t, answering(200)))
 	ingress := ingressTo("store", "shop.test", "/", "store")
 	failsCheck := strings.Replace(serviceAt("store", startServer(t, answering(500))),
-		"namespace: shop}", "namespace: shop, annotations: {berth.dev/health-check: /healthz}}", 1)
+		"namespace: shop}", "namespace: shop, annotations: {berth.dev/health-check: http:/healthz}}", 1)
 	r := startBerthRun(t, ingress+working)
 	b := browser.Open(t, r.link)
 	for _, c := range []struct{ manifests, cause string }{

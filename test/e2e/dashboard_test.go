@@ -14,8 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/test/browser"
@@ -123,19 +121,4 @@ func startDashboard(t *testing.T, args ...string) (link string) {
 	_, err = fmt.Fscanf(output, "dashboard: %s", &link)
 	must(t, err)
 	return link
-}
-
-// kubeconfigOf writes a kubeconfig file with a team's rights, and returns its path.
-func (c *cluster) kubeconfigOf(m *team) string {
-	c.t.Helper()
-	path := filepath.Join(c.t.TempDir(), "kubeconfig")
-	must(c.t, clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters: map[string]*clientcmdapi.Cluster{
-			"lab": {Server: c.config.Host, CertificateAuthority: c.config.CAFile, CertificateAuthorityData: c.config.CAData},
-		},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"lab": {Token: m.token}},
-		Contexts:       map[string]*clientcmdapi.Context{"lab": {Cluster: "lab", AuthInfo: "lab"}},
-		CurrentContext: "lab",
-	}, path))
-	return path
 }

@@ -29,6 +29,7 @@ function routeBox(key, route, showsFaults) {
     boxTitle(el('b', 'route', route.title, route.isTitleShared && ports && el('span', 'soft', ` on ${ports}`)), mark(route.health)),
     el('small', '', notes.filter(Boolean).join(' · ')),
     !route.isUnserved && trafficPanel(route.traffic, route.unit),
+    route.isCutOff && el('p', 'fault down', 'The load balancer is not ready, so clients may not reach this route.'),
     route.cause && faultLine(route.cause, severity),
     certificateLine(route),
     showsFaults && pagedList(`faults ${key}`, route.faults, 3, 'fault', fault => faultLine(fault, severity)));

@@ -8,13 +8,13 @@ function tile(classes, value, label, ...content) {
 }
 
 // countTile shows how many things of one kind are in each state. states has the {health, text} of each, from worst to best.
-function countTile(classes, noun, things, states) {
+function countTile(classes, noun, things, states, warning = null) {
   const marks = Object.entries(states).map(([state, {health, text}]) => {
     const n = things.filter(thing => thing === state).length;
-    const isAllWell = n === things.length && health === 'healthy';
+    const isAllWell = n === things.length && health === 'healthy' && !warning;
     return n > 0 && [mark(health, isAllWell ? `all ${text}` : `${n.toLocaleString('en')} ${text}`), ' '];
   });
-  return tile(classes, things.length.toLocaleString('en'), plural(things.length, noun), el('div', 'marks', marks));
+  return tile(classes, things.length.toLocaleString('en'), plural(things.length, noun), el('div', 'marks', marks), warning);
 }
 
 function trafficTile(routes) {
@@ -45,9 +45,11 @@ function listEndpointStates(balancers) {
 export function summaryTiles({balancers, unserved}, pools) {
   const healths = Object.fromEntries(Object.entries(healthWords).map(([health, text]) => [health, {health, text}]));
   const routes = [...balancers.flatMap(balancer => balancer.routes), ...unserved];
+  const cutOff = routes.filter(route => route.isCutOff).length;
+  const cutOffWarning = cutOff && el('p', 'fault down', `${cutOff.toLocaleString('en')} on a load balancer that is not ready`);
   return [
     countTile('balancers', 'load balancer', balancers.map(balancer => balancer.health), healths),
-    countTile('routes', 'route', routes.map(route => route.health), healths),
+    countTile('routes', 'route', routes.map(route => route.health), healths, cutOffWarning),
     countTile('endpoints', 'endpoint', listEndpointStates(balancers), endpointStates),
     trafficTile(routes),
     pools.map(poolTile),
