@@ -28,7 +28,7 @@ func TestTheDashboardOfAnAdminAndATenantThroughAFailover(t *testing.T) {
 		{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpIn, Values: []string{tenant.namespace, rival.namespace}},
 	}}
 	class := c.newClass("dashboard", berthv1.LoadBalancerClassSpec{AllowSharing: true})
-	web := owner.claimOf(class, "web", berthv1.Settings{IngressNamespaces: guests, NodeAffinity: onNodes("node1", "node2")})
+	web := owner.claimOf(class, "web", berthv1.Settings{IngressNamespaces: guests, NodeAffinity: onNodes("node2", "node3")})
 	addIngress := func(m *team, name, host, service string) {
 		ingress := owner.ingress(name, "web", rule(host, prefix("/", service)))
 		ingress.Namespace = m.namespace
