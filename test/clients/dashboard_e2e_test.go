@@ -304,8 +304,9 @@ func TestDashboardWarnsOfExpiryAndOfADarkAddress(t *testing.T) {
 	route.Health = overview.Healthy
 	expiry := time.Now().UTC().AddDate(0, 0, 3)
 	route.Certificate = &routehealth.Certificate{Name: "shop/tls", NotAfter: expiry}
+	balancer.Backends[0].Endpoints = []overview.Endpoint{} // This is how a team sees another namespace's Service.
 	b, _, _ := openDashboard(t, state, doctor.Report{})
-	b.Await(browser.Shows(browser.Route("shop.example.com/"),
+	b.Await(browser.Shows(browser.Route("shop.example.com/"), "in another namespace",
 		"clients may not reach this route", "certificate shop/tls expires on "+expiry.Format(time.DateOnly)))
 	b.Expect(browser.Shows(routesTile, "1 on a load balancer that is not ready") + " && !" + browser.Shows(routesTile, "all healthy"))
 }

@@ -62,7 +62,7 @@ function proxyBoxes(balancer, wiring) {
   }
   return balancer.proxies.map(({name, node, serving}) => {
     const health = serving ? 'healthy' : 'down';
-    const title = [el('b', '', node || 'no node'), ' ', el('span', 'soft', name)];
-    return box(health, wiring, boxTitle(title, mark(health, serving ? 'serving' : 'not serving')));
+    const title = boxTitle(el('b', '', node || 'no node'), mark(health, serving ? 'serving' : 'not serving'));
+    return box(health, wiring, title, el('small', '', name));
   });
 }

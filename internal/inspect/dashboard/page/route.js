@@ -61,8 +61,11 @@ function noBackendBox(percent) {
 // backendBox shows one of a route's backends, with its endpoints.
 function backendBox(key, {target: backend, canary}, percent, route, words) {
   const title = [percent, ' ', el('b', '', backend.name)];
-  const note = el('small', '', [canary, backend.external && `external: ${backend.external}`].filter(Boolean).join(' · '));
-  if (backend.external) return box(backend.health, fromRoute, boxTitle(title, mark(backend.health)), note);
+  // A team cannot see the endpoints of another namespace's Service.
+  const isElsewhere = !backend.endpoints.length && !backend.faults.length;
+  const place = backend.external ? `external name ${backend.external}` : isElsewhere && 'in another namespace';
+  const note = el('small', '', [canary, place].filter(Boolean).join(' · '));
+  if (place) return box(backend.health, fromRoute, boxTitle(title, mark(backend.health)), note);
 
   const endpoints = backend.endpoints
     .map(endpoint => ({...endpoint, ...endpointStates[endpoint.state], score: scoreEndpoint(words, endpoint)}))
