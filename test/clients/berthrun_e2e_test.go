@@ -166,7 +166,8 @@ func gatewayOn(ports ...int) string {
 {apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: berth}, spec: {controllerName: berth.dev/gateway}}
 ---
 {apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {name: front, namespace: shop}, spec: {gatewayClassName: berth,
-  infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: web}}, listeners: [%s]}}`, strings.Join(listeners, ", "))
+  infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: web}},
+  listeners: [%s]}}`, strings.Join(listeners, ", "))
 }
 
 // httpRouteTo is an HTTPRoute on one listener of gatewayOn. Its backends are in YAML.

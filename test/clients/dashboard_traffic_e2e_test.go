@@ -60,7 +60,8 @@ func TestDashboardShowsSharesRedirectsAndPorts(t *testing.T) {
 	r.awaitStatus("shop.test", "/", http.StatusAccepted)
 	r.awaitStatus("moved.test", "/", http.StatusMovedPermanently)
 	b := browser.Open(t, r.link)
-	b.Await(browser.RouteIs("shop.test/", "healthy", " 0% shop/old:80", "100% shop/new:80", "canary", "Ingress shop/next", "Ingress shop/store"))
+	b.Await(browser.RouteIs("shop.test/", "healthy", " 0% shop/old:80", "100% shop/new:80", "canary",
+		"Ingress shop/next", "Ingress shop/store"))
 	b.Await(browser.RouteIs("split.test/ (Prefix)", "healthy", "75% shop/old:80", "25% shop/new:80"))
 	b.Expect(browser.RouteIs("moved.test/", "healthy", "Redirect 301 to https://shop.test/here"))
 	b.Expect(`!` + browser.Shows(browser.Route("moved.test/"), "shop/empty"))
