@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -29,6 +30,7 @@ func TestDashboardFilterFindsRoutesWithTheirCauses(t *testing.T) {
 	for range 12 {
 		pods = append(pods, startServer(t, answering(200)))
 	}
+	slices.Sort(pods) // The page lists endpoints by address, so store-11 is the last, and is folded away.
 	r := startBerthRun(t, serviceAt("store", pods...)+serviceAt("cart", pods[0])+serviceAt("dead", freePort())+
 		ingressTo("root", "shop.test", "/", "store")+ingressTo("cart", "shop.test", "/cart", "cart")+
 		ingressTo("cartoons", "shop.test", "/cartoons", "cart")+ingressTo("wild", "*.apps.test", "/", "cart")+
