@@ -15,6 +15,8 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/rest"
@@ -130,6 +132,21 @@ func TestGatewaysOfACluster(t *testing.T) {
 	})
 	var balancer berthv1.LoadBalancer
 	await("gateway.shop.own", &balancer, func() bool { return len(balancer.Status.Proxies) == 1 })
+
+	// No proxy runs here, so every route would be failing. Two load balancers get the condition that running proxies would
+	// give them, and the Gateway "named" stays as it is.
+	stop()
+	operating.Wait()
+	var own gatewayv1.Gateway
+	var claim berthv1.LoadBalancerClaim
+	await("own", &own, func() bool { return true })
+	await("web", &claim, func() bool { return true })
+	serving := metav1.Condition{Type: berthv1.ConditionServing, Status: metav1.ConditionTrue, Reason: "Serving"}
+	meta.SetStatusCondition(&claim.Status.Conditions, serving)
+	serving.Type, serving.ObservedGeneration = berthv1.ConditionServiceServing, own.Generation
+	meta.SetStatusCondition(&own.Status.Conditions, serving)
+	must(t, api.Status().Update(t.Context(), &claim))
+	must(t, api.Status().Update(t.Context(), &own))
 	runScripts(t, "testdata/gateways", "KUBECONFIG="+server.Kubeconfig, "DNS="+resolvingTo(t, "192.0.2.100"),
 		"CLASSBLIND="+kubeconfigOf(t, server, api, "classblind"),
 		"TENANT="+kubeconfigOf(t, server, api, "tenant"),

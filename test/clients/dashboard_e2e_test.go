@@ -299,7 +299,7 @@ func TestDashboardWarnsOfExpiryAndOfADarkAddress(t *testing.T) {
 	t.Parallel()
 	state, _ := exampleCluster(t, exampleClaim("shop")+exampleApp("shop", "store", "shop.example.com", "/", 1, true))
 	balancer := &state.LoadBalancers[0]
-	balancer.Ready, balancer.Health = false, overview.Down
+	balancer.Ready, balancer.Serving, balancer.Health = false, false, overview.Down
 	route := &balancer.Ingresses[0].Routes[0]
 	route.Health = overview.Healthy
 	expiry := time.Now().UTC().AddDate(0, 0, 3)

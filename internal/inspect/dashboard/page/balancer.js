@@ -21,7 +21,7 @@ export function balancerCard(balancer, position, words) {
   // A card that the reader has closed must not hide what the filter finds, so each filter has its own choices.
   const cardKey = [key, ...words.map(({word}) => word)].join(' ');
   return collapsible(cardKey, 'card balancer', position < 12, title, () => el('div', 'body',
-    pagedList(`faults ${key}`, balancer.faults, 3, 'fault', fault => faultLine(fault, balancer.ready ? 'degraded' : 'down')),
+    pagedList(`faults ${key}`, balancer.faults, 3, 'fault', fault => faultLine(fault, balancer.health === 'down' ? 'down' : 'degraded')),
     frontDiagram(balancer),
     el('div', 'row headings', heading('Routes'), heading('Backends')),
     routeList(key, balancer.routes, words),

@@ -91,7 +91,7 @@ function listRoutes(balancer) {
     ...route,
     key: JSON.stringify([route.title, route.objects, route.notes, route.ports]),
     // The route's health is what the proxies see. Clients may not even reach the proxies of a load balancer that is not ready.
-    isCutOff: !balancer.ready && route.health !== 'down',
+    isCutOff: !balancer.ready && !balancer.serving && route.health !== 'down',
     isTitleShared: byTitle.get(route.title).length > 1,
     backends: route.backends.map(share => ({...share, target: backends.get(share.backend)})),
   }));
