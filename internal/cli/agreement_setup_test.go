@@ -75,7 +75,8 @@ const agreementClaim = `
 {apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: berth}, spec: {controllerName: berth.dev/gateway}}
 ---
 {apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {name: web}, spec: {gatewayClassName: berth,
- infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: web}}, listeners: [{name: a, protocol: HTTP, port: 2080}]}}
+ infrastructure: {parametersRef: {group: berth.dev, kind: LoadBalancerClaim, name: web}},
+ listeners: [{name: a, protocol: HTTP, port: 2080}]}}
 `
 
 // randomRoute is one host with its Ingresses or its HTTPRoute.

@@ -16,7 +16,9 @@ func TestARouteWithNoBackendRedirectsUnlessItIsDown(t *testing.T) {
 	}
 	var out strings.Builder
 	printStatus(&out, overview.Overview{LoadBalancers: []overview.LoadBalancer{{Ingresses: []overview.Ingress{{Routes: routes}}}}})
-	for _, want := range []string{" www.shop.test/ (Prefix): redirects, 301 to https://shop.test\n", " shop.test/ (Prefix): no backend, answers 503\n"} {
+	for _, want := range []string{
+		" www.shop.test/ (Prefix): redirects, 301 to https://shop.test\n", " shop.test/ (Prefix): no backend, answers 503\n",
+	} {
 		if !strings.Contains(out.String(), want) {
 			t.Errorf("want %q in\n%s", want, &out)
 		}

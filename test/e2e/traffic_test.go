@@ -58,7 +58,7 @@ func TestATeamOnASharedClaimSeesWhatItsTrafficGets(t *testing.T) {
 	blog.deployEcho("blog", 1)
 	blog.expose("wrong-port", "blog", 9090, 1)
 	chain, key := certtest.Expired(t, "expired.blog.test")
-	blog.create(&corev1.Secret{ObjectMeta: blog.named("old"), Data: map[string][]byte{corev1.TLSCertKey: chain, corev1.TLSPrivateKeyKey: key}})
+	blog.create(&corev1.Secret{ObjectMeta: blog.named("old"), Data: map[string][]byte{"tls.crt": chain, "tls.key": key}})
 	for name, service := range map[string]string{"good": "blog", "wrong": "wrong-port", "expired": "blog"} {
 		ingress := owner.ingress(name, "web", rule(name+".blog.test", prefix("/", service)))
 		ingress.Namespace = blog.namespace
@@ -105,7 +105,8 @@ func TestATeamOnASharedClaimSeesWhatItsTrafficGets(t *testing.T) {
 	expect(blog, 1, "explain https://expired.blog.test/", "failing: certificate .*/old expired on")
 	expect(blog, 0, "explain http://good.blog.test/", "health +healthy")
 	expect(blog, 1, "explain http://"+shared.address.String()+"/ --probe -H Host:wrong.blog.test", "endpoints failed: "+refused)
-	t.Log(expect(blog, 1, "doctor --skip HostNotResolving", "RequestsFailing: Ingress .*/wrong", refused, "CertificateExpiring", "Problems: 2"))
+	t.Log(expect(blog, 1, "doctor --skip HostNotResolving",
+		"RequestsFailing: Ingress .*/wrong", refused, "CertificateExpiring", "Problems: 2"))
 	expect(blog, 0, "logs", `"host":"good.blog.test"`, "request failed.*connection refused")
 	if lines := expect(blog, 0, "logs --route ingress/good --tail 1", "good.blog.test"); strings.Contains(lines, "wrong") {
 		t.Errorf("--route shows another route:\n%s", lines)

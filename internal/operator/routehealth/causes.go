@@ -69,7 +69,7 @@ func describe(failure trafficapi.Failure) *fault.Fault {
 			WithRemedy("check its pods, and the Service's selector and port")
 	case trafficapi.Refused:
 		return fault.New(ReasonConnectionRefused, "connection refused by %s", where).
-			WithRemedy("set the Service's targetPort to a port that the pod listens on")
+			WithRemedy("check that the pod listens on the Service's targetPort")
 	case trafficapi.Unreachable:
 		return fault.New(ReasonEndpointSilent, "cannot connect to %s, which does not answer", where).
 			WithRemedy("check that its node is up, and that no NetworkPolicy blocks the proxies")

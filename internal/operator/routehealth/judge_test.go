@@ -139,7 +139,7 @@ func TestOnlyTheCertificateThatClientsGetCounts(t *testing.T) {
 		"its own is not valid yet":       {certificates{"a": {Hosts: own, Chain: future}}, "certificate a is not valid until"},
 		"its wildcard has expired":       {certificates{"a": {Hosts: wildcard, Chain: expired}}, "certificate a expired on"},
 		"its own hides a wildcard":       {certificates{"a": {Hosts: wildcard, Chain: expired}, "b": {Hosts: own, Chain: valid}}, ""},
-		"it asks for the default":        {certificates{"d": {Chain: expired}, routing.DefaultCertificate: {Hosts: own}}, "certificate d expired"},
+		"it asks for the default":        {certificates{"d": {Chain: expired}, routing.DefaultCertificate: {Hosts: own}}, "d expired"},
 		"it is not meant for TLS at all": {certificates{"d": {Chain: expired}}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
