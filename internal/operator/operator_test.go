@@ -40,6 +40,7 @@ func TestOperator(t *testing.T) {
 		"streams and backend settings":        testStreams,
 		"the Service CIDR":                    testPoolInServiceCIDR,
 		"validation":                          testValidation,
+		"near misses":                         testUnservedObjects,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

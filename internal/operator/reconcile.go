@@ -10,6 +10,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -52,6 +53,8 @@ type leaderState struct {
 	laggingProxies map[string]proxyLag
 	// faultEvents has the current faults for which an event has been emitted.
 	faultEvents map[faultID]bool
+	// ignoredSince has the time at which the leader first saw each of the plan's IgnoredServices.
+	ignoredSince map[types.UID]time.Time
 	// statusRetakenAt has the time at which each Ingress's status was last taken back from another controller.
 	statusRetakenAt map[objectref.Ref]time.Time
 	// podsByNode has the recent results of podsOn, by the node's name.

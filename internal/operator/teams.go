@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/snapshot"
 )
@@ -34,4 +35,10 @@ func (o *Operator) ServerTLS() *tls.Config {
 		}
 		return &credentials.certificate, nil
 	}}
+}
+
+// HasObject reports whether a Secret or ConfigMap exists. A snapshot lacks those that nothing refers to.
+func (o *Operator) HasObject(object objectref.Ref) bool {
+	synced := o.syncedCache.Load()
+	return synced != nil && synced.Has(object)
 }

@@ -29,6 +29,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/snapshot"
 	"github.com/berth-lb/berth/internal/control/translate/gateway"
 )
@@ -82,6 +83,9 @@ type kind struct {
 	watch func(context.Context)
 	// runFetchers fetches referenced objects until the context ends. It is nil unless the kind is kept on demand.
 	runFetchers func(context.Context)
+	// has reports whether the store knows an object, if only by name. It is nil unless the kind is kept on demand.
+	// The caller must hold the cache's lock.
+	has func(objectref.Ref) bool
 	// isSynced reports whether the kind has been listed, or is unavailable and the operator can work without it.
 	isSynced func() bool
 	// fill puts the store's objects in a snapshot. The caller must hold the cache's lock.

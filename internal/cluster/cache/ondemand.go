@@ -2,6 +2,7 @@ package cache
 
 import (
 	"context"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -13,6 +14,7 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/control/snapshot"
 )
@@ -59,9 +61,21 @@ func addOnDemandKind[T any, P Object[T]](
 	s.onDemand = true
 	c.onReference = append(c.onReference, s.fetchIfReferenced)
 	added := &c.kinds[len(c.kinds)-1]
+	added.has = func(object objectref.Ref) bool {
+		_, isWhole := s.positions[object.Key()]
+		_, isNameOnly := slices.BinarySearch(s.nameOnly[object.Name], object.Namespace)
+		return object.Kind == reflect.TypeFor[T]().Name() && (isWhole || isNameOnly)
+	}
 	added.runFetchers = func(ctx context.Context) {
 		s.runFetchers(ctx, func(key types.NamespacedName) ([]P, error) { return s.fetch(ctx, emptyList, scope, key) })
 	}
+}
+
+// Has reports whether a Secret or ConfigMap exists, even if nothing refers to it.
+func (c *Cache) Has(object objectref.Ref) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.ContainsFunc(c.kinds, func(each kind) bool { return each.has != nil && each.has(object) })
 }
 
 // needsNameOnly reports whether keeping an object's name is enough. The caller must hold the lock.

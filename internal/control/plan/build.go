@@ -95,6 +95,7 @@ func Build(in Input) Plan {
 		Pools:      b.finishPools(),
 		ValidUntil: b.nextExpiry(),
 	}
+	result.IgnoredServices = b.findIgnoredServices(result.Services)
 	for _, name := range slices.Sorted(maps.Keys(b.balancers)) {
 		result.Balancers = append(result.Balancers, b.balancers[name])
 	}

@@ -12,6 +12,7 @@
 //     and classes.go to find its class. Then serving.go describes what to run for the claim.
 //   - Gateways: gateways.go plans each Gateway as a synthetic claim, and gatewayports.go opens its ports.
 //   - Services of type LoadBalancer: services.go plans them, and sharing.go lets several use one address.
+//     ignoredservices.go explains why a Service is not Berth's.
 //   - Addresses: pools.go parses the pools, and allocate.go chooses an address. The addresses that cannot be chosen
 //     are in released.go, reserved.go and externalips.go.
 //   - Settings: settings.go fills in the defaults. The checks are in resources.go, frontend.go, exposure.go,

@@ -9,6 +9,8 @@ const (
 	ReasonLimitExceeded       = "LimitExceeded"
 	ReasonIngressClassTaken   = "IngressClassTaken"
 	ReasonPoolNotFound        = "PoolNotFound"
+	ReasonNoDefaultPool       = "NoDefaultPool"
+	ReasonWrongClass          = "WrongClass"
 	ReasonPoolExhausted       = "PoolExhausted"
 	ReasonRangeClash          = "RangeClash"
 	ReasonAddressInvalid      = "AddressInvalid"

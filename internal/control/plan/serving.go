@@ -38,7 +38,7 @@ func (b *builder) buildServing(balancer *Balancer) *Serving {
 		Settings: *settings,
 		Engine:   engineConfigOf(status.Engine),
 		Class:    class,
-		Target:   ingress.Target{Claim: claim.Key()},
+		Target:   ingress.Target{Claim: claim.Key(), BalancerClass: claim.ClassName},
 	}
 	target := &serving.Target
 

@@ -82,8 +82,10 @@ type Plan struct {
 	Gateways []*Gateway
 	// Services has only the Services that Berth serves.
 	Services []*Service
-	Pools    []Pool
-	Classes  []Class
+	// IgnoredServices has the Services that have no address, and that Berth would serve after a change.
+	IgnoredServices []IgnoredService
+	Pools           []Pool
+	Classes         []Class
 	// ValidUntil is when the plan must be built again even if no object changes. Zero means never.
 	ValidUntil time.Time
 }

@@ -73,7 +73,7 @@ func ListCalls(snap *snapshot.Snapshot, namespace string, resolved Resolution) (
 	calls := ingress.Calls{}
 	r := NewResolver(namespace)
 	r.observe = calls.Add
-	r.translate(snap, resolved, ReadGateways(snap.GatewayAPI, &resolved.Input), true)
-	r.routesInput.Observe = nil
-	return calls.Sorted(), r.routesInput
+	in := r.translate(snap, resolved, ReadGateways(snap.GatewayAPI, &resolved.Input), true).RoutesInput
+	in.Observe = nil
+	return calls.Sorted(), in
 }

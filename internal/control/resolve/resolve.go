@@ -6,7 +6,8 @@
 // proxies. A call is a connection that a route makes a proxy open to a host or IP address that the route gives.
 //
 // Start with Resolution and Cluster in resolve.go. Then read Resolver in resolver.go, which has the pipeline itself and
-// reuses earlier results. The other files each compute one input of the pipeline.
+// reuses earlier results. trial.go translates objects that are not in the cluster yet. The other files each compute one
+// input of the pipeline.
 package resolve
 
 import (
@@ -34,6 +35,8 @@ type Resolution struct {
 	// and the issued certificates.
 	Routes   ingress.Result
 	Gateways gateway.Result
+	// RoutesInput is the input of the Ingress translation.
+	RoutesInput ingress.Input
 	// Network has the addresses of the cluster's nodes and pods, as the translation saw them.
 	Network ingress.Network
 	// HostRecord has the stored record of which namespace owns each host of a shared claim.

@@ -32,10 +32,10 @@ type Resolver struct {
 	observe func(ingress.Call)
 
 	// previous is the last snapshot, or nil before the first. The fields below it were computed from that snapshot.
-	previous    *snapshot.Snapshot
-	last        Resolution
-	routesInput ingress.Input
-	targets     []ingress.Target
+	previous     *snapshot.Snapshot
+	last         Resolution
+	targets      []ingress.Target
+	knownClasses *ingress.KnownClasses
 	// gatewayHosts has the hosts that Gateways use on each claim's load balancer.
 	gatewayHosts map[types.NamespacedName]*ingress.GatewayHosts
 	// issued caches each claim's route table with its default certificate added.
@@ -102,6 +102,9 @@ func (r *Resolver) translate(snap *snapshot.Snapshot, next Resolution, reading *
 	if inCluster {
 		next.Network = r.network(snap)
 	}
+	if inCluster && replanned { // `berth run` reports every Ingress that it does not serve, so it needs no near misses.
+		r.knownClasses = knownClasses(next.Input)
+	}
 	next.HostRecord = r.hostRecord(snap)
 	if replanned || !sameGatewayObjects(snap.GatewayAPI, r.previous.GatewayAPI) {
 		r.gatewayHosts = reading.HostUses(next.Plan.Placements())
@@ -131,23 +134,15 @@ func (r *Resolver) translate(snap *snapshot.Snapshot, next Resolution, reading *
 		GatewayHosts:     r.gatewayHosts,
 		GatewayDemands:   r.gatewayDemands,
 		Limits:           r.limits,
+		KnownClasses:     r.knownClasses,
 		Observe:          r.observe,
 	}
+	next.RoutesInput = in
 	next.Routes = r.translator.Translate(in)
 	ingressTables := next.Routes.Tables
 
 	if replanned || !r.gatewayInputsUnchanged(snap.GatewayAPI, next.Routes) {
-		r.translator.WithResolver(func(objects *ingress.Resolver) {
-			next.Gateways = gateway.Translate(gateway.Input{
-				Reading:    reading,
-				Placements: next.Plan.Placements(),
-				Ingress:    in,
-				Resolver:   objects,
-				Tables:     ingressTables,
-				HostOwners: next.Routes.HostOwners,
-				Refused:    next.Routes.Refused,
-			})
-		})
+		next.Gateways = translateGateways(r.translator, in, next.Routes, reading, next.Plan.Placements())
 	} else {
 		next.Gateways = r.refreshGateways(next.Routes.Edits)
 	}
@@ -160,7 +155,6 @@ func (r *Resolver) translate(snap *snapshot.Snapshot, next Resolution, reading *
 	}
 	r.previous = snap
 	r.last = next
-	r.routesInput = in
 	return next
 }
 

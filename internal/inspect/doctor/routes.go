@@ -20,14 +20,18 @@ import (
 // checkRoutes reports the faults of Gateway API objects and of Ingresses, and the Ingresses that no controller serves.
 func checkRoutes(e *examination, r *Report) {
 	checkGateways(e, r)
-	refusedByClaim := map[objectref.Ref]bool{}
+	isReported := map[objectref.Ref]bool{}
 	for _, fault := range e.Routes.Faults {
 		finding := routeFaultFinding(fault)
 		switch fault.Reason {
 		case ingress.ReasonNamespaceNotAllowed:
-			refusedByClaim[fault.Object] = true
+			isReported[fault.Object] = true
 			finding.Check = IngressUnserved
 			finding.Summary = fmt.Sprintf("claim %s does not take its namespace", types.NamespacedName(fault.Parent.Key()))
+		case ingress.ReasonWrongClass:
+			isReported[fault.Object] = true
+			finding.Check = IngressUnserved
+			finding.Summary = "no controller serves it"
 		case ingress.ReasonServicePortNotFound:
 			finding.Check = WrongPort
 			finding.Summary = "it names a port that its Service lacks"
@@ -46,7 +50,7 @@ func checkRoutes(e *examination, r *Report) {
 	}
 	for _, each := range e.Ingresses {
 		_, isBound := e.Routes.Bindings[keyOf(each)]
-		if !isBound && !refusedByClaim[objectref.Of(objectref.Ingress, each)] && each.DeletionTimestamp == nil {
+		if !isBound && !isReported[objectref.Of(objectref.Ingress, each)] && each.DeletionTimestamp == nil {
 			e.checkUnboundIngress(r, each)
 		}
 	}

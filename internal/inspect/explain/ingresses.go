@@ -150,9 +150,9 @@ func (in Input) explainUnbound(unbound *networkingv1.Ingress) (reason, why strin
 		}
 	}
 	if class == "" {
-		return "WrongClass", "it names no class; set spec.ingressClassName to " + suggestion
+		return ingress.ReasonWrongClass, "it names no class; set spec.ingressClassName to " + suggestion
 	}
-	return "WrongClass", fmt.Sprintf("no claim serves class %q; set spec.ingressClassName to %s", class, suggestion)
+	return ingress.ReasonWrongClass, fmt.Sprintf("no claim serves class %q; set spec.ingressClassName to %s", class, suggestion)
 }
 
 func ingressRef(object *networkingv1.Ingress) objectref.Ref {

@@ -23,6 +23,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/snapshot"
@@ -56,6 +57,7 @@ type Operator interface {
 	Cluster() (*snapshot.Snapshot, resolve.Resolution, error)
 	Traffic(claims []*plan.Claim) map[types.NamespacedName]trafficapi.Evidence
 	NamespaceOfToken(ctx context.Context, token, audience string) (string, error)
+	HasObject(object objectref.Ref) bool
 }
 
 // server answers teams.
@@ -96,6 +98,7 @@ func Handler(operator Operator, pods corev1client.PodInterface) http.Handler {
 	mux.HandleFunc("GET "+overviewPath, s.serveOverview)
 	mux.HandleFunc("POST "+explainPath, s.serveExplanation)
 	mux.HandleFunc("GET "+logsPath, s.serveLog)
+	mux.Handle("POST "+validatePath, &validator{server: s})
 	return mux
 }
 

@@ -128,8 +128,9 @@ func (p *parser) readList(items *yaml.Node, list header) {
 // readObject decodes and validates one object, and adds it to the file's objects.
 func (p *parser) readObject(k *kind, node *yaml.Node) {
 	key := objectref.Ref{Kind: k.name, Name: textAt(lookup(node, "metadata"), "name")}
+	namespace := textAt(lookup(node, "metadata"), "namespace")
 	if k.namespaced {
-		key.Namespace = cmp.Or(textAt(lookup(node, "metadata"), "namespace"), "default")
+		key.Namespace = cmp.Or(namespace, "default")
 	}
 	d := &decoder{parser: p, kind: k, key: key, fields: map[string]field{}, firstFinding: len(p.findings)}
 	value := d.decode(node)
@@ -144,6 +145,7 @@ func (p *parser) readObject(k *kind, node *yaml.Node) {
 		p.refuseLine(node.Line, fmt.Sprintf("%s is already defined on line %d", key, firstLine), "remove or rename one")
 	default:
 		p.objectLines[key] = node.Line
-		p.objects = append(p.objects, Object{Key: key, At: Position{p.file, node.Line}, Value: value})
+		at := Position{p.file, node.Line}
+		p.objects = append(p.objects, Object{Key: key, At: at, Value: value, OmitsNamespace: k.namespaced && namespace == ""})
 	}
 }

@@ -28,6 +28,8 @@ type Object struct {
 	Key   objectref.Ref
 	At    Position
 	Value metav1.Object
+	// OmitsNamespace is true if the object is in the namespace default only because its file names none.
+	OmitsNamespace bool
 }
 
 // Finding is a problem or a notice about a file, for the file's author.

@@ -25,6 +25,9 @@ type Limits struct {
 	Capacities map[types.NamespacedName]Capacity
 	// Unknown turns off the namespaces' limits. It is for a caller that cannot read those limits, or wants to ignore them.
 	Unknown bool
+	// Others is for a caller that has only some namespaces' demands. It has what the other namespaces ask of each load
+	// balancer, and replaces any demands of theirs in the division of its capacity. It must not change between decisions.
+	Others Requests
 }
 
 // Needs tells how large each exceeded limit would have to be, in bytes, for everything to be served.
@@ -48,6 +51,9 @@ type Limiter struct {
 	dirtyNamespaces map[string]bool
 	dirtyClaims     map[types.NamespacedName]bool
 	needs           Needs
+	// requests is replaced and never modified once Requests has returned it, which requestsAreShared records.
+	requests          Requests
+	requestsAreShared bool
 }
 
 // namespace has the demands of one namespace on all load balancers.
@@ -89,6 +95,7 @@ func NewLimiter() *Limiter {
 		namespaces:      map[string]*namespace{},
 		accounts:        map[types.NamespacedName]map[string]*account{},
 		usedBy:          map[string]map[string]bool{},
+		requests:        Requests{},
 		dirtyNamespaces: map[string]bool{},
 		dirtyClaims:     map[types.NamespacedName]bool{},
 		needs:           Needs{Namespaces: map[string]int64{}, Capacities: map[types.NamespacedName]int64{}},
@@ -247,7 +254,8 @@ func (l *Limiter) addAccounts(name string, n *namespace, entries []*entry, taken
 // first, a team could grow one old object until it took all the capacity.
 func (l *Limiter) applyCapacity(claim types.NamespacedName, size Sizer, changed map[*Demand]Refusal) {
 	delete(l.needs.Capacities, claim)
-	accounts := slices.Collect(maps.Values(l.accounts[claim]))
+	l.recordRequests(claim)
+	accounts := l.competingAccounts(claim)
 	if len(accounts) == 0 {
 		delete(l.accounts, claim)
 		return
@@ -304,7 +312,9 @@ func (a *account) applyShare(share Capacity, size Sizer, changed map[*Demand]Ref
 	a.share = share
 	a.used = a.requested
 	var refusals []Refusal
-	if share != (Capacity{}) {
+	if share != (Capacity{}) && len(a.entries) == 0 { // The account stands for one of Limits.Others.
+		a.used = share.Bytes
+	} else if share != (Capacity{}) {
 		taken := newTally(size)
 		refusals = admitOldestFirst(a.entries, taken, share.Bytes, Refusal{ProxyLimit: share.MemoryLimit})
 		a.used = taken.byClaim[a.entries[0].Claim]

@@ -188,6 +188,17 @@ func (o *Owners) Owner(host string) (namespace string, owned bool) {
 	return entry.Namespace, owned
 }
 
+// Entries returns the current owners of the wanted hosts, in the form of a record. Show the result only to admins.
+func (o *Owners) Entries(wanted func(host string) bool) Hosts {
+	entries := Hosts{}
+	for host, decided := range o.hosts.All() {
+		if decided.Namespace != "" && wanted(host) {
+			entries[host] = decided.Entry
+		}
+	}
+	return entries
+}
+
 // NotGranted returns the fault for a refused host. The fault names neither the owner nor the owner's objects.
 func NotGranted(key Key) *fault.Fault {
 	subject := "host " + key.Host + " belongs to"

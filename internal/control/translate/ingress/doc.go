@@ -28,6 +28,7 @@
 //   - refresh.go and endpointupdate.go update endpoints without translating any route.
 //   - demand.go and sizes.go estimate the memory that an Ingress needs. limit.go leaves out the Ingresses that exceed a limit.
 //   - owners.go decides which namespace owns each host of a shared claim.
+//   - classes.go finds the unbound Ingresses whose class is a near miss of a target's.
 //
 // A builder translates one group:
 //   - builder.go and ingresses.go give the order of the steps. claim.go adds the claim's own backends and certificate.

@@ -14,7 +14,8 @@ import (
 
 // The reasons of faults. docs/reference/status-reasons.md gives the remedy for each.
 const (
-	// ReasonNamespaceNotAllowed is the only reason that an Ingress can have while it is not bound to a claim.
+	// The first two are the only reasons that an Ingress can have while it is not bound to a claim.
+	ReasonWrongClass              = "WrongClass"
 	ReasonNamespaceNotAllowed     = "NamespaceNotAllowed"
 	ReasonNoRules                 = "NoRules"
 	ReasonLimitExceeded           = cost.Reason

@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/base/secret"
 	"github.com/berth-lb/berth/internal/control/translate/annotations"
 )
@@ -22,7 +23,7 @@ func (o namespaceObjects) key(name string) types.NamespacedName {
 func (o namespaceObjects) Secret(name string) (map[string][]byte, annotations.Presence) {
 	s := o.builder.secrets.find(o.key(name))
 	if s == nil {
-		return nil, missingOrHidden(o.builder.secrets.hidden)
+		return nil, missingOrHidden(o.builder.assumptions.covers(objectref.Secret, o.key(name)))
 	}
 	data := map[string][]byte{}
 	maps.Copy(data, s.Data)
@@ -36,13 +37,13 @@ func (o namespaceObjects) Secret(name string) (map[string][]byte, annotations.Pr
 func (o namespaceObjects) ConfigMap(name string) (map[string]string, annotations.Presence) {
 	data, exists := o.builder.configMap(o.key(name))
 	if !exists {
-		return nil, missingOrHidden(o.builder.configMapsHidden)
+		return nil, missingOrHidden(o.builder.assumptions.covers(objectref.ConfigMap, o.key(name)))
 	}
 	return data, annotations.Found
 }
 
-func missingOrHidden(kindIsHidden bool) annotations.Presence {
-	if kindIsHidden {
+func missingOrHidden(isHidden bool) annotations.Presence {
+	if isHidden {
 		return annotations.Hidden
 	}
 	return annotations.Missing

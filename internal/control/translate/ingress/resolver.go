@@ -22,10 +22,20 @@ type Resolver struct {
 	services   *serviceIndex
 	secrets    *secretIndex
 	configMaps map[types.NamespacedName]map[string]string
+	// assumptions is shared with the two indexes.
+	assumptions *assumptions
+}
 
-	// configMapsHidden is true if the user may not list ConfigMaps. A ConfigMap that the input lacks is then assumed to
-	// be valid.
-	configMapsHidden bool
+// assumptions says which of the objects that the input lacks are assumed to be valid. Its fields are copies of the Input's.
+type assumptions struct {
+	secretsHidden, configMapsHidden bool
+	assume                          func(objectref.Ref) bool
+}
+
+// covers reports whether an object that the input lacks is assumed to be valid.
+func (a *assumptions) covers(kind string, name types.NamespacedName) bool {
+	kindIsHidden := kind == objectref.Secret && a.secretsHidden || kind == objectref.ConfigMap && a.configMapsHidden
+	return kindIsHidden || a.assume != nil && a.assume(objectref.To(kind, name))
 }
 
 // NewResolver returns a Resolver for the input's objects.
@@ -42,6 +52,7 @@ func newResolver() *Resolver {
 		readRecorder: recorder,
 		secrets:      map[types.NamespacedName]*corev1.Secret{},
 		pairs:        map[types.NamespacedName]keyPair{},
+		assumptions:  &assumptions{},
 	}
 	services := &serviceIndex{
 		readRecorder: recorder,
@@ -52,7 +63,10 @@ func newResolver() *Resolver {
 		addresses:    newAddressIndex(),
 		grants:       newGrantIndex(),
 	}
-	return &Resolver{recorder: recorder, services: services, secrets: secrets, configMaps: map[types.NamespacedName]map[string]string{}}
+	return &Resolver{
+		recorder: recorder, services: services, secrets: secrets, assumptions: secrets.assumptions,
+		configMaps: map[types.NamespacedName]map[string]string{},
+	}
 }
 
 // recordReadsIn makes the resolver add each later lookup to the given set. A nil set stops the recording.
@@ -100,8 +114,7 @@ func (r *Resolver) update(before, after Input) (changed []dependency) {
 	r.services.unreachableNodes = after.UnreachableNodes
 	r.services.oneNamespace = after.OneNamespace
 	r.services.observer = after.Observe
-	r.secrets.hidden = after.SecretsHidden
-	r.configMapsHidden = after.ConfigMapsHidden
+	*r.assumptions = assumptions{after.SecretsHidden, after.ConfigMapsHidden, after.Assume}
 	changed = append(changed, r.services.addresses.update(before, after)...)
 	return r.services.updateGrants(before.Services, after.Services, changed)
 }
@@ -173,7 +186,7 @@ func (r *Resolver) Backend(target Target, service types.NamespacedName, port int
 
 // KeyPair returns a TLS Secret's certificate and key. With an error, exists is true for a broken Secret, and false for a missing one.
 func (r *Resolver) KeyPair(secret types.NamespacedName) (pair routing.Certificate, exists bool, _ error) {
-	if r.secrets.find(secret) == nil && !r.secrets.hidden {
+	if r.secrets.find(secret) == nil && !r.assumptions.covers(objectref.Secret, secret) {
 		return pair, false, fault.Errorf("Secret %s does not exist", secret).
 			WithRemedy("create it with type kubernetes.io/tls, or correct the name")
 	}
@@ -192,7 +205,7 @@ func (r *Resolver) CACertificates(kind string, name types.NamespacedName) ([]byt
 	}
 	data, exists := r.configMap(name)
 	if !exists {
-		return caOfAbsentObject(kind, name, r.configMapsHidden)
+		return caOfAbsentObject(kind, name, r.assumptions.covers(objectref.ConfigMap, name))
 	}
 	return parseCACertificates(kind, []byte(data[berthv1.CAKey]))
 }

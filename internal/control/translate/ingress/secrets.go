@@ -24,9 +24,8 @@ type secretIndex struct {
 	*readRecorder
 	secrets map[types.NamespacedName]*corev1.Secret
 	// pairs caches the result of parseKeyPair for each Secret, until the Secret changes.
-	pairs map[types.NamespacedName]keyPair
-	// hidden is a copy of Input.SecretsHidden.
-	hidden bool
+	pairs       map[types.NamespacedName]keyPair
+	assumptions *assumptions
 }
 
 // placeholderPEM replaces the content of a hidden Secret or ConfigMap.
@@ -52,7 +51,7 @@ func (x *secretIndex) find(name types.NamespacedName) *corev1.Secret {
 // keyPair returns the certificate and key in a TLS Secret.
 func (x *secretIndex) keyPair(name types.NamespacedName) keyPair {
 	s := x.find(name)
-	if s == nil && x.hidden { // The Secret may exist, though the input lacks it.
+	if s == nil && x.assumptions.covers(objectref.Secret, name) { // The Secret may exist, though the input lacks it.
 		return keyPair{chain: []byte(placeholderPEM), key: secret.Bytes(placeholderPEM)}
 	}
 	if s == nil {
@@ -99,12 +98,12 @@ func parseKeyPair(s *corev1.Secret) keyPair {
 func (x *secretIndex) caCertificates(name types.NamespacedName) ([]byte, error) {
 	s := x.find(name)
 	if s == nil {
-		return caOfAbsentObject(objectref.Secret, name, x.hidden)
+		return caOfAbsentObject(objectref.Secret, name, x.assumptions.covers(objectref.Secret, name))
 	}
 	return parseCACertificates(objectref.Secret, secretValue(s, berthv1.CAKey))
 }
 
-// caOfAbsentObject returns the error for a Secret or ConfigMap that the input lacks. If its kind is hidden, it returns a placeholder.
+// caOfAbsentObject returns the error for a Secret or ConfigMap that the input lacks. If it is hidden, it returns a placeholder.
 func caOfAbsentObject(kind string, name types.NamespacedName, hidden bool) ([]byte, error) {
 	if hidden {
 		return []byte(placeholderPEM), nil

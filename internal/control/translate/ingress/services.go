@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/endpoints"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -98,7 +99,7 @@ func (x *serviceIndex) find(name types.NamespacedName) *corev1.Service {
 
 // resolve returns the backend for the Service port that a reference names. The backend's endpoints are the Service's pods.
 func (x *serviceIndex) resolve(namespace string, ref networkingv1.IngressBackend, kind trafficKind, allowExternalName bool) namedBackend {
-	service, problem := x.findService(namespace, ref)
+	service, problem := x.findService(namespace, ref, kind)
 	if problem != nil {
 		return unusable(problem)
 	}
@@ -123,7 +124,7 @@ func (x *serviceIndex) resolve(namespace string, ref networkingv1.IngressBackend
 }
 
 // findService returns the Service that a reference names, or a fault if it names none that exists.
-func (x *serviceIndex) findService(namespace string, ref networkingv1.IngressBackend) (*corev1.Service, *fault.Fault) {
+func (x *serviceIndex) findService(namespace string, ref networkingv1.IngressBackend, kind trafficKind) (*corev1.Service, *fault.Fault) {
 	if resource := ref.Resource; resource != nil {
 		return nil, fault.New(ReasonUnsupportedBackend, "the backend of kind %.64q named %.253q is a resource, which Berth does not serve",
 			resource.Kind, resource.Name).WithRemedy("name a Service instead")
@@ -131,7 +132,14 @@ func (x *serviceIndex) findService(namespace string, ref networkingv1.IngressBac
 	if ref.Service == nil || ref.Service.Name == "" {
 		return nil, fault.New(ReasonInvalidBackend, "a backend names no Service").WithRemedy("set its service.name and service.port")
 	}
-	service := x.find(types.NamespacedName{Namespace: namespace, Name: ref.Service.Name})
+	name := types.NamespacedName{Namespace: namespace, Name: ref.Service.Name}
+	service := x.find(name)
+	if service == nil && x.secrets.assumptions.covers(objectref.Service, name) {
+		// The assumed Service has just the port that the reference names. A named port gets an arbitrary number.
+		port := corev1.ServicePort{Name: ref.Service.Port.Name, Port: cmp.Or(ref.Service.Port.Number, 80), Protocol: kind.protocol()}
+		service = &corev1.Service{Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{port}}}
+		service.Namespace, service.Name = name.Namespace, name.Name
+	}
 	if service == nil {
 		return nil, fault.New(ReasonServiceNotFound, "Service %.253q does not exist in namespace %s", ref.Service.Name, namespace).
 			WithRemedy("create it or correct the backend's name")

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -30,6 +31,8 @@ type Translator struct {
 	tables        map[types.NamespacedName]*claimTable
 	// byClass has the table for each IngressClass name. The empty name is for Ingresses that name no class.
 	byClass map[string]*claimTable
+	// classes is built when an unbound Ingress first needs it, and dropped when a target changes.
+	classes *classIndex
 	members map[*networkingv1.Ingress]*member
 	// dependents has, for each dependency, the groups that must be translated again when it changes.
 	dependents map[dependency][]*group
@@ -49,6 +52,7 @@ type Translator struct {
 	// ownsBindings is false once a Result shares the map of bindings. The map must then be copied before a change.
 	ownsBindings bool
 	// unbound has a fault for each Ingress that names a target's class, but whose namespace the target does not accept.
+	// It also has one for each Ingress whose class is a near miss.
 	unbound map[*networkingv1.Ingress]fault.Fault
 	// faults caches the sorted list of all faults. It must be collected again if faultsStale is true.
 	faults      []fault.Fault
@@ -93,7 +97,11 @@ func (t *Translator) Translate(in Input) Result {
 		t.unbind(ingress)
 	}
 	targetsChanged := t.updateTargets(in.Targets)
-	if targetsChanged || !maps.EqualFunc(t.input.NamespaceLabels, in.NamespaceLabels, maps.Equal[labels.Set, labels.Set]) {
+	if targetsChanged {
+		t.classes = nil
+	}
+	classesChanged := !reflect.DeepEqual(t.input.KnownClasses, in.KnownClasses) // DeepEqual returns at once for equal pointers.
+	if targetsChanged || classesChanged || !maps.EqualFunc(t.input.NamespaceLabels, in.NamespaceLabels, maps.Equal[labels.Set, labels.Set]) {
 		toBind = in.Ingresses // Any Ingress may now belong to another target.
 	}
 	secretsChanged := !slices.Equal(t.input.Secrets, in.Secrets)
@@ -115,6 +123,7 @@ func (t *Translator) Translate(in Input) Result {
 	result.Faults = t.allFaults()
 	result.Refused = t.limits.refused
 	result.Needs = t.limits.limiter.Needs()
+	result.Requests = t.limits.limiter.Requests()
 	return result
 }
 
@@ -256,14 +265,16 @@ func (t *Translator) bind(ingress *networkingv1.Ingress) {
 	case table != nil:
 		t.unbound[ingress] = table.target.faultOn(ingress, namespaceNotAllowed(class, ingress.Namespace))
 		t.faultsStale = true
+	case ingress.DeletionTimestamp == nil:
+		if problem := t.wrongClass(ingress); problem != nil {
+			t.unbound[ingress] = problem.OnObject(sourceOf(ingress), objectref.Ref{})
+			t.faultsStale = true
+		}
 	}
 }
 
 func (t *Translator) acceptsNamespace(target *Target, namespace string) bool {
-	if namespace == target.Claim.Namespace {
-		return true
-	}
-	return target.Namespaces != nil && target.Namespaces.Matches(t.input.NamespaceLabels[namespace])
+	return target.Accepts(namespace, t.input.NamespaceLabels[namespace])
 }
 
 // unbind undoes bind. It does nothing for an Ingress that bind has not recorded.

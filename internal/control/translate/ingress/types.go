@@ -11,6 +11,7 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/translate/cost"
 	"github.com/berth-lb/berth/internal/control/translate/hosts"
 	"github.com/berth-lb/berth/internal/routing"
@@ -43,6 +44,11 @@ type Input struct {
 	// An object that the input lacks is then assumed to be valid. The tables lack its content, so they can be shown but not served.
 	// Neither field may change from one input of a Translator to the next.
 	SecretsHidden, ConfigMapsHidden bool
+	// Assume is optional. It is asked about each Service, Secret and ConfigMap that a route needs and the input lacks.
+	// If it returns true, the object is assumed to be valid, as a hidden one is. Its answers must not change between inputs.
+	Assume func(objectref.Ref) bool
+	// KnownClasses is optional. With it, an Ingress whose class is a near miss of one of Berth's gets a fault.
+	KnownClasses *KnownClasses
 	// Observe is optional. It is passed each Call that an admin may need to act on.
 	Observe func(Call)
 	// Limits bound the memory that the routes of Ingresses and of Gateway API take together.
@@ -56,6 +62,8 @@ type Target struct {
 	Claim types.NamespacedName
 	// ClassNames are the IngressClasses that the claim serves.
 	ClassNames []string
+	// BalancerClass is the name of the claim's LoadBalancerClass.
+	BalancerClass string
 	// Classless is true if the claim also serves the Ingresses that name no class.
 	Classless bool
 	// Namespaces selects the other namespaces whose Ingresses may bind. If it is nil, only the claim's own namespace may.
@@ -98,6 +106,8 @@ type Result struct {
 	Refused map[cost.Key]cost.Refusal
 	// Needs has the limits under which every object would be served.
 	Needs cost.Needs
+	// Requests has the memory that each namespace asks of each load balancer.
+	Requests cost.Requests
 	// Faults are sorted.
 	Faults []fault.Fault
 }
