@@ -25,7 +25,9 @@ func (x *excerpt) isPendingClass(object objectref.Ref) bool {
 	}
 	class := ingress.ClassOf(each)
 	namespace, name, _ := strings.Cut(class, ".")
-	return x.files.has(objectref.Ref{Kind: objectref.Claim, Namespace: namespace, Name: name}) && !x.trial.Ingress.KnownClasses.Ingress[class]
+	isLive := func(claim *berthv1.LoadBalancerClaim) bool { return claim.Namespace == namespace && claim.Name == name }
+	claim := objectref.Ref{Kind: objectref.Claim, Namespace: namespace, Name: name}
+	return x.files.has(claim) && !slices.ContainsFunc(x.Objects.Claims, isLive)
 }
 
 // explainUnbound says why no claim would serve an Ingress.
