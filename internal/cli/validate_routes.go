@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
@@ -77,12 +78,19 @@ func (v *validateOptions) askCluster(ctx context.Context, files preview.Files) (
 	}
 	if isAdmin {
 		live, err := v.resolve(ctx)
-		if err != nil {
+		if err == nil {
+			return preview.Cluster{Objects: live.Snapshot, Resolved: live.Resolution, ForAdmin: true, Now: time.Now()}.Preview(files), nil
+		}
+		// A deployment tool may have rights to every Secret, but not to nodes or pools.
+		if !apierrors.IsForbidden(err) {
 			return report, err
 		}
-		return preview.Cluster{Objects: live.Snapshot, Resolved: live.Resolution, ForAdmin: true, Now: time.Now()}.Preview(files), nil
 	}
+	return v.askOperator(ctx, files)
+}
 
+// askOperator checks each namespace of the files with a token of that namespace.
+func (v *validateOptions) askOperator(ctx context.Context, files preview.Files) (report preview.Report, _ error) {
 	namespaces := map[string]bool{}
 	for ref := range files.Objects {
 		namespaces[ref.Namespace] = true

@@ -110,7 +110,8 @@ type faultID struct {
 }
 
 // emitFaultWarnings emits a warning event for each fault of a route, on the object that has the fault.
-// It also emits one for each Service that nothing serves. A leader emits each event once, and again only if the fault is fixed and then comes back.
+// It also emits one for each Service that nothing serves.
+// A leader emits each event once, and again only if the fault is fixed and then comes back.
 func (r *reconciliation) emitFaultWarnings(ctx context.Context) {
 	// A fault has only its object's name, and an event needs the object. So the names are entered with nil first, and
 	// fillWanted then finds their objects in one pass over each kind.

@@ -26,7 +26,7 @@ func TestATeamChecksItsFilesAgainstASharedClaim(t *testing.T) {
 	class := c.newClass("validate", berthv1.LoadBalancerClassSpec{AllowSharing: true})
 	owner.claimOf(class, "web", berthv1.Settings{IngressNamespaces: selector, Replicas: new(int32(1))})
 	owner.create(owner.ingress("private-name", "web", rule("taken.test", prefix("/", "app"))))
-	blog.expose("blog", "blog", 8080, 1)
+	blog.expose("blog", "blog", 8080, 0)
 	live := owner.ingress("main", "web", rule("blog.test", prefix("/", "blog")))
 	live.Namespace = blog.namespace
 	blog.create(live)
@@ -61,9 +61,22 @@ spec:
 	expect("taken.test", "unused", "", "", 1, "host taken.test belongs to another namespace")
 	expect("blog.test", "unused", "nginx.ingress.kubernetes.io/server-snippet: gzip on;", "", 1, "/main: these live paths would close")
 
+	typo := owner.ingress("typo", "wbe", rule("typo.test", prefix("/", "blog")))
+	typo.Namespace = blog.namespace
+	blog.create(typo)
+	for _, command := range []string{"status", "doctor", "explain http://typo.test/"} {
+		eventually(t, "berth "+command+" to name the right class once", func() error {
+			output, _ := c.berthAs(blog, strings.Fields(command)...)
+			if strings.Count(strings.Join(strings.Fields(output), " "), "spec.ingressClassName to "+owner.namespace+".web") != 1 {
+				return fmt.Errorf("got\n%s", output)
+			}
+			return nil
+		})
+	}
+
 	var stored networkingv1.IngressList
 	must(t, blog.List(t.Context(), &stored, client.InNamespace(blog.namespace)))
-	if len(stored.Items) != 1 {
-		t.Errorf("the namespace has %d Ingresses, want only the live one", len(stored.Items))
+	if len(stored.Items) != 2 {
+		t.Errorf("the namespace has %d Ingresses, want only the two that the test created", len(stored.Items))
 	}
 }

@@ -14,3 +14,12 @@ func TestTheIngressOfAStalledClaimPointsToTheClaim(t *testing.T) {
 		})
 	}
 }
+
+func TestANearMissOfAClassIsOneFinding(t *testing.T) {
+	c := healthyCluster(t)
+	addYAML(t, &c.Ingresses, `{metadata: {name: typo, namespace: shop}, spec: {ingressClassName: shop-web}}`)
+	c.expect(IngressUnserved, `no claim serves class "shop-web"`, "spec.ingressClassName to shop.web")
+	if findings := c.report().Findings; len(findings) != 1 {
+		t.Errorf("got %+v", findings)
+	}
+}

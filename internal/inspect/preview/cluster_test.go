@@ -225,6 +225,7 @@ func TestATeamsFilesAreCheckedAgainstWhatIsServed(t *testing.T) {
 	withAuth := func(url string) string {
 		return ingressOf("blog/new", "new.test", "/", fmt.Sprintf("nginx.ingress.kubernetes.io/auth-url: %q", url))
 	}
+	const claim = "---\n{kind: LoadBalancerClaim, metadata: {namespace: blog, name: web}}"
 	const secret = "---\n{kind: Secret, metadata: {namespace: blog, name: tls}}"
 	for name, test := range map[string]struct {
 		files string
@@ -261,14 +262,15 @@ func TestATeamsFilesAreCheckedAgainstWhatIsServed(t *testing.T) {
 		"a mistyped class":          {edit(fresh, "nginx", "ngnix"), []string{"Ingress blog/new: WrongClass.* to nginx$"}},
 		"an unknown class":          {edit(fresh, "nginx", "other"), []string{"Ingress blog/new: WrongClass.* to edge.public or nginx$"}},
 		"another controller":        {edit(fresh, "nginx", "alb"), []string{"notice Ingress blog/new: OtherController"}},
-		"a claim in the files":      {edit(fresh, "nginx", "blog.web") + "---\n{kind: LoadBalancerClaim, metadata: {namespace: blog, name: web}}", nil},
+		"a claim in the files":      {edit(fresh, "nginx", "blog.web") + claim, nil},
 		"a missing Gateway":         {edit(route, "name: gw", "name: wg"), []string{"HTTPRoute blog/new: NoParent"}},
 		"a private listener":        {edit(route, "Name: http", "Name: private"), []string{"HTTPRoute blog/new: NotAllowedByListeners"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			report := ask(t, c, "blog", test.files)
 			expect(t, report, test.want...)
-			if text := fmt.Sprint(report); strings.Contains(text, "hidden") || !strings.Contains(test.files, "rival") && strings.Contains(text, "rival") {
+			text := fmt.Sprint(report)
+			if strings.Contains(text, "hidden") || !strings.Contains(test.files, "rival") && strings.Contains(text, "rival") {
 				t.Errorf("the report names another team: %s", text)
 			}
 		})
@@ -334,7 +336,7 @@ func TestAPreviewAgreesWithApplyingTheFiles(t *testing.T) {
 			prefix+"server-alias: c.test", prefix+`from-to-www-redirect: "true"`, prefix+`canary: "true"`))
 	}
 	reasons := map[string]bool{}
-	for round := range 400 {
+	for round := range 2500 {
 		live := sharedClaim + teamOf("edge") + teamOf("blog") + teamOf("one") + teamOf("two")
 		for range 8 {
 			live += object(pick("edge", "blog", "one", "two"))

@@ -73,7 +73,7 @@ func (r *Report) addRoutes(files Files, after outcome, describeOther func(object
 	lost := map[conflict][]string{}
 	for claim, table := range after.tables {
 		for _, route := range table.Routes {
-			if !files.has(route.Source) {
+			if !files.replaces(route.Source) {
 				continue
 			}
 			if winner := after.winners[matchOf(claim, route)].Source; winner != route.Source {
@@ -127,7 +127,7 @@ func (c *comparison) addFaults(skip func(fault.Fault) bool) {
 	for _, each := range c.after.faults {
 		switch {
 		case skip(each):
-		case c.files.has(each.Object):
+		case c.files.replaces(each.Object):
 			c.addProblem(each.Object, &each)
 		case !existing[each]:
 			c.addLiveProblem(each.Object, fault.New(each.Reason, "with these files applied, %w", &each))
@@ -146,9 +146,9 @@ func (c *comparison) addLostPaths() {
 		case live.IsClosed():
 		case exists && next.IsClosed():
 			closed[live.Source] = append(closed[live.Source], describe(live))
-		case exists && (next.Source == live.Source || c.files.has(live.Source)):
+		case exists && (next.Source == live.Source || c.files.replaces(live.Source)):
 			// The path stays open. The files may move it from one of their objects to another.
-		case c.files.has(live.Source):
+		case c.files.replaces(live.Source):
 			removed[live.Source] = append(removed[live.Source], describe(live))
 		default:
 			taken[live.Source] = append(taken[live.Source], describe(live))

@@ -10,6 +10,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
@@ -53,7 +54,7 @@ func (c Cluster) excerptFor(files Files) *excerpt {
 	x.before.addFrom(c.Objects, func(ref objectref.Ref, _ metav1.Object) bool { return x.own[ref.Namespace] })
 	x.after = maps.Clone(x.before)
 	for ref, object := range files.Objects {
-		if ref.Kind != objectref.Gateway { // The plan was made for the live Gateway.
+		if files.replaces(ref) {
 			x.after[ref] = c.asApplied(object, x.before[ref])
 		}
 	}
@@ -161,6 +162,8 @@ func (x *excerpt) touchedHosts() hostSet {
 			forEachWrittenHost(object, func(host string) { touched[host] = true })
 		}
 	}
+	// A longer name is not a host, and the wildcards over it would take memory in the square of its length.
+	maps.DeleteFunc(touched, func(host string, _ bool) bool { return len(host) > validation.DNS1123SubdomainMaxLength })
 	return touched
 }
 
@@ -217,6 +220,13 @@ func (x *excerpt) addNeighbours(touched hostSet) {
 				neighbours[route.Source] = true
 			}
 		}
+		// An object that is refused its host has no route there, but still takes part in deciding the host's owner.
+		owners := x.Resolved.Routes.HostOwners[target.Claim]
+		for _, refused := range owners.Refused() {
+			for _, use := range owners.RefusedUses(refused) {
+				neighbours[use.Object] = neighbours[use.Object] || related[use.Host]
+			}
+		}
 	}
 	x.addLive(func(ref objectref.Ref, object metav1.Object) bool {
 		isNeighbour := neighbours[ref]
@@ -269,8 +279,9 @@ func (x *excerpt) addReferenced() {
 	}
 	network := x.Resolved.Network
 	network.Pods = nil
+	isMentioned := func(ip corev1.PodIP) bool { return said.hasAddress(ip.IP) }
 	for _, pod := range x.Resolved.Network.Pods {
-		if said.hasAddress(pod.Status.PodIP) || slices.ContainsFunc(pod.Status.PodIPs, func(ip corev1.PodIP) bool { return said.hasAddress(ip.IP) }) {
+		if said.hasAddress(pod.Status.PodIP) || slices.ContainsFunc(pod.Status.PodIPs, isMentioned) {
 			network.Pods = append(network.Pods, pod)
 		}
 	}

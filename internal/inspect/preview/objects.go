@@ -27,6 +27,11 @@ type Files struct {
 
 func (f Files) has(object objectref.Ref) bool { return f.Objects[object] != nil || f.Withheld[object] }
 
+// replaces reports whether an object is translated as the files have it. Claims and Gateways stay as they were planned.
+func (f Files) replaces(object objectref.Ref) bool {
+	return f.Objects[object] != nil && object.Kind != objectref.Claim && object.Kind != objectref.Gateway
+}
+
 // The kinds that package objectref has no name for.
 const (
 	kindGrant     = "ReferenceGrant"

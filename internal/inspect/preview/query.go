@@ -82,7 +82,8 @@ func Encode(files Files, namespace string) ([]byte, error) {
 func checkSize(query []byte) error {
 	values := bytes.Count(query, []byte(",")) + bytes.Count(query, []byte("{")) + bytes.Count(query, []byte("["))
 	if len(query) > MaxQueryBytes || values > maxValues {
-		return fmt.Errorf("one namespace's objects may have at most %d KiB and %d values; check fewer files at a time", MaxQueryBytes>>10, maxValues)
+		return fmt.Errorf("one namespace's objects may have at most %d KiB and %d values; check fewer files at a time",
+			MaxQueryBytes>>10, maxValues)
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -19,7 +20,8 @@ metadata: {namespace: blog, name: tls, annotations: {copy: hunter2}}
 stringData: {tls.key: hunter2}
 data: {tls.crt: aHVudGVyMg==}
 ---
-{kind: ConfigMap, metadata: {namespace: blog, name: headers}, data: {Authorization: hunter2}}`+ingressOf("other/a", "a.test", "/", ""))}, "blog")
+{kind: ConfigMap, metadata: {namespace: blog, name: headers}, data: {Authorization: hunter2}}`+
+		ingressOf("other/a", "a.test", "/", ""))}, "blog")
 	if want := `[{"ref":"ConfigMap blog/headers"},{"ref":"Secret blog/tls"}]`; string(query) != want || err != nil {
 		t.Errorf("got %s, %v; want %s", query, err, want)
 	}
@@ -186,4 +188,18 @@ func FuzzQuery(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAHugeValueTakesMemoryInProportionToItsSize(t *testing.T) {
+	c := twoTeams(t)
+	huge := strings.Repeat("a.", 20_000) + "test"
+	files := Files{Objects: parse(t, ingressOf("blog/a", huge, "/"+huge, "nginx.ingress.kubernetes.io/server-alias: "+huge)+
+		strings.Replace(ingressOf("blog/b", "b.test", "/", ""), "nginx", huge, 1))}
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	report := c.Preview(files)
+	runtime.ReadMemStats(&after)
+	if taken := after.TotalAlloc - before.TotalAlloc; taken > 50<<20 || len(report.Findings) < 2 {
+		t.Errorf("160 KB of input took %d MiB, and gave %d findings", taken>>20, len(report.Findings))
+	}
 }

@@ -82,7 +82,7 @@ func (x *excerpt) checkParents(r *Report, child objectref.Ref) {
 			r.addProblem(child, fault.New(ReasonNoParent, "its parent %.600q does not exist", parent).
 				WithRemedy("correct the reference's name and namespace"))
 		case !isBerths:
-			r.addNotice(child, fault.New(ReasonOtherController, "its parent %q is not of Berth's GatewayClass, so Berth ignores that parent", parent))
+			r.addNotice(child, fault.New(ReasonOtherController, "its parent %q is not of Berth's GatewayClass, so Berth ignores it", parent))
 		case placement.Target.Name == "":
 			r.addProblem(child, fault.New(ReasonNoParent, "its parent %q has no load balancer", parent).
 				WithRemedy("ask the Gateway's owner to read the Gateway's conditions"))

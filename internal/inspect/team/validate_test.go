@@ -28,7 +28,8 @@ func TestValidationAnswersOnlyForTheTokensNamespace(t *testing.T) {
 		request.Header.Set("X-Berth-Token", test.token)
 		response := httptest.NewRecorder()
 		handler.ServeHTTP(response, request)
-		if body := response.Body.String(); response.Code != test.status || !strings.Contains(body, test.want) || strings.Contains(body, "secret") {
+		body := response.Body.String()
+		if response.Code != test.status || !strings.Contains(body, test.want) || strings.Contains(body, "secret") {
 			t.Errorf("%s: got %d %s, want %d and %s", test.token, response.Code, body, test.status, test.want)
 		}
 	}
