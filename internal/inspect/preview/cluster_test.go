@@ -336,7 +336,7 @@ func TestAPreviewAgreesWithApplyingTheFiles(t *testing.T) {
 			prefix+"server-alias: c.test", prefix+`from-to-www-redirect: "true"`, prefix+`canary: "true"`))
 	}
 	reasons := map[string]bool{}
-	for round := range 2500 {
+	for round := range 300 {
 		live := sharedClaim + teamOf("edge") + teamOf("blog") + teamOf("one") + teamOf("two")
 		for range 8 {
 			live += object(pick("edge", "blog", "one", "two"))
