@@ -89,7 +89,7 @@ func TestIngressesAndGatewayRoutesShareOneLimit(t *testing.T) {
 	resolver := resolve.NewResolver(namespace)
 	r := resolver.Cluster(w, nil, time.Unix(1000, 0))
 	told := slices.ContainsFunc(r.Gateways.Faults, func(f fault.Fault) bool {
-		return f.Object.Name == "routes" && f.Reason == cost.Reason && strings.Contains(f.Message(), "its limit of 64Mi")
+		return f.Object.Name == "routes" && f.Reason == cost.Reason && strings.Contains(f.Message(), "the namespace's limit of 64Mi")
 	})
 	if got := refusedObjects(r); !slices.Equal(got, []string{"HTTPRoute greedy/routes"}) || len(onlyTable(r).Routes) != 128 || !told {
 		t.Fatalf("%q are refused, the table has %d routes, and the faults are %v", got, len(onlyTable(r).Routes), r.Gateways.Faults)
