@@ -362,7 +362,7 @@ func TestAPreviewAgreesWithApplyingTheFiles(t *testing.T) {
 		}
 		for _, each := range report.Findings {
 			isShadowed := each.Object.IsGatewayRoute() && each.Reason == ingress.ReasonPathConflict
-			if files.has(each.Object) && each.Reason != ReasonClosesPaths && each.Reason != ReasonRemovesPaths && !isShadowed {
+			if files.has(each.Object) && each.Reason != findingClosesPaths && each.Reason != findingRemovesPaths && !isShadowed {
 				got = append(got, fmt.Sprint(each.Object, each.Cause))
 			}
 		}

@@ -113,7 +113,7 @@ func (c *comparison) addLiveProblem(object objectref.Ref, why *fault.Fault) {
 		c.addProblem(object, why)
 		return
 	}
-	c.addProblem(objectref.Ref{}, fault.New(ReasonHarmsOthers, "these files would break or displace a live route of another namespace").
+	c.addProblem(objectref.Ref{}, fault.New(findingHarmsOthers, "these files would break or displace a live route of another namespace").
 		WithRemedy("check the paths and the annotation %s on the hosts that you share, or ask an admin to run this command",
 			berthv1.AnnotationShareHostsWith))
 }
@@ -155,13 +155,13 @@ func (c *comparison) addLostPaths() {
 		}
 	}
 	for object, paths := range closed {
-		c.addLiveProblem(object, fault.New(ReasonClosesPaths, "these live paths would close, and answer every request with an error: %s",
+		c.addLiveProblem(object, fault.New(findingClosesPaths, "these live paths would close, and answer every request with an error: %s",
 			listOf(paths)))
 	}
 	for object, paths := range taken {
-		c.addLiveProblem(object, fault.New(ReasonRemovesPaths, "it is not in these files, but would lose these live paths: %s", listOf(paths)))
+		c.addLiveProblem(object, fault.New(findingRemovesPaths, "it is not in these files, but would lose these live paths: %s", listOf(paths)))
 	}
 	for object, paths := range removed {
-		c.addNotice(object, fault.New(ReasonRemovesPaths, "its load balancer would stop serving these live paths: %s", listOf(paths)))
+		c.addNotice(object, fault.New(findingRemovesPaths, "its load balancer would stop serving these live paths: %s", listOf(paths)))
 	}
 }

@@ -118,7 +118,7 @@ func (s *standIns) addClaims() {
 }
 
 func otherControllersClass(class *networkingv1.IngressClass) *fault.Fault {
-	return fault.New(ReasonOtherController, "IngressClass %s belongs to another controller, so Berth ignores this Ingress", class.Name)
+	return fault.New(findingOtherController, "IngressClass %s belongs to another controller, so Berth ignores this Ingress", class.Name)
 }
 
 // addGateways makes up the parents that the files lack, each with a load balancer. A route's copy gets a listener for each
@@ -170,7 +170,7 @@ func (s *standIns) addGateways() {
 }
 
 func noParentNamed() *fault.Fault {
-	return fault.New(ReasonNoParent, "no parent is named, so no Gateway serves this route").WithRemedy("name a Gateway in spec.parentRefs")
+	return fault.New(findingNoParent, "no parent is named, so no Gateway serves this route").WithRemedy("name a Gateway in spec.parentRefs")
 }
 
 func newGateway(name objectref.Ref, class gatewayv1.ObjectName) *gatewayv1.Gateway {
@@ -265,7 +265,7 @@ func (s *standIns) addClosedHosts(result outcome) {
 		}
 	}
 	for object, names := range hostsByObject {
-		s.addProblem(object, fault.New(ReasonClosesHost,
+		s.addProblem(object, fault.New(findingClosesHost,
 			"every path of namespace %s on %s would close and answer 503, including the paths of Ingresses that are not in these files",
 			object.Namespace, listOf(names)))
 	}

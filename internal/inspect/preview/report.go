@@ -44,14 +44,14 @@ type Finding struct {
 	Notice bool          `json:"notice,omitempty"`
 }
 
-// The reasons of the findings that are not a translator's faults.
+// These fill Finding.Reason for the findings that are not a translator's faults. No event or condition ever has them.
 const (
-	ReasonClosesPaths     = "ClosesPaths"
-	ReasonClosesHost      = "ClosesHost"
-	ReasonRemovesPaths    = "RemovesPaths"
-	ReasonHarmsOthers     = "HarmsOthers"
-	ReasonNoParent        = "NoParent"
-	ReasonOtherController = "OtherController"
+	findingClosesPaths     = "ClosesPaths"
+	findingClosesHost      = "ClosesHost"
+	findingRemovesPaths    = "RemovesPaths"
+	findingHarmsOthers     = "HarmsOthers"
+	findingNoParent        = "NoParent"
+	findingOtherController = "OtherController"
 )
 
 func (r *Report) addProblem(object objectref.Ref, why *fault.Fault) {

@@ -75,16 +75,16 @@ func (x *excerpt) checkParents(r *Report, child objectref.Ref) {
 		placement, isBerths := x.trial.Placements[owner.Key()]
 		switch {
 		case !isGatewayAPI:
-			r.addNotice(child, fault.New(ReasonOtherController, "its parent %.600q is not a Gateway, so Berth ignores that parent", parent))
+			r.addNotice(child, fault.New(findingOtherController, "its parent %.600q is not a Gateway, so Berth ignores that parent", parent))
 		case x.after[owner] == nil && x.files.has(owner):
 			r.addNotChecked("%s: its %s is not in the cluster yet", child, owner)
 		case x.after[owner] == nil || owner.Kind != objectref.Gateway:
-			r.addProblem(child, fault.New(ReasonNoParent, "its parent %.600q does not exist", parent).
+			r.addProblem(child, fault.New(findingNoParent, "its parent %.600q does not exist", parent).
 				WithRemedy("correct the reference's name and namespace"))
 		case !isBerths:
-			r.addNotice(child, fault.New(ReasonOtherController, "its parent %q is not of Berth's GatewayClass, so Berth ignores it", parent))
+			r.addNotice(child, fault.New(findingOtherController, "its parent %q is not of Berth's GatewayClass, so Berth ignores it", parent))
 		case placement.Target.Name == "":
-			r.addProblem(child, fault.New(ReasonNoParent, "its parent %q has no load balancer", parent).
+			r.addProblem(child, fault.New(findingNoParent, "its parent %q has no load balancer", parent).
 				WithRemedy("ask the Gateway's owner to read the Gateway's conditions"))
 		}
 	}
