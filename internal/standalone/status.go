@@ -1,6 +1,7 @@
 package standalone
 
 import (
+	"errors"
 	"net/netip"
 	"strings"
 
@@ -85,6 +86,8 @@ type Finding struct {
 	manifest.Finding
 	// Subject names the object, such as "claim shop/web". It is empty for a finding about a file, a folder or a flag.
 	Subject string
+	// Reason is the reason of the fault that the finding reports, if that fault has one.
+	Reason string
 }
 
 func (f Finding) String() string {
@@ -114,9 +117,13 @@ const (
 // newFinding makes a finding from an error. If the error is a fault, the finding keeps its cause and remedy apart.
 func newFinding(at manifest.Position, subject string, why error, level severity) Finding {
 	parts := fault.Errorf("%w", why)
+	if typed, isFault := errors.AsType[*fault.Fault](why); isFault {
+		parts.Reason = typed.Reason
+	}
 	return Finding{
 		Finding: manifest.Finding{At: at, Cause: parts.Cause, Remedy: parts.Remedy, Notice: level == asNotice},
 		Subject: subject,
+		Reason:  parts.Reason,
 	}
 }
 
