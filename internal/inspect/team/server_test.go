@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/resolve"
 	"github.com/berth-lb/berth/internal/control/snapshot"
@@ -90,6 +91,8 @@ func (o fixedOperator) Cluster() (*snapshot.Snapshot, resolve.Resolution, error)
 }
 
 func (fixedOperator) Traffic([]*plan.Claim) map[types.NamespacedName]trafficapi.Evidence { return nil }
+
+func (fixedOperator) HasObject(objectref.Ref) bool { return false }
 
 func (fixedOperator) NamespaceOfToken(_ context.Context, token, _ string) (string, error) {
 	if namespace, valid := strings.CutPrefix(token, "token of "); valid {
