@@ -22,6 +22,8 @@ type ClaimEvidence struct {
 type Evidence struct {
 	// CountsRequests is true if a proxy reports that it counts requests. A route that is not in Routes then had none.
 	CountsRequests bool `json:"countsRequests,omitempty"`
+	// OnlyHTTP is true if a proxy reports that it cannot count the connections of TCP and TLS passthrough routes.
+	OnlyHTTP bool `json:"onlyHTTP,omitempty"`
 	// Period is the length of time that each route's Recent covers. It is Window, unless the reports began later.
 	Period time.Duration             `json:"period,omitempty"`
 	Routes map[RouteID]RouteEvidence `json:"routes,omitempty"`

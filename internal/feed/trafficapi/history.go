@@ -45,6 +45,7 @@ type proxyHistory struct {
 	// reportedAt is the time of the last report, and carriedAt that of the last report that had requests.
 	reportedAt, carriedAt time.Time
 	countsRequests        bool
+	onlyHTTP              bool
 	checks                map[netip.AddrPort]timed[reachapi.Outcome]
 	unhealthy             []UnhealthyEndpoint
 }
@@ -87,6 +88,7 @@ func (h *History) Add(proxy string, report Report, now time.Time) {
 	}
 	p.reportedAt = now
 	p.countsRequests = report.CountsRequests
+	p.onlyHTTP = report.OnlyHTTP
 	p.unhealthy = report.Unhealthy[:min(len(report.Unhealthy), MaxUnhealthy)]
 	for address, outcome := range report.Checks {
 		if _, known := p.checks[address]; known || len(p.checks) < maxKeptChecks {
@@ -155,6 +157,7 @@ func (h *History) Evidence(now time.Time) Evidence {
 	evidence := Evidence{Period: min(Window, now.Sub(h.began)), Routes: make(map[RouteID]RouteEvidence, len(h.routes))}
 	for _, p := range h.proxies {
 		evidence.CountsRequests = evidence.CountsRequests || p.countsRequests
+		evidence.OnlyHTTP = evidence.OnlyHTTP || p.onlyHTTP
 	}
 	for id, route := range h.routes {
 		evidence.Routes[id] = route.evidence(now)

@@ -32,6 +32,8 @@ const (
 type Report struct {
 	// CountsRequests is false if the proxy cannot count the requests of each route.
 	CountsRequests bool `json:"countsRequests,omitempty"`
+	// OnlyHTTP is true if the proxy cannot count the connections of TCP and TLS passthrough routes.
+	OnlyHTTP bool `json:"onlyHTTP,omitempty"`
 	// Routes has the routes that had requests.
 	Routes map[RouteID]Sample `json:"routes,omitempty"`
 	// Checks has the result for each endpoint that the proxy has tried to connect to.

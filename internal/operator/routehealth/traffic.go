@@ -3,11 +3,13 @@ package routehealth
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/berth-lb/berth/internal/feed/trafficapi"
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 // Traffic is the recent traffic of a route. For a TCP route, a request is a connection. It is printed as JSON.
@@ -32,18 +34,31 @@ type Rates struct {
 	Errors   float64 `json:"errors"`
 }
 
-// RouteTraffic adds up the traffic of some keys of the table's Routes. It returns nil if the proxies do not count requests.
+// RouteTraffic adds up the traffic of some keys of the table's Routes. It returns nil if the proxies cannot count it.
 func (j *Judge) RouteTraffic(names ...string) *Traffic {
 	var ids []trafficapi.RouteID
 	for _, name := range names {
-		ids = append(ids, trafficapi.IDOfRoute(name, j.table.Routes[name].Source))
+		route := j.table.Routes[name]
+		isStream := route.Path.Type == routing.PathStream || route.Path.Type == routing.PathPassthrough
+		if isStream && !j.countsStreams(j.table.VirtualHosts[route.VirtualHost].Protocol) {
+			return nil
+		}
+		ids = append(ids, trafficapi.IDOfRoute(name, route.Source))
 	}
 	return j.traffic(ids)
 }
 
-// ListenerTraffic is like RouteTraffic, for a claim's TCP listener.
+// ListenerTraffic is like RouteTraffic, for a claim's TCP or UDP listener.
 func (j *Judge) ListenerTraffic(name string) *Traffic {
+	if slices.ContainsFunc(j.table.Listeners, func(l routing.Listener) bool { return l.Name == name && !j.countsStreams(l.Protocol) }) {
+		return nil
+	}
 	return j.traffic([]trafficapi.RouteID{trafficapi.IDOfListener(name)})
+}
+
+// countsStreams reports whether the proxies count traffic that they do not read as HTTP. No proxy counts UDP.
+func (j *Judge) countsStreams(protocol routing.Protocol) bool {
+	return !j.evidence.OnlyHTTP && protocol != routing.UDP
 }
 
 func (j *Judge) traffic(ids []trafficapi.RouteID) *Traffic {
