@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
 )
@@ -37,6 +38,7 @@ type Server interface {
 	FollowRequests() func(now time.Time) []time.Time
 	Shutdown(ctx context.Context) error
 	AdminHandler() http.Handler
+	Traffic(ctx context.Context) trafficapi.Report
 }
 
 // Start returns a server that has had no table yet. The suite shuts it down.
@@ -73,7 +75,8 @@ func commonGroups() []testGroup {
 
 // Run checks the whole contract of a provider that has proxies.
 func Run(t *testing.T, p capability.Provider, start Start) {
-	for _, each := range append(commonGroups(), testGroup{"Lifetime", lifetime}, testGroup{"CutShort", drainDeadline}) {
+	proxyGroups := []testGroup{{"Traffic", traffic}, {"Lifetime", lifetime}, {"CutShort", drainDeadline}}
+	for _, each := range append(commonGroups(), proxyGroups...) {
 		t.Run(each.name, func(t *testing.T) { each.run(t, newProxyFixture(t, p, start)) })
 	}
 }

@@ -88,7 +88,7 @@ func newFixture(t *testing.T, p capability.Provider, backendHost string) *fixtur
 func newProxyFixture(t *testing.T, p capability.Provider, start Start) *fixture {
 	s := newFixture(t, p, anyone)
 	s.server = start(t, Options{
-		Logger: slog.New(slog.NewTextHandler(&s.log, nil)), AccessLog: &s.accessLog,
+		Logger: slog.New(slog.NewJSONHandler(&s.log, nil)), AccessLog: &s.accessLog,
 		Listen:    func(l routing.Listener) ([]net.Listener, error) { return takeSocket(s, s.streams, l) },
 		ListenUDP: func(l routing.Listener) ([]*net.UDPConn, error) { return takeSocket(s, s.packets, l) },
 	})

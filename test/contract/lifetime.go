@@ -24,8 +24,7 @@ func (s *fixture) probe(path string) int {
 
 // slowHost adds a host whose backend delays its answer. hold sends a request and waits until the backend has it.
 // finish lets the backend answer, and returns the response.
-func (s *fixture) slowHost() (hold func(*testing.T) (finish func() response)) {
-	const host = "slow.test"
+func (s *fixture) slowHost(host string) (hold func(*testing.T) (finish func() response)) {
 	arrived, release := make(chan struct{}, 1), make(chan struct{}, 1)
 	s.host(host, s.web(func(w http.ResponseWriter, r *http.Request) {
 		arrived <- struct{}{}
@@ -63,7 +62,7 @@ func runInBackground(t *testing.T, call func(context.Context) error) <-chan erro
 
 // lifetime follows a server from before its first table until it has shut down.
 func lifetime(t *testing.T, s *fixture) {
-	quick, hold := request{host: "quick.test"}, s.slowHost()
+	quick, hold := request{host: "quick.test"}, s.slowHost("slow.test")
 	s.route(quick.host, "/")
 	equal(t, "/readyz before a table", s.probe("/readyz"), http.StatusServiceUnavailable)
 	equal(t, "/healthz before a table", s.probe("/healthz"), http.StatusOK)

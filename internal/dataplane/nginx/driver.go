@@ -37,6 +37,8 @@ type instance struct {
 	workers *workers
 	access  accessLog
 	reloads atomic.Uint64
+	// pipes carry the lines from which requests and TCP connections are counted.
+	pipes []*supervisor.LogPipe
 
 	process *supervisor.Process
 	// alive is cancelled, by calling markExited, when nginx has exited. goroutines tracks the goroutines that run until
@@ -111,7 +113,11 @@ func Driver(program string, settings Settings) supervisor.Driver {
 		}
 		n.alive, n.markExited = context.WithCancelCause(context.Background())
 		n.goroutines.Go(func() { n.access.run(n.alive, launch.AccessLog) })
-		if err := n.apply(ctx, in); err != nil {
+		err = n.openPipes()
+		if err == nil {
+			err = n.apply(ctx, in)
+		}
+		if err != nil {
 			// With a cancelled context, Stop kills nginx and does not wait for requests.
 			cancelled, cancel := context.WithCancel(ctx)
 			cancel()
@@ -165,6 +171,9 @@ func (n *instance) Stop(ctx context.Context) {
 	n.markExited(nil)
 	n.goroutines.Wait()
 	n.workers.close()
+	for _, pipe := range n.pipes {
+		pipe.Close()
+	}
 }
 
 func (n *instance) Done() <-chan struct{} { return n.process.Done() }
@@ -187,7 +196,7 @@ func (n *instance) apply(ctx context.Context, in input) error {
 		if err == nil {
 			for name, cause := range next.closed {
 				if route := in.table.Routes[name]; n.served.closed[name] == nil && !in.rejected[name] {
-					n.launch.Logger.Error("route is closed", "route", clip(route.Key()), "source", route.Source, "error", cause)
+					n.launch.Logger.Error("route is closed", "route", clip(name), "source", route.Source, "error", cause)
 				}
 			}
 			// Old workers may still be in a TLS handshake, so their files are kept until the next change.
@@ -203,7 +212,7 @@ func (n *instance) apply(ctx context.Context, in input) error {
 				n.rejectedRoutes[name] = stateOf(in.table, name)
 				route := in.table.Routes[name]
 				// nginx's own message is left out, since it may quote a header's value.
-				n.launch.Logger.Error("route is closed", "route", clip(route.Key()), "source", route.Source,
+				n.launch.Logger.Error("route is closed", "route", clip(name), "source", route.Source,
 					"error", "nginx rejects a line of the route's configuration ("+rejected.what+"); keep each value within 4,000 bytes")
 			}
 		}

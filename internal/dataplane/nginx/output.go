@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"slices"
 	"sync/atomic"
 )
 
@@ -16,14 +17,23 @@ type accessLog struct {
 	dropped atomic.Uint64
 }
 
+// add queues a line, which has the ID of its worker process before and after the JSON.
+//
+// A full pipe can mix the long lines of two workers. The start of one team's line could then end with another team's
+// source, so a line is dropped unless both of its ends are from the same worker.
 func (a *accessLog) add(line []byte) {
-	const maxBacklog = 512 << 10
-	if a.size.Load() > maxBacklog || len(a.backlog) == cap(a.backlog) {
+	const maxBacklog, digits = 512 << 10, "0123456789"
+	line = bytes.TrimSuffix(line, []byte("\n"))
+	worker := line[:len(line)-len(bytes.TrimLeft(line, digits))]
+	object, isWhole := bytes.CutSuffix(line[len(worker):], worker)
+	isWhole = isWhole && len(worker) > 0 && bytes.HasPrefix(object, []byte("{")) && bytes.HasSuffix(object, []byte("}"))
+	if !isWhole || a.size.Load() > maxBacklog || len(a.backlog) == cap(a.backlog) {
 		a.dropped.Add(1)
 		return
 	}
+	line = slices.Concat(object, []byte("\n"))
 	a.size.Add(int64(len(line)))
-	a.backlog <- bytes.Clone(line)
+	a.backlog <- line
 }
 
 // run writes the queued lines until ctx has ended and the queue is empty.

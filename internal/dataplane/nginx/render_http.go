@@ -94,6 +94,7 @@ func (r *renderer) addHTTPBlock() {
 		r.add(pathVariables())
 		r.declareForwarding()
 		r.declareRouting()
+		r.add(requestFormat)
 		r.join(r.declared)
 		for number, text := range r.variables.texts {
 			r.addFor(r.variables.routes[number], strings.ReplaceAll(text, namePlaceholder, fmt.Sprint("v", number)))
@@ -136,6 +137,7 @@ func (r *renderer) addServer() {
 		// age of a cache entry in whole seconds.
 		r.add("ssl_certificate $certificate;\nssl_certificate_key $certificate;\nssl_certificate_cache max=128 inactive=10m valid=0s;")
 	}
+	r.add(logTo(requestPipe))
 	if r.table.AccessLog {
 		r.add("access_log /dev/stdout berth;")
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/filter"
 )
@@ -19,13 +20,14 @@ import (
 //   - $share is "3.1": the route's number, a dot, and the position of the chosen backend.
 //   - $upstream is the name of that backend's upstream.
 //   - $place is the ID of the locations that serve the backend, such as "7" for /7/plain and /7/grpc.
+//   - $route_id is the route's ID in traffic reports. Unlike the route's number, it stays the same across reloads.
 
 // declareRouting declares $route, $share, $upstream and $place, and the locations of all HTTP routes.
 func (r *renderer) declareRouting() {
 	names := slices.Sorted(maps.Keys(r.table.Routes))
 	numbers := map[string]int{}
 	names = slices.DeleteFunc(names, func(name string) bool { return r.table.Routes[name].Path.Type == routing.PathStream })
-	var shares, locations, upstreams, keys, sources lines
+	var shares, locations, upstreams, ids, keys, sources lines
 	for number, name := range names {
 		numbers[name] = number
 		route := r.table.Routes[name]
@@ -48,7 +50,8 @@ func (r *renderer) declareRouting() {
 			upstreams.add(fmt.Sprintf("%d.%d %s;", number, i, quote(upstream)))
 		}
 		shares.add(fmt.Sprintf("%d %s;", number, quote(fmt.Sprint(number, ".", choice))))
-		keys.add(fmt.Sprintf("%d %s;", number, literal(clip(route.Key()))))
+		ids.add(fmt.Sprintf("%d %d;", number, trafficapi.IDOfRoute(name, route.Source)))
+		keys.add(fmt.Sprintf("%d %s;", number, literal(clip(name))))
 		sources.add(fmt.Sprintf("%d %s;", number, literal(clip(route.Source.String()))))
 	}
 	declare := func(variables, otherwise string, entries lines) {
@@ -62,8 +65,9 @@ func (r *renderer) declareRouting() {
 	declare("$route $share", "$route", shares)
 	declare("$share $place", "none", locations)
 	declare("$share $upstream", `""`, upstreams)
+	declare("$route $route_id", `""`, ids)
 	if r.table.AccessLog {
-		declare("$route $route_key", `""`, keys)
+		declare("$route $route_key", "none", keys)
 		declare("$route $route_source", `""`, sources)
 	}
 	r.matchPorts(numbers, r.declareBypassChecks(names))

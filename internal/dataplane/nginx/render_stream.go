@@ -1,10 +1,12 @@
 package nginx
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/routing"
 )
 
@@ -13,9 +15,13 @@ func (r *renderer) addStreamBlock() {
 	r.add("stream {\nerror_log stderr error;\ninclude " + resolverFile + ";\nproxy_connect_timeout 2s;\nproxy_next_upstream_tries 32;")
 	r.add(unmapIPv4("remote_addr", "client"))
 	r.add(`geo $dollar { default "$"; }`)
+	if hasListener(r.table, routing.TCP) {
+		r.add(connectionFormat)
+	}
 	if r.table.AccessLog {
-		r.add(`log_format berth escape=json '{"time":"$time_iso8601","level":"INFO","msg":"stream","client":"$client","listener":"$listener",` +
-			`"bytesSent":$bytes_sent,"seconds":$session_time,"endpoint":"$upstream_addr"}';` + "\naccess_log /dev/stdout berth;")
+		r.add(`log_format berth escape=json '$pid{"time":"$time_iso8601","level":"INFO","msg":"stream","client":"$client",` +
+			`"listener":"$listener","bytesSent":$bytes_sent,"seconds":$session_time,` +
+			`"route":"$route_key","source":"$route_source","endpoint":"$upstream_addr"}$pid';`)
 		r.declareListenerNames(routing.TCP, routing.UDP)
 	}
 	for _, listener := range r.table.Listeners {
@@ -35,7 +41,8 @@ func (r *renderer) addStreamBlock() {
 		// lacks. nginx cannot limit incoming PROXY headers to trusted proxies, and it sends only version 1. The
 		// listener's ProxyProtocol is a flag, and the backend's is a version number.
 		action := `deny all; return "";`
-		if found && !listener.ProxyProtocol && backend.ProxyProtocol < 2 {
+		isOpen := found && !listener.ProxyProtocol && backend.ProxyProtocol < 2
+		if isOpen {
 			action = r.streamAccessRules(listener)
 			action += "proxy_pass " + r.upstream(&r.lines, "stream", listener.Backend, backend, "$client") + "; " + timeout
 			if backend.ProxyProtocol == 1 {
@@ -44,9 +51,27 @@ func (r *renderer) addStreamBlock() {
 		}
 		r.add("server {")
 		r.addListen(listener, options)
+		r.addStreamLogs(listener, isOpen)
 		r.add(action + "\n}")
 	}
 	r.add("}")
+}
+
+// addStreamLogs adds the logs of a TCP or UDP listener. They name the Gateway's route for the port, or else the listener.
+func (r *renderer) addStreamLogs(listener routing.Listener, isOpen bool) {
+	id, source := trafficapi.IDOfListener(listener.Name), ""
+	name, isRouted := r.router.StreamOf(listener)
+	if isRouted {
+		id, source = trafficapi.IDOfRoute(name, r.table.Routes[name].Source), r.table.Routes[name].Source.String()
+	} else {
+		name = "listener " + listener.Name
+	}
+	if listener.Protocol == routing.TCP {
+		r.add(fmt.Sprintf("set $route_id %d;\nset $is_open %t;\n%s", id, isOpen, logTo(connectionPipe)))
+	}
+	if r.table.AccessLog {
+		r.add("set $route_key " + literal(clip(name)) + ";\nset $route_source " + literal(clip(source)) + ";\naccess_log /dev/stdout berth;")
+	}
 }
 
 // streamAccessRules returns directives that admit only the clients within all source ranges of a listener's route. Any

@@ -175,7 +175,7 @@ func TestNginxAcceptsTheSeeds(t *testing.T) {
 		in.streamModule, in.runsAsRoot = module, os.Geteuid() == 0
 		// The check would bind a port, so the servers get unix sockets.
 		text := strings.Replace(render(in).String(), "server {\nssl_", "server {\nlisten unix:web.sock ssl;\nssl_", 1)
-		text = strings.Replace(text, "server {\nproxy_pass", "server {\nlisten unix:db.sock;\nproxy_pass", 1)
+		text = strings.Replace(text, "server {\nset $route_id", "server {\nlisten unix:db.sock;\nset $route_id", 1)
 		must(t, os.WriteFile(filepath.Join(dir, configFile), []byte(text), 0o600))
 		must(t, os.WriteFile(filepath.Join(dir, resolverFile), []byte("resolver 127.0.0.1:1;"), 0o600))
 		command := exec.Command(program, "-t", "-p", dir, "-c", configFile, "-e", "stderr")

@@ -4,6 +4,7 @@
 // Start in driver.go, which starts and reloads nginx. The other files are:
 //   - render.go and render_*.go, which turn a table into nginx.conf, with the quoting in text.go;
 //   - resolver.go and files.go, which change endpoints and certificates without a reload;
+//   - traffic.go, which counts each route's requests from a log that is always on;
 //   - workers.go and liveness.go, which track nginx's worker processes through its log.
 //
 // Terms:

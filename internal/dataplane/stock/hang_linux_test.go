@@ -26,14 +26,14 @@ const nginxWorker = "nginx: worker process"
 
 // runningEngine is a real engine with one HTTP listener and no routes.
 type runningEngine struct {
-	*testing.T
+	testing.TB
 	supervisor   *supervisor.Supervisor
 	dir, address string
 }
 
-func startEngine(t *testing.T, driver supervisor.Driver) *runningEngine {
+func startEngine(t testing.TB, driver supervisor.Driver) *runningEngine {
 	socket, port := listen(t)
-	s := &runningEngine{T: t, dir: t.TempDir(), address: socket.Addr().String()}
+	s := &runningEngine{TB: t, dir: t.TempDir(), address: socket.Addr().String()}
 	s.supervisor = supervisor.New(supervisor.Options{
 		Driver: driver, Dir: s.dir, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		Listen: func(routing.Listener) ([]net.Listener, error) { return []net.Listener{socket}, nil },
@@ -47,7 +47,7 @@ func startEngine(t *testing.T, driver supervisor.Driver) *runningEngine {
 // processes lists the processes that run in this engine's folder, and whose command line holds the text.
 func (s *runningEngine) processes(text string) []int {
 	entries, err := os.ReadDir("/proc")
-	must(s.T, err)
+	must(s.TB, err)
 	var pids []int
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
@@ -96,10 +96,10 @@ func (s *runningEngine) expectServing(restarts int) {
 	s.await("the proxy to be ready", func() bool { return s.admin("/readyz").Code == http.StatusOK })
 	client := http.Client{Timeout: time.Minute, Transport: &http.Transport{DisableKeepAlives: true}}
 	response, err := client.Get("http://" + s.address)
-	must(s.T, err)
+	must(s.TB, err)
 	defer response.Body.Close()
 	_, err = io.Copy(io.Discard, response.Body)
-	must(s.T, err)
+	must(s.TB, err)
 	want := "\nberth_engine_restarts_total " + strconv.Itoa(restarts) + "\n"
 	metrics := s.admin("/metrics").Body.String()
 	if response.StatusCode != http.StatusNotFound || !strings.Contains(metrics, want) {

@@ -17,14 +17,14 @@ import (
 	"github.com/berth-lb/berth/test/contract"
 )
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func listen(t *testing.T) (net.Listener, uint16) {
+func listen(t testing.TB) (net.Listener, uint16) {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
 	socket, err := config.Listen(t.Context(), "tcp4", "127.0.0.1:0")

@@ -52,5 +52,5 @@ func (s *Supervisor) serveMetrics(w http.ResponseWriter, r *http.Request) {
 	_, _ = engineMetrics.WriteTo(w)
 }
 
-// Traffic returns what the engine has counted since the last call.
-func (s *Supervisor) Traffic(context.Context) trafficapi.Report { return trafficapi.Report{} }
+// Traffic returns what the engine has counted since the last call. Only one goroutine may call it.
+func (s *Supervisor) Traffic(context.Context) trafficapi.Report { return s.recorder.takeReport() }

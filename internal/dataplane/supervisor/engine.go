@@ -5,6 +5,7 @@
 // connects during a restart waits instead of being refused.
 //
 // Start with the interfaces in engine.go, and then read supervisor.go. watchdog.go and backlog.go detect hangs.
+// recorder.go counts the requests that a driver reads from its engine, through the pipe of logpipe.go.
 //
 // Terms:
 //   - An instance is one run of an engine. During a replacement, the old instance drains while the new one serves.
@@ -37,6 +38,8 @@ type Launch struct {
 	Logger *slog.Logger
 	// AccessLog receives the access log, if the table turns that on.
 	AccessLog io.Writer
+	// Recorder receives every finished request, until the instance's Stop returns.
+	Recorder *Recorder
 	// Dir is an empty, private folder for this instance alone. The supervisor removes it afterwards.
 	Dir string
 	// Sockets holds at least one socket for each listener. An instance that is being replaced accepts on them too.

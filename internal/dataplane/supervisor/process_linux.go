@@ -72,3 +72,14 @@ func MakePipe(path string) error {
 	}
 	return nil
 }
+
+// openPipe opens a named pipe for reading and writing, so that reads wait while no engine has it open. The file is kept
+// out of Go's poller, which would wake up at each of the engine's writes.
+func openPipe(path string) (*os.File, error) {
+	fd, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, pipeSize) // If the kernel refuses, the default size works too.
+	return os.NewFile(uintptr(fd), path), nil
+}

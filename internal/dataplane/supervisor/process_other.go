@@ -29,3 +29,5 @@ func Multipath(*os.File) bool { return false }
 
 // MakePipe is for Linux only.
 func MakePipe(string) error { return errors.ErrUnsupported }
+
+func openPipe(string) (*os.File, error) { return nil, errors.ErrUnsupported }

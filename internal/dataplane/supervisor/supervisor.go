@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/base/wait"
+	"github.com/berth-lb/berth/internal/feed/handshake"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/keyring"
 )
@@ -63,6 +64,7 @@ type Supervisor struct {
 	hungAt   atomic.Pointer[time.Time]
 	restarts atomic.Uint64
 	clients  clients
+	recorder *Recorder
 
 	mu       sync.Mutex
 	sockets  sockets
@@ -84,6 +86,7 @@ func New(options Options) *Supervisor {
 	options.Logger = cmp.Or(options.Logger, slog.Default())
 	options.AccessLog = cmp.Or[io.Writer](options.AccessLog, os.Stdout)
 	s := &Supervisor{options: options, checkInterval: CheckInterval, handoverPause: handoverPause, sockets: sockets{}}
+	s.recorder = newRecorder(options.Logger, handshake.Try)
 	s.stopping, s.beginStop = context.WithCancel(context.Background())
 	s.lifetime, s.endLifetime = context.WithCancel(context.Background())
 	return s
@@ -106,11 +109,13 @@ func (s *Supervisor) Apply(table *routing.Table) error {
 	// port keeps its socket when it changes between HTTP, HTTPS and TCP.
 	var listenErr error
 	served.Listeners, listenErr = s.sockets.open(table.Listeners, s.options)
+	s.recorder.setTable(served)
 	if err := s.serve(served); err != nil {
 		// Nothing accepts on the new sockets, so their clients would wait for ever.
 		var serving []routing.Listener
 		if s.table != nil {
 			serving = s.table.Listeners
+			s.recorder.setTable(s.table)
 		}
 		s.sockets.closeExcept(serving)
 		return errors.Join(listenErr, err)
@@ -150,6 +155,7 @@ func (s *Supervisor) start(ctx context.Context, table *routing.Table) error {
 	launch := Launch{
 		Logger:    s.options.Logger,
 		AccessLog: s.options.AccessLog,
+		Recorder:  s.recorder,
 		Dir:       dir,
 		Sockets:   s.sockets.forListeners(table.Listeners),
 	}
@@ -262,6 +268,7 @@ func (s *Supervisor) Shutdown(ctx context.Context) error {
 		current.Stop(s.lifetime)
 	}
 	s.instances.Wait()
+	s.recorder.close()
 	defer s.endLifetime()
 	if !stopAfterFunc() {
 		return ctx.Err()

@@ -106,7 +106,7 @@ func (r *renderer) httpBackend(backendName string, timeout time.Duration, upgrad
 		serversTransport.DisableHTTP2 = !backend.HTTP2
 		authorities, err := supervisor.CheckBackendTLS(backend.TLS)
 		if err != nil {
-			r.faults = append(r.faults, fault{"backend " + backendName, "it is closed: " + err.Error()})
+			r.faults = append(r.faults, fault{subject: "backend " + backendName, cause: "it is closed: " + err.Error()})
 			return closedService
 		}
 		serversTransport.InsecureSkipVerify = len(backend.TLS.CA) == 0

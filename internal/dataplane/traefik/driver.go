@@ -86,12 +86,13 @@ func (in *instance) spawn(launch supervisor.Launch, table *routing.Table) error 
 	if err := errors.Join(writeJSON(bootstrap, renderBootstrap(in.layout, in.password)), supervisor.MakePipe(pipe)); err != nil {
 		return err
 	}
-	in.output = &output{
-		log:         launch.Logger,
-		access:      slog.New(slog.NewJSONHandler(launch.AccessLog, nil)),
-		entryPoints: in.entryPoints,
-		receipts:    make(chan string, 1),
+	launch.Recorder.CountsOnlyHTTP()
+	reader := requestReader{launch.Recorder, slog.New(slog.NewJSONHandler(launch.AccessLog, nil)), in.entryPoints}
+	in.requests, err = supervisor.OpenLogPipe(filepath.Join(launch.Dir, requestPipe), reader.read)
+	if err != nil {
+		return err
 	}
+	in.output = &output{log: launch.Logger, receipts: make(chan string, 1)}
 	// Socket activation needs the process's own ID in LISTEN_PID. Only a shell knows that ID before Traefik starts.
 	command := exec.Command("/bin/sh", "-c", `export LISTEN_PID=$$; exec "$0" "$@"`, program, "--configFile="+staticFile)
 	// Nothing else is inherited: HTTP_PROXY would divert the requests to backends.

@@ -43,6 +43,7 @@ type instance struct {
 	static   static
 	process  *supervisor.Process
 	output   *output
+	requests *supervisor.LogPipe
 	admin    supervisor.Socket
 	password string
 	client   *http.Client
@@ -136,7 +137,11 @@ func (in *instance) logNewFaults(faults []fault) {
 	current := map[fault]bool{}
 	for _, each := range faults {
 		if !in.faults[each] && !current[each] {
-			in.log.Warn("Traefik cannot serve a part of the route table", "part", each.subject, "cause", each.cause)
+			details := []any{"part", each.subject, "cause", each.cause}
+			if !each.source.IsZero() {
+				details = append(details, "source", each.source)
+			}
+			in.log.Warn("Traefik cannot serve a part of the route table", details...)
 		}
 		current[each] = true
 	}
@@ -202,6 +207,9 @@ func (in *instance) Stop(ctx context.Context) {
 	}
 	in.release.Do(func() {
 		in.client.CloseIdleConnections()
+		if in.requests != nil {
+			in.requests.Close()
+		}
 		if in.admin.File == nil {
 			return
 		}

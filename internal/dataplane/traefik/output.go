@@ -7,26 +7,23 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"time"
 )
 
-// This file reads Traefik's output. Each line is an access log entry, a message to pass on to Berth's log, or a
-// receipt.
+// This file reads Traefik's output. Each line is a message to pass on to Berth's log, or a receipt.
 //
 // A receipt shows that Traefik serves a configuration. instance.apply puts a made-up certificate resolver into each
 // configuration, and Traefik logs that resolver's name as unknown once all entry points use the configuration.
 
 // output reads Traefik's log, which has one JSON object on each line. Only one goroutine may call read.
 type output struct {
-	log, access *slog.Logger
-	entryPoints []namedEntryPoint
+	log *slog.Logger
 	// receipts holds the latest receipt that Traefik has logged.
 	receipts chan string
 	// lastError is the last error that Traefik logged. It is reported as the likely cause if Traefik exits.
 	lastError atomic.Pointer[string]
 }
 
-// logLine is one line of Traefik's log or access log. Each JSON tag is the wire name that Traefik writes.
+// logLine is one line of Traefik's log. Each JSON tag is the wire name that Traefik writes.
 type logLine struct {
 	Level    string `json:"level"`
 	Message  string `json:"message"`
@@ -35,21 +32,6 @@ type logLine struct {
 	Service  string `json:"serviceName"`
 	Resolver string `json:"certificateResolver"`
 	Entry    string `json:"entryPointName"`
-
-	// The remaining fields are from the access log. The next two need their own tags, or encoding/json, which ignores
-	// case, would store them in Router and Service.
-	RequestRouter  string `json:"RouterName"`
-	RequestService string `json:"ServiceName"`
-	RequestMethod  string
-	RequestHost    string
-	RequestPath    string
-	Protocol       string `json:"RequestProtocol"`
-	Client         string `json:"ClientHost"`
-	UserAgent      string `json:"request_User-Agent"`
-	Status         int    `json:"DownstreamStatus"`
-	Size           int64  `json:"DownstreamContentSize"`
-	Duration       time.Duration
-	Endpoint       string `json:"ServiceAddr"`
 }
 
 func (o *output) read(text []byte) {
@@ -58,8 +40,6 @@ func (o *output) read(text []byte) {
 		l = logLine{Level: "error", Message: string(text)} // Text that is not JSON comes from the shell or from a panic.
 	}
 	switch {
-	case l.RequestMethod != "":
-		o.logRequest(l)
 	case strings.HasPrefix(l.Resolver, receiptPrefix):
 		// Drop an earlier receipt that nobody has read, so that the send cannot block.
 		select {
@@ -87,17 +67,5 @@ func (o *output) read(text []byte) {
 		}
 		details = slices.DeleteFunc(details, func(detail slog.Attr) bool { return detail.Value.String() == "" })
 		o.log.LogAttrs(context.Background(), level, strings.TrimSpace("traefik: "+l.Message), details...)
-	}
-}
-
-// logRequest writes an access log line in the builtin proxy's format, which leaves out the query.
-func (o *output) logRequest(l logLine) {
-	for _, each := range o.entryPoints { // Requests to the admin and dashboard entry points match none, and are not logged.
-		if each.name == l.Entry {
-			path, _, _ := strings.Cut(l.RequestPath, "?")
-			o.access.Info("request", "client", l.Client, "listener", each.listener, "protocol", l.Protocol, "method", l.RequestMethod,
-				"host", l.RequestHost, "path", path, "userAgent", l.UserAgent, "status", l.Status, "bytesSent", l.Size,
-				"seconds", l.Duration.Seconds(), "router", l.RequestRouter, "endpoint", l.Endpoint)
-		}
 	}
 }

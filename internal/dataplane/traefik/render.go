@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berth-lb/berth/internal/base/objectref"
+	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/routing"
 	"github.com/berth-lb/berth/internal/routing/capability"
 	"github.com/berth-lb/berth/internal/routing/match"
@@ -38,7 +40,15 @@ const (
 )
 
 // fault is why a route or certificate is not served as the table has it.
-type fault struct{ subject, cause string }
+type fault struct {
+	subject, cause string
+	// source is set for a route, so that the route's team gets the log line.
+	source objectref.Ref
+}
+
+func closedRoute(route routing.Route, cause error) fault {
+	return fault{subject: "route " + route.Key(), cause: "it is closed: " + cause.Error(), source: route.Source}
+}
 
 // httpListener is an HTTP or HTTPS listener.
 type httpListener struct {
@@ -146,7 +156,7 @@ func (r *renderer) addIngressRoutes() {
 			continue
 		}
 		route := r.table.Routes[decided.route]
-		open := r.addRoute(name, rule, decided.rank*steps, route)
+		open := r.addRoute(name, rule, decided.rank*steps, decided.route)
 		if admits, protected := r.admissionRule(route, open); protected {
 			if admissions[route.Host] == nil {
 				admissions[route.Host] = map[string]string{}
@@ -241,12 +251,15 @@ func (r *renderer) admissionRule(route routing.Route, open bool) (rule string, p
 	return allOf(rule, "!"+isRelayed), rule != ""
 }
 
-// addRoute adds the routers for one decision, and reports whether the route is open.
-func (r *renderer) addRoute(name, rule string, priority int, route routing.Route) (open bool) {
+// addRoute adds the routers for one decision, and reports whether the route is open. name starts each router's
+// name, and routeName is a key of the table's Routes.
+func (r *renderer) addRoute(name, rule string, priority int, routeName string) (open bool) {
+	route := r.table.Routes[routeName]
+	id := trafficapi.IDOfRoute(routeName, route.Source)
 	closedRouter := router{EntryPoints: r.httpEntryPoints, Rule: rule, Priority: priority + stepFallback, Service: closedService}
 	if err := r.checkFilters(route); err != nil {
-		r.faults = append(r.faults, fault{"route " + route.Key(), "it is closed: " + err.Error()})
-		r.out.HTTP.Routers[name] = closedRouter
+		r.faults = append(r.faults, closedRoute(route, err))
+		r.out.HTTP.Routers[name+routerSuffix(id, true)] = closedRouter
 		return false
 	}
 	// No two kinds match the same request. So if Traefik drops one router, no other kind's router takes its requests.
@@ -258,8 +271,9 @@ func (r *renderer) addRoute(name, rule string, priority int, route routing.Route
 			Service:     r.httpService(route, kind),
 			Middlewares: r.filters(route, kind),
 		}
+		suffix := routerSuffix(id, httpRouter.Service == closedService || r.hasInvalidBackend(route))
 		if kind.relayed {
-			r.out.HTTP.Routers[name+kind.suffix] = httpRouter
+			r.out.HTTP.Routers[name+kind.suffix+suffix] = httpRouter
 			continue
 		}
 		// A direct request needs a router for each listener, because the middleware that sets X-Forwarded-Port differs.
@@ -267,21 +281,22 @@ func (r *renderer) addRoute(name, rule string, priority int, route routing.Route
 		for _, each := range r.httpListeners {
 			httpRouter.EntryPoints = each.entryPoints
 			httpRouter.Middlewares = append([]string{each.direct}, filters...)
-			r.out.HTTP.Routers[name+kind.suffix+"-"+each.entryPoints[0]] = httpRouter
+			r.out.HTTP.Routers[name+kind.suffix+"-"+each.entryPoints[0]+suffix] = httpRouter
 		}
 	}
 	if slices.ContainsFunc(route.Filters, func(f routing.Filter) bool {
 		return f.ReplacePrefix != nil || f.Redirect != nil && f.Redirect.Prefix != nil
 	}) {
 		// A backend might follow hidden dot segments out of the new prefix.
-		r.addStatusRouter(name+"-dots", r.httpEntryPoints, allOf(rule, hidesDots), priority+stepHiddenDots, http.StatusBadRequest)
+		dots := name + "-dots" + routerSuffix(id, false)
+		r.addStatusRouter(dots, r.httpEntryPoints, allOf(rule, hidesDots), priority+stepHiddenDots, http.StatusBadRequest)
 	}
 	// Traefik drops a router that it cannot build, and its requests would go to the next router that matches.
 	// A closed router just below catches them. Each router slows every update, so only routes with filters or TLS
 	// get one. Other routes hold only addresses and numbers, which Traefik always accepts.
 	usesTLS := func(b routing.WeightedBackend) bool { return r.table.Backends[b.Name].TLS != nil }
 	if len(route.Filters) > 0 || slices.ContainsFunc(route.Backends, usesTLS) {
-		r.out.HTTP.Routers[name+"-net"] = closedRouter
+		r.out.HTTP.Routers[name+"-net"+routerSuffix(id, true)] = closedRouter
 	}
 	return len(route.Backends) > 0 || !route.IsClosed()
 }
@@ -303,7 +318,9 @@ func (r *renderer) requestKinds(route routing.Route) []requestKind {
 			})
 		}
 	}
-	if slices.ContainsFunc(route.Backends, func(b routing.WeightedBackend) bool { return isH2C(r.table.Backends[b.Name]) }) {
+	canary := r.canaryOf(route)
+	usesH2C := slices.ContainsFunc(route.Backends, func(b routing.WeightedBackend) bool { return isH2C(r.table.Backends[b.Name]) })
+	if usesH2C || canary != nil && isH2C(r.table.Backends[canary.Backend]) {
 		for i, kind := range kinds {
 			kinds[i].rule = allOf(kind.rule, "!"+isUpgrade)
 			kind.rule = allOf(kind.rule, isUpgrade)
@@ -312,7 +329,7 @@ func (r *renderer) requestKinds(route routing.Route) []requestKind {
 			kinds = append(kinds, kind)
 		}
 	}
-	if canary := r.canaryOf(route); canary != nil {
+	if canary != nil {
 		return splitByCanary(kinds, canary)
 	}
 	return kinds

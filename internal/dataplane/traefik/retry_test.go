@@ -120,3 +120,23 @@ func TestARequestThatWasAnsweredIsNeverSentAgain(t *testing.T) {
 		})
 	}
 }
+
+func TestAWebSocketReachesACanaryThatSpeaksH2C(t *testing.T) {
+	canary := twoEndpoints(t, new(atomic.Int64))
+	canary.HTTP2 = true
+	toCanary := routing.Filter{Canary: &routing.Canary{Backend: "canary", Weight: 1, Total: 1}}
+	table := tableOf(echo(t), routeTo("", routing.PathPrefix, "/", toCanary))
+	table.Backends["canary"] = canary
+	r := newRig(t, Settings{})
+	must(t, r.Apply(table))
+	must(t, postAndCheck(http2Client(t), r.addresses[0], "HTTP/2.0"))
+
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	socket, _, err := websocket.Dial(ctx, "ws://"+r.addresses[0], nil) //nolint:bodyclose // The socket owns it.
+	must(t, err)
+	defer func() { _ = socket.CloseNow() }()
+	if _, message, err := socket.Read(ctx); string(message) != "hello" {
+		t.Errorf("the WebSocket said %q, %v", message, err)
+	}
+}

@@ -2,7 +2,7 @@
 //
 // Start in driver.go, which starts Traefik, and instance.go, which updates and stops it. static.go renders what Traefik
 // reads once at its start. render.go renders the routes, with the matching in match.go and rule.go. Rendering does no
-// I/O.
+// I/O. traffic.go counts each route's requests.
 //
 // Traefik's own terms:
 //   - An entry point is one listening socket.

@@ -48,16 +48,9 @@ type static struct {
 			ManualRouting bool `json:"manualRouting"`
 		} `json:"prometheus"`
 	} `json:"metrics"`
-	Log       logging `json:"log"`
-	AccessLog struct {
-		Format string `json:"format"`
-		Fields struct {
-			Headers struct {
-				Names map[string]string `json:"names"`
-			} `json:"headers"`
-		} `json:"fields"`
-	} `json:"accessLog,omitzero"`
-	API struct {
+	Log       logging   `json:"log"`
+	AccessLog accessLog `json:"accessLog"`
+	API       struct {
 		Dashboard          bool `json:"dashboard"`
 		DisableDashboardAd bool `json:"disableDashboardAd"`
 	} `json:"api,omitzero"`
@@ -66,6 +59,21 @@ type static struct {
 type logging struct {
 	Level  string `json:"level"`
 	Format string `json:"format"`
+}
+
+type accessLog struct {
+	FilePath string `json:"filePath"`
+	Format   string `json:"format"`
+	Fields   struct {
+		fieldChoice
+		Headers fieldChoice `json:"headers"`
+	} `json:"fields"`
+}
+
+// fieldChoice says "keep" or "drop" for each field or header of the access log.
+type fieldChoice struct {
+	DefaultMode string            `json:"defaultMode"`
+	Names       map[string]string `json:"names"`
 }
 
 type entryPoint struct {
@@ -123,10 +131,7 @@ func renderStatic(l layout, frontend routing.Frontend) static {
 	s.Providers.File.Filename = bootstrapFile
 	s.Metrics.Prometheus.ManualRouting = true
 	s.Log = logging{Level: l.settings.LogLevel, Format: "json"}
-	if frontend.AccessLog {
-		s.AccessLog.Format = "json"
-		s.AccessLog.Fields.Headers.Names = map[string]string{"User-Agent": "keep"}
-	}
+	s.AccessLog = renderAccessLog(frontend.AccessLog)
 	// Traefik binds this address only if it inherits no socket with the entry point's name.
 	base := entryPoint{Address: "127.0.0.1:0"}
 	base.Transport.LifeCycle.Grace = "1ms"

@@ -117,7 +117,7 @@ func (r *renderer) addPassthroughs() {
 			TLS:         &routerTLS{Passthrough: true},
 		}
 		if err := r.checkFilters(route); err != nil {
-			r.faults = append(r.faults, fault{"route " + route.Key(), "it is closed: " + err.Error()})
+			r.faults = append(r.faults, closedRoute(route, err))
 		} else {
 			tcpRouter.Service = split(r.out.TCP.Services, route.Backends, r.tcpBackend)
 		}

@@ -72,7 +72,7 @@ func (r *renderer) addHostRules(namePrefix, hostsRule string, rules []match.Rule
 			r.addStatusRouter(name, r.httpEntryPoints, rule, rank*steps+stepRoute, http.StatusNotFound)
 			continue
 		}
-		open := r.addRoute(name, rule, rank*steps, route)
+		open := r.addRoute(name, rule, rank*steps, each.Route)
 		if admits, protected := r.admissionRule(route, open); protected {
 			// Refuse the paths that a lenient backend could read as this protected route's.
 			admissionRules = append(admissionRules, admits)
