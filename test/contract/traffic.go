@@ -125,6 +125,7 @@ func traffic(t *testing.T, s *fixture) {
 		{"hang-up", countsBadResponse},
 		{"handshake", countsHandshake},
 		{"abandoned", countsAbandoned},
+		{"cut-upload", countsCutUpload},
 		{"limited", countsLimited},
 		{"websocket", countsWebSocket},
 		{"gateway", countsGatewayRoute},
@@ -295,6 +296,26 @@ func countsAbandoned(r *reports, host string) check {
 		must(t, conn.(*net.TCPConn).SetLinger(0))
 		must(t, conn.Close())
 		r.expectFailed(t, idOf(host), trafficapi.Failure{Outcome: trafficapi.Abandoned, Backend: host, Endpoint: r.endpointOf(host)})
+	}
+}
+
+// countsCutUpload checks that a client which leaves in the middle of its request does not make the route fail.
+func countsCutUpload(r *reports, host string) check {
+	const uploads = 20
+	arrived := make(chan struct{}, uploads)
+	r.host(host, r.web(func(_ http.ResponseWriter, request *http.Request) {
+		arrived <- struct{}{}
+		_, _ = io.Copy(io.Discard, request.Body)
+	}))
+	return func(t *testing.T) {
+		for range uploads {
+			conn := r.connect(t, anyone, r.plain)
+			_, err := io.WriteString(conn, "POST / HTTP/1.1\r\nHost: "+host+"\r\nContent-Length: 100000\r\n\r\n"+strings.Repeat("x", 20000))
+			must(t, err)
+			receive(t, "the request to arrive", arrived)
+			must(t, conn.Close())
+		}
+		r.expectOutcomes(t, idOf(host), outcomes{trafficapi.Answered: uploads})
 	}
 }
 

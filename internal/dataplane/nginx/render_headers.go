@@ -46,9 +46,9 @@ map $secure $client_scheme { 1 https; default http; }`)
 		r.add(`
 map "$trusted:$http_x_request_id" $id { "~^1:.{1,128}$" $http_x_request_id; default $request_id; }
 map $status $status_number { "~^0|^499$" 0; default $status; }
-log_format berth escape=json '$pid{"time":"$time_iso8601","level":"INFO","msg":"request","id":"$id","client":"$client","listener":"$listener",'
-'"protocol":"$server_protocol","method":"$request_method","host":"$authority","path":"$path","userAgent":"$http_user_agent",'
-'"status":$status_number,"bytesSent":$body_bytes_sent,"seconds":$request_time,` +
+log_format berth escape=json '$pid{"time":"$time_iso8601","level":"INFO","msg":"request","id":"$id","client":"$client",'
+'"listener":"$listener","protocol":"$server_protocol","method":"$request_method","host":"$authority","path":"$path",'
+'"userAgent":"$http_user_agent","status":$status_number,"bytesSent":$body_bytes_sent,"seconds":$request_time,` +
 			`"route":"$route_key","source":"$route_source","endpoint":"$upstream_addr"}$pid';`)
 		r.declareListenerNames(routing.HTTP, routing.HTTPS)
 	}

@@ -27,7 +27,8 @@ func (r *renderer) addCertificates() {
 		case !bytes.Equal(certificate.Chain, fallback.Chain):
 			// Traefik would never choose this certificate for its own hosts, and might choose it for other routes'
 			// hosts.
-			r.faults = append(r.faults, fault{subject: "certificate " + name, cause: "not served, because it covers none of its hosts; reissue it for them"})
+			const cause = "not served, because it covers none of its hosts; reissue it for them"
+			r.faults = append(r.faults, fault{subject: "certificate " + name, cause: cause})
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -47,6 +48,10 @@ func TestOnlyBerthConfiguresTraefikAndNoKeyIsWritten(t *testing.T) {
 	}
 	expect(t, http.StatusNotFound, admin.String(), "localhost", "/api/rawdata")
 	files, _ := filepath.Glob(filepath.Join(r.dir, "*", "*"))
+	files = slices.DeleteFunc(files, func(file string) bool { // A named pipe stores nothing.
+		info, err := os.Stat(file)
+		return err == nil && info.Mode().Type() == os.ModeNamedPipe
+	})
 	if len(files) != 2 {
 		t.Errorf("files: %v", files)
 	}
