@@ -70,8 +70,11 @@ type requestLine struct {
 	Size     int64  `json:"DownstreamContentSize"`
 	Duration time.Duration
 	Endpoint string `json:"ServiceAddr"`
-	// Date is the response's header, as it came from the backend.
-	Date string `json:"origin_Date"`
+	// These are the Content-Length headers of the backend's response and of the request. Each may be empty.
+	ResponseLength string `json:"origin_Content-Length"`
+	RequestLength  string `json:"request_Content-Length"`
+	// Received is how much of the request's body Traefik has read.
+	Received int64 `json:"RequestContentSize"`
 
 	// Traefik writes the remaining fields only while the claim's access log is on.
 	Entry     string `json:"entryPointName"`
@@ -86,7 +89,7 @@ type requestLine struct {
 // renderAccessLog returns the settings that make Traefik write the fields of requestLine. Each field costs every request CPU time.
 func renderAccessLog(claimLogsRequests bool) accessLog {
 	settings := accessLog{FilePath: requestPipe, Format: "json"}
-	fields, headers := "RouterName DownstreamStatus DownstreamContentSize Duration ServiceAddr", "Date"
+	fields, headers := "RouterName DownstreamStatus DownstreamContentSize RequestContentSize Duration ServiceAddr", "Content-Length"
 	if claimLogsRequests {
 		fields += " entryPointName RequestMethod RequestHost RequestPath RequestProtocol ClientHost"
 		headers += " User-Agent"
@@ -103,9 +106,16 @@ func renderAccessLog(claimLogsRequests bool) accessLog {
 }
 
 // isOwnError reports whether Traefik, and not the endpoint that it tried, made the response. Traefik's body is the
-// status's name. Some applications send the same body, but they also send a Date header.
+// status's name. Some applications send the same body, but with a Content-Length header.
 func (l *requestLine) isOwnError() bool {
-	return l.Date == "" && l.Size == int64(len(http.StatusText(l.Status)))
+	return l.ResponseLength == "" && l.Size == int64(len(http.StatusText(l.Status)))
+}
+
+// isCutUpload reports whether the request's body broke off. Traefik often logs that as its own 500 or 502, as if the
+// endpoint had failed. The log cannot show which side broke off, and it is usually the client.
+func (l *requestLine) isCutUpload() bool {
+	length, _ := strconv.ParseInt(l.RequestLength, 10, 64) // Without the header the result is zero.
+	return l.Received > 0 && l.Received < length && l.isOwnError() && l.Status != http.StatusGatewayTimeout
 }
 
 // request says how the line's request ended.
@@ -117,14 +127,14 @@ func (l *requestLine) request() supervisor.Request {
 	request.Endpoint, _ = netip.ParseAddrPort(l.Endpoint) // It stays invalid if Traefik tried no endpoint.
 	wasTried := request.Endpoint.IsValid()
 	switch {
-	case l.Status == statusClientLeft && l.Date == "":
+	case l.Status == statusClientLeft && l.ResponseLength == "":
 		request.Outcome, request.Status = trafficapi.Answered, 0
 		if wasTried && l.Duration >= trafficapi.AbandonedAfter {
 			request.Outcome = trafficapi.Abandoned
 		}
 	case l.Status < http.StatusInternalServerError && wasTried:
 		request.Outcome = trafficapi.Forwarded
-	case l.Status < http.StatusInternalServerError:
+	case l.Status < http.StatusInternalServerError || l.isCutUpload():
 		request.Outcome = trafficapi.Answered
 	case !wasTried && l.Status == http.StatusServiceUnavailable && !isClosed:
 		request.Outcome = trafficapi.NoEndpoint
