@@ -140,6 +140,11 @@ func traffic(t *testing.T, s *fixture) {
 		checks = append(checks, each.prepare(r, each.name+".test"))
 	}
 	s.apply(t)
+	// A provider may say that it counts nothing while the access log is off. It must count once the log is on.
+	if !s.server.Traffic(t.Context()).CountsRequests {
+		s.draft.AccessLog = true
+		s.apply(t)
+	}
 	for i, each := range cases {
 		t.Run(each.name, checks[i])
 	}

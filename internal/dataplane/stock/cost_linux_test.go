@@ -23,14 +23,16 @@ func drivers(t testing.TB) map[string]supervisor.Driver {
 	}
 }
 
-// routeAllTo makes the engine send every request to the endpoints, by a route with the name "all". It turns the access log off.
-func (s *runningEngine) routeAllTo(endpoints ...routing.Endpoint) {
+// routeAllTo makes the engine send every request to the endpoints, by a route with the name "all".
+// The frontend's listeners are filled in.
+func (s *runningEngine) routeAllTo(frontend routing.Frontend, endpoints ...routing.Endpoint) {
 	listener := routing.Listener{Name: "web", Protocol: routing.HTTP, Port: netip.MustParseAddrPort(s.address).Port()}
 	route := routing.Route{
 		Path: routing.PathMatch{Type: routing.PathPrefix, Value: "/"}, Backends: []routing.WeightedBackend{{Name: "app", Weight: 1}},
 	}
+	frontend.Listeners = []routing.Listener{listener}
 	must(s, s.supervisor.Apply(&routing.Table{
-		Frontend: routing.Frontend{Listeners: []routing.Listener{listener}},
+		Frontend: frontend,
 		Routes:   map[string]routing.Route{"all": route},
 		Backends: map[string]routing.Backend{"app": {Endpoints: endpoints}},
 	}))
@@ -58,7 +60,7 @@ func BenchmarkRequest(b *testing.B) {
 	must(b, backend.supervisor.Apply(&routing.Table{Frontend: routing.Frontend{Listeners: []routing.Listener{listener}}}))
 	for name, driver := range drivers(b) {
 		engine := startEngine(b, driver)
-		engine.routeAllTo(routing.Endpoint{Address: netip.MustParseAddrPort(backend.address)})
+		engine.routeAllTo(routing.Frontend{}, routing.Endpoint{Address: netip.MustParseAddrPort(backend.address)})
 		program := map[string]string{"nginx": nginxWorker, "traefik": "--configFile"}[name]
 		pids := engine.awaitProcesses(program, 1)
 		b.Run(name, func(b *testing.B) {

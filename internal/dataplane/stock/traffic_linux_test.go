@@ -7,6 +7,7 @@ import (
 
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/feed/trafficapi"
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 func TestRequestsAreCountedAfterACrash(t *testing.T) {
@@ -14,7 +15,13 @@ func TestRequestsAreCountedAfterACrash(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := startEngine(t, driver)
-			s.routeAllTo()
+			s.routeAllTo(routing.Frontend{})
+			// Counting is costly for Traefik, so it counts only while the access log is on.
+			counts := s.supervisor.Traffic(t.Context()).CountsRequests
+			if counts != (name == "nginx") {
+				t.Fatalf("with the access log off, the report says that requests are counted: %t", counts)
+			}
+			s.routeAllTo(routing.Frontend{AccessLog: !counts})
 			requestAndAwaitCount := func() {
 				t.Helper()
 				client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}

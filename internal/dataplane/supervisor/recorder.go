@@ -50,7 +50,7 @@ type Recorder struct {
 	lines chan failureLine
 
 	mu       sync.Mutex
-	onlyHTTP bool
+	coverage Coverage
 	routes   map[trafficapi.RouteID]*recordedRoute
 	// former has the routes that the last table with any removal took away. Their last requests may still be under way.
 	former map[trafficapi.RouteID]*recordedRoute
@@ -171,11 +171,21 @@ func (r *Recorder) Describe(id trafficapi.RouteID) (route, source string) {
 	return "none", ""
 }
 
-// CountsOnlyHTTP makes the reports say that the engine cannot count TCP connections.
-func (r *Recorder) CountsOnlyHTTP() {
+// Coverage says which traffic an engine records.
+type Coverage int
+
+// The zero value is for an engine that records HTTP requests and TCP connections.
+const (
+	HTTPAndTCP Coverage = iota
+	OnlyHTTP
+	NoTraffic
+)
+
+// SetCoverage makes the reports say which traffic the engine records.
+func (r *Recorder) SetCoverage(coverage Coverage) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.onlyHTTP = true
+	r.coverage = coverage
 }
 
 // Record counts a request, and logs it if it failed. It never waits for I/O, and ignores a request of an unknown route.
@@ -231,10 +241,9 @@ func (route *recordedRoute) backendOf(request Request) namedBackend {
 
 // takeReport returns what was counted since the last call. Only one goroutine may call it.
 func (r *Recorder) takeReport() trafficapi.Report {
-	report := trafficapi.Report{CountsRequests: true}
 	var meters []*trafficapi.Meter
 	r.mu.Lock()
-	report.OnlyHTTP = r.onlyHTTP
+	report := trafficapi.Report{CountsRequests: r.coverage != NoTraffic, OnlyHTTP: r.coverage == OnlyHTTP}
 	for _, route := range r.routes {
 		if route.meter != nil {
 			meters = append(meters, route.meter)

@@ -86,7 +86,11 @@ func (in *instance) spawn(launch supervisor.Launch, table *routing.Table) error 
 	if err := errors.Join(writeJSON(bootstrap, renderBootstrap(in.layout, in.password)), supervisor.MakePipe(pipe)); err != nil {
 		return err
 	}
-	launch.Recorder.CountsOnlyHTTP()
+	coverage := supervisor.NoTraffic
+	if table.AccessLog {
+		coverage = supervisor.OnlyHTTP
+	}
+	launch.Recorder.SetCoverage(coverage)
 	reader := requestReader{launch.Recorder, slog.New(slog.NewJSONHandler(launch.AccessLog, nil)), in.entryPoints}
 	in.requests, err = supervisor.OpenLogPipe(filepath.Join(launch.Dir, requestPipe), reader.read)
 	if err != nil {

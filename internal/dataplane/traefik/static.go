@@ -49,7 +49,7 @@ type static struct {
 		} `json:"prometheus"`
 	} `json:"metrics"`
 	Log       logging   `json:"log"`
-	AccessLog accessLog `json:"accessLog"`
+	AccessLog accessLog `json:"accessLog,omitzero"`
 	API       struct {
 		Dashboard          bool `json:"dashboard"`
 		DisableDashboardAd bool `json:"disableDashboardAd"`
@@ -131,7 +131,9 @@ func renderStatic(l layout, frontend routing.Frontend) static {
 	s.Providers.File.Filename = bootstrapFile
 	s.Metrics.Prometheus.ManualRouting = true
 	s.Log = logging{Level: l.settings.LogLevel, Format: "json"}
-	s.AccessLog = renderAccessLog(frontend.AccessLog)
+	if frontend.AccessLog {
+		s.AccessLog = renderAccessLog()
+	}
 	// Traefik binds this address only if it inherits no socket with the entry point's name.
 	base := entryPoint{Address: "127.0.0.1:0"}
 	base.Transport.LifeCycle.Grace = "1ms"

@@ -17,7 +17,8 @@ import (
 )
 
 // This file counts each route's requests, and writes the claim's access log. Both come from Traefik's own access log, which
-// is always on and goes to a named pipe. Traefik logs no TCP connection.
+// goes to a named pipe. That log costs a request up to half as much CPU time again, so it is on only while the claim asks
+// for an access log. Traefik logs no TCP connection.
 //
 // Traefik's metrics for each router would cost a request less. But they cannot tell a backend's answer from Traefik's own,
 // and they hide the status of a gRPC call. With 5,000 busy routes, reading them also takes 8 MB and 0.2 s of CPU each time.
@@ -76,7 +77,7 @@ type requestLine struct {
 	// Received is how much of the request's body Traefik has read.
 	Received int64 `json:"RequestContentSize"`
 
-	// Traefik writes the remaining fields only while the claim's access log is on.
+	// The remaining fields are only for the claim's access log.
 	Entry     string `json:"entryPointName"`
 	Method    string `json:"RequestMethod"`
 	Host      string `json:"RequestHost"`
@@ -87,13 +88,11 @@ type requestLine struct {
 }
 
 // renderAccessLog returns the settings that make Traefik write the fields of requestLine. Each field costs every request CPU time.
-func renderAccessLog(claimLogsRequests bool) accessLog {
+func renderAccessLog() accessLog {
 	settings := accessLog{FilePath: requestPipe, Format: "json"}
-	fields, headers := "RouterName DownstreamStatus DownstreamContentSize RequestContentSize Duration ServiceAddr", "Content-Length"
-	if claimLogsRequests {
-		fields += " entryPointName RequestMethod RequestHost RequestPath RequestProtocol ClientHost"
-		headers += " User-Agent"
-	}
+	const fields = "RouterName DownstreamStatus DownstreamContentSize RequestContentSize Duration ServiceAddr " +
+		"entryPointName RequestMethod RequestHost RequestPath RequestProtocol ClientHost"
+	const headers = "Content-Length User-Agent"
 	keepOnly := func(names string) fieldChoice {
 		choice := fieldChoice{DefaultMode: "drop", Names: map[string]string{}}
 		for name := range strings.FieldsSeq(names) {
@@ -160,7 +159,7 @@ type requestReader struct {
 	entryPoints []namedEntryPoint
 }
 
-// read counts a line's request. If the claim's access log is on, it writes a line in the builtin proxy's format, which
+// read counts a line's request. It also writes a line in the builtin proxy's format, which
 // leaves out the query.
 func (r requestReader) read(text []byte) {
 	var l requestLine
@@ -169,7 +168,7 @@ func (r requestReader) read(text []byte) {
 	}
 	request := l.request()
 	r.recorder.Record(request)
-	// No entry point matches while the access log is off, or for a request to the admin or dashboard entry point.
+	// No entry point matches for a request to the admin or dashboard entry point.
 	for _, each := range r.entryPoints {
 		if each.name == l.Entry {
 			path, _, _ := strings.Cut(l.Path, "?")
