@@ -77,12 +77,12 @@ func (r *berthRun) get(ctx context.Context, host, path string) int {
 }
 
 // awaitStatus sends requests until one gets a status.
-func (r *berthRun) awaitStatus(host, path string, want int) {
+func (r *berthRun) awaitStatus(host string, want int) {
 	r.t.Helper()
 	ctx := timeoutContext(r.t)
-	for got := r.get(ctx, host, path); got != want; got = r.get(ctx, host, path) {
+	for got := r.get(ctx, host, "/"); got != want; got = r.get(ctx, host, "/") {
 		if ctx.Err() != nil {
-			r.t.Fatalf("%s%s never got %d", host, path, want)
+			r.t.Fatalf("%s never got %d", host, want)
 		}
 		time.Sleep(20 * time.Millisecond)
 	}

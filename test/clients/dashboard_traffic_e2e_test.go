@@ -31,7 +31,7 @@ func TestDashboardShowsRefusedRequestsUntilTheBackendListens(t *testing.T) {
 	t.Parallel()
 	port := freePort()
 	r := startBerthRun(t, ingressTo("store", "shop.test", "/", "store")+serviceAt("store", port))
-	r.awaitStatus("shop.test", "/", http.StatusBadGateway)
+	r.awaitStatus("shop.test", http.StatusBadGateway)
 	r.keepAsking("shop.test", "/", steadily)
 	b := browser.Open(t, r.link)
 	b.Await(browser.RouteIs("shop.test/", "failing", fmt.Sprint("connection refused by 127.0.0.1:", port), "100% errors", "0 of 1 ready"))
@@ -57,8 +57,8 @@ func TestDashboardShowsSharesRedirectsAndPorts(t *testing.T) {
 		gatewayOn(first, second)+
 		httpRouteTo("split", "split.test", first, "{name: old, port: 80, weight: 60}, {name: new, port: 80, weight: 20}")+
 		httpRouteTo("first", "twice.test", first, "{name: old, port: 80}")+httpRouteTo("second", "twice.test", second, "{name: new, port: 80}"))
-	r.awaitStatus("shop.test", "/", http.StatusAccepted)
-	r.awaitStatus("moved.test", "/", http.StatusMovedPermanently)
+	r.awaitStatus("shop.test", http.StatusAccepted)
+	r.awaitStatus("moved.test", http.StatusMovedPermanently)
 	b := browser.Open(t, r.link)
 	b.Await(browser.RouteIs("shop.test/", "healthy", " 0% shop/old:80", "100% shop/new:80", "canary",
 		"Ingress shop/next", "Ingress shop/store"))
@@ -144,7 +144,7 @@ func TestDashboardAgreesWithRequestsToRandomRoutes(t *testing.T) {
 		}
 	}
 	r.write(manifests)
-	r.awaitStatus("last.test", "/", http.StatusOK)
+	r.awaitStatus("last.test", http.StatusOK)
 
 	var conditions []string
 	seen := map[string]bool{}

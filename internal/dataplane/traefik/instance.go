@@ -195,9 +195,9 @@ func (in *instance) call(ctx context.Context, method, path string, body []byte, 
 // exitError describes Traefik's exit, with the last error that it logged.
 func (in *instance) exitError() error {
 	if last := in.output.lastError.Load(); last != nil {
-		return fmt.Errorf("Traefik exited; its last error was: %s", *last)
+		return fmt.Errorf("the Traefik process exited; its last error was: %s", *last)
 	}
-	return errors.New("Traefik exited")
+	return errors.New("the Traefik process exited")
 }
 
 func (in *instance) Stop(ctx context.Context) {
