@@ -88,7 +88,8 @@ fails, or if a hop fails.`,
 }
 
 // explainFrom explains a request from files or from the whole cluster. If the user may not read the cluster, it asks the
-// operator about the command's namespace, and the input is then empty. The prober can try the hops with the user's rights.
+// operator about the command's namespace, and returns an empty explain.Input. The returned prober can try the hops with the
+// user's rights.
 func explainFrom(
 	command *cobra.Command, from *source, query explain.Query,
 ) (report explain.Report, in explain.Input, prober hops.Prober, err error) {

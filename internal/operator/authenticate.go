@@ -23,7 +23,7 @@ import (
 const speakerAccount = "berth-speaker"
 
 // A topic is the name of one document on the feed. All speakers get topicSpeakers, which has their config. The other
-// operator replicas get topicReports, which has the reports of this replica's pods.
+// operator replicas get topicReports, which has the reports of the speakers and proxies that are connected to this replica.
 const (
 	topicSpeakers = "speakers"
 	topicReports  = "reports"
@@ -33,6 +33,7 @@ const (
 func proxyTopic(childName string) string { return "proxy/" + childName }
 
 // authenticate checks the token of a client of the feed, and returns the client's pod and the topic that it may read.
+// Another operator replica gets only a topic: topicReports, or topicTraffic if its token ends in trafficTokenSuffix.
 // The client shows the error in its own log.
 //
 // A proxy's topic comes from its pod's label, which only someone with rights to Berth's namespace can set.

@@ -40,7 +40,8 @@ func (r *reconciliation) storeBalancer(ctx context.Context, balancer *plan.Balan
 		return err
 	}
 	next := status.OfBalancer(balancer, r.health[balancer], object.Generation, r.now)
-	// While pods are still reconnecting, the fields that come from their reports keep their stored values.
+	// While speakers and proxies are still reconnecting to this operator, the fields that come from their reports keep their
+	// stored values.
 	if r.isAwaitingReports(object.Status.CommonStatus, next.CommonStatus, object.Generation) {
 		next.Addresses = object.Status.Addresses
 		next.Placement = object.Status.Placement

@@ -124,7 +124,7 @@ func (r *reconciliation) observe(balancer *plan.Balancer) status.Observation {
 	}
 	onHostNetwork := balancer.Serving.Settings.Exposure == berthv1.ExposureHostNetwork
 
-	// A kubelet reports a pod's IPs up to a second late, and a new load balancer would then miss one of kube-proxy's syncs.
+	// A kubelet reports a pod's IPs up to a second late, which can delay a new load balancer until kube-proxy's next sync.
 	// So until a speaker holds its address, a load balancer uses the IPs that its proxies report themselves.
 	// Once it can have clients, the operator waits for the kubelet, because a CNI may apply NetworkPolicies by the kubelet's IPs.
 	isHeld := func(address plan.Address) bool { return r.reports.heldAddresses[address.IP] }
@@ -136,13 +136,13 @@ func (r *reconciliation) observe(balancer *plan.Balancer) status.Observation {
 		}
 		report := r.reports.proxies[pod.Name]
 		hasTable := report.Digest != ""
-		// A pod that an EndpointSlice lists already keeps its reported IPs too, or it would drop out until the kubelet
-		// reports.
+		// If a pod is already in an EndpointSlice, its own report of its IPs still counts. Otherwise the pod would drop out
+		// of the slice until the kubelet reports them.
 		alreadyListed := len(r.view.endpointSliceIPs[pod.Name]) > 0
 		if hasNoClients || alreadyListed {
 			pod = children.WithIPs(pod, report.PodIPs)
 		}
-		// A lack of reports from its node takes a proxy out of service only on the host network.
+		// A proxy stops serving if its node is down. On the host network, it also stops if no speaker or proxy reports from the node.
 		node := pod.Spec.NodeName
 		down := r.isNodeDown(node) || onHostNetwork && observation.NotReporting[node]
 		observation.Proxies = append(observation.Proxies, children.Proxy{Pod: pod, Serving: children.Serves(pod, hasTable) && !down})
@@ -171,7 +171,7 @@ func (r *reconciliation) observe(balancer *plan.Balancer) status.Observation {
 }
 
 // isNodeDown reports whether both the other speakers and the API server have lost contact with a node.
-// A node that only the API server cannot reach may well be serving still.
+// A node that only the API server cannot reach may still be serving.
 func (r *reconciliation) isNodeDown(name string) bool {
 	return r.reports.silentNodes[name] && r.isNodeUnreachable(name)
 }

@@ -50,7 +50,8 @@ func AlternatePaths(key string) (paths []string, known bool) {
 			if segment == "" {
 				continue
 			}
-			// A less lenient backend may agree on the first segments and not on the rest, so every prefix is listed.
+			// A less lenient backend may normalise only the first segments in this way. So each prefix of the normalised
+			// path is listed, unless key has the same prefix.
 			normalized += "/" + segment
 			if !strings.HasPrefix(key+"/", normalized+"/") {
 				paths = append(paths, normalized)

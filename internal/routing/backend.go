@@ -65,8 +65,8 @@ type Endpoint struct {
 type ExternalName struct {
 	Host string `json:"host"`
 	Port uint16 `json:"port"`
-	// Caller is the namespace on whose behalf the proxy connects. The name may lead only to those endpoints inside the
-	// cluster that Table.Cluster grants to this namespace.
+	// Caller is the namespace on whose behalf the proxy connects. If Host resolves to an endpoint inside the cluster,
+	// Table.Cluster must grant that endpoint to this namespace.
 	// Caller is empty for the backend of an auth or mirror URL. All namespaces that use the same URL share that
 	// backend, so each filter names its own caller.
 	Caller string `json:"caller,omitempty"`
@@ -128,7 +128,7 @@ const (
 	HashCookie HashSource = "Cookie"
 )
 
-// IsForbiddenAddress reports whether a tenant's DNS name or URL must never lead to an address.
+// IsForbiddenAddress reports whether an address is one that a tenant must never reach through a DNS name or URL.
 // Loopback, link-local, multicast and reserved addresses are forbidden, and so are the clouds' metadata services.
 func IsForbiddenAddress(address netip.Addr) bool {
 	address = address.Unmap()

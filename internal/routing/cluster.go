@@ -6,8 +6,8 @@ import (
 )
 
 // This file keeps a team from using a DNS name to reach another team's pods. A caller is the namespace whose route or
-// filter has the DNS name as a backend. The name may lead into the cluster only to an endpoint that is granted to that
-// caller.
+// filter has the DNS name as a backend. If the name resolves to an endpoint inside the cluster, that endpoint must be
+// granted to the caller.
 
 // AnyCaller is the key in Cluster.TCP and Cluster.UDP for the endpoints that every namespace may call.
 const AnyCaller = "*"

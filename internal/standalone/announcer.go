@@ -250,8 +250,8 @@ func (a *announcer) statusOf(address netip.Addr) addressStatus {
 // explainFailure returns the speaker's failure as the problem of one address. The caller must hold a.mu.
 //
 // Linux has two errors for a refusal. EPERM means that CAP_NET_ADMIN or CAP_NET_RAW is missing. EACCES has other
-// causes, such as a privileged port or a security policy. An interface with IPv6 disabled does not stop the speaker,
-// and is reported as an obstacle of its IPv6 addresses.
+// causes, such as a privileged port or a security policy. The EACCES from an interface with IPv6 disabled never gets here:
+// the speaker keeps running, and reports an obstacle for each IPv6 address.
 func (a *announcer) explainFailure(address netip.Addr) error {
 	notAnnounced := fault.Errorf("address %s is not announced: %w", address, a.failure)
 	switch {

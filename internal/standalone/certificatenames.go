@@ -14,7 +14,7 @@ import (
 // CertificateNames lists the addresses and DNS names that the backends of a claim's TCP listeners must have in their
 // certificates. A TCP listener passes TLS through, so clients check a backend's certificate against the claim's names.
 //
-// The second argument is the claim's NAMESPACE/NAME. It may be empty if only one claim has a TCP listener.
+// key is the claim's NAMESPACE/NAME. It may be empty if only one claim has a TCP listener.
 func CertificateNames(set *manifest.Set, key string) ([]string, error) {
 	if i := slices.IndexFunc(set.Findings, func(f manifest.Finding) bool { return !f.Notice }); i >= 0 {
 		return nil, errors.New(set.Findings[i].String())

@@ -112,7 +112,7 @@ func (r *resolution) newClaim(planned *plan.Claim) Claim {
 	return claim
 }
 
-// positionOf returns where an object is defined. An object that is only in the state gets the file name "(state)".
+// positionOf returns where an object is defined. An object that is in the saved state but in no file gets the file name "(state)".
 func (r *resolution) positionOf(object objectref.Ref) manifest.Position {
 	return cmp.Or(r.positions[object], manifest.Position{File: "(state)"})
 }

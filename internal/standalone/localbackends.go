@@ -13,8 +13,8 @@ import (
 	"github.com/berth-lb/berth/internal/routing"
 )
 
-// errHostUnknown keeps a listener closed while this host does not know which of the --peer addresses is its own. It
-// applies if one of those addresses is a backend with the listener's port, because that backend may be on this host.
+// errHostUnknown keeps a listener closed while this host does not know which of the --peer addresses is its own. It applies
+// if a backend is at one of those addresses and uses the listener's port. That backend may be on this host.
 var errHostUnknown = errors.New("the host has no address yet")
 
 // conflictingListeners returns the TCP listeners on an address that must stay closed, because one of their backends
@@ -23,7 +23,7 @@ var errHostUnknown = errors.New("the host has no address yet")
 // A server that binds the wildcard address, as kube-apiserver does, cannot start once Berth has its port on any
 // address. Berth does not simply try the port, because the outcome would depend on which program starts first.
 //
-// The last two arguments are the host's own addresses, and the addresses that may turn out to be the host's own.
+// local has the host's own addresses. possiblyLocal has the --peer addresses while the host does not know which is its own.
 func conflictingListeners(table *routing.Table, address netip.Addr, local, possiblyLocal []netip.Addr) map[string]error {
 	conflicts := map[string]error{}
 	for _, listener := range streamListenersByBackend(table) {
@@ -32,8 +32,8 @@ func conflictingListeners(table *routing.Table, address netip.Addr, local, possi
 				continue
 			}
 			ip := endpoint.Address.Addr()
-			// A backend at an address such as 127.0.1.1 counts as local only if the claim's address is not a loopback
-			// address.
+			// A backend at an address such as 127.0.1.1 may listen on every address, so it counts as local. The exception is
+			// a claim that is itself on a loopback address.
 			isLocal := slices.Contains(local, ip) || (isHostNameLoopback(ip) && !address.IsLoopback())
 			if isLocal {
 				conflicts[listener.Name] = portConflictFault(endpoint.Address)
@@ -103,7 +103,8 @@ func streamListenersByBackend(table *routing.Table) []routing.Listener {
 	return copies
 }
 
-// isStreamRouteOf reports whether a route is a TCPRoute, UDPRoute or TLSRoute on the listener.
+// isStreamRouteOf reports whether a route is a TCPRoute, UDPRoute or TLSRoute on the listener. In a route table, an HTTPS
+// listener serves the TLSRoutes of its port.
 func isStreamRouteOf(table *routing.Table, route routing.Route, listener routing.Listener) bool {
 	virtualHost, hasVirtualHost := table.VirtualHosts[route.VirtualHost]
 	if !hasVirtualHost || virtualHost.Port != listener.Port {

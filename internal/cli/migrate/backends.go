@@ -15,7 +15,7 @@ import (
 // This file makes the claim's own backends: those of its streams, and its default backend. A stream is one entry of
 // ingress-nginx's ConfigMap of TCP or UDP ports.
 
-// findService returns the stored Service with the given name, or nil.
+// findService returns the existing Service with the given name, or nil.
 func (t *takeover) findService(name types.NamespacedName) *corev1.Service {
 	for _, service := range t.in.Routes.Services {
 		if nameOf(service) == name {
@@ -29,7 +29,7 @@ func (t *takeover) findService(name types.NamespacedName) *corev1.Service {
 // only Services of its own namespace. So backendFor adds an ExternalName Service to the manifests if the real Service is
 // in another namespace, or would need an annotation for the PROXY protocol.
 //
-// The added Service's name ends in the parameter purpose, which is "default" or a listener's name such as tcp-5432.
+// purpose is "default" or a listener's name, such as tcp-5432. It becomes the end of the added Service's name.
 func (t *takeover) backendFor(purpose string, s stream, protocol corev1.Protocol) (backend *berthv1.Backend, whyNot string) {
 	claim := t.Manifests.Claim
 	target := t.findService(s.service)

@@ -54,6 +54,7 @@ type session struct {
 
 func (s *session) Interrupt() { s.pipe.Abort() }
 
+// IsGone is always false, because UDP has no connection that a client could close.
 func (*session) IsGone() bool { return false }
 
 // serveUDP forwards the datagrams of one socket, until the socket is closed.
@@ -88,8 +89,8 @@ func (set *sessions) forward(from netip.AddrPort, datagram []byte) {
 			}
 			return
 		}
-		// A client keeps its backend. But Gateway API requires that an invalid backend's share of all datagrams is dropped,
-		// so a backend is still picked for every datagram.
+		// A session keeps its backend, yet a backend is picked by weight for every datagram. If the pick is an invalid
+		// backend, the datagram is dropped, because Gateway API requires that such a backend's share of the traffic is lost.
 		backend = table.pickBackend(r)
 		stats = r.stats
 		if backend == nil {
@@ -127,7 +128,7 @@ func (set *sessions) start(from netip.AddrPort, backend *upstream.Backend, stats
 		return nil
 	}
 	if !set.ensureCapacity() {
-		// The metric of all sessions includes those that were refused.
+		// The metric accepted counts refused sessions too, as it does in listener.admit.
 		set.listener.accepted.Add(1)
 		set.listener.shed.Add(1)
 		stats.recordStreamFailure(set.shared.log, reasonOverload, budget.ErrExhausted)
@@ -148,7 +149,7 @@ func (set *sessions) start(from netip.AddrPort, backend *upstream.Backend, stats
 	s.watch = set.shared.monitor.StartWatch(&set.listener.group, s, timeout.IdleGraceful, set.shared.timeouts.Session)
 	set.byClient[from] = s
 	s.element = set.byUse.PushBack(s)
-	go func() { // drain waits for this goroutine through the listener's group.
+	go func() { // listener.drain waits until this goroutine has stopped the watch.
 		defer s.watch.Stop()
 		record := set.relayReplies(s, from)
 		if _, refused := errors.AsType[*upstream.ConnectError](record.err); refused {

@@ -165,8 +165,9 @@ func checkStrictARP(e *examination, r *Report) {
 		}
 	}
 	configLacksStrictARP := e.kubeProxy.Mode == "ipvs" && !e.kubeProxy.IPVS.StrictARP
-	// The ConfigMap alone is evidence only if the nodes cannot settle the question. That is so if no node reports, or if
-	// Berth is not installed, when at most the doctor's own machine has a record.
+	// The ConfigMap alone is evidence only if the nodes cannot settle the question. They cannot if no node reports. Nor can
+	// they before Berth is installed, if some node lacks a record: without speakers, only the node on which the doctor runs
+	// has one.
 	tooFewReports := reportingNodes == 0 || !e.isInstalled && reportingNodes < len(e.Nodes)
 	if configLacksStrictARP && (len(evidence) > 0 || tooFewReports) {
 		evidence = append(evidence, "ConfigMap kube-system/kube-proxy has mode: ipvs, and ipvs.strictARP is not true")

@@ -152,7 +152,7 @@ func (a *adviser) notMoved(flag string, cidrs []netip.Prefix, labelled []Address
 	return kept
 }
 
-// freeAddresses returns the addresses in the first list of ranges, less the addresses in the other two lists.
+// freeAddresses returns the addresses in ranges that are neither taken nor avoided.
 func freeAddresses(ranges []netip.Prefix, taken []AddressRange, avoided []netip.Prefix) *netipx.IPSet {
 	var builder netipx.IPSetBuilder
 	for _, each := range ranges {

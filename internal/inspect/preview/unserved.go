@@ -15,7 +15,8 @@ import (
 	"github.com/berth-lb/berth/internal/control/translate/ingress"
 )
 
-// This file explains why an object of the files would get no route and no fault, and lists what a preview cannot check.
+// This file explains why Berth would not serve an object of the files, in the cases for which the translators report no
+// fault. It also lists what a preview cannot check.
 
 // isPendingClass reports whether an Ingress names the class of a claim that is in the files, and not in the cluster yet.
 func (x *excerpt) isPendingClass(object objectref.Ref) bool {
@@ -90,7 +91,10 @@ func (x *excerpt) checkParents(r *Report, child objectref.Ref) {
 	}
 }
 
-// listUnchecked lists what could still be wrong. The second argument has the Secrets and ConfigMaps that were assumed to be valid.
+// listUnchecked adds to the report what the preview could not check. assumed has the Secrets and ConfigMaps that were taken
+// to be valid without being read. A withheld one is in the files, but only its name was sent to the operator. An unread one
+// is in the cluster, but no live route uses it, so the operator has not read it. ReferenceGrants are listed for the
+// namespaces that the files change (x.own), because routes in any other namespace may depend on them.
 func (x *excerpt) listUnchecked(r *Report, assumed map[objectref.Ref]bool) {
 	var withheld, unread, planned []string
 	for object := range assumed {

@@ -11,10 +11,10 @@ import (
 )
 
 // This file changes the wanted resources after Google has refused to create a backend service or a certificate.
-// Otherwise each URL map or target proxy that refers to the missing resource would fail too. notCreated reports whether
-// the resource at a URL is such a missing one.
+// Otherwise each URL map or target proxy that refers to the missing resource would fail too. A failed resource is one that
+// Google refused to create, and notCreated reports whether a URL names one.
 
-// dropFailedServices removes the backend services that could not be created from the URL maps, so that Google still
+// dropFailedServices removes the failed backend services from the URL maps, so that Google still
 // accepts the maps. It records a fault on each route that loses a backend.
 func (r *renderer) dropFailedServices(notCreated func(link string) bool) {
 	for _, each := range r.objects {
@@ -38,7 +38,7 @@ func (r *renderer) dropFailedServices(notCreated func(link string) bool) {
 	}
 }
 
-// dropFailedServicesFromRule removes the backend services that could not be created from one rule. A rule with no
+// dropFailedServicesFromRule removes the failed backend services from one rule. A rule with no
 // service left answers 503.
 func (r *renderer) dropFailedServicesFromRule(rule *compute.HttpRouteRule, notCreated func(link string) bool) {
 	closed := notCreated(rule.Service)
@@ -57,7 +57,7 @@ func (r *renderer) dropFailedServicesFromRule(rule *compute.HttpRouteRule, notCr
 	}
 }
 
-// dropFailedCertificates removes the certificates that could not be created from the HTTPS target proxies.
+// dropFailedCertificates removes the failed certificates from the HTTPS target proxies.
 func (r *renderer) dropFailedCertificates(notCreated func(link string) bool, found inventory) {
 	for _, each := range r.objects.ordered() {
 		if each.ref.kind() == httpsProxies {
@@ -66,7 +66,7 @@ func (r *renderer) dropFailedCertificates(notCreated func(link string) bool, fou
 	}
 }
 
-// fallBackToOldCertificates removes the certificates that could not be created from one target proxy. Any of them may
+// fallBackToOldCertificates removes the failed certificates from one target proxy. Any of them may
 // be a renewal, so the proxy keeps its old certificates too. If the list would lack a default certificate or be too
 // long, the wanted proxy is left unchanged. Its write is then skipped, because it depends on a failed certificate.
 func (r *renderer) fallBackToOldCertificates(wanted *object, notCreated func(link string) bool, found inventory) {

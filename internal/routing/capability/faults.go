@@ -20,7 +20,7 @@ type Refusals struct {
 }
 
 // Record adds a fault that does not necessarily stop traffic.
-// The first argument is the Ingress or route at fault, or zero if the fault is in the claim's own settings.
+// object is the Ingress or route at fault, or zero if the fault is in the claim's own settings.
 func (r *Refusals) Record(object objectref.Ref, cause *fault.Fault) {
 	r.add(unsupportedFault(object, cause))
 }

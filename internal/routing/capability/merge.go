@@ -139,7 +139,7 @@ func matchNeeds(route routing.Route) []features.Feature {
 // widenClosedRoute gives an unmatchable route, which is closed already, a wider match that the provider supports.
 // The wider match includes every request of the original, so those requests still get an error.
 //
-// A sibling is a route of the same virtual host, and the last argument has the names of all siblings.
+// A sibling is a route of the same virtual host, and siblings has the names of all of them.
 // A sibling that could win over the widened route for some of the original's requests is closed too.
 func (p Provider) widenClosedRoute(routes map[string]routing.Route, refused unmatchableRoute, siblings []string) []fault.Fault {
 	isRegex := refused.route.Path.Type == routing.PathWholeRegex

@@ -40,7 +40,7 @@ func (c *certificateIndex) with(changes map[string]*routing.Certificate) certifi
 	return next
 }
 
-// setListed adds a certificate's name to a host's list if the last argument is true, and otherwise removes the name.
+// setListed adds a certificate's name to a host's list if listed is true, and otherwise removes the name.
 // It copies the list, because earlier tables share it.
 func (c *certificateIndex) setListed(host, name string, listed bool) {
 	var names []string

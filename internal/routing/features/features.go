@@ -207,7 +207,7 @@ func gatewayApproximated() []Feature { return []Feature{RedirectStatus, InvalidI
 // Set is the features that a route, filter or backend needs. It keeps their order, and may have duplicates.
 type Set []Feature
 
-// Add appends a feature if the second argument is true.
+// Add appends the feature if it is needed.
 func (s *Set) Add(feature Feature, needed bool) {
 	if needed {
 		*s = append(*s, feature)

@@ -70,7 +70,7 @@ type Connection struct {
 // Subrequester sends a request with no body to one of the table's backends. The timeouts of the client's request apply.
 type Subrequester interface {
 	// Subrequest returns the status and the header of the reply, and discards its body. The filter may keep the result.
-	// The second argument is the namespace on whose behalf the proxy connects to a DNS name; see routing.Cluster.
+	// caller is the namespace on whose behalf the proxy connects to a DNS name; see routing.Cluster.
 	Subrequest(backend, caller string, subrequest *message.Request) (message.Response, error)
 }
 

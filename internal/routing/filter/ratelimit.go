@@ -83,7 +83,7 @@ func (s *Store) admit(spec *routing.RateLimit, key limitKey) bool {
 
 // addToBucket adds a request to a leaky bucket, and reports whether the request fits. The rate is the number of requests
 // that leak out in one period, and zero means no limit. As in nginx, the bucket has space for one request plus a burst.
-// The size of that burst is the rate times the last argument.
+// That burst is rate * burst requests.
 func addToBucket(emptyAt *time.Duration, now, period time.Duration, rate, burst uint32) bool {
 	if rate == 0 {
 		return true

@@ -30,7 +30,8 @@ type Store struct {
 	passwords lockedCache[struct{}]
 	replies   lockedCache[cachedReply]
 
-	// These caches let the routes that share a filter also share what is computed from it.
+	// These caches let the routes that share a filter also share what is computed from it. A decoy is the hash that an
+	// unknown user's password is checked against.
 	filters     weakCache[routing.FilterID, compiledFilter]
 	decoys      weakCache[*routing.BasicAuth, decoy]
 	authDigests weakCache[*routing.ExternalAuth, digest]
@@ -43,7 +44,7 @@ type Store struct {
 }
 
 // NewStore returns a store that uses at most about the given number of bytes.
-// A smaller limit than 1 MiB is raised to that.
+// A limit below 1 MiB is raised to 1 MiB.
 func NewStore(bytes int64) *Store {
 	bytes = max(bytes, minStoreBytes)
 	start := time.Now()

@@ -48,7 +48,7 @@ func (v *VirtualHost) candidates(authority string, buffer []*hostRoutes) Candida
 }
 
 // allows reports whether the two rules that keep namespaces apart let a request use a route.
-// The second argument is the default backend of a more specific host, or nil.
+// fallback is the default backend of a more specific host, or nil.
 func (c Candidates) allows(route *routing.Route, fallback *Route) bool {
 	if fallback != nil {
 		return route.Owner == fallback.Owner && route.Path.Type != routing.PathFallback

@@ -130,7 +130,7 @@ func (s HostRules) routesLike(other HostRules) bool {
 }
 
 // BuildRules returns an ordered list of rules that routes every path as findRoute does.
-// The first argument has the exact paths and the prefixes at which the route may change.
+// paths has the exact paths and the prefixes at which the route may change.
 // A path gets no rule if a shorter prefix already leads to the same route.
 func BuildRules(paths []Rule, findRoute func(path string) (route string, ok bool)) []Rule {
 	paths = append(slices.Clone(paths), Rule{}) // The empty prefix matches every path.

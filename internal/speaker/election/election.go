@@ -111,7 +111,7 @@ func New(node string, incarnation uint64) *Machine {
 	}
 }
 
-// Configure replaces the config. If the parameter alone is true, the speaker sends no heartbeats and skips the
+// Configure replaces the config. With alone set to true, the speaker sends no heartbeats and skips the
 // hold-down after its start.
 func (m *Machine) Configure(now time.Duration, config speakerapi.Config, alone bool) {
 	m.advance(now)

@@ -174,8 +174,8 @@ func (m *Machine) checkMembers() time.Duration {
 	return next
 }
 
-// probeKernelIfLate probes the node of a member whose heartbeats are missing. An answer shows that only the speaker has
-// stalled, and that its node still forwards traffic. It returns when the next probe is due.
+// probeKernelIfLate probes the node of a member whose heartbeats are missing. An answer shows that only the speaker hangs,
+// and that its node still forwards traffic. It returns when the next probe is due.
 func (m *Machine) probeKernelIfLate(other *member) time.Duration {
 	isMissing := other.phase != onTime && !other.gone && m.now < other.lastHeartbeat+MaxSilence
 	// A sibling has no IP to probe, and a member that is not a peer may hold none of this node's addresses.

@@ -31,7 +31,7 @@ func (m *Machine) sendHeartbeats() time.Duration {
 			continue
 		}
 		switch {
-		// A heartbeat goes out if it is this speaker's last, if the member is new or has returned, or if it is due.
+		// Send a heartbeat if this speaker has finished leaving, if the member is new or has returned, or if one is due.
 		case m.gone, other.nextHeartbeat == 0, heartbeatIsDue && m.now >= other.nextHeartbeat:
 			// A regular heartbeat repeats every entry that the member has not acknowledged.
 			other.sent = other.acked
@@ -62,7 +62,8 @@ func (m *Machine) nextSendTime(silentSince time.Duration) time.Duration {
 }
 
 // sendHellos looks for speakers that are not live members. It sends a message without records to any sibling, and to
-// each peer without a live member, at that peer's IPs in the config.
+// each peer without a live member, at that peer's IPs in the config. Hellos to siblings slow down once MaxSilence has passed
+// since readyAt, the end of the first hold-down.
 func (m *Machine) sendHellos() {
 	if m.now >= m.nextHello {
 		m.nextHello = m.nextSendTime(m.readyAt)

@@ -13,7 +13,7 @@ const (
 	// SilentAfter is the silence after which a member has missed three heartbeats, allowing for jitter.
 	SilentAfter = 320 * time.Millisecond
 	// MaxSilence is how long a silent holder keeps its addresses while its node's kernel still answers probes. The
-	// kernel forwards the traffic, so a stalled speaker costs clients little, whereas a move cuts their connections.
+	// kernel forwards the traffic, so a hung speaker costs clients little, whereas a move cuts their connections.
 	MaxSilence = 2 * time.Second
 	// HoldDown is how long a node takes no address after its speaker starts or its link returns.
 	HoldDown = time.Second
@@ -41,7 +41,7 @@ const (
 
 	// reachDelay is how long another node must reach clearly more backends before the holder hands over.
 	reachDelay = 3 * time.Second
-	// reachCooldown is how long an address stays after such a handover, unless another node reaches more than twice as
+	// reachCooldown is how long the new holder keeps an address after such a handover, unless another node reaches more than twice as
 	// many backends.
 	reachCooldown = time.Minute
 
@@ -72,7 +72,8 @@ const (
 	// A burst has burstLength announcements. The time between them starts at firstBurstInterval, and doubles each time.
 	firstBurstInterval = 50 * time.Millisecond
 	burstLength        = 6
-	// defendInterval is the shortest time between a holder's last announcement and its answer to another machine's.
+	// defendInterval is the least time after its last announcement that a holder waits before it announces again to defend
+	// its address against another machine.
 	defendInterval = 500 * time.Millisecond
 	// conflictAfter is how long another machine must go on announcing a held address before that counts as a conflict.
 	conflictAfter = time.Second

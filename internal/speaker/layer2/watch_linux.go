@@ -16,9 +16,10 @@ import (
 )
 
 const (
-	// minListInterval limits the work while pods, and so their interfaces, come and go.
+	// minListInterval is the shortest time between two listings of the interfaces. It limits the work while pods come and go.
 	minListInterval = 50 * time.Millisecond
-	// maxListInterval makes up for a list that failed, and for a change that the kernel sent no event for.
+	// maxListInterval is how long Watch waits for an event before it lists the interfaces anyway. That retries a failed
+	// listing, and finds any change for which the kernel sent no event.
 	maxListInterval = 5 * time.Second
 )
 

@@ -48,7 +48,7 @@ func Pod(image string, options standalone.Options) (string, error) {
 	return render(podTemplate, image, options)
 }
 
-// render fills in a template. The second argument is the path of the binary for a unit, and the image for a pod.
+// render fills in a template. program is the path of the binary for a unit, and the image for a pod.
 func render(text, program string, options standalone.Options) (string, error) {
 	args, err := argsOf(options)
 	if err != nil {

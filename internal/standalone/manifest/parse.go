@@ -61,7 +61,7 @@ func (p *parser) refuseLine(line int, cause, remedy string) {
 type header struct{ apiVersion, kind string }
 
 // readDocument reads a node that is one object or a list of objects. An object with no apiVersion or kind gets them
-// from the second argument. That is for the items of a typed list such as IngressList.
+// from the implied header. That is for the items of a typed list such as IngressList.
 func (p *parser) readDocument(node *yaml.Node, implied header) {
 	switch shapeOf(node) {
 	case shapeNull:

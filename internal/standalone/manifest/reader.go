@@ -125,7 +125,7 @@ func Load(paths []string, stdin io.Reader) (*Set, error) {
 	return r.Set(), nil
 }
 
-// NewReader reads files and folders whose edits will be followed. It ignores the files in the second list.
+// NewReader reads files and folders whose edits will be followed. It ignores the files listed in skip.
 // It refuses standard input and pipes, which can be read only once.
 func NewReader(paths, skip []string) (*Reader, error) {
 	for _, path := range paths {

@@ -31,7 +31,7 @@ type scan struct {
 	visited map[string]bool
 }
 
-// scanPaths reads each given file, and the manifests under each given folder. It ignores the files in the second list.
+// scanPaths reads each given file, and the manifests under each given folder. It ignores the files listed in skip.
 func scanPaths(paths, skip []string) *scan {
 	s := &scan{files: map[string]content{}, visited: map[string]bool{}}
 	for _, path := range skip {

@@ -8,7 +8,7 @@
 //   - use: the fact that one object routes one host, or has the host in its certificate.
 //   - entry: a host's owner, and how the owner routes and shares the host.
 //   - record: the entries that the operator has stored in a ConfigMap. A recorded owner keeps its host.
-//   - reservation: the time for which a host stays its owner's after the owner has stopped routing it.
+//   - reservation: the time for which an owner keeps a host after it has stopped routing the host.
 //   - merging: Gateway API's rule that the routes of several namespaces on one host are all served.
 //   - over and under: *.b.test and *.test are wildcards over a.b.test, which is a name under both.
 //

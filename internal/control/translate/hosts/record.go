@@ -22,12 +22,12 @@ const (
 	// recordKey is the Record's key in that ConfigMap. A new format must use a new key.
 	recordKey = "hosts.v1.json"
 
-	// ReservationPeriod is how long a host stays its owner's after the owner stops routing it.
+	// ReservationPeriod is how long an owner keeps a host after it stops routing the host.
 	// The owner may just be deleting and re-applying its Ingress.
 	ReservationPeriod = 10 * time.Minute
 
 	// maxRecordBytes keeps the record small enough for a ConfigMap, and maxNamespaceBytes keeps one namespace from filling it.
-	// A host that does not fit is not recorded, so it goes to its oldest use.
+	// A host that does not fit is not recorded, so its owner is the namespace of the oldest object that uses it.
 	maxRecordBytes    = 900 << 10
 	maxNamespaceBytes = 256 << 10
 )
@@ -85,7 +85,7 @@ func (e Entry) allows(namespace string, byGateway bool) bool {
 }
 
 // ReadRecord decodes the record from its ConfigMap. A missing or damaged record reads as empty,
-// so each host then goes to its oldest use.
+// so each host then goes to the namespace of the oldest object that uses it.
 func ReadRecord(stored *corev1.ConfigMap) Record {
 	var record Record
 	if stored == nil || json.Unmarshal([]byte(stored.Data[recordKey]), &record) != nil {

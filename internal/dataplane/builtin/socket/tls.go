@@ -6,8 +6,8 @@ import (
 	"net"
 )
 
-// StartTLS does a TLS handshake, encrypts the connection from then on, and returns the protocol that ALPN chose. The
-// first argument is tls.Server or tls.Client. Bytes that are already buffered are taken as the start of the handshake.
+// StartTLS does a TLS handshake, encrypts the connection from then on, and returns the protocol that ALPN chose. side is
+// tls.Server or tls.Client. Bytes that are already buffered are taken as the start of the handshake.
 func (c *Conn) StartTLS(side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) (protocol string, err error) {
 	transport := &tlsTransport{Conn: c.plain, owner: c, alreadyRead: bytes.Clone(c.Buffered())}
 	c.Discard(len(transport.alreadyRead))
