@@ -42,6 +42,9 @@ func TestStatusExplainAndTheDashboardAgreeWithRealRequests(t *testing.T) {
 				rig.serve(routes)
 				rig.awaitAgreement(routes)
 			}
+			// With no request at all, each route must follow its mend, and then its next fault.
+			rig.awaitWithoutRequests(works, overview.Healthy)
+			rig.awaitWithoutRequests(refuses, overview.Down)
 		})
 	}
 }
@@ -144,27 +147,48 @@ func (rig *agreementRig) awaitAgreement(routes []randomRoute) {
 		}
 		sending.Wait()
 
-		status := rig.status.Load()
-		objects, resolution := status.Objects()
-		live := overview.Live{Now: time.Now(), Traffic: status.Traffic()}
-		var text strings.Builder
-		printStatus(&text, overview.Build(objects, resolution, rig.asRunning(live)))
-		in := explain.NewInput(objects, resolution, live.Traffic, live.Now)
-		page := rig.readDashboard()
-		for i, route := range routes {
-			allowed := route.allowedHealths(results[i])
-			for tool, health := range map[string]overview.Health{
-				"status":        route.healthInStatus(text.String()),
-				"explain":       rig.healthInExplanation(in, route),
-				"the dashboard": rig.healthInDashboard(page, route),
-			} {
-				if !slices.Contains(allowed, health) {
-					problems = append(problems, fmt.Sprintf("%s says %q, but requests got %+v from\n%s", tool, health, results[i], route.manifests))
-				}
+		return rig.disagreements(routes, func(i int) []overview.Health { return routes[i].allowedHealths(results[i]) })
+	})
+}
+
+// awaitWithoutRequests points every host at one backend, and waits until all three views show the health that it should give.
+func (rig *agreementRig) awaitWithoutRequests(backend backendKind, want overview.Health) {
+	var routes []randomRoute
+	for i := range 30 {
+		r := randomRoute{name: fmt.Sprint("r", i), kind: "Ingress", url: fmt.Sprintf("http://r%d.test:1080/", i)}
+		r.manifests = fmt.Sprintf(`---
+{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: %s}, spec: {ingressClassName: default.web,
+ rules: [{host: %s, http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: %s, port: {number: 80}}}}]}}]}}
+`, r.name, r.host(), backend)
+		routes = append(routes, r)
+	}
+	rig.serve(routes)
+	rig.await(func() []string {
+		return rig.disagreements(routes, func(int) []overview.Health { return []overview.Health{want} })
+	})
+}
+
+// disagreements lists each route of which one of the three views says something that is not allowed.
+func (rig *agreementRig) disagreements(routes []randomRoute, allowed func(index int) []overview.Health) (problems []string) {
+	status := rig.status.Load()
+	objects, resolution := status.Objects()
+	live := overview.Live{Now: time.Now(), Traffic: status.Traffic()}
+	var text strings.Builder
+	printStatus(&text, overview.Build(objects, resolution, rig.asRunning(live)))
+	in := explain.NewInput(objects, resolution, live.Traffic, live.Now)
+	page := rig.readDashboard()
+	for i, route := range routes {
+		for tool, health := range map[string]overview.Health{
+			"status":        route.healthInStatus(text.String()),
+			"explain":       rig.healthInExplanation(in, route),
+			"the dashboard": rig.healthInDashboard(page, route),
+		} {
+			if !slices.Contains(allowed(i), health) {
+				problems = append(problems, fmt.Sprintf("%s says %q, and not %q, of\n%s", tool, health, allowed(i), route.manifests))
 			}
 		}
-		return problems
-	})
+	}
+	return problems
 }
 
 // asRunning adds the status that an operator would have written for the claim.

@@ -113,13 +113,18 @@ func (c *conditions) hasStarted(conditionType string) bool {
 	return earlier != nil && earlier.Status != metav1.ConditionUnknown
 }
 
-// Outage returns why every route of a claim fails, if the claim's conditions say that it does not serve. Otherwise it returns nil.
-func Outage(conditions []metav1.Condition) *fault.Fault {
-	serving := meta.FindStatusCondition(conditions, berthv1.ConditionServing)
+// Outage returns why a claim's routes fail, if the claim's status says that it does not serve. Otherwise it returns nil.
+// isPartial is true if one of the claim's addresses has lost its holder, and another still has one.
+func Outage(status berthv1.LoadBalancerClaimStatus) (outage *fault.Fault, isPartial bool) {
+	serving := meta.FindStatusCondition(status.Conditions, berthv1.ConditionServing)
 	if serving == nil || isTrue(serving) {
-		return nil
+		return nil, false
 	}
-	return fault.New(ReasonNotServing, "the load balancer does not serve: %w", fault.FromCondition(serving.Reason, serving.Message))
+	cause := fault.FromCondition(serving.Reason, serving.Message)
+	if len(status.Holders) > 0 && len(status.Holders) < len(status.Addresses) {
+		return fault.New(ReasonNotServing, "the load balancer does not serve one of its addresses: %w", cause), true
+	}
+	return fault.New(ReasonNotServing, "the load balancer does not serve: %w", cause), false
 }
 
 func isTrue(condition *metav1.Condition) bool { return condition.Status == metav1.ConditionTrue }

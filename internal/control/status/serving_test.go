@@ -118,7 +118,7 @@ func TestServingThroughTheLifeOfAClaimAndAService(t *testing.T) {
 			}
 		}
 		wantOutage := strings.HasPrefix(step.want, "False") || strings.HasPrefix(step.want, "Unknown")
-		if outage := Outage(claim.Stored.Status.Conditions); (outage != nil) != wantOutage {
+		if outage, _ := Outage(claim.Stored.Status); (outage != nil) != wantOutage {
 			t.Errorf("%s: the outage is %v", step.name, outage)
 		}
 	}

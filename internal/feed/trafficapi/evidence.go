@@ -41,6 +41,8 @@ type RouteEvidence struct {
 	Latest Outcomes `json:"latest"`
 	// LatestAge is how long ago the last request that was forwarded or failed was reported.
 	LatestAge time.Duration `json:"latestAge,omitempty"`
+	// FailuresInARow counts the errors since the last sample in which a request was forwarded.
+	FailuresInARow uint64 `json:"failuresInARow,omitempty"`
 	// Failure is the last failure, or nil. FailureAge is how long ago it was reported.
 	Failure    *Failure      `json:"failure,omitempty"`
 	FailureAge time.Duration `json:"failureAge,omitempty"`

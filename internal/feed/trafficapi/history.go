@@ -31,6 +31,8 @@ const (
 	maxKeptRoutes  = 20_000
 	maxKeptChecks  = 30_000
 	maxKeptSamples = 256
+	// crowdedWindow is how long a quiet route is kept once maxKeptRoutes is reached. One proxy cannot report half that many in this time.
+	crowdedWindow = 8 * Interval
 )
 
 // History keeps the recent reports of one load balancer's proxies. The zero value is empty. It is not safe for concurrent use.
@@ -54,8 +56,9 @@ type routeHistory struct {
 	// samples has the samples of the last Window, oldest first.
 	samples []timed[Counts]
 	// lastTelling is the last sample in which a request was forwarded or failed.
-	lastTelling timed[Outcomes]
-	lastFailure timed[*Failure]
+	lastTelling    timed[Outcomes]
+	lastFailure    timed[*Failure]
+	failuresInARow uint64
 	// graph has a point for each step that had requests, oldest first. Each time is the start of the step.
 	graph []timed[Point]
 }
@@ -96,6 +99,10 @@ func (h *History) Add(proxy string, report Report, now time.Time) {
 		}
 	}
 
+	if len(h.routes)+len(report.Routes) > maxKeptRoutes {
+		// Quiet routes make room, so that one team's many routes cannot hide another team's new traffic.
+		maps.DeleteFunc(h.routes, func(_ RouteID, r *routeHistory) bool { return len(since(r.samples, now.Add(-crowdedWindow))) == 0 })
+	}
 	for id, sample := range report.Routes {
 		p.carriedAt = now
 		if h.routes[id] == nil && len(h.routes) < maxKeptRoutes {
@@ -115,6 +122,10 @@ func (r *routeHistory) add(sample Sample, now time.Time) {
 	r.samples[len(r.samples)-1].value.Add(sample.Counts)
 	if isTelling(sample.Outcomes) {
 		r.lastTelling = timed[Outcomes]{now, sample.Outcomes}
+	}
+	r.failuresInARow += sample.Outcomes.Errors()
+	if sample.Outcomes[Forwarded] > 0 {
+		r.failuresInARow = 0
 	}
 	if sample.Failure != nil {
 		r.lastFailure = timed[*Failure]{now, sample.Failure}
@@ -167,7 +178,7 @@ func (h *History) Evidence(now time.Time) Evidence {
 }
 
 func (r *routeHistory) evidence(now time.Time) RouteEvidence {
-	var evidence RouteEvidence
+	evidence := RouteEvidence{FailuresInARow: r.failuresInARow}
 	var latest Counts
 	for _, sample := range r.samples {
 		evidence.Recent.Add(sample.value)

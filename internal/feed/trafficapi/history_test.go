@@ -118,15 +118,30 @@ func TestAProxyCannotFillTheHistory(t *testing.T) {
 		report.Checks[netip.AddrPortFrom(netip.IPv6Loopback(), uint16(i))] = reachapi.Connected
 	}
 	history.Add("a", report, time.Unix(1000, 0))
-	for range 2 * maxKeptSamples {
-		history.Add("b", Report{Routes: requests(Forwarded, 1)}, time.Unix(1000, 0))
-	}
 	if len(history.routes) > maxKeptRoutes || len(history.proxies["a"].checks) > maxKeptChecks {
 		t.Errorf("%d routes and %d checks are kept", len(history.routes), len(history.proxies["a"].checks))
 	}
-	for _, route := range history.routes {
-		if len(route.samples) > maxKeptSamples {
-			t.Errorf("%d samples are kept", len(route.samples))
+	history = History{}
+	for range 2 * maxKeptSamples {
+		history.Add("b", Report{Routes: requests(Forwarded, 1)}, time.Unix(1000, 0))
+	}
+	if kept := len(history.routes[1].samples); kept > maxKeptSamples {
+		t.Errorf("%d samples are kept", kept)
+	}
+}
+
+func TestManyQuietRoutesDoNotHideANewOne(t *testing.T) {
+	var history History
+	now := time.Unix(1000, 0)
+	for id := RouteID(2); id < 3*maxKeptRoutes; now = now.Add(Interval) {
+		report := Report{Routes: map[RouteID]Sample{}}
+		for ; len(report.Routes) < MaxRoutes; id++ {
+			report.Routes[id] = requests(Forwarded, 1)[1]
 		}
+		history.Add("a", report, now)
+	}
+	history.Add("a", Report{Routes: requests(ServerError, 5)}, now)
+	if got := history.Evidence(now).Routes[1]; got.FailuresInARow != 5 {
+		t.Errorf("got %+v", got)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"net/netip"
 
 	"github.com/berth-lb/berth/internal/control/plan"
-	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/operator/routehealth"
 	"github.com/berth-lb/berth/internal/routing"
 )
@@ -41,8 +40,8 @@ func (in Input) observe(b *Balancer, claim *plan.Claim, table *routing.Table, li
 		}
 	}
 	// A status in a manifest file was saved from some cluster, and says nothing about `berth run`.
-	if outage := status.Outage(claim.Stored.Status.Conditions); outage != nil && !in.Files {
-		result = routehealth.Result{Health: routehealth.Down, Cause: outage}
+	if !in.Files {
+		result = result.WithOutage(claim.Stored.Status)
 	}
 	b.Health = result.Health
 	if result.Cause != nil {

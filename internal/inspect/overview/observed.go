@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/berth-lb/berth/internal/base/fault"
-	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/operator/routehealth"
 	"github.com/berth-lb/berth/internal/routing"
@@ -119,11 +118,10 @@ func (t *servedTable) withClosedListeners(result routehealth.Result, listeners [
 			causes = append(causes, cause)
 		}
 	}
-	switch outage := status.Outage(t.state.Status.Conditions); {
+	result = result.WithOutage(t.state.Status)
+	switch {
 	case len(causes) > 0 && len(causes) == len(listeners):
 		return routehealth.Result{Health: Down, Cause: causes[0], IsObserved: true}
-	case outage != nil:
-		return routehealth.Result{Health: Down, Cause: outage, IsObserved: true}
 	case len(causes) > 0 && !isBad(result.Health):
 		return routehealth.Result{Health: Degraded, Cause: causes[0], IsObserved: true}
 	}

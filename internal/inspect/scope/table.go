@@ -28,17 +28,22 @@ func (s *scoper) table(whole *routing.Table, isOwn bool) *routing.Table {
 		table.Routes[name] = route
 		usedHosts[route.VirtualHost] = true
 	}
-	usedPorts := map[uint16]bool{}
+	type port struct {
+		number uint16
+		isUDP  bool
+	}
+	usedPorts := map[port]bool{}
 	for name, host := range whole.VirtualHosts {
 		if usedHosts[name] || host.Source.Namespace == s.namespace {
 			table.VirtualHosts[name] = host
-			usedPorts[host.Port] = true
+			usedPorts[port{host.Port, host.Protocol == routing.UDP}] = true
 			s.listeners[listenerKey{host.Source, host.Section}] = true
 		}
 	}
 	table.Listeners = slices.DeleteFunc(slices.Clone(whole.Listeners), func(l routing.Listener) bool {
 		servesIngresses := !l.OnlyVirtualHosts && (l.Protocol == routing.HTTP || l.Protocol == routing.HTTPS)
-		return !isOwn && !servesIngresses && !usedPorts[l.Port]
+		isUsed := l.Backend == "" && usedPorts[port{l.Port, l.Protocol == routing.UDP}]
+		return !isOwn && !servesIngresses && !isUsed
 	})
 	for name := range table.UsedBackends() {
 		if backend, exists := whole.Backends[name]; exists {

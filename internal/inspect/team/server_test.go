@@ -34,6 +34,7 @@ const cluster = `
 {apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {name: web, namespace: edge}, spec: {className: shared, ingressNamespaces: {},
  defaultBackend: {service: {name: secret-app, port: {number: 80}}},
  listeners: [{name: http, protocol: HTTP, port: 80}, {name: https, protocol: HTTPS, port: 443},
+  {name: secret-udp, protocol: UDP, port: 8443, backend: {service: {name: secret-app, port: {number: 53}}}},
   {name: secret-db, protocol: TCP, port: 5432, backend: {service: {name: secret-app, port: {number: 80}}}}]}}
 ---
 {apiVersion: berth.dev/v1, kind: LoadBalancerClaim, metadata: {name: secret-claim, namespace: edge}, spec: {className: shared}}
@@ -55,10 +56,10 @@ const cluster = `
 
 func appOf(namespace, name, host, gatewayListener string) string {
 	return strings.NewReplacer("NS", namespace, "NAME", name, "HOST", host, "LISTENER", gatewayListener).Replace(`---
-{apiVersion: v1, kind: Service, metadata: {name: NAME, namespace: NS}, spec: {ports: [{port: 80}]}}
+{apiVersion: v1, kind: Service, metadata: {name: NAME, namespace: NS}, spec: {ports: [{name: http, port: 80}, {name: dns, port: 53, protocol: UDP}]}}
 ---
 {apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: NAME, namespace: NS, labels: {kubernetes.io/service-name: NAME}},
- addressType: IPv4, ports: [{port: 8000}], endpoints: [{addresses: [10.244.1.1], targetRef: {kind: Pod, name: NAME-pod}}]}
+ addressType: IPv4, ports: [{name: http, port: 8000}], endpoints: [{addresses: [10.244.1.1], targetRef: {kind: Pod, name: NAME-pod}}]}
 ---
 {apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: NAME, namespace: NS, creationTimestamp: "2026-01-01T00:00:00Z"},
  spec: {ingressClassName: edge.web, rules: [

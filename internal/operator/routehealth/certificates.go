@@ -1,6 +1,7 @@
 package routehealth
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -23,6 +24,8 @@ type Certificate struct {
 	Name      string    `json:"name"`
 	NotBefore time.Time `json:"notBefore"`
 	NotAfter  time.Time `json:"notAfter"`
+
+	dnsNames []string
 }
 
 // IsValidAt reports whether clients accept the certificate's dates.
@@ -96,9 +99,17 @@ func newCertificateFinder(table *routing.Table, now time.Time, cache *Certificat
 		}
 	}
 	if len(f.atRisk) > 0 {
-		withoutRoutes := *table
-		withoutRoutes.Routes = nil
-		f.chooser = dispatch.Compile(&withoutRoutes)
+		// A Gateway's routes decide which hosts it takes from the Ingresses. The rest of a route does not matter here.
+		hostsOnly := *table
+		hostsOnly.Routes = map[string]routing.Route{}
+		for _, route := range table.Routes {
+			if route.VirtualHost != "" {
+				hostsOnly.Routes[route.VirtualHost+" "+route.Host] = routing.Route{
+					Host: route.Host, VirtualHost: route.VirtualHost, Owner: route.Owner, Path: routing.PathMatch{Type: routing.PathPrefix},
+				}
+			}
+		}
+		f.chooser = dispatch.Compile(&hostsOnly)
 	}
 	return f
 }
@@ -107,7 +118,7 @@ func newCertificateFinder(table *routing.Table, now time.Time, cache *Certificat
 func readDates(chain []byte) Certificate {
 	for block, rest := pem.Decode(chain); block != nil; block, rest = pem.Decode(rest) {
 		if leaf, err := x509.ParseCertificate(block.Bytes); err == nil {
-			return Certificate{NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter}
+			return Certificate{NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter, dnsNames: leaf.DNSNames}
 		}
 	}
 	return Certificate{}
@@ -126,33 +137,26 @@ func (f certificateFinder) find(route routing.Route) *Certificate {
 
 // nameFor returns the name of the certificate that a route's clients get, or "" if the route is not meant for TLS.
 func (f certificateFinder) nameFor(route routing.Route) string {
-	isUsable := func(name string) bool { return !f.dates[name].NotAfter.IsZero() }
-	if route.VirtualHost != "" {
-		// A Gateway's listener may have several certificates. Most clients get the first.
-		names := f.table.VirtualHosts[route.VirtualHost].Certificates
-		if i := slices.IndexFunc(names, isUsable); i >= 0 {
-			return names[i]
-		}
-		return ""
-	}
-
-	isForIngresses := func(l routing.Listener) bool { return l.Protocol == routing.HTTPS && !l.OnlyVirtualHosts }
-	listener := slices.IndexFunc(f.table.Listeners, isForIngresses)
-	if listener < 0 || route.Host == "" || route.Path.Type == routing.PathPassthrough {
+	host, isOfGateway := f.table.VirtualHosts[route.VirtualHost]
+	listener := slices.IndexFunc(f.table.Listeners, func(l routing.Listener) bool {
+		return l.Protocol == routing.HTTPS && (isOfGateway && l.Port == host.Port || !isOfGateway && !l.OnlyVirtualHosts)
+	})
+	if listener < 0 || !isOfGateway && (route.Host == "" || route.Path.Type == routing.PathPassthrough) {
 		return ""
 	}
 	// Each name that the chooser asks about is one that the host could get.
 	var asked []string
 	lookUp := func(name string) *tls.Certificate {
 		asked = append(asked, name)
-		if !isUsable(name) {
+		if f.dates[name].NotAfter.IsZero() {
 			return nil
 		}
-		return &tls.Certificate{}
+		return &tls.Certificate{Leaf: &x509.Certificate{DNSNames: f.dates[name].dnsNames}}
 	}
 	// No route can name the label "_", so that label stands for the names under a wildcard.
-	serverName := strings.Replace(route.Host, "*", "_", 1)
-	chosen := f.chooser.ChooseCertificate(&f.table.Listeners[listener], serverName, lookUp, func(*tls.Certificate) bool { return true })
+	serverName := strings.Replace(cmp.Or(route.Host, host.Host), "*", "_", 1)
+	coversHost := func(pair *tls.Certificate) bool { return pair.Leaf.VerifyHostname(serverName) == nil }
+	chosen := f.chooser.ChooseCertificate(&f.table.Listeners[listener], serverName, lookUp, coversHost)
 	// A host that no spec.tls lists gets the default certificate without having asked for TLS, so its clients use plain HTTP.
 	hasOwnEntry := len(asked) > 0 && len(f.table.Certificates[asked[0]].Hosts) > 0
 	if chosen.Default && !hasOwnEntry {

@@ -2,8 +2,8 @@
 // proxies have seen. `berth status`, `berth explain`, the doctor, the dashboard, events and alerts all use it, so they
 // cannot disagree. It does no I/O.
 //
-// Start with Judge.Route in judge.go. causes.go puts failures into words, certificates.go finds expired certificates,
-// and traffic.go computes rates and latencies.
+// Start with Judge.Route in judge.go, which judges by the endpoints. requests.go corrects that by what requests got.
+// causes.go puts failures into words, certificates.go finds expired certificates, and traffic.go computes rates and latencies.
 package routehealth
 
 import (
@@ -12,7 +12,9 @@ import (
 	"slices"
 	"time"
 
+	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/control/status"
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/routing"
@@ -49,9 +51,6 @@ func Combine(parts []Health) Health {
 	}
 	return Healthy
 }
-
-// degradedPercent is the share of a route's latest requests that must fail for the route to be degraded.
-const degradedPercent = 5
 
 // Result is the health of a route, a listener, a backend or an endpoint.
 type Result struct {
@@ -105,9 +104,45 @@ func (j *Judge) Route(name string) Result {
 		return Result{Health: Down, Cause: certificate.describe(j.now), IsObserved: true}
 	}
 	if route.AlwaysRedirects() {
-		return Result{Health: Healthy}
+		return j.withLogin(Result{Health: Healthy}, route)
 	}
-	return j.withRequests(j.shares(Shares(route, j.table)), trafficapi.IDOfRoute(name, route.Source))
+	return j.forwarding(name, Shares(route, j.table))
+}
+
+// forwarding judges a route whose requests go to some of its backends.
+func (j *Judge) forwarding(name string, shares []Share) Result {
+	route := j.table.Routes[name]
+	var called []string
+	for _, backend := range route.Backends {
+		called = append(called, backend.Name)
+	}
+	for _, filter := range route.Filters {
+		called = append(called, filter.Backend())
+	}
+	return j.withRequests(j.withLogin(j.shares(shares), route), trafficapi.IDOfRoute(name, route.Source), called)
+}
+
+// withLogin corrects a route's result for its auth service, without which no request gets through.
+func (j *Judge) withLogin(result Result, route routing.Route) Result {
+	for _, filter := range route.Filters {
+		login := filter.Authentication
+		if login == nil || login.External == nil || result.Health == Down {
+			continue
+		}
+		service := j.Backend(login.External.Backend)
+		if service.Cause == nil {
+			continue
+		}
+		service.Cause = fault.New(service.Cause.Reason, "its auth service fails: %w", service.Cause)
+		service.IsObserved = true // No fault of the route, and none of the backends that it lists, shows this.
+		if login.Any {
+			service.Health = Degraded // Clients can still get in another way.
+		}
+		if service.Health == Down || result.Health != Degraded {
+			result = service
+		}
+	}
+	return result
 }
 
 // Delivery judges a route for a request that is known to pass the route's filters, and to go to some of its backends.
@@ -121,10 +156,10 @@ func (j *Judge) Delivery(name string, backends []routing.WeightedBackend) Result
 		// The route's requests say little about a request that a header or a cookie sends elsewhere.
 		isTaken := slices.ContainsFunc(shares, func(s Share) bool { return s.Backend == usual.Backend && s.Percent > 0 })
 		if isTaken != (usual.Percent > 0) {
-			return j.shares(shares)
+			return j.withLogin(j.shares(shares), route)
 		}
 	}
-	return j.withRequests(j.shares(shares), trafficapi.IDOfRoute(name, route.Source))
+	return j.forwarding(name, shares)
 }
 
 // HasFailedLately reports whether a request to a route has failed in the last 30 seconds.
@@ -135,7 +170,7 @@ func (j *Judge) HasFailedLately(name string) bool {
 
 // Listener judges a claim's TCP or UDP listener, which has a backend of its own.
 func (j *Judge) Listener(listener routing.Listener) Result {
-	return j.withRequests(j.Backend(listener.Backend), trafficapi.IDOfListener(listener.Name))
+	return j.withRequests(j.Backend(listener.Backend), trafficapi.IDOfListener(listener.Name), []string{listener.Backend})
 }
 
 // shares judges the backends among which a route divides its requests.
@@ -221,57 +256,19 @@ func (j *Judge) Endpoint(backend string, address netip.AddrPort) Result {
 	return result
 }
 
-// withRequests corrects what the endpoints suggest by what the latest requests got. Requests count for more.
-func (j *Judge) withRequests(byEndpoints Result, id trafficapi.RouteID) Result {
-	evidence := j.evidence.Routes[id]
-	forwarded, failed := uint64(evidence.Latest[trafficapi.Forwarded]), evidence.Latest.Errors()
-	if failed > 0 && evidence.Failure != nil && !j.isMended(*evidence.Failure, evidence.FailureAge) {
-		failing := Result{Health: Down, Cause: describe(*evidence.Failure), IsObserved: true, Backend: evidence.Failure.Backend}
-		// If the endpoints already show why every request fails, that cause is the steadier one.
-		if forwarded == 0 && byEndpoints.Health == Down {
-			return byEndpoints
-		}
-		if forwarded == 0 {
-			return failing
-		}
-		if failed*100 >= (forwarded+failed)*degradedPercent && evidence.FailureAge < trafficapi.Window {
-			failing.Health = Degraded
-			return failing
-		}
-	}
-
-	switch {
-	case byEndpoints.Health == Unknown && forwarded > 0:
-		return Result{Health: Healthy}
-	// A proxy still uses an endpoint that fails its health check, if all endpoints do.
-	case byEndpoints.Health == Down && forwarded > 0 && evidence.LatestAge < trafficapi.LatestWindow:
-		byEndpoints.Health = Degraded
-	}
-	return byEndpoints
-}
-
-// isMended reports whether the cause of a failure has visibly gone, though no later request has shown that.
-func (j *Judge) isMended(failure trafficapi.Failure, age time.Duration) bool {
-	if age < trafficapi.LatestWindow {
-		return false // Requests may still be failing in a way that the route table does not show.
-	}
-	backend := j.table.Backends[failure.Backend]
-	isAtAddress := func(e routing.Endpoint) bool { return e.Address == failure.Endpoint }
-	check := j.evidence.Checks[failure.Endpoint]
-	switch {
-	case failure.Outcome == trafficapi.Closed:
-		return true // The route table shows a route that is still closed.
-	case failure.Outcome == trafficapi.NoEndpoint:
-		return backend.External == nil // The same holds for a backend that is still empty, unless it is a DNS name.
-	case failure.Endpoint.IsValid() && backend.External == nil && !slices.ContainsFunc(backend.Endpoints, isAtAddress):
-		return true
-	case failure.Outcome == trafficapi.Refused, failure.Outcome == trafficapi.Unreachable:
-		return check.Outcome == reachapi.Connected && check.Age < age
-	}
-	return false
-}
-
 // FailsHealthCheck reports whether an endpoint fails its backend's own health check.
 func (j *Judge) FailsHealthCheck(backend string, address netip.AddrPort) bool {
 	return j.failsCheck[backendEndpoint{backend, address}]
+}
+
+// WithOutage corrects a result for a load balancer that does not serve, or that serves only one of its addresses.
+func (r Result) WithOutage(claim berthv1.LoadBalancerClaimStatus) Result {
+	switch outage, isPartial := status.Outage(claim); {
+	case outage == nil, isPartial && r.Health == Down:
+		return r
+	case isPartial:
+		return Result{Health: Degraded, Cause: outage, IsObserved: true}
+	default:
+		return Result{Health: Down, Cause: outage, IsObserved: true}
+	}
 }

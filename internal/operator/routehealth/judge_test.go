@@ -6,6 +6,9 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/feed/reachapi"
 	"github.com/berth-lb/berth/internal/feed/trafficapi"
 	"github.com/berth-lb/berth/internal/routing"
@@ -92,7 +95,7 @@ func TestAWrongPortFailsBeforeAnyRequestAndRecoversWithoutOne(t *testing.T) {
 
 func TestAFailureGoesWithItsEndpoint(t *testing.T) {
 	w := newWorld()
-	w.report(reachapi.Connected, requests{trafficapi.ServerError: 1})
+	w.report(reachapi.Connected, requests{trafficapi.ServerError: 3})
 	w.idle(reachapi.Connected, 2*time.Minute)
 	w.expect(t, Down, endpointText+" answers with status 502")
 	w.table.Backends["b"].Endpoints[0].Address = netip.MustParseAddrPort("10.244.1.6:9090")
@@ -165,5 +168,67 @@ func TestACanaryTakesItsShareOnlyWhileItHasEndpoints(t *testing.T) {
 	w.table.Backends["c"] = w.table.Backends["b"]
 	if got := Shares(route, w.table); got[0].Percent != 87.5 || got[1].Percent != 12.5 {
 		t.Errorf("with endpoints: %+v", got)
+	}
+}
+
+func TestOneOddRequestDoesNotMakeARouteFail(t *testing.T) {
+	w := newWorld()
+	w.report(reachapi.Connected, requests{trafficapi.Abandoned: 1})
+	w.expect(t, Degraded, "clients give up")
+	w.idle(reachapi.Connected, 40*time.Second)
+	w.expect(t, Healthy, "")
+}
+
+func TestAFailureGoesWhenTheRouteLeavesItsBackend(t *testing.T) {
+	w := newWorld()
+	w.report(reachapi.Connected, requests{trafficapi.ServerError: 9})
+	w.table.Backends["new"] = w.table.Backends["b"]
+	w.table.Routes["r"].Backends[0].Name = "new"
+	w.idle(reachapi.Connected, 6*time.Second)
+	w.expect(t, Healthy, "")
+}
+
+func TestARouteFailsWithItsAuthService(t *testing.T) {
+	w := newWorld()
+	login := &routing.Authentication{External: &routing.ExternalAuth{Backend: "auth"}}
+	route := w.table.Routes["r"]
+	route.Filters = []routing.Filter{{Authentication: login}}
+	w.table.Routes["r"], w.table.Backends["auth"] = route, routing.Backend{}
+	w.report(reachapi.Connected, nil)
+	w.expect(t, Down, "its auth service fails: backend auth has no ready endpoint")
+	login.Any = true
+	w.expect(t, Degraded, "its auth service fails")
+	w.table.Backends["auth"] = w.table.Backends["b"]
+	w.expect(t, Healthy, "")
+}
+
+func TestAGatewaysRouteIsJudgedByTheCertificateForItsHost(t *testing.T) {
+	for _, order := range [][]string{{"valid", "expired"}, {"expired", "valid"}} {
+		for _, host := range order {
+			w := newWorld()
+			expired, _ := certtest.Expired(t, "expired.test")
+			valid, _ := certtest.New(t, "valid.test")
+			w.table.Certificates = map[string]routing.Certificate{"valid": {Chain: valid}, "expired": {Chain: expired}}
+			w.table.VirtualHosts = map[string]routing.VirtualHost{"v": {Port: 443, Protocol: routing.HTTPS, Certificates: order}}
+			route := w.table.Routes["r"]
+			route.Host, route.VirtualHost = host+".test", "v"
+			w.table.Routes["r"] = route
+			w.report(reachapi.Connected, nil)
+			if got := w.judge().Route("r"); (got.Health == Down) != (host == "expired") {
+				t.Errorf("with the certificates %v, host %s is %s: %v", order, host, got.Health, got.Cause)
+			}
+		}
+	}
+}
+
+func TestOneDarkAddressOfTwoOnlyDegradesARoute(t *testing.T) {
+	claim := berthv1.LoadBalancerClaimStatus{}
+	claim.Addresses = []string{"192.0.2.1", "2001:db8::1"}
+	claim.Conditions = []metav1.Condition{{Type: berthv1.ConditionServing, Status: metav1.ConditionFalse, Message: "no holder"}}
+	for holders, want := range []Health{Down, Degraded} {
+		claim.Holders = make([]berthv1.Holder, holders)
+		if got := (Result{Health: Healthy}).WithOutage(claim); got.Health != want || got.Cause == nil {
+			t.Errorf("with %d holders: got %+v, want %s", holders, got, want)
+		}
 	}
 }
