@@ -202,7 +202,7 @@ func TestAMisspeltStatusOfANodeIsReported(t *testing.T) {
 	const node = "apiVersion: v1\nkind: Node\nmetadata: {name: a}\n"
 	for content, want := range map[string]string{
 		"statuss: {}":              "statuss: unknown field; did you mean status?",
-		"status: {addrsses: []}": "status.addrsses: unknown field; did you mean addresses?",
+		"status: {addressesx: []}": "status.addressesx: unknown field; did you mean addresses?",
 	} {
 		_, findings, ok := parseFile("f", []byte(node+content))
 		if !ok || len(findings) != 1 || !strings.Contains(findings[0].Message(), want) {
