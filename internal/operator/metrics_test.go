@@ -114,7 +114,7 @@ kind: EndpointSlice
 metadata: {namespace: shop, name: db, labels: {kubernetes.io/service-name: db}}
 addressType: IPv4
 ports: [{port: 5432}]
-endpoints: [{addresses: [10.244.1.5], conditions: {ready: `+step.ready+`}}]`)
+endpoints: [{addresses: [10.244.1.5], conditions: {ready: %s}}]`, step.ready)
 		follower.awaitSeries(t, token, serving+step.want)
 	}
 

@@ -53,9 +53,10 @@ func (w *world) report(check reachapi.Outcome, requests map[trafficapi.Outcome]i
 	w.history.Add("proxy", report, w.now)
 }
 
-func (w *world) idle(check reachapi.Outcome, duration time.Duration) {
+// idle lets time pass in which the endpoint accepts connections, and the route has no request.
+func (w *world) idle(duration time.Duration) {
 	for range duration / trafficapi.Interval {
-		w.report(check, nil)
+		w.report(reachapi.Connected, nil)
 	}
 }
 
@@ -89,14 +90,14 @@ func TestAWrongPortFailsBeforeAnyRequestAndRecoversWithoutOne(t *testing.T) {
 	w.expect(t, Down, "connection refused by "+endpointText)
 	w.report(reachapi.Refused, requests{trafficapi.Refused: 3, trafficapi.Answered: 30})
 	w.expect(t, Down, "connection refused by "+endpointText)
-	w.idle(reachapi.Connected, 6*time.Second)
+	w.idle(6 * time.Second)
 	w.expect(t, Healthy, "")
 }
 
 func TestAFailureGoesWithItsEndpoint(t *testing.T) {
 	w := newWorld()
 	w.report(reachapi.Connected, requests{trafficapi.ServerError: 3})
-	w.idle(reachapi.Connected, 2*time.Minute)
+	w.idle(2 * time.Minute)
 	w.expect(t, Down, endpointText+" answers with status 502")
 	w.table.Backends["b"].Endpoints[0].Address = netip.MustParseAddrPort("10.244.1.6:9090")
 	w.report(reachapi.Connected, nil)
@@ -175,7 +176,7 @@ func TestOneOddRequestDoesNotMakeARouteFail(t *testing.T) {
 	w := newWorld()
 	w.report(reachapi.Connected, requests{trafficapi.Abandoned: 1})
 	w.expect(t, Degraded, "clients give up")
-	w.idle(reachapi.Connected, 40*time.Second)
+	w.idle(40 * time.Second)
 	w.expect(t, Healthy, "")
 }
 
@@ -184,7 +185,7 @@ func TestAFailureGoesWhenTheRouteLeavesItsBackend(t *testing.T) {
 	w.report(reachapi.Connected, requests{trafficapi.ServerError: 9})
 	w.table.Backends["new"] = w.table.Backends["b"]
 	w.table.Routes["r"].Backends[0].Name = "new"
-	w.idle(reachapi.Connected, 6*time.Second)
+	w.idle(6 * time.Second)
 	w.expect(t, Healthy, "")
 }
 
