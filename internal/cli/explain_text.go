@@ -66,7 +66,7 @@ func (p explainPrinter) printRequestPath(b explain.Balancer) {
 			text += " (the default)"
 		}
 		if !c.NotAfter.IsZero() {
-			text += ", valid until " + c.NotAfter.Format(time.DateOnly)
+			text += ", expiry date " + c.NotAfter.Format(time.DateOnly)
 		}
 		if !c.Covers {
 			text += "; it does not cover the host, so clients will distrust it"

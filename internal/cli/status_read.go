@@ -95,7 +95,8 @@ func readTenantOverview(ctx context.Context, c *cluster, api client.Reader, name
 	)
 	for _, list := range []client.ObjectList{&claims, &ingresses, &services, &endpoints} {
 		if err := api.List(ctx, list, client.InNamespace(namespace)); err != nil {
-			return overview.Overview{}, c.withRemedy(err, "use -n to name a namespace in which you have the role view")
+			const remedy = "use -n to name a namespace in which you have the role view, and do not name another team's claim"
+			return overview.Overview{}, c.withRemedy(err, remedy)
 		}
 	}
 	gateways, anyForbidden, err := readOwnGateways(ctx, api, namespace)

@@ -98,7 +98,7 @@ func statusOfBackend(backend overview.Backend) string {
 		}
 	}
 	if failing > 0 {
-		return fmt.Sprintf("%d of %d failing", failing, len(backend.Endpoints))
+		return fmt.Sprintf("%d of %d endpoints failing", failing, len(backend.Endpoints))
 	}
 	return fmt.Sprintf("%d of %d ready", ready, len(backend.Endpoints))
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/base/wait"
 	"github.com/berth-lb/berth/internal/operator/routehealth"
+	"github.com/berth-lb/berth/internal/routing"
 )
 
 // This file tells the owner of an Ingress or a Gateway API route, by an event, when its traffic fails and when it
@@ -115,11 +116,19 @@ func (o *Operator) judgeObjects(v *view, caches map[types.NamespacedName]*routeh
 			earlier, hasEarlier := firstFailing[route.Source]
 			if result.Health == routehealth.Down && isNews && (!hasEarlier || name < earlier) {
 				firstFailing[route.Source] = name
-				judged.causes[route.Source] = fault.New(result.Cause.Reason, "requests for %s fail: %w", route.Title(), result.Cause)
+				judged.causes[route.Source] = fault.New(result.Cause.Reason, "%s: %w", describeFailing(route), result.Cause)
 			}
 		}
 	}
 	return judged
+}
+
+// describeFailing says in an event which traffic fails. A TCP route has neither a host nor a path to name.
+func describeFailing(route routing.Route) string {
+	if route.Host == "" && route.Path.Value == "" {
+		return "its traffic fails"
+	}
+	return "requests for " + route.Title() + " fail"
 }
 
 // emitRouteEvents writes the events on failing and recovered routes, until the context ends. Only the leader runs it.

@@ -108,6 +108,7 @@ func TestATeamOnASharedClaimSeesWhatItsTrafficGets(t *testing.T) {
 	t.Log(expect(blog, 1, "doctor --skip HostNotResolving",
 		"RequestsFailing: Ingress .*/wrong", refused, "CertificateExpiring", "Problems: 2"))
 	expect(blog, 0, "logs", `"host":"good.blog.test"`, "request failed.*connection refused")
+	expect(blog, 0, "logs --route ingress/typo", "no line is about Ingress")
 	if lines := expect(blog, 0, "logs --route ingress/good --tail 1", "good.blog.test"); strings.Contains(lines, "wrong") {
 		t.Errorf("--route shows another route:\n%s", lines)
 	}

@@ -24,6 +24,12 @@ type IgnoredService struct {
 	HasOtherController bool
 }
 
+// IsUnserved reports whether nothing else will serve the Service or report on it.
+// A claim's status reports on the Service that exposes its proxies.
+func (s IgnoredService) IsUnserved() bool {
+	return !s.HasOtherController && !IsChildName(s.Stored.Name)
+}
+
 // cloudFinalizer is the finalizer that a cloud's controller adds to a Service before it creates the load balancer.
 const cloudFinalizer = "service.kubernetes.io/load-balancer-cleanup"
 

@@ -16,10 +16,15 @@ const (
 	// LatestWindow is the time that RouteEvidence.Latest covers. It spans two reports, so that it has every proxy's.
 	LatestWindow = 5 * time.Second
 
-	// A route's graph has GraphPoints steps of GraphStep. A route with no request for that long is forgotten.
+	// A route's graph has GraphPoints steps of GraphStep.
 	GraphStep   = 10 * time.Second
 	GraphPoints = 30
 	graphLength = GraphPoints * GraphStep
+
+	// A route with no request for RequestMemory is forgotten. If its last request failed, it is kept for failureMemory,
+	// so that a broken route does not look healthy as soon as its clients give up.
+	RequestMemory = graphLength
+	failureMemory = 24 * time.Hour
 
 	// proxyTimeout is how long a proxy's checks count after its last report.
 	proxyTimeout = 2*IdleInterval + Interval
@@ -154,7 +159,8 @@ func (h *History) Expire(now time.Time) (isEmpty bool) {
 	maps.DeleteFunc(h.routes, func(_ RouteID, r *routeHistory) bool {
 		r.samples = since(r.samples, now.Add(-Window))
 		r.graph = since(r.graph, now.Add(-graphLength-GraphStep))
-		return len(r.graph) == 0
+		endedInFailure := r.failuresInARow > 0 && now.Sub(r.lastFailure.at) < failureMemory
+		return len(r.graph) == 0 && !endedInFailure
 	})
 	return len(h.proxies) == 0 && len(h.routes) == 0
 }

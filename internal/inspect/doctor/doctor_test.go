@@ -122,6 +122,9 @@ func TestChecks(t *testing.T) {
 			addYAML(c.t, &c.Services, `{metadata: {name: db, namespace: shop, annotations: {berth.dev/pool: gone}},
   spec: {type: LoadBalancer, loadBalancerClass: berth.dev/berth}}`)
 		}},
+		{"Service with a mistyped class", ServiceNotReady, "WrongClass", func(c cluster) {
+			addYAML(c.t, &c.Services, `{metadata: {name: db, namespace: shop}, spec: {type: LoadBalancer, loadBalancerClass: berth.dev/bert}}`)
+		}},
 		{"endpoint unknown to the proxy", "", "route table", func(c cluster) { c.setProbeOutcome(reachapi.Unknown) }},
 		{"refused", WrongPort, "refuses connections to 10.244.2.5:8080", func(c cluster) { c.setProbeOutcome(reachapi.Refused) }},
 		{"undeclared port that answers", "", "", func(c cluster) { c.allPods[0].Spec.Containers[0].Ports[0].ContainerPort = 9090 }},

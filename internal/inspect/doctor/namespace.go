@@ -37,7 +37,11 @@ func ExamineNamespace(ctx context.Context, view overview.Overview, namespace str
 		}
 	}
 	for _, each := range view.Unserved {
-		r.addFaults(IngressUnserved, objectref.Ref{Kind: each.Kind, Namespace: each.Namespace, Name: each.Name}, "it is not served", each.Faults)
+		check := IngressUnserved
+		if each.Kind == objectref.Service {
+			check = ServiceNotReady
+		}
+		r.addFaults(check, objectref.Ref{Kind: each.Kind, Namespace: each.Namespace, Name: each.Name}, "it is not served", each.Faults)
 	}
 	for path := range view.Paths() {
 		checkTeamPath(r, path)

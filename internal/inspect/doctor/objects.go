@@ -11,9 +11,11 @@ import (
 
 	berthv1 "github.com/berth-lb/berth/api/v1"
 	"github.com/berth-lb/berth/internal/base/fault"
+	"github.com/berth-lb/berth/internal/base/objectref"
 	"github.com/berth-lb/berth/internal/control/children"
 	"github.com/berth-lb/berth/internal/control/plan"
 	"github.com/berth-lb/berth/internal/control/status"
+	"github.com/berth-lb/berth/internal/inspect/overview"
 )
 
 // This file reports the pools, classes, claims, Gateways and Services that are not ready. It has two sources. The
@@ -56,6 +58,12 @@ func checkObjects(e *examination, r *Report) {
 		e.checkReadiness(r, owner)
 		if service.Balancer != nil && service.Balancer.Stored != nil {
 			e.checkRedundancy(r, owner.object, nil, service.Balancer.Stored.Status.Conditions)
+		}
+	}
+	for _, each := range e.Plan.IgnoredServices {
+		if each.IsUnserved() {
+			faults := []overview.Fault{{Reason: each.Problem.Reason, Message: each.Problem.Message()}}
+			r.addFaults(ServiceNotReady, objectref.Of(objectref.Service, each.Stored), "it is not served", faults)
 		}
 	}
 }

@@ -53,7 +53,6 @@ func (in Input) explainBalancer(claim *plan.Claim, request Request) Balancer {
 	}
 
 	if in.isTakenByOtherTeam(claim, listener, request) {
-		b.Listener = describeListener(listener, prediction{}, request)
 		b.Answer = Answer{Outcome: Hidden, Summary: "a route of another namespace takes this request, and none of yours does"}
 		b.NearMisses = append(b.NearMisses, ingressMisses(table, nil, request)...)
 		return b

@@ -12,6 +12,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -92,6 +93,8 @@ type Reader struct {
 	Notice func(text string)
 
 	client logClient
+	// foundLine is true once some line has passed the filters.
+	foundLine atomic.Bool
 }
 
 // Run reads each proxy's log to its end.
@@ -122,6 +125,9 @@ func (r *Reader) Run(ctx context.Context) error {
 	}
 	if failed > 0 {
 		return fmt.Errorf("the logs of %d of %d proxies could not be read", failed, len(pods))
+	}
+	if !r.Route.IsZero() && !r.foundLine.Load() {
+		r.Notice(fmt.Sprintf("no line is about %s; check its name, and that the claim's accessLog is on", r.Route))
 	}
 	return nil
 }

@@ -104,6 +104,7 @@ func (r *Reader) readLines(ctx context.Context, pod string, options *corev1.PodL
 			from.lastLine = timestamp
 		}
 		if isNew && (r.Route.IsZero() || SourceOf([]byte(text)) == r.Route) {
+			r.foundLine.Store(true)
 			use(text)
 		}
 		if !options.Follow {

@@ -97,6 +97,12 @@ func Build(objects *snapshot.Snapshot, resolved resolve.Resolution, live Live) O
 		}
 	}
 	view.Unserved = findUnserved(view.RouteObjects(), slices.Concat(resolved.Routes.Faults, resolved.Gateways.Faults))
+	for _, each := range resolved.Plan.IgnoredServices {
+		if each.IsUnserved() {
+			faults := []Fault{{each.Problem.Reason, each.Problem.Message()}}
+			view.Unserved = append(view.Unserved, Unserved{objectref.Service, each.Stored.Namespace, each.Stored.Name, faults})
+		}
+	}
 	view.finalize()
 	return view
 }

@@ -105,6 +105,17 @@ func withSecret(t *testing.T, service, ingress, name string) (*snapshot.Snapshot
 	return runOperator(t, strings.ReplaceAll(service, "NAME", name), ingresses)
 }
 
+func TestAServiceIsShownIfItsClassIsMistyped(t *testing.T) {
+	objects, resolution := runOperator(t, "", `---
+{apiVersion: v1, kind: Service, metadata: {name: db}, spec: {type: LoadBalancer, loadBalancerClass: berth.dev/bert, ports: [{port: 1}]}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: theirs}, spec: {type: LoadBalancer, loadBalancerClass: a.test/lb, ports: [{port: 1}]}}`)
+	unserved := overview.Build(objects, resolution, overview.Live{}).Unserved
+	if len(unserved) != 1 || unserved[0].Name != "db" || unserved[0].Faults[0].Reason != "WrongClass" {
+		t.Errorf("%+v", unserved)
+	}
+}
+
 func TestATenantSeesTheRoutesThatAnAdminSees(t *testing.T) {
 	for name, use := range usesOfSecrets() {
 		t.Run(name, func(t *testing.T) {

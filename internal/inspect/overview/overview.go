@@ -51,7 +51,7 @@ type Observed struct {
 	Certificate *routehealth.Certificate `json:"certificate,omitempty"`
 }
 
-// Unserved is an Ingress or a Gateway API route that is meant for Berth, but that no load balancer serves.
+// Unserved is an Ingress, a Gateway API route or a Service that is meant for Berth, but that no load balancer serves.
 type Unserved struct {
 	Kind      string  `json:"kind"`
 	Namespace string  `json:"namespace"`

@@ -62,6 +62,11 @@ func Of(objects *snapshot.Snapshot, resolved resolve.Resolution, namespace strin
 			s.Plan.Services = append(s.Plan.Services, service)
 		}
 	}
+	for _, service := range resolved.Plan.IgnoredServices {
+		if service.Stored.Namespace == namespace {
+			s.Plan.IgnoredServices = append(s.Plan.IgnoredServices, service)
+		}
+	}
 	for _, set := range objects.GatewayAPI.ListenerSets {
 		if set.Namespace == namespace || s.usesListenerOf(objectref.Of(objectref.ListenerSet, set)) {
 			own.GatewayAPI.ListenerSets = append(own.GatewayAPI.ListenerSets, set)

@@ -56,7 +56,8 @@ const cluster = `
 
 func appOf(namespace, name, host, gatewayListener string) string {
 	return strings.NewReplacer("NS", namespace, "NAME", name, "HOST", host, "LISTENER", gatewayListener).Replace(`---
-{apiVersion: v1, kind: Service, metadata: {name: NAME, namespace: NS}, spec: {ports: [{name: http, port: 80}, {name: dns, port: 53, protocol: UDP}]}}
+{apiVersion: v1, kind: Service, metadata: {name: NAME, namespace: NS},
+ spec: {ports: [{name: http, port: 80}, {name: dns, port: 53, protocol: UDP}]}}
 ---
 {apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: NAME, namespace: NS, labels: {kubernetes.io/service-name: NAME}},
  addressType: IPv4, ports: [{name: http, port: 8000}], endpoints: [{addresses: [10.244.1.1], targetRef: {kind: Pod, name: NAME-pod}}]}

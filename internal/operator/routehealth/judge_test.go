@@ -104,6 +104,15 @@ func TestAFailureGoesWithItsEndpoint(t *testing.T) {
 	w.expect(t, Healthy, "")
 }
 
+func TestAFailingRouteDoesNotRecoverByBeingLeftAlone(t *testing.T) {
+	w := newWorld()
+	w.report(reachapi.Connected, requests{trafficapi.ServerError: 3})
+	w.idle(10 * time.Minute)
+	w.expect(t, Unknown, "")
+	w.report(reachapi.Connected, requests{trafficapi.Forwarded: 1})
+	w.expect(t, Healthy, "")
+}
+
 func TestTheShareOfErrorsDecides(t *testing.T) {
 	w := newWorld()
 	w.report(reachapi.Connected, requests{trafficapi.Forwarded: 99, trafficapi.TimedOut: 1})

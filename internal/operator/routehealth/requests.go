@@ -27,7 +27,13 @@ func (j *Judge) withRequests(byEndpoints Result, id trafficapi.RouteID, called [
 		case forwarded == 0 && byEndpoints.Health == Down:
 			return byEndpoints // The endpoints already show why every request fails, and that cause is the steadier one.
 		case forwarded == 0 && evidence.FailuresInARow >= failuresToBeDown:
-			return failing
+			if evidence.FailureAge < trafficapi.RequestMemory {
+				return failing
+			}
+			// The failure is too old to show that the route still fails, and nothing has shown that it works.
+			if byEndpoints.Health == Healthy {
+				return Result{Health: Unknown}
+			}
 		case failed*100 >= (forwarded+failed)*degradedPercent && evidence.FailureAge < trafficapi.Window:
 			failing.Health = Degraded
 			return failing
