@@ -126,7 +126,7 @@ func TestMetricsShowACertificateThatIsAboutToExpire(t *testing.T) {
 	r := newRigWithMetrics(t)
 	chain, key := certtest.New(t, "a.test")
 	secret := fmt.Sprintf("---\n{apiVersion: v1, kind: Secret, type: kubernetes.io/tls, metadata: {name: tls, namespace: shop}, "+
-		"stringData: {tls.crt: %q, tls.key: %q}}\n", chain, []byte(key))
+		"stringData: {tls.crt: %q, tls.key: %q}}\n", chain, key)
 	withTLS := strings.Replace(ingressYAML("shop", "a.test", 1), "rules:", "tls: [{hosts: [a.test], secretName: tls}], rules:", 1)
 	r.write("shop.yaml", claimYAML("shop", "addresses: [127.0.0.1]")+withTLS+secret)
 	r.start()
