@@ -80,7 +80,9 @@ func TestMetricsOfSeveralClaimsInOneProcess(t *testing.T) {
 	r.start()
 	r.expect("claim shop/web: serving")
 	r.wantAnswer("127.0.0.1:80", "a.test", "200 shop")
-	r.wantAnswer("127.0.0.2:80", "a.test", "500")
+	for range 3 { // A backend is down once three requests in a row have failed.
+		r.wantAnswer("127.0.0.2:80", "a.test", "500")
+	}
 
 	scraped := r.awaitSeries(
 		`berth_proxy_responses_total{address="127.0.0.1",claim="web",claim_namespace="shop",code="200",`,
