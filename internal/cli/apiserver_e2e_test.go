@@ -158,7 +158,7 @@ func (c *controlPlane) awaitService(server string) {
 }
 
 // recoveredMessage is the text that Berth prints when the host's API server passes its health check again.
-func recoveredMessage(h *host) string { return "(was: endpoint " + h.address + ":6443 of" }
+func recoveredMessage(h *host) string { return "(the problem was: endpoint " + h.address + ":6443 of" }
 
 // failedMessage is the text that Berth prints when the host's API server fails its health check.
 func failedMessage(h *host) string {
