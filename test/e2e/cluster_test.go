@@ -122,6 +122,8 @@ func eventually(t *testing.T, what string, check func() error) {
 
 func (c *cluster) portForward(pod corev1.Pod, port int) (local netip.AddrPort, stop func()) {
 	c.t.Helper()
+	// A proxy can serve before its kubelet reports it as running, and until then kubectl refuses to forward.
+	c.kubectl("wait", "--for=jsonpath={.status.phase}=Running", "--timeout="+patience.String(), "--namespace", pod.Namespace, "pod/"+pod.Name)
 	command := exec.CommandContext(c.t.Context(), "kubectl", "port-forward", "--address", "127.0.0.1",
 		"--namespace", pod.Namespace, pod.Name, fmt.Sprint(":", port))
 	output, err := command.StdoutPipe()
