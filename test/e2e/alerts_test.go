@@ -33,7 +33,7 @@ type alertLab struct {
 	service *corev1.Service
 }
 
-func providerClaims() []string { return []string{"builtin", "nginx", "traefik"} }
+func providerClaims() []string { return []string{"builtin", "nginx", "traefik", "logging"} }
 
 func TestEachFaultFiresItsAlertsInARealPrometheus(t *testing.T) {
 	c := withBerth(t)
@@ -54,7 +54,9 @@ func TestEachFaultFiresItsAlertsInARealPrometheus(t *testing.T) {
 	l.awaitAlerts("the alerts on dark addresses", `ALERTS{%s, alertstate="firing", alertname=~".*NotServing"}`, critical...)
 	for _, claim := range providerClaims() {
 		critical = append(critical, "BerthBackendDown "+claim+" wrongport:80", "BerthBackendDown "+claim+" nopods:80")
-		warnings = append(warnings, "BerthRouteFailing "+claim+" Ingress "+claim+"-wrongport")
+		if claim != "traefik" { // Traefik counts requests only with its access log on, as it is on the claim "logging".
+			warnings = append(warnings, "BerthRouteFailing "+claim+" Ingress "+claim+"-wrongport")
+		}
 	}
 	l.awaitAlerts("the critical alerts", `ALERTS{%s, alertstate="firing", severity="critical"}`, critical...)
 	all := slices.Concat(critical, warnings)
@@ -78,6 +80,7 @@ func (l *alertLab) setUp() {
 		"builtin": l.claim("builtin", berthv1.Settings{}), // Its second proxy is the idle standby.
 		"nginx":   l.claimOf("nginx", "nginx", one),
 		"traefik": l.claimOf("traefik", "traefik", one),
+		"logging": l.claimOf("traefik", "logging", berthv1.Settings{Replicas: one.Replicas, AccessLog: new(true)}),
 		"refused": l.claim("refused", one),
 		"lone":    l.claim("lone", berthv1.Settings{}),
 		"dark":    l.claim("dark", one),
